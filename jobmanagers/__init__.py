@@ -1,0 +1,1 @@
+"""How a job runs: the job description, the job manager interface, fork and condor."""
