@@ -1,0 +1,64 @@
+"""What the gateway tells the information provider about itself."""
+
+from dataclasses import dataclass
+
+from infoprovider.platforms import HeadNode
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A queue and its limits for one job; None is no limit."""
+
+    name: str
+    max_wall_seconds: int | None = None
+    max_cpu_seconds: int | None = None
+    max_cores: int | None = None
+    max_memory_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    hostname: str
+    gram_port: int = 2119
+    https_port: int = 8443
+    queues: tuple[Queue, ...] = ()
+
+    def contact(self, job_manager: str) -> str:
+        """The GRAM contact string of `fork` or `condor`."""
+        return f"{self.hostname}:{self.gram_port}/jobmanager-{job_manager}"
+
+
+@dataclass(frozen=True)
+class DefaultTarget:
+    """The machines that a request with no overrides goes to, in HTCondor's spellings."""
+
+    opsys: tuple[str, ...]
+    arch: tuple[str, ...]
+    filesystem_domain: str | None
+    """None is any domain."""
+
+    def reaches(self, opsys: str, arch: str, filesystem_domain: str) -> bool:
+        return (
+            _among(opsys, self.opsys)
+            and _among(arch, self.arch)
+            and (self.filesystem_domain is None or _among(filesystem_domain, (self.filesystem_domain,)))
+        )
+
+
+@dataclass(frozen=True)
+class TargetOverrides:
+    """Where a site's default target differs from machines like its head node."""
+
+    opsys: tuple[str, ...] = ()
+    arch: tuple[str, ...] = ()
+    filesystem_domain: str | None = None
+    any_filesystem_domain: bool = False
+
+    def applied_to(self, head_node: HeadNode) -> DefaultTarget:
+        domain = None if self.any_filesystem_domain else self.filesystem_domain or head_node.filesystem_domain
+        return DefaultTarget(self.opsys or (head_node.opsys,), self.arch or (head_node.arch,), domain)
+
+
+def _among(value: str, values: tuple[str, ...]) -> bool:
+    """Ignores case, as `==` does in ClassAds."""
+    return value.lower() in (each.lower() for each in values)

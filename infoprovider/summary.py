@@ -1,0 +1,187 @@
+"""The one model of a pool, from which every format is made."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from infoprovider.platforms import HeadNode, Platform
+from infoprovider.site import DefaultTarget, Site
+
+Value = bool | int | float | str
+
+
+class Health(StrEnum):
+    OK = "ok"
+    DEGRADED = "degraded"
+    """The figures are the last good ones."""
+    NO_POOL = "no-pool"
+    """The gateway runs fork jobs only."""
+
+
+class State(StrEnum):
+    """A slot's state. A machine is in the first of these that any of its slots is in."""
+
+    CLAIMED = "Claimed"
+    PREEMPTING = "Preempting"
+    MATCHED = "Matched"
+    DRAINED = "Drained"
+    UNCLAIMED = "Unclaimed"
+    BACKFILL = "Backfill"
+    OWNER = "Owner"
+    OTHER = "Other"
+    OFFLINE = "Offline"
+
+
+class Presence(StrEnum):
+    ONLINE = "online"
+    OFFLINE = "offline"
+    """Asleep: capacity that is unavailable until a match wakes it."""
+    ABSENT = "absent"
+    """Gone silent and remembered by the collector: not capacity."""
+
+
+class Size(NamedTuple):
+    """What one job can get from one slot."""
+
+    cores: int
+    memory_mib: int
+    gpus: int
+
+    def holds(self, other: "Size") -> bool:
+        return self.cores >= other.cores and self.memory_mib >= other.memory_mib and self.gpus >= other.gpus
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Cores or GPUs, each counted as exactly one of busy, free and unavailable."""
+
+    total: int
+    busy: int
+    free: int
+    unavailable: int
+
+    @classmethod
+    def sum(cls, parts: Iterable[Self]) -> Self:
+        rows = [(0, 0, 0, 0), *((part.total, part.busy, part.free, part.unavailable) for part in parts)]
+        return cls(*map(sum, zip(*rows, strict=True)))
+
+
+@dataclass(frozen=True)
+class MemoryClass:
+    """Machines with the same cores and GPUs and about the same memory."""
+
+    memory_mib: int
+    """The least that any of them has."""
+    cores: int
+    gpus: int
+    machines: int
+    full_machines: int
+    """Those that run something and have no free core."""
+    unavailable_machines: int
+    """Those that run nothing and have no free core."""
+
+
+@dataclass(frozen=True)
+class Software:
+    name: str
+    version: str | None
+    machines: int
+
+
+@dataclass(frozen=True)
+class FileSystemDomain:
+    name: str | None
+    """None stands for all the domains too small and many to list."""
+    machines: int
+
+
+@dataclass(frozen=True)
+class Jobs:
+    running: int
+    waiting: int | None = None
+    """None when the schedd did not say."""
+
+
+@dataclass(frozen=True)
+class PlatformSummary:
+    name: str
+    os_family: str
+    release: str
+    arch: str
+    machines: int
+    absent_machines: int
+    cores: Usage
+    gpus: Usage
+    machines_by_state: dict[State, int]
+    slots_by_state: dict[State, int]
+    memory_classes: tuple[MemoryClass, ...]
+    largest_jobs: tuple[Size, ...]
+    """The maximal sizes that fit at all: a job fits if one of them holds it."""
+    largest_jobs_now: tuple[Size, ...]
+    filesystem_domains: tuple[FileSystemDomain, ...]
+    software: tuple[Software, ...]
+    jobs: Jobs
+    """A waiting job counts for every platform that could run it."""
+    requirements: str
+    recipe: str
+    default_machines: int
+    """How many of the machines a request with no overrides can reach."""
+    reached_by_default: bool
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.os_family, self.release, self.arch)
+
+
+@dataclass(frozen=True)
+class MachineClass:
+    """Slots that are alike to a job's requirements."""
+
+    platform: Platform
+    attributes: dict[str, Value]
+    """The ad of an idle slot of the class. Where memory differs a little within the class, it is the most."""
+    unknown: tuple[str, ...]
+    """Attributes that are no grounds for a refusal: they are expressions, or differ within the class."""
+    presence: Presence
+    machines: int
+    slots: int
+    mips: int | None
+    free: tuple[Size, ...]
+    """The maximal sizes that could start now."""
+
+
+@dataclass(frozen=True)
+class PoolSummary:
+    site_name: str
+    site: Site
+    vos: tuple[str, ...]
+    outbound_network: bool | None
+    inbound_network: bool | None
+    health: Health
+    problem: str | None
+    """Why the summary is degraded."""
+    taken_at: float
+    """When the pool was read, in seconds since the epoch."""
+    valid_seconds: int
+    """How long a reader may rely on figures of this age."""
+    head_node: HeadNode
+    default_target: DefaultTarget
+    machines: int
+    cores: Usage
+    gpus: Usage
+    jobs: Jobs
+    platforms: tuple[PlatformSummary, ...]
+    """Those with capacity, largest first."""
+    absent_machines: int
+    unreadable_ads: int
+    classes: tuple[MachineClass, ...] = ()
+    """For matching; no format publishes these."""
+    class_attributes: tuple[str, ...] = ()
+    """The attributes that were fetched for the classes. Nothing is known of any other."""
+
+    def age(self, now: float) -> float:
+        return max(now - self.taken_at, 0)
+
+    def degraded(self, problem: str) -> Self:
+        return replace(self, health=Health.DEGRADED, problem=problem)
