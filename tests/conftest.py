@@ -1,0 +1,87 @@
+"""The lab as fixtures. Session fixtures are shared, so a test that stops, hangs or reconfigures one starts its own."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tests.lab import Credentials, Gateway, Gram5, Pool, shared_folder
+from tests.lab.daemon import Daemon
+from tests.lab.needs import IN_CI
+
+LOG_LINES_SHOWN = 60
+
+
+@pytest.fixture(scope="session")
+def credentials():
+    with shared_folder("credentials") as folder:
+        yield Credentials(folder)
+
+
+@pytest.fixture
+def alice(credentials):
+    return credentials.alice
+
+
+@pytest.fixture
+def bob(credentials):
+    return credentials.bob
+
+
+@pytest.fixture
+def workdir():
+    """Like `tmp_path`, but jobs of any account can read and write it."""
+    with shared_folder("work", mode=0o777) as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def pool():
+    with Pool() as pool:
+        yield pool
+
+
+@pytest.fixture(scope="session")
+def gateway(credentials, pool):
+    with Gateway(credentials, pool) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="session")
+def fork_gateway(credentials):
+    with Gateway(credentials) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="session")
+def gram5(credentials, pool):
+    with Gram5(credentials, pool) as gram5:
+        yield gram5
+
+
+@pytest.fixture
+def start():
+    """Start a server for this test alone: `start(Gateway(credentials))`, `start(Pool([MACHINES["mac"]]))`."""
+    with ExitStack() as servers:
+        yield servers.enter_context
+
+
+def _fail_a_skip_in_ci(report):
+    """CI has every peer, so a skip there would only hide a broken lab."""
+    if IN_CI and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may skip in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    report = yield
+    if report.failed and call.when == "call":
+        for server in Daemon.running:
+            report.sections.append((f"{server.name} log", "\n".join(server.log().splitlines()[-LOG_LINES_SHOWN:])))
+    return _fail_a_skip_in_ci(report)

@@ -1,0 +1,18 @@
+"""Where the lab keeps things."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+# Root's home is closed to the accounts that run jobs.
+_CACHES = Path("/var/cache") if os.geteuid() == 0 else Path.home() / ".cache"
+CACHE = Path(os.environ.get("GRIDGATE_LAB", _CACHES / "gridgate-lab"))
+
+
+@contextmanager
+def shared_folder(name, mode=0o755):
+    """A temporary folder that, unlike pytest's, all accounts can enter, with a path short enough for Unix sockets."""
+    with tempfile.TemporaryDirectory(prefix=f"lab-{name}-", dir="/tmp", ignore_cleanup_errors=True) as path:
+        os.chmod(path, mode)
+        yield Path(path)

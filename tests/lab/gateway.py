@@ -1,0 +1,76 @@
+"""gridgate itself, run by its own command as an admin would run it."""
+
+import sys
+from pathlib import Path
+
+import tomli_w
+
+from tests.lab.gatekeeper import Gatekeeper
+from tests.lab.needs import IS_ROOT, need_accounts
+from tests.lab.network import free_port
+
+GRIDGATE = Path(sys.executable).with_name("gridgate")
+
+
+class Gateway(Gatekeeper):
+    """A site when root starts it, otherwise a personal gateway.
+
+    `settings` are tables of gridgate.toml, whose keys win over the lab's: `{"fork": {"max_running": 1}}`. A key set to
+    None is left out. To change them later, edit `settings`, then `configure()` and `restart()`.
+    """
+
+    def __init__(self, credentials, pool=None, settings=None):
+        if IS_ROOT:
+            need_accounts("gridgate")
+        super().__init__(credentials, pool)
+        self.https_port = free_port()
+        self.settings = settings or {}
+
+    @property
+    def config(self):
+        return self.folder / "gridgate.toml"
+
+    @property
+    def state_dir(self):
+        return self.folder / "state"
+
+    @property
+    def url(self):
+        return f"https://localhost:{self.https_port}"
+
+    def configure(self):
+        tables = {
+            "gateway": {
+                "hostname": "localhost",
+                "listen": "127.0.0.1",
+                "gram_port": self.gram_port,
+                "https_port": self.https_port,
+                "state_dir": self.state_dir.name,
+                "user": "gridgate" if IS_ROOT else None,
+            },
+            "security": {
+                "host_cert": self.credentials.host_cert,
+                "host_key": self.credentials.host_key,
+                "ca_dir": self.credentials.ca_dir,
+                "grid_mapfile": self.credentials.grid_mapfile,
+            },
+            "condor": {"config": self.pool.config} if self.pool else {"enabled": False},
+        }
+        for name, table in self.settings.items():
+            tables[name] = tables[name] | table if name in tables else table
+        self.config.write_text(tomli_w.dumps(_as_toml(tables)))
+
+    def command(self):
+        return [GRIDGATE, "serve", "--config", self.config]
+
+
+def _as_toml(value):
+    match value:
+        case dict():
+            return {key: _as_toml(item) for key, item in value.items() if item is not None}
+        case list():
+            return [_as_toml(item) for item in value]
+        case Path():
+            return str(value)
+        case _:
+            return value

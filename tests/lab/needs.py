@@ -1,0 +1,37 @@
+"""What a test needs of the machine. A lack skips the test, except in CI, where it fails it."""
+
+import os
+import pwd
+import shutil
+
+import pytest
+
+IN_CI = os.environ.get("CI") == "true"
+IS_ROOT = os.geteuid() == 0
+
+
+def need(condition, reason):
+    __tracebackhide__ = True
+    if condition:
+        return
+    if IN_CI:
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def need_root(purpose):
+    __tracebackhide__ = True
+    need(IS_ROOT, f"needs root, for {purpose}")
+
+
+def need_programs(*names):
+    __tracebackhide__ = True
+    for name in names:
+        need(shutil.which(name), f"needs {name}, which tests/run sets up")
+
+
+def need_accounts(*names):
+    __tracebackhide__ = True
+    known = {account.pw_name for account in pwd.getpwall()}
+    for name in names:
+        need(name in known, f"needs the account {name}, which tests/run makes")
