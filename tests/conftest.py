@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab import Credentials, Gateway, Gram5, Pool, shared_folder
+from tests.lab import Credentials, Gate, Gateway, Gram5, GramClient, Pool, shared_folder
 from tests.lab.daemon import Daemon
 from tests.lab.needs import IN_CI
 
@@ -56,6 +56,18 @@ def fork_gateway(credentials):
 def gram5(credentials, pool):
     with Gram5(credentials, pool) as gram5:
         yield gram5
+
+
+@pytest.fixture(params=["gridgate", "gram5"])
+def gram(request, alice):
+    """Alice's Globus tools, pointed at each of the two servers in turn."""
+    return GramClient(alice, request.getfixturevalue("gram5" if request.param == "gram5" else "gateway"))
+
+
+@pytest.fixture
+def gate(workdir):
+    """Keeps a job running until the test opens it, or ends."""
+    return Gate(workdir)
 
 
 @pytest.fixture

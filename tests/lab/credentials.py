@@ -2,15 +2,10 @@
 
 import getpass
 import shutil
-import subprocess
 from functools import cached_property
 
 from tests.lab.needs import IS_ROOT, need_accounts, need_programs, need_root
-from tests.lab.user import User
-
-
-def _openssl(*arguments):
-    return subprocess.run(["openssl", *arguments], capture_output=True, text=True, check=True).stdout.strip()
+from tests.lab.user import User, openssl
 
 
 class Authority:
@@ -34,7 +29,7 @@ class Authority:
     def install(self, ca_dir):
         """Have a hashed CA folder trust this authority."""
         ca_dir.mkdir(exist_ok=True)
-        name = _openssl("x509", "-in", self.cert, "-noout", "-hash")
+        name = openssl("x509", "-in", self.cert, "-noout", "-hash")
         shutil.copy(self.cert, ca_dir / f"{name}.0")
         (ca_dir / f"{name}.signing_policy").write_text(
             f"access_id_CA X509 '{self.subject}'\n"
@@ -47,7 +42,7 @@ class Authority:
         folder.mkdir(parents=True)
         cert, key = folder / "cert.pem", folder / "key.pem"
         new_key = ["-newkey", "rsa:2048", "-nodes", "-keyout", key]
-        _openssl("req", "-x509", *new_key, "-days", "30", "-subj", subject, "-out", cert, *options)
+        openssl("req", "-x509", *new_key, "-days", "30", "-subj", subject, "-out", cert, *options)
         return cert, key
 
 

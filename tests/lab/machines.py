@@ -60,10 +60,17 @@ class Machine:
             f"DAEMON_LIST = $(DAEMON_LIST) {daemon}",
             *(f"{daemon}.{key} = {value}" for key, value in self._startd_settings().items()),
         ]
+        environment = " ".join(f"_CONDOR_{key}={value}" for key, value in self._environment_settings().items())
+        return [*lines, f'{daemon}_ENVIRONMENT = "{environment}"']
+
+    def _environment_settings(self):
+        """Settings that a local name does not reach: the starter reads JAVA, and resources are found by bare prefix."""
+        settings = {}
         if self.java and (java := shutil.which("java")):
-            # It is the starter that reads JAVA, and that inherits the startd's environment but not its local name.
-            lines.append(f'{daemon}_ENVIRONMENT = "_CONDOR_JAVA={java}"')
-        return lines
+            settings["JAVA"] = java
+        if self.gpus:
+            settings["MACHINE_RESOURCE_GPUs"] = ",".join(f"GPU-{number}" for number in range(self.gpus))
+        return settings
 
     def _startd_settings(self):
         attributes = {"Machine": f'"{self.hostname}"', "Mips": self.mips, "KFlops": self.mips * 100}
@@ -89,11 +96,7 @@ class Machine:
             "OPSYSVER": self.system.version,
             "OPSYSANDVER": self.system.and_version,
         }
-        settings |= {"NUM_SLOTS_TYPE_1": 1} if self.partitionable else {"NUM_SLOTS_TYPE_2": self.cores}
-        if self.gpus:
-            devices = " ".join(f"GPU-{number}" for number in range(self.gpus))
-            settings |= {"MACHINE_RESOURCE_NAMES": "GPUs", "MACHINE_RESOURCE_GPUs": devices}
-        return settings
+        return settings | ({"NUM_SLOTS_TYPE_1": 1} if self.partitionable else {"NUM_SLOTS_TYPE_2": self.cores})
 
 
 SITE = "site.example"

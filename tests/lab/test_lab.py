@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.lab import MACHINES, Pool, need_programs, wait_until
+from tests.lab import MACHINES, Pool, need_programs
 
 
 def run_to_end(pool, user, folder, description):
     pool.submit(f"log = events\n{description}\nqueue", user.account, folder)
-    pool.run("condor_wait", "-wait", "60", folder / "events")
+    pool.run("condor_wait", "-wait", "12", folder / "events")
 
 
 def test_each_machine_advertises_its_own_platform(pool):
@@ -59,5 +59,4 @@ def test_a_hung_collector_answers_only_once_it_is_released(start):
 
 def test_special_proxies_are_what_they_claim(alice):
     assert "limited" in alice.with_limited_proxy().run("grid-proxy-info", "-type").stdout
-    expired = alice.with_expired_proxy()
-    assert wait_until(lambda: int(expired.run("grid-proxy-info", "-timeleft").stdout) <= 0)
+    assert alice.with_expired_proxy().run("grid-proxy-info", "-exists").returncode == 1
