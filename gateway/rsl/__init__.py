@@ -1,0 +1,1 @@
+"""The Resource Specification Language: text -> tree -> job request."""

@@ -1,0 +1,74 @@
+"""What can go wrong with a job, typed once. Each door maps a fault to its own codes."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import StrEnum, auto
+
+
+class Cause(StrEnum):
+    # The request
+    SYNTAX = auto()
+    SUBSTITUTION = auto()
+    UNKNOWN_ATTRIBUTE = auto()
+    MISSING_ATTRIBUTE = auto()
+    WRONG_SHAPE = auto()
+    BAD_VALUE = auto()
+    UNSUPPORTED = auto()
+    NO_MACHINE = auto()
+    # The caller
+    NOT_AUTHORISED = auto()
+    PROXY_EXPIRED = auto()
+    UNKNOWN_JOB = auto()
+    WRONG_STATE = auto()
+    # The job's files
+    UNUSABLE_FILE = auto()
+    NOT_EXECUTABLE = auto()
+    TRANSFER = auto()
+    # The job's end
+    NEVER_STARTED = auto()
+    CANCELLED = auto()
+    REMOVED = auto()
+    LIMIT = auto()
+    SIGNAL = auto()
+    LOST = auto()
+    # The site
+    SCHEDULER = auto()
+    UNAVAILABLE = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: Cause
+    message: str
+    attribute: str = ""  # the part of the request at fault, by its RSL name
+    source: str = ""  # the two ends of a failed transfer
+    destination: str = ""
+
+
+class JobError(Exception):
+    """Raises a fault."""
+
+    def __init__(self, cause: Cause, message: str, attribute: str = "", source: str = "", destination: str = ""):
+        super().__init__(message)
+        self.fault = Fault(cause, message, attribute, source, destination)
+
+    @classmethod
+    def of(cls, fault: Fault) -> "JobError":
+        return cls(fault.cause, fault.message, fault.attribute, fault.source, fault.destination)
+
+
+@contextmanager
+def using_file(attribute: str, path: object) -> Iterator[None]:
+    """Turns the system's refusal of a file that the request names into a fault with the path and the reason."""
+    try:
+        yield
+    except OSError as error:
+        raise JobError(Cause.UNUSABLE_FILE, f"{attribute} {path}: {error.strerror}", attribute) from error
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name, or nothing if no known one is near."""
+    spellings = {name.lower(): name for name in known}
+    return "".join(f"; did you mean {spellings[name]}?" for name in get_close_matches(word.lower(), spellings, 1, 0.7))

@@ -1,0 +1,37 @@
+"""Checks of the files that a job names, made as its account so that the kernel's answer is the job's."""
+
+import errno
+import os
+import stat
+
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, JobError, using_file
+
+
+def check_streams(job: JobDescription) -> None:
+    with using_file("directory", job.directory):
+        os.stat(os.path.join(job.directory, os.curdir))
+    for attribute, path in (("stdout", job.stdout), ("stderr", job.stderr)):
+        with using_file(attribute, path):
+            _check_writable(path)
+    with using_file("stdin", job.stdin):
+        _check_access(job.stdin, os.R_OK)
+
+
+def check_executable(path: str, access: int = os.X_OK) -> None:
+    with using_file("executable", path):
+        mode = os.stat(path).st_mode
+    if not stat.S_ISREG(mode) or not os.access(path, access):
+        raise JobError(Cause.NOT_EXECUTABLE, f"executable {path}: not a file that this account may run", "executable")
+
+
+def _check_writable(path: str) -> None:
+    if os.path.isdir(path):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    _check_access(path if os.path.exists(path) else os.path.dirname(path), os.W_OK)
+
+
+def _check_access(path: str, access: int) -> None:
+    os.stat(path)
+    if not os.access(path, access):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))

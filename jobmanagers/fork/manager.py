@@ -1,0 +1,234 @@
+"""The fork job manager: orders supervisors, and learns of a job's end when its supervisor's FIFO closes."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from twisted.internet.abstract import FileDescriptor
+from twisted.internet.main import CONNECTION_DONE
+from twisted.internet.protocol import ProcessProtocol
+from twisted.python.failure import Failure
+
+from jobmanagers.description import JobDescription, JobType
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.files import check_executable, check_streams
+from jobmanagers.fork import supervisor
+from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, failed, killed_by
+from jobmanagers.states import State
+
+LOST = Fault(
+    Cause.LOST,
+    "how the job ended cannot be known: the head node restarted, or the job's supervisor was killed",
+)
+
+
+class ForkManager:
+    def __init__(self, reactor: Any, records: Path, report: Reporter) -> None:
+        self._reactor = reactor
+        self._records = records
+        self._report = report
+        self._spawner: _Spawner | None = None
+        self._ordered: dict[str, JobDescription] = {}
+        self._cancelled_early: set[str] = set()
+        self._running: dict[str, _Control] = {}
+        records.mkdir(exist_ok=True)
+
+    def check(self, job: JobDescription, *, files_ready: bool) -> None:
+        _refuse_what_needs_a_pool(job)
+        if files_ready:
+            check_streams(job)
+            check_executable(job.executable_path)
+
+    def submit(self, job_id: str, job: JobDescription) -> None:
+        if job_id in self._ordered or job_id in self._running:
+            return
+        if not self._record(job_id).exists():
+            self.check(job, files_ready=True)
+        self._ordered[job_id] = job
+        if self._spawner is None:
+            self._spawner = _Spawner(self._spawned, self._spawner_ended)
+            command = [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__]
+            self._reactor.spawnProcess(self._spawner, command[0], command, env={}, childFDs={0: "w", 1: "r", 2: 2})
+        self._spawner.order(self._order(job_id, job))
+
+    def follow(self, job_id: str, job: JobDescription) -> None:
+        self._attach(job_id, job, LOST)
+
+    def cancel(self, job_id: str, job: JobDescription) -> None:
+        if job_id in self._ordered:
+            self._cancelled_early.add(job_id)
+        elif self._attach(job_id, job, CANCELLED):
+            self._running[job_id].send(supervisor.CANCEL)
+
+    async def control(self, job_id: str, action: Action) -> None:
+        if job_id not in self._running or action not in (Action.SUSPEND, Action.RESUME):
+            raise JobError(Cause.WRONG_STATE, "a fork job that has started can be suspended, but not held")
+        suspend = action is Action.SUSPEND
+        self._running[job_id].send(supervisor.SUSPEND if suspend else supervisor.RESUME)
+        self._report(job_id, Status(State.SUSPENDED if suspend else State.RUNNING, host=socket.gethostname()))
+
+    def explain(self, job: JobDescription) -> str:
+        return "it is being started on the head node"
+
+    def forget(self, job_id: str) -> None:
+        self._control(job_id).unlink(missing_ok=True)
+        self._record(job_id).unlink(missing_ok=True)
+
+    def _order(self, job_id: str, job: JobDescription) -> supervisor.Order:
+        return supervisor.Order(
+            id=job_id,
+            control=str(self._control(job_id)),
+            record=str(self._record(job_id)),
+            argv=[job.executable_path, *job.arguments],
+            environment=dict(job.head_node_environment + job.environment),
+            directory=job.directory,
+            stdin=job.stdin,
+            stdout=job.stdout,
+            stderr=job.stderr,
+            count=job.count,
+            wall_time=job.resources.wall_time,
+            cpu_time=job.resources.cpu_time,
+            memory=job.resources.max_memory,
+        )
+
+    def _spawned(self, job_id: str) -> None:
+        job = self._ordered.pop(job_id)
+        unstarted = Fault(Cause.UNAVAILABLE, "the head node is out of processes or disk space; tell the site's admin")
+        if self._attach(job_id, job, unstarted):
+            self._report(job_id, Status(State.RUNNING, host=socket.gethostname()))
+            if job_id in self._cancelled_early:
+                self.cancel(job_id, job)
+        self._cancelled_early.discard(job_id)
+
+    def _spawner_ended(self) -> None:
+        self._spawner = None
+        unanswered, self._ordered = self._ordered, {}
+        for job_id, job in unanswered.items():
+            try:
+                self.submit(job_id, job)
+            except JobError as error:
+                self._report(job_id, failed(error.fault))
+
+    def _attach(self, job_id: str, job: JobDescription, if_no_record: Fault) -> bool:
+        """Watches the job's supervisor if it lives. If not, reports the job's end."""
+
+        def ended() -> None:
+            self._running.pop(job_id, None)
+            try:
+                outcome = _outcome(self._record(job_id).read_bytes(), job)
+            except FileNotFoundError:
+                outcome = Outcome(fault=if_no_record)
+            self._report(job_id, Status(State.FINISHING, host=socket.gethostname(), outcome=outcome))
+
+        if job_id not in self._running:
+            try:
+                # This fails at once unless a supervisor has the other end open.
+                descriptor = os.open(self._control(job_id), os.O_WRONLY | os.O_NONBLOCK)
+            except OSError:
+                ended()
+                return False
+            self._running[job_id] = _Control(self._reactor, descriptor, ended)
+        return True
+
+    def _control(self, job_id: str) -> Path:
+        return self._records / f"{job_id}.control"
+
+    def _record(self, job_id: str) -> Path:
+        return self._records / f"{job_id}.record"
+
+
+def _refuse_what_needs_a_pool(job: JobDescription) -> None:
+    if job.job_type in (JobType.MPI, JobType.CONDOR):
+        message = f"job_type {job.job_type} cannot run on the head node; send it to jobmanager-condor"
+        raise JobError(Cause.UNSUPPORTED, message, "job_type")
+    asked = {
+        "host_count": (job.host_count or 1) > 1,
+        "xcount": job.resources.cores > 1 and job.job_type is not JobType.SINGLE,
+        "gpus": job.resources.gpus,
+        "whole_machine": job.resources.whole_machine,
+        "platform": job.placement.platforms,
+        "software": job.placement.software,
+        "condor_os": job.placement.opsys,
+        "condor_arch": job.placement.arch,
+        "condor_submit": job.placement.condor_submit,
+    }
+    for attribute in filter(asked.get, asked):
+        message = f"{attribute} cannot be honoured on the head node; send the job to jobmanager-condor"
+        raise JobError(Cause.UNSUPPORTED, message, attribute)
+
+
+def _outcome(content: bytes, job: JobDescription) -> Outcome:
+    try:
+        record: supervisor.Record = json.loads(content)
+    except ValueError:
+        return Outcome(fault=LOST)
+    if "error" in record:
+        return Outcome(fault=Fault(Cause.SCHEDULER, f"the job could not be started: {record['error']}"))
+    status, limits = record["status"], job.resources
+    fault = None
+    if record.get("ended_by") == "cancel":
+        fault = CANCELLED
+    elif record.get("ended_by") == "wall_time":
+        fault = Fault(Cause.LIMIT, f"the job ran longer than its wall time of {limits.wall_time} s", "max_wall_time")
+    elif limits.cpu_time and status in (-signal.SIGXCPU, -signal.SIGKILL) and record["cpu_time"] > limits.cpu_time - 1:
+        fault = Fault(Cause.LIMIT, f"the job used more than its CPU time of {limits.cpu_time} s", "max_cpu_time")
+    elif status < 0:
+        fault = killed_by(-status)
+    exit_code = None if fault else status
+    return Outcome(
+        exit_code, -status if status < 0 else None, fault, record["wall_time"], record["cpu_time"], record["memory"]
+    )
+
+
+class _Spawner(ProcessProtocol):
+    """The agent's end of the supervisor program."""
+
+    def __init__(self, spawned: Callable[[str], None], ended: Callable[[], None]) -> None:
+        self._spawned = spawned
+        self._ended = ended
+        self._partial = b""
+
+    def order(self, order: supervisor.Order) -> None:
+        assert self.transport is not None
+        self.transport.write(json.dumps(order).encode() + b"\n")
+
+    def outReceived(self, data: bytes) -> None:
+        *job_ids, self._partial = (self._partial + data).split(b"\n")
+        for job_id in job_ids:
+            self._spawned(job_id.decode())
+
+    def processEnded(self, reason: Failure) -> None:
+        self._ended()
+
+
+class _Control(FileDescriptor):
+    """The writing end of a job's FIFO. The only event that it can have is the loss of its reader."""
+
+    def __init__(self, reactor: Any, descriptor: int, ended: Callable[[], None]) -> None:
+        super().__init__(reactor)
+        self._descriptor = descriptor
+        self._ended = ended
+        self.startReading()
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def send(self, command: bytes) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._descriptor, command)
+
+    def doRead(self) -> Exception:
+        return CONNECTION_DONE
+
+    def connectionLost(self, reason: Failure) -> None:
+        super().connectionLost(reason)
+        os.close(self._descriptor)
+        # A reactor that stops disconnects everything, which says nothing about the job.
+        if self.reactor.running:  # type: ignore[attr-defined]
+            self._ended()

@@ -1,0 +1,170 @@
+"""Runs fork jobs, each under a detached copy of this small process that records how it ended.
+
+This file is a program of its own, started once for each agent, and imports only the standard library: forking it
+takes a millisecond, where a fresh Python would take twenty. It reads one order a line, and answers each with the
+job's id once the job's supervisor exists. A job has two files:
+
+- the control FIFO, which its supervisor holds open for as long as it lives, and reads commands from;
+- the record. Whoever creates it has the sole right to start the job. It is blank until the job has ended.
+"""
+
+import contextlib
+import json
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+import time
+from typing import NotRequired, TypedDict
+
+CANCEL, SUSPEND, RESUME = b"c", b"s", b"r"
+GRACE = 2  # seconds from SIGTERM to SIGKILL
+RECORD_SIZE = 1024
+
+
+class Order(TypedDict):
+    id: str
+    control: str
+    record: str
+    argv: list[str]
+    environment: dict[str, str]
+    directory: str
+    stdin: str
+    stdout: str
+    stderr: str
+    count: int
+    wall_time: int | None
+    cpu_time: int | None
+    memory: int | None
+
+
+class Record(TypedDict):
+    error: NotRequired[str]  # why it could not be started
+    ended_by: NotRequired[str]  # "cancel" or "wall_time"
+    status: NotRequired[int]  # the exit code, or minus the signal
+    wall_time: NotRequired[float]
+    cpu_time: NotRequired[float]
+    memory: NotRequired[int]
+
+
+def main() -> None:
+    for line in sys.stdin:
+        order: Order = json.loads(line)
+        # If this fails, the agent finds neither a supervisor nor a record, and says so.
+        with contextlib.suppress(OSError):
+            detach(order)
+        os.write(1, order["id"].encode() + b"\n")
+
+
+def detach(order: Order) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.mkfifo(order["control"], 0o600)
+    with open(order["control"], "r+b", buffering=0) as control:
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return
+        try:
+            os.setsid()
+            if not os.fork():
+                supervise(order, control.fileno())
+        finally:
+            os._exit(0)
+
+
+def supervise(order: Order, control: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(null, descriptor)
+    record = os.open(order["record"], os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        # Takes the room now, so that a disk that fills up cannot lose the exit code. And the claim must be on
+        # the disk before the job starts, or a power cut could have it run twice.
+        os.write(record, b" " * RECORD_SIZE)
+        os.fsync(record)
+        result = run(order, control)
+    except OSError as error:
+        result = {"error": str(error)[: RECORD_SIZE // 16 * 4]}
+    os.pwrite(record, json.dumps(result).encode(), 0)
+    os.close(control)
+
+
+def run(order: Order, control: int) -> Record:
+    child_ended, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    started = time.monotonic()
+    deadline = started + order["wall_time"] if order["wall_time"] else None
+    result: Record = {}
+    processes = [spawn(order, 0)]
+    group = processes[0].pid
+    try:
+        processes += [spawn(order, group) for _ in range(order["count"] - 1)]
+        while None in [process.poll() for process in processes]:
+            timeout = None if deadline is None else max(0, deadline - time.monotonic())
+            ready = select.select([child_ended, control], [], [], timeout)[0]
+            command = os.read(ready[0], 1) if ready else None
+            if command in (None, CANCEL) and "ended_by" not in result:
+                result["ended_by"] = "cancel" if command else "wall_time"
+                deadline = time.monotonic() + GRACE
+                signal_group(group, signal.SIGTERM, signal.SIGCONT)
+            elif command is None:
+                for process in processes:  # by id, since one may have left the group
+                    process.kill()
+                deadline = None
+            elif control in ready[:1] and command in (SUSPEND, RESUME):
+                signal_group(group, signal.SIGSTOP if command == SUSPEND else signal.SIGCONT)
+    finally:
+        signal_group(group, signal.SIGKILL)
+
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    result["status"] = min((process.returncode for process in processes), key=lambda code: (code == 0, code > 0))
+    result["wall_time"] = round(time.monotonic() - started, 3)
+    result["cpu_time"] = round(usage.ru_utime + usage.ru_stime, 3)
+    result["memory"] = usage.ru_maxrss // 1024
+    return result
+
+
+def spawn(order: Order, group: int) -> subprocess.Popen[bytes]:
+    def set_limits() -> None:
+        if seconds := order["cpu_time"]:
+            resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + GRACE))
+        if mebibytes := order["memory"]:
+            # Not RLIMIT_AS, which would count the address space that Java and Go reserve and never use.
+            resource.setrlimit(resource.RLIMIT_DATA, (mebibytes << 20, mebibytes << 20))
+
+    with (
+        open(order["stdin"], "rb", buffering=0, opener=open_at_once) as stdin,
+        open(order["stdout"], "ab", buffering=0, opener=open_at_once) as stdout,
+        open(order["stderr"], "ab", buffering=0, opener=open_at_once) as stderr,
+    ):
+        return subprocess.Popen(
+            order["argv"],
+            env=order["environment"],
+            cwd=order["directory"],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            process_group=group,
+            preexec_fn=set_limits if order["cpu_time"] or order["memory"] else None,
+        )
+
+
+def open_at_once(path: str, flags: int) -> int:
+    """Opening a FIFO would otherwise wait for its other end, with nobody listening for a cancel."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def signal_group(group: int, *signals: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        for number in signals:
+            os.killpg(group, number)
+
+
+if __name__ == "__main__":
+    main()

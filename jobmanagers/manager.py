@@ -1,0 +1,85 @@
+"""The interface of a job manager. One runs in each account's agent, as that account."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from signal import Signals
+from typing import Protocol
+
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, Fault
+from jobmanagers.states import State
+
+
+class Action(StrEnum):
+    HOLD = auto()
+    RELEASE = auto()
+    SUSPEND = auto()
+    RESUME = auto()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended: with an exit code, or with a fault."""
+
+    exit_code: int | None = None
+    signal: int | None = None
+    fault: Fault | None = None
+    wall_time: float | None = None  # seconds
+    cpu_time: float | None = None  # seconds
+    memory: int | None = None  # MiB at the peak
+
+
+@dataclass(frozen=True)
+class Status:
+    """What a job manager knows of a job. With an outcome, the state is FINISHING."""
+
+    state: State
+    reason: str = ""
+    stale: bool = False  # the scheduler cannot be asked, so this is the last that was known
+    batch_id: str = ""
+    requirements: str = ""
+    host: str = ""
+    outcome: Outcome | None = None
+
+
+Reporter = Callable[[str, Status], None]
+
+
+def failed(fault: Fault) -> Status:
+    return Status(State.FINISHING, outcome=Outcome(fault=fault))
+
+
+def killed_by(signal: int) -> Fault:
+    name = f" ({Signals(signal).name})" if signal in set(Signals) else ""
+    return Fault(Cause.SIGNAL, f"the job was killed by signal {signal}{name}")
+
+
+CANCELLED = Fault(Cause.CANCELLED, "the job was cancelled")
+
+
+class JobManager(Protocol):
+    """Tells its `Reporter` of every change in the jobs that it was given, until they end.
+
+    All that it knows of a job outlives it, so after a crash the same calls can be made again.
+    """
+
+    def check(self, job: JobDescription, *, files_ready: bool) -> None:
+        """Raises `JobError` if the job cannot run. Its files are looked at only if they are ready."""
+
+    def submit(self, job_id: str, job: JobDescription) -> None:
+        """Starts the job, unless an earlier call did."""
+
+    def follow(self, job_id: str, job: JobDescription) -> None:
+        """Takes up a job that is known to have been started. One that left no trace is lost, not started again."""
+
+    def cancel(self, job_id: str, job: JobDescription) -> None:
+        """Ends the job, if it was ever started, and reports its end either way."""
+
+    async def control(self, job_id: str, action: Action) -> None: ...
+
+    def explain(self, job: JobDescription) -> str:
+        """Why such a job is waiting, in a sentence."""
+
+    def forget(self, job_id: str) -> None:
+        """Drops what is kept of a job whose end the gateway has saved."""
