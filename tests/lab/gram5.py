@@ -47,7 +47,7 @@ class Gram5(Gatekeeper):
 
     def command(self):
         # Job managers detach from the gatekeeper, but none outlives its PID namespace.
-        namespaces = ["unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]
+        namespaces = ["unshare", "--mount", "--pid", "--uts", "--mount-proc", "--kill-child"]
         credentials = self.credentials
         options = {
             "-port": str(self.gram_port),

@@ -1,0 +1,168 @@
+"""gridgate beside GRAM5, under Globus's own clients. Needs root.
+
+    tests/lab/enter python -m benchmarks.gram [--row ROW]... [--server SERVER]... [--runs N]
+
+Both servers are up throughout, share one pool and take turns, so that the machine's moods touch them alike. Only the
+ratios of one run mean anything.
+"""
+
+import filecmp
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tests import lab
+from tests.lab import Credentials, Gateway, Gram5, GramClient, Pool, shared_folder, succeeded
+from tests.lab.network import only_loopback
+
+SERVERS = {"gram5": Gram5, "gridgate": Gateway}
+IN_FLIGHT = 8
+KIB = 1024
+MIB = 1024 * KIB
+GIVE_UP_S = 900
+
+
+@dataclass(frozen=True)
+class Bench:
+    """The measurements, on one server. Each fails unless the work was really done."""
+
+    client: GramClient
+    gramload: Path
+
+    def seconds_for_one_job(self, service):
+        return self._load(service, jobs=1)["seconds"]
+
+    def jobs_per_second(self, service, jobs):
+        return self._load(service, jobs)["done_per_s"]
+
+    def _load(self, service, jobs):
+        command = [self.gramload, self.client.server.contact(service), jobs, IN_FLIGHT, "&(executable=/bin/true)"]
+        return json.loads(succeeded(self.client.user.run(*command, timeout=GIVE_UP_S)).stdout)
+
+    def seconds_to_stage_in(self, files, size):
+        with shared_folder("from") as source, shared_folder("to", mode=0o777) as target:
+            names = [str(number) for number in range(files)]
+            for name in names:
+                (source / name).write_bytes(os.urandom(size))
+            # Short names and one variable keep 1,000 pairs under the protocol's 64,000 bytes.
+            pairs = "".join(f"($(S)/{name} {name})" for name in names)
+            rsl = (
+                f"&(executable=/bin/true)(directory={target})"
+                f"(rsl_substitution=(S $(GLOBUSRUN_GASS_URL){source}))(file_stage_in={pairs})"
+            )
+
+            start = time.perf_counter()
+            succeeded(self.client.globusrun("-s", rsl, timeout=GIVE_UP_S))
+            seconds = time.perf_counter() - start
+
+            arrived, _, _ = filecmp.cmpfiles(source, target, names, shallow=False)
+            if arrived != names:
+                raise click.ClickException(f"only {len(arrived)} of {files} files arrived whole")
+            return seconds
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    measure: Callable[[Bench], float]
+    is_rate: bool = False
+
+    def speed_up(self, gram5, gridgate):
+        return gridgate / gram5 if self.is_rate else gram5 / gridgate
+
+
+def latency(service):
+    return Row(f"One {service} job, submit to DONE (s)", partial(Bench.seconds_for_one_job, service=service))
+
+
+def rate(service, jobs):
+    title = f"{service} jobs a second ({jobs} jobs, {IN_FLIGHT} in flight)"
+    return Row(title, partial(Bench.jobs_per_second, service=service, jobs=jobs), is_rate=True)
+
+
+def staging(title, files, size):
+    return Row(f"Stage in {title} (s)", partial(Bench.seconds_to_stage_in, files=files, size=size))
+
+
+ROWS = {
+    "fork-latency": latency("fork"),
+    "fork-rate": rate("fork", jobs=100),
+    "condor-latency": latency("condor"),
+    "condor-rate": rate("condor", jobs=50),
+    "small-files": staging("1,000 files of 1 KiB", files=1000, size=KIB),
+    "large-file": staging("one file of 512 MiB", files=1, size=512 * MIB),
+}
+
+
+def build_gramload(folder):
+    libraries = ["globus-gram-client", "globus-common"]
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", *libraries], text=True).split()
+    subprocess.check_call(["cc", "-O2", Path(__file__).with_name("gramload.c"), "-o", folder / "gramload", *flags])
+    return folder / "gramload"
+
+
+def start_benches(stack, servers):
+    folder = stack.enter_context(shared_folder("bench"))
+    gramload = build_gramload(folder)
+    credentials = Credentials(folder)
+    pool = stack.enter_context(Pool())
+    benches = {}
+    for name in servers:
+        server = stack.enter_context(SERVERS[name](credentials, pool))
+        benches[name] = Bench(GramClient(credentials.alice, server), gramload)
+        # Both start a process for a user at their first job. The rows are about the jobs after that.
+        benches[name].seconds_for_one_job("fork")
+    return benches
+
+
+def sample(row, benches, runs):
+    samples = {name: [] for name in benches}
+    for _ in range(runs):
+        for name, bench in benches.items():
+            samples[name].append(row.measure(bench))
+            click.echo(f"{row.title}, {name}: {samples[name][-1]:.3g}", err=True)
+    return samples
+
+
+def tabulate(results, servers):
+    compared = set(servers) == set(SERVERS)
+    table = Table("Median (least to most)", *servers, *(["Times faster"] if compared else []), box=box.MARKDOWN)
+    for row, samples in results.items():
+        medians = {name: statistics.median(values) for name, values in samples.items()}
+        cells = [f"{medians[name]:.3g} ({min(values):.3g} to {max(values):.3g})" for name, values in samples.items()]
+        table.add_row(row.title, *cells, *([f"{row.speed_up(**medians):.1f}"] if compared else []))
+    return table
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--row", "rows", type=click.Choice(list(ROWS)), multiple=True, default=list(ROWS))
+@click.option("--server", "servers", type=click.Choice(list(SERVERS)), multiple=True, default=list(SERVERS))
+@click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row on each server.")
+def main(rows, servers, runs):
+    """Measure gridgate beside GRAM5 and print the medians."""
+    if not lab.IS_ROOT:
+        raise click.ClickException("GRAM5 needs root")
+    if not only_loopback():
+        isolate = Path(lab.__file__).with_name("isolate")
+        os.execv(isolate, [isolate, sys.executable, *sys.orig_argv[1:]])
+    with ExitStack() as stack:
+        benches = start_benches(stack, servers)
+        results = {ROWS[name]: sample(ROWS[name], benches, runs) for name in rows}
+    Console(width=140).print(tabulate(results, servers))
+
+
+if __name__ == "__main__":
+    main()
