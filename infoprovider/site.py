@@ -1,5 +1,6 @@
 """What the gateway tells the information provider about itself."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from infoprovider.platforms import HeadNode
@@ -22,6 +23,7 @@ class Site:
     gram_port: int = 2119
     https_port: int = 8443
     queues: tuple[Queue, ...] = ()
+    """The first is the one that a request gets if it names none."""
 
     def contact(self, job_manager: str) -> str:
         """The GRAM contact string of `fork` or `condor`."""
@@ -37,12 +39,9 @@ class DefaultTarget:
     filesystem_domain: str | None
     """None is any domain."""
 
-    def reaches(self, opsys: str, arch: str, filesystem_domain: str) -> bool:
-        return (
-            _among(opsys, self.opsys)
-            and _among(arch, self.arch)
-            and (self.filesystem_domain is None or _among(filesystem_domain, (self.filesystem_domain,)))
-        )
+    def suits(self, ad: Mapping[str, object]) -> bool:
+        """Whether a machine has the right system and architecture, wherever its files are."""
+        return _among(str(ad.get("OpSys")), self.opsys) and _among(str(ad.get("Arch")), self.arch)
 
 
 @dataclass(frozen=True)

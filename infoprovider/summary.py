@@ -1,12 +1,12 @@
 """The one model of a pool, from which every format is made."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Self
 
 from infoprovider.platforms import HeadNode, Platform
-from infoprovider.site import DefaultTarget, Site
+from infoprovider.site import DefaultTarget, Queue, Site
 
 Value = bool | int | float | str
 
@@ -41,12 +41,16 @@ class Presence(StrEnum):
     """Gone silent and remembered by the collector: not capacity."""
 
 
-class Size(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Size:
     """What one job can get from one slot."""
 
     cores: int
     memory_mib: int
     gpus: int
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.cores + other.cores, self.memory_mib + other.memory_mib, self.gpus + other.gpus)
 
     def holds(self, other: "Size") -> bool:
         return self.cores >= other.cores and self.memory_mib >= other.memory_mib and self.gpus >= other.gpus
@@ -60,6 +64,9 @@ class Usage:
     busy: int
     free: int
     unavailable: int
+
+    def times(self, count: int) -> "Usage":
+        return Usage(self.total * count, self.busy * count, self.free * count, self.unavailable * count)
 
     @classmethod
     def sum(cls, parts: Iterable[Self]) -> Self:
@@ -102,6 +109,10 @@ class Jobs:
     waiting: int | None = None
     """None when the schedd did not say."""
 
+    @property
+    def total(self) -> int | None:
+        return None if self.waiting is None else self.running + self.waiting
+
 
 @dataclass(frozen=True)
 class PlatformSummary:
@@ -132,6 +143,11 @@ class PlatformSummary:
     @property
     def platform(self) -> Platform:
         return Platform(self.os_family, self.release, self.arch)
+
+    def largest_job(self, queue: Queue) -> Size:
+        """The most of each resource that one job of the queue can get, though not always all at once."""
+        cores, memory, gpus = map(max, zip((0, 0, 0), *map(astuple, self.largest_jobs), strict=True))
+        return Size(min(cores, queue.max_cores or cores), min(memory, queue.max_memory_mib or memory), gpus)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,77 @@
+"""`gridgate info`. Each source imports what it needs, so that asking a gateway loads neither a reactor nor HTCondor."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from infoprovider.counting import Setup, summarise, summarise_without_pool
+from infoprovider.dumps import read_dump
+from infoprovider.errors import PoolError
+from infoprovider.formats.catalog import FORMATS
+from infoprovider.formats.table import print_summary
+from infoprovider.platforms import local_head_node
+from infoprovider.remote import fetch_summary
+from infoprovider.site import Site
+from infoprovider.summary import PoolSummary
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--ads", type=_FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
+@click.option("--ce", metavar="URL", help="Ask a gateway, such as https://ce.example.org:8443.")
+@click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT].")
+@click.option("--config", type=_FILE, help="Use the pool and the settings of this gridgate.toml.")
+@click.option("--format", "format_name", type=click.Choice(list(FORMATS), case_sensitive=False), default="table")
+def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | None, format_name: str) -> None:
+    """Show what the pool is made of, and how to reach each platform.
+
+    With no option, it asks the pool that HTCondor's configuration names.
+    """
+    if sum(map(bool, (ads, ce, pool))) > 1:
+        raise click.UsageError("give only one of --ads, --ce and --pool")
+    if ce and config:
+        raise click.UsageError("--config does not apply to --ce: a gateway has its own settings")
+    try:
+        if ce:
+            summary = fetch_summary(ce, os.environ.get("X509_CERT_DIR") or "/etc/grid-security/certificates")
+        else:
+            summary = _read_here(ads, pool, config)
+    except PoolError as error:
+        raise click.ClickException(str(error)) from error
+    if format_name == "table":
+        print_summary(Console(), summary, time.time())
+    else:
+        click.echo(FORMATS[format_name].render(summary, time.time()), nl=False)
+
+
+def _read_here(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
+    setup, has_pool = Setup(Site(socket.gethostname())), True
+    if ads:
+        slots = read_dump(ads, setup.settings)
+        return summarise(slots, local_head_node(), setup, ads.stat().st_mtime)
+    if not has_pool and not pool:
+        return summarise_without_pool(local_head_node(), setup, time.time())
+    return _ask_collector(setup, pool)
+
+
+def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:
+    if not find_spec("htcondor2"):
+        raise PoolError(
+            "asking a collector needs the htcondor package, which exists for Linux alone; try --ce or --ads"
+        )
+    from infoprovider.collector import survey
+    from infoprovider.waiting import with_waiting_jobs
+
+    summary = survey(setup, pool)
+    # This host's schedd has nothing to say of another pool, and a host may have none.
+    if not pool:
+        with suppress(PoolError):
+            return with_waiting_jobs(summary, setup.settings.timeout_seconds)
+    return summary

@@ -1,0 +1,43 @@
+"""Work that nobody waits for. Its failure is logged at once, and spoils nothing else."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.task import deferLater
+from twisted.logger import Logger
+
+Work = Coroutine[Any, Any, None]
+log = Logger()
+
+
+def in_background(work: Work) -> Deferred[None]:
+    """Cancelling the result ends the work quietly."""
+
+    async def guarded() -> None:
+        try:
+            await work
+        except CancelledError:
+            pass
+        except Exception:
+            log.failure("Work in the background failed")
+
+    return Deferred.fromCoroutine(guarded())
+
+
+def every(reactor: Any, seconds: float, step: Callable[[], Work], *, now: bool = False) -> Deferred[None]:
+    """Repeats a step until the result is cancelled. Steps never overlap, and one that fails does not end the series."""
+
+    async def series() -> None:
+        if not now:
+            await deferLater(reactor, seconds)
+        while True:
+            try:
+                await step()
+            except CancelledError:
+                raise
+            except Exception:
+                log.failure("A repeated step failed, and will be tried again")
+            await deferLater(reactor, seconds)
+
+    return in_background(series())

@@ -1,0 +1,69 @@
+"""Reading a live pool. Importing this loads the bindings, whose calls block: keep it out of a reactor's process."""
+
+import time
+from collections.abc import Iterator
+
+import classad2
+import htcondor2
+
+from infoprovider.ad_json import plain
+from infoprovider.counting import Setup, summarise
+from infoprovider.errors import PoolError
+from infoprovider.platforms import HeadNode, identify
+from infoprovider.settings import InfoSettings
+from infoprovider.slots import Ad, Slots, projection, read_slots
+from infoprovider.summary import PoolSummary
+
+# A collector hides absent ads from any query that does not mention the attribute.
+_ABSENT_TOO = "(Absent =?= true || Absent =!= true)"
+
+
+def condor_head_node() -> HeadNode:
+    """This machine, as HTCondor's configuration describes it."""
+    config = htcondor2.param
+    ad = {name: config.get(name) for name in ("OpSys", "Arch", "OpSysAndVer", "OpSysName")}
+    versions = {name: int(config.get(name, 0)) for name in ("OpSysMajorVer", "OpSysVer")}
+    return HeadNode(
+        hostname=config["FULL_HOSTNAME"],
+        opsys=config["OPSYS"],
+        arch=config["ARCH"],
+        filesystem_domain=config["FILESYSTEM_DOMAIN"],
+        platform=identify(ad | versions)[0],
+        cores=int(config["DETECTED_CPUS"]),
+        memory_mib=int(config["DETECTED_MEMORY"]),
+    )
+
+
+def query_slots(settings: InfoSettings, collector: str | None = None) -> Slots:
+    """The slots at `collector` (HOST[:PORT]), or at the one that HTCondor's configuration names."""
+    address = collector or htcondor2.param.get("COLLECTOR_HOST")
+    if not address:
+        raise PoolError("HTCondor's configuration names no collector; set CONDOR_CONFIG to the pool's file")
+    constraint = _constraint(settings)
+    htcondor2.param["QUERY_TIMEOUT"] = str(int(settings.timeout_seconds) + 1)
+    try:
+        ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, constraint, list(projection(settings)))
+    except htcondor2.HTCondorException as error:
+        raise PoolError(f"cannot query the collector at {address}: {error}") from error
+    return read_slots(_consume(ads), settings)
+
+
+def survey(setup: Setup, collector: str | None = None) -> PoolSummary:
+    """The live pool's summary, as yet without its waiting jobs."""
+    taken_at = time.time()
+    return summarise(query_slots(setup.settings, collector), condor_head_node(), setup, taken_at)
+
+
+def _constraint(settings: InfoSettings) -> str:
+    if not settings.constraint:
+        return _ABSENT_TOO
+    try:
+        return f"({classad2.ExprTree(settings.constraint)}) && {_ABSENT_TOO}"
+    except classad2.ClassAdException as error:
+        raise PoolError(f"[info] constraint is not a ClassAd expression: {settings.constraint}") from error
+
+
+def _consume(ads: list[classad2.ClassAd]) -> Iterator[Ad]:
+    """Frees each ad once it is read."""
+    while ads:
+        yield plain(ads.pop())

@@ -1,0 +1,170 @@
+"""From slots to the summary: a pure function."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from infoprovider.classes import listed_domains, machine_classes
+from infoprovider.machines import Host, Machine, assemble
+from infoprovider.platforms import HeadNode, Platform, either
+from infoprovider.quoting import printable, rsl_string
+from infoprovider.settings import InfoSettings
+from infoprovider.site import DefaultTarget, Site, TargetOverrides
+from infoprovider.sizes import maximal, memory_step
+from infoprovider.slots import Slots, class_attributes
+from infoprovider.summary import (
+    FileSystemDomain,
+    Health,
+    Jobs,
+    MemoryClass,
+    PlatformSummary,
+    PoolSummary,
+    Software,
+    State,
+    Usage,
+)
+
+Key = TypeVar("Key")
+
+_LEAST_VALIDITY_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a summary needs and no ad says."""
+
+    site: Site
+    settings: InfoSettings = field(default_factory=InfoSettings)
+    overrides: TargetOverrides = field(default_factory=TargetOverrides)
+
+
+def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) -> PoolSummary:
+    settings, target = setup.settings, setup.overrides.applied_to(head_node)
+    hosts = assemble(slots.slots, settings.min_free_memory_mib)
+    domains = listed_domains(hosts, {head_node.filesystem_domain.lower(), (target.filesystem_domain or "").lower()})
+    by_platform: defaultdict[Platform, list[Host]] = defaultdict(list)
+    for host in hosts:
+        by_platform[host.platform].append(host)
+    platforms = [
+        _platform(platform, members, target, domains)
+        for platform, members in by_platform.items()
+        if not all(host.absent for host in members)
+    ]
+    present = {host.name for host in hosts if not host.absent}
+    return PoolSummary(
+        site_name=settings.site_name or setup.site.hostname,
+        site=setup.site,
+        vos=settings.vos,
+        outbound_network=settings.outbound_network,
+        inbound_network=settings.inbound_network,
+        health=Health.OK,
+        problem=None,
+        taken_at=taken_at,
+        valid_seconds=max(_LEAST_VALIDITY_SECONDS, round(3 * settings.refresh_seconds)),
+        head_node=head_node,
+        default_target=target,
+        machines=len(present),
+        cores=Usage.sum(platform.cores for platform in platforms),
+        gpus=Usage.sum(platform.gpus for platform in platforms),
+        jobs=Jobs(sum(platform.jobs.running for platform in platforms)),
+        platforms=tuple(sorted(platforms, key=lambda platform: (-platform.cores.total, platform.name))),
+        absent_machines=len({host.name for host in hosts if host.absent} - present),
+        unreadable_ads=slots.unreadable_ads,
+        classes=machine_classes(hosts, domains),
+        class_attributes=class_attributes(settings),
+    )
+
+
+def summarise_without_pool(head_node: HeadNode, setup: Setup, taken_at: float) -> PoolSummary:
+    return replace(summarise(Slots([]), head_node, setup, taken_at), health=Health.NO_POOL)
+
+
+def _platform(platform: Platform, hosts: Sequence[Host], target: DefaultTarget, domains: set[str]) -> PlatformSummary:
+    present = [host for host in hosts if not host.absent]
+    machines = Counter(host.machine for host in present)
+    shares = [share for machine in machines for share in set(machine.shares)]
+    offers = _tally((offer, count) for machine, count in machines.items() for offer in machine.offers)
+    requirements = either(sorted({offer.traits.clause for offer in offers}))
+    default_machines = _reached(present, target)
+    return PlatformSummary(
+        name=platform.name,
+        os_family=platform.os_family,
+        release=platform.release,
+        arch=platform.arch,
+        machines=len(present),
+        absent_machines=len(hosts) - len(present),
+        cores=Usage.sum(machine.cores.times(count) for machine, count in machines.items()),
+        gpus=Usage.sum(machine.gpus.times(count) for machine, count in machines.items()),
+        machines_by_state=_by_state((machine.state, count) for machine, count in machines.items()),
+        slots_by_state=_by_state((offer.state, count) for offer, count in offers.items()),
+        memory_classes=_memory_classes(machines),
+        largest_jobs=maximal(share.size for share in shares),
+        largest_jobs_now=maximal(share.free for share in shares if share.free),
+        filesystem_domains=_domains(present, domains),
+        software=_software(machines),
+        jobs=Jobs(sum(count for offer, count in offers.items() if offer.running)),
+        requirements=requirements,
+        recipe=f"(condorsubmit=(requirements {rsl_string(requirements)})"
+        "(should_transfer_files YES)(when_to_transfer_output ON_EXIT))",
+        default_machines=default_machines,
+        reached_by_default=default_machines > 0,
+    )
+
+
+def _reached(hosts: Sequence[Host], target: DefaultTarget) -> int:
+    suitable = {
+        machine
+        for machine in {host.machine for host in hosts}
+        if any(target.suits(offer.traits.attributes) for offer in set(machine.offers))
+    }
+    domain = target.filesystem_domain and target.filesystem_domain.lower()
+    return sum(host.machine in suitable and (not domain or domain in host.filesystem_domains) for host in hosts)
+
+
+def _by_state(counts: Iterable[tuple[State, int]]) -> dict[State, int]:
+    """The four states that every pool has are always given; the others only when something is in them."""
+    return dict.fromkeys((State.UNCLAIMED, State.CLAIMED, State.OWNER, State.DRAINED), 0) | _tally(counts)
+
+
+def _memory_classes(machines: Counter[Machine]) -> tuple[MemoryClass, ...]:
+    groups = defaultdict(list)
+    for machine in machines:
+        groups[memory_step(machine.memory_mib), machine.cores.total, machine.gpus.total].append(machine)
+    return tuple(
+        MemoryClass(
+            memory_mib=min(machine.memory_mib for machine in group),
+            cores=cores,
+            gpus=gpus,
+            machines=sum(machines[each] for each in group),
+            full_machines=sum(machines[each] for each in group if each.cores.busy and not each.cores.free),
+            unavailable_machines=sum(machines[each] for each in group if not each.cores.busy and not each.cores.free),
+        )
+        for (_, cores, gpus), group in sorted(groups.items(), reverse=True)
+    )
+
+
+def _domains(hosts: Sequence[Host], listed: set[str]) -> tuple[FileSystemDomain, ...]:
+    counts = Counter(domain for host in hosts for domain in host.filesystem_domains if domain)
+    named = sorted((-counts[domain], domain) for domain in listed & counts.keys())
+    domains = [FileSystemDomain(printable(domain), -count) for count, domain in named]
+    if others := counts.total() - sum(domain.machines for domain in domains):
+        domains.append(FileSystemDomain(None, others))
+    return tuple(domains)
+
+
+def _software(machines: Counter[Machine]) -> tuple[Software, ...]:
+    installed = _tally(
+        (package, count)
+        for machine, count in machines.items()
+        for package in {package for offer in machine.offers for package in offer.traits.software}
+    )
+    found = (Software(name, version, count) for (name, version), count in installed.items())
+    return tuple(sorted(found, key=lambda software: (software.name, software.version or "")))
+
+
+def _tally(counts: Iterable[tuple[Key, int]]) -> Counter[Key]:
+    total: Counter[Key] = Counter()
+    for key, count in counts:
+        total[key] += count
+    return total

@@ -1,0 +1,2 @@
+class PoolError(Exception):
+    """The pool could not be read. The message names the place and the cause, for a person."""

@@ -1,0 +1,201 @@
+"""The summary as GLUE 2.0 entities, which the XML and the LDIF both spell out.
+
+Attributes and links are listed in the order that the XML schema demands.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from importlib.metadata import version
+from urllib.parse import quote
+
+from infoprovider.platforms import Platform
+from infoprovider.site import Queue
+from infoprovider.summary import Health, MemoryClass, PlatformSummary, PoolSummary
+
+Attributes = Mapping[str, str | int | Sequence[str] | None]
+
+_VERSION = version("gridgate")
+_OS_FAMILIES = {"macos": "macosx"}
+_PLATFORMS = {"x86_64": "amd64", "ia64": "itanium", "ppc": "powerpc"}
+_BOOLEANS = {True: "true", False: "false", None: "undefined"}
+_JOB_EXECUTION = "executionmanagement.jobexecution"
+
+
+class Kind(Enum):
+    """A GLUE class and the class that it extends, in the order of an XML document."""
+
+    SERVICE = "ComputingService", "Service"
+    ENDPOINT = "ComputingEndpoint", "Endpoint"
+    SHARE = "ComputingShare", "Share"
+    MANAGER = "ComputingManager", "Manager"
+    ENVIRONMENT = "ExecutionEnvironment", "Resource"
+    ACCESS_POLICY = "AccessPolicy", "Policy"
+    MAPPING_POLICY = "MappingPolicy", "Policy"
+    APPLICATION = "ApplicationEnvironment", "ApplicationEnvironment"
+
+    def __init__(self, glue_class: str, base_class: str) -> None:
+        self.glue_class = glue_class
+        self.base_class = base_class
+
+
+@dataclass(frozen=True, eq=False)
+class Entity:
+    kind: Kind
+    id: str
+    name: str
+    parent: "Entity | None" = None
+    links: Sequence["Entity"] = ()
+    """Besides the parent."""
+    inherited: Attributes = field(default_factory=dict)
+    """The attributes of the base class."""
+    own: Attributes = field(default_factory=dict)
+    other_info: Mapping[str, object] = field(default_factory=dict)
+
+    def other_info_lines(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.other_info.items()]
+
+
+def values(attributes: Attributes) -> Iterator[tuple[str, str]]:
+    """Each value under its name. What is not known is left out, never made up."""
+    for name, value in attributes.items():
+        for each in [value] if isinstance(value, str | int) else value or ():
+            yield name, str(each)
+
+
+def entities(summary: PoolSummary) -> list[Entity]:
+    """Parents come before their children."""
+    has_pool, jobs = summary.health is not Health.NO_POOL, summary.jobs
+    service = Entity(
+        Kind.SERVICE,
+        f"urn:ogf:ComputingService:{quote(summary.site.hostname, safe='')}:{summary.site.gram_port}",
+        summary.site_name,
+        inherited={"Capability": _JOB_EXECUTION, "Type": "org.globus.gram", "QualityLevel": "production"},
+        own={"TotalJobs": jobs.total, "RunningJobs": jobs.running, "WaitingJobs": jobs.waiting} if has_pool else {},
+    )
+    found = [service, *_head_node(summary, service), *(_pool(summary, service) if has_pool else ())]
+    return found + list(_policies(summary, found))
+
+
+def _child(parent: Entity, kind: Kind, *name_parts: str) -> tuple[Kind, str, str, Entity]:
+    """The first fields of an entity. Its ID is safe in a URI and in an LDAP name, whatever its name holds."""
+    path = ":".join([parent.id.split(":", 3)[3], *(quote(part, safe="") for part in name_parts)])
+    return kind, f"urn:ogf:{kind.glue_class}:{path}", " ".join(name_parts), parent
+
+
+def _head_node(summary: PoolSummary, service: Entity) -> Iterator[Entity]:
+    """It has a manager of its own, so that no reader takes it for part of the pool."""
+    head = summary.head_node
+    yield (endpoint := _endpoint(summary, service, "fork", problem=None))
+    yield (manager := _manager(service, "fork", head.cores))
+    yield (
+        environment := Entity(
+            *_child(manager, Kind.ENVIRONMENT, "head-node"),
+            own=_hardware(summary, head.platform, head.cores, head.memory_mib, {"TotalInstances": 1}),
+        )
+    )
+    yield Entity(*_child(service, Kind.SHARE, "fork"), [endpoint, environment], own={"ServingState": "production"})
+
+
+def _pool(summary: PoolSummary, service: Entity) -> Iterator[Entity]:
+    yield (endpoint := _endpoint(summary, service, "condor", summary.problem))
+    yield (manager := _manager(service, "condor", summary.cores.total))
+    for platform in summary.platforms:
+        environments = [_environment(summary, manager, platform, each) for each in platform.memory_classes]
+        yield from environments
+        for queue in summary.site.queues or (Queue(""),):
+            yield _share(service, [endpoint, *environments], platform, queue)
+        for software in platform.software:
+            yield Entity(
+                *_child(manager, Kind.APPLICATION, platform.name, software.name, *filter(None, [software.version])),
+                environments,
+                own={"AppName": software.name, "AppVersion": software.version},
+                other_info={"Machines": software.machines},
+            )
+
+
+def _endpoint(summary: PoolSummary, service: Entity, job_manager: str, problem: str | None) -> Entity:
+    return Entity(
+        *_child(service, Kind.ENDPOINT, job_manager),
+        inherited={
+            "URL": f"gram://{summary.site.contact(job_manager)}",
+            "Capability": _JOB_EXECUTION,
+            "InterfaceName": "org.globus.gram",
+            "ImplementationName": "gridgate",
+            "ImplementationVersion": _VERSION,
+            "QualityLevel": "production",
+            "HealthState": "warning" if problem else "ok",
+            "HealthStateInfo": problem,
+            "ServingState": "production",
+        },
+        own={"JobDescription": "globus:rsl"},
+    )
+
+
+def _manager(service: Entity, product: str, cores: int) -> Entity:
+    totals = {"TotalLogicalCPUs": cores, "TotalSlots": cores}
+    return Entity(*_child(service, Kind.MANAGER, product), inherited={"ProductName": product}, own=totals)
+
+
+def _environment(summary: PoolSummary, manager: Entity, platform: PlatformSummary, machines: MemoryClass) -> Entity:
+    """GLUE gives cores and memory for one instance, so each size of machine is an environment."""
+    instances = {
+        "TotalInstances": machines.machines,
+        "UsedInstances": machines.full_machines,
+        "UnavailableInstances": machines.unavailable_machines,
+    }
+    return Entity(
+        *_child(manager, Kind.ENVIRONMENT, platform.name, f"{machines.cores}c-{machines.memory_mib}m-{machines.gpus}g"),
+        own=_hardware(summary, platform.platform, machines.cores, machines.memory_mib, instances),
+        other_info={"GridgatePlatform": platform.name, "GPUs": machines.gpus, "RSL": platform.recipe},
+    )
+
+
+def _hardware(summary: PoolSummary, platform: Platform, cores: int, memory: int, instances: Attributes) -> Attributes:
+    return {
+        "Platform": _PLATFORMS.get(platform.arch, platform.arch),
+        **instances,
+        "LogicalCPUs": cores,
+        "MainMemorySize": memory,
+        "OSFamily": _OS_FAMILIES.get(platform.os_family, platform.os_family),
+        "OSName": platform.release or None if platform.os_family == "windows" else platform.os_name,
+        "OSVersion": platform.os_version or None,
+        "ConnectivityIn": _BOOLEANS[summary.inbound_network],
+        "ConnectivityOut": _BOOLEANS[summary.outbound_network],
+    }
+
+
+def _share(service: Entity, links: list[Entity], platform: PlatformSummary, queue: Queue) -> Entity:
+    """GLUE has free slots only on a share, so each platform has its own in every queue."""
+    largest = platform.largest_job(queue)
+    return Entity(
+        *_child(service, Kind.SHARE, platform.name, *filter(None, [queue.name])),
+        links,
+        own={
+            "MappingQueue": queue.name or None,
+            "MaxWallTime": queue.max_wall_seconds,
+            "MaxCPUTime": queue.max_cpu_seconds,
+            "MaxSlotsPerJob": largest.cores,
+            "MaxMainMemory": largest.memory_mib,
+            "ServingState": "production",
+            "TotalJobs": platform.jobs.total,
+            "RunningJobs": platform.jobs.running,
+            "WaitingJobs": platform.jobs.waiting,
+            "FreeSlots": platform.cores.free,
+            "UsedSlots": platform.cores.busy,
+        },
+        other_info={
+            "GridgatePlatform": platform.name,
+            "RSL": platform.recipe,
+            "ReachedByDefault": _BOOLEANS[platform.reached_by_default],
+            "FreeGPUs": platform.gpus.free,
+        },
+    )
+
+
+def _policies(summary: PoolSummary, subjects: list[Entity]) -> Iterator[Entity]:
+    kinds = {Kind.ENDPOINT: Kind.ACCESS_POLICY, Kind.SHARE: Kind.MAPPING_POLICY}
+    rules = {"Scheme": "org.glite.standard", "Rule": [f"VO:{vo}" for vo in summary.vos]}
+    for subject in subjects:
+        if summary.vos and subject.kind in kinds:
+            yield Entity(*_child(subject, kinds[subject.kind], "vos"), inherited=rules)

@@ -1,0 +1,62 @@
+"""GLUE 2.0 as LDIF, as a resource BDII takes it from a provider."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+
+from infoprovider.formats.glue2 import Attributes, Entity, Kind, entities, values
+from infoprovider.formats.wording import timestamp
+from infoprovider.summary import PoolSummary
+
+BASE = "GLUE2GroupID=resource,o=glue"
+"""The BDII makes this entry itself."""
+
+
+def render(summary: PoolSummary, now: float) -> bytes:
+    entries = ("".join(_line(*each) for each in _entry(entity, summary)) for entity in entities(summary))
+    return "\n".join(entries).encode()
+
+
+def _entry(entity: Entity, summary: PoolSummary) -> Iterator[tuple[str, str]]:
+    own, base = entity.kind.glue_class, entity.kind.base_class
+    yield "dn", _dn(entity)
+    yield from (("objectClass", f"GLUE2{name}") for name in dict.fromkeys((base, own)))
+    common: Attributes = {
+        "Name": entity.name,
+        "OtherInfo": entity.other_info_lines(),
+        "CreationTime": timestamp(summary.taken_at),
+        "Validity": summary.valid_seconds,
+    }
+    for prefix, attributes in (
+        (base, {"ID": entity.id}),
+        ("Entity", common),
+        (base, entity.inherited),
+        (own, entity.own),
+    ):
+        yield from ((f"GLUE2{prefix}{name}", value) for name, value in values(attributes))
+    yield from ((f"GLUE2{name}ForeignKey", value) for name, value in _foreign_keys(entity, summary))
+
+
+def _foreign_keys(entity: Entity, summary: PoolSummary) -> Iterator[tuple[str, str]]:
+    kind = entity.kind
+    if entity.parent is None:
+        yield "ServiceAdminDomain", summary.site_name
+    elif kind.base_class == "Policy":
+        yield kind.glue_class + entity.parent.kind.base_class, entity.parent.id
+        yield from (("PolicyUserDomain", vo) for vo in summary.vos)
+    else:
+        for other in (entity.parent, *entity.links):
+            # The schema has each link twice: between the base classes, and between the computing ones.
+            if kind is not Kind.APPLICATION:
+                yield kind.base_class + other.kind.base_class, other.id
+            yield kind.glue_class + other.kind.glue_class, other.id
+
+
+def _dn(entity: Entity) -> str:
+    return f"GLUE2{entity.kind.base_class}ID={entity.id},{_dn(entity.parent) if entity.parent else BASE}"
+
+
+def _line(name: str, value: str) -> str:
+    """RFC 2849: a value that is not plain ASCII, or whose ends could be misread, is written in base64."""
+    if value.isascii() and value.isprintable() and not value.startswith((" ", ":", "<")) and not value.endswith(" "):
+        return f"{name}: {value}\n"
+    return f"{name}:: {b64encode(value.encode()).decode()}\n"

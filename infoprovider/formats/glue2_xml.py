@@ -1,0 +1,52 @@
+"""GLUE 2.0 in the OGF's flat XML schema (GFD.209)."""
+
+from collections.abc import Iterable
+
+from lxml import etree
+
+from infoprovider.formats.glue2 import Entity, Kind, entities, values
+from infoprovider.formats.wording import timestamp
+from infoprovider.quoting import printable
+from infoprovider.summary import PoolSummary
+
+NAMESPACE = "http://schemas.ogf.org/glue/2009/03/spec_2.0_r1"
+
+_Children = Iterable[tuple[str, str]]
+
+
+def render(summary: PoolSummary, now: float) -> bytes:
+    root = etree.Element(_qualified("GLUE2"), nsmap={None: NAMESPACE})  # type: ignore[dict-item]
+    stamp = {"CreationTime": timestamp(summary.taken_at), "Validity": str(summary.valid_seconds)}
+    found = sorted(entities(summary), key=lambda entity: list(Kind).index(entity.kind))
+    domain = etree.SubElement(root, _qualified("AdminDomain"), stamp | {"BaseType": "Domain"})
+    _fill(domain, [("ID", summary.site_name), ("Name", summary.site_name)], [("ServiceID", found[0].id)])
+    for entity in found:
+        base = {} if entity.kind is Kind.APPLICATION else {"BaseType": entity.kind.base_class}
+        element = etree.SubElement(root, _qualified(entity.kind.glue_class), stamp | base)
+        identity = {"ID": entity.id, "Name": entity.name, "OtherInfo": entity.other_info_lines()}
+        _fill(element, values({**identity, **entity.inherited, **entity.own}), _associations(entity, found, summary))
+    return etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True)
+
+
+def _associations(entity: Entity, found: list[Entity], summary: PoolSummary) -> _Children:
+    if entity.parent is None:
+        linked = [each for each in found if each.parent is entity]
+    else:
+        linked = [*entity.links, entity.parent]
+    yield from ((f"{each.kind.base_class}ID", each.id) for each in linked)
+    if entity.kind.base_class == "Policy":
+        yield from (("DomainID", vo) for vo in summary.vos)
+
+
+def _fill(element: etree._Element, attributes: _Children, associations: _Children) -> None:
+    _append(element, attributes)
+    _append(etree.SubElement(element, _qualified("Associations")), associations)
+
+
+def _append(element: etree._Element, children: _Children) -> None:
+    for name, text in children:
+        etree.SubElement(element, _qualified(name)).text = printable(text)
+
+
+def _qualified(name: str) -> str:
+    return f"{{{NAMESPACE}}}{name}"

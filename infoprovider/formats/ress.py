@@ -1,0 +1,92 @@
+"""Whole-cluster ClassAds, one for each platform, with the GLUE 1.3 names that OSG's ReSS used."""
+
+from infoprovider.site import Queue
+from infoprovider.summary import PlatformSummary, PoolSummary, Value
+
+AD_TYPE = "GridCluster"
+"""Not `Machine`, so that no tool counts these ads as slots."""
+
+
+def cluster_ads(summary: PoolSummary) -> list[dict[str, Value]]:
+    return [_ad(summary, platform) for platform in summary.platforms]
+
+
+def render(summary: PoolSummary, now: float) -> bytes:
+    """As `condor_status -long` writes ads and `condor_advertise -multiple` reads them."""
+    ads = ("".join(f"{name} = {_literal(value)}\n" for name, value in ad.items()) for ad in cluster_ads(summary))
+    return "\n".join(ads).encode()
+
+
+def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
+    site, jobs = summary.site, platform.jobs
+    queue = site.queues[0] if site.queues else Queue("default")
+    name = f"{site.contact('condor')}-{platform.name}"
+    # ReSS describes one kind of host. A job that fits the commonest is not kept waiting for a scarce one.
+    typical = max(platform.memory_classes, key=lambda each: each.machines)
+    largest = platform.largest_job(queue)
+    ad: dict[str, Value | None] = {
+        "MyType": AD_TYPE,
+        "Name": name,
+        "GlueSiteName": summary.site_name,
+        "GlueCEUniqueID": name,
+        "GlueCEName": queue.name,
+        "GlueClusterUniqueID": name,
+        "GlueSubClusterUniqueID": name,
+        "GlueSubClusterName": platform.name,
+        "GlueCEInfoContactString": site.contact("condor"),
+        "GlueCEInfoHostName": site.hostname,
+        "GlueCEInfoGatekeeperPort": site.gram_port,
+        "GlueCEInfoJobManager": "condor",
+        "GlueCEInfoLRMSType": "condor",
+        "GlueCEAccessControlBaseRule": ",".join(f"VO:{vo}" for vo in summary.vos) or None,
+        "GlueCEInfoTotalCPUs": platform.cores.total,
+        "GlueCEStateStatus": "Production",
+        "GlueCEStateFreeCPUs": platform.cores.free,
+        "GlueCEStateFreeJobSlots": platform.cores.free,
+        "GlueCEStateRunningJobs": jobs.running,
+        "GlueCEStateWaitingJobs": jobs.waiting,
+        "GlueCEStateTotalJobs": jobs.total,
+        "GlueCEPolicyAssignedJobSlots": platform.cores.total,
+        "GlueCEPolicyMaxSlotsPerJob": largest.cores,
+        "GlueCEPolicyMaxWallClockTime": _minutes(queue.max_wall_seconds),
+        "GlueCEPolicyMaxCPUTime": _minutes(queue.max_cpu_seconds),
+        "GlueSubClusterLogicalCPUs": platform.cores.total,
+        "GlueHostArchitecturePlatformType": platform.arch,
+        "GlueHostArchitectureSMPSize": typical.cores,
+        "GlueHostMainMemoryRAMSize": typical.memory_mib,
+        "GlueHostOperatingSystemName": platform.platform.os_name,
+        "GlueHostOperatingSystemRelease": platform.platform.os_version or None,
+        "GlueHostNetworkAdapterOutboundIP": summary.outbound_network,
+        "GlueHostNetworkAdapterInboundIP": summary.inbound_network,
+        "GlueHostApplicationSoftwareRunTimeEnvironment": _software_tags(platform),
+        "GridgateOSFamily": platform.os_family,
+        "GridgateMachines": platform.machines,
+        "GridgateBusyCPUs": platform.cores.busy,
+        "GridgateUnavailableCPUs": platform.cores.unavailable,
+        "GridgateTotalGPUs": platform.gpus.total,
+        "GridgateFreeGPUs": platform.gpus.free,
+        "GridgateMaxMemoryPerJob": largest.memory_mib,
+        "GridgateRequirements": platform.requirements,
+        "GridgateRecipe": platform.recipe,
+        "GridgateReachedByDefault": platform.reached_by_default,
+        "GridgateHealth": summary.health.value,
+        "GridgateTakenAt": int(summary.taken_at),
+    }
+    return {attribute: value for attribute, value in ad.items() if value is not None}
+
+
+def _minutes(seconds: int | None) -> int | None:
+    return None if seconds is None else seconds // 60
+
+
+def _software_tags(platform: PlatformSummary) -> str | None:
+    tags = (f"{each.name}-{each.version}" if each.version else each.name for each in platform.software)
+    # A comma separates the tags, and the -long syntax cannot tell a final backslash from an escaped quote.
+    return ",".join(tag.replace(",", "_").replace("\\", "/") for tag in tags) or None
+
+
+def _literal(value: Value) -> str:
+    """In the -long syntax, a quote is the only character that is escaped."""
+    if isinstance(value, str):
+        return '"' + value.replace('"', '\\"') + '"'
+    return str(value).lower()

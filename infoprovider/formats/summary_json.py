@@ -1,0 +1,18 @@
+"""The summary as JSON: the model itself, less what only matching needs."""
+
+from dataclasses import fields
+
+import msgspec
+
+from infoprovider.summary import PoolSummary
+
+_PUBLISHED = [field.name for field in fields(PoolSummary) if field.name not in ("classes", "class_attributes")]
+
+
+def render(summary: PoolSummary, now: float) -> bytes:
+    document = {"age_seconds": int(summary.age(now))} | {name: getattr(summary, name) for name in _PUBLISHED}
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+def parse(document: bytes) -> PoolSummary:
+    return msgspec.json.decode(document, type=PoolSummary)

@@ -1,0 +1,81 @@
+"""The summary for a terminal."""
+
+from io import StringIO
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from infoprovider.formats import wording
+from infoprovider.quoting import printable
+from infoprovider.summary import Health, PlatformSummary, PoolSummary, Size, Usage
+
+_NUMBER_COLUMNS = ("Machines", "Cores", "Busy", "Free", "Unavailable")
+
+
+def print_summary(console: Console, summary: PoolSummary, now: float, *, details: bool = True) -> None:
+    """With `details`, each platform's sizes, software and recipe follow the table."""
+    console.print(_text(summary.site_name, "bold"))
+    console.print(_text(wording.freshness(summary, now), "bold yellow" if summary.health is Health.DEGRADED else ""))
+    if summary.platforms:
+        console.print(_platform_table(summary))
+        console.print(
+            _text(f"Default: whether a request with no overrides goes there. Jobs: {wording.jobs(summary.jobs)}.")
+        )
+    elif summary.health is not Health.NO_POOL:
+        console.print(_text("The pool has no machines."))
+    if omissions := wording.omissions(summary):
+        console.print(_text(omissions))
+    head = summary.head_node
+    hardware = wording.size(Size(head.cores, head.memory_mib, 0))
+    console.print()
+    console.print(_text("Head node, where fork jobs run", "bold"))
+    console.print(_text(f"{head.hostname}: {head.platform.name}, {hardware}. {wording.head_node_difference(summary)}"))
+    if details:
+        for platform in summary.platforms:
+            _print_platform(console, platform)
+
+
+def render(summary: PoolSummary, now: float) -> bytes:
+    print_summary(Console(file=(text := StringIO()), width=100, color_system=None), summary, now)
+    return text.getvalue().encode()
+
+
+def _platform_table(summary: PoolSummary) -> Table:
+    totals = _numbers(summary.machines, summary.cores)
+    table = Table(
+        Column("Platform", "Pool", overflow="fold"),
+        *(
+            Column(title, total, justify="right", no_wrap=True)
+            for title, total in zip(_NUMBER_COLUMNS, totals, strict=True)
+        ),
+        Column("Default"),
+        box=box.SIMPLE,
+        show_footer=True,
+        pad_edge=False,
+    )
+    for platform in summary.platforms:
+        table.add_row(_text(platform.name), *_numbers(platform.machines, platform.cores), wording.reach(platform))
+    return table
+
+
+def _numbers(machines: int, cores: Usage) -> list[str]:
+    return [f"{number:,}" for number in (machines, cores.total, cores.busy, cores.free, cores.unavailable)]
+
+
+def _print_platform(console: Console, platform: PlatformSummary) -> None:
+    grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, text in wording.details(platform).items():
+        grid.add_row(label, _text(text))
+    console.print()
+    console.print(_text(f"{platform.name}: {platform.platform.title}", "bold"))
+    console.print(Padding(grid, (0, 0, 0, 2), expand=False))
+    # Wrapped by the terminal alone, so that it can be copied in one piece.
+    console.print(_text(f"  {platform.recipe}", "cyan"), soft_wrap=True)
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Never read as markup, and never obeyed by the terminal."""
+    return Text(printable(text), style)

@@ -1,0 +1,160 @@
+"""From slots to machines, so that each core is counted exactly once."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from infoprovider.platforms import Platform
+from infoprovider.slots import Kind, Offer, Slot
+from infoprovider.summary import Presence, Size, State, Usage
+
+_NO_USAGE = Usage(0, 0, 0, 0)
+
+
+class Share(NamedTuple):
+    """The part of a machine that one slot stands for, with any dynamic slots that were cut from it."""
+
+    offer: Offer
+    size: Size
+    """The largest job that it could ever take."""
+    free: Size | None
+    """The largest job that it could start now."""
+    cores: Usage
+    gpus: Usage
+    memory_mib: int
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """A host's slots of one platform. Hosts in the same condition share one instance."""
+
+    offers: tuple[Offer, ...]
+    shares: tuple[Share, ...]
+
+    @cached_property
+    def cores(self) -> Usage:
+        return Usage.sum(share.cores for share in self.shares)
+
+    @cached_property
+    def gpus(self) -> Usage:
+        return Usage.sum(share.gpus for share in self.shares)
+
+    @property
+    def memory_mib(self) -> int:
+        return sum(share.memory_mib for share in self.shares)
+
+    @property
+    def state(self) -> State:
+        states = {offer.state for offer in self.offers}
+        # A partitionable slot stays Unclaimed, and its children's ads may not have arrived.
+        return State.CLAIMED if self.cores.busy else next(state for state in State if state in states)
+
+
+class Host(NamedTuple):
+    name: str
+    platform: Platform
+    filesystem_domains: set[str]
+    mips: int | None
+    absent: bool
+    machine: Machine
+
+
+def assemble(slots: Iterable[Slot], min_free_memory_mib: int) -> list[Host]:
+    """One entry for each platform on each host. Absent slots make an entry only where no other slot is left."""
+    by_host: defaultdict[str, list[Slot]] = defaultdict(list)
+    for slot in slots:
+        by_host[slot.machine].append(slot)
+    machines: dict[tuple[tuple[_Family, ...], ...], Machine] = {}
+    hosts = []
+    for name, host_slots in by_host.items():
+        for members in _by_platform(host_slots):
+            startds = _startds(members)
+            if (machine := machines.get(startds)) is None:
+                shares = (share for startd in startds for share in _shares(startd, min_free_memory_mib))
+                machine = machines[startds] = Machine(tuple(slot.offer for slot in members), tuple(shares))
+            first, domains = members[0], {slot.filesystem_domain for slot in members}
+            absent = first.offer.presence is Presence.ABSENT
+            hosts.append(Host(name, first.offer.traits.platform, domains, first.mips, absent, machine))
+    return hosts
+
+
+_Family = tuple[Offer, ...]
+"""A slot, then the dynamic slots that were cut from it."""
+
+
+def _by_platform(slots: list[Slot]) -> Iterable[list[Slot]]:
+    """Startds in containers can give one host several platforms."""
+    if len(slots) == 1:
+        return [slots]
+    present = [slot for slot in slots if slot.offer.presence is not Presence.ABSENT] or slots
+    if len({slot.offer.traits for slot in present}) == 1:
+        return [present]
+    groups = defaultdict(list)
+    for slot in present:
+        groups[slot.offer.traits.platform].append(slot)
+    return groups.values()
+
+
+def _startds(slots: list[Slot]) -> tuple[tuple[_Family, ...], ...]:
+    """Names are `slot1@STARTD`, and `slot1_7@STARTD` for its children. A child without a parent stands alone."""
+    if len(slots) == 1:
+        return (((slots[0].offer,),),)
+    startds: defaultdict[str, list[list[Offer]]] = defaultdict(list)
+    parents = {}
+    for slot in slots:
+        if slot.offer.kind is not Kind.DYNAMIC:
+            prefix, _, startd = slot.name.partition("@")
+            startds[startd].append(family := [slot.offer])
+            if slot.offer.kind is Kind.PARTITIONABLE:
+                parents[prefix, startd] = family
+    for slot in slots:
+        if slot.offer.kind is Kind.DYNAMIC:
+            prefix, _, startd = slot.name.partition("@")
+            if parent := parents.get((prefix.rpartition("_")[0], startd)):
+                parent.append(slot.offer)
+            else:
+                startds[startd].append([slot.offer])
+    return tuple(tuple(map(tuple, families)) for families in startds.values())
+
+
+def _shares(startd: Sequence[_Family], min_free_memory_mib: int) -> Iterator[Share]:
+    shares = [_share(family, min_free_memory_mib) for family in startd]
+    whole = [share for share in shares if share.offer.kind is Kind.WHOLE_MACHINE]
+    parts = [share for share in shares if share.offer.kind is not Kind.WHOLE_MACHINE]
+    if not whole or not parts:
+        yield from shares
+    elif any(share.cores.busy for share in whole):
+        yield from whole
+        yield from (_uncounted(share, None) for share in parts)
+    else:
+        yield from parts
+        idle = not any(share.cores.busy for share in parts)
+        yield from (_uncounted(share, share.free if idle else None) for share in whole)
+
+
+def _uncounted(share: Share, free: Size | None) -> Share:
+    """A slot that can be matched, but whose hardware is counted under another."""
+    return Share(share.offer, share.size, free, _NO_USAGE, _NO_USAGE, 0)
+
+
+def _share(family: _Family, min_free_memory_mib: int) -> Share:
+    offer = family[0]
+    size = left = offer.resources
+    least_memory = 1
+    if offer.kind is Kind.PARTITIONABLE:
+        # The parent's own account of its size comes first: its children's ads arrive separately, and can lag.
+        size = offer.full_size or sum((child.resources for child in family[1:]), left)
+        least_memory = min_free_memory_mib
+    elif offer.kind is Kind.DYNAMIC or offer.state in (State.CLAIMED, State.MATCHED, State.PREEMPTING):
+        left = Size(0, 0, 0)
+    free = offer.willing and left.cores > 0 and (left.memory_mib >= least_memory or not offer.states_memory)
+
+    def usage(total: int, idle: int, broken: int = 0) -> Usage:
+        busy = total - idle if offer.presence is Presence.ONLINE else 0
+        on_offer = idle if free else 0
+        return Usage(total + broken, busy, on_offer, total + broken - busy - on_offer)
+
+    cores, gpus = usage(size.cores, left.cores, offer.broken_cores), usage(size.gpus, left.gpus)
+    return Share(offer, size, left if free else None, cores, gpus, size.memory_mib)

@@ -1,0 +1,129 @@
+"""The service that keeps the pool's summary fresh, without ever making the reactor wait."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred, gatherResults
+from twisted.logger import Logger
+
+from infoprovider.advertiser import Advertiser
+from infoprovider.background import Work, every
+from infoprovider.counting import Setup, summarise_without_pool
+from infoprovider.platforms import local_head_node
+from infoprovider.requests import CountWaiting, Survey
+from infoprovider.settings import InfoSettings
+from infoprovider.site import Site, TargetOverrides
+from infoprovider.summary import PoolSummary
+from infoprovider.worker import Worker, WorkerError
+
+_WORKER = "infoprovider.pool_worker"
+_SCHEDD_SECONDS = 5
+_RENEWALS_IN_A_LIFETIME = 3
+log = Logger()
+
+
+class PoolMonitor(Service):
+    """With `condor_config` None there is no pool, and the summary shows the head node alone."""
+
+    def __init__(
+        self, reactor: Any, settings: InfoSettings, condor_config: Path | None, overrides: TargetOverrides, site: Site
+    ) -> None:
+        self._reactor = reactor
+        self._setup = Setup(site, settings, overrides)
+        self._settings = settings
+        self._condor_config = condor_config
+        self._subscribers: list[Callable[[PoolSummary], object]] = []
+        self._first_summary: list[Deferred[PoolSummary]] = []
+        self._loops: list[Deferred[None]] = []
+        self._closers: list[Callable[[], Work]] = []
+        self.summary: PoolSummary | None = None
+        """None until the collector first answers. After a failure it is the last good one, degraded."""
+        self.problem: str | None = None
+        """Why the last refresh failed."""
+
+    def subscribe(self, subscriber: Callable[[PoolSummary], object]) -> None:
+        """`subscriber` is called with each new value of `summary`."""
+        self._subscribers.append(subscriber)
+
+    async def ready(self) -> PoolSummary:
+        """The summary, once there is one."""
+        if self.summary is not None:
+            return self.summary
+        self._first_summary.append(first := Deferred[PoolSummary]())
+        return await first
+
+    def startService(self) -> None:
+        super().startService()  # type: ignore[no-untyped-call]
+        if self._condor_config is None:
+            self._publish(summarise_without_pool(local_head_node(), self._setup, self._reactor.seconds()))
+            return
+        environment = os.environ | {"CONDOR_CONFIG": str(self._condor_config)}
+        new_worker = partial(
+            Worker, self._reactor, _WORKER, environment=environment, deadline=self._settings.timeout_seconds
+        )
+        surveyor: Worker[PoolSummary] = new_worker(PoolSummary)
+        self._closers.append(surveyor.stop)
+        self._repeat(partial(self._refresh, surveyor), self._settings.refresh_seconds)
+        lifetime = int(_RENEWALS_IN_A_LIFETIME * self._settings.advertise_seconds + self._settings.timeout_seconds)
+        for collector in self._settings.central_collectors:
+            advertiser = Advertiser(collector, new_worker(type(None)), lifetime)
+            self._closers.append(advertiser.stop)
+            self._repeat(partial(self._advertise, advertiser), self._settings.advertise_seconds)
+
+    def stopService(self) -> Deferred[list[None]]:
+        super().stopService()  # type: ignore[no-untyped-call]
+        loops, closers, self._loops, self._closers = self._loops, self._closers, [], []
+        for loop in loops:
+            loop.cancel()
+        return gatherResults([Deferred.fromCoroutine(close()) for close in closers])
+
+    def _repeat(self, step: Callable[[], Work], seconds: float) -> None:
+        self._loops.append(every(self._reactor, seconds, step, now=True))
+
+    async def _advertise(self, advertiser: Advertiser) -> None:
+        await advertiser.renew(await self.ready())
+
+    async def _refresh(self, worker: Worker[PoolSummary]) -> None:
+        try:
+            summary = await worker.call(Survey(self._setup))
+        except WorkerError as error:
+            self._fail(f"cannot read the pool: {error}")
+            return
+        if self._has_vanished(summary):
+            self._fail("the collector lists no machines; it may have just restarted")
+            return
+        seconds = min(_SCHEDD_SECONDS, self._settings.timeout_seconds)
+        # A schedd in trouble makes the waiting jobs unknown, and says nothing about the machines.
+        with suppress(WorkerError):
+            summary = await worker.call(CountWaiting(summary, seconds), seconds)
+        if self.problem:
+            log.info("The pool can be read again")
+        self.problem = None
+        self._publish(summary)
+
+    def _has_vanished(self, fresh: PoolSummary) -> bool:
+        last = self.summary
+        if last is None or not last.machines or fresh.machines:
+            return False
+        return last.age(fresh.taken_at) < self._settings.empty_grace_seconds
+
+    def _fail(self, problem: str) -> None:
+        if problem != self.problem:
+            log.warn("{problem}", problem=problem)
+        self.problem = problem
+        if self.summary is not None:
+            self._publish(self.summary.degraded(problem))
+
+    def _publish(self, summary: PoolSummary) -> None:
+        self.summary = summary
+        waiting, self._first_summary = self._first_summary, []
+        for first in waiting:
+            first.callback(summary)
+        for subscriber in self._subscribers:
+            with log.failuresHandled("A subscriber to the pool's summary failed"):
+                subscriber(summary)

@@ -1,0 +1,20 @@
+"""Reducing a pool's many sizes to the few that matter."""
+
+import math
+from collections.abc import Iterable
+
+from infoprovider.summary import Size
+
+
+def memory_step(memory_mib: int) -> int:
+    """Equal machines report slightly different memory. Steps are 19% apart, centred on the powers of two."""
+    return round(4 * math.log2(memory_mib + 1))
+
+
+def maximal(sizes: Iterable[Size]) -> tuple[Size, ...]:
+    """The sizes that no other holds, most cores first."""
+    kept: list[Size] = []
+    for size in sorted(set(sizes), reverse=True):
+        if size.cores and not any(larger.holds(size) for larger in kept):
+            kept.append(size)
+    return tuple(kept)
