@@ -89,3 +89,4 @@ class Daemon(ABC):
             with suppress(psutil.NoSuchProcess):
                 child.kill()
         self.process.wait()
+        psutil.wait_procs(children, timeout=10)  # until then they hold the ports

@@ -2,10 +2,18 @@
 
 from dataclasses import dataclass
 
+import pytest
+
 from tests.lab.gatekeeper import Gatekeeper
 from tests.lab.gram5 import Gram5
 from tests.lab.user import User, succeeded
 from tests.lab.waiting import wait_until
+
+both_services = pytest.mark.parametrize("service", ["fork", "condor"])
+# A condor job takes GRAM5 15 s, so most scenarios spare it that service.
+both_services_on_gridgate = pytest.mark.parametrize(
+    ("gram", "service"), [("gridgate", "fork"), ("gridgate", "condor"), ("gram5", "fork")], indirect=["gram"]
+)
 
 
 def shell(script):

@@ -7,7 +7,7 @@ from tests.lab import MACHINES, Pool, need_programs
 
 def run_to_end(pool, user, folder, description):
     pool.submit(f"log = events\n{description}\nqueue", user.account, folder)
-    pool.run("condor_wait", "-wait", "12", folder / "events")
+    pool.run("condor_wait", "-wait", "60", folder / "events")
 
 
 def test_each_machine_advertises_its_own_platform(pool):

@@ -1,9 +1,12 @@
 """A person with a certificate, at a machine with the grid clients."""
 
 import os
+import signal
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import PIPE
 from uuid import uuid4
 
 from tests.lab.needs import need_programs
@@ -41,23 +44,31 @@ class User:
             "GLOBUS_HOSTNAME": "localhost",
         }
 
-    def run(self, *command, timeout=90, **options):
-        """Run a client to its end, whatever its exit code. Options go to `subprocess.run`."""
-        return subprocess.run(**self._call(command) | options, timeout=timeout, check=False)
-
+    @contextmanager
     def start(self, *command, **options):
-        """Start a client and return its `subprocess.Popen`."""
-        return subprocess.Popen(**self._call(command) | options)
-
-    def _call(self, command):
+        """A client as a `subprocess.Popen`, which takes the options. If it outlasts the block it is killed."""
         need_programs(command[0])
-        return {
-            "args": [str(word) for word in command],
-            "env": self.environment,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.PIPE,
-            "text": True,
-        }
+        options = {"env": self.environment, "stdout": PIPE, "stderr": PIPE, "text": True} | options
+        # Most of the tools are scripts around globusrun, so it takes the whole group to end one.
+        with subprocess.Popen([str(word) for word in command], process_group=0, **options) as client:
+            try:
+                yield client
+            finally:
+                if client.poll() is None:
+                    os.killpg(client.pid, signal.SIGKILL)
+
+    def run(self, *command, input=None, timeout=90, **options):
+        """Run a client to its end, whatever its exit code, and return a `subprocess.CompletedProcess`."""
+        with self.start(*command, stdin=PIPE, **options) as client:
+            stdout, stderr = client.communicate(input, timeout)
+        return subprocess.CompletedProcess(client.args, client.returncode, stdout, stderr)
+
+    def proxy_info(self, pem, *options):
+        """The lines that grid-proxy-info prints about a proxy that came from elsewhere, such as a job."""
+        proxy = self._new_proxy_file()
+        proxy.touch(0o600)
+        proxy.write_text(pem)
+        return succeeded(self.run("grid-proxy-info", "-file", proxy, *options)).stdout.splitlines()
 
     def with_proxy(self, *options):
         """The same person with a new proxy, made by grid-proxy-init with these options."""

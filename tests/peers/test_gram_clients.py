@@ -1,7 +1,7 @@
 """Stock Globus clients cannot tell gridgate from GRAM5: who gets in, globusrun and globus-job-run.
 
 Every test of the test_gram_clients* files runs against both servers, so GRAM5 is the oracle. `gram.differs` marks the
-intended differences. A condor job takes GRAM5 ten seconds or more, so those cases check much in one job.
+intended differences.
 """
 
 import re
@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 
 from tests.lab import shell, succeeded, wait_until
+from tests.lab.gram_client import both_services, both_services_on_gridgate
 
-both_services = pytest.mark.parametrize("service", ["fork", "condor"])
 WHOAMI = "&(executable=/usr/bin/whoami)"
 
 
@@ -86,7 +86,7 @@ def test_job_run_passes_arguments_environment_directory_and_stdin(gram, workdir,
     assert job.stderr == "complaint\n"
 
 
-@both_services
+@both_services_on_gridgate
 def test_job_run_stages_its_executable_and_stdin_and_merges_the_output_of_each_copy(gram, tmp_path, service):
     (tmp_path / "shout").write_text("#!/bin/sh\ntr a-z A-Z\n")
     (tmp_path / "input").write_text("hello\n")
@@ -128,9 +128,8 @@ def test_a_job_killed_by_a_signal_has_failed(gram):
 
 @pytest.mark.parametrize(("flags", "kind"), [([], "limited"), (["-D"], "impersonation")], ids=["limited", "full"])
 def test_a_job_gets_the_proxy_that_was_delegated(gram, flags, kind):
-    identity, proxy_type = gram.output(shell("grid-proxy-info -identity -type"), *flags).splitlines()
-    assert identity == gram.user.subject
-    assert proxy_type == f"RFC 3820 compliant {kind} proxy"
+    proxy = gram.output(shell("cat $X509_USER_PROXY"), *flags)
+    assert gram.user.proxy_info(proxy, "-identity", "-type") == [gram.user.subject, f"RFC 3820 compliant {kind} proxy"]
 
 
 @both_services
@@ -140,21 +139,22 @@ def test_a_dry_run_succeeds_and_runs_nothing(gram, workdir, service):
     assert not (workdir / "ran").exists()
 
 
-def test_interrupting_globusrun_cancels_the_job(gram, gate):
-    with gram.user.start("globusrun", "-r", gram.server.contact(), shell(gate.wait)) as client:
+def interrupt(gram, gate, *arguments):
+    """Press Ctrl-C in globusrun once its job is at the gate, and return its exit code."""
+    # Tests that a shell started in the background would otherwise pass on an ignored SIGINT.
+    with gram.user.start("env", "--default-signal=INT", "globusrun", "-r", gram.server.contact(), *arguments) as client:
         gate.await_job()
         client.send_signal(signal.SIGINT)
-        client.communicate(timeout=60)
-    assert client.returncode == 8
+        return client.wait(60)
+
+
+def test_interrupting_globusrun_cancels_the_job(gram, gate):
+    assert interrupt(gram, gate, shell(gate.wait)) == 8
     gate.await_empty()
 
 
 def test_a_job_outlives_a_globusrun_told_not_to_cancel(gram, gate, workdir):
-    rsl = shell(f"{gate.wait}; touch {workdir}/finished")
-    with gram.user.start("globusrun", "-n", "-r", gram.server.contact(), rsl) as client:
-        gate.await_job()
-        client.send_signal(signal.SIGINT)
-        client.communicate(timeout=60)
+    interrupt(gram, gate, "-n", shell(f"{gate.wait}; touch {workdir}/finished"))
     gate.open()
     assert wait_until((workdir / "finished").exists)
 
@@ -165,8 +165,7 @@ def test_output_reaches_job_run_while_the_job_runs(gram, gate, tmp_path):
     with output.open("w") as stdout, gram.user.start(*command, stdout=stdout) as client:
         gate.await_job()
         so_far = gram.differs(gridgate="early\n", gram5="")
-        try:
-            wait_until(lambda: output.read_text() == so_far, f"the output to be {so_far!r}")
-        finally:
-            gate.open()
-    assert (client.returncode, output.read_text()) == (0, "early\nlate\n")
+        wait_until(lambda: output.read_text() == so_far, f"the output to be {so_far!r}")
+        gate.open()
+        assert client.wait(60) == 0
+    assert output.read_text() == "early\nlate\n"

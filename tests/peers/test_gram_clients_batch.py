@@ -1,23 +1,31 @@
 """Stock Globus clients cannot tell gridgate from GRAM5: jobs that outlive the client that sent them."""
 
+import os
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
 
-from tests.lab import shell, succeeded, wait_until
+from tests.lab import need, shell, succeeded, wait_until
+from tests.lab.gram_client import both_services, both_services_on_gridgate
 
-both_services = pytest.mark.parametrize("service", ["fork", "condor"])
 JOB_CONTACT = re.compile(r"https://[^/:]+:\d+/\d+/\d+/")
 
 
+def helper_job(gram, tool, *arguments):
+    """Run one of the tools that work by sending a job, which calls Globus programs on the head node."""
+    need(shutil.which("globus-gass-cache", path=os.defpath), "needs globus-gass-cache-program installed by root")
+    # Without -r they would call port 2119. It names the default service, whichever one ran the job.
+    return gram.user.run(tool, "-r", gram.server.contact(), *arguments)
+
+
 def get_output(gram, job, *options):
-    # Without -r the tool would call port 2119. It names the default service, whichever one ran the job.
-    return gram.user.run("globus-job-get-output", "-r", gram.server.contact(), *options, job)
+    return helper_job(gram, "globus-job-get-output", *options, job)
 
 
 def clean(gram, job):
-    return gram.user.run("globus-job-clean", "-force", "-r", gram.server.contact(), job)
+    return helper_job(gram, "globus-job-clean", "-force", job)
 
 
 @pytest.mark.parametrize("mode", ["-b", "-F"])
@@ -80,7 +88,7 @@ def test_a_batch_submitter_learns_of_a_missing_executable(gram):
     assert gram.globusrun("-F", "&(executable=/no/such/program)").returncode == gram.differs(gridgate=5, gram5=0)
 
 
-@both_services
+@both_services_on_gridgate
 def test_a_submitted_jobs_output_is_kept_until_it_is_cleaned(gram, service):
     job = gram.job_submit("/bin/sh", "-c", "echo one; echo two; echo complaint >&2", service=service)
     gram.await_state(job, "DONE")
@@ -112,14 +120,15 @@ def test_cleaning_a_running_job_ends_it(gram, gate):
 
 
 def test_a_running_job_gets_a_renewed_proxy(gram, gate, workdir):
-    job = gram.submit(shell(f"{gate.wait}; grid-proxy-info -timeleft") + f"(stdout={workdir}/left)")
+    job = gram.submit(shell(f"{gate.wait}; cat $X509_USER_PROXY") + f"(stdout={workdir}/proxy)")
     gate.await_job()
 
     succeeded(gram.user.with_proxy("-valid", "48:00").run("globusrun", "-y", job))
 
     gate.open()
     gram.await_state(job, "DONE")
-    assert int((workdir / "left").read_text()) > 47 * 3600
+    (seconds_left,) = gram.user.proxy_info((workdir / "proxy").read_text(), "-timeleft")
+    assert int(seconds_left) > 47 * 3600
 
 
 def test_globusrun_commits_both_phases(gram):
@@ -135,11 +144,8 @@ def abandon(gram, gate, workdir, relations):
     """Start a job whose output goes to globusrun, and crash that client while the job runs. Return its contact."""
     script = f"echo $GLOBUS_GRAM_JOB_CONTACT >contact; echo before; {gate.wait}; echo after"
     rsl = f"{shell(script)}(directory={workdir}){relations}"
-    with gram.user.start("globusrun", "-w", "-r", gram.server.contact(), rsl) as client:
-        try:
-            gate.await_job()
-        finally:
-            client.kill()
+    with gram.user.start("globusrun", "-w", "-r", gram.server.contact(), rsl):
+        gate.await_job()
     return (workdir / "contact").read_text().strip()
 
 
