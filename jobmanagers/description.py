@@ -26,6 +26,11 @@ class Resources:
     wall_time: int | None = None  # seconds
     cpu_time: int | None = None  # seconds
 
+    @property
+    def memory(self) -> int:
+        """The MiB to set aside; 0 if the request does not say."""
+        return max(self.min_memory or 0, self.max_memory or 0)
+
 
 @dataclass(frozen=True)
 class Software:
@@ -43,15 +48,12 @@ class Placement:
     arch: tuple[str, ...] = ()
     condor_submit: Pairs = ()
 
-    def command(self, name: str) -> str:
-        """The request's last word on a submit command, in lower case."""
-        return next((value.strip().lower() for key, value in reversed(self.condor_submit) if key.lower() == name), "")
-
 
 @dataclass(frozen=True)
 class JobDescription:
     executable: str  # as typed: a path that only the execute machine has need not look like one here
     directory: str
+    spool: str  # a folder for this job alone, which machines that share files with the head node can reach
     arguments: tuple[str, ...] = ()
     environment: Pairs = ()
     head_node_environment: Pairs = ()  # means something only where the head node's file systems are
@@ -63,7 +65,6 @@ class JobDescription:
     proxy: str | None = None
     job_type: JobType = JobType.MULTIPLE
     count: int = 1
-    host_count: int | None = None
     resources: Resources = Resources()
     placement: Placement = Placement()
 

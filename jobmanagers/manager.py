@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from signal import Signals
 from typing import Protocol
 
-from jobmanagers.description import JobDescription
+from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.states import State
 
@@ -36,7 +36,6 @@ class Status:
 
     state: State
     reason: str = ""
-    stale: bool = False  # the scheduler cannot be asked, so this is the last that was known
     batch_id: str = ""
     requirements: str = ""
     host: str = ""
@@ -44,6 +43,7 @@ class Status:
 
 
 Reporter = Callable[[str, Status], None]
+Troubled = Callable[[str], None]  # told why a scheduler cannot be asked, and told "" once it can
 
 
 def failed(fault: Fault) -> Status:
@@ -53,6 +53,15 @@ def failed(fault: Fault) -> Status:
 def killed_by(signal: int) -> Fault:
     name = f" ({Signals(signal).name})" if signal in set(Signals) else ""
     return Fault(Cause.SIGNAL, f"the job was killed by signal {signal}{name}")
+
+
+def exceeded(limit: str, resources: Resources) -> Fault:
+    amounts = {
+        "max_wall_time": f"{resources.wall_time} s of wall time",
+        "max_cpu_time": f"{resources.cpu_time} s of CPU time",
+        "max_memory": f"{resources.max_memory} MiB of memory",
+    }
+    return Fault(Cause.LIMIT, f"the job was ended for using more than its {amounts[limit]}", limit)
 
 
 CANCELLED = Fault(Cause.CANCELLED, "the job was cancelled")

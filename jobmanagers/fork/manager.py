@@ -19,7 +19,7 @@ from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
 from jobmanagers.fork import supervisor
-from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, failed, killed_by
+from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, exceeded, failed, killed_by
 from jobmanagers.states import State
 
 LOST = Fault(
@@ -148,7 +148,6 @@ def _refuse_what_needs_a_pool(job: JobDescription) -> None:
         message = f"job_type {job.job_type} cannot run on the head node; send it to jobmanager-condor"
         raise JobError(Cause.UNSUPPORTED, message, "job_type")
     asked = {
-        "host_count": (job.host_count or 1) > 1,
         "xcount": job.resources.cores > 1 and job.job_type is not JobType.SINGLE,
         "gpus": job.resources.gpus,
         "whole_machine": job.resources.whole_machine,
@@ -175,9 +174,9 @@ def _outcome(content: bytes, job: JobDescription) -> Outcome:
     if record.get("ended_by") == "cancel":
         fault = CANCELLED
     elif record.get("ended_by") == "wall_time":
-        fault = Fault(Cause.LIMIT, f"the job ran longer than its wall time of {limits.wall_time} s", "max_wall_time")
+        fault = exceeded("max_wall_time", limits)
     elif limits.cpu_time and status in (-signal.SIGXCPU, -signal.SIGKILL) and record["cpu_time"] > limits.cpu_time - 1:
-        fault = Fault(Cause.LIMIT, f"the job used more than its CPU time of {limits.cpu_time} s", "max_cpu_time")
+        fault = exceeded("max_cpu_time", limits)
     elif status < 0:
         fault = killed_by(-status)
     exit_code = None if fault else status

@@ -21,7 +21,7 @@ from typing import NotRequired, TypedDict
 
 CANCEL, SUSPEND, RESUME = b"c", b"s", b"r"
 GRACE = 2  # seconds from SIGTERM to SIGKILL
-RECORD_SIZE = 1024
+RECORD_SIZE = 4096
 
 
 class Order(TypedDict):
@@ -85,7 +85,7 @@ def supervise(order: Order, control: int) -> None:
         os.fsync(record)
         result = run(order, control)
     except OSError as error:
-        result = {"error": str(error)[: RECORD_SIZE // 16 * 4]}
+        result = {"error": str(error)[:300]}
     os.pwrite(record, json.dumps(result).encode(), 0)
     os.close(control)
 

@@ -1,0 +1,94 @@
+"""ClassAd expressions as a submit description holds them. That is the old syntax, where only `\\"` is an escape."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+import classad2
+
+MAX_LENGTH = 16_000
+
+_TOKEN = re.compile(r"""\"(?:\\"|[^"])*\"|'[^']*'|&&|\|\||[?()\[\]{}]""")
+_PLAIN = re.compile(r'[^\x00-\x1f\x7f\\$"]*')
+
+
+def parse(text: str) -> str:
+    """The expression as HTCondor prints it: on one line, without comments, safe to put in brackets.
+
+    Raises ValueError if the text is not one whole expression.
+    """
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
+    line = " ".join(text.splitlines())
+    # People paste values out of submit files, where \" stood for ".
+    for candidate in (line, line.replace('\\"', '"')):
+        printed = _reprint(candidate)
+        # The parser stops without complaint at what it cannot read, so see whether it gets past the end.
+        if printed and _reprint(f"({candidate}) && ({printed})") == f"({printed}) && ({printed})":
+            return printed
+    raise ValueError(f"{line[:200]!r} is not a ClassAd expression")
+
+
+def string(text: str) -> str:
+    """An expression whose value is exactly this text, whatever submit, the schedd or the old syntax make of it."""
+    if is_plain(text):
+        return f'"{text}"'
+    # eval reads the new syntax, which has octal escapes; until then there is no $( or $$( for anyone to expand.
+    escaped = re.sub(rb"[^\w /=.,:'-]", lambda byte: b"\\%03o" % byte[0][0], text.encode())
+    return f'eval("\\"{escaped.decode()}\\"")'
+
+
+def is_plain(text: str) -> bool:
+    """Whether the text means only itself, in a submit description and in a string."""
+    return _PLAIN.fullmatch(text) is not None and text == text.strip()
+
+
+def conjuncts(expression: str) -> list[str]:
+    """The parts of a parsed expression that must all be true."""
+    depth, start, parts = 0, 0, []
+    for token in _TOKEN.finditer(expression):
+        if token[0] in ("(", "[", "{"):
+            depth += 1
+        elif token[0] in (")", "]", "}"):
+            depth -= 1
+        elif depth == 0 and token[0] in ("||", "?"):
+            return [expression]
+        elif depth == 0 and token[0] == "&&":
+            parts.append(expression[start : token.start()].strip())
+            start = token.end()
+    return [*parts, expression[start:].strip()]
+
+
+class JobAd:
+    """The job's side of an expression: a name that it does not define is the machine's."""
+
+    def __init__(self, attributes: Mapping[str, str]) -> None:
+        self.key = tuple(attributes.items())
+        self._ad = _ad("\n".join(f"{name} = {value}" for name, value in attributes.items()))
+
+    def machine_attributes(self, expression: str) -> frozenset[str]:
+        """In lower case."""
+        return frozenset(name.lower().removeprefix("target.") for name in self._ad.externalRefs(_tree(expression)))
+
+    def is_true(self, expression: str, machine: classad2.ClassAd) -> bool:
+        value = _tree(expression).eval(self._ad, machine)
+        return not isinstance(value, classad2.Value) and isinstance(value, int | float) and bool(value)
+
+
+def rules_out(expression: str, attribute: str, value: str) -> bool:
+    """Whether the expression is false of every machine with this value, whatever else is true of it."""
+    unscoped = re.sub(r"(?i)\btarget\.", "", expression)
+    return classad2.ClassAd({attribute: value}).flatten(_tree(unscoped)) is False
+
+
+@lru_cache(maxsize=1024)
+def _tree(expression: str) -> classad2.ExprTree:
+    return _ad(f"X = {expression}").lookup("X")
+
+
+def _reprint(text: str) -> str:
+    return str(_ad(f"X = {text}").printOld()).removeprefix("X = ").strip()
+
+
+def _ad(lines: str) -> classad2.ClassAd:
+    return classad2.parseOne(lines + "\n", classad2.ParserType.Old)

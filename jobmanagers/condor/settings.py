@@ -1,0 +1,39 @@
+"""The `[condor]` table of gridgate.toml."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from infoprovider.settings import Seconds
+from infoprovider.site import TargetOverrides
+
+
+class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    enabled: bool = True
+    config: Path | None = None
+    """Default: as HTCondor finds it. Once the configuration is loaded, None means that there is no pool."""
+    default_opsys: tuple[str, ...] = ()
+    default_arch: tuple[str, ...] = ()
+    default_filesystem_domain: str | None = None
+    """`*` is any domain."""
+    requirements: str = ""
+    """A clause that no request can lift."""
+    allow_submit: tuple[str, ...] = ()
+    """Further submit commands and `+Attributes` that `condorsubmit` may set."""
+    refuse_impossible: bool = True
+    """False for a pool that grows on demand."""
+    away_seconds: Annotated[float, Meta(ge=0)] = 3600
+    """How long machines that have left the pool are still expected back."""
+    scarce_wait_seconds: Annotated[float, Meta(ge=0)] = 60
+    """How long a job waits for an ordinary machine before it may take a scarce one."""
+    held_seconds: Seconds = 600
+    """How long a job that HTCondor has put on hold waits for a release before it fails."""
+    timeout_seconds: Seconds = 60
+    reconcile_seconds: Seconds = 60
+
+    @property
+    def overrides(self) -> TargetOverrides:
+        anywhere = self.default_filesystem_domain == "*"
+        return TargetOverrides(self.default_opsys, self.default_arch, self.default_filesystem_domain, anywhere)
