@@ -27,7 +27,7 @@ def parse_xml(text: str) -> Ad:
 
 
 def _parse(text: str, syntax: classad2.ParserType) -> Ad:
-    """One ad, which is empty if the bindings reject it. (`parseOne` can loop for ever on XML.)"""
+    """One ad, which is empty if the bindings reject it."""
     try:
         return plain(classad2.parseNext(text, syntax) or classad2.ClassAd())
     except ValueError:

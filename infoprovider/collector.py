@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import classad2
 import htcondor2
 
+from infoprovider.abridged import query_abridged
 from infoprovider.ad_json import plain
 from infoprovider.counting import Setup, summarise
 from infoprovider.errors import PoolError
 from infoprovider.platforms import HeadNode, identify
 from infoprovider.settings import InfoSettings
-from infoprovider.slots import Ad, Slots, projection, read_slots
+from infoprovider.slots import Ad, Slots, read_slots
 from infoprovider.summary import PoolSummary
 
 # A collector hides absent ads from any query that does not mention the attribute.
@@ -38,14 +39,18 @@ def query_slots(settings: InfoSettings, collector: str | None = None) -> Slots:
     """The slots at `collector` (HOST[:PORT]), or at the one that HTCondor's configuration names."""
     address = collector or htcondor2.param.get("COLLECTOR_HOST")
     if not address:
-        raise PoolError("HTCondor's configuration names no collector; set CONDOR_CONFIG to the pool's file")
-    constraint = _constraint(settings)
+        raise PoolError("HTCondor's configuration names no collector; set CONDOR_CONFIG, or give another source")
+    site = _constraint(settings)
     htcondor2.param["QUERY_TIMEOUT"] = str(int(settings.timeout_seconds) + 1)
-    try:
-        ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, constraint, list(projection(settings)))
-    except htcondor2.HTCondorException as error:
-        raise PoolError(f"cannot query the collector at {address}: {error}") from error
-    return read_slots(_consume(ads), settings)
+
+    def query(clause: str, attributes: tuple[str, ...]) -> Slots:
+        try:
+            ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, f"{clause} && {site}", list(attributes))
+        except htcondor2.HTCondorException as error:
+            raise PoolError(f"cannot query the collector at {address}: {error}") from error
+        return read_slots(_consume(ads), settings)
+
+    return query_abridged(query, settings)
 
 
 def survey(setup: Setup, collector: str | None = None) -> PoolSummary:

@@ -72,6 +72,12 @@ def _xml_ads(text: str) -> list[Ad]:
         raise PoolError(f"not the output of condor_status -xml: {error.msg}") from error
     if root.tag != "classads":
         raise PoolError(f"not the output of condor_status -xml: the root element is <{root.tag}>, not <classads>")
+    # The bindings can loop for ever in a list. Nothing that is counted is one.
+    for nested in root.findall("c/a//l"):
+        nested.clear()
+        nested.tag, nested.text = "e", "{}"
+    for string in root.iter("s"):
+        string.text = string.text or ""  # They misread <s/>.
     return [parse_xml(etree.tostring(ad, encoding="unicode", with_tail=False)) for ad in root.iterfind("c")]
 
 

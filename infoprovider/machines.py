@@ -98,24 +98,20 @@ def _by_platform(slots: list[Slot]) -> Iterable[list[Slot]]:
 
 
 def _startds(slots: list[Slot]) -> tuple[tuple[_Family, ...], ...]:
-    """Names are `slot1@STARTD`, and `slot1_7@STARTD` for its children. A child without a parent stands alone."""
+    """A dynamic slot without a parent stands alone."""
     if len(slots) == 1:
         return (((slots[0].offer,),),)
     startds: defaultdict[str, list[list[Offer]]] = defaultdict(list)
     parents = {}
     for slot in slots:
-        if slot.offer.kind is not Kind.DYNAMIC:
-            prefix, _, startd = slot.name.partition("@")
-            startds[startd].append(family := [slot.offer])
-            if slot.offer.kind is Kind.PARTITIONABLE:
-                parents[prefix, startd] = family
+        if slot.offer.kind is Kind.PARTITIONABLE:
+            parents[slot.name] = [slot.offer]
+            startds[slot.startd].append(parents[slot.name])
     for slot in slots:
-        if slot.offer.kind is Kind.DYNAMIC:
-            prefix, _, startd = slot.name.partition("@")
-            if parent := parents.get((prefix.rpartition("_")[0], startd)):
-                parent.append(slot.offer)
-            else:
-                startds[startd].append([slot.offer])
+        if slot.offer.kind is Kind.DYNAMIC and (family := parents.get(slot.parent_name)):
+            family.append(slot.offer)
+        elif slot.offer.kind is not Kind.PARTITIONABLE:
+            startds[slot.startd].append([slot.offer])
     return tuple(tuple(map(tuple, families)) for families in startds.values())
 
 

@@ -58,7 +58,7 @@ class PoolMonitor(Service):
         return await first
 
     def startService(self) -> None:
-        super().startService()  # type: ignore[no-untyped-call]
+        super().startService()
         if self._condor_config is None:
             self._publish(summarise_without_pool(local_head_node(), self._setup, self._reactor.seconds()))
             return
@@ -76,7 +76,7 @@ class PoolMonitor(Service):
             self._repeat(partial(self._advertise, advertiser), self._settings.advertise_seconds)
 
     def stopService(self) -> Deferred[list[None]]:
-        super().stopService()  # type: ignore[no-untyped-call]
+        super().stopService()
         loops, closers, self._loops, self._closers = self._loops, self._closers, [], []
         for loop in loops:
             loop.cancel()

@@ -76,6 +76,17 @@ class Slot(msgspec.Struct, frozen=True, gc=False):
     mips: int | None
     offer: Offer
 
+    @property
+    def startd(self) -> str:
+        """What follows `slot1@` in the name."""
+        return self.name.partition("@")[2]
+
+    @property
+    def parent_name(self) -> str:
+        """`slot1_7@host` was cut from `slot1@host`."""
+        prefix, at, startd = self.name.partition("@")
+        return prefix.rpartition("_")[0] + at + startd
+
 
 @dataclass(frozen=True)
 class Slots:

@@ -15,7 +15,7 @@ from infoprovider.dumps import read_dump
 from infoprovider.errors import PoolError
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.formats.table import print_summary
-from infoprovider.platforms import local_head_node
+from infoprovider.platforms import HeadNode, local_head_node
 from infoprovider.remote import fetch_summary
 from infoprovider.site import Site
 from infoprovider.summary import PoolSummary
@@ -52,13 +52,33 @@ def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | N
 
 
 def _read_here(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
-    setup, has_pool = Setup(Site(socket.gethostname())), True
+    setup, condor_config = _configured(config_file) if config_file else (Setup(Site(socket.gethostname())), None)
+    if condor_config:
+        os.environ["CONDOR_CONFIG"] = str(condor_config)  # The bindings read it when they are imported.
     if ads:
         slots = read_dump(ads, setup.settings)
-        return summarise(slots, local_head_node(), setup, ads.stat().st_mtime)
-    if not has_pool and not pool:
+        return summarise(slots, _head_node(condor_config), setup, ads.stat().st_mtime)
+    if config_file and not condor_config and not pool:
         return summarise_without_pool(local_head_node(), setup, time.time())
     return _ask_collector(setup, pool)
+
+
+def _configured(config_file: Path) -> tuple[Setup, Path | None]:
+    from gateway.config import ConfigError, load
+
+    try:
+        config = load(config_file)
+    except ConfigError as error:
+        raise click.ClickException(str(error)) from error
+    return Setup(config.site(), config.info, config.condor.overrides), config.condor.config
+
+
+def _head_node(condor_config: Path | None) -> HeadNode:
+    if not condor_config:
+        return local_head_node()
+    from infoprovider.collector import condor_head_node
+
+    return condor_head_node()
 
 
 def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:

@@ -27,7 +27,7 @@ class SummaryResource(Resource):
     """One format of the monitor's summary. It is rendered when first asked for, in a thread, and then kept."""
 
     def __init__(self, reactor: Any, monitor: PoolMonitor, published_as: Format) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._reactor = reactor
         self._monitor = monitor
         self._format = published_as

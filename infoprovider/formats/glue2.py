@@ -3,11 +3,12 @@
 Attributes and links are listed in the order that the XML schema demands.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from hashlib import sha256
 from importlib.metadata import version
-from urllib.parse import quote
 
 from infoprovider.platforms import Platform
 from infoprovider.site import Queue
@@ -68,7 +69,7 @@ def entities(summary: PoolSummary) -> list[Entity]:
     has_pool, jobs = summary.health is not Health.NO_POOL, summary.jobs
     service = Entity(
         Kind.SERVICE,
-        f"urn:ogf:ComputingService:{quote(summary.site.hostname, safe='')}:{summary.site.gram_port}",
+        f"urn:ogf:ComputingService:{_id_part(summary.site.hostname, longest=64)}:{summary.site.gram_port}",
         summary.site_name,
         inherited={"Capability": _JOB_EXECUTION, "Type": "org.globus.gram", "QualityLevel": "production"},
         own={"TotalJobs": jobs.total, "RunningJobs": jobs.running, "WaitingJobs": jobs.waiting} if has_pool else {},
@@ -78,9 +79,14 @@ def entities(summary: PoolSummary) -> list[Entity]:
 
 
 def _child(parent: Entity, kind: Kind, *name_parts: str) -> tuple[Kind, str, str, Entity]:
-    """The first fields of an entity. Its ID is safe in a URI and in an LDAP name, whatever its name holds."""
-    path = ":".join([parent.id.split(":", 3)[3], *(quote(part, safe="") for part in name_parts)])
+    """The first fields of an entity: its kind, ID, name and parent."""
+    path = ":".join([parent.id.split(":", 3)[3], *map(_id_part, name_parts)])
     return kind, f"urn:ogf:{kind.glue_class}:{path}", " ".join(name_parts), parent
+
+
+def _id_part(text: str, longest: int = 32) -> str:
+    """The schema allows an ID few characters, and slapd allows it little length. Other text gives a digest."""
+    return text if re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{longest}}}", text) else sha256(text.encode()).hexdigest()[:16]
 
 
 def _head_node(summary: PoolSummary, service: Entity) -> Iterator[Entity]:

@@ -1,0 +1,214 @@
+"""The pool monitor beside `condor_status -total`, on a real collector that holds many slot ads.
+
+    tests/lab/enter python -m benchmarks.pool_summary [--slots N] [--shape SHAPE] [--runs N] [--no-scaling]
+
+Only the ratios of one run mean anything.
+"""
+
+import gc
+import itertools
+import os
+import random
+import statistics
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import click
+import msgspec
+from twisted.internet.defer import Deferred
+from twisted.internet.task import LoopingCall, react
+from twisted.internet.threads import deferToThread
+from twisted.web.client import Agent, readBody
+from twisted.web.resource import Resource
+from twisted.web.server import Site as WebSite
+
+from gateway.web.pool import mount
+from infoprovider.counting import Setup, summarise
+from infoprovider.dumps import read_recording
+from infoprovider.formats.catalog import FORMATS
+from infoprovider.monitor import PoolMonitor
+from infoprovider.settings import InfoSettings
+from infoprovider.site import Site, TargetOverrides
+from infoprovider.slots import read_slots
+from infoprovider.summary import PoolSummary
+from tests.lab import Pool, wait_until
+
+Ad = dict[str, Any]
+
+SITE = Site("ce.example")
+PAUSE_SECONDS = 0.01
+TICK_SECONDS = 0.001
+SHAPES = ("mixed", "static", "single")
+SYSTEMS = [
+    ("LINUX", "AlmaLinux", 9, "X86_64"),
+    ("LINUX", "Debian", 12, "X86_64"),
+    ("LINUX", "Ubuntu", 24, "aarch64"),
+    ("macOS", "macOS", 14, "arm64"),
+    ("WINDOWS", "Windows10", 1000, "X86_64"),
+]
+
+
+def host_ads(number: int, shape: str, chance: random.Random) -> list[Ad]:
+    """A host with its own file system domain, speed and exact memory, as real ones have."""
+    opsys, name, major, arch = chance.choice(SYSTEMS)
+    cores = 1 if shape == "single" else chance.choice([8, 16, 32, 64])
+    memory = cores * chance.choice([2048, 4096]) - chance.randrange(40)
+    host = f"node{number}.example"
+    common = {
+        "MyType": "Machine",
+        "Machine": host,
+        "MyAddress": "<127.0.0.1:1>",
+        "FileSystemDomain": host,
+        "OpSys": opsys,
+        "OpSysLegacy": opsys,
+        "OpSysName": name,
+        "OpSysShortName": name,
+        "Arch": arch,
+        "OpSysLongName": f"{name} {major}",
+        "OpSysAndVer": f"{name}{major}",
+        "OpSysMajorVer": major,
+        "OpSysVer": major * 100,
+        "Mips": chance.randrange(20000, 30000),
+        "TotalCpus": float(cores),
+        "TotalMemory": memory,
+        "HasFileTransfer": True,
+        "Start": True,
+    }
+
+    def slot(name: str, cores: int, memory: int, busy: bool, **more: object) -> Ad:
+        state = {"State": "Claimed", "Activity": "Busy"} if busy else {"State": "Unclaimed", "Activity": "Idle"}
+        size = {"Cpus": cores, "Memory": memory, "TotalSlotCpus": cores, "TotalSlotMemory": memory}
+        return common | state | size | {"Name": f"slot{name}@{host}", "SlotID": int(name.partition("_")[0])} | more
+
+    if shape != "mixed" or number % 4 == 0:
+        return [slot(f"{n + 1}", 1, memory // cores, chance.random() < 0.8) for n in range(cores)]
+    sizes = [chance.choice([512, 1024, 1536]) for _ in range(chance.randrange(cores // 2, cores + 1))]
+    left = {"Cpus": cores - len(sizes), "Memory": memory - sum(sizes)}
+    children = [slot(f"1_{n + 1}", 1, size, True, DynamicSlot=True) for n, size in enumerate(sizes)]
+    return [slot("1", cores, memory, False, PartitionableSlot=True, **left), *children]
+
+
+def pool_ads(slots: int, shape: str) -> Iterator[Ad]:
+    chance = random.Random(1)
+    for number in itertools.count():
+        if slots <= 0:
+            return
+        ads = host_ads(number, shape, chance)
+        slots -= len(ads)
+        yield from ads
+
+
+def fill(pool: Pool, slots: int, shape: str) -> tuple[int, int]:
+    """Returns how many ads were sent, and the cores that they stand for."""
+    os.environ["CONDOR_CONFIG"] = str(pool.config)
+    import classad2
+    import htcondor2
+
+    ads, sent, cores = pool_ads(slots, shape), 0, 0
+    while batch := list(itertools.islice(ads, 1000)):
+        htcondor2.Collector(pool.collector).advertise([classad2.ClassAd(ad) for ad in batch], "UPDATE_STARTD_AD")
+        sent += len(batch)
+        cores += sum(ad["TotalSlotCpus"] for ad in batch if "DynamicSlot" not in ad)
+    wait_until(lambda: len(pool.run("condor_status", "-af", "Cpus").split()) == sent, "the collector to hold every ad")
+    return sent, cores
+
+
+async def median_seconds(action: Callable[[], Awaitable[object]], runs: int) -> float:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        await action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+class Stalls:
+    """The longest that the reactor kept a timer waiting, which is the most that it could delay a request."""
+
+    def __init__(self) -> None:
+        self.longest, self._last = 0.0, time.perf_counter()
+        self.timer = LoopingCall(self._tick)
+        self.timer.start(TICK_SECONDS)
+
+    def _tick(self) -> None:
+        now = time.perf_counter()
+        self.longest, self._last = max(self.longest, now - self._last), now
+
+
+async def measure(reactor: Any, pool: Pool, cores: int, runs: int) -> float:
+    """Prints the figures for one pool, and returns the seconds of a refresh."""
+    total = await median_seconds(lambda: deferToThread(pool.run, "condor_status", "-total"), runs)
+    settings = InfoSettings(refresh_seconds=PAUSE_SECONDS, timeout_seconds=300)
+    monitor = PoolMonitor(reactor, settings, pool.config, TargetOverrides(), SITE)
+    mount(root := Resource(), reactor, monitor)
+    port = reactor.listenTCP(0, WebSite(root), interface="127.0.0.1")
+    agent = Agent(reactor)
+    waiting: list[Deferred[PoolSummary]] = []
+
+    async def get(path: str) -> None:
+        response = await agent.request(b"GET", f"http://127.0.0.1:{port.getHost().port}{path}".encode())
+        assert response.code == 200
+        assert await readBody(response)
+
+    def refreshed() -> Deferred[PoolSummary]:
+        waiting.append(Deferred())
+        return waiting[-1]
+
+    monitor.subscribe(lambda summary: waiting and waiting.pop().callback(summary))
+    monitor.startService()
+    summary = await monitor.ready()
+    assert summary.cores.total == cores, f"counted {summary.cores.total} cores of {cores}"
+    stalls = Stalls()
+    refresh = await median_seconds(refreshed, runs) - PAUSE_SECONDS
+    while_refreshing, stalls.longest = stalls.longest, 0
+    await monitor.stopService()
+    for each in FORMATS.values():
+        await get(each.path)
+    stalls.timer.stop()
+    served = await median_seconds(lambda: get(FORMATS["json"].path), 200)
+    await port.stopListening()
+    print(f"  condor_status -total  {total:8.3f} s")
+    print(f"  refresh               {refresh:8.3f} s   {refresh / total:.2f} times as long")
+    print(f"  stall, refreshing     {while_refreshing * 1000:8.1f} ms")
+    print(f"  stall, rendering      {stalls.longest * 1000:8.1f} ms")
+    print(f"  JSON over HTTP        {served * 1000:8.2f} ms  {total / served:.0f} times as fast")
+    print(f"  machine classes       {len(summary.classes):8}")
+    return refresh
+
+
+def counting_seconds(slots: int, shape: str) -> float:
+    """From the ads' JSON to the summary, as the worker does it, for a pool too big for a small machine's collector."""
+    lines = [msgspec.json.encode(ad) for ad in pool_ads(slots, shape)]
+    _, head_node = read_recording(InfoSettings())
+    gc.disable()
+    start = time.process_time()
+    summarise(read_slots(map(msgspec.json.decode, lines), InfoSettings()), head_node, Setup(SITE), 0)
+    gc.enable()
+    return time.process_time() - start
+
+
+@click.command()
+@click.option("--slots", type=int, multiple=True, default=[50_000], help="Give it twice to compare two sizes.")
+@click.option("--shape", type=click.Choice(SHAPES), default="mixed", help="`single` is one slot a machine.")
+@click.option("--runs", default=5)
+@click.option("--scaling/--no-scaling", default=True, help="Also count ten times as many ads, with no collector.")
+def main(slots: tuple[int, ...], shape: str, runs: int, scaling: bool) -> None:
+    async def run(reactor: Any) -> None:
+        refreshes = []
+        for size in slots:
+            with Pool([], daemons=["COLLECTOR", "SCHEDD"]) as pool:
+                sent, cores = fill(pool, size, shape)
+                print(f"{sent:,} slot ads, {shape}")
+                refreshes.append(await measure(reactor, pool, cores, runs))
+        if len(slots) > 1:
+            print(f"{slots[-1]:,} ads take {refreshes[-1] / refreshes[0]:.1f} times as long as {slots[0]:,}")
+        if scaling:
+            few, many = counting_seconds(slots[0], shape), counting_seconds(10 * slots[0], shape)
+            print(f"Counting alone: {few:.2f} s; ten times as many ads, {many:.2f} s ({many / few:.1f} times)")
+
+    react(lambda reactor: Deferred.fromCoroutine(run(reactor)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+import json
+from pathlib import Path
+
+import classad2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from infoprovider.counting import Setup, summarise
+from infoprovider.dumps import parse_dump
+from infoprovider.errors import PoolError
+from infoprovider.settings import InfoSettings
+from tests.infoprovider.ads import HEAD, NOW, SITE, WINDOWS, cores, partitioned, shared_file, static, summary_of
+
+ADS = [*partitioned(jobs=[(3, 1024)], ChildCpus=[]), static("w", system=WINDOWS, FileSystemDomain="zürich")]
+LONG = "\n".join(classad2.ClassAd(ad).printOld() for ad in ADS)
+XML = """<?xml version="1.0"?>
+<!DOCTYPE classads SYSTEM "classads.dtd">
+<classads>
+<c><a n="ChildCpus"><l></l></a><a n="Machine"><s></s></a><a n="Name"><s>slot1@a</s></a><a n="Cpus"><i>2</i></a></c>
+</classads>
+"""
+
+
+def summary_of_dump(data):
+    return summarise(parse_dump(data, InfoSettings()), HEAD, Setup(SITE), NOW)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("one-job", (3, 5, 0)), ("idle", (0, 8, 2)), ("backfill-and-primary", (3, 5, 2))]
+)
+def test_captures_of_a_real_startd_have_their_known_totals(name, expected):
+    summary = summary_of_dump((Path(__file__).with_name("pools") / f"{name}.json").read_bytes())
+    assert (summary.machines, cores(summary)) == (1, expected)
+
+
+def test_a_dump_from_htcondor_8_2_has_its_known_totals():
+    assert cores(summary_of_dump(shared_file("pools/htcondor-8.2-partitionable.ads").read_bytes())) == (4, 4, 0)
+
+
+def test_no_orphan_of_the_ospool_sample_is_dropped():
+    summary = summary_of_dump(shared_file("pools/ospool-2026-sample.ads").read_bytes())
+    assert sum(sum(each.slots_by_state.values()) for each in summary.platforms) == 143
+    assert {"debian13-x86_64", "centos9-x86_64"} < {each.name for each in summary.platforms}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("text", [LONG, json.dumps(ADS, indent=1)], ids=["long", "json"])
+def test_a_dump_saved_on_windows_gives_the_same_summary(text, encoding):
+    saved = f"\n\n{text}\n\n".replace("\n", " \r\n").encode(encoding)
+    assert summary_of_dump(saved) == summary_of(ADS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_xml_with_an_empty_list_and_an_empty_string_is_read(encoding):
+    assert summary_of_dump(XML.encode(encoding)).cores.total == 2
+
+
+def test_a_line_of_no_interest_does_not_spoil_its_ad():
+    assert summary_of_dump(f"$ condor_status -long\n# saved\nOdd = = 1\n{LONG}".encode()) == summary_of(ADS)
+
+
+def test_an_ad_with_a_broken_line_is_reported_and_the_rest_are_counted():
+    summary = summary_of_dump(f'Name = "slot1@x"\nCpus = 1\nState = = "Owner"\n\n{LONG}'.encode())
+    assert (summary.unreadable_ads, summary.cores) == (1, summary_of(ADS).cores)
+
+
+@pytest.mark.parametrize("data", [b"", b"\r\n", b"\xef\xbb\xbf", b"\xff\xfe", b"[\n]\n", b"<classads>\n</classads>"])
+def test_an_empty_dump_is_an_empty_pool(data):
+    summary = summary_of_dump(data)
+    assert (summary.platforms, summary.unreadable_ads) == ((), 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Name OpSys Arch State\nslot1@a LINUX X86_64 Unclaimed\n", "expected the output of condor_status -long"),
+        (json.dumps(ADS)[:-20], "-json: Input data was truncated"),
+        (XML[:-20], "-xml: .* line 4"),
+        ("<html/>", "the root element is <html>"),
+        ('Name = "a"\nCpus = 1\nName = "b"\n', "line 3: a second Name"),
+    ],
+)
+def test_a_bad_dump_is_refused_with_its_cause(text, cause):
+    with pytest.raises(PoolError, match=cause):
+        summary_of_dump(text.encode())
+
+
+@given(st.sampled_from([LONG, json.dumps(ADS), XML]), st.data())
+def test_a_damaged_dump_is_read_or_refused_and_never_crashes(text, data):
+    start = data.draw(st.integers(0, len(text)))
+    damaged = text.encode()[:start] + data.draw(st.binary(max_size=6)) + text.encode()[start + 3 :]
+    try:
+        assert summary_of_dump(damaged).machines <= len(ADS)
+    except PoolError as error:
+        cause = str(error)
+    else:
+        return
+    assert "condor_status" in cause or "line" in cause

@@ -1,0 +1,215 @@
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+
+import classad2
+import pytest
+from lxml import etree, html
+
+from infoprovider.counting import Setup, summarise_without_pool
+from infoprovider.formats import glue2_xml, ress, summary_json
+from infoprovider.formats.catalog import FORMATS
+from infoprovider.site import Queue, Site
+from tests.infoprovider.ads import (
+    HEAD,
+    HOSTILE,
+    NOW,
+    SITE,
+    hostile_summary,
+    recorded_summary,
+    shared_file,
+    static,
+    summary_of,
+)
+from tests.infoprovider.slapd import Slapd
+
+GLUE = {"g": glue2_xml.NAMESPACE}
+QUEUES = Site("ce.example", queues=(Queue("long", max_wall_seconds=48 * 3600), Queue("a,b+c", max_cores=2)))
+SUMMARIES = {
+    "mixed": recorded_summary(),
+    "queues": recorded_summary(QUEUES, vos=("cms", "atlas"), site_name="EXAMPLE", outbound_network=True),
+    "degraded": recorded_summary().degraded(HOSTILE),
+    "hostile": hostile_summary(),
+    "empty": summary_of([]),
+    "fork-only": summarise_without_pool(HEAD, Setup(SITE), NOW),
+}
+MIXED = SUMMARIES["mixed"]
+every_summary = pytest.mark.parametrize("summary", SUMMARIES.values(), ids=SUMMARIES)
+
+
+def text(name, summary, now=NOW):
+    return FORMATS[name].render(summary, now).decode()
+
+
+def xml(summary):
+    return etree.fromstring(glue2_xml.render(summary, NOW))
+
+
+def found(element, path):
+    return element.xpath(f"{path}/text()", namespaces=GLUE)
+
+
+def truth(summary):
+    return {each.name: (each.cores.total, each.cores.free) for each in summary.platforms}
+
+
+def glue_truth(environments, shares):
+    """From rows of (other info, instances, cores) and of (other info, free slots)."""
+
+    def platform(other_info):
+        return dict(line.split("=", 1) for line in other_info)["GridgatePlatform"]
+
+    totals = Counter()
+    for other_info, (instances,), (cores,) in environments:
+        totals[platform(other_info)] += int(instances) * int(cores)
+    return {platform(other_info): (totals[platform(other_info)], int(free)) for other_info, (free,) in shares}
+
+
+def test_the_recording_is_the_mixed_pool_under_load():
+    assert truth(MIXED) == {
+        "debian12-x86_64": (10, 7),
+        "almalinux9-x86_64": (4, 4),
+        "macos14-arm64": (4, 3),
+        "ubuntu24-arm64": (2, 2),
+        "windows10-x86_64": (2, 1),
+        "windowsxp-i386": (1, 1),
+    }
+
+
+def test_json_has_the_keys_that_scripts_rely_on_and_its_age():
+    document = json.loads(text("json", MIXED, NOW + 42))
+    (mac,) = (each for each in document["platforms"] if each["os_family"] == "macos")
+    assert (mac["arch"], mac["machines"]) == ("arm64", 1)
+    assert mac["cores"] == {"total": 4, "busy": 1, "free": 3, "unavailable": 0}
+    assert (document["age_seconds"], document["health"]) == (42, "ok")
+    assert "classes" not in document
+
+
+@every_summary
+def test_json_carries_the_whole_published_model(summary):
+    assert summary_json.parse(summary_json.render(summary, NOW)) == replace(summary, classes=(), class_attributes=())
+
+
+@pytest.mark.parametrize("summary", [MIXED, SUMMARIES["degraded"]], ids=["mixed", "degraded"])
+def test_the_table_agrees_with_the_model_and_keeps_each_recipe_on_one_line(summary):
+    table = text("table", summary)
+    rows = re.findall(r"^ (\S+-\S+) +\d+ +(\d+) +\d+ +(\d+)", table, re.MULTILINE)
+    assert {name: (int(total), int(free)) for name, total, free in rows} == truth(summary)
+    assert all(f"  {each.recipe}" in table.splitlines() for each in summary.platforms)
+
+
+def test_the_table_shows_a_machines_text_and_does_not_obey_it():
+    table = text("table", SUMMARIES["hostile"])
+    assert "[red]$(x)" in table
+    assert "\x1b" not in table
+
+
+@every_summary
+def test_cluster_ads_agree_with_the_model_when_htcondor_reads_them(summary):
+    ads = list(classad2.parseAds(text("classads", summary), classad2.ParserType.Old))
+    assert [dict(ad) for ad in ads] == ress.cluster_ads(summary)
+    assert {ad["GlueSubClusterName"]: (ad["GlueCEInfoTotalCPUs"], ad["GlueCEStateFreeCPUs"]) for ad in ads} == truth(
+        summary
+    )
+    assert [ad["GridgateRecipe"] for ad in ads] == [each.recipe for each in summary.platforms]
+
+
+@every_summary
+def test_the_xml_is_valid_against_the_official_schema(summary):
+    schema = etree.XMLSchema(etree.parse(shared_file("glue/glue2.xsd")))
+    assert schema.validate(xml(summary)), schema.error_log
+
+
+@every_summary
+def test_the_xml_agrees_with_the_model_and_its_links_lead_somewhere(summary):
+    root = xml(summary)
+    environments = root.xpath("g:ExecutionEnvironment[g:OtherInfo]", namespaces=GLUE)
+    shares = root.xpath("g:ComputingShare[g:FreeSlots]", namespaces=GLUE)
+    assert truth(summary) == glue_truth(
+        [
+            [found(each, f"g:{name}") for name in ("OtherInfo", "TotalInstances", "LogicalCPUs")]
+            for each in environments
+        ],
+        [[found(each, f"g:{name}") for name in ("OtherInfo", "FreeSlots")] for each in shares],
+    )
+    ids = found(root, "*/g:ID")
+    assert len(ids) == len(set(ids))
+    assert set(found(root, "*/g:Associations/*")) <= {*ids, *summary.vos}
+
+
+@every_summary
+def test_slapd_loads_the_ldif_and_agrees_with_the_model(summary, start):
+    slapd = start(Slapd())
+    slapd.load(text("glue2-ldif", summary).encode())
+    environments = slapd.search("(&(objectClass=GLUE2ExecutionEnvironment)(GLUE2EntityOtherInfo=*))")
+    names = "EntityOtherInfo", "ExecutionEnvironmentTotalInstances", "ExecutionEnvironmentLogicalCPUs"
+    shares = slapd.search("(GLUE2ComputingShareFreeSlots=*)")
+    assert truth(summary) == glue_truth(
+        [[each[name] for name in names] for each in environments],
+        [[each["EntityOtherInfo"], each["ComputingShareFreeSlots"]] for each in shares],
+    )
+    versions = [
+        each["ApplicationEnvironmentAppVersion"][0]
+        for each in slapd.search("(objectClass=GLUE2ApplicationEnvironment)")
+    ]
+    assert sorted(versions) == sorted(each.version for platform in summary.platforms for each in platform.software)
+
+
+def test_ldapsearch_finds_the_windows_environment_and_its_recipe(start):
+    slapd = start(Slapd())
+    slapd.load(text("glue2-ldif", MIXED).encode())
+    (xp,) = slapd.search("(&(GLUE2ExecutionEnvironmentOSFamily=windows)(GLUE2ExecutionEnvironmentPlatform=i386))")
+    assert (xp["ExecutionEnvironmentOSName"], xp["ExecutionEnvironmentMainMemorySize"]) == (["windowsxp"], ["1024"])
+    assert f"RSL={MIXED.platforms[-1].recipe}" in xp["EntityOtherInfo"]
+
+
+def test_the_head_nodes_environment_belongs_to_fork_alone():
+    root = xml(summary_of([static(OpSysAndVer="AlmaLinux8")]))
+    (fork,) = found(root, "g:ComputingManager[g:ProductName='fork']/g:ID")
+    assert found(root, f"g:ExecutionEnvironment[g:Associations/g:ManagerID='{fork}']/g:OSVersion") == ["9"]
+    assert found(root, f"g:ExecutionEnvironment[g:Associations/g:ManagerID!='{fork}']/g:OSVersion") == ["8"]
+    assert found(root, "g:ComputingManager[g:ProductName='condor']/g:TotalLogicalCPUs") == ["1"]
+
+
+def test_limits_are_in_seconds_for_glue_2_and_minutes_for_ress():
+    summary = SUMMARIES["queues"]
+    root, debian = xml(summary), ress.cluster_ads(summary)[0]
+    assert set(found(root, "g:ComputingShare[g:MappingQueue='long']/g:MaxWallTime")) == {"172800"}
+    assert found(root, "g:ComputingShare[starts-with(g:Name, 'debian12')]/g:MaxSlotsPerJob") == ["8", "2"]
+    assert (debian["GlueCEPolicyMaxWallClockTime"], debian["GlueCEPolicyMaxSlotsPerJob"]) == (2880, 8)
+    assert debian["GlueCEAccessControlBaseRule"] == "VO:cms,VO:atlas"
+
+
+@pytest.mark.parametrize("name", ["table", "classads", "glue2-xml", "glue2-ldif", "html"])
+def test_waiting_jobs_that_nobody_counted_are_not_published(name):
+    counted = replace(
+        MIXED, platforms=tuple(replace(each, jobs=replace(each.jobs, waiting=7)) for each in MIXED.platforms)
+    )
+    assert "waiting" not in text(name, MIXED).lower()
+    assert "waiting" in text(name, counted).lower()
+
+
+@pytest.mark.parametrize(
+    ("name", "sign"),
+    [
+        ("table", "last good figures, 10 minutes old"),
+        ("html", "last good figures, 10 minutes old"),
+        ("json", '"health": "degraded"'),
+        ("classads", 'GridgateHealth = "degraded"'),
+        ("glue2-xml", "<HealthState>warning"),
+        ("glue2-ldif", "GLUE2EndpointHealthState: warning"),
+    ],
+)
+def test_every_format_says_when_it_is_degraded(name, sign):
+    assert sign in text(name, MIXED.degraded("no answer"), NOW + 600)
+    assert sign not in text(name, MIXED, NOW + 600)
+
+
+@every_summary
+def test_the_page_agrees_with_the_model(summary):
+    page = html.fromstring(text("html", summary))
+    bars = {each.get("id"): [int(rect.get("width")) for rect in each.iter("rect")] for each in page.iter("article")}
+    assert {name.removeprefix("platform-"): (sum(bar), bar[1]) for name, bar in bars.items()} == truth(summary)
+    assert page.xpath("//*[@class='recipe']/code/text()") == [each.recipe for each in summary.platforms]
+    assert len(page.xpath("//script")) == 1
