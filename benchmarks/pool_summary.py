@@ -1,11 +1,10 @@
 """The pool monitor beside `condor_status -total`, on a real collector that holds many slot ads.
 
-    tests/lab/enter python -m benchmarks.pool_summary [--slots N] [--shape SHAPE] [--runs N] [--no-scaling]
+    tests/lab/enter python -m benchmarks.pool_summary [--slots N]... [--shape SHAPE] [--runs N]
 
 Only the ratios of one run mean anything.
 """
 
-import gc
 import itertools
 import os
 import random
@@ -15,7 +14,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import click
-import msgspec
 from twisted.internet.defer import Deferred
 from twisted.internet.task import LoopingCall, react
 from twisted.internet.threads import deferToThread
@@ -24,13 +22,10 @@ from twisted.web.resource import Resource
 from twisted.web.server import Site as WebSite
 
 from gateway.web.pool import mount
-from infoprovider.counting import Setup, summarise
-from infoprovider.dumps import read_recording
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.monitor import PoolMonitor
 from infoprovider.settings import InfoSettings
 from infoprovider.site import Site, TargetOverrides
-from infoprovider.slots import read_slots
 from infoprovider.summary import PoolSummary
 from tests.lab import Pool, wait_until
 
@@ -177,23 +172,11 @@ async def measure(reactor: Any, pool: Pool, cores: int, runs: int) -> float:
     return refresh
 
 
-def counting_seconds(slots: int, shape: str) -> float:
-    """From the ads' JSON to the summary, as the worker does it, for a pool too big for a small machine's collector."""
-    lines = [msgspec.json.encode(ad) for ad in pool_ads(slots, shape)]
-    _, head_node = read_recording(InfoSettings())
-    gc.disable()
-    start = time.process_time()
-    summarise(read_slots(map(msgspec.json.decode, lines), InfoSettings()), head_node, Setup(SITE), 0)
-    gc.enable()
-    return time.process_time() - start
-
-
 @click.command()
-@click.option("--slots", type=int, multiple=True, default=[50_000], help="Give it twice to compare two sizes.")
+@click.option("--slots", type=int, multiple=True, default=[50_000, 500_000], help="The first and last are compared.")
 @click.option("--shape", type=click.Choice(SHAPES), default="mixed", help="`single` is one slot a machine.")
 @click.option("--runs", default=5)
-@click.option("--scaling/--no-scaling", default=True, help="Also count ten times as many ads, with no collector.")
-def main(slots: tuple[int, ...], shape: str, runs: int, scaling: bool) -> None:
+def main(slots: tuple[int, ...], shape: str, runs: int) -> None:
     async def run(reactor: Any) -> None:
         refreshes = []
         for size in slots:
@@ -203,9 +186,6 @@ def main(slots: tuple[int, ...], shape: str, runs: int, scaling: bool) -> None:
                 refreshes.append(await measure(reactor, pool, cores, runs))
         if len(slots) > 1:
             print(f"{slots[-1]:,} ads take {refreshes[-1] / refreshes[0]:.1f} times as long as {slots[0]:,}")
-        if scaling:
-            few, many = counting_seconds(slots[0], shape), counting_seconds(10 * slots[0], shape)
-            print(f"Counting alone: {few:.2f} s; ten times as many ads, {many:.2f} s ({many / few:.1f} times)")
 
     react(lambda reactor: Deferred.fromCoroutine(run(reactor)))
 

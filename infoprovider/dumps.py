@@ -1,6 +1,7 @@
 """Slots from the saved output of `condor_status -long`, `-json` or `-xml`."""
 
 import json
+import re
 from collections.abc import Iterator
 from importlib import resources
 from importlib.util import find_spec
@@ -86,7 +87,7 @@ def _long_ads(text: str, settings: InfoSettings) -> Iterator[Ad]:
     from infoprovider.ad_json import parse_long
 
     wanted = {name.lower() for name in ("MyType", *projection(settings))}
-    lines = enumerate((line.strip() for line in text.replace("\0", "").split("\n")), start=1)
+    lines = enumerate((line.strip() for line in re.split(r"\r*\n|\r", text.replace("\0", ""))), start=1)
     for in_ad, block in groupby(
         (each for each in lines if not each[1].startswith("#")), key=lambda each: bool(each[1])
     ):

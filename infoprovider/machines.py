@@ -1,9 +1,9 @@
 """From slots to machines, so that each core is counted exactly once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from infoprovider.platforms import Platform
@@ -13,7 +13,8 @@ from infoprovider.summary import Presence, Size, State, Usage
 _NO_USAGE = Usage(0, 0, 0, 0)
 
 
-class Share(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Share:
     """The part of a machine that one slot stands for, with any dynamic slots that were cut from it."""
 
     offer: Offer
@@ -67,12 +68,13 @@ def assemble(slots: Iterable[Slot], min_free_memory_mib: int) -> list[Host]:
     for slot in slots:
         by_host[slot.machine].append(slot)
     machines: dict[tuple[tuple[_Family, ...], ...], Machine] = {}
+    share_of = cache(partial(_share, min_free_memory_mib=min_free_memory_mib))
     hosts = []
     for name, host_slots in by_host.items():
         for members in _by_platform(host_slots):
             startds = _startds(members)
             if (machine := machines.get(startds)) is None:
-                shares = (share for startd in startds for share in _shares(startd, min_free_memory_mib))
+                shares = (share for startd in startds for share in _without_overlap(list(map(share_of, startd))))
                 machine = machines[startds] = Machine(tuple(slot.offer for slot in members), tuple(shares))
             first, domains = members[0], {slot.filesystem_domain for slot in members}
             absent = first.offer.presence is Presence.ABSENT
@@ -115,8 +117,8 @@ def _startds(slots: list[Slot]) -> tuple[tuple[_Family, ...], ...]:
     return tuple(tuple(map(tuple, families)) for families in startds.values())
 
 
-def _shares(startd: Sequence[_Family], min_free_memory_mib: int) -> Iterator[Share]:
-    shares = [_share(family, min_free_memory_mib) for family in startd]
+def _without_overlap(shares: list[Share]) -> Iterator[Share]:
+    """A startd's cores are counted under its whole-machine slot while that is in use, and otherwise under the rest."""
     whole = [share for share in shares if share.offer.kind is Kind.WHOLE_MACHINE]
     parts = [share for share in shares if share.offer.kind is not Kind.WHOLE_MACHINE]
     if not whole or not parts:

@@ -1,5 +1,6 @@
 """What a machine is: HTCondor's many spellings of systems and processors, reduced to one name for each."""
 
+import math
 import os
 import platform as host
 import re
@@ -163,10 +164,10 @@ class _Evidence:
 
     def number(self, attribute: str) -> int:
         value = self._ad.get(attribute)
-        if type(value) is int:
+        if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
             self.clauses.append(f"{attribute} == {value}")
-            return max(value, 0)
-        self.clauses.append(f"!isInteger({attribute})")
+            return max(int(value), 0)
+        self.clauses.append(f"!isInteger({attribute}) && !isReal({attribute})")
         return 0
 
 

@@ -19,6 +19,8 @@ SPELLINGS = [
     ({"OpSys": "OSX", "OpSysMajorVer": 16, "Arch": "X86_64"}, "macos11-x86_64", "macOS 11"),
     ({"OpSys": "macOS", "OpSysMajorVer": 10, "OpSysVer": 1015, "Arch": "X86_64"}, "macos10.15-x86_64", "macOS 10.15"),
     ({"OpSys": "macOS", "OpSysMajorVer": 15, "Arch": "arm64"}, "macos15-arm64", "macOS 15"),
+    ({"OpSys": "macOS", "OpSysMajorVer": 14.0, "Arch": "arm64"}, "macos14-arm64", "macOS 14"),
+    ({"OpSys": "macOS", "Arch": "arm64"}, "macos-unversioned-arm64", "macOS"),
     ({"OpSys": "WINNT51", "Arch": "INTEL"}, "windowsxp-i386", "Windows XP"),
     ({"OpSys": "WINDOWS", "OpSysMajorVer": 501, "Arch": "INTEL"}, "windowsxp-i386", "Windows XP"),
     ({"OpSys": "WINDOWS", "OpSysMajorVer": 603, "Arch": "X86_64"}, "windows8.1-x86_64", "Windows 8.1"),
