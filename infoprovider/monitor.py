@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred, gatherResults
+from twisted.internet.defer import Deferred, DeferredLock, gatherResults
 from twisted.logger import Logger
 
 from infoprovider.advertiser import Advertiser
@@ -23,6 +23,7 @@ from infoprovider.worker import Worker, WorkerError
 
 _WORKER = "infoprovider.pool_worker"
 _SCHEDD_SECONDS = 5
+_MOMENT_SECONDS = 2
 _RENEWALS_IN_A_LIFETIME = 3
 log = Logger()
 
@@ -41,6 +42,9 @@ class PoolMonitor(Service):
         self._first_summary: list[Deferred[PoolSummary]] = []
         self._loops: list[Deferred[None]] = []
         self._closers: list[Callable[[], Work]] = []
+        self._surveyor: Worker[PoolSummary] | None = None
+        self._reading = DeferredLock()
+        self._read_at = float("-inf")
         self.summary: PoolSummary | None = None
         """None until the collector first answers. After a failure it is the last good one, degraded."""
         self.problem: str | None = None
@@ -57,6 +61,10 @@ class PoolMonitor(Service):
         self._first_summary.append(first := Deferred[PoolSummary]())
         return await first
 
+    async def look_again(self) -> None:
+        """Reads the pool now, unless that was done a moment ago. Callers who come together share one reading."""
+        await self._refresh(unless_within=_MOMENT_SECONDS)
+
     def startService(self) -> None:
         super().startService()
         if self._condor_config is None:
@@ -68,7 +76,8 @@ class PoolMonitor(Service):
         )
         surveyor: Worker[PoolSummary] = new_worker(PoolSummary)
         self._closers.append(surveyor.stop)
-        self._repeat(partial(self._refresh, surveyor), self._settings.refresh_seconds)
+        self._surveyor = surveyor
+        self._repeat(self._refresh, self._settings.refresh_seconds)
         lifetime = int(_RENEWALS_IN_A_LIFETIME * self._settings.advertise_seconds + self._settings.timeout_seconds)
         for collector in self._settings.central_collectors:
             advertiser = Advertiser(collector, new_worker(type(None)), lifetime)
@@ -88,7 +97,13 @@ class PoolMonitor(Service):
     async def _advertise(self, advertiser: Advertiser) -> None:
         await advertiser.renew(await self.ready())
 
-    async def _refresh(self, worker: Worker[PoolSummary]) -> None:
+    async def _refresh(self, unless_within: float = 0) -> None:
+        async with self._reading:
+            if self._surveyor and self._reactor.seconds() - self._read_at >= unless_within:
+                await self._read(self._surveyor)
+                self._read_at = self._reactor.seconds()
+
+    async def _read(self, worker: Worker[PoolSummary]) -> None:
         try:
             summary = await worker.call(Survey(self._setup))
         except WorkerError as error:

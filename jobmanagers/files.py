@@ -12,8 +12,9 @@ def check_streams(job: JobDescription) -> None:
     with using_file("directory", job.directory):
         os.stat(os.path.join(job.directory, os.curdir))
     for attribute, path in (("stdout", job.stdout), ("stderr", job.stderr)):
-        with using_file(attribute, path):
-            _check_writable(path)
+        if not path.startswith(job.spool):
+            with using_file(attribute, path):
+                _check_writable(path)
     with using_file("stdin", job.stdin):
         _check_access(job.stdin, os.R_OK)
 

@@ -76,6 +76,9 @@ class JobManager(Protocol):
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         """Raises `JobError` if the job cannot run. Its files are looked at only if they are ready."""
 
+    def was_given(self, job_id: str) -> bool:
+        """Whether an earlier `submit` may have started the job."""
+
     def submit(self, job_id: str, job: JobDescription) -> None:
         """Starts the job, unless an earlier call did."""
 

@@ -25,7 +25,7 @@ WITH_MANAGER = BATCH | {State.SUBMITTING}
 TRANSITIONS = {
     State.ACCEPTED: {State.PREPARING, State.FAILED, State.CANCELLED},
     State.PREPARING: {State.READY, State.FAILED, State.CANCELLED},
-    State.READY: {State.SUBMITTING, State.CANCELLED},
+    State.READY: {State.SUBMITTING, State.FAILED, State.CANCELLED},
     State.SUBMITTING: {*BATCH, State.FINISHING},
     # Any batch state may follow any other, because steps between two looks at a job are not seen.
     State.QUEUED: {*BATCH, State.FINISHING},

@@ -10,22 +10,28 @@ from jobmanagers.faults import Cause, did_you_mean
 MAX_GROWTH = 1 << 20  # characters that variables may add to one request
 
 
-class Substitution:
+def substitute(tree: Specification, symbols: Mapping[str, str], pinned: Mapping[str, str] = {}) -> Specification:
     """A definition holds from where it stands to the end of its `&`. Those in `pinned` cannot be redefined."""
+    return _Substitution(pinned).specification(tree, ChainMap({**symbols}))
 
-    def __init__(self, symbols: Mapping[str, str], pinned: Mapping[str, str] | None = None) -> None:
-        self._symbols = symbols
-        self._pinned = pinned or {}
+
+def definitions(tree: Specification, symbols: Mapping[str, str]) -> dict[str, str]:
+    """The variables that the tree itself defines."""
+    substitution = _Substitution({})
+    substitution.specification(tree, ChainMap({**symbols}))
+    return substitution.defined
+
+
+class _Substitution:
+    def __init__(self, pinned: Mapping[str, str]) -> None:
+        self._pinned = pinned
         self._growth = 0
-        self.defined: dict[str, str] = {}  # by the request itself
+        self.defined: dict[str, str] = {}
 
-    def apply(self, tree: Specification) -> Specification:
-        return self._specification(tree, ChainMap({}, dict(self._symbols)))
-
-    def _specification(self, node: Specification, scope: ChainMap[str, str]) -> Specification:
+    def specification(self, node: Specification, scope: ChainMap[str, str]) -> Specification:
         if isinstance(node, Boolean):
             inner = scope.new_child()
-            return replace(node, terms=tuple(self._specification(term, inner) for term in node.terms))
+            return replace(node, terms=tuple(self.specification(term, inner) for term in node.terms))
         if node.key == "rslsubstitution":
             return replace(node, values=tuple(self._define(pair, node, scope) for pair in node.values))
         return replace(node, values=tuple(self._value(value, scope) for value in node.values))

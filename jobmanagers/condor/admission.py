@@ -1,7 +1,9 @@
 """Whether the pool can run a job, the description to submit if so, and why it then waits."""
 
 import os
+from collections.abc import Callable
 
+from infoprovider.platforms import HeadNode
 from infoprovider.summary import Size
 from jobmanagers.condor.commands import Universe
 from jobmanagers.condor.matching import Analysis, Matcher
@@ -17,15 +19,22 @@ from jobmanagers.files import check_executable, check_streams
 
 
 class Admission:
-    def __init__(self, planner: Planner, settings: CondorSettings) -> None:
-        self._planner = planner
+    def __init__(
+        self,
+        settings: CondorSettings,
+        software: dict[str, str],
+        head_node: HeadNode,
+        account: str,
+        pool: Callable[[], PoolView],
+    ) -> None:
+        self._planner = Planner(settings, software, head_node, account)
         self._settings = settings
-        self._matcher = Matcher(PoolView())
-
-    def see(self, pool: PoolView) -> None:
-        self._matcher = Matcher(pool)
+        self._pool = pool
+        self._matcher = Matcher(pool())
 
     def analyse(self, job: JobDescription) -> tuple[Plan, Analysis]:
+        if self._matcher.pool is not self._pool():
+            self._matcher = Matcher(self._pool())
         plan = self._planner.plan(job, self._matcher.pool)
         return plan, self._matcher.analyse(plan.clauses, plan.ad)
 
@@ -43,7 +52,7 @@ class Admission:
         return submit_description(job_id, job, plan, log, self._preference(plan, analysis))
 
     def explain(self, job: JobDescription) -> str:
-        if not self._matcher.pool.classes:
+        if not self._pool().classes:
             return "it is in HTCondor's queue, and the gateway sees no machines just now"
         resources = job.resources
         return self.analyse(job)[1].why_waiting(Size(resources.cores, resources.memory, resources.gpus))

@@ -21,7 +21,7 @@ from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit_description import JOB_ID, job_constraint, queued_copies, stream_parts
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError, using_file
-from jobmanagers.manager import CANCELLED, Action, Reporter, Status, failed
+from jobmanagers.manager import CANCELLED, Action, Reporter, Status, Troubled, failed
 from jobmanagers.states import State
 
 LOST = Fault(Cause.LOST, "how the job ended cannot be known: HTCondor's queue, history and event log do not say")
@@ -43,12 +43,18 @@ class _Followed:
 
 class CondorManager:
     def __init__(
-        self, reactor: Any, logs: Path, report: Reporter, schedd: Schedd, admission: Admission, settings: CondorSettings
+        self,
+        reactor: Any,
+        logs: Path,
+        settings: CondorSettings,
+        admission: Admission,
+        report: Reporter,
+        troubled: Troubled,
     ) -> None:
         self._reactor = reactor
         self._logs = logs
         self._report = report
-        self._schedd = schedd
+        self._schedd = Schedd(reactor, settings.timeout_seconds, troubled)
         self._admission = admission
         self._patience = settings.scarce_wait_seconds
         self._choosy_until = 0.0
@@ -63,6 +69,9 @@ class CondorManager:
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         self._admission.admit("", job, str(self._logs), self._reactor.seconds(), files_ready=files_ready)
+
+    def was_given(self, job_id: str) -> bool:
+        return job_id in self._jobs or self._log(job_id).exists()
 
     def submit(self, job_id: str, job: JobDescription) -> None:
         if job_id not in self._jobs:
@@ -96,6 +105,9 @@ class CondorManager:
         return self._jobs[job_id]
 
     async def _submit(self, followed: _Followed) -> None:
+        def delayed(problem: str) -> None:
+            self._report(followed.id, Status(State.SUBMITTING, reason=problem))
+
         log = self._log(followed.id)
         try:
             description = self._admission.admit(
@@ -108,7 +120,7 @@ class CondorManager:
                 self._end(followed, failed(error.fault))
                 return
         else:
-            reply = await self._schedd.insist(Submit(followed.id, description, str(log)))
+            reply = await self._schedd.insist(Submit(followed.id, description, str(log)), delayed)
         followed.submitting = None
         if reply.refusal:
             self._end(followed, failed(Fault(Cause.SCHEDULER, f"HTCondor refused the job: {reply.refusal}")))

@@ -19,7 +19,7 @@ from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
 from jobmanagers.fork import supervisor
-from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, exceeded, failed, killed_by
+from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, exceeded, killed_by
 from jobmanagers.states import State
 
 LOST = Fault(
@@ -45,17 +45,15 @@ class ForkManager:
             check_streams(job)
             check_executable(job.executable_path)
 
+    def was_given(self, job_id: str) -> bool:
+        return job_id in self._ordered or self._control(job_id).exists()
+
     def submit(self, job_id: str, job: JobDescription) -> None:
         if job_id in self._ordered or job_id in self._running:
             return
-        if not self._record(job_id).exists():
+        if not self.was_given(job_id):
             self.check(job, files_ready=True)
-        self._ordered[job_id] = job
-        if self._spawner is None:
-            self._spawner = _Spawner(self._spawned, self._spawner_ended)
-            command = [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__]
-            self._reactor.spawnProcess(self._spawner, command[0], command, env={}, childFDs={0: "w", 1: "r", 2: 2})
-        self._spawner.order(self._order(job_id, job))
+        self._give(job_id, job)
 
     def follow(self, job_id: str, job: JobDescription) -> None:
         self._attach(job_id, job, LOST)
@@ -79,6 +77,15 @@ class ForkManager:
     def forget(self, job_id: str) -> None:
         self._control(job_id).unlink(missing_ok=True)
         self._record(job_id).unlink(missing_ok=True)
+
+    def _give(self, job_id: str, job: JobDescription) -> None:
+        if self._spawner is None:
+            spawner = _Spawner(self._spawned, self._spawner_ended)
+            command = [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__]
+            self._reactor.spawnProcess(spawner, command[0], command, env={}, childFDs={0: "w", 1: "r", 2: 2})
+            self._spawner = spawner
+        self._ordered[job_id] = job
+        self._spawner.order(self._order(job_id, job))
 
     def _order(self, job_id: str, job: JobDescription) -> supervisor.Order:
         return supervisor.Order(
@@ -110,10 +117,7 @@ class ForkManager:
         self._spawner = None
         unanswered, self._ordered = self._ordered, {}
         for job_id, job in unanswered.items():
-            try:
-                self.submit(job_id, job)
-            except JobError as error:
-                self._report(job_id, failed(error.fault))
+            self._give(job_id, job)
 
     def _attach(self, job_id: str, job: JobDescription, if_no_record: Fault) -> bool:
         """Watches the job's supervisor if it lives. If not, reports the job's end."""

@@ -1,0 +1,43 @@
+"""An agent's process. Its standard input is its socket to the network process, and it ends when that closes."""
+
+import fcntl
+import os
+import sys
+from typing import Any
+
+from twisted.internet import reactor as default_reactor
+from twisted.logger import (
+    FilteringLogObserver,
+    LogLevel,
+    LogLevelFilterPredicate,
+    globalLogBeginner,
+    textFileLogObserver,
+)
+
+from gateway.agent.agent import Agent
+from gateway.agent.messages import Begin, Channel, ToAgent
+from gateway.launcher_link import adopt_standard_input
+
+
+def main(reactor: Any) -> None:
+    agents: list[Agent] = []
+
+    def receive(message: ToAgent) -> None:
+        if isinstance(message, Begin):
+            # Waits for the end of any earlier agent. The descriptor stays open for as long as this one lives.
+            fcntl.flock(os.open(message.records, os.O_RDONLY), fcntl.LOCK_EX)
+            agents.append(Agent(reactor, message, channel.send))
+        else:
+            agents[0].receive(message)
+
+    # All that an agent knows is on the disk, so there is nothing to finish.
+    channel = Channel(ToAgent, receive, lambda: os._exit(0))
+    warnings: Any = LogLevelFilterPredicate(LogLevel.warn)
+    observer = FilteringLogObserver(textFileLogObserver(sys.stderr, timeFormat=None), [warnings])
+    globalLogBeginner.beginLoggingTo([observer], redirectStandardIO=False)
+    adopt_standard_input(reactor, channel)
+    reactor.run()
+
+
+if __name__ == "__main__":
+    main(default_reactor)

@@ -1,0 +1,128 @@
+"""GET and PUT of one file, a piece at a time, from a GASS server or any web server."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, BinaryIO
+from urllib.parse import quote, urljoin, urlsplit
+
+import h11
+from twisted.internet.threads import deferToThread
+
+from gateway.security.proxies import Chain
+from gateway.security.tls import Presenter
+from gateway.stream import Stream, connect
+
+STALL_SECONDS = 120
+CONNECT_SECONDS = 20
+_PIECE = 1 << 20
+_MOST_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
+
+
+class Refused(OSError):
+    """The server answered, and would answer the same again."""
+
+
+class HttpClient:
+    """What goes wrong is an OSError."""
+
+    def __init__(self, reactor: Any, presenter: Presenter, check_server: Callable[[Chain, str], None]) -> None:
+        self._reactor = reactor
+        self._presenter = presenter
+        self._check_server = check_server
+
+    async def get(self, url: str, open_destination: Callable[[], BinaryIO]) -> None:
+        """The destination is opened only once the server has the file."""
+        for _ in range(_MOST_REDIRECTS):
+            async with self._request("GET", url, []) as exchange:
+                exchange.send(h11.EndOfMessage())
+                if elsewhere := await exchange.response(url):
+                    url = elsewhere
+                    continue
+                with open_destination() as file:
+                    await exchange.save(file)
+                return
+        raise Refused("the server redirects too often")
+
+    async def put(self, url: str, file: BinaryIO, start: int, end: int) -> None:
+        # Told that the length is 0, a GASS server closes without an answer.
+        framing = ("Content-Length", str(end - start)) if end > start else ("Transfer-Encoding", "chunked")
+        for _ in range(_MOST_REDIRECTS):
+            async with self._request("PUT", url, [framing, ("Content-Type", "application/octet-stream")]) as exchange:
+                await exchange.upload(file, start, end)
+                if not (url := await exchange.response(url)):
+                    return
+        raise Refused("the server redirects too often")
+
+    @asynccontextmanager
+    async def _request(self, method: str, url: str, headers: list[tuple[str, str]]) -> AsyncIterator["_Exchange"]:
+        try:
+            parts = urlsplit(url)
+            host, port = parts.hostname or "", parts.port or {"http": 80, "https": 443}[parts.scheme]
+            target = quote(url.split(parts.netloc, 1)[1] or "/", safe="%/?&=~:@!$'()*+,;")
+            request = h11.Request(
+                method=method, target=target, headers=[("Host", parts.netloc), ("Connection", "close"), *headers]
+            )
+        except (ValueError, KeyError, h11.ProtocolError):
+            raise Refused(f"{url!r} is not a usable URL") from None
+        secure = parts.scheme == "https"
+        stream = await connect(self._reactor, host, port, CONNECT_SECONDS, self._presenter if secure else None)
+        try:
+            if secure:
+                self._check_server(await stream.handshake(), host)
+            exchange = _Exchange(stream)
+            exchange.send(request)
+            yield exchange
+        except h11.ProtocolError as error:
+            raise OSError(f"the transfer broke off: {error}") from None
+        finally:
+            stream.close()
+
+
+class _Exchange:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._http = h11.Connection(h11.CLIENT)
+
+    def send(self, event: h11.Request | h11.Data | h11.EndOfMessage) -> None:
+        self._stream.allow(STALL_SECONDS)
+        if data := self._http.send(event):
+            self._stream.write(data)
+
+    async def upload(self, file: BinaryIO, start: int, end: int) -> None:
+        for offset in range(start, end, _PIECE):
+            piece = await deferToThread(os.pread, file.fileno(), min(_PIECE, end - offset), offset)
+            self.send(h11.Data(piece))
+            await self._stream.drain()
+        self.send(h11.EndOfMessage())
+
+    async def response(self, url: str) -> str:
+        """Where to ask instead, or nothing if the answer is yes."""
+        while not isinstance(event := await self._event(), h11.Response):
+            pass
+        location = dict(event.headers).get(b"location")
+        if event.status_code in _REDIRECTS and location:
+            elsewhere = urljoin(url, location.decode("latin-1"))
+            if url.startswith("https:") and not elsewhere.startswith("https:"):
+                raise Refused(f"the server redirects to {elsewhere}, which is not secure")
+            return elsewhere
+        if event.status_code >= 300:
+            problem = f"the server answers {event.status_code} {event.reason.decode('latin-1')}"
+            raise (OSError if event.status_code >= 500 or event.status_code in (408, 429) else Refused)(problem)
+        return ""
+
+    async def save(self, file: BinaryIO) -> None:
+        pieces, size = [], 0
+        while isinstance(event := await self._event(), h11.Data):
+            pieces.append(event.data)
+            if (size := size + len(event.data)) >= _PIECE:
+                await deferToThread(file.writelines, pieces)
+                pieces, size = [], 0
+        file.writelines(pieces)
+
+    async def _event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._stream.allow(STALL_SECONDS)
+            self._http.receive_data(await self._stream.read_some())
+        return event

@@ -1,0 +1,164 @@
+"""What the network process and an agent say to each other: JSON, each message after its length."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from twisted.internet.protocol import connectionDone
+from twisted.protocols.basic import Int32StringReceiver
+from twisted.python.failure import Failure
+
+from gateway.config import ManagerName
+from gateway.encoding import decode, encode
+from gateway.jobs.job import Job
+from gateway.jobs.request import JobRequest
+from jobmanagers.condor.pool_view import PoolView
+from jobmanagers.condor.settings import CondorSettings
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Fault
+from jobmanagers.manager import Action, Status
+from jobmanagers.states import BATCH, State
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+# To an agent, with no answer.
+
+
+class Begin(Message, frozen=True):
+    account: str
+    records: Path
+    ca_dir: Path
+    environment: dict[str, str]  # for the Globus programs that it runs
+    condor: CondorSettings
+    software: dict[str, str]
+
+
+class SeePool(Message, frozen=True):
+    pool: PoolView
+
+
+class Advance(Message, frozen=True):
+    """Do whatever the job's state calls for. To be told twice is harmless."""
+
+    job_id: str
+    manager: ManagerName
+    request: JobRequest
+    state: State
+    restarts: int
+    paused: bool
+    fault: Fault | None
+    proxy: str | None
+
+    @classmethod
+    def of(cls, job: Job) -> "Advance":
+        # A job in the batch system has its proxy already, and there may be very many such jobs.
+        proxy = None if job.state in BATCH else job.proxy
+        return cls(job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, proxy)
+
+
+# To an agent, as a question.
+
+
+class Check(Message, frozen=True):
+    manager: ManagerName
+    request: JobRequest
+
+
+class Control(Message, frozen=True):
+    job_id: str
+    manager: ManagerName
+    action: Action
+
+
+class Explain(Message, frozen=True):
+    manager: ManagerName
+    description: JobDescription
+
+
+class Renew(Message, frozen=True):
+    spool: str
+    proxy: str
+
+
+class MeasureStreams(Message, frozen=True):
+    stdout: str
+    stderr: str
+
+
+class Release(Message, frozen=True):
+    job_id: str
+    manager: ManagerName
+    request: JobRequest
+
+
+AnyQuestion = Check | Control | Explain | Renew | MeasureStreams | Release
+
+
+class Ask(Message, frozen=True):
+    number: int
+    question: AnyQuestion
+
+
+# From an agent.
+
+
+class Answer(Message, frozen=True):
+    number: int
+    value: msgspec.Raw
+    fault: Fault | None = None
+
+
+class Reported(Message, frozen=True):
+    job_id: str
+    status: Status
+
+
+class Staged(Message, frozen=True):
+    """The transfers of a state are over."""
+
+    job_id: str
+    state: State
+    restarts: int
+    fault: Fault | None
+
+
+class Trouble(Message, frozen=True):
+    problem: str
+
+
+ToAgent = Begin | SeePool | Advance | Ask
+FromAgent = Answer | Reported | Staged | Trouble
+
+
+class Channel(Int32StringReceiver):
+    """Either end. What is sent before it is connected goes once it is."""
+
+    MAX_LENGTH = 1 << 25
+    transport: Any
+
+    def __init__(self, incoming: Any, receive: Callable[[Any], None], lost: Callable[[], None]) -> None:
+        self._incoming = incoming
+        self._receive = receive
+        self._lost = lost
+        self._early: list[Message] = []
+
+    def send(self, message: Message) -> None:
+        if self.transport:
+            self.sendString(encode(message))
+        else:
+            self._early.append(message)
+
+    def connectionMade(self) -> None:
+        early, self._early = self._early, []
+        for message in early:
+            self.send(message)
+
+    def stringReceived(self, string: bytes) -> None:
+        self._receive(decode(string, self._incoming))
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._lost()

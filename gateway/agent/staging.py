@@ -1,0 +1,136 @@
+"""A job's transfers, in the order and at the time that its owner expects them."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from twisted.internet.defer import Deferred, FirstError, gatherResults
+from twisted.internet.task import deferLater
+
+from gateway.agent import workspace
+from gateway.agent.globus_tools import GASS_CACHE, GlobusTools
+from gateway.agent.messages import Advance
+from gateway.agent.transfers import Mover
+from gateway.encoding import decode, encode
+from gateway.jobs.request import STREAMS, JobRequest, Spool, Transfer
+from gateway.security.trust import Trust
+from jobmanagers.faults import Cause, JobError, using_file
+
+AT_ONCE = 8  # transfers of one job
+_TRUST_SECONDS = 60
+_RELAY_SECONDS = {"fork": 0.2, "condor": 2}
+
+
+class Stager:
+    def __init__(self, reactor: Any, ca_dir: Path, environment: dict[str, str]) -> None:
+        self._reactor = reactor
+        self._ca_dir = ca_dir
+        self._environment = environment
+        self._trust: tuple[float, Trust] | None = None
+
+    def check(self, request: JobRequest) -> None:
+        staging, mover = request.staging, self._mover(request)
+        workspace.make_folder(os.path.dirname(request.description.spool))
+        for transfer in (*staging.fetch, *staging.deliver):
+            mover.check(transfer)
+        if any(entry.tag for entry in staging.cache_entries):
+            self._tools(request).require(GASS_CACHE, "keeping output for globus-job-get-output", "stdout")
+
+    async def furnish(self, order: Advance) -> None:
+        workspace.make(order.request, order.proxy)
+        for entry in order.request.staging.cache_entries:
+            if entry.tag:
+                await self._tools(order.request).link_cache_entry(entry)
+
+    async def fetch(self, order: Advance) -> None:
+        fetch = order.request.staging.fetch
+        await _all(fetch, self._mover(order.request).move)
+        for path in (transfer.destination for transfer in fetch if transfer.attribute == "executable"):
+            with using_file("executable", path):
+                os.chmod(path, 0o700)
+
+    async def relay(self, order: Advance) -> None:
+        """Sends output to its owner's terminal while the job runs, until it is cancelled."""
+        terminals = _Terminals(order)
+        while terminals.transfers:
+            await deferLater(self._reactor, _RELAY_SECONDS[order.manager])
+            try:
+                await terminals.catch_up(self._mover(order.request))
+            except JobError:
+                # The owner may be back by the end of the job, when this is tried once more.
+                return
+
+    async def deliver(self, order: Advance) -> None:
+        staging, mover, terminals = order.request.staging, self._mover(order.request), _Terminals(order)
+        transfers = [transfer for transfer in staging.deliver if transfer not in terminals.transfers]
+        if order.fault:
+            # Whatever a job that failed has left may help its owner, but nothing more is due.
+            cancelled = order.fault.cause is Cause.CANCELLED
+            transfers = [t for t in transfers if os.path.exists(t.source) and (t.attribute in STREAMS or not cancelled)]
+        await terminals.catch_up(mover)
+        await _all([transfer for transfer in transfers if transfer.attribute in STREAMS], mover.move)
+        for entry in staging.cache_entries:
+            # An entry that this job did not write may be an earlier job's.
+            with suppress(JobError):
+                await self._tools(order.request).link_cache_entry(entry)
+        await _all([transfer for transfer in transfers if transfer.attribute not in STREAMS], mover.move)
+
+    def _mover(self, request: JobRequest) -> Mover:
+        return Mover(self._reactor, request.description, self._tools(request), self._current_trust)
+
+    def _tools(self, request: JobRequest) -> GlobusTools:
+        return GlobusTools(self._reactor, self._environment | dict(request.description.head_node_environment))
+
+    def _current_trust(self) -> Trust:
+        if self._trust is None or self._trust[0] < time.monotonic() - _TRUST_SECONDS:
+            self._trust = time.monotonic(), Trust(self._ca_dir)
+        return self._trust[1]
+
+
+class _Terminals:
+    """globusrun's own streams. Each upload to one adds to it, so how much it has had is kept on the disk."""
+
+    def __init__(self, order: Advance) -> None:
+        self._record = Spool(order.request.description.spool).file(f"sent.{order.restarts}")
+        self.transfers = [
+            transfer
+            for transfer in order.request.staging.deliver
+            if transfer.attribute in STREAMS
+            and transfer.destination.startswith("https://")
+            and transfer.destination.endswith(("/dev/stdout", "/dev/stderr"))
+        ]
+
+    async def catch_up(self, mover: Mover) -> None:
+        sent: dict[str, int] = {}
+        with suppress(OSError, ValueError):
+            sent = decode(Path(self._record).read_bytes(), dict[str, int])
+        for number, transfer in enumerate(self.transfers):
+            key = f"{number} {transfer.destination}"
+            if (end := await mover.send_from(transfer, sent.get(key, 0))) != sent.get(key, 0):
+                sent[key] = end
+                workspace.replace_file(self._record, encode(sent))
+
+
+async def _all(transfers: Iterable[Transfer], move: Callable[[Transfer], Awaitable[None]]) -> None:
+    """Several at once, but in order for any one destination. The first failure stops the rest."""
+    by_destination = defaultdict(list)
+    for transfer in transfers:
+        by_destination[transfer.destination].append(transfer)
+    remaining = iter(by_destination.values())
+
+    async def work() -> None:
+        for group in remaining:
+            for transfer in group:
+                await move(transfer)
+
+    workers = [Deferred.fromCoroutine(work()) for _ in range(min(AT_ONCE, len(by_destination)))]
+    try:
+        await gatherResults(workers, consumeErrors=True)
+    except FirstError as error:
+        for worker in workers:
+            worker.cancel()
+        error.subFailure.raiseException()

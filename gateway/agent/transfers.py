@@ -1,0 +1,143 @@
+"""Moves one job's files, with that job's proxy. Each end of a transfer decides how."""
+
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import quote
+
+from twisted.internet.task import deferLater
+from twisted.internet.threads import deferToThread
+
+from gateway.agent.globus_tools import URL_COPY, GlobusTools
+from gateway.agent.http_transfer import HttpClient, Refused
+from gateway.jobs.request import Transfer, is_url
+from gateway.security.proxies import Chain, Credential
+from gateway.security.tls import Presenter
+from gateway.security.trust import Trust
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, JobError
+
+RETRY_PAUSES = (0.5, 2)  # seconds before each further try
+_HTTP = ("http://", "https://")
+_GLOBUS = ("gsiftp://", "ftp://")
+
+
+class Mover:
+    def __init__(self, reactor: Any, job: JobDescription, tools: GlobusTools, trust: Callable[[], Trust]) -> None:
+        self._reactor = reactor
+        self._job = job
+        self._tools = tools
+        self._trust = trust
+
+    def check(self, transfer: Transfer) -> None:
+        for url in filter(is_url, (transfer.source, transfer.destination)):
+            if url.startswith(_GLOBUS):
+                self._tools.require(URL_COPY, f"{transfer.attribute} {url}", transfer.attribute)
+            elif not url.startswith(_HTTP):
+                message = f"{transfer.attribute} {url}: only http, https, gsiftp, ftp and file URLs can be used"
+                raise JobError(Cause.UNSUPPORTED, message, transfer.attribute)
+
+    async def move(self, transfer: Transfer) -> None:
+        await self._with_retries(transfer, lambda: self._move(transfer.source, transfer.destination))
+
+    async def send_from(self, transfer: Transfer, start: int) -> int:
+        """Sends what a file has gained since `start`, and returns where that ends."""
+        size = os.path.getsize(transfer.source) if os.path.exists(transfer.source) else 0
+
+        async def send() -> None:
+            with _open_plain(transfer.source) as file:
+                await self._http.put(transfer.destination, file, start, size)
+
+        if size > start:
+            await self._with_retries(transfer, send)
+        return max(start, size)
+
+    async def _with_retries(self, transfer: Transfer, attempt: Callable[[], Awaitable[None]]) -> None:
+        for pause in (*RETRY_PAUSES, None):
+            try:
+                await attempt()
+                return
+            except OSError as error:
+                # An error with a file's name is the local file system's, and will not pass.
+                if pause is None or error.filename or isinstance(error, Refused):
+                    raise self._failure(transfer, error) from error
+                await deferLater(self._reactor, pause)
+
+    async def _move(self, source: str, destination: str) -> None:
+        if is_url(source) and is_url(destination):
+            with tempfile.NamedTemporaryFile(dir=self._job.spool) as between:
+                await self._move(source, between.name)
+                await self._move(between.name, destination)
+        elif source.startswith(_HTTP):
+            await self._http.get(source, lambda: _create(destination))
+        elif destination.startswith(_HTTP):
+            with _open_plain(source) as file:
+                await self._http.put(destination, file, 0, os.fstat(file.fileno()).st_size)
+        elif is_url(source):
+            _create(destination).close()
+            await self._tools.copy(source, f"file:{quote(destination)}")
+        elif is_url(destination):
+            _open_plain(source).close()
+            await self._tools.copy(f"file:{quote(source)}", destination)
+        else:
+            await deferToThread(_copy, source, destination)
+
+    def _failure(self, transfer: Transfer, error: OSError) -> JobError:
+        reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        if not error.filename and self._credential and self._credential.expires < time.time():
+            reason = "the job's proxy has expired; renew it and restart the job"
+        message = f"{transfer.attribute}: {transfer.source} could not be copied to {transfer.destination}: {reason}"
+        return JobError(Cause.TRANSFER, message, transfer.attribute, transfer.source, transfer.destination)
+
+    @cached_property
+    def _credential(self) -> Credential | None:
+        with suppress(OSError, ValueError):
+            return Credential.from_pem(Path(self._job.proxy or "").read_bytes())
+        return None
+
+    @cached_property
+    def _http(self) -> HttpClient:
+        return HttpClient(self._reactor, Presenter(self._credential), self._check_server)
+
+    def _check_server(self, chain: Chain, host: str) -> None:
+        """A GASS server shows the user's own identity; any other must show the name that it was asked for by."""
+        trust = self._trust()
+        with suppress(JobError):
+            if self._credential and trust.identify(chain).subject == trust.identify(self._credential.chain).subject:
+                return
+        try:
+            trust.check_server(chain, host)
+        except JobError as error:
+            raise Refused(f"the server is neither yours nor trusted as {host}: {error}") from None
+
+
+def _open_plain(path: str) -> BinaryIO:
+    """Anything but a plain file or /dev/null could make the agent wait, or have no end."""
+    file = open(path, "rb", buffering=0, opener=_without_waiting)  # noqa: SIM115
+    if path != os.devnull and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise Refused(f"{path} is not a plain file")
+    return file
+
+
+def _create(path: str) -> BinaryIO:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return open(path, "wb", opener=_without_waiting)
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
+
+
+def _copy(source: str, destination: str) -> None:
+    with _open_plain(source) as original:
+        if not (os.path.exists(destination) and os.path.samefile(source, destination)):
+            with _create(destination) as copy:
+                shutil.copyfileobj(original, copy, 1 << 20)

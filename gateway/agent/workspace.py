@@ -1,0 +1,71 @@
+"""The folders and small files that a job is given, and their removal."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.jobs.request import JobRequest, Spool
+from jobmanagers.faults import Cause, JobError, using_file
+
+
+def make_folder(folder: str) -> None:
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    except OSError as error:
+        message = f"the spool folder {folder} cannot be made: {error.strerror}; the site's admin must mend that"
+        raise JobError(Cause.UNAVAILABLE, message) from error
+
+
+def make(request: JobRequest, proxy: str | None) -> None:
+    staging = request.staging
+    make_folder(request.description.spool)
+    if proxy:
+        write_proxy(request.description.spool, proxy)
+    write_remote_io_url(request)
+    if staging.scratch:
+        with using_file("scratch_dir", staging.scratch):
+            Path(staging.scratch).mkdir(mode=0o700, exist_ok=True)
+    if staging.gass_cache:
+        with using_file("gass_cache", staging.gass_cache):
+            os.makedirs(os.path.join(staging.gass_cache, "local"), exist_ok=True)
+
+
+def write_proxy(spool: str, proxy: str) -> None:
+    make_folder(spool)
+    replace_file(Spool(spool).proxy, proxy.encode())
+
+
+def write_remote_io_url(request: JobRequest) -> None:
+    if url := request.staging.remote_io_url:
+        with suppress(JobError):
+            replace_file(Spool(request.description.spool).remote_io_url, f"{url}\n".encode())
+
+
+def replace_file(path: str, content: bytes) -> None:
+    """A running job sees the old content or the new, and no other account sees either."""
+    with using_file("the job's file", path):
+        with open(f"{path}.new", "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as new:
+            new.write(content)
+        os.replace(new.name, path)
+
+
+def remove(request: JobRequest) -> None:
+    for path in request.staging.clean_up:
+        with suppress(OSError):
+            os.unlink(path)
+    for folder in filter(None, (request.staging.scratch, request.description.spool)):
+        _remove_tree(folder)
+
+
+def _remove_tree(folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder) and not os.path.islink(folder):
+        # A job may leave folders that it has made read-only.
+        with suppress(OSError):
+            os.chmod(folder, 0o700)
+            for parent, children, _ in os.walk(folder):
+                for child in (os.path.join(parent, name) for name in children):
+                    if not os.path.islink(child):
+                        os.chmod(child, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)

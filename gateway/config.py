@@ -1,0 +1,183 @@
+"""gridgate.toml: its keys, their defaults, and reading it."""
+
+import ipaddress
+import os
+import re
+import socket
+import tomllib
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import msgspec.inspect
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from infoprovider.settings import InfoSettings, Name, Seconds
+from infoprovider.site import Queue, Site
+from jobmanagers.condor.settings import CondorSettings
+from jobmanagers.faults import did_you_mean
+
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Positive = Annotated[int, Meta(ge=1)]
+ManagerName = Literal["fork", "condor"]
+
+_GRID_SECURITY = Path("/etc/grid-security")
+_CONDOR_CONFIGS = ("~/.condor/condor_config", "/etc/condor/condor_config", "/usr/local/etc/condor_config")
+
+
+class ConfigError(Exception):
+    """Something that the site's admin must mend. The message says what and how."""
+
+
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class GatewaySettings(Table, frozen=True):
+    hostname: str = field(default_factory=socket.getfqdn)
+    listen: str = "0.0.0.0"
+    gram_port: Port = 2119
+    https_port: Port = 8443
+    contact_ports: tuple[Port, Port] = (20000, 25000)
+    state_dir: Path = Path("state")
+    user: str | None = None
+    spool_dir: str | None = None
+    """Where an account's jobs keep their files. `~` is its home and `{account}` its name."""
+    retention_seconds: Seconds = 7 * 24 * 3600
+    job_environment: dict[str, str] = {}
+
+
+class SecuritySettings(Table, frozen=True):
+    host_cert: Path = _GRID_SECURITY / "hostcert.pem"
+    host_key: Path = _GRID_SECURITY / "hostkey.pem"
+    ca_dir: Path = _GRID_SECURITY / "certificates"
+    grid_mapfile: Path = _GRID_SECURITY / "grid-mapfile"
+    ban_file: Path | None = None
+    min_uid: Positive = 1000
+
+
+class LimitSettings(Table, frozen=True):
+    jobs_per_identity: Positive = 20_000
+    connections: Positive = 2048
+    connections_per_address: Positive = 256
+    request_seconds: Seconds = 30
+    min_free_mib: Annotated[int, Meta(ge=0)] = 100
+
+
+class ForkSettings(Table, frozen=True):
+    max_running: Positive = 32
+
+
+class QueueSettings(Table, frozen=True):
+    manager: ManagerName | None = None
+    """Default: fork for the queue named fork, condor for any other."""
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    default_platform: tuple[str, ...] = ()
+    default_memory_mib: Positive | None = None
+    default_wall_seconds: Positive | None = None
+    max_wall_seconds: Positive | None = None
+    max_cpu_seconds: Positive | None = None
+    max_cores: Positive | None = None
+    max_memory_mib: Positive | None = None
+    max_count: Positive | None = None
+
+
+class Config(Table, frozen=True):
+    gateway: GatewaySettings = field(default_factory=GatewaySettings)
+    security: SecuritySettings = SecuritySettings()
+    limits: LimitSettings = LimitSettings()
+    fork: ForkSettings = ForkSettings()
+    condor: CondorSettings = CondorSettings()
+    info: InfoSettings = InfoSettings()
+    queues: dict[Name, QueueSettings] = {}
+    """Once loaded: every queue with its manager, the default one first."""
+
+    def site(self) -> Site:
+        queues = tuple(
+            Queue(name, each.max_wall_seconds, each.max_cpu_seconds, each.max_cores, each.max_memory_mib)
+            for name, each in self.queues.items()
+            if each.manager == "condor"
+        )
+        return Site(self.gateway.hostname, self.gateway.gram_port, self.gateway.https_port, queues)
+
+
+def load(path: Path | None) -> Config:
+    """The settings of a file, or with None the defaults."""
+    if path is None:
+        return _completed(Config())
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _refuse_unknown_keys(tables, msgspec.inspect.type_info(Config), "")
+        config = msgspec.convert(tables, Config, dec_hook=lambda _, text: _path(path.absolute().parent, text))
+        state_dir = path.absolute().parent / config.gateway.state_dir
+        return _completed(replace(config, gateway=replace(config.gateway, state_dir=state_dir)))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except (ValueError, msgspec.ValidationError) as error:
+        raise ConfigError(f"{path}: {str(error).replace('`$.', '`')}") from None
+
+
+def _path(folder: Path, text: object) -> Path:
+    if not isinstance(text, str):
+        raise TypeError("Expected a path in quotes")
+    return folder / os.path.expanduser(text)
+
+
+def _refuse_unknown_keys(value: Any, expected: msgspec.inspect.Type, table: str) -> None:
+    """msgspec would refuse them too, but with no suggestion."""
+    match value, expected:
+        case dict(), msgspec.inspect.StructType(fields=fields):
+            known = {each.name: each.type for each in fields}
+            for key, item in value.items():
+                if key not in known:
+                    raise ValueError(f"unknown key {table}{key}{did_you_mean(key, known)}")
+                _refuse_unknown_keys(item, known[key], f"{table}{key}.")
+        case dict(), msgspec.inspect.DictType(value_type=item_type):
+            for key, item in value.items():
+                _refuse_unknown_keys(item, item_type, f"{table}{key}.")
+        case list(), msgspec.inspect.VarTupleType(item_type=item_type):
+            for item in value:
+                _refuse_unknown_keys(item, item_type, table)
+
+
+def _completed(config: Config) -> Config:
+    gateway = config.gateway
+    try:
+        ipaddress.ip_address(gateway.listen)
+    except ValueError:
+        raise ValueError(f"gateway.listen must be an IP address, not {gateway.listen!r}") from None
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", gateway.hostname):
+        raise ValueError(f"gateway.hostname must be a host name, not {gateway.hostname!r}")
+    if gateway.contact_ports[0] > gateway.contact_ports[1]:
+        raise ValueError("gateway.contact_ports must be [lowest, highest]")
+    if gateway.spool_dir and not (gateway.spool_dir.startswith("~/") or re.match(r"/.*\{account\}", gateway.spool_dir)):
+        raise ValueError("gateway.spool_dir must start with ~/, or be an absolute path with {account} in it")
+    condor_config = _find_condor_config(config.condor)
+    built_in = {name: QueueSettings() for name in (["condor", "fork"] if condor_config else ["fork"])}
+    queues = {name: _with_manager(name, queue) for name, queue in (built_in | config.queues).items()}
+    for name in (name for name, queue in queues.items() if queue.manager == "condor" and not condor_config):
+        raise ValueError(f"queues.{name} is a condor queue, but there is no pool: set condor.config")
+    return replace(config, condor=replace(config.condor, config=condor_config), queues=queues)
+
+
+def _with_manager(name: str, queue: QueueSettings) -> QueueSettings:
+    if name in ("fork", "condor") and queue.manager not in (None, name):
+        raise ValueError(f"queues.{name} always has the {name} job manager")
+    return replace(queue, manager=queue.manager or ("fork" if name == "fork" else "condor"))
+
+
+def _find_condor_config(settings: CondorSettings) -> Path | None:
+    if not settings.enabled:
+        return None
+    if settings.config:
+        if not settings.config.is_file():
+            raise ValueError(f"condor.config: there is no file {settings.config}")
+        if not find_spec("htcondor2"):
+            raise ValueError("condor.config is set, but the Python package htcondor is not installed")
+        return settings.config
+    places = [os.environ["CONDOR_CONFIG"]] if "CONDOR_CONFIG" in os.environ else _CONDOR_CONFIGS
+    found = (Path(place).absolute() for place in map(os.path.expanduser, places) if os.path.isfile(place))
+    return next(found, None) if find_spec("htcondor2") else None

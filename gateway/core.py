@@ -1,0 +1,71 @@
+"""What both doors stand on, put together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.agent.agents import Agents
+from gateway.config import Config, ConfigError
+from gateway.connections import Connections
+from gateway.jobs.database import Database
+from gateway.jobs.deadlines import Deadlines
+from gateway.jobs.desk import Desk
+from gateway.jobs.lifecycle import Lifecycle
+from gateway.jobs.store import JobStore
+from gateway.launcher_link import LauncherLink
+from gateway.security.access import Access
+from gateway.security.delegation import Delegations
+from gateway.security.host import HostCredential
+from infoprovider.background import every
+from infoprovider.monitor import PoolMonitor
+from jobmanagers.condor.pool_view import PoolMemory
+
+RELOAD_SECONDS = 2
+_DISMISS_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Core:
+    config: Config
+    launcher: LauncherLink
+    connections: Connections
+    host: HostCredential
+    access: Access
+    delegations: Delegations
+    database: Database
+    store: JobStore
+    desk: Desk
+    monitor: PoolMonitor
+
+
+async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Core:
+    """Once this returns, every stored job can be asked about."""
+    host = HostCredential(launcher, config.security)
+    await host.load()
+    try:
+        access = Access(config)
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}") from None
+    every(reactor, RELOAD_SECONDS, host.reload)
+    every(reactor, RELOAD_SECONDS, access.reload)
+
+    database = Database(reactor, config.gateway.state_dir / "gateway" / "jobs.sqlite")
+    store = JobStore(database)
+    await store.load()
+    agents = Agents(reactor, config, launcher)
+    lifecycle = Lifecycle(reactor, config, store, agents)
+    agents.on_news, agents.on_loss = lifecycle.hear, lifecycle.resume
+    Deadlines(reactor, config, store, lifecycle, agents)
+
+    async def dismiss_idle_agents() -> None:
+        agents.dismiss_idle(busy={job.account for job in store.live.values()})
+
+    every(reactor, _DISMISS_SECONDS, dismiss_idle_agents)
+
+    monitor = PoolMonitor(reactor, config.info, config.condor.config, config.condor.overrides, config.site())
+    memory = PoolMemory(config.condor.away_seconds)
+    monitor.subscribe(lambda summary: agents.see_pool(memory.view(summary)))
+    monitor.startService()
+
+    desk = Desk(reactor, config, database, store, lifecycle, agents, monitor)
+    connections = Connections(config.limits)
+    return Core(config, launcher, connections, host, access, Delegations(reactor), database, store, desk, monitor)

@@ -1,0 +1,1 @@
+"""The GRAM door: the gatekeeper, job contacts and callbacks, as Globus's clients expect them."""

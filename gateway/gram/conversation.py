@@ -1,0 +1,48 @@
+"""What the gatekeeper and the job contacts share: one request on each connection, from a verified caller."""
+
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+from twisted.internet.protocol import Factory
+
+from gateway.audit import audit
+from gateway.gram import wire
+from gateway.security.access import Access
+from gateway.security.trust import Identity
+from gateway.stream import Stream
+from infoprovider.background import in_background
+from jobmanagers.faults import JobError
+
+WORK_SECONDS = 120  # for the gateway's own part, once the request has come
+
+Handler = Callable[[Stream, Identity], Awaitable[bytes]]
+
+
+def conversations(handler: Handler, access: Access, seconds: float) -> Factory:
+    """The handler gives the reply. The caller has `seconds` for the handshake and the request."""
+
+    async def converse(stream: Stream) -> None:
+        try:
+            identity = access.trust.identify(await stream.handshake())
+            stream.write(await handler(stream, identity))
+        except JobError as error:
+            refused(stream, error)
+        except wire.Malformed as error:
+            refused(stream, error)
+            stream.write(wire.reply(status=HTTPStatus.BAD_REQUEST))
+        except ConnectionError:
+            pass
+        finally:
+            stream.close()
+
+    class Conversation(Stream):
+        def connectionMade(self) -> None:
+            super().connectionMade()
+            in_background(converse(self))
+
+    return Factory.forProtocol(lambda: Conversation(seconds))
+
+
+def refused(stream: Stream, reason: Exception, identity: Identity | None = None) -> None:
+    address = stream.transport.getPeer().host
+    audit("access.refused", door="gram", address=address, identity=identity and identity.subject, reason=str(reason))

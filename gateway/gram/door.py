@@ -1,0 +1,38 @@
+"""The parts of the GRAM door, put together."""
+
+from functools import partial
+from typing import Any
+
+from twisted.internet.interfaces import IProtocolFactory
+
+from gateway.core import Core
+from gateway.gram.callbacks import Callbacks
+from gateway.gram.contacts import Contacts
+from gateway.gram.conversation import conversations
+from gateway.gram.gatekeeper import Gatekeeper
+from gateway.gram.gsi import TokenTLS
+from gateway.gram.queries import Queries
+from gateway.gram.requests import RequestReader
+from gateway.gram.submissions import Submissions
+from gateway.security.tls import Presenter
+from infoprovider.background import every
+
+_TIDY_SECONDS = 600
+
+
+async def open_gram_door(reactor: Any, core: Core) -> None:
+    config, seconds = core.config, core.config.limits.request_seconds
+
+    def serve_contact(owner: str, presenter: Presenter) -> IProtocolFactory:
+        return core.connections.serve(conversations(partial(queries.converse, owner), core.access, seconds), presenter)
+
+    contacts = Contacts(config.gateway.hostname, core.database, core.launcher, serve_contact)
+    reader = RequestReader(config, lambda: core.host.subject, contacts.url)
+    queries: Queries = Queries(core.access, core.delegations, core.desk, contacts, reader)
+    await contacts.load()
+    Callbacks(reactor, core.access, contacts, core.store, core.desk.lifecycle)
+    every(reactor, _TIDY_SECONDS, partial(contacts.tidy, core.store))
+
+    gatekeeper = Gatekeeper(config, core.access, core.delegations, Submissions(core.desk, contacts, reader))
+    factory = conversations(gatekeeper.converse, core.access, seconds)
+    await core.launcher.listen(config.gateway.gram_port, core.connections.serve(factory, core.host.presenter, TokenTLS))

@@ -1,0 +1,65 @@
+"""The gatekeeper: who is calling, the proxy that they delegate, and which service they want."""
+
+from http import HTTPStatus
+
+from gateway.config import Config, ManagerName
+from gateway.gram import gsi, wire
+from gateway.gram.conversation import WORK_SECONDS, refused
+from gateway.gram.submissions import Submissions, refusal
+from gateway.security.access import Access, Caller
+from gateway.security.delegation import Delegations, Offer
+from gateway.security.trust import Identity
+from gateway.stream import Stream
+from jobmanagers.faults import Cause, JobError
+
+_SERVICES: dict[str, ManagerName] = {"jobmanager": "fork", "jobmanager-fork": "fork", "jobmanager-condor": "condor"}
+
+
+class Gatekeeper:
+    def __init__(self, config: Config, access: Access, delegations: Delegations, submissions: Submissions) -> None:
+        self._access = access
+        self._delegations = delegations
+        self._submissions = submissions
+        self._services = {name: manager for name, manager in _SERVICES.items() if manager in config.queues}
+
+    async def converse(self, stream: Stream, identity: Identity) -> bytes:
+        if gsi.ends_with_nul(stream):
+            stream.write(b"\0")
+        flag = await stream.read(1)
+        if flag not in (gsi.DELEGATE, gsi.DO_NOT_DELEGATE):
+            raise wire.Malformed("the client does not speak GSI")
+        # A client reads no refusal until it has delegated, but a stranger must not use up the keys.
+        offer = await self._offer(identity) if flag == gsi.DELEGATE else None
+        delegated = offer and (offer, await gsi.exchange(stream, offer))
+        target, fields = await wire.read_request(stream)
+        stream.allow(WORK_SECONDS)
+        service, _, account = target.removeprefix("ping").lstrip("/").partition("@")
+        try:
+            caller = await self._admit(identity, account or None)
+        except JobError as error:
+            refused(stream, error, identity)
+            return wire.reply(status=HTTPStatus.FORBIDDEN)
+        if service not in self._services:
+            return wire.reply(status=HTTPStatus.NOT_FOUND)
+        if target.startswith("ping"):
+            return wire.reply()
+        if fields.get("command") == b"version":
+            return wire.reply(wire.body({"status": 0}, wire.VERSION))
+        try:
+            proxy = self._delegations.accept(*delegated, identity, self._access.trust) if delegated else None
+        except JobError as error:
+            refused(stream, error, identity)
+            return wire.reply(refusal(error.fault))
+        return wire.reply(await self._submissions.answer(caller, proxy, self._services[service], fields))
+
+    async def _offer(self, identity: Identity) -> Offer:
+        try:
+            await self._admit(identity, None)
+        except JobError:
+            return await self._delegations.decoy()
+        return await self._delegations.offer(identity)
+
+    async def _admit(self, identity: Identity, account: str | None) -> Caller:
+        if identity.limited:
+            raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may not start jobs")
+        return await self._access.admit(identity.subject, account)

@@ -1,0 +1,73 @@
+"""Reading RSL as GRAM does: with the variables that it defines, and later amendments laid over the request."""
+
+import platform
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from gateway.accounts import Account
+from gateway.config import Config
+from gateway.jobs.environment import surroundings
+from gateway.jobs.job import Job
+from gateway.jobs.request import JobRequest
+from gateway.rsl.parser import parse
+from gateway.rsl.request import read_request
+from gateway.rsl.tree import Specification
+from jobmanagers.description import JobDescription
+
+_MOST_AMENDMENTS = 8
+
+
+def contact_path(job_id: str) -> str:
+    """GRAM's tools expect two numbers."""
+    return f"/{int(job_id[:8], 16)}/{int(job_id[8:], 16)}/"
+
+
+def job_id_in(contact: str) -> str | None:
+    numbers = re.search(r"/([0-9]{1,20})/([0-9]{1,20})/?$", contact)
+    return numbers and f"{int(numbers[1]):08x}{int(numbers[2]):08x}"
+
+
+def gram_symbols(config: Config, host_subject: str, owner: str, job_id: str, contact: str) -> dict[str, str]:
+    gateway, condor = config.gateway, config.condor
+    return {
+        "GLOBUS_ID": owner,
+        "GLOBUS_GRAM_JOB_CONTACT": contact,
+        "GLOBUS_GRAM_JOB_ID": contact_path(job_id).strip("/").replace("/", "."),
+        "GLOBUS_HOST_MANUFACTURER": "unknown",
+        "GLOBUS_HOST_CPUTYPE": platform.machine(),
+        "GLOBUS_HOST_OSNAME": platform.system(),
+        "GLOBUS_HOST_OSVERSION": platform.release(),
+        "GLOBUS_GATEKEEPER_HOST": gateway.hostname,
+        "GLOBUS_GATEKEEPER_PORT": str(gateway.gram_port),
+        "GLOBUS_GATEKEEPER_SUBJECT": host_subject,
+        **({"GLOBUS_CONDOR_OS": condor.default_opsys[0]} if condor.default_opsys else {}),
+        **({"GLOBUS_CONDOR_ARCH": condor.default_arch[0]} if condor.default_arch else {}),
+    }
+
+
+class RequestReader:
+    def __init__(self, config: Config, host_subject: Callable[[], str], contact: Callable[[str, str], str]) -> None:
+        """`contact` gives the job contact for an identity and a job id."""
+        self._config = config
+        self._host_subject = host_subject
+        self._contact = contact
+
+    def read(
+        self,
+        trees: list[Specification],
+        job_id: str,
+        owner: str,
+        account: Account,
+        under_way: JobDescription | None = None,
+    ) -> JobRequest:
+        symbols = gram_symbols(self._config, self._host_subject(), owner, job_id, self._contact(owner, job_id))
+        return read_request(trees, surroundings(job_id, account, self._config), symbols, under_way)
+
+    def amended(self, job: Job, account: Account, text: str) -> dict[str, Any]:
+        """The changes to a job that a restart or a stdio update makes. What is to run stays as it was."""
+        original, *earlier = job.source
+        source = (original, *[*(each for each in earlier if each != text), text][-_MOST_AMENDMENTS:])
+        request = self.read([parse(each) for each in source], job.id, job.owner, account, job.request.description)
+        return {"source": source, "request": replace(job.request, staging=request.staging)}

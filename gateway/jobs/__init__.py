@@ -1,0 +1,1 @@
+"""The core that both doors lead to: the job record, its store and its life cycle."""

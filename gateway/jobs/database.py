@@ -1,0 +1,141 @@
+"""SQLite on a thread of its own. Writes that come while one commit is under way share the next."""
+
+import shutil
+import sqlite3
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from twisted.internet.defer import Deferred
+from twisted.internet.task import deferLater
+from twisted.logger import Logger
+
+from gateway.config import ConfigError
+from infoprovider.background import in_background
+
+T = TypeVar("T")
+Statement = tuple[str, Sequence[object]]
+log = Logger()
+
+RETRY_SECONDS = 1
+
+# The version of a store is the number of these that it has had. Add to the end, and change none that was released.
+MIGRATIONS = (
+    """
+    CREATE TABLE jobs (
+        id TEXT PRIMARY KEY, owner TEXT NOT NULL, state TEXT NOT NULL, live INTEGER NOT NULL, deadline REAL,
+        submitted_at REAL NOT NULL, record TEXT NOT NULL
+    );
+    CREATE INDEX jobs_by_owner ON jobs (owner, submitted_at);
+    CREATE INDEX jobs_live ON jobs (submitted_at) WHERE live;
+    CREATE INDEX jobs_by_deadline ON jobs (deadline) WHERE deadline IS NOT NULL;
+    CREATE TABLE contacts (owner TEXT PRIMARY KEY, port INTEGER NOT NULL, proxy TEXT NOT NULL);
+    """,
+)
+
+
+class Database:
+    def __init__(self, reactor: Any, path: Path) -> None:
+        self._reactor = reactor
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "database")
+        self._connection = self._thread.submit(_open, path).result()
+        self._writes: dict[Hashable, Statement] = {}
+        self._once_saved: list[Callable[[], object]] = []
+        self._waiting: list[Deferred[bool]] = []
+        self._committing = False
+        self.problem = ""
+        """Why the last commit failed. Its writes are tried again until they succeed."""
+
+    async def read(self, sql: str, *parameters: object) -> list[Any]:
+        return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
+
+    def write(self, row: Hashable, sql: str, *parameters: object) -> None:
+        """Replaces any unsaved write to the same row."""
+        self._writes[row] = sql, parameters
+        self._commit_soon()
+
+    def once_saved(self, action: Callable[[], object]) -> None:
+        """Actions run in order, each when all that was written before it is on the disk."""
+        self._once_saved.append(action)
+        self._commit_soon()
+
+    async def saved(self) -> bool:
+        """Waits for one attempt to save all that has been written, and says how it went."""
+        if not self._committing:
+            return True
+        self._waiting.append(waiting := Deferred[bool]())
+        return await waiting
+
+    def free_mib(self) -> int:
+        return shutil.disk_usage(self._path.parent).free >> 20
+
+    async def close(self) -> None:
+        await self.saved()
+        await self._on_thread(self._connection.close)
+
+    def _commit_soon(self) -> None:
+        if not self._committing:
+            self._committing = True
+            self._reactor.callLater(0, lambda: in_background(self._commit_all()))
+
+    async def _commit_all(self) -> None:
+        while self._writes or self._once_saved or self._waiting:
+            writes, actions, waiting = self._writes, self._once_saved, self._waiting
+            self._writes, self._once_saved, self._waiting = {}, [], []
+            if not await self._commit(list(writes.values())):
+                self._writes, self._once_saved, actions = writes | self._writes, actions + self._once_saved, []
+            for each in waiting:
+                each.callback(not self.problem)
+            for action in actions:
+                with log.failuresHandled("An action on a saved change failed"):
+                    action()
+            if self.problem:
+                await deferLater(self._reactor, RETRY_SECONDS)
+        self._committing = False
+
+    async def _commit(self, statements: list[Statement]) -> bool:
+        def transaction() -> None:
+            with self._connection:
+                for statement in statements:
+                    self._connection.execute(*statement)
+
+        try:
+            if statements:
+                await self._on_thread(transaction)
+        except sqlite3.Error as error:
+            if not self.problem:
+                log.error("The store cannot be written: {error}", error=error)
+            self.problem = f"{self._path}: {error}"
+        else:
+            self.problem = ""
+        return not self.problem
+
+    def _on_thread(self, function: Callable[[], T]) -> Deferred[T]:
+        result: Deferred[T] = Deferred()
+
+        def deliver(done: Future[T]) -> None:
+            error = done.exception()
+            self._reactor.callFromThread(*((result.errback, error) if error else (result.callback, done.result())))
+
+        self._thread.submit(function).add_done_callback(deliver)
+        return result
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    try:
+        connection = sqlite3.connect(path)
+        # The launcher's lock keeps other gateways out. Deleted rows held users' keys, so they are overwritten.
+        connection.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "PRAGMA secure_delete = ON"
+        )
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise ConfigError(f"{path} was written by a later gridgate (store version {version}); install that again")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+    except sqlite3.Error as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return connection

@@ -1,0 +1,169 @@
+"""What the doors call: the things that a caller can do with jobs, each checked and saved before it is answered."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from twisted.internet.defer import Deferred
+
+from gateway.agent.agents import Agents
+from gateway.agent.messages import Check, Control, Explain, MeasureStreams, Renew
+from gateway.audit import audit
+from gateway.config import Config, ManagerName
+from gateway.jobs.database import Database
+from gateway.jobs.job import Job
+from gateway.jobs.lifecycle import Lifecycle, wrong_state
+from gateway.jobs.queues import Routed, admits, route
+from gateway.jobs.request import JobRequest
+from gateway.jobs.store import JobStore
+from gateway.security.access import Caller
+from infoprovider.monitor import PoolMonitor
+from jobmanagers.faults import Cause, JobError
+from jobmanagers.manager import Action
+from jobmanagers.states import BATCH, WITH_MANAGER, State
+
+_FIRST_READING_SECONDS = 3
+_UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
+
+
+class Desk:
+    def __init__(
+        self,
+        reactor: Any,
+        config: Config,
+        database: Database,
+        store: JobStore,
+        lifecycle: Lifecycle,
+        agents: Agents,
+        monitor: PoolMonitor,
+    ) -> None:
+        self._reactor = reactor
+        self._config = config
+        self._database = database
+        self._store = store
+        self._agents = agents
+        self._monitor = monitor
+        self.lifecycle = lifecycle
+
+    async def check(self, caller: Caller, request: JobRequest, service: ManagerName | None) -> Routed:
+        """Raises `JobError` if the request would be refused."""
+        routed = route(request, service, self._config.queues)
+        if not admits(self._config.queues[routed.queue], caller):
+            raise JobError(Cause.NOT_AUTHORISED, f"the queue {routed.queue} is not open to {caller.identity}", "queue")
+        if routed.manager == "condor" and not (self._monitor.summary or self._monitor.problem):
+            first_reading = Deferred.fromCoroutine(self._monitor.ready())
+            await first_reading.addTimeout(_FIRST_READING_SECONDS, self._reactor, lambda *_: None)
+        check = Check(routed.manager, routed.request)
+        try:
+            await self._agents.ask(caller.account.name, check, type(None))
+        except JobError as error:
+            if error.fault.cause is not Cause.NO_MACHINE:
+                raise
+            # The machine may have joined the pool since it was last read.
+            await self._monitor.look_again()
+            await self._agents.ask(caller.account.name, check, type(None))
+        return routed
+
+    async def submit(self, caller: Caller, job_id: str, routed: Routed, source: str, **terms: Any) -> Job:
+        """Accepts a request that has passed `check`. `terms` are further fields of the job."""
+        self._refuse_if_full(caller)
+        owner, account, now = caller.identity, caller.account.name, self._reactor.seconds()
+        job = Job(job_id, owner, account, routed.queue, routed.manager, routed.request, (source,), now, **terms)
+        job = self.lifecycle.accept(job)
+        try:
+            await self.saved()
+        except JobError:
+            self.lifecycle.withdraw(job)
+            raise
+        program = job.request.description.executable
+        audit("job.accepted", job=job.id, identity=owner, account=account, queue=job.queue, executable=program)
+        return job
+
+    async def find(self, job_id: str, owner: str) -> Job:
+        """Another identity's job is as good as unknown."""
+        job = await self._store.get(job_id)
+        if job is None or job.owner != owner:
+            raise JobError(Cause.UNKNOWN_JOB, f"you have no job {job_id} here")
+        return job
+
+    async def saved(self) -> None:
+        """To be awaited before a change is acknowledged."""
+        if not await self._database.saved():
+            raise self._cannot_save()
+
+    async def settled(self) -> None:
+        """To be awaited before a state is told. On a full disk it is told all the same: the agents' records hold it."""
+        if not self._database.problem:
+            await self._database.saved()
+
+    async def wait(self, job: Job, is_over: Callable[[Job], bool], seconds: float) -> Job:
+        """The job's record once it passes the test, or when the time is up."""
+        end = self._reactor.seconds() + seconds
+        while not is_over(job) and (left := end - self._reactor.seconds()) > 0:
+            await self.lifecycle.changed(job.id, left)
+            job = await self.find(job.id, job.owner)
+        return job
+
+    async def control(self, job: Job, action: Action) -> None:
+        holding = action in (Action.HOLD, Action.RELEASE)
+        if job.state is State.SUBMITTING:
+            job = await self.wait(job, lambda latest: latest.state is not State.SUBMITTING, 10)
+        if job.state in BATCH:
+            await self._agents.ask(job.account, Control(job.id, job.manager, action), type(None))
+        elif not (holding and job.state in _UNSUBMITTED):
+            raise wrong_state(job, f"take a {action}")
+        if holding:
+            self.lifecycle.amend(await self.find(job.id, job.owner), on_hold=action is Action.HOLD)
+
+    async def renew(self, job: Job, proxy: str) -> Job:
+        if not job.released:
+            await self._agents.ask(job.account, Renew(job.request.description.spool, proxy), type(None))
+            job = await self.find(job.id, job.owner)
+        return job if job.released else self.lifecycle.amend(job, proxy=proxy)
+
+    async def stream_sizes(self, job: Job) -> tuple[int, int]:
+        description = job.request.description
+        sizes = MeasureStreams(description.stdout, description.stderr)
+        return await self._agents.ask(job.account, sizes, tuple[int, int])
+
+    def staleness(self, job: Job) -> str:
+        """Why the job's state may be out of date, if it may."""
+        return self._agents.trouble(job.account) if job.manager == "condor" and job.state in WITH_MANAGER else ""
+
+    async def why(self, job: Job) -> str:
+        """Why the job is as it is, in a sentence."""
+        if job.fault:
+            return job.fault.message
+        if stale := self.staleness(job):
+            return stale
+        if job.on_hold and not job.has_ended:
+            return "its owner has put it on hold"
+        if job.state is State.QUEUED:
+            with suppress(JobError):
+                reason = await self._agents.ask(job.account, Explain(job.manager, job.request.description), str)
+                return "; ".join(filter(None, [job.status.reason, reason]))
+        return {
+            State.ACCEPTED: "it waits for its owner's go-ahead",
+            State.PREPARING: "its input files are being fetched",
+            State.READY: self.lifecycle.turns.why_waiting(),
+            State.SUBMITTING: "it is being started",
+            State.QUEUED: "it is in HTCondor's queue",
+            State.RUNNING: f"it is running on {job.status.host or 'the pool'}",
+            State.HELD: job.status.reason,
+            State.SUSPENDED: "it is suspended",
+            State.FINISHING: "its output is being delivered",
+        }.get(job.state, f"it ended with exit code {job.outcome.exit_code}")
+
+    def _refuse_if_full(self, caller: Caller) -> None:
+        limits = self._config.limits
+        if self._store.live_by_owner[caller.identity] >= limits.jobs_per_identity:
+            message = f"you have {limits.jobs_per_identity} unfinished jobs here, the most that the site allows"
+            raise JobError(Cause.UNAVAILABLE, message)
+        if self._database.problem:
+            raise self._cannot_save()
+        if self._database.free_mib() < limits.min_free_mib:
+            state = self._config.gateway.state_dir
+            raise JobError(Cause.UNAVAILABLE, f"the disk of {state} is nearly full; the site's admin must make room")
+
+    def _cannot_save(self) -> JobError:
+        return JobError(Cause.UNAVAILABLE, f"the site's admin must mend the store: {self._database.problem}")

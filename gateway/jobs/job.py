@@ -1,0 +1,75 @@
+"""All that the gateway knows of one job. This is what the store keeps."""
+
+import secrets
+from dataclasses import dataclass, replace
+
+from gateway.config import ManagerName
+from gateway.jobs.request import JobRequest
+from jobmanagers.faults import Cause, Fault
+from jobmanagers.manager import Outcome, Status
+from jobmanagers.states import ENDED, TRANSITIONS, State
+
+
+def new_job_id() -> str:
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Callback:
+    url: str
+    mask: int
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    owner: str
+    account: str
+    queue: str
+    manager: ManagerName
+    request: JobRequest
+    source: tuple[str, ...]  # the request as it was sent, then any amendments
+    submitted_at: float
+    proxy: str | None = None  # PEM, until the job's files are released
+
+    state: State = State.ACCEPTED
+    status: Status = Status(State.SUBMITTING)  # the job manager's last word
+    fault: Fault | None = None  # why it failed, or why the gateway is ending it
+    started_at: float | None = None
+    ended_at: float | None = None
+    deadline: float | None = None  # when the wait of its present state is over
+    restarts: int = 0
+
+    on_hold: bool = False  # by its owner
+    paused: bool = False  # its owner is away: nothing is delivered or announced
+    callbacks: tuple[Callback, ...] = ()
+    announced: bool = True  # False until its end has gone to the callbacks
+    released: bool = False  # its files are gone
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.has_ended and self.announced)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.status.outcome or Outcome()
+
+    @property
+    def verdict(self) -> State:
+        """The state that it ends in, if nothing more goes wrong."""
+        if self.fault is None:
+            return State.DONE
+        return State.CANCELLED if self.fault.cause is Cause.CANCELLED else State.FAILED
+
+    def stepped(self, state: State, now: float) -> "Job":
+        if state not in TRANSITIONS[self.state]:
+            raise ValueError(f"job {self.id} cannot go from {self.state} to {state}")
+        started_at = self.started_at or (now if state is State.RUNNING else None)
+        return replace(self, state=state, started_at=started_at, ended_at=now if state in ENDED else None)
+
+    def has_news_since(self, earlier: "Job") -> bool:
+        return (self.state, self.restarts, self.paused) != (earlier.state, earlier.restarts, earlier.paused)

@@ -1,0 +1,227 @@
+"""The life of a job. Every change goes through `_change`, and nothing follows from it until it is on the disk."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from twisted.internet.defer import Deferred
+
+from gateway.agent.agents import Agents
+from gateway.agent.messages import Advance, Reported, Staged
+from gateway.audit import audit
+from gateway.config import Config
+from gateway.jobs.job import Job
+from gateway.jobs.store import JobStore
+from gateway.jobs.turns import Turns
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import CANCELLED, Status
+from jobmanagers.states import BATCH, WITH_MANAGER, State
+
+Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
+
+_AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
+
+
+class Lifecycle:
+    """A method that takes a job needs its latest record: one from the store, with no waiting since."""
+
+    def __init__(self, reactor: Any, config: Config, store: JobStore, agents: Agents) -> None:
+        self._reactor = reactor
+        self._config = config
+        self._store = store
+        self._agents = agents
+        self._listeners: list[Listener] = []
+        self._watchers: dict[str, list[Deferred[None]]] = {}
+        self.turns = Turns(config.fork.max_running)
+
+    def subscribe(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    def start(self) -> None:
+        """Takes up the stored jobs."""
+        for job in self._store.live.values():
+            self.turns.note(job)
+        for account in {job.account for job in self._store.live.values()}:
+            self.resume(account)
+        self._give_turns()
+
+    def resume(self, account: str) -> None:
+        """Tells a new agent of all that its predecessor had in hand."""
+        for job in self._store.live.values():
+            if job.account == account and job.state in _AGENTS_WORK:
+                self._store.once_saved(partial(self._order, job))
+
+    async def changed(self, job_id: str, seconds: float) -> None:
+        """Waits for the job's next saved change, or for the time to pass."""
+        watchers = self._watchers.setdefault(job_id, [])
+        watchers.append(watcher := Deferred[None]())
+        try:
+            await watcher.addTimeout(seconds, self._reactor, lambda *_: None)
+        finally:
+            watchers.remove(watcher)
+            if not watchers:
+                del self._watchers[job_id]
+
+    # What a job's owner can do.
+
+    def accept(self, job: Job) -> Job:
+        if job.request.two_phase:
+            return self.amend(job, deadline=job.submitted_at + job.request.two_phase)
+        return self._change(job, job, State.PREPARING)
+
+    def withdraw(self, job: Job) -> None:
+        """Undoes an acceptance that could not be saved, and of which nothing has therefore come."""
+        self._store.delete(job.id)
+        self.turns.note(replace(job, state=State.CANCELLED))
+        self._give_turns()
+
+    def commit(self, job: Job) -> Job:
+        """The owner's go-ahead, for a new job or a restarted one."""
+        return self._change(job, replace(job, paused=False), State.PREPARING if job.state is State.ACCEPTED else None)
+
+    def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
+        if job.has_ended:
+            return job
+        ending = replace(job, fault=fault, paused=False)
+        return self._change(job, ending, None if job.state in WITH_MANAGER else ending.verdict)
+
+    def restart(self, job: Job, *, rerun: bool = False, **changes: Any) -> Job:
+        """Has a job that has ended repeat its last step. With `rerun`, one that failed to run is run again."""
+        again = replace(job, **changes)
+        if not job.has_ended:
+            return self._change(job, again)
+        again = replace(again, restarts=job.restarts + 1)
+        if job.released or job.state is State.CANCELLED:
+            return self._change(job, again)
+        if job.status.outcome and not (rerun and job.outcome.fault):
+            return self._change(job, replace(again, fault=job.outcome.fault and job.fault), State.FINISHING)
+        return self._change(job, replace(again, fault=None, status=Status(State.SUBMITTING)), State.PREPARING)
+
+    def let_go(self, job: Job) -> Job:
+        """The owner has no more use for the files of a job that has ended."""
+        return job if job.released else self.amend(job, deadline=self._reactor.seconds())
+
+    def amend(self, job: Job, **changes: Any) -> Job:
+        return self._change(job, replace(job, **changes))
+
+    # What an agent says. Its owner controls it, so its word counts only for its own account's jobs.
+
+    def hear(self, account: str, news: Reported | Staged) -> None:
+        job = self._store.live.get(news.job_id)
+        if job is None or job.account != account:
+            return
+        if isinstance(news, Staged):
+            self._staged(job, news)
+        elif job.state in WITH_MANAGER:
+            self._reported(job, news.status)
+
+    def _staged(self, job: Job, news: Staged) -> None:
+        if (news.state, news.restarts) != (job.state, job.restarts):
+            return
+        staged = replace(job, fault=job.fault or news.fault)
+        if job.state is State.PREPARING and not news.fault:
+            self._change(job, staged, State.READY)
+        elif job.state in (State.PREPARING, State.FINISHING):
+            self._change(job, staged, staged.verdict)
+
+    def _reported(self, job: Job, status: Status) -> None:
+        known = job.status
+        status = replace(status, requirements=status.requirements or known.requirements, host=status.host or known.host)
+        if status.outcome:
+            # A job that reached its own end before a cancel did has its true result.
+            fault = status.outcome.fault and (job.fault or status.outcome.fault)
+            self._change(job, replace(job, status=status, fault=fault), State.FINISHING)
+        elif status.state in BATCH | {job.state} and status != known:
+            self._change(job, replace(job, status=status), None if status.state is job.state else status.state)
+
+    # The one way that a job changes.
+
+    def _change(self, old: Job, job: Job, state: State | None = None) -> Job:
+        now = self._reactor.seconds()
+        while state := state or self._state_without_waiting(job):
+            job, state = job.stepped(state, now), None
+        if job.has_news_since(old) or job.on_hold != old.on_hold:
+            wait = self._wait_of(job)
+            unheard = job.has_ended and bool(job.callbacks) and not job.paused
+            job = replace(job, deadline=None if wait is None else now + wait, announced=not unheard)
+        self._store.put(job, lambda: self._follow_up(old, job))
+        self.turns.note(job)
+        if old.state in WITH_MANAGER:
+            self._give_turns()
+        return job
+
+    def _state_without_waiting(self, job: Job) -> State | None:
+        staging = job.request.staging
+        match job.state:
+            # Before a job runs again, its agent must forget the first run.
+            case State.PREPARING if not staging.fetch and not job.restarts:
+                return State.READY
+            case State.READY if not job.on_hold and self.turns.may_start(job):
+                return State.SUBMITTING
+            case State.FINISHING if not staging.deliver and not job.paused:
+                return job.verdict
+        return None
+
+    def _wait_of(self, job: Job) -> float | None:
+        """How long the job may stay as it is. `Deadlines` says what happens then."""
+        request = job.request
+        if job.state is State.ACCEPTED:
+            return request.two_phase
+        if job.state is State.HELD and not job.on_hold:
+            return self._config.condor.held_seconds
+        if job.state is State.FINISHING and job.paused:
+            return request.expiration
+        if not job.has_ended:
+            return None
+        if job.released:
+            return self._config.gateway.retention_seconds
+        cause = job.fault and job.fault.cause
+        if cause is Cause.TRANSFER or (request.two_phase and job.callbacks and cause is not Cause.NEVER_STARTED):
+            return request.expiration
+        return 0 if cause is Cause.NEVER_STARTED else request.two_phase
+
+    def _give_turns(self) -> None:
+        while job_id := self.turns.next_job():
+            self.amend(self._store.live[job_id])
+
+    def _follow_up(self, old: Job, job: Job) -> None:
+        news = job.has_news_since(old) and job.state not in BATCH
+        # An agent is told of an end only where it may be in the middle of a transfer.
+        interrupted = job.state is State.CANCELLED and old.state in (State.PREPARING, State.FINISHING)
+        if interrupted or (
+            job.state in _AGENTS_WORK and (news or (job.fault, job.request) != (old.fault, old.request))
+        ):
+            self._order(job)
+        if job.has_ended and not old.has_ended:
+            _audit_end(job)
+        for listener in self._listeners:
+            listener(old, job)
+        for watcher in list(self._watchers.get(job.id, ())):
+            watcher.callback(None)
+
+    def _order(self, job: Job) -> None:
+        self._agents.tell(job.account, Advance.of(job))
+
+
+def _audit_end(job: Job) -> None:
+    outcome, fault = job.outcome, job.fault
+    audit(
+        "job.ended",
+        job=job.id,
+        identity=job.owner,
+        account=job.account,
+        queue=job.queue,
+        state=job.state,
+        exit_code=outcome.exit_code,
+        cause=fault and fault.cause,
+        reason=fault and fault.message,
+        host=job.status.host,
+        batch_id=job.status.batch_id,
+        wall_seconds=outcome.wall_time,
+        cpu_seconds=outcome.cpu_time,
+    )
+
+
+def wrong_state(job: Job, wish: str) -> JobError:
+    return JobError(Cause.WRONG_STATE, f"a job that is {job.state} cannot {wish}")

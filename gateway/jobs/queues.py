@@ -1,0 +1,96 @@
+"""Which queue takes a request, and that queue's defaults and limits applied to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from gateway.config import ManagerName, QueueSettings
+from gateway.jobs.request import JobRequest
+from gateway.security.access import Caller
+from gateway.security.names import comparable
+from jobmanagers.condor.commands import Universe, absorb, commands, refusal, universe
+from jobmanagers.description import JobDescription, Placement
+from jobmanagers.faults import Cause, JobError, did_you_mean
+
+MAX_COUNT = {"fork": 128, "condor": 10_000}  # unless the queue says otherwise
+
+
+@dataclass(frozen=True)
+class Routed:
+    queue: str
+    manager: ManagerName
+    request: JobRequest
+
+
+def route(request: JobRequest, service: ManagerName | None, queues: Mapping[str, QueueSettings]) -> Routed:
+    """`service` is the job manager that the caller addressed, if their protocol names one."""
+    name = _queue_name(request.queue, service, queues)
+    job = request.description
+    if queues[name].manager == "condor":
+        job = absorb(job)
+        if universe(job) in (Universe.LOCAL, Universe.SCHEDULER):
+            name, job = "fork", _on_head_node(job)
+    queue = queues[name]
+    assert queue.manager
+    job = _within_limits(_with_defaults(job, queue), name, queue)
+    return Routed(name, queue.manager, replace(request, description=job))
+
+
+def _queue_name(asked: str | None, service: ManagerName | None, queues: Mapping[str, QueueSettings]) -> str:
+    offered = [name for name, queue in queues.items() if service in (None, queue.manager)]
+    if asked in offered:
+        return asked
+    if asked and asked in queues:
+        raise JobError(Cause.BAD_VALUE, f"the queue {asked} is served by jobmanager-{queues[asked].manager}", "queue")
+    # Requests written for GRAM5 name queues that it ignored. With no choice of queue, that changes nothing.
+    if not asked or offered == [service]:
+        return offered[0]
+    message = f"there is no queue {asked!r} here, only {', '.join(offered)}{did_you_mean(asked, offered)}"
+    raise JobError(Cause.BAD_VALUE, message, "queue")
+
+
+def _on_head_node(job: JobDescription) -> JobDescription:
+    """These two universes run on the head node, so they are fork jobs, with fork's limits."""
+    for key in commands(job).keys() - {"universe", "notification"}:
+        raise refusal(key, f"a job of the {universe(job)} universe runs as a fork job, where this has no meaning")
+    return replace(job, placement=replace(job.placement, condor_submit=()))
+
+
+def admits(queue: QueueSettings, caller: Caller) -> bool:
+    listed = caller.account.name in queue.users or comparable(caller.identity) in map(comparable, queue.users)
+    return listed or bool(set(queue.groups) & set(caller.account.groups.values())) or not (queue.users or queue.groups)
+
+
+def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
+    asked, placement = job.resources, job.placement
+    resources = replace(
+        asked,
+        min_memory=asked.min_memory or (None if asked.max_memory else queue.default_memory_mib),
+        max_memory=asked.max_memory or (queue.max_memory_mib if queue.manager == "fork" else None),
+        wall_time=asked.wall_time or queue.default_wall_seconds or queue.max_wall_seconds,
+        cpu_time=asked.cpu_time or queue.max_cpu_seconds,
+    )
+    if not _names_a_platform(placement):
+        placement = replace(placement, platforms=queue.default_platform)
+    return replace(job, resources=resources, placement=placement)
+
+
+def _names_a_platform(placement: Placement) -> bool:
+    return bool(placement.platforms or placement.opsys or placement.arch)
+
+
+def _within_limits(job: JobDescription, name: str, queue: QueueSettings) -> JobDescription:
+    resources = job.resources
+    for attribute, asked, most, unit in (
+        ("count", job.count, queue.max_count or MAX_COUNT[str(queue.manager)], "copies"),
+        ("max_wall_time", resources.wall_time, queue.max_wall_seconds, "s of wall time"),
+        ("max_cpu_time", resources.cpu_time, queue.max_cpu_seconds, "s of CPU time"),
+        ("xcount", resources.cores, queue.max_cores, "cores"),
+        ("max_memory" if resources.max_memory else "min_memory", resources.memory, queue.max_memory_mib, "MiB"),
+    ):
+        if asked and most and asked > most:
+            raise JobError(
+                Cause.BAD_VALUE, f"the job asks for {asked} {unit}; the queue {name} allows {most}", attribute
+            )
+    if resources.whole_machine and (queue.max_cores or queue.max_memory_mib):
+        raise JobError(Cause.BAD_VALUE, f"the queue {name} limits a job's size, so it gives no whole machines", "queue")
+    return job

@@ -1,0 +1,194 @@
+"""The one process that keeps root. It reads nothing from the network.
+
+It starts the network process, and starts it again if it dies. At that process's request it does the few things that
+need root or must outlive it: it holds the listening sockets, opens the host's key, and starts accounts' agents.
+"""
+
+import fcntl
+import ipaddress
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any, Literal
+
+import msgspec
+
+from gateway.accounts import Account, job_account, look_up, own_account, records_dir
+from gateway.config import Config, ConfigError
+from gateway.encoding import decode, encode
+from jobmanagers.faults import JobError
+
+MISCONFIGURED = 78  # the network process's exit code when starting it again would not help
+_LOCK_SECONDS = 5
+
+
+class Request(msgspec.Struct, frozen=True):
+    """The answer is a line, with descriptors. It is empty unless it says why not."""
+
+    action: Literal["listen", "close", "host_credential", "agent"]
+    port: int = 0  # to listen, 0 asks for any free contact port
+    account: str = ""
+
+
+class Launcher:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._sockets: dict[int, socket.socket] = {}
+        self._agents: dict[str, subprocess.Popen[bytes]] = {}
+        self._network: subprocess.Popen[bytes] | None = None
+        self._stopping = False
+
+    def run(self) -> int:
+        user = self._network_account()
+        os.umask(0o022)
+        try:
+            lock = self._lock_state()
+            self._make_folder("gateway", user)
+            self._listen(self._config.gateway.gram_port)
+            self._listen(self._config.gateway.https_port)
+        except OSError as error:
+            raise ConfigError(_words(error)) from error
+        signal.signal(signal.SIGTERM, self._stop)
+        signal.signal(signal.SIGINT, self._stop)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, lambda *_: [agent.poll() for agent in list(self._agents.values())])
+        while not self._stopping:
+            started = time.monotonic()
+            if self._serve_network_process(user, lock) == MISCONFIGURED:
+                return 1
+            if not self._stopping:
+                time.sleep(max(0, started + 1 - time.monotonic()))
+        return 0
+
+    def _network_account(self) -> Account:
+        settings = self._config.gateway
+        if settings.user is None:
+            if os.geteuid() == 0 and not ipaddress.ip_address(settings.listen).is_loopback:
+                raise ConfigError("without gateway.user every job would run as root: name an account for the gateway")
+            return own_account()
+        if os.geteuid() != 0:
+            raise ConfigError("gateway.user is set, so root must start the gateway; leave it out for a personal one")
+        try:
+            user = look_up(settings.user)
+        except JobError as error:
+            raise ConfigError(f"gateway.user: {error}; make it with: useradd --system {settings.user}") from None
+        if user.uid == 0:
+            raise ConfigError("gateway.user must not be root")
+        return user
+
+    def _lock_state(self) -> int:
+        state = self._config.gateway.state_dir
+        state.mkdir(parents=True, exist_ok=True)
+        lock = os.open(state, os.O_RDONLY | os.O_DIRECTORY)
+        # The network process of a launcher that was killed takes a moment to notice.
+        for _ in range(_LOCK_SECONDS * 10):
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.1)
+        else:
+            raise ConfigError(f"another gateway is using {state}")
+        # Whoever owned these folders could swap the ones below them, which root gives away.
+        (state / "accounts").mkdir(exist_ok=True)
+        if self._config.gateway.user:
+            for folder in (state, state / "accounts"):
+                os.chown(folder, 0, 0, follow_symlinks=folder == state)
+                folder.chmod(0o755)
+        return lock
+
+    def _make_folder(self, name: str | os.PathLike[str], owner: Account) -> None:
+        folder = self._config.gateway.state_dir / name
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if self._config.gateway.user:
+            os.chown(folder, owner.uid, owner.gid, follow_symlinks=False)
+
+    def _serve_network_process(self, user: Account, lock: int) -> int:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._network = self._start("gateway.network", user, theirs, dict(os.environ), pass_fds=[lock])
+        with ours, suppress(ConnectionError), ours.makefile("rb") as requests:
+            ours.sendall(encode(self._config) + b"\n")
+            for line in requests:
+                try:
+                    answer, opened = "", self._carry_out(decode(line, Request))
+                except (OSError, JobError, ConfigError) as error:
+                    answer, opened = _words(error), []
+                socket.send_fds(ours, [encode(answer) + b"\n"], [each.fileno() for each in opened])
+                for each in opened:
+                    each.close()
+        return self._network.wait()
+
+    def _carry_out(self, request: Request) -> Sequence[socket.socket | IO[bytes]]:
+        match request.action:
+            case "listen":
+                return [self._listen(request.port).dup()]
+            case "close":
+                self._sockets.pop(request.port).close()
+                return []
+            case "host_credential":
+                return [self._config.security.host_cert.open("rb"), self._config.security.host_key.open("rb")]
+            case "agent":
+                return self._start_agent(job_account(request.account, self._config))
+
+    def _listen(self, port: int) -> socket.socket:
+        settings = self._config.gateway
+        if port in self._sockets:
+            return self._sockets[port]
+        if 0 < port < 1024 and port not in (settings.gram_port, settings.https_port, *settings.contact_ports):
+            raise PermissionError(f"port {port} is not one of the gateway's")
+        lowest, highest = settings.contact_ports
+        family = socket.AF_INET6 if ":" in settings.listen else socket.AF_INET
+        candidates = [port] if port else random.sample(range(lowest, highest + 1), highest - lowest + 1)
+        for candidate in candidates:
+            try:
+                address = settings.listen, candidate
+                listener = socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=address[0] == "::")
+            except OSError:
+                if port:
+                    raise
+            else:
+                return self._sockets.setdefault(candidate, listener)
+        raise OSError(f"every port of gateway.contact_ports, {lowest} to {highest}, is in use")
+
+    def _start_agent(self, account: Account) -> list[socket.socket]:
+        if earlier := self._agents.pop(account.name, None):
+            earlier.kill()
+        self._make_folder(records_dir(account.name, self._config), account)
+        environment = {"HOME": account.home, "LOGNAME": account.name, "PATH": os.defpath}
+        environment |= {"CONDOR_CONFIG": str(self._config.condor.config)} if self._config.condor.config else {}
+        # Its owner can take over an agent, so it gets no descriptor of the gateway's log.
+        (ours, theirs), (our_log, their_log) = socket.socketpair(), socket.socketpair()
+        with theirs, their_log:
+            options = {"stdout": their_log, "stderr": their_log}
+            self._agents[account.name] = self._start("gateway.agent", account, theirs, environment, **options)
+        return [ours, our_log]
+
+    def _start(
+        self, module: str, account: Account, channel: socket.socket, environment: dict[str, str], **options: Any
+    ) -> subprocess.Popen[bytes]:
+        if self._config.gateway.user:
+            options |= {"user": account.uid, "group": account.gid, "extra_groups": list(account.groups)}
+        command = [sys.executable, "-P", "-s", "-X", "utf8", "-m", module]
+        try:
+            return subprocess.Popen(
+                command, stdin=channel.fileno(), env=environment, cwd="/", start_new_session=True, **options
+            )
+        except PermissionError:
+            raise ConfigError(f"{account.name} cannot run {sys.executable}: install where all can read it") from None
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+        if self._network:
+            self._network.terminate()
+
+
+def _words(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

@@ -1,0 +1,73 @@
+"""The files that an RSL request names: where each is while the job runs, and what must be moved before and after."""
+
+import hashlib
+import os
+
+from gateway.jobs.request import STREAMS, CacheEntry, Spool, Staging, Transfer, is_url, locate
+from gateway.rsl.attributes import Attributes
+from gateway.rsl.tree import Value
+
+_CACHE = "x-gass-cache://"
+
+
+class Files:
+    def __init__(self, given: Attributes, directory: str, spool: Spool) -> None:
+        self._given = given
+        self._directory = directory
+        self._spool = spool
+        self._fetch: list[Transfer] = []
+        self._deliver: list[Transfer] = []
+        self._cache_entries: list[CacheEntry] = []
+
+    def input(self, attribute: str, location: str) -> str:
+        """The executable or standard input, fetched into the spool if it is elsewhere."""
+        if not is_url(path := locate(location, self._directory)):
+            return path
+        self._fetch.append(Transfer(attribute, path, self._spool.file(attribute)))
+        return self._fetch[-1].destination
+
+    def streams(self, written_to: dict[str, str]) -> dict[str, str]:
+        """The file that each stream is written to. A job under way keeps those that it has, in `written_to`."""
+        paths = {}
+        for stream in STREAMS:
+            destinations = [self._place(*each) for each in self._destinations(stream)] or [os.devnull]
+            direct = len(destinations) == 1 and not is_url(destinations[0])
+            path = paths[stream] = written_to.get(stream) or (destinations[0] if direct else self._spool.file(stream))
+            self._deliver += [Transfer(stream, path, each) for each in destinations if each not in (path, os.devnull)]
+        return paths
+
+    def staging(self, scratch: str | None, gass_cache: str | None) -> Staging:
+        given = self._given
+        for attribute in ("file_stage_in", "file_stage_in_shared"):
+            for source, destination in given.pairs(attribute, "(URL path)"):
+                self._fetch.append(Transfer(attribute, self._place(source), self._place(destination)))
+        for source, destination in given.pairs("file_stage_out", "(path URL)"):
+            self._deliver.append(Transfer("file_stage_out", self._place(source), self._place(destination)))
+        return Staging(
+            fetch=tuple(self._fetch),
+            deliver=tuple(self._deliver),
+            clean_up=tuple(self._place(path) for path in given.words("file_clean_up")),
+            scratch=scratch,
+            gass_cache=gass_cache,
+            cache_entries=tuple(dict.fromkeys(self._cache_entries)),
+            remote_io_url=given.text("remote_io_url"),
+        )
+
+    def _destinations(self, stream: str) -> list[tuple[str, str]]:
+        def destination(words: Value) -> tuple[str, str]:
+            match words:
+                case (str(location),):
+                    return location, ""
+                case (str(location), str(tag)) if location.startswith(_CACHE):
+                    return location, tag
+            raise self._given.wrong_shape(stream, "a file or URL, or several, each in brackets")
+
+        values = self._given.values(stream)
+        return [destination(each) for each in (values if all(isinstance(v, tuple) for v in values) else [values])]
+
+    def _place(self, location: str, tag: str = "") -> str:
+        if not location.startswith(_CACHE):
+            return locate(location, self._directory)
+        name = hashlib.sha256(location.encode()).hexdigest()[:16]
+        self._cache_entries.append(CacheEntry(location, self._spool.file(f"cached-{name}"), tag))
+        return self._cache_entries[-1].path

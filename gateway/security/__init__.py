@@ -1,0 +1,1 @@
+"""Who a caller is, and which account that gives them."""

@@ -1,0 +1,104 @@
+"""The site's rules on who may come in, kept in step with the files that state them."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from twisted.internet.threads import deferToThread
+from twisted.logger import Logger
+
+from gateway.accounts import Account, job_account
+from gateway.config import Config
+from gateway.security.gridmap import GridMap, read_bans, read_gridmap
+from gateway.security.names import comparable
+from gateway.security.trust import Trust
+from jobmanagers.faults import Cause, JobError
+
+log = Logger()
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Someone whom the site lets in."""
+
+    identity: str
+    account: Account
+
+
+@dataclass(frozen=True)
+class Rules:
+    trust: Trust
+    gridmap: GridMap
+    banned: frozenset[str]
+
+
+class Access:
+    def __init__(self, config: Config) -> None:
+        """Raises OSError if a file cannot be read."""
+        self._config = config
+        self._accounts: dict[str, Account] = {}
+        self._version = self._files_version()
+        self._rules: Rules | None = self._read_rules()
+
+    @property
+    def trust(self) -> Trust:
+        return self._current().trust
+
+    async def admit(self, subject: str, wanted: str | None = None) -> Caller:
+        """The certificate's holder, in the account that they ask for or else their first."""
+        names = self._current().gridmap.accounts_of(subject)
+        if not names:
+            raise JobError(Cause.NOT_AUTHORISED, f"{subject} is not in this site's grid-mapfile")
+        caller = await self.admit_as(subject, wanted if wanted in names else names[0])
+        if wanted not in (None, caller.account.name):
+            raise JobError(Cause.NOT_AUTHORISED, f"{subject} may not use the account {wanted}")
+        return caller
+
+    async def admit_as(self, identity: str, name: str) -> Caller:
+        if comparable(identity) in self._current().banned:
+            raise JobError(Cause.NOT_AUTHORISED, f"{identity} is banned from this site")
+        if (account := self._accounts.get(name)) is None:
+            account = self._accounts[name] = await deferToThread(job_account, name, self._config)
+        return Caller(identity, account)
+
+    async def reload(self) -> None:
+        """While a file cannot be read nobody gets in: its removal may have been meant to shut them out."""
+        self._accounts = {}
+        version = await deferToThread(self._files_version)
+        if version != self._version:
+            self._version = version
+            try:
+                self._rules = await deferToThread(self._read_rules)
+                log.info("The authorities, mappings and bans were read again")
+            except OSError as error:
+                self._rules = None
+                log.error("Nobody is let in until this can be read: {error}", error=error)
+
+    def _current(self) -> Rules:
+        if self._rules is None:
+            raise JobError(Cause.UNAVAILABLE, "the site cannot read its access rules; its admin must mend them")
+        return self._rules
+
+    def _read_rules(self) -> Rules:
+        settings = self._config.security
+        gridmap = read_gridmap(settings.grid_mapfile)
+        for problem in gridmap.problems:
+            log.warn("{problem}", problem=problem)
+        return Rules(
+            Trust(settings.ca_dir), gridmap, read_bans(settings.ban_file) if settings.ban_file else frozenset()
+        )
+
+    def _files_version(self) -> list[tuple[int, int]]:
+        settings = self._config.security
+        return files_version(settings.grid_mapfile, settings.ban_file, settings.ca_dir, *settings.ca_dir.glob("*"))
+
+
+def files_version(*paths: Path | None) -> list[tuple[int, int]]:
+    """A value that changes whenever one of the files does."""
+    version = []
+    for path in filter(None, paths):
+        with suppress(OSError):
+            status = os.stat(path)
+            version.append((status.st_ino, status.st_ctime_ns))
+    return version

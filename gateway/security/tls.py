@@ -1,0 +1,66 @@
+"""TLS as the grid speaks it."""
+
+import socket
+from typing import Any
+
+from OpenSSL import SSL
+from twisted.internet.interfaces import IOpenSSLClientConnectionCreator, IOpenSSLServerConnectionCreator
+from twisted.protocols.tls import TLSMemoryBIOProtocol
+from zope.interface import implementer
+
+from gateway.security.proxies import Chain, Credential
+
+_QUICK_ACK = getattr(socket, "TCP_QUICKACK", None)
+
+
+@implementer(IOpenSSLServerConnectionCreator, IOpenSSLClientConnectionCreator)
+class Presenter:
+    """Shows a credential, which may be replaced, and asks for the peer's. It accepts any: `Trust` judges that."""
+
+    def __init__(self, credential: Credential | None) -> None:
+        self.present(credential)
+
+    def present(self, credential: Credential | None) -> None:
+        context = SSL.Context(SSL.TLS_METHOD)
+        context.set_min_proto_version(SSL.TLS1_2_VERSION)
+        # A resumed session has no chain to judge, and a ticket would be taken for a GSI token.
+        context.set_options(SSL.OP_NO_TICKET | SSL.OP_NO_RENEGOTIATION)
+        context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
+        context.set_session_id(b"gridgate")
+        context.set_verify(SSL.VERIFY_PEER, lambda *_: True)
+        if credential:
+            context.use_certificate(credential.chain[0])
+            context.use_privatekey(credential.key)
+            for certificate in credential.chain[1:]:
+                context.add_extra_chain_cert(certificate)
+        self._context = context
+
+    def serverConnectionForTLS(self, tlsProtocol: object) -> SSL.Connection:
+        return SSL.Connection(self._context)
+
+    clientConnectionForTLS = serverConnectionForTLS
+
+
+class PromptTLS(TLSMemoryBIOProtocol):
+    """Each write is a record of its own, sent at once, and each read is acknowledged at once.
+
+    Globus leaves Nagle's algorithm on, so a delayed acknowledgement costs 40 ms.
+    """
+
+    transport: Any
+
+    def makeConnection(self, transport: Any) -> None:
+        transport.setTcpNoDelay(True)
+        super().makeConnection(transport)
+
+    def dataReceived(self, data: bytes) -> None:
+        if _QUICK_ACK:
+            self.transport.getHandle().setsockopt(socket.IPPROTO_TCP, _QUICK_ACK, 1)
+        super().dataReceived(data)
+
+
+def peer_chain(connection: SSL.Connection) -> Chain:
+    """What the peer showed, unverified. OpenSSL lists a server's own certificate with the rest, a client's not."""
+    leaf = connection.get_peer_certificate(as_cryptography=True)
+    rest = connection.get_peer_cert_chain(as_cryptography=True) or []
+    return (leaf, *(each for each in rest if each != leaf)) if leaf else ()

@@ -1,0 +1,105 @@
+"""Verifies certificate chains. TLS only proves that a peer holds its key; whom to believe is decided here."""
+
+import ssl
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+from cryptography import x509
+from OpenSSL.crypto import X509, X509Store, X509StoreContext, X509StoreContextError, X509StoreFlags
+from service_identity import CertificateError, VerificationError
+from service_identity.cryptography import verify_certificate_hostname, verify_certificate_ip_address
+from twisted.internet.abstract import isIPAddress, isIPv6Address
+
+from gateway.security.authorities import read_authorities
+from gateway.security.names import subject_text
+from gateway.security.proxies import Chain, Policy, expiry, proxy_policy
+from jobmanagers.faults import Cause, JobError
+
+_MOST_REMEMBERED = 2048
+
+
+@dataclass(frozen=True)
+class Identity:
+    subject: str  # of the person or host behind any proxies
+    chain: Chain  # without the authorities
+    limited: bool
+    valid_until: float
+
+
+class Trust:
+    """The CA folder as it was when this was made. Making one reads every file in it."""
+
+    def __init__(self, ca_dir: Path) -> None:
+        self.authorities = {authority.certificate: authority for authority in read_authorities(ca_dir)}
+        self._store = self._new_store()
+        self._store.set_flags(X509StoreFlags.ALLOW_PROXY_CERTS)
+        self._known: dict[Chain, Identity] = {}
+
+    def identify(self, chain: Chain) -> Identity:
+        """Raises `JobError` with the reason for any doubt."""
+        now = time.time()
+        if (identity := self._known.get(chain)) is None or identity.valid_until < now:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            try:
+                identity = self._known[chain] = self._identify(chain, now)
+            except (ValueError, x509.DuplicateExtension) as error:
+                raise JobError(Cause.NOT_AUTHORISED, str(error)) from None
+        return identity
+
+    def check_server(self, chain: Chain, host: str) -> None:
+        """A file server may have its certificate from a grid authority, or from one that the system trusts."""
+        try:
+            self._check_issuers(_verified(self._web_store, chain), time.time())
+            by_address = isIPAddress(host) or isIPv6Address(host)
+            (verify_certificate_ip_address if by_address else verify_certificate_hostname)(chain[0], host)
+        except ValueError as error:
+            raise JobError(Cause.NOT_AUTHORISED, str(error)) from None
+        except (VerificationError, CertificateError):
+            raise JobError(Cause.NOT_AUTHORISED, f"the server's certificate is not for {host}") from None
+
+    def _identify(self, chain: Chain, now: float) -> Identity:
+        # OpenSSL checks dates, signatures, and that each proxy has its signer's name and obeys its path length.
+        verified = _verified(self._store, chain)
+        policies = [policy for certificate in verified if (policy := proxy_policy(certificate))]
+        valid_until = min(expiry(verified), self._check_issuers(verified[len(policies) :], now))
+        own = verified[: len(policies) + 1]
+        return Identity(subject_text(own[-1].subject), own, Policy.LIMITED in policies, valid_until)
+
+    def _check_issuers(self, verified: Chain, now: float) -> float:
+        """Returns when the first of the revocation lists runs out."""
+        valid_until = float("inf")
+        for position, (issued, issuer) in enumerate(pairwise(verified), 1):
+            # An intermediate that came with the chain is bound by the policy of the installed authority above it.
+            authority = next(filter(None, map(self.authorities.get, verified[position:])), None)
+            if authority:
+                if objection := authority.objection(issued, now, direct=issuer == authority.certificate):
+                    raise ValueError(objection)
+                valid_until = min(valid_until, authority.revocations.valid_until)
+        return valid_until
+
+    def _new_store(self) -> X509Store:
+        store = X509Store()
+        for certificate in self.authorities:
+            store.add_cert(X509.from_cryptography(certificate))
+        return store
+
+    @cached_property
+    def _web_store(self) -> X509Store:
+        store, system = self._new_store(), ssl.get_default_verify_paths()
+        if system.cafile or system.capath:
+            store.load_locations(system.cafile, system.capath)
+        return store
+
+
+def _verified(store: X509Store, chain: Chain) -> Chain:
+    if not chain:
+        raise ValueError("no certificate was shown")
+    leaf, *others = map(X509.from_cryptography, chain)
+    try:
+        return tuple(each.to_cryptography() for each in X509StoreContext(store, leaf, others).get_verified_chain())
+    except X509StoreContextError as error:
+        raise ValueError(f"{subject_text(error.certificate.to_cryptography().subject)}: {error}") from None

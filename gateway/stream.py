@@ -1,0 +1,167 @@
+"""A connection that a coroutine reads and writes in turn, for protocols that are one conversation."""
+
+from typing import Any
+
+from OpenSSL import SSL
+from twisted.internet.defer import Deferred
+from twisted.internet.endpoints import HostnameEndpoint
+from twisted.internet.error import ConnectError, DNSLookupError
+from twisted.internet.interfaces import IHandshakeListener, IOpenSSLClientConnectionCreator, IPushProducer
+from twisted.internet.protocol import Factory, Protocol, connectionDone
+from twisted.protocols.policies import TimeoutMixin
+from twisted.protocols.tls import TLSMemoryBIOFactory
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from gateway.security.proxies import Chain
+from gateway.security.tls import Presenter, PromptTLS, peer_chain
+
+_MOST_BUFFERED = 1 << 22
+_CLOSE_SECONDS = 5
+
+
+@implementer(IHandshakeListener, IPushProducer)
+class Stream(Protocol, TimeoutMixin):
+    """Whatever goes wrong with the connection is raised as `ConnectionError`."""
+
+    transport: Any
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._buffer = bytearray()
+        self._waiting: Deferred[None] | None = None
+        self._ended = ""
+        self._secured = self._congested = self._paused = False
+
+    async def handshake(self) -> Chain:
+        """The chain that the peer showed, not yet verified."""
+        while not self._secured:
+            await self._event()
+        return self._chain
+
+    async def read_some(self) -> bytes:
+        """All that has come; nothing only if the peer has closed."""
+        while not self._buffer and not self._ended:
+            await self._event()
+        if not self._buffer and not self._closed_by_peer:
+            raise ConnectionError(self._ended)
+        return self._take(len(self._buffer))
+
+    async def read(self, size: int) -> bytes:
+        while len(self._buffer) < size:
+            await self._event()
+        return self._take(size)
+
+    async def read_through(self, marker: bytes, limit: int) -> bytes:
+        while (found := self._buffer.find(marker, 0, limit)) < 0:
+            if len(self._buffer) >= limit:
+                raise ValueError(f"more than {limit} bytes came without an end")
+            await self._event()
+        return self._take(found + len(marker))
+
+    def write(self, data: bytes) -> None:
+        self.transport.write(data)
+
+    async def drain(self) -> None:
+        while self._congested or self._ended:
+            await self._event()
+
+    def allow(self, seconds: float) -> None:
+        """Gives the conversation this long from now."""
+        if not self._ended:
+            self.setTimeout(seconds)
+
+    def close(self) -> None:
+        if not self._ended:
+            self.setTimeout(_CLOSE_SECONDS)
+            self.transport.unregisterProducer()
+            self.transport.loseConnection()
+
+    def _take(self, size: int) -> bytes:
+        taken = bytes(memoryview(self._buffer)[:size])
+        del self._buffer[:size]
+        if self._paused and not self._ended:
+            self._paused = False
+            self.transport.resumeProducing()
+        return taken
+
+    async def _event(self) -> None:
+        if self._ended:
+            raise ConnectionError(self._ended)
+        self._waiting = Deferred()
+        await self._waiting
+
+    def _wake(self) -> None:
+        waiting, self._waiting = self._waiting, None
+        if waiting and not waiting.called:
+            waiting.callback(None)
+
+    # What Twisted calls.
+
+    def connectionMade(self) -> None:
+        self._closed_by_peer = False
+        self.setTimeout(self._seconds)
+        self.transport.registerProducer(self, True)
+
+    def handshakeCompleted(self) -> None:
+        try:
+            self._chain = peer_chain(self.transport.getHandle())
+        except ValueError:
+            self._chain = ()
+        self._secured = True
+        self._wake()
+
+    def dataReceived(self, data: bytes) -> None:
+        self._buffer += data
+        if len(self._buffer) > _MOST_BUFFERED and not self._paused:
+            self._paused = True
+            self.transport.pauseProducing()
+        self._wake()
+
+    def timeoutConnection(self) -> None:
+        self._ended = "the other side did not answer in time"
+        self.transport.abortConnection()
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self.setTimeout(None)
+        self._closed_by_peer = not self._ended
+        self._ended = self._ended or (f"TLS failed: {reason.value}" if reason.check(SSL.Error) else "connection closed")
+        self._wake()
+
+    def pauseProducing(self) -> None:
+        self._congested = True
+
+    def resumeProducing(self) -> None:
+        self._congested = False
+        self._wake()
+
+    def stopProducing(self) -> None:
+        pass
+
+
+async def connect(reactor: Any, host: str, port: int, seconds: float, presenter: Presenter | None) -> Stream:
+    """With a presenter it is TLS, and the caller must judge the result of `handshake` before it sends anything."""
+    stream = Stream(seconds)
+    factory: Any = Factory.forProtocol(lambda: stream)
+    if presenter:
+        factory = TLSMemoryBIOFactory(_ToHost(presenter, host), True, factory)
+        factory.protocol = PromptTLS
+    try:
+        await HostnameEndpoint(reactor, host, port, timeout=seconds).connect(factory)
+    except (ConnectError, DNSLookupError, ValueError) as error:
+        raise ConnectionError(f"cannot connect to {host}:{port}: {error}") from None
+    return stream
+
+
+@implementer(IOpenSSLClientConnectionCreator)
+class _ToHost:
+    """A web server may need to be told which of its names is meant."""
+
+    def __init__(self, presenter: Presenter, host: str) -> None:
+        self._presenter = presenter
+        self._host = host
+
+    def clientConnectionForTLS(self, tlsProtocol: object) -> SSL.Connection:
+        connection = self._presenter.clientConnectionForTLS(tlsProtocol)
+        connection.set_tlsext_host_name(self._host.encode("idna"))
+        return connection
