@@ -2,8 +2,8 @@
 
 import re
 
-# `$` would start a macro in a submit description.
-_NEEDS_ESCAPE = re.compile(r'[^ -~]|["\\$]')
+# As little as can be: a recipe is read in the old ClassAd syntax, whose only escape is that of the quote.
+_NEEDS_ESCAPE = re.compile(r'[\x00-\x1f\x7f"\\]')
 
 
 def classad_string(text: str) -> str:

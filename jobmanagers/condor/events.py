@@ -45,13 +45,15 @@ def read_log(log: Path, job: JobDescription) -> dict[int, Status]:
     started: dict[int, int] = {}
     for event in _events(log):
         last = copies.get(event.proc, Status(State.QUEUED, batch_id=str(event.cluster)))
+        # This follows each event of the job's, and has the attributes that the submit description asked for.
+        if event.type is Event.JOB_AD_INFORMATION and event.proc in copies and "RemoteHost" in event:
+            copies[event.proc] = replace(last, host=event["RemoteHost"].rpartition("@")[2])
         state = _STATE_AFTER.get(event.type)
         if state is None or last.state is State.FINISHING:
             continue
         # A limit that was passed stays the job's outcome, whatever HTCondor does with the job next.
         now = replace(last, state=state, reason="")
         if state is State.RUNNING:
-            now = replace(now, host=_host(event) or last.host)
             started.setdefault(event.proc, event.timestamp)
         elif state is State.HELD:
             now = _held(now, event, job)
@@ -107,10 +109,6 @@ def _events(log: Path) -> Iterable[Any]:
     except htcondor2.HTCondorException:
         # What a missing or damaged log does not say, the schedd is asked.
         return
-
-
-def _host(event: Any) -> str:
-    return str(event.get("ExecuteProps", {}).get("Machine") or event.get("SlotName", "").rpartition("@")[2])
 
 
 def _held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status:

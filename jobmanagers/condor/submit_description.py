@@ -18,6 +18,8 @@ JOB_ID = "GridgateJobId"
 CHOOSY = "GridgateChoosy"  # true while the job keeps to the machines that it should try first
 CHECKPOINT_EXIT_CODE = 85
 LIMIT_SUBCODES = {"max_cpu_time": 9001, "max_memory": 9002}  # marks a hold as the gateway's own
+# The schedd works this out once it has matched the job to a machine.
+_IS_AWAY = '"$$([(TARGET.FileSystemDomain == MY.FileSystemDomain) is true])" == "false"'
 
 Lines = dict[str, str]
 
@@ -29,16 +31,16 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, p
     lines = {
         "universe": plan.universe.value,
         **_program(job, plan),
+        **_surroundings(job, plan),
         **_streams(job, plan),
         **_size(job, plan),
         "should_transfer_files": plan.transfer.value,
         **({"checkpoint_exit_code": str(CHECKPOINT_EXIT_CODE)} if job.job_type is JobType.CONDOR else {}),
         **{key: _as_typed(key, value) for key, value in ({"requirements": requirements} | theirs).items()},
-        **({"x509userproxy": _plain(job.proxy)} if job.proxy else {}),
         **({f"MY.{CHOOSY}": "true"} if preference else {}),
         f"MY.{JOB_ID}": string(job_id),
         "log": _plain(log),
-        "ulog_execute_attrs": "Machine",
+        "job_ad_information_attrs": "RemoteHost",
         # The gateway has checked the files, and HTCondor's way to check an output is to empty it.
         "skip_filechecks": "true",
     }
@@ -65,14 +67,21 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
     lines = _path("executable", "Cmd", executable, "/bin/sh") | _path("initialdir", "Iwd", job.directory, "/")
     if job.arguments:
         lines |= _words("arguments", "Arguments", _quoted(job.arguments))
-    # HTCondor names the proxy itself, wherever it puts it.
-    at_home = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY") + job.environment
+    return lines
+
+
+def _surroundings(job: JobDescription, plan: Plan) -> Lines:
+    """At home a job has the head node's paths, its proxy's among them. Elsewhere HTCondor brings it the proxy."""
+    at_home, away = _variables(job.head_node_environment + job.environment), _variables(job.environment)
     if plan.stays_home:
-        return lines | _words("environment", "Environment", _variables(at_home))
-    # The schedd fills in the machine's domain once it has a match.
-    test = '"$$(FileSystemDomain:none)" == MY.FileSystemDomain'
-    choice = f"ifThenElse({test}, {string(_variables(at_home))}, {string(_variables(job.environment))})"
-    return lines | {"MY.Environment": choice}
+        return _words("environment", "Environment", at_home)
+    lines = {"MY.Environment": f"{_IS_AWAY} ? {string(away)} : {string(at_home)}"}
+    if job.proxy:
+        lines["MY.x509userproxy"] = f"{_IS_AWAY} ? {string(job.proxy)} : undefined"
+    if plan.transfer is Transfer.IF_NEEDED:
+        # Left to itself a starter goes by its own configuration, which need not be what its machine advertises.
+        lines["MY.ShouldTransferFiles"] = f'{_IS_AWAY} ? "YES" : "IF_NEEDED"'
+    return lines
 
 
 def _streams(job: JobDescription, plan: Plan) -> Lines:
