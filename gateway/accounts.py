@@ -1,13 +1,15 @@
 """The Unix accounts that jobs run as."""
 
 import grp
+import ipaddress
 import os
 import pwd
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from gateway.config import Config
+from gateway.config import Config, ConfigError
 from jobmanagers.faults import Cause, JobError
 
 _NOBODY = (65534, 4294967294)
@@ -53,6 +55,31 @@ def job_account(name: str, config: Config) -> Account:
     if account.uid == look_up(config.gateway.user).uid:
         raise JobError(Cause.NOT_AUTHORISED, f"{name} is the gateway's own account, which jobs may not run as")
     return account
+
+
+def network_account(config: Config) -> Account:
+    """The account of the process that reads the network."""
+    settings = config.gateway
+    if settings.user is None:
+        if os.geteuid() == 0 and not ipaddress.ip_address(settings.listen).is_loopback:
+            raise ConfigError("without gateway.user every job would run as root: name an account for the gateway")
+        return own_account()
+    if os.geteuid() != 0:
+        raise ConfigError("gateway.user is set, so root must start the gateway; leave it out for a personal one")
+    try:
+        user = look_up(settings.user)
+    except JobError as error:
+        raise ConfigError(f"gateway.user: {error}; make it with: useradd --system {settings.user}") from None
+    if user.uid == 0:
+        raise ConfigError("gateway.user must not be root")
+    return user
+
+
+def process_options(account: Account, config: Config) -> dict[str, Any]:
+    """Has `subprocess` start a process as the account. In a personal gateway every process is already the right one."""
+    return (
+        {"user": account.uid, "group": account.gid, "extra_groups": list(account.groups)} if config.gateway.user else {}
+    )
 
 
 def records_dir(account: str, config: Config) -> Path:

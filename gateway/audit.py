@@ -1,6 +1,7 @@
 """The log: one line of JSON for each event, on standard error."""
 
 import sys
+from collections import Counter
 from datetime import UTC, datetime
 
 from twisted.logger import ILogObserver, LogEvent, Logger, LogLevel, formatEvent, globalLogBeginner
@@ -9,10 +10,12 @@ from zope.interface import provider
 from gateway.encoding import encode
 
 log = Logger()
+counts: Counter[tuple[str, str]] = Counter()  # of events, by their name and their cause or state
 
 
 def audit(event: str, **facts: object) -> None:
     """Records a decision, or the end of a job."""
+    counts[event, str(facts.get("cause") or facts.get("state") or "")] += 1
     log.info(audit={"event": event} | {name: fact for name, fact in facts.items() if fact not in (None, "")})
 
 

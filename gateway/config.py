@@ -48,6 +48,15 @@ class GatewaySettings(Table, frozen=True):
     retention_seconds: Seconds = 7 * 24 * 3600
     job_environment: dict[str, str] = {}
 
+    @property
+    def own_dir(self) -> Path:
+        """The part of the state that only the network process can read."""
+        return self.state_dir / "gateway"
+
+    @property
+    def family(self) -> socket.AddressFamily:
+        return socket.AF_INET6 if ":" in self.listen else socket.AF_INET
+
 
 class SecuritySettings(Table, frozen=True):
     host_cert: Path = _GRID_SECURITY / "hostcert.pem"

@@ -33,6 +33,7 @@ class Core:
     delegations: Delegations
     database: Database
     store: JobStore
+    agents: Agents
     desk: Desk
     monitor: PoolMonitor
 
@@ -48,7 +49,7 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     every(reactor, RELOAD_SECONDS, host.reload)
     every(reactor, RELOAD_SECONDS, access.reload)
 
-    database = Database(reactor, config.gateway.state_dir / "gateway" / "jobs.sqlite")
+    database = Database(reactor, config.gateway.own_dir / "jobs.sqlite")
     store = JobStore(database)
     await store.load()
     agents = Agents(reactor, config, launcher)
@@ -68,4 +69,6 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
 
     desk = Desk(reactor, config, database, store, lifecycle, agents, monitor)
     connections = Connections(config.limits)
-    return Core(config, launcher, connections, host, access, Delegations(reactor), database, store, desk, monitor)
+    return Core(
+        config, launcher, connections, host, access, Delegations(reactor), database, store, agents, desk, monitor
+    )

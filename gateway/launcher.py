@@ -5,7 +5,6 @@ need root or must outlive it: it holds the listening sockets, opens the host's k
 """
 
 import fcntl
-import ipaddress
 import os
 import random
 import signal
@@ -15,11 +14,12 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, Literal
 
 import msgspec
 
-from gateway.accounts import Account, job_account, look_up, own_account, records_dir
+from gateway.accounts import Account, job_account, network_account, process_options, records_dir
 from gateway.config import Config, ConfigError
 from gateway.encoding import decode, encode
 from jobmanagers.faults import JobError
@@ -45,11 +45,11 @@ class Launcher:
         self._stopping = False
 
     def run(self) -> int:
-        user = self._network_account()
+        user = network_account(self._config)
         os.umask(0o022)
         try:
             lock = self._lock_state()
-            self._make_folder("gateway", user)
+            self._make_folder(self._config.gateway.own_dir, user)
             self._listen(self._config.gateway.gram_port)
             self._listen(self._config.gateway.https_port)
         except OSError as error:
@@ -65,22 +65,6 @@ class Launcher:
             if not self._stopping:
                 time.sleep(max(0, started + 1 - time.monotonic()))
         return 0
-
-    def _network_account(self) -> Account:
-        settings = self._config.gateway
-        if settings.user is None:
-            if os.geteuid() == 0 and not ipaddress.ip_address(settings.listen).is_loopback:
-                raise ConfigError("without gateway.user every job would run as root: name an account for the gateway")
-            return own_account()
-        if os.geteuid() != 0:
-            raise ConfigError("gateway.user is set, so root must start the gateway; leave it out for a personal one")
-        try:
-            user = look_up(settings.user)
-        except JobError as error:
-            raise ConfigError(f"gateway.user: {error}; make it with: useradd --system {settings.user}") from None
-        if user.uid == 0:
-            raise ConfigError("gateway.user must not be root")
-        return user
 
     def _lock_state(self) -> int:
         state = self._config.gateway.state_dir
@@ -102,8 +86,7 @@ class Launcher:
                 folder.chmod(0o755)
         return lock
 
-    def _make_folder(self, name: str | os.PathLike[str], owner: Account) -> None:
-        folder = self._config.gateway.state_dir / name
+    def _make_folder(self, folder: Path, owner: Account) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         if self._config.gateway.user:
             os.chown(folder, owner.uid, owner.gid, follow_symlinks=False)
@@ -143,12 +126,13 @@ class Launcher:
         if 0 < port < 1024 and port not in (settings.gram_port, settings.https_port, *settings.contact_ports):
             raise PermissionError(f"port {port} is not one of the gateway's")
         lowest, highest = settings.contact_ports
-        family = socket.AF_INET6 if ":" in settings.listen else socket.AF_INET
         candidates = [port] if port else random.sample(range(lowest, highest + 1), highest - lowest + 1)
         for candidate in candidates:
             try:
                 address = settings.listen, candidate
-                listener = socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=address[0] == "::")
+                listener = socket.create_server(
+                    address, family=settings.family, backlog=1024, dualstack_ipv6=address[0] == "::"
+                )
             except OSError:
                 if port:
                     raise
@@ -172,8 +156,7 @@ class Launcher:
     def _start(
         self, module: str, account: Account, channel: socket.socket, environment: dict[str, str], **options: Any
     ) -> subprocess.Popen[bytes]:
-        if self._config.gateway.user:
-            options |= {"user": account.uid, "group": account.gid, "extra_groups": list(account.groups)}
+        options |= process_options(account, self._config)
         command = [sys.executable, "-P", "-s", "-X", "utf8", "-m", module]
         try:
             return subprocess.Popen(

@@ -8,6 +8,7 @@ from typing import Any
 from twisted.internet import task
 from twisted.internet.defer import Deferred
 
+from gateway.admin.server import open_admin_socket
 from gateway.audit import audit, begin_logging
 from gateway.config import ConfigError
 from gateway.core import start_core
@@ -30,6 +31,7 @@ async def main(reactor: Any) -> None:
     reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(core.database.saved()))
     await open_gram_door(reactor, core)
     await open_web_door(reactor, core)
+    open_admin_socket(reactor, core)
     core.desk.lifecycle.start()
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(core.store.live))

@@ -1,5 +1,7 @@
 """A connection that a coroutine reads and writes in turn, for protocols that are one conversation."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
 from typing import Any
 
 from OpenSSL import SSL
@@ -15,6 +17,7 @@ from zope.interface import implementer
 
 from gateway.security.proxies import Chain
 from gateway.security.tls import Presenter, PromptTLS, peer_chain
+from infoprovider.background import in_background
 
 _MOST_BUFFERED = 1 << 22
 _CLOSE_SECONDS = 5
@@ -137,6 +140,21 @@ class Stream(Protocol, TimeoutMixin):
 
     def stopProducing(self) -> None:
         pass
+
+
+def conversations(converse: Callable[[Stream], Awaitable[None]], seconds: float) -> Factory:
+    """A server that has one conversation on each connection, and then closes it."""
+
+    class Served(Stream):
+        def connectionMade(self) -> None:
+            super().connectionMade()
+            in_background(self.serve())
+
+        async def serve(self) -> None:
+            with closing(self), suppress(ConnectionError):
+                await converse(self)
+
+    return Factory.forProtocol(lambda: Served(seconds))
 
 
 async def connect(reactor: Any, host: str, port: int, seconds: float, presenter: Presenter | None) -> Stream:

@@ -78,6 +78,9 @@ class Agents:
         """Why the account's agent cannot ask the schedd, if it cannot."""
         return self._agents[account].trouble if account in self._agents else ""
 
+    def any_trouble(self) -> bool:
+        return any(agent.trouble for agent in self._agents.values())
+
     def dismiss_idle(self, busy: set[str]) -> None:
         for account, agent in list(self._agents.items()):
             if account not in busy and agent.used_at < self._reactor.seconds() - IDLE_SECONDS:

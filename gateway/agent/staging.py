@@ -47,9 +47,9 @@ class Stager:
                 await self._tools(order.request).link_cache_entry(entry)
 
     async def fetch(self, order: Advance) -> None:
-        fetch = order.request.staging.fetch
-        await _all(fetch, self._mover(order.request).move)
-        for path in (transfer.destination for transfer in fetch if transfer.attribute == "executable"):
+        staging = order.request.staging
+        await _all(staging.fetch, self._mover(order.request).move)
+        for path in staging.executables:
             with using_file("executable", path):
                 os.chmod(path, 0o700)
 
@@ -78,6 +78,9 @@ class Stager:
             with suppress(JobError):
                 await self._tools(order.request).link_cache_entry(entry)
         await _all([transfer for transfer in transfers if transfer.attribute not in STREAMS], mover.move)
+        for path in staging.results:
+            with using_file("the declared output", path):
+                os.lstat(path)
 
     def _mover(self, request: JobRequest) -> Mover:
         return Mover(self._reactor, request.description, self._tools(request), self._current_trust)

@@ -20,6 +20,8 @@ def make_folder(folder: str) -> None:
 def make(request: JobRequest, proxy: str | None) -> None:
     staging = request.staging
     make_folder(request.description.spool)
+    if request.has_session:
+        make_folder(request.description.directory)
     if proxy:
         write_proxy(request.description.spool, proxy)
     write_remote_io_url(request)

@@ -4,7 +4,7 @@ import importlib
 
 import click
 
-COMMANDS = ("demo", "info", "init", "rsl", "serve")
+COMMANDS = ("admin", "check", "demo", "info", "init", "rsl", "serve")
 
 
 class LazyGroup(click.Group):

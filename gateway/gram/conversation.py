@@ -9,8 +9,7 @@ from gateway.audit import audit
 from gateway.gram import wire
 from gateway.security.access import Access
 from gateway.security.trust import Identity
-from gateway.stream import Stream
-from infoprovider.background import in_background
+from gateway.stream import Stream, conversations
 from jobmanagers.faults import JobError
 
 WORK_SECONDS = 120  # for the gateway's own part, once the request has come
@@ -18,7 +17,7 @@ WORK_SECONDS = 120  # for the gateway's own part, once the request has come
 Handler = Callable[[Stream, Identity], Awaitable[bytes]]
 
 
-def conversations(handler: Handler, access: Access, seconds: float) -> Factory:
+def gram_server(handler: Handler, access: Access, seconds: float) -> Factory:
     """The handler gives the reply. The caller has `seconds` for the handshake and the request."""
 
     async def converse(stream: Stream) -> None:
@@ -30,17 +29,8 @@ def conversations(handler: Handler, access: Access, seconds: float) -> Factory:
         except wire.Malformed as error:
             refused(stream, error)
             stream.write(wire.reply(status=HTTPStatus.BAD_REQUEST))
-        except ConnectionError:
-            pass
-        finally:
-            stream.close()
 
-    class Conversation(Stream):
-        def connectionMade(self) -> None:
-            super().connectionMade()
-            in_background(converse(self))
-
-    return Factory.forProtocol(lambda: Conversation(seconds))
+    return conversations(converse, seconds)
 
 
 def refused(stream: Stream, reason: Exception, identity: Identity | None = None) -> None:

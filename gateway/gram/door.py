@@ -8,7 +8,7 @@ from twisted.internet.interfaces import IProtocolFactory
 from gateway.core import Core
 from gateway.gram.callbacks import Callbacks
 from gateway.gram.contacts import Contacts
-from gateway.gram.conversation import conversations
+from gateway.gram.conversation import gram_server
 from gateway.gram.gatekeeper import Gatekeeper
 from gateway.gram.gsi import TokenTLS
 from gateway.gram.queries import Queries
@@ -24,7 +24,7 @@ async def open_gram_door(reactor: Any, core: Core) -> None:
     config, seconds = core.config, core.config.limits.request_seconds
 
     def serve_contact(owner: str, presenter: Presenter) -> IProtocolFactory:
-        return core.connections.serve(conversations(partial(queries.converse, owner), core.access, seconds), presenter)
+        return core.connections.serve(gram_server(partial(queries.converse, owner), core.access, seconds), presenter)
 
     contacts = Contacts(config.gateway.hostname, core.database, core.launcher, serve_contact)
     reader = RequestReader(config, lambda: core.host.subject, contacts.url)
@@ -34,5 +34,5 @@ async def open_gram_door(reactor: Any, core: Core) -> None:
     every(reactor, _TIDY_SECONDS, partial(contacts.tidy, core.store))
 
     gatekeeper = Gatekeeper(config, core.access, core.delegations, Submissions(core.desk, contacts, reader))
-    factory = conversations(gatekeeper.converse, core.access, seconds)
+    factory = gram_server(gatekeeper.converse, core.access, seconds)
     await core.launcher.listen(config.gateway.gram_port, core.connections.serve(factory, core.host.presenter, TokenTLS))

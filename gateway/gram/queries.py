@@ -23,8 +23,6 @@ from jobmanagers.faults import Cause, JobError
 from jobmanagers.manager import Action
 from jobmanagers.states import State
 
-CANCEL_SECONDS = 10  # that the answer to a cancel waits for the job's end
-
 
 class Signal(IntEnum):
     CANCEL = 1
@@ -99,7 +97,8 @@ class Queries:
             case "status":
                 return job
             case "cancel":
-                return await self._cancel(job)
+                # globus-job-clean cancels a job that has ended too, and gives up if that fails.
+                return await self._desk.cancel(job)
             case "register":
                 return self._lifecycle.amend(job, callbacks=registered(job.callbacks, Callback(rest, _number(first))))
             case "unregister":
@@ -109,13 +108,6 @@ class Queries:
             case "renew":
                 return await self._renew(job, stream)
         raise Denied(Code.UNKNOWN_QUERY)
-
-    async def _cancel(self, job: Job) -> Job:
-        """globus-job-clean cancels a job that has ended too, and gives up if that fails."""
-        if job.has_ended:
-            return job
-        audit("job.cancelled", job=job.id, identity=job.owner)
-        return await self._desk.wait(self._lifecycle.cancel(job), lambda latest: latest.has_ended, CANCEL_SECONDS)
 
     def _unregister(self, job: Job, url: str) -> Job:
         others = tuple(each for each in job.callbacks if each.url != url)
@@ -132,7 +124,7 @@ class Queries:
             raise wire.Malformed(f"signal {signal} needs an argument")
         match signal:
             case Signal.CANCEL:
-                return await self._cancel(job)
+                return await self._desk.cancel(job)
             case Signal.SUSPEND | Signal.RESUME:
                 return await self._suspend_or_resume(job, signal == Signal.SUSPEND)
             case Signal.PRIORITY:

@@ -15,6 +15,7 @@ from gateway.rsl.parser import parse
 from gateway.rsl.request import read_request
 from gateway.rsl.tree import Specification
 from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, JobError
 
 _MOST_AMENDMENTS = 8
 
@@ -67,6 +68,8 @@ class RequestReader:
 
     def amended(self, job: Job, account: Account, text: str) -> dict[str, Any]:
         """The changes to a job that a restart or a stdio update makes. What is to run stays as it was."""
+        if job.door != "gram":
+            raise JobError(Cause.WRONG_STATE, "this job came through the HTTPS door, so RSL cannot amend it")
         original, *earlier = job.source
         source = (original, *[*(each for each in earlier if each != text), text][-_MOST_AMENDMENTS:])
         request = self.read([parse(each) for each in source], job.id, job.owner, account, job.request.description)

@@ -25,12 +25,15 @@ MIGRATIONS = (
     """
     CREATE TABLE jobs (
         id TEXT PRIMARY KEY, owner TEXT NOT NULL, state TEXT NOT NULL, live INTEGER NOT NULL, deadline REAL,
-        submitted_at REAL NOT NULL, record TEXT NOT NULL
+        submitted_at REAL NOT NULL, wall_seconds REAL, cpu_seconds REAL, record TEXT NOT NULL
     );
-    CREATE INDEX jobs_by_owner ON jobs (owner, submitted_at);
+    CREATE INDEX jobs_by_owner ON jobs (owner, submitted_at, id, state, wall_seconds, cpu_seconds);
     CREATE INDEX jobs_live ON jobs (submitted_at) WHERE live;
     CREATE INDEX jobs_by_deadline ON jobs (deadline) WHERE deadline IS NOT NULL;
     CREATE TABLE contacts (owner TEXT PRIMARY KEY, port INTEGER NOT NULL, proxy TEXT NOT NULL);
+    CREATE TABLE delegations (
+        id TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL, record TEXT NOT NULL
+    );
     """,
 )
 

@@ -30,7 +30,8 @@ class Deadlines:
     async def _sweep(self) -> None:
         for job in await self._store.due(self._reactor.seconds(), _AT_ONCE + len(self._releasing)):
             if job.state is State.ACCEPTED:
-                self._lifecycle.cancel(job, Fault(Cause.NEVER_STARTED, "the job was not committed in time"))
+                missed = f"{min(job.awaited)} was not uploaded" if job.awaited else "the job was not committed"
+                self._lifecycle.cancel(job, Fault(Cause.NEVER_STARTED, f"{missed} in time"))
             elif job.state is State.HELD:
                 message = f"the job was not released within {self._config.condor.held_seconds:g} s. {job.status.reason}"
                 self._lifecycle.amend(job, fault=job.fault or Fault(Cause.SCHEDULER, message), deadline=None)
@@ -58,5 +59,7 @@ class Deadlines:
             changes = {"released": now > forget_at, "deadline": now + _RETRY_SECONDS}
         latest = await self._store.get(job.id)
         self._releasing.remove(job.id)
-        if latest and latest.has_ended:
+        if latest and latest.unwanted and changes["released"]:
+            self._store.delete(job.id)
+        elif latest and latest.has_ended:
             self._lifecycle.amend(latest, **changes)

@@ -18,10 +18,11 @@ from gateway.jobs.request import JobRequest
 from gateway.jobs.store import JobStore
 from gateway.security.access import Caller
 from infoprovider.monitor import PoolMonitor
-from jobmanagers.faults import Cause, JobError
-from jobmanagers.manager import Action
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import CANCELLED, Action
 from jobmanagers.states import BATCH, WITH_MANAGER, State
 
+_CANCEL_SECONDS = 10
 _FIRST_READING_SECONDS = 3
 _UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
 
@@ -43,6 +44,8 @@ class Desk:
         self._store = store
         self._agents = agents
         self._monitor = monitor
+        self._drain_marker = config.gateway.own_dir / "draining"
+        self.draining = self._drain_marker.exists()
         self.lifecycle = lifecycle
 
     async def check(self, caller: Caller, request: JobRequest, service: ManagerName | None) -> Routed:
@@ -66,7 +69,12 @@ class Desk:
 
     async def submit(self, caller: Caller, job_id: str, routed: Routed, source: str, **terms: Any) -> Job:
         """Accepts a request that has passed `check`. `terms` are further fields of the job."""
-        self._refuse_if_full(caller)
+        if earlier := await self.repeated(job_id, source):
+            return earlier
+        if refusal := self.refusal():
+            raise JobError(Cause.UNAVAILABLE, refusal)
+        if self._store.live_by_owner[caller.identity] >= (most := self._config.limits.jobs_per_identity):
+            raise JobError(Cause.UNAVAILABLE, f"you have {most} unfinished jobs here, the most that the site allows")
         owner, account, now = caller.identity, caller.account.name, self._reactor.seconds()
         job = Job(job_id, owner, account, routed.queue, routed.manager, routed.request, (source,), now, **terms)
         job = self.lifecycle.accept(job)
@@ -79,17 +87,26 @@ class Desk:
         audit("job.accepted", job=job.id, identity=owner, account=account, queue=job.queue, executable=program)
         return job
 
+    async def repeated(self, job_id: str, source: str) -> Job | None:
+        """The job that this very submission has already made, if its id comes from a key that was used before."""
+        if (job := await self._store.get(job_id)) is None:
+            return None
+        if job.source[0] != source:
+            raise JobError(Cause.WRONG_STATE, f"this key was already used for another request, the job {job_id}")
+        await self.saved()
+        return job
+
     async def find(self, job_id: str, owner: str) -> Job:
         """Another identity's job is as good as unknown."""
         job = await self._store.get(job_id)
-        if job is None or job.owner != owner:
+        if job is None or job.owner != owner or job.unwanted:
             raise JobError(Cause.UNKNOWN_JOB, f"you have no job {job_id} here")
         return job
 
     async def saved(self) -> None:
         """To be awaited before a change is acknowledged."""
         if not await self._database.saved():
-            raise self._cannot_save()
+            raise JobError(Cause.UNAVAILABLE, f"the site's admin must mend the store: {self._database.problem}")
 
     async def settled(self) -> None:
         """To be awaited before a state is told. On a full disk it is told all the same: the agents' records hold it."""
@@ -103,6 +120,13 @@ class Desk:
             await self.lifecycle.changed(job.id, left)
             job = await self.find(job.id, job.owner)
         return job
+
+    async def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
+        """Waits a little for the job's end. To cancel one that has ended does nothing."""
+        if job.has_ended:
+            return job
+        audit("job.cancelled", job=job.id, identity=job.owner, reason=fault.message)
+        return await self.wait(self.lifecycle.cancel(job, fault), lambda latest: latest.has_ended, _CANCEL_SECONDS)
 
     async def control(self, job: Job, action: Action) -> None:
         holding = action in (Action.HOLD, Action.RELEASE)
@@ -143,7 +167,7 @@ class Desk:
                 reason = await self._agents.ask(job.account, Explain(job.manager, job.request.description), str)
                 return "; ".join(filter(None, [job.status.reason, reason]))
         return {
-            State.ACCEPTED: "it waits for its owner's go-ahead",
+            State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
             State.PREPARING: "its input files are being fetched",
             State.READY: self.lifecycle.turns.why_waiting(),
             State.SUBMITTING: "it is being started",
@@ -154,16 +178,18 @@ class Desk:
             State.FINISHING: "its output is being delivered",
         }.get(job.state, f"it ended with exit code {job.outcome.exit_code}")
 
-    def _refuse_if_full(self, caller: Caller) -> None:
-        limits = self._config.limits
-        if self._store.live_by_owner[caller.identity] >= limits.jobs_per_identity:
-            message = f"you have {limits.jobs_per_identity} unfinished jobs here, the most that the site allows"
-            raise JobError(Cause.UNAVAILABLE, message)
-        if self._database.problem:
-            raise self._cannot_save()
-        if self._database.free_mib() < limits.min_free_mib:
-            state = self._config.gateway.state_dir
-            raise JobError(Cause.UNAVAILABLE, f"the disk of {state} is nearly full; the site's admin must make room")
+    def drain(self, draining: bool) -> None:
+        """Stops or starts taking new jobs. This outlasts a restart."""
+        self._drain_marker.touch() if draining else self._drain_marker.unlink(missing_ok=True)
+        self.draining = draining
+        audit("site.draining" if draining else "site.open")
 
-    def _cannot_save(self) -> JobError:
-        return JobError(Cause.UNAVAILABLE, f"the site's admin must mend the store: {self._database.problem}")
+    def refusal(self) -> str:
+        """Why no new job would be taken, if none would."""
+        if self.draining:
+            return "the site is draining: it takes no new jobs for now"
+        if self._database.problem:
+            return f"the site's admin must mend the store: {self._database.problem}"
+        if self._database.free_mib() < self._config.limits.min_free_mib:
+            return f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
+        return ""

@@ -1,7 +1,9 @@
 """All that the gateway knows of one job. This is what the store keeps."""
 
+import hashlib
 import secrets
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from gateway.config import ManagerName
 from gateway.jobs.request import JobRequest
@@ -12,6 +14,11 @@ from jobmanagers.states import ENDED, TRANSITIONS, State
 
 def new_job_id() -> str:
     return secrets.token_hex(8)
+
+
+def keyed_job_id(owner: str, key: str) -> str:
+    """The same key always leads its owner to the same job, so to submit it again is harmless."""
+    return hashlib.sha256(f"{owner}\0{key}".encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,10 @@ class Job:
     request: JobRequest
     source: tuple[str, ...]  # the request as it was sent, then any amendments
     submitted_at: float
+    door: Literal["gram", "arc"] = "gram"
     proxy: str | None = None  # PEM, until the job's files are released
+    delegation: str | None = None  # the id under which its owner renews that proxy over HTTPS
+    vo: str | None = None
 
     state: State = State.ACCEPTED
     status: Status = Status(State.SUBMITTING)  # the job manager's last word
@@ -40,11 +50,13 @@ class Job:
     deadline: float | None = None  # when the wait of its present state is over
     restarts: int = 0
 
+    uploaded: tuple[str, ...] = ()
     on_hold: bool = False  # by its owner
     paused: bool = False  # its owner is away: nothing is delivered or announced
     callbacks: tuple[Callback, ...] = ()
     announced: bool = True  # False until its end has gone to the callbacks
     released: bool = False  # its files are gone
+    unwanted: bool = False  # its owner has cleaned it, and it goes as soon as it has ended
 
     @property
     def has_ended(self) -> bool:
@@ -53,6 +65,11 @@ class Job:
     @property
     def is_live(self) -> bool:
         return not (self.has_ended and self.announced)
+
+    @property
+    def awaited(self) -> set[str]:
+        """The files that its owner has yet to send."""
+        return set(self.request.staging.uploads) - set(self.uploaded)
 
     @property
     def outcome(self) -> Outcome:

@@ -20,6 +20,7 @@ from jobmanagers.states import BATCH, WITH_MANAGER, State
 
 Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
 
+UPLOAD_SECONDS = 3600  # that a job waits for the next of its files
 _AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
 
@@ -66,8 +67,8 @@ class Lifecycle:
     # What a job's owner can do.
 
     def accept(self, job: Job) -> Job:
-        if job.request.two_phase:
-            return self.amend(job, deadline=job.submitted_at + job.request.two_phase)
+        if job.request.two_phase or job.awaited:
+            return self.amend(job, deadline=job.submitted_at + (job.request.two_phase or UPLOAD_SECONDS))
         return self._change(job, job, State.PREPARING)
 
     def withdraw(self, job: Job) -> None:
@@ -79,6 +80,13 @@ class Lifecycle:
     def commit(self, job: Job) -> Job:
         """The owner's go-ahead, for a new job or a restarted one."""
         return self._change(job, replace(job, paused=False), State.PREPARING if job.state is State.ACCEPTED else None)
+
+    def note_upload(self, job: Job, path: str) -> Job:
+        """The job goes on by itself once it has all the files that it waits for."""
+        if job.state is not State.ACCEPTED or path not in job.awaited:
+            return job
+        job = self.amend(job, uploaded=(*job.uploaded, path), deadline=self._reactor.seconds() + UPLOAD_SECONDS)
+        return job if job.awaited else self.commit(job)
 
     def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
         if job.has_ended:
@@ -96,11 +104,17 @@ class Lifecycle:
             return self._change(job, again)
         if job.status.outcome and not (rerun and job.outcome.fault):
             return self._change(job, replace(again, fault=job.outcome.fault and job.fault), State.FINISHING)
-        return self._change(job, replace(again, fault=None, status=Status(State.SUBMITTING)), State.PREPARING)
+        afresh = replace(again, fault=None, status=Status(State.SUBMITTING), started_at=None)
+        return self._change(job, afresh, State.PREPARING)
 
     def let_go(self, job: Job) -> Job:
         """The owner has no more use for the files of a job that has ended."""
         return job if job.released else self.amend(job, deadline=self._reactor.seconds())
+
+    def discard(self, job: Job) -> Job:
+        """Ends the job if need be, and then removes its files and its record."""
+        job = self.cancel(self.amend(job, unwanted=True))
+        return self.amend(job, deadline=self._reactor.seconds()) if job.has_ended else job
 
     def amend(self, job: Job, **changes: Any) -> Job:
         return self._change(job, replace(job, **changes))
@@ -155,11 +169,11 @@ class Lifecycle:
         staging = job.request.staging
         match job.state:
             # Before a job runs again, its agent must forget the first run.
-            case State.PREPARING if not staging.fetch and not job.restarts:
+            case State.PREPARING if not (staging.fetch or staging.executables or job.restarts):
                 return State.READY
             case State.READY if not job.on_hold and self.turns.may_start(job):
                 return State.SUBMITTING
-            case State.FINISHING if not staging.deliver and not job.paused:
+            case State.FINISHING if not (staging.deliver or staging.results or job.paused):
                 return job.verdict
         return None
 
@@ -167,14 +181,16 @@ class Lifecycle:
         """How long the job may stay as it is. `Deadlines` says what happens then."""
         request = job.request
         if job.state is State.ACCEPTED:
-            return request.two_phase
+            return request.two_phase or UPLOAD_SECONDS
         if job.state is State.HELD and not job.on_hold:
             return self._config.condor.held_seconds
         if job.state is State.FINISHING and job.paused:
             return request.expiration
         if not job.has_ended:
             return None
-        if job.released:
+        if job.unwanted:
+            return 0
+        if job.released or request.has_session:
             return self._config.gateway.retention_seconds
         cause = job.fault and job.fault.cause
         if cause is Cause.TRANSFER or (request.two_phase and job.callbacks and cause is not Cause.NEVER_STARTED):
@@ -211,6 +227,7 @@ def _audit_end(job: Job) -> None:
         job=job.id,
         identity=job.owner,
         account=job.account,
+        vo=job.vo,
         queue=job.queue,
         state=job.state,
         exit_code=outcome.exit_code,

@@ -25,6 +25,11 @@ class Spool:
         return self.file("proxy")
 
     @property
+    def session(self) -> str:
+        """The directory of a job whose owner sends and fetches its files. It is kept until they clean the job."""
+        return self.file("session")
+
+    @property
     def remote_io_url(self) -> str:
         return self.file("remote_io_url")
 
@@ -56,12 +61,16 @@ class Staging:
     gass_cache: str | None = None
     cache_entries: tuple[CacheEntry, ...] = ()
     remote_io_url: str | None = None
+    uploads: tuple[str, ...] = ()  # the job waits until its owner has sent these paths
+    executables: tuple[str, ...] = ()  # paths to be made executable once they are there
+    results: tuple[str, ...] = ()  # paths that the job fails without
 
 
 @dataclass(frozen=True)
 class JobRequest:
     description: JobDescription
     staging: Staging = Staging()
+    name: str | None = None
     queue: str | None = None
     username: str | None = None
     dry_run: bool = False
@@ -74,7 +83,11 @@ class JobRequest:
 
         The client of a two-phase job expects to hear of them only after its commit.
         """
-        return not (self.staging.fetch or self.staging.scratch or self.two_phase)
+        return not (self.staging.fetch or self.staging.scratch or self.has_session or self.two_phase)
+
+    @property
+    def has_session(self) -> bool:
+        return self.description.directory == Spool(self.description.spool).session
 
 
 def is_url(location: str) -> bool:

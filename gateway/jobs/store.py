@@ -1,16 +1,28 @@
 """The jobs. Live ones are in memory as well as on the disk; those that have ended are read when asked for."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 from gateway.encoding import decode, encode
 from gateway.jobs.database import Database
 from gateway.jobs.job import Job
+from jobmanagers.states import State
 
-_PUT = """
-    INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
-    SET state = excluded.state, live = excluded.live, deadline = excluded.deadline, record = excluded.record
-"""
+_UNWANTED = "unwanted"  # stands in the state column, so that lists pass the job over
+_PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of the jobs that are still remembered."""
+
+    owner: str
+    jobs: int
+    unfinished: int
+    failed: int
+    wall_seconds: float
+    cpu_seconds: float
 
 
 class JobStore:
@@ -26,8 +38,9 @@ class JobStore:
             self._remember(job.id, job)
 
     def put(self, job: Job, once_saved: Callable[[], object] = lambda: None) -> None:
-        row = job.id, job.owner, job.state.value, job.is_live, job.deadline, job.submitted_at, encode(job).decode()
-        self._database.write(("job", job.id), _PUT, *row)
+        state = _UNWANTED if job.unwanted else job.state.value
+        times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
+        self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, encode(job).decode())
         self._changed(job.id, job, once_saved)
 
     def delete(self, job_id: str) -> None:
@@ -42,6 +55,36 @@ class JobStore:
         if job_id in self.live:
             return self.live[job_id]
         return next(iter(await self._select("WHERE id = ?", job_id)), None)
+
+    async def states(self, owner: str) -> dict[str, State]:
+        """Of all the owner's jobs, oldest first."""
+        await self._database.saved()
+        rows = await self._database.read("SELECT id, state FROM jobs WHERE owner = ? ORDER BY submitted_at", owner)
+        return {job_id: State(state) for job_id, state in rows if state != _UNWANTED}
+
+    async def get_many(self, job_ids: Collection[str]) -> dict[str, Job]:
+        """For reading. Ask for a few hundred at a time, since records are decoded on the reactor."""
+        found = {job_id: self.live[job_id] for job_id in job_ids if job_id in self.live}
+        if others := [job_id for job_id in job_ids if job_id not in found]:
+            stored = await self._select("WHERE id IN (SELECT value FROM json_each(?))", encode(others).decode())
+            found |= {job.id: job for job in stored}
+        return found
+
+    async def latest(self, most: int, owner: str | None, *, unfinished: bool) -> list[Job]:
+        await self._database.saved()
+        tests = ["owner = ?1" if owner else "?1 IS NULL", *(["live"] if unfinished else [])]
+        newest = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY submitted_at DESC LIMIT ?2"
+        return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, most)
+
+    async def usage(self, since: float) -> list[Usage]:
+        await self._database.saved()
+        rows = await self._database.read(
+            "SELECT owner, count(*), sum(state NOT IN ('done', 'failed', 'cancelled', 'unwanted')),"
+            " sum(state = 'failed'), total(wall_seconds), total(cpu_seconds)"
+            " FROM jobs WHERE submitted_at >= ? GROUP BY owner",
+            since,
+        )
+        return [Usage(*row) for row in rows]
 
     async def due(self, now: float, most: int) -> list[Job]:
         jobs = await self._select("WHERE deadline <= ? ORDER BY deadline LIMIT ?", now, most)

@@ -51,6 +51,7 @@ class Files:
             gass_cache=gass_cache,
             cache_entries=tuple(dict.fromkeys(self._cache_entries)),
             remote_io_url=given.text("remote_io_url"),
+            executables=tuple(each.destination for each in self._fetch if each.attribute == "executable"),
         )
 
     def _destinations(self, stream: str) -> list[tuple[str, str]]:

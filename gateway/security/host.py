@@ -18,6 +18,7 @@ class HostCredential:
         self._settings = settings
         self._pem = b""
         self.subject = ""
+        self.expires = 0.0
         self.presenter = Presenter(None)
 
     async def load(self) -> None:
@@ -32,6 +33,7 @@ class HostCredential:
         except ValueError as error:
             raise ConfigError(f"{self._settings.host_cert} with {self._settings.host_key}: {error}") from None
         self.subject = subject_text(credential.chain[0].subject)
+        self.expires = credential.expires
         self.presenter.present(credential)
 
     async def reload(self) -> None:

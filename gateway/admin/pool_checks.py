@@ -1,0 +1,54 @@
+"""The checks of a site's HTCondor."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from gateway.accounts import Account, network_account, process_options
+from gateway.admin.checks import Finding, mapped_accounts, ok, problem, warning
+from gateway.config import Config, ConfigError
+from gateway.encoding import decode, encode
+
+_SECONDS = 20
+
+
+def collector(config: Config) -> Iterator[Finding]:
+    if config.condor.config is None:
+        text = "no HTCondor configuration is in use, so only fork is served"
+        yield warning(text, "set condor.config") if config.condor.enabled else ok(text)
+        return
+    try:
+        yield from _ask("collector", network_account(config), config)
+    except ConfigError:
+        return
+
+
+def schedd(config: Config) -> Iterator[Finding]:
+    accounts = mapped_accounts(config) if config.condor.config else []
+    if accounts and accounts[0].uid == 0:
+        yield problem("the schedd takes no jobs from root", "set gateway.user, or start the gateway as another user")
+    elif accounts:
+        yield from _ask("schedd", accounts[0], config)
+
+
+def _ask(daemon: str, account: Account, config: Config) -> list[Finding]:
+    try:
+        answer = subprocess.run(
+            [sys.executable, "-P", "-m", "gateway.admin.pool_probe", daemon],
+            input=encode(config),
+            capture_output=True,
+            timeout=_SECONDS,
+            check=True,
+            cwd="/",
+            env=os.environ | {"CONDOR_CONFIG": str(config.condor.config), "HOME": account.home},
+            **process_options(account, config),
+        )
+    except subprocess.TimeoutExpired:
+        return [problem(f"no answer within {_SECONDS} s", f"see whether the {daemon} is hung or behind a firewall")]
+    except (subprocess.CalledProcessError, PermissionError) as error:
+        said = getattr(error, "stderr", b"").decode(errors="replace").strip().rpartition("\n")[2]
+        return [
+            problem(f"{account.name} cannot ask it: {said or error}", f"see that it can read {config.condor.config}")
+        ]
+    return decode(answer.stdout, list[Finding])

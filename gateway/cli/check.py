@@ -1,0 +1,39 @@
+"""`gridgate check`."""
+
+import click
+
+from gateway.admin import checks, pool_checks
+from gateway.admin.checks import Level
+from gateway.cli.options import config_option
+from gateway.config import Config
+from infoprovider.quoting import printable
+
+_CHECKS = {
+    "Authorities": checks.authorities,
+    "Host certificate": checks.host_credential,
+    "Mappings": checks.mappings,
+    "Permissions": checks.permissions,
+    "Ports": checks.ports,
+    "Globus programs": checks.globus_programs,
+    "Collector": pool_checks.collector,
+    "Schedd": pool_checks.schedd,
+}
+_COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
+
+
+@click.command()
+@config_option(required=True)
+def command(config: Config) -> None:
+    """Find what is wrong with a site's set-up, and say how to mend it.
+
+    Run it as whoever starts the gateway. It changes nothing, and exits with 1 if it finds a problem.
+    """
+    levels = set()
+    for subject, check in _CHECKS.items():
+        for finding in check(config):
+            levels.add(finding.level)
+            label = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
+            click.echo(f"{label}{subject}: {printable(finding.text)}")
+            if finding.remedy:
+                click.echo(f"{'':8}To mend: {finding.remedy}")
+    raise SystemExit(1 if Level.PROBLEM in levels else 0)
