@@ -4,6 +4,7 @@ import grp
 import ipaddress
 import os
 import pwd
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,6 +81,11 @@ def process_options(account: Account, config: Config) -> dict[str, Any]:
     return (
         {"user": account.uid, "group": account.gid, "extra_groups": list(account.groups)} if config.gateway.user else {}
     )
+
+
+def python_command(config: Config, *arguments: str) -> list[str]:
+    """At a site, an account's own packages must not stand in for the gateway's."""
+    return [sys.executable, "-P", "-X", "utf8", *(["-s"] if config.gateway.user else []), *arguments]
 
 
 def records_dir(account: str, config: Config) -> Path:

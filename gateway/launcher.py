@@ -19,13 +19,13 @@ from typing import IO, Any, Literal
 
 import msgspec
 
-from gateway.accounts import Account, job_account, network_account, process_options, records_dir
+from gateway.accounts import Account, job_account, network_account, process_options, python_command, records_dir
 from gateway.config import Config, ConfigError
 from gateway.encoding import decode, encode
 from jobmanagers.faults import JobError
 
-MISCONFIGURED = 78  # the network process's exit code when starting it again would not help
 _LOCK_SECONDS = 5
+_PYTHONS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # no job inherits these
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -39,10 +39,11 @@ class Request(msgspec.Struct, frozen=True):
 class Launcher:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._port_list = config.gateway.state_dir / "contact-ports"
         self._sockets: dict[int, socket.socket] = {}
         self._agents: dict[str, subprocess.Popen[bytes]] = {}
         self._network: subprocess.Popen[bytes] | None = None
-        self._stopping = False
+        self._stopping = self._has_served = False
 
     def run(self) -> int:
         user = network_account(self._config)
@@ -50,17 +51,22 @@ class Launcher:
         try:
             lock = self._lock_state()
             self._make_folder(self._config.gateway.own_dir, user)
+            # A client that finds a job's contact closed takes the job for done, so those ports open first.
+            for port in self._port_list.read_text().split() if self._port_list.exists() else ():
+                with suppress(OSError, ValueError):
+                    self._listen(int(port))
             self._listen(self._config.gateway.gram_port)
             self._listen(self._config.gateway.https_port)
         except OSError as error:
             raise ConfigError(_words(error)) from error
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGHUP, lambda *_: None)  # what a HUP would reload is reloaded anyway
         signal.signal(signal.SIGCHLD, lambda *_: [agent.poll() for agent in list(self._agents.values())])
         while not self._stopping:
             started = time.monotonic()
-            if self._serve_network_process(user, lock) == MISCONFIGURED:
+            # One that fails before the gateway has ever served has said why, and the next would fail too.
+            if self._serve_network_process(user, lock) > 0 and not self._has_served:
                 return 1
             if not self._stopping:
                 time.sleep(max(0, started + 1 - time.monotonic()))
@@ -110,9 +116,13 @@ class Launcher:
     def _carry_out(self, request: Request) -> Sequence[socket.socket | IO[bytes]]:
         match request.action:
             case "listen":
-                return [self._listen(request.port).dup()]
+                self._has_served |= request.port == self._config.gateway.gram_port
+                listener = self._listen(request.port)
+                self._list_ports()
+                return [listener.dup()]
             case "close":
                 self._sockets.pop(request.port).close()
+                self._list_ports()
                 return []
             case "host_credential":
                 return [self._config.security.host_cert.open("rb"), self._config.security.host_key.open("rb")]
@@ -140,11 +150,18 @@ class Launcher:
                 return self._sockets.setdefault(candidate, listener)
         raise OSError(f"every port of gateway.contact_ports, {lowest} to {highest}, is in use")
 
+    def _list_ports(self) -> None:
+        """Only a head start: the network process has the ports in its store, and asks for each."""
+        doors = self._config.gateway.gram_port, self._config.gateway.https_port
+        with suppress(OSError):
+            self._port_list.write_text("".join(f"{port}\n" for port in self._sockets if port not in doors))
+
     def _start_agent(self, account: Account) -> list[socket.socket]:
         if earlier := self._agents.pop(account.name, None):
             earlier.kill()
         self._make_folder(records_dir(account.name, self._config), account)
         environment = {"HOME": account.home, "LOGNAME": account.name, "PATH": os.defpath}
+        environment |= {name: os.environ[name] for name in _PYTHONS_OWN if name in os.environ}
         environment |= {"CONDOR_CONFIG": str(self._config.condor.config)} if self._config.condor.config else {}
         # Its owner can take over an agent, so it gets no descriptor of the gateway's log.
         (ours, theirs), (our_log, their_log) = socket.socketpair(), socket.socketpair()
@@ -157,7 +174,7 @@ class Launcher:
         self, module: str, account: Account, channel: socket.socket, environment: dict[str, str], **options: Any
     ) -> subprocess.Popen[bytes]:
         options |= process_options(account, self._config)
-        command = [sys.executable, "-P", "-s", "-X", "utf8", "-m", module]
+        command = python_command(self._config, "-m", module)
         try:
             return subprocess.Popen(
                 command, stdin=channel.fileno(), env=environment, cwd="/", start_new_session=True, **options

@@ -13,7 +13,6 @@ from gateway.audit import audit, begin_logging
 from gateway.config import ConfigError
 from gateway.core import start_core
 from gateway.gram.door import open_gram_door
-from gateway.launcher import MISCONFIGURED
 from gateway.launcher_link import LauncherLink, adopt_standard_input
 from gateway.web.door import open_web_door
 
@@ -26,7 +25,7 @@ async def main(reactor: Any) -> None:
         core = await start_core(reactor, config, launcher)
     except ConfigError as error:
         print(f"Error: {error}", file=sys.stderr)
-        raise SystemExit(MISCONFIGURED) from None
+        raise SystemExit(1) from None
     reactor.addSystemEventTrigger("before", "shutdown", core.monitor.stopService)
     reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(core.database.saved()))
     await open_gram_door(reactor, core)

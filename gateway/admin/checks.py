@@ -14,7 +14,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from gateway.accounts import Account, job_account, network_account, process_options, spool_dir
+from gateway.accounts import Account, job_account, network_account, process_options, python_command, spool_dir
 from gateway.admin.messages import connect
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
 from gateway.config import Config, ConfigError
@@ -144,7 +144,7 @@ def permissions(config: Config) -> Iterator[Finding]:
             findings.append(problem(f"anyone can change {path}", f"chmod o-w {path}"))
     for account in {each.name: each for each in [user, *mapped_accounts(config)]}.values():
         spool = _nearest_existing(spool_dir(account, config))
-        if not run_as(account, config, [sys.executable, "-P", "-s", "-c", "import gateway"]):
+        if not run_as(account, config, python_command(config, "-c", "import gateway")):
             text = f"{account.name} cannot run gridgate with {sys.executable}"
             findings.append(problem(text, "install it, and its Python, where every account can read them"))
             break

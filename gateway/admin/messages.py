@@ -25,6 +25,7 @@ class ShowJob(Order, frozen=True):
 
 class CancelJob(Order, frozen=True):
     job_id: str
+    force: bool
 
 
 class Drain(Order, frozen=True):

@@ -2,10 +2,9 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Iterator
 
-from gateway.accounts import Account, network_account, process_options
+from gateway.accounts import Account, network_account, process_options, python_command
 from gateway.admin.checks import Finding, mapped_accounts, ok, problem, warning
 from gateway.config import Config, ConfigError
 from gateway.encoding import decode, encode
@@ -35,7 +34,7 @@ def schedd(config: Config) -> Iterator[Finding]:
 def _ask(daemon: str, account: Account, config: Config) -> list[Finding]:
     try:
         answer = subprocess.run(
-            [sys.executable, "-P", "-m", "gateway.admin.pool_probe", daemon],
+            python_command(config, "-m", "gateway.admin.pool_probe", daemon),
             input=encode(config),
             capture_output=True,
             timeout=_SECONDS,

@@ -15,6 +15,7 @@ from gateway.stream import Stream, conversations
 from jobmanagers.faults import Cause, Fault, JobError
 
 _SECONDS = 120
+_BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
 
 
 def open_admin_socket(reactor: Any, core: Core) -> None:
@@ -39,10 +40,9 @@ async def _carry_out(order: messages.AnyOrder, core: Core) -> list[dict[str, Any
         case messages.ShowJob(job_id):
             job = await _find(job_id, core)
             return [_outline(job) | {"why": await core.desk.why(job)} | _details(job)]
-        case messages.CancelJob(job_id):
-            job = await core.desk.cancel(
-                await _find(job_id, core), Fault(Cause.REMOVED, "the site's admin cancelled it")
-            )
+        case messages.CancelJob(job_id, force):
+            job = await core.desk.cancel(await _find(job_id, core), _BY_ADMIN)
+            job = core.desk.lifecycle.abandon(job, _BY_ADMIN) if force else job
             await core.desk.saved()
             return [_outline(job)]
         case messages.Drain(draining):

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,16 +12,17 @@ from gateway.accounts import own_account
 from gateway.security.trial_credentials import LIFETIME, TrialFiles, write_trial_credentials
 
 CONFIG_NAME = "gridgate.toml"
+UNIT_NAME = "gridgate.service"
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--hostname", default="localhost", show_default=True, help="The name that clients will use.")
 def command(folder: Path, hostname: str) -> None:
-    """Write trial credentials and a commented gridgate.toml into DIR."""
+    """Write trial credentials, a commented gridgate.toml and a systemd unit into DIR."""
     if not re.fullmatch(r"[A-Za-z0-9.-]+", hostname):
         raise click.BadParameter("not a host name", param_hint="--hostname")
-    taken = [*folder.glob("*.pem"), *folder.glob(CONFIG_NAME), *folder.glob("grid-mapfile")]
+    taken = [path for pattern in ("*.pem", "grid-mapfile", CONFIG_NAME, UNIT_NAME) for path in folder.glob(pattern)]
     if taken:
         raise click.ClickException(f"{taken[0]} exists, and would be overwritten; name a new folder")
     try:
@@ -39,6 +41,8 @@ def command(folder: Path, hostname: str) -> None:
 
 def write_site(folder: Path, hostname: str, gram_port: int = 2119, https_port: int = 8443) -> TrialFiles:
     trial = write_trial_credentials(folder, hostname, own_account().name)
-    template = files(__package__).joinpath(CONFIG_NAME).read_text()
-    (folder / CONFIG_NAME).write_text(template.format(hostname=hostname, gram_port=gram_port, https_port=https_port))
+    values = {"hostname": hostname, "gram_port": gram_port, "https_port": https_port}
+    values |= {"python": sys.executable, "config": folder / CONFIG_NAME}
+    for name in (CONFIG_NAME, UNIT_NAME):
+        (folder / name).write_text(files(__package__).joinpath(name).read_text().format_map(values))
     return trial

@@ -12,7 +12,7 @@ from infoprovider.background import every, in_background
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.states import State
 
-_AT_ONCE = 200
+_AT_ONCE = 500
 _RETRY_SECONDS = 60
 
 

@@ -94,6 +94,12 @@ class Lifecycle:
         ending = replace(job, fault=fault, paused=False)
         return self._change(job, ending, None if job.state in WITH_MANAGER else ending.verdict)
 
+    def abandon(self, job: Job, fault: Fault) -> Job:
+        """Ends a job's record without its agent, which may never run again. Whatever is left of the job stays."""
+        if job.state in WITH_MANAGER:
+            job = self._change(job, replace(job, fault=fault), State.FINISHING)
+        return self.cancel(job, fault)
+
     def restart(self, job: Job, *, rerun: bool = False, **changes: Any) -> Job:
         """Has a job that has ended repeat its last step. With `rerun`, one that failed to run is run again."""
         again = replace(job, **changes)

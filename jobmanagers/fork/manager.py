@@ -82,7 +82,7 @@ class ForkManager:
         if self._spawner is None:
             spawner = _Spawner(self._spawned, self._spawner_ended)
             command = [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__]
-            self._reactor.spawnProcess(spawner, command[0], command, env={}, childFDs={0: "w", 1: "r", 2: 2})
+            self._reactor.spawnProcess(spawner, command[0], command, env=os.environ, childFDs={0: "w", 1: "r", 2: 2})
             self._spawner = spawner
         self._ordered[job_id] = job
         self._spawner.order(self._order(job_id, job))

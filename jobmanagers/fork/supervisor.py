@@ -9,6 +9,7 @@ job's id once the job's supervisor exists. A job has two files:
 """
 
 import contextlib
+import errno
 import json
 import os
 import resource
@@ -99,7 +100,7 @@ def run(order: Order, control: int) -> Record:
     started = time.monotonic()
     deadline = started + order["wall_time"] if order["wall_time"] else None
     result: Record = {}
-    processes = [spawn(order, 0)]
+    processes = [spawn_first(order)]
     group = processes[0].pid
     try:
         processes += [spawn(order, group) for _ in range(order["count"] - 1)]
@@ -126,6 +127,23 @@ def run(order: Order, control: int) -> Record:
     result["cpu_time"] = round(usage.ru_utime + usage.ru_stime, 3)
     result["memory"] = usage.ru_maxrss // 1024
     return result
+
+
+def spawn_first(order: Order) -> subprocess.Popen[bytes]:
+    """Does as a shell does with a script that has no #! line, and explains the kernel's answer to a wrong one."""
+    try:
+        return spawn(order, 0)
+    except OSError as error:
+        if error.filename != order["argv"][0] or error.errno not in (errno.ENOEXEC, errno.ENOENT):
+            raise
+        with open(order["argv"][0], "rb") as executable:
+            first_line = executable.readline(256)
+        if error.errno == errno.ENOENT and first_line.startswith(b"#!"):
+            raise OSError(f"there is no interpreter {os.fsdecode(first_line[2:-1])!r}") from None
+        if b"\0" in first_line:
+            raise OSError(f"{error.filename} was not built for this machine") from None
+        order["argv"].insert(0, "/bin/sh")
+        return spawn(order, 0)
 
 
 def spawn(order: Order, group: int) -> subprocess.Popen[bytes]:

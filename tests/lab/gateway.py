@@ -1,13 +1,19 @@
 """gridgate itself, run by its own command as an admin would run it."""
 
+import json
+import re
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import tomli_w
 
 from tests.lab.gatekeeper import Gatekeeper
 from tests.lab.needs import IS_ROOT, need_accounts
 from tests.lab.network import free_port
+from tests.lab.user import succeeded
 
 GRIDGATE = Path(sys.executable).with_name("gridgate")
 
@@ -59,6 +65,29 @@ class Gateway(Gatekeeper):
         for name, table in self.settings.items():
             tables[name] = tables[name] | table if name in tables else table
         self.config.write_text(tomli_w.dumps(_as_toml(tables)))
+
+    def gridgate(self, *arguments):
+        """Run a command that takes this gateway's --config, such as `check` or `admin jobs`."""
+        return subprocess.run([GRIDGATE, *arguments, "--config", self.config], capture_output=True, text=True)
+
+    def job(self, contact_or_id):
+        """What the admin sees of a job."""
+        numbers = re.search(r"/(\d+)/(\d+)/$", contact_or_id)
+        job_id = "".join(f"{int(number):08x}" for number in numbers.groups()) if numbers else contact_or_id
+        return json.loads(succeeded(self.gridgate("admin", "show", job_id, "--json")).stdout)
+
+    def events(self, name):
+        """The lines of the audit log for one kind of event."""
+        lines = (json.loads(line) for line in self.log().splitlines(keepends=True) if re.match(r"\{.*\}\n", line))
+        return [line for line in lines if line.get("event") == name]
+
+    def processes(self, module):
+        """The launcher's living children that run "gateway.network" or "gateway.agent"."""
+        found = []
+        for child in self.children():
+            with suppress(psutil.Error):
+                found += [child] if module in child.cmdline() else []
+        return found
 
     def command(self):
         return [GRIDGATE, "serve", "--config", self.config]
