@@ -7,7 +7,7 @@ from typing import Any
 from OpenSSL import SSL
 from twisted.internet.defer import Deferred
 from twisted.internet.endpoints import HostnameEndpoint
-from twisted.internet.error import ConnectError, DNSLookupError
+from twisted.internet.error import ConnectError, ConnectionDone, DNSLookupError
 from twisted.internet.interfaces import IHandshakeListener, IOpenSSLClientConnectionCreator, IPushProducer
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.protocols.policies import TimeoutMixin
@@ -34,7 +34,8 @@ class Stream(Protocol, TimeoutMixin):
         self._buffer = bytearray()
         self._waiting: Deferred[None] | None = None
         self._ended = ""
-        self._secured = self._congested = self._paused = False
+        self._secured = self._congested = self._paused = self._closing = False
+        self._closed_by_peer: type | None = None  # how it did
 
     async def handshake(self) -> Chain:
         """The chain that the peer showed, not yet verified."""
@@ -42,11 +43,11 @@ class Stream(Protocol, TimeoutMixin):
             await self._event()
         return self._chain
 
-    async def read_some(self) -> bytes:
-        """All that has come; nothing only if the peer has closed."""
+    async def read_some(self, *, may_drop: bool = False) -> bytes:
+        """All that has come; nothing only if the peer has closed. Unless it `may_drop`, it must do so in good order."""
         while not self._buffer and not self._ended:
             await self._event()
-        if not self._buffer and not self._closed_by_peer:
+        if not (self._buffer or self._closed_by_peer is ConnectionDone or (may_drop and self._closed_by_peer)):
             raise ConnectionError(self._ended)
         return self._take(len(self._buffer))
 
@@ -75,6 +76,8 @@ class Stream(Protocol, TimeoutMixin):
             self.setTimeout(seconds)
 
     def close(self) -> None:
+        self._closing = True
+        self._take(len(self._buffer))
         if not self._ended:
             self.setTimeout(_CLOSE_SECONDS)
             self.transport.unregisterProducer()
@@ -102,7 +105,6 @@ class Stream(Protocol, TimeoutMixin):
     # What Twisted calls.
 
     def connectionMade(self) -> None:
-        self._closed_by_peer = False
         self.setTimeout(self._seconds)
         self.transport.registerProducer(self, True)
 
@@ -115,6 +117,8 @@ class Stream(Protocol, TimeoutMixin):
         self._wake()
 
     def dataReceived(self, data: bytes) -> None:
+        if self._closing:
+            return
         self._buffer += data
         if len(self._buffer) > _MOST_BUFFERED and not self._paused:
             self._paused = True
@@ -127,7 +131,7 @@ class Stream(Protocol, TimeoutMixin):
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self.setTimeout(None)
-        self._closed_by_peer = not self._ended
+        self._closed_by_peer = None if self._ended else reason.type
         self._ended = self._ended or (f"TLS failed: {reason.value}" if reason.check(SSL.Error) else "connection closed")
         self._wake()
 

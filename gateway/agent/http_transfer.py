@@ -15,7 +15,7 @@ from gateway.stream import Stream, connect
 
 STALL_SECONDS = 120
 CONNECT_SECONDS = 20
-_PIECE = 1 << 20
+PIECE = 1 << 20
 _MOST_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 
@@ -27,51 +27,58 @@ class Refused(OSError):
 class HttpClient:
     """What goes wrong is an OSError."""
 
-    def __init__(self, reactor: Any, presenter: Presenter, check_server: Callable[[Chain, str], None]) -> None:
+    def __init__(self, reactor: Any, presenter: Presenter, check_server: Callable[[Chain, str], bool]) -> None:
+        """`check_server` raises if the server is not to be trusted, and tells whether it is a GASS server."""
         self._reactor = reactor
         self._presenter = presenter
         self._check_server = check_server
 
     async def get(self, url: str, open_destination: Callable[[], BinaryIO]) -> None:
         """The destination is opened only once the server has the file."""
-        for _ in range(_MOST_REDIRECTS):
-            async with self._request("GET", url, []) as exchange:
+        for _ in range(1 + _MOST_REDIRECTS):
+            async with self._request("GET", url, [], STALL_SECONDS) as exchange:
                 exchange.send(h11.EndOfMessage())
-                if elsewhere := await exchange.response(url):
-                    url = elsewhere
-                    continue
-                with open_destination() as file:
-                    await exchange.save(file)
-                return
-        raise Refused("the server redirects too often")
-
-    async def put(self, url: str, file: BinaryIO, start: int, end: int) -> None:
-        # Told that the length is 0, a GASS server closes without an answer.
-        framing = ("Content-Length", str(end - start)) if end > start else ("Transfer-Encoding", "chunked")
-        for _ in range(_MOST_REDIRECTS):
-            async with self._request("PUT", url, [framing, ("Content-Type", "application/octet-stream")]) as exchange:
-                await exchange.upload(file, start, end)
                 if not (url := await exchange.response(url)):
+                    with open_destination() as file:
+                        await exchange.save(file)
                     return
         raise Refused("the server redirects too often")
 
+    async def put(self, url: str, file: BinaryIO, start: int, end: int, stall_seconds: float = STALL_SECONDS) -> None:
+        # Told that the length is 0, a GASS server closes without an answer.
+        framing = ("Content-Length", str(end - start)) if end > start else ("Transfer-Encoding", "chunked")
+        headers = [framing, ("Content-Type", "application/octet-stream")]
+        for _ in range(1 + _MOST_REDIRECTS):
+            async with self._request("PUT", url, headers, stall_seconds) as exchange:
+                try:
+                    await exchange.upload(file, start, end)
+                except ConnectionError:
+                    # A server may redirect or refuse as soon as it has the headers, and close.
+                    if not (url := await exchange.response(url)):
+                        raise
+                else:
+                    if not (url := await exchange.response(url)):
+                        return
+        raise Refused("the server redirects too often")
+
     @asynccontextmanager
-    async def _request(self, method: str, url: str, headers: list[tuple[str, str]]) -> AsyncIterator["_Exchange"]:
+    async def _request(
+        self, method: str, url: str, headers: list[tuple[str, str]], stall_seconds: float
+    ) -> AsyncIterator["_Exchange"]:
         try:
-            parts = urlsplit(url)
+            # To Globus, a # is part of the file's name.
+            parts = urlsplit(url, allow_fragments=False)
             host, port = parts.hostname or "", parts.port or {"http": 80, "https": 443}[parts.scheme]
-            target = quote(url.split(parts.netloc, 1)[1] or "/", safe="%/?&=~:@!$'()*+,;")
-            request = h11.Request(
-                method=method, target=target, headers=[("Host", parts.netloc), ("Connection", "close"), *headers]
-            )
+            target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?&=~:@!$'()*+,;")
+            headers = [("Host", parts.netloc.rpartition("@")[2]), ("Connection", "close"), *headers]
+            request = h11.Request(method=method, target=target, headers=headers)
         except (ValueError, KeyError, h11.ProtocolError):
             raise Refused(f"{url!r} is not a usable URL") from None
         secure = parts.scheme == "https"
         stream = await connect(self._reactor, host, port, CONNECT_SECONDS, self._presenter if secure else None)
         try:
-            if secure:
-                self._check_server(await stream.handshake(), host)
-            exchange = _Exchange(stream)
+            is_gass = secure and self._check_server(await stream.handshake(), host)
+            exchange = _Exchange(stream, stall_seconds, is_gass)
             exchange.send(request)
             yield exchange
         except h11.ProtocolError as error:
@@ -81,18 +88,20 @@ class HttpClient:
 
 
 class _Exchange:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, stall_seconds: float, is_gass: bool) -> None:
         self._stream = stream
+        self._is_gass = is_gass
+        self._stall_seconds = stall_seconds
         self._http = h11.Connection(h11.CLIENT)
 
     def send(self, event: h11.Request | h11.Data | h11.EndOfMessage) -> None:
-        self._stream.allow(STALL_SECONDS)
+        self._stream.allow(self._stall_seconds)
         if data := self._http.send(event):
             self._stream.write(data)
 
     async def upload(self, file: BinaryIO, start: int, end: int) -> None:
-        for offset in range(start, end, _PIECE):
-            piece = await deferToThread(os.pread, file.fileno(), min(_PIECE, end - offset), offset)
+        for offset in range(start, end, PIECE):
+            piece = await deferToThread(os.pread, file.fileno(), min(PIECE, end - offset), offset)
             self.send(h11.Data(piece))
             await self._stream.drain()
         self.send(h11.EndOfMessage())
@@ -116,13 +125,17 @@ class _Exchange:
         pieces, size = [], 0
         while isinstance(event := await self._event(), h11.Data):
             pieces.append(event.data)
-            if (size := size + len(event.data)) >= _PIECE:
+            if (size := size + len(event.data)) >= PIECE:
                 await deferToThread(file.writelines, pieces)
                 pieces, size = [], 0
         file.writelines(pieces)
 
     async def _event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._stream.allow(STALL_SECONDS)
-            self._http.receive_data(await self._stream.read_some())
+            self._stream.allow(self._stall_seconds)
+            # A GASS server ends a file of unknown length by dropping the connection. From any other that is a break.
+            data = await self._stream.read_some(may_drop=self._is_gass)
+            if not data and self._http.their_state is h11.SEND_RESPONSE:
+                raise ConnectionError("the server closed the connection without an answer")
+            self._http.receive_data(data)
         return event

@@ -14,14 +14,15 @@ from twisted.internet.task import deferLater
 from gateway.agent import workspace
 from gateway.agent.globus_tools import GASS_CACHE, GlobusTools
 from gateway.agent.messages import Advance
+from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import Mover
-from gateway.encoding import decode, encode
-from gateway.jobs.request import STREAMS, JobRequest, Spool, Transfer
+from gateway.jobs.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
 from jobmanagers.faults import Cause, JobError, using_file
 
 AT_ONCE = 8  # transfers of one job
 _TRUST_SECONDS = 60
+_CANCELLED_SECONDS = 5  # that a cancelled job waits for its terminal
 _RELAY_SECONDS = {"fork": 0.2, "condor": 2}
 
 
@@ -31,6 +32,7 @@ class Stager:
         self._ca_dir = ca_dir
         self._environment = environment
         self._trust: tuple[float, Trust] | None = None
+        self._terminals = Terminals(self._mover)
 
     def check(self, request: JobRequest) -> None:
         staging, mover = request.staging, self._mover(request)
@@ -55,23 +57,25 @@ class Stager:
 
     async def relay(self, order: Advance) -> None:
         """Sends output to its owner's terminal while the job runs, until it is cancelled."""
-        terminals = _Terminals(order)
-        while terminals.transfers:
-            await deferLater(self._reactor, _RELAY_SECONDS[order.manager])
-            try:
-                await terminals.catch_up(self._mover(order.request))
-            except JobError:
-                # The owner may be back by the end of the job, when this is tried once more.
-                return
+        if not any(map(is_for_terminal, order.request.staging.deliver)):
+            return
+        # If this fails, the owner may be back by the end of the job, when it is tried once more.
+        with suppress(JobError):
+            while True:
+                await deferLater(self._reactor, _RELAY_SECONDS[order.manager])
+                await self._terminals.catch_up(order)
 
     async def deliver(self, order: Advance) -> None:
-        staging, mover, terminals = order.request.staging, self._mover(order.request), _Terminals(order)
-        transfers = [transfer for transfer in staging.deliver if transfer not in terminals.transfers]
+        staging, mover = order.request.staging, self._mover(order.request)
+        transfers = [transfer for transfer in staging.deliver if not is_for_terminal(transfer)]
         if order.fault:
             # Whatever a job that failed has left may help its owner, but nothing more is due.
-            cancelled = order.fault.cause is Cause.CANCELLED
-            transfers = [t for t in transfers if os.path.exists(t.source) and (t.attribute in STREAMS or not cancelled)]
-        await terminals.catch_up(mover)
+            transfers = [transfer for transfer in transfers if os.path.exists(transfer.source)]
+        to_terminals = Deferred.fromCoroutine(self._terminals.catch_up(order))
+        if order.fault and order.fault.cause is Cause.CANCELLED:
+            transfers = [transfer for transfer in transfers if transfer.attribute in STREAMS]
+            to_terminals.addTimeout(_CANCELLED_SECONDS, self._reactor, lambda *_: None)
+        await to_terminals
         await _all([transfer for transfer in transfers if transfer.attribute in STREAMS], mover.move)
         for entry in staging.cache_entries:
             # An entry that this job did not write may be an earlier job's.
@@ -92,30 +96,6 @@ class Stager:
         if self._trust is None or self._trust[0] < time.monotonic() - _TRUST_SECONDS:
             self._trust = time.monotonic(), Trust(self._ca_dir)
         return self._trust[1]
-
-
-class _Terminals:
-    """globusrun's own streams. Each upload to one adds to it, so how much it has had is kept on the disk."""
-
-    def __init__(self, order: Advance) -> None:
-        self._record = Spool(order.request.description.spool).file(f"sent.{order.restarts}")
-        self.transfers = [
-            transfer
-            for transfer in order.request.staging.deliver
-            if transfer.attribute in STREAMS
-            and transfer.destination.startswith("https://")
-            and transfer.destination.endswith(("/dev/stdout", "/dev/stderr"))
-        ]
-
-    async def catch_up(self, mover: Mover) -> None:
-        sent: dict[str, int] = {}
-        with suppress(OSError, ValueError):
-            sent = decode(Path(self._record).read_bytes(), dict[str, int])
-        for number, transfer in enumerate(self.transfers):
-            key = f"{number} {transfer.destination}"
-            if (end := await mover.send_from(transfer, sent.get(key, 0))) != sent.get(key, 0):
-                sent[key] = end
-                workspace.replace_file(self._record, encode(sent))
 
 
 async def _all(transfers: Iterable[Transfer], move: Callable[[Transfer], Awaitable[None]]) -> None:

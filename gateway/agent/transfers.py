@@ -1,7 +1,7 @@
 """Moves one job's files, with that job's proxy. Each end of a transfer decides how."""
 
 import os
-import shutil
+import secrets
 import stat
 import tempfile
 import time
@@ -16,7 +16,7 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
-from gateway.agent.http_transfer import HttpClient, Refused
+from gateway.agent.http_transfer import PIECE, HttpClient, Refused
 from gateway.jobs.request import Transfer, is_url
 from gateway.security.proxies import Chain, Credential
 from gateway.security.tls import Presenter
@@ -25,6 +25,7 @@ from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 
 RETRY_PAUSES = (0.5, 2)  # seconds before each further try
+_TERMINAL_SECONDS = 3600  # that a terminal may take nothing, as when its reader has it in a pager
 _HTTP = ("http://", "https://")
 _GLOBUS = ("gsiftp://", "ftp://")
 
@@ -45,19 +46,17 @@ class Mover:
                 raise JobError(Cause.UNSUPPORTED, message, transfer.attribute)
 
     async def move(self, transfer: Transfer) -> None:
-        await self._with_retries(transfer, lambda: self._move(transfer.source, transfer.destination))
+        move = self._replace if transfer.attribute == "file_stage_in_shared" else self._move
+        await self._with_retries(transfer, lambda: move(transfer.source, transfer.destination))
 
-    async def send_from(self, transfer: Transfer, start: int) -> int:
-        """Sends what a file has gained since `start`, and returns where that ends."""
-        size = os.path.getsize(transfer.source) if os.path.exists(transfer.source) else 0
+    async def send_piece(self, transfer: Transfer, start: int, end: int) -> None:
+        """To a terminal."""
 
         async def send() -> None:
             with _open_plain(transfer.source) as file:
-                await self._http.put(transfer.destination, file, start, size)
+                await self._http.put(transfer.destination, file, start, end, _TERMINAL_SECONDS)
 
-        if size > start:
-            await self._with_retries(transfer, send)
-        return max(start, size)
+        await self._with_retries(transfer, send)
 
     async def _with_retries(self, transfer: Transfer, attempt: Callable[[], Awaitable[None]]) -> None:
         for pause in (*RETRY_PAUSES, None):
@@ -69,6 +68,15 @@ class Mover:
                 if pause is None or error.filename or isinstance(error, Refused):
                     raise self._failure(transfer, error) from error
                 await deferLater(self._reactor, pause)
+
+    async def _replace(self, source: str, destination: str) -> None:
+        """Other jobs may be reading the file, so the new one takes its place whole."""
+        arriving = os.path.join(os.path.dirname(destination), f".arriving-{secrets.token_hex(8)}")
+        try:
+            await self._move(source, arriving)
+            os.replace(arriving, destination)
+        finally:
+            Path(arriving).unlink(missing_ok=True)
 
     async def _move(self, source: str, destination: str) -> None:
         if is_url(source) and is_url(destination):
@@ -87,7 +95,7 @@ class Mover:
             _open_plain(source).close()
             await self._tools.copy(f"file:{quote(source)}", destination)
         else:
-            await deferToThread(_copy, source, destination)
+            await _copy(source, destination)
 
     def _failure(self, transfer: Transfer, error: OSError) -> JobError:
         reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
@@ -106,16 +114,17 @@ class Mover:
     def _http(self) -> HttpClient:
         return HttpClient(self._reactor, Presenter(self._credential), self._check_server)
 
-    def _check_server(self, chain: Chain, host: str) -> None:
+    def _check_server(self, chain: Chain, host: str) -> bool:
         """A GASS server shows the user's own identity; any other must show the name that it was asked for by."""
         trust = self._trust()
         with suppress(JobError):
             if self._credential and trust.identify(chain).subject == trust.identify(self._credential.chain).subject:
-                return
+                return True
         try:
             trust.check_server(chain, host)
         except JobError as error:
             raise Refused(f"the server is neither yours nor trusted as {host}: {error}") from None
+        return False
 
 
 def _open_plain(path: str) -> BinaryIO:
@@ -136,8 +145,10 @@ def _without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
-def _copy(source: str, destination: str) -> None:
+async def _copy(source: str, destination: str) -> None:
+    """A piece at a time, so that it can be cancelled and keeps no thread from other jobs."""
     with _open_plain(source) as original:
         if not (os.path.exists(destination) and os.path.samefile(source, destination)):
             with _create(destination) as copy:
-                shutil.copyfileobj(original, copy, 1 << 20)
+                while await deferToThread(lambda: copy.write(original.read(PIECE))):
+                    pass

@@ -113,9 +113,13 @@ class Callbacks:
 
 
 def _to_announce(job: Job) -> GramState | None:
-    """globusrun takes UNSUBMITTED for the end, and with -b takes PENDING to mean that the job manager has the job."""
+    """globusrun takes UNSUBMITTED for the end, and with -b takes any state after STAGE_IN for success.
+
+    So nothing is said of a job that its manager has yet to take, nor of one that is about to be announced as failed.
+    """
     unsubmitted = job.state is State.ACCEPTED or (job.state is State.SUBMITTING and not job.status.reason)
-    return None if unsubmitted or job.paused else gram_state(job)
+    failing = job.state is State.FINISHING and job.fault
+    return None if unsubmitted or failing or job.paused else gram_state(job)
 
 
 def _address(url: str) -> tuple[str, int, str]:

@@ -23,6 +23,7 @@ class Code(IntEnum):
     """Those that belong to the protocol, rather than to a fault."""
 
     OK = 0
+    TOO_LARGE = 10
     UNIMPLEMENTED = 27
     NO_PROXY = 29
     DRY_RUN = 41
@@ -89,9 +90,11 @@ _TRANSFER_TYPES = {43: "executable", 44: "stdin", 135: "filestagein", 155: "file
 
 
 def gram_state(job: Job) -> GramState:
-    """GRAM5 never says STAGE_OUT, so that is kept for a job with files to send, not only its output."""
+    # GRAM5 never says STAGE_OUT, so that is kept for a job with files to send, not only its output.
     if job.state is State.FINISHING and not job.request.description.outputs:
         return GramState.ACTIVE
+    if job.state is State.READY and job.on_hold:
+        return GramState.SUSPENDED
     return _STATES[job.state]
 
 

@@ -115,7 +115,8 @@ class Queries:
             raise Denied(Code.NO_SUCH_CALLBACK)
         job = self._lifecycle.amend(job, callbacks=others)
         # With nobody left to commit its end, the job need not wait for that.
-        return self._lifecycle.let_go(job) if job.state is State.DONE and not others else job
+        awaits_commit = job.request.two_phase and job.state is State.DONE
+        return self._lifecycle.let_go(job) if awaits_commit and not others else job
 
     async def _signal(self, caller: Caller, job: Job, signal: int, argument: str) -> Job:
         if signal in (Signal.COMMIT, Signal.EXTEND_COMMIT, Signal.COMMIT_END) and not job.request.two_phase:

@@ -103,5 +103,10 @@ def refusal(fault: Fault) -> bytes:
     return _answer(error_code(fault), fault=fault)
 
 
+def too_large(error: wire.TooLarge) -> bytes:
+    """For HTTP 400 the client would print that the server "failed to frame reply"."""
+    return _answer(Code.TOO_LARGE, fault=Fault(Cause.BAD_VALUE, f"the request is too long: {error}"))
+
+
 def _answer(code: int, contact: str | None = None, fault: Fault | None = None) -> bytes:
     return wire.body({"status": int(code), "job-manager-url": contact}, {**fault_fields(fault), **wire.VERSION})

@@ -22,6 +22,10 @@ class Malformed(ValueError):
     pass
 
 
+class TooLarge(Malformed):
+    pass
+
+
 async def read_message(stream: Stream) -> tuple[str, bytes]:
     """The start line and the body."""
     try:
@@ -31,7 +35,7 @@ async def read_message(stream: Stream) -> tuple[str, bytes]:
     declared = re.search(r"\r\ncontent-length: *([0-9]{1,18}) *\r\n", head, re.IGNORECASE)
     length = int(declared[1]) if declared else 0
     if length > MAX_BODY:
-        raise Malformed(f"a message of {length} bytes is over the limit of {MAX_BODY}")
+        raise TooLarge(f"a message of {length} bytes is over the limit of {MAX_BODY}")
     return head.partition("\r\n")[0], await stream.read(length)
 
 

@@ -6,8 +6,10 @@ import os
 from gateway.jobs.request import STREAMS, CacheEntry, Spool, Staging, Transfer, is_url, locate
 from gateway.rsl.attributes import Attributes
 from gateway.rsl.tree import Value
+from jobmanagers.faults import Cause, JobError
 
 _CACHE = "x-gass-cache://"
+MOST_FILES = 10_000  # that one request names
 
 
 class Files:
@@ -15,6 +17,7 @@ class Files:
         self._given = given
         self._directory = directory
         self._spool = spool
+        self._named = 0
         self._fetch: list[Transfer] = []
         self._deliver: list[Transfer] = []
         self._cache_entries: list[CacheEntry] = []
@@ -28,25 +31,30 @@ class Files:
 
     def streams(self, written_to: dict[str, str]) -> dict[str, str]:
         """The file that each stream is written to. A job under way keeps those that it has, in `written_to`."""
+        wanted = {name: [self._place(*each) for each in self._destinations(name)] or [os.devnull] for name in STREAMS}
+        # Two uploads to one place would leave only the second, so streams that go the same way share a file.
+        merged = wanted["stderr"] == wanted["stdout"]
         paths = {}
-        for stream in STREAMS:
-            destinations = [self._place(*each) for each in self._destinations(stream)] or [os.devnull]
+        due: dict[tuple[str, str], str] = {}
+        for stream, destinations in wanted.items():
             direct = len(destinations) == 1 and not is_url(destinations[0])
-            path = paths[stream] = written_to.get(stream) or (destinations[0] if direct else self._spool.file(stream))
-            self._deliver += [Transfer(stream, path, each) for each in destinations if each not in (path, os.devnull)]
+            spooled = self._spool.file("stdout" if merged else stream)
+            path = paths[stream] = written_to.get(stream) or (destinations[0] if direct else spooled)
+            due |= {(path, each): stream for each in destinations if each not in (path, os.devnull)}
+        self._deliver += [Transfer(stream, *ends) for ends, stream in due.items()]
         return paths
 
     def staging(self, scratch: str | None, gass_cache: str | None) -> Staging:
         given = self._given
         for attribute in ("file_stage_in", "file_stage_in_shared"):
             for source, destination in given.pairs(attribute, "(URL path)"):
-                self._fetch.append(Transfer(attribute, self._place(source), self._place(destination)))
+                self._fetch.append(Transfer(attribute, self._place(source), self._local(attribute, destination)))
         for source, destination in given.pairs("file_stage_out", "(path URL)"):
             self._deliver.append(Transfer("file_stage_out", self._place(source), self._place(destination)))
         return Staging(
             fetch=tuple(self._fetch),
             deliver=tuple(self._deliver),
-            clean_up=tuple(self._place(path) for path in given.words("file_clean_up")),
+            clean_up=tuple(self._local("file_clean_up", path) for path in given.words("file_clean_up")),
             scratch=scratch,
             gass_cache=gass_cache,
             cache_entries=tuple(dict.fromkeys(self._cache_entries)),
@@ -66,7 +74,15 @@ class Files:
         values = self._given.values(stream)
         return [destination(each) for each in (values if all(isinstance(v, tuple) for v in values) else [values])]
 
+    def _local(self, attribute: str, location: str) -> str:
+        if is_url(path := self._place(location)):
+            raise self._given.wrong_shape(attribute, f"a file of the site where it has {location[:200]}")
+        return path
+
     def _place(self, location: str, tag: str = "") -> str:
+        self._named += 1
+        if self._named > MOST_FILES:
+            raise JobError(Cause.BAD_VALUE, f"the request names more than {MOST_FILES} files")
         if not location.startswith(_CACHE):
             return locate(location, self._directory)
         name = hashlib.sha256(location.encode()).hexdigest()[:16]

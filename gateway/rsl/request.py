@@ -29,7 +29,8 @@ RESTART = (*STDIO_UPDATE, "restart", "restart_contacts", "rsl_substitution", "pr
 # fmt: on
 
 _TWO_PHASE_WORDS = {"yes": 60, "no": 0}
-_SOFTWARE = re.compile(r"([\w.+/-]+)\s*((?:(?:[<>!=]=|[<>=])\s*[\w.+-]+\s*,?\s*)*)")
+_SOFTWARE = re.compile(r"([\w.+/-]++)\s*+((?:(?:[<>!=]=|[<>=])\s*+[\w.+-]++\s*+,?\s*+)*+)")
+_LONGEST_FOLDER = 1024  # characters; every file's name is joined to it
 
 
 def read_request(
@@ -54,8 +55,8 @@ def read_request(
     if not executable:
         raise JobError(Cause.MISSING_ATTRIBUTE, "the request has no (executable=...)", "executable")
 
-    directory = _under(around.home, given.text("directory") or "")
-    gass_cache = (cache := given.text("gass_cache")) and _under(around.home, cache)
+    directory = _folder(given, "directory", around.home)
+    gass_cache = _folder(given, "gass_cache", around.home) if given.text("gass_cache") else None
     files = Files(given, directory, around.spool)
     executable = files.input("executable", executable) if is_url(executable) else executable
     stdin = files.input("stdin", given.text("stdin") or os.devnull)
@@ -73,7 +74,7 @@ def read_request(
         stdout=streams["stdout"],
         stderr=streams["stderr"],
         inputs=tuple(each.destination for each in staging.fetch if each.attribute.startswith("file_")),
-        outputs=tuple(each.source for each in staging.deliver if each.attribute.startswith("file_")),
+        outputs=tuple(t.source for t in staging.deliver if t.attribute == "file_stage_out" and not is_url(t.source)),
         proxy=around.spool.proxy,
         job_type=job_type,
         count=count,
@@ -108,11 +109,13 @@ def _scratch(tree: Specification, around: Surroundings, symbols: Mapping[str, st
     """The rest of the request may use the scratch directory's name, so that is read first."""
     if not any(relation.key == "scratchdir" for relation in relations(tree)):
         return None
-    parent = _attributes([tree], {**symbols, "SCRATCH_DIRECTORY": ""}).text("scratch_dir")
-    return os.path.join(_under(around.home, parent or ""), f"gram_scratch_{around.job_id}")
+    parent = _folder(_attributes([tree], {**symbols, "SCRATCH_DIRECTORY": ""}), "scratch_dir", around.home)
+    return os.path.join(parent, f"gram_scratch_{around.job_id}")
 
 
-def _under(home: str, path: str) -> str:
+def _folder(given: Attributes, name: str, home: str) -> str:
+    if len(path := given.text(name) or "") > _LONGEST_FOLDER:
+        raise given.bad_value(name, f"is longer than {_LONGEST_FOLDER} characters")
     return os.path.join(home, path).removesuffix("/.").rstrip("/") or "/"
 
 

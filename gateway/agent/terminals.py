@@ -1,0 +1,55 @@
+"""Output for globusrun's own streams. Each upload to one adds to it, so a piece must never be sent twice."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from twisted.internet.defer import Deferred, DeferredLock
+
+from gateway.agent import workspace
+from gateway.agent.messages import Advance
+from gateway.agent.transfers import Mover
+from gateway.jobs.request import STREAMS, JobRequest, Spool, Transfer
+
+
+def is_for_terminal(transfer: Transfer) -> bool:
+    url = transfer.destination
+    return transfer.attribute in STREAMS and url.startswith("https://") and url.endswith(("/dev/stdout", "/dev/stderr"))
+
+
+class Terminals:
+    """How much each has had is kept in the job's spool, where the next agent finds it too."""
+
+    def __init__(self, mover: Callable[[JobRequest], Mover]) -> None:
+        self._mover = mover
+        self._turns: WeakValueDictionary[str, DeferredLock] = WeakValueDictionary()
+
+    async def catch_up(self, order: Advance) -> None:
+        """Cancelling this leaves an upload to go on: if it were cut off, nobody would know how much had arrived."""
+        for transfer in filter(is_for_terminal, order.request.staging.deliver):
+            # A job that is restarted after its end sends everything again.
+            name = hashlib.sha256(repr((transfer, order.restarts)).encode()).hexdigest()[:16]
+            record = Spool(order.request.description.spool).file(f"sent-{name}")
+            turn = self._turns.setdefault(record, DeferredLock())
+            await _shielded(Deferred.fromCoroutine(self._send_the_rest(order.request, transfer, record, turn)))
+
+    async def _send_the_rest(self, request: JobRequest, transfer: Transfer, record: str, turn: DeferredLock) -> None:
+        async with turn:
+            sent = size = 0
+            with suppress(OSError, ValueError):
+                sent = int(Path(record).read_bytes())
+            with suppress(OSError):
+                size = os.path.getsize(transfer.source)
+            if size > sent:
+                await self._mover(request).send_piece(transfer, sent, size)
+                workspace.replace_file(record, b"%d" % size)
+
+
+def _shielded(work: Deferred[None]) -> Deferred[None]:
+    """Has the work's result, but cancels nothing. Once it is cancelled, Twisted drops the result that comes late."""
+    result = Deferred[None]()
+    work.addBoth(result.callback)
+    return result
