@@ -24,7 +24,7 @@ from gateway.config import Config, ConfigError
 from gateway.encoding import decode, encode
 from jobmanagers.faults import JobError
 
-_LOCK_SECONDS = 5
+_LOCK_SECONDS = 4
 _PYTHONS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # no job inherits these
 
 

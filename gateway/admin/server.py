@@ -41,7 +41,7 @@ async def _carry_out(order: messages.AnyOrder, core: Core) -> list[dict[str, Any
             job = await _find(job_id, core)
             return [_outline(job) | {"why": await core.desk.why(job)} | _details(job)]
         case messages.CancelJob(job_id, force):
-            job = await core.desk.cancel(await _find(job_id, core), _BY_ADMIN)
+            job = await core.desk.cancel(await _find(job_id, core), _BY_ADMIN, wait=not force)
             job = core.desk.lifecycle.abandon(job, _BY_ADMIN) if force else job
             await core.desk.saved()
             return [_outline(job)]

@@ -74,10 +74,6 @@ class Database:
     def free_mib(self) -> int:
         return shutil.disk_usage(self._path.parent).free >> 20
 
-    async def close(self) -> None:
-        await self.saved()
-        await self._on_thread(self._connection.close)
-
     def _commit_soon(self) -> None:
         if not self._committing:
             self._committing = True
@@ -89,11 +85,11 @@ class Database:
             self._writes, self._once_saved, self._waiting = {}, [], []
             if not await self._commit(list(writes.values())):
                 self._writes, self._once_saved, actions = writes | self._writes, actions + self._once_saved, []
-            for each in waiting:
-                each.callback(not self.problem)
             for action in actions:
                 with log.failuresHandled("An action on a saved change failed"):
                     action()
+            for each in waiting:
+                each.callback(not self.problem)
             if self.problem:
                 await deferLater(self._reactor, RETRY_SECONDS)
         self._committing = False

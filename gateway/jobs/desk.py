@@ -121,12 +121,13 @@ class Desk:
             job = await self.find(job.id, job.owner)
         return job
 
-    async def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
+    async def cancel(self, job: Job, fault: Fault = CANCELLED, *, wait: bool = True) -> Job:
         """Waits a little for the job's end. To cancel one that has ended does nothing."""
         if job.has_ended:
             return job
         audit("job.cancelled", job=job.id, identity=job.owner, reason=fault.message)
-        return await self.wait(self.lifecycle.cancel(job, fault), lambda latest: latest.has_ended, _CANCEL_SECONDS)
+        job = self.lifecycle.cancel(job, fault)
+        return await self.wait(job, lambda latest: latest.has_ended, _CANCEL_SECONDS) if wait else job
 
     async def control(self, job: Job, action: Action) -> None:
         holding = action in (Action.HOLD, Action.RELEASE)
@@ -140,10 +141,13 @@ class Desk:
             self.lifecycle.amend(await self.find(job.id, job.owner), on_hold=action is Action.HOLD)
 
     async def renew(self, job: Job, proxy: str) -> Job:
-        if not job.released:
-            await self._agents.ask(job.account, Renew(job.request.description.spool, proxy), type(None))
-            job = await self.find(job.id, job.owner)
-        return job if job.released else self.lifecycle.amend(job, proxy=proxy)
+        if job.released:
+            return job
+        self.lifecycle.amend(job, proxy=proxy)
+        # Any order that still has the old proxy goes out before this returns, and so before the new one.
+        await self.saved()
+        await self._agents.ask(job.account, Renew(job.request.description.spool, proxy), type(None))
+        return await self.find(job.id, job.owner)
 
     async def stream_sizes(self, job: Job) -> tuple[int, int]:
         description = job.request.description

@@ -1,0 +1,119 @@
+"""The life cycle's rules, at the moments that real processes reach only by chance."""
+
+from dataclasses import replace
+
+import pytest
+from twisted.internet.task import Clock
+
+from gateway.agent.messages import Reported, Staged
+from gateway.config import Config, ForkSettings
+from gateway.jobs.job import Job
+from gateway.jobs.lifecycle import Lifecycle
+from gateway.jobs.request import JobRequest, Staging, Transfer
+from gateway.jobs.store import JobStore
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause
+from jobmanagers.manager import Outcome, Status
+from jobmanagers.states import ENDED, TRANSITIONS, State
+
+FETCHING = Staging(fetch=(Transfer("stdin", "http://localhost/in", "/in"),))
+
+
+class SlowDisk:
+    """Saves when the test says so."""
+
+    def __init__(self):
+        self.actions = []
+        self.once_saved = self.actions.append
+
+    def write(self, *_):
+        pass
+
+    def save(self):
+        while self.actions:
+            self.actions.pop(0)()
+
+
+class Site:
+    def __init__(self):
+        self.disk, self.orders, self.jobs = SlowDisk(), [], {}
+        self.lifecycle = Lifecycle(Clock(), Config(fork=ForkSettings(max_running=1)), JobStore(self.disk), self)
+        self.lifecycle.subscribe(lambda _, job: self.jobs.update({job.id: job}))
+
+    def tell(self, _account, order):
+        self.orders.append((order.job_id, order.state))
+
+    def accept(self, job_id, **terms):
+        request = JobRequest(JobDescription("/bin/true", "/", "/spool"), **terms)
+        return self.lifecycle.accept(Job(job_id, "/CN=Ada", "ada", "fork", "fork", request, ("",), 0))
+
+    def hear(self, news, account="ada"):
+        self.lifecycle.hear(account, news)
+        self.disk.save()
+        return self.jobs[news.job_id]
+
+
+def exited(job_id, code):
+    return Reported(job_id, Status(State.FINISHING, outcome=Outcome(code)))
+
+
+@pytest.fixture
+def site():
+    return Site()
+
+
+def test_every_state_can_be_reached_and_can_reach_an_end():
+    def reachable(start):
+        found = {start}
+        while more := {after for state in found for after in TRANSITIONS[state]} - found:
+            found |= more
+        return found
+
+    assert reachable(State.ACCEPTED) == set(State)
+    assert all(reachable(state) & ENDED for state in State)
+
+
+def test_nothing_follows_from_a_job_until_it_is_saved(site):
+    site.accept("one")
+    assert (site.orders, site.jobs) == ([], {})
+    site.disk.save()
+    assert site.orders == [("one", State.SUBMITTING)]
+
+
+def test_a_job_that_could_not_be_saved_never_runs_and_frees_its_turn(site):
+    site.lifecycle.withdraw(site.accept("unsaved"))
+    site.accept("next")
+    site.disk.save()
+    assert site.orders == [("next", State.SUBMITTING)]
+
+
+def test_an_agents_word_counts_only_for_its_own_accounts_jobs(site):
+    site.accept("one")
+    assert site.hear(exited("one", 0), account="other").state is State.SUBMITTING
+
+
+def test_an_agent_cannot_move_a_job_past_its_turn(site):
+    site.accept("first")
+    site.accept("second")
+    assert site.hear(Reported("second", Status(State.RUNNING))).state is State.READY
+    assert site.hear(Staged("second", State.READY, 0, None)).state is State.READY
+
+
+def test_a_job_that_ends_just_before_its_cancel_keeps_its_exit_code(site):
+    site.lifecycle.cancel(site.accept("one"))
+    job = site.hear(exited("one", 3))
+    assert (job.state, job.outcome.exit_code, job.fault) == (State.DONE, 3, None)
+
+
+def test_a_job_cancelled_while_fetching_does_not_start_when_the_files_come(site):
+    site.lifecycle.cancel(site.accept("one", staging=FETCHING))
+    job = site.hear(Staged("one", State.PREPARING, 0, None))
+    assert (job.state, job.fault.cause) == (State.CANCELLED, Cause.CANCELLED)
+    assert ("one", State.SUBMITTING) not in site.orders
+
+
+def test_news_of_an_earlier_attempt_is_ignored_after_a_restart(site):
+    job = site.accept("one", staging=FETCHING)
+    site.lifecycle.restart(site.lifecycle.amend(replace(job, state=State.FAILED)))
+    assert site.hear(Staged("one", State.PREPARING, 0, None)).state is State.PREPARING
+    assert site.hear(Staged("one", State.PREPARING, 1, None)).state is State.SUBMITTING

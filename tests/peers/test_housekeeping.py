@@ -1,0 +1,91 @@
+"""A gateway that is full, or has been running for long."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.lab import Gateway, need_root, shell, succeeded, wait_until
+from tests.lab.gram_wire import GramWire, State
+
+TRUE = "&(executable=/bin/true)"
+UNKNOWN_JOB = 156
+
+
+@contextmanager
+def small_disk(folder):
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,mode=755", "none", folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(disk):
+    with pytest.raises(OSError, match="No space"):
+        (disk / "filler").write_bytes(bytes(8 << 20))
+
+
+@pytest.mark.parametrize("min_free_mib", [1, 0], ids=["seen-coming", "found-by-writing"])
+def test_a_full_disk_refuses_new_jobs_and_keeps_the_old(start, credentials, alice, workdir, gate, min_free_mib):
+    need_root("a small disk")
+    disk = start(small_disk(workdir / "disk"))
+    settings = {"gateway": {"state_dir": disk}, "limits": {"min_free_mib": min_free_mib}}
+    wire = GramWire(alice, start(Gateway(credentials, settings=settings)))
+    old = wire.submit(shell(f"{gate.wait}; exit 9"))
+    gate.await_job()
+    wire.await_state(old, State.ACTIVE)
+    fill(disk)
+
+    refusal = wire.request(shell(f"touch {workdir}/ran"))
+    assert refusal["status"] == 3
+    assert str(disk) in refusal["gt3-failure-message"]
+    gate.open()
+    assert wire.await_state(old, State.DONE)["exit-code"] == 9
+
+    (disk / "filler").unlink()
+    new = wait_until(lambda: wire.request(TRUE).fields.get("job-manager-url"), "a job to be taken")
+    wire.await_state(new, State.DONE)
+    wire.server.kill()
+    wire.server.start()
+    assert wire.query(old, "status")["exit-code"] == 9
+    assert not (workdir / "ran").exists()
+
+
+def test_finished_jobs_and_their_files_expire_but_live_ones_never_do(start, credentials, alice, gate):
+    gateway = start(Gateway(credentials, settings={"gateway": {"retention_seconds": 2}}))
+    wire = GramWire(alice, gateway)
+    live = wire.submit(shell(gate.wait))
+    # Nobody fetches this one's output, so it is kept for a restart until its expiration.
+    kept = wire.submit(f"{TRUE}(file_stage_out=(/no/such/file /dev/null))(expiration=1)")
+    finished = [kept, *(wire.submit(TRUE) for _ in range(20))]
+
+    for job in finished:
+        wait_until(lambda: wire.query(job, "status")["failure-code"] == UNKNOWN_JOB, "it to expire")  # noqa: B023
+
+    assert wire.query(live, "status")["status"] == State.ACTIVE
+    live_id, spool = gateway.job(live)["id"], gateway.job(live)["files"].rpartition("/")[0]
+    ended = {event["job"] for event in gateway.events("job.ended")}
+    assert len(ended) == len(finished)
+    assert not [job_id for job_id in ended if subprocess.run(["test", "-e", f"{spool}/{job_id}"]).returncode == 0]
+    assert {path.stem for path in gateway.state_dir.glob("accounts/*/fork/*")} == {live_id}
+
+
+def test_finished_jobs_do_not_count_against_an_identitys_limit(start, credentials, alice, gate):
+    wire = GramWire(alice, start(Gateway(credentials, settings={"limits": {"jobs_per_identity": 2}})))
+    for _ in range(4):
+        wire.await_state(wire.submit(TRUE), State.DONE)
+    for _ in range(2):
+        wire.submit(shell(gate.wait))
+    assert "2 unfinished jobs" in wire.request(TRUE)["gt3-failure-message"]
+
+
+def test_every_stored_job_is_known_at_once_after_a_restart(start, credentials, alice):
+    wire = GramWire(alice, start(Gateway(credentials)))
+    jobs = [wire.submit(f"{TRUE}(two_phase=100)") for _ in range(100)]
+    wire.server.kill()
+    wire.server.start()
+    assert wire.query(jobs[-1], "status")["status"] == State.UNSUBMITTED
+    assert len(json.loads(succeeded(wire.server.gridgate("admin", "jobs", "--json")).stdout)) == len(jobs)

@@ -1,0 +1,83 @@
+"""The README's first command, and the gateway as it is installed by someone who has no checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.lab import GRIDGATE, IS_ROOT, need, need_programs, shared_folder, succeeded
+
+CHECKOUT = Path(__file__).parents[2]
+NO_POOL = {name: value for name, value in os.environ.items() if name not in ("CONDOR_CONFIG", "PYTHONPATH")}
+AS_A_USER = {"user": "gridalice", "extra_groups": []} if IS_ROOT else {}
+
+
+def run(*command, env=NO_POOL, **options):
+    return succeeded(subprocess.run(command, capture_output=True, text=True, env=env, **{"cwd": "/"} | options)).stdout
+
+
+def assert_is_the_demo(output):
+    words = " ".join(output.split())
+    assert "State DONE, exit code 0" in words
+    assert "Output Hello from" in words
+    assert 'requirements = (OpSys == "WINNT51") && (Arch == "INTEL") should_transfer_files = YES' in words
+    assert "Matches 1 machine: windowsxp-i386" in words
+
+
+@pytest.fixture(scope="module")
+def repository():
+    """The files that git knows of, as they stand, committed elsewhere."""
+    need_programs("git")
+    need((CHECKOUT / ".git").exists(), "needs a git checkout")
+    with shared_folder("install") as folder:
+        copy = folder / "gridgate"
+        names = run("git", "-c", "safe.directory=*", "ls-files", "-zco", "--exclude-standard", cwd=CHECKOUT)
+        for name in filter(lambda name: (CHECKOUT / name).is_file(), names.split("\0")):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, copy / name)
+        for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
+            run("git", *words, cwd=copy)
+        yield copy
+
+
+@pytest.fixture(scope="module")
+def venv(repository):
+    run(sys.executable, "-m", "venv", folder := repository.parent / "venv")
+    return folder / "bin"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_runs_the_demo_for_any_user(repository, venv, source):
+    package = f"git+file://{repository}"
+    if source == "wheel":
+        run(venv / "pip", "wheel", "--no-deps", "--wheel-dir", repository.parent, repository)
+        (package,) = repository.parent.glob("gridgate-*.whl")
+    run(venv / "pip", "uninstall", "--yes", "gridgate")
+    run(venv / "pip", "install", "--no-compile", package)
+
+    output = run(venv / "gridgate", "demo", **AS_A_USER)
+
+    assert_is_the_demo(output)
+    assert "bundled recording" in " ".join(output.split())
+
+
+def test_the_demo_uses_a_live_pool_if_there_is_one(pool):
+    output = run(GRIDGATE, "demo", env=pool.environment)
+    assert_is_the_demo(output)
+    assert "live HTCondor pool that" in output
+
+
+def test_the_demo_falls_back_on_its_recording_if_the_pool_is_down(tmp_path):
+    (tmp_path / "condor_config").write_text("COLLECTOR_HOST = 127.0.0.1:1\n")
+    output = run(GRIDGATE, "demo", env=NO_POOL | {"CONDOR_CONFIG": str(tmp_path / "condor_config")})
+    assert "bundled recording" in " ".join(output.split())
+
+
+def test_a_fork_only_gateway_never_loads_htcondor():
+    modules = "gateway.network, gateway.agent.agent, gateway.launcher, gateway.cli.serve"
+    loaded = run(sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)").split()
+    assert "gateway.gram.door" in loaded
+    assert not [name for name in loaded if name.startswith(("htcondor", "classad"))]
