@@ -1,5 +1,6 @@
 """The listening side of every port: TLS, and a limit on the connections that are open over all of them."""
 
+import ipaddress
 from collections import Counter
 from typing import Any
 
@@ -24,16 +25,31 @@ class Connections:
         server.protocol = protocol
         return server
 
-    def has_room_for(self, address: str) -> bool:
-        limits = self._limits
-        return len(self._addresses) < limits.connections and self._by_address[address] < limits.connections_per_address
+    def refusal(self, address: str) -> str:
+        """Why there is no room for one more from the address, if there is none."""
+        if len(self._addresses) >= (most := self._limits.connections):
+            return f"{most} connections are open, the most that limits.connections allows"
+        if self._by_address[_origin(address)] >= (most := self._limits.connections_per_address):
+            return f"{most} connections are open from there, the most that limits.connections_per_address allows"
+        return ""
 
     def opened(self, connection: object, address: str) -> None:
-        self._addresses[connection] = address
+        address = self._addresses[connection] = _origin(address)
         self._by_address[address] += 1
 
     def closed(self, connection: object) -> None:
-        self._by_address -= Counter([self._addresses.pop(connection)])
+        address = self._addresses.pop(connection)
+        self._by_address[address] -= 1
+        if not self._by_address[address]:
+            del self._by_address[address]
+
+
+def _origin(address: str) -> str:
+    """Whoever has one IPv6 address has its whole /64."""
+    if ":" not in address:
+        return address
+    parsed = ipaddress.IPv6Address(address)
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
 
 
 class _Server(TLSMemoryBIOFactory):
@@ -42,8 +58,8 @@ class _Server(TLSMemoryBIOFactory):
         self._connections = connections
 
     def buildProtocol(self, addr: Any) -> Any:
-        if not self._connections.has_room_for(addr.host):
-            audit("connection.refused", address=addr.host, reason="too many connections are open")
+        if reason := self._connections.refusal(addr.host):
+            audit("connection.refused", address=addr.host, reason=reason)
             return None
         protocol = super().buildProtocol(addr)
         self._connections.opened(protocol, addr.host)

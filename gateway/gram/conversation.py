@@ -21,18 +21,25 @@ def gram_server(handler: Handler, access: Access, seconds: float) -> Factory:
     """The handler gives the reply. The caller has `seconds` for the handshake and the request."""
 
     async def converse(stream: Stream) -> None:
+        identity = None
         try:
             identity = access.trust.identify(await stream.handshake())
             stream.write(await handler(stream, identity))
+        except ConnectionError as error:
+            _log("connection.lost", stream, error, identity)
         except JobError as error:
-            refused(stream, error)
+            refused(stream, error, identity)
         except wire.Malformed as error:
-            refused(stream, error)
+            refused(stream, error, identity)
             stream.write(wire.reply(status=HTTPStatus.BAD_REQUEST))
 
     return conversations(converse, seconds)
 
 
-def refused(stream: Stream, reason: Exception, identity: Identity | None = None) -> None:
+def refused(stream: Stream, reason: Exception | str, identity: Identity | None = None) -> None:
+    _log("access.refused", stream, reason, identity)
+
+
+def _log(event: str, stream: Stream, reason: Exception | str, identity: Identity | None) -> None:
     address = stream.transport.getPeer().host
-    audit("access.refused", door="gram", address=address, identity=identity and identity.subject, reason=str(reason))
+    audit(event, door="gram", address=address, identity=identity and identity.subject, reason=str(reason))

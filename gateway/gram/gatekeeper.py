@@ -5,7 +5,7 @@ from http import HTTPStatus
 from gateway.config import Config, ManagerName
 from gateway.gram import gsi, wire
 from gateway.gram.conversation import WORK_SECONDS, refused
-from gateway.gram.submissions import Submissions, refusal
+from gateway.gram.submissions import Submissions, refusal, too_large
 from gateway.security.access import Access, Caller
 from gateway.security.delegation import Delegations, Offer
 from gateway.security.trust import Identity
@@ -31,7 +31,11 @@ class Gatekeeper:
         # A client reads no refusal until it has delegated, but a stranger must not use up the keys.
         offer = await self._offer(identity) if flag == gsi.DELEGATE else None
         delegated = offer and (offer, await gsi.exchange(stream, offer))
-        target, fields = await wire.read_request(stream)
+        try:
+            target, fields = await wire.read_request(stream)
+        except wire.TooLarge as error:
+            refused(stream, error, identity)
+            return wire.reply(too_large(error))
         stream.allow(WORK_SECONDS)
         service, _, account = target.removeprefix("ping").lstrip("/").partition("@")
         try:
@@ -40,6 +44,7 @@ class Gatekeeper:
             refused(stream, error, identity)
             return wire.reply(status=HTTPStatus.FORBIDDEN)
         if service not in self._services:
+            refused(stream, f"there is no service {service[:80]!r}", identity)
             return wire.reply(status=HTTPStatus.NOT_FOUND)
         if target.startswith("ping"):
             return wire.reply()

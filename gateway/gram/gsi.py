@@ -4,10 +4,12 @@ from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
+from OpenSSL import SSL
+from twisted.python.failure import Failure
 
 from gateway.gram.wire import Malformed
 from gateway.security.delegation import Offer
-from gateway.security.proxies import Chain
+from gateway.security.proxies import UNREADABLE, Chain
 from gateway.security.tls import PromptTLS
 from gateway.stream import Stream
 
@@ -33,7 +35,7 @@ class TokenTLS(PromptTLS):
                 self._remaining = int.from_bytes(data[position : position + 4])
                 position += 4
             if self._remaining > _MAX_TOKEN:
-                self.abortConnection()
+                self.failVerification(Failure(SSL.Error(_too_long(self._remaining))))
                 return
             records.append(data[position : position + self._remaining])
             position += len(records[-1])
@@ -74,7 +76,7 @@ def certificates(der: bytes) -> Chain:
         end = position + _der_length(der[position : position + 4])
         try:
             chain.append(x509.load_der_x509_certificate(der[position:end]))
-        except (ValueError, x509.InvalidVersion):
+        except UNREADABLE:
             raise Malformed("what was delegated is not a certificate") from None
         position = end
     return tuple(chain)
@@ -89,5 +91,9 @@ def _der_length(header: bytes) -> int:
 
 async def _read_sized(stream: Stream) -> bytes:
     if (size := int.from_bytes(await stream.read(4))) > _MAX_TOKEN:
-        raise Malformed(f"a token of {size} bytes is over the limit of {_MAX_TOKEN}")
+        raise Malformed(_too_long(size))
     return await stream.read(size)
+
+
+def _too_long(size: int) -> str:
+    return f"a token of {size} bytes is over the limit of {_MAX_TOKEN}"

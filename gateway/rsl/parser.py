@@ -12,11 +12,12 @@ from jobmanagers.faults import Cause, JobError
 
 MAX_SIZE = 1 << 20  # bytes
 MAX_DEPTH = 32
-MAX_PARTS = 256  # of one concatenation
+MAX_PARTS = 256  # of one concatenation, with those that it stands in: the printed tree nests once for each
 
-_GAP = re.compile(r"(?:\s|\(\*.*?\*\))*+", re.DOTALL | re.ASCII)
+_GAP = re.compile(r"(?:\s+|\(\*.*?\*\))*", re.DOTALL | re.ASCII)
 _WORD = re.compile(r"""\+?[^\s+&|=!<>()"'^$#][^\s=!<>()"'^$#]*""", re.ASCII)
 _COMPARISON = re.compile(r"[!<>]?=|[<>]")
+_LINE_END = re.compile(r"\r\n?|\n")
 _QUOTES = ('"', "'", "^")
 
 
@@ -27,7 +28,8 @@ def decode(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        place = Place(data.count(b"\n", 0, error.start) + 1, error.start - data.rfind(b"\n", 0, error.start))
+        lines = _LINE_END.split(error.object[: error.start].decode())
+        place = Place(len(lines), len(lines[-1]) + 1)
         raise place.error(Cause.SYNTAX, "this is not UTF-8 text; save the request as UTF-8") from None
 
 
@@ -40,7 +42,8 @@ class _Parser:
         self._text = text
         self._at = 0
         self._open: list[int] = []  # where the brackets are that have yet to be closed
-        self._line_starts = [0, *(newline.end() for newline in re.finditer("\n", text))]
+        self._joined = 0  # parts that come before this one, in the concatenations that have yet to end
+        self._line_starts = [0, *(line_end.end() for line_end in _LINE_END.finditer(text))]
 
     def request(self) -> Specification:
         if "\0" in self._text:
@@ -103,13 +106,15 @@ class _Parser:
                 self._at += 1
                 self._peek()
             elif self._at != end or not (character in ("$", *_QUOTES) or _WORD.match(self._text, end)):
+                self._joined -= len(parts) - 1
                 return parts[0] if len(parts) == 1 else Concatenation(tuple(parts))
             elif character != "$" and isinstance(parts[-1], str):
                 raise self._error(
                     "a quoted value touches another value: put a space or '#' between them "
                     "(inside quotes, write the quote twice; a backslash escapes nothing)"
                 )
-            if len(parts) == MAX_PARTS:
+            self._joined += 1
+            if self._joined == MAX_PARTS:
                 raise self._error(f"more than {MAX_PARTS} parts are joined into one value")
             parts.append(self._part())
 

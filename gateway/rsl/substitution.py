@@ -3,11 +3,13 @@
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 
 from gateway.rsl.tree import Boolean, Concatenation, Place, Relation, Specification, Text, Value, Variable
 from jobmanagers.faults import Cause, did_you_mean
 
 MAX_GROWTH = 1 << 20  # characters that variables may add to one request
+_MOST_COMPARED = 100  # a suggestion is dear, and the request chooses how many names there are
 
 
 def substitute(tree: Specification, symbols: Mapping[str, str], pinned: Mapping[str, str] = {}) -> Specification:
@@ -38,10 +40,10 @@ class _Substitution:
 
     def _define(self, pair: Value, relation: Relation, scope: ChainMap[str, str]) -> tuple[str, str]:
         match self._value(pair, scope):
-            case (str(name), str(text)):
+            case (str(name), str(text)) if relation.operator == "=":
                 scope[name] = self.defined[name] = text
                 return name, text
-        raise relation.place.error(Cause.SUBSTITUTION, "rsl_substitution takes (NAME value) pairs")
+        raise relation.place.error(Cause.SUBSTITUTION, "rsl_substitution takes '=' and (NAME value) pairs")
 
     def _value(self, value: Value, scope: ChainMap[str, str]) -> Value:
         if isinstance(value, tuple):
@@ -60,8 +62,8 @@ class _Substitution:
             return text
         if variable.default is not None:
             return self._text(variable.default, scope)
-        name = name[:80]
-        raise variable.place.error(Cause.SUBSTITUTION, f"$({name}) is not defined{did_you_mean(name, scope)}")
+        suggestion = did_you_mean(name[:40], islice(scope, _MOST_COMPARED))
+        raise variable.place.error(Cause.SUBSTITUTION, f"$({name[:80]}) is not defined{suggestion}")
 
     def _grow(self, characters: int, place: Place) -> None:
         self._growth += characters

@@ -66,14 +66,15 @@ class Access:
         """While a file cannot be read nobody gets in: its removal may have been meant to shut them out."""
         self._accounts = {}
         version = await deferToThread(self._files_version)
-        if version != self._version:
+        if (changed := version != self._version) or self._rules is None:
             self._version = version
             try:
                 self._rules = await deferToThread(self._read_rules)
                 log.info("The authorities, mappings and bans were read again")
             except OSError as error:
                 self._rules = None
-                log.error("Nobody is let in until this can be read: {error}", error=error)
+                if changed:
+                    log.error("Nobody is let in until this can be read: {error}", error=error)
 
     def _current(self) -> Rules:
         if self._rules is None:
@@ -89,16 +90,16 @@ class Access:
             Trust(settings.ca_dir), gridmap, read_bans(settings.ban_file) if settings.ban_file else frozenset()
         )
 
-    def _files_version(self) -> list[tuple[int, int]]:
+    def _files_version(self) -> list[tuple[int, ...]]:
         settings = self._config.security
         return files_version(settings.grid_mapfile, settings.ban_file, settings.ca_dir, *settings.ca_dir.glob("*"))
 
 
-def files_version(*paths: Path | None) -> list[tuple[int, int]]:
+def files_version(*paths: Path | None) -> list[tuple[int, ...]]:
     """A value that changes whenever one of the files does."""
-    version = []
+    version: list[tuple[int, ...]] = []
     for path in filter(None, paths):
         with suppress(OSError):
             status = os.stat(path)
-            version.append((status.st_ino, status.st_ctime_ns))
+            version.append((status.st_ino, status.st_size, status.st_ctime_ns))
     return version

@@ -5,23 +5,24 @@ rush one serves again where that gives a stolen proxy nothing more: only for the
 its proxy is limited and lasts as long as that certificate does.
 """
 
-from collections import deque
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
 from typing import Any
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
-from twisted.internet.defer import DeferredQueue
+from twisted.internet.defer import DeferredLock, DeferredQueue
 from twisted.internet.threads import deferToThread
 
-from gateway.security.proxies import Chain, Credential, Policy, PrivateKey, expiry, new_key, proxy_policy
+from gateway.security.proxies import UNREADABLE, Chain, Credential, Policy, PrivateKey, expiry, new_key, proxy_policy
 from gateway.security.trust import Identity, Trust
 from infoprovider.background import in_background
 from jobmanagers.faults import Cause, JobError
 
 STOCK = 32
-RUSH_SECONDS = 2  # a rush is as many delegations as the stock holds, within this time
+RUSH_SECONDS = 2  # a client is in a rush if it asks for as many keys as the stock holds within this time
+MOST_WAITING = 512  # delegations of one identity that wait for a key
 _MOST_CLIENTS = 1024
 
 
@@ -40,9 +41,27 @@ class Offer:
     def credential(self, chain: Chain, subject: str, trust: Trust) -> Credential:
         """The key with the chain that was sent for it, if that is a proxy of the subject's."""
         identity = trust.identify(chain)
-        if identity.subject != subject or len(identity.chain) == 1 or chain[0].public_key() != self.key.public_key():
+        is_their_proxy = identity.subject == subject and proxy_policy(chain[0]) is not None
+        if not is_their_proxy or chain[0].public_key() != self.key.public_key():
             raise _not_the_callers()
         return Credential(identity.chain, self.key)
+
+
+@dataclass
+class _History:
+    """Of one client certificate."""
+
+    asked: deque[float] = field(default_factory=lambda: deque(maxlen=STOCK))  # by a clock that stops while it waits
+    waited: float = 0
+    reusable: Offer | None = None
+    barred: bool = False  # it has delegated a proxy that no used key may have
+
+    @property
+    def in_a_rush(self) -> bool:
+        return len(self.asked) == STOCK and self.asked[-1] - self.asked[0] < RUSH_SECONDS
+
+    def bar(self) -> None:
+        self.reusable, self.barred = None, True
 
 
 class Delegations:
@@ -51,8 +70,8 @@ class Delegations:
         self._stock: DeferredQueue[Offer] = DeferredQueue()
         self._decoy: Offer | None = None
         self._making = False
-        self._recent: deque[float] = deque([0] * STOCK, STOCK)
-        self._reusable: dict[x509.Certificate, Offer | None] = {}  # None for a client that delegates in full
+        self._histories: dict[x509.Certificate, _History] = {}
+        self._turns: defaultdict[str, DeferredLock] = defaultdict(DeferredLock)
         self._restock()
 
     async def fresh(self) -> Offer:
@@ -62,14 +81,24 @@ class Delegations:
 
     async def decoy(self) -> Offer:
         """For a caller who is to be refused. What they sign for it is never accepted."""
-        self._decoy = self._decoy or await self.fresh()
+        if self._decoy is None:
+            offer = await self.fresh()
+            self._decoy = self._decoy or offer
         return self._decoy
 
     async def offer(self, client: Identity) -> Offer:
-        now = self._reactor.seconds()
-        self._recent.append(now)
-        rush = now - self._recent[0] < RUSH_SECONDS or not self._stock.pending
-        return (rush and self._reusable.get(client.chain[0])) or await self.fresh()
+        """Each identity has one place in the line for keys, so that a busy one cannot starve the rest."""
+        history, turn = self._history(client), self._turns[client.subject]
+        history.asked.append(self._reactor.seconds() - history.waited)
+        if history.in_a_rush and history.reusable:
+            return history.reusable
+        if len(turn.waiting) >= MOST_WAITING:
+            raise JobError(Cause.UNAVAILABLE, f"{MOST_WAITING} delegations of {client.subject} already wait for a key")
+        async with turn:
+            since = self._reactor.seconds()
+            offer = (history.in_a_rush and history.reusable) or await self.fresh()
+            history.waited += self._reactor.seconds() - since
+        return offer
 
     def accept(self, offer: Offer, certificate: x509.Certificate, client: Identity, trust: Trust) -> Credential:
         """For GSI, where the client signs with the certificate that it connected with."""
@@ -78,27 +107,31 @@ class Delegations:
         if offer.earlier:
             return self._accept_again(offer.earlier, certificate, client)
         credential = offer.credential((certificate, *client.chain), client.subject, trust)
-        if len(self._reusable) >= _MOST_CLIENTS:
-            self._reusable.clear()
+        history = self._history(client)
         if proxy_policy(certificate) is Policy.FULL:
-            self._reusable[client.chain[0]] = None
-        elif credential.expires == expiry(client.chain):
-            self._reusable.setdefault(client.chain[0], Offer(offer.key, offer.request, credential))
+            history.bar()
+        elif credential.expires == expiry(client.chain) and not (history.barred or history.reusable):
+            history.reusable = Offer(offer.key, offer.request, credential)
         return credential
 
     def _accept_again(self, earlier: Credential, certificate: x509.Certificate, client: Identity) -> Credential:
         """The new certificate is dropped for the earlier one, so it must be that one's equal."""
         try:
             certificate.verify_directly_issued_by(client.chain[0])
-            policy = proxy_policy(certificate)
-        except (ValueError, TypeError, InvalidSignature):
+            policy, key, expires = proxy_policy(certificate), certificate.public_key(), expiry([certificate])
+        except (*UNREADABLE, InvalidSignature):
             raise _not_the_callers() from None
-        if policy is None or certificate.public_key() != earlier.key.public_key():
+        if policy is None or key != earlier.key.public_key():
             raise _not_the_callers()
-        if policy is Policy.FULL or expiry([certificate]) < earlier.expires:
-            self._reusable[client.chain[0]] = None
+        if policy is Policy.FULL or expires < earlier.expires:
+            self._history(client).bar()
             raise JobError(Cause.UNAVAILABLE, "this proxy differs from those that you just delegated; submit again")
         return earlier
+
+    def _history(self, client: Identity) -> _History:
+        if len(self._histories) > _MOST_CLIENTS:
+            self._histories.clear()
+        return self._histories.setdefault(client.chain[0], _History())
 
     def _restock(self) -> None:
         async def make() -> None:

@@ -1,5 +1,6 @@
 """The grid-mapfile, which gives each identity its accounts, and the list of banned identities."""
 
+import errno
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,8 +8,12 @@ from pathlib import Path
 
 from gateway.security.names import comparable, unescape
 
-_ENTRY = re.compile(r'"((?:[^"\\]|\\.)*)"\s*([^"#]*?)\s*(?:#.*)?|([^"\s]+)\s+([^"#]*?)\s*(?:#.*)?')
-_ACCOUNT = re.compile(r"[\w][\w.@$-]*")
+_QUOTED = r'"((?:[^"\\]|\\.)+)"'
+_ENTRY = re.compile(rf'(?:{_QUOTED}|(/[^"\s]+)\s)([^"#]*)(?:#.*)?')
+_BAN = re.compile(rf'{_QUOTED}[^"#]*(?:#.*)?|([/\w][^"]*?)(?:\s+#.*)?')
+_ACCOUNT = re.compile(r"\w[\w.@$-]*")
+_NOT_TEXT = re.compile("[\0\N{REPLACEMENT CHARACTER}]")
+_SAVE_AS_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
 
 
 @dataclass(frozen=True)
@@ -24,20 +29,37 @@ def read_gridmap(path: Path) -> GridMap:
     accounts: dict[str, tuple[str, ...]] = {}
     problems = []
     for number, line in _lines(path):
-        entry = _ENTRY.fullmatch(line)
-        names = tuple(re.split(r"\s*,\s*", entry[2] or entry[4] or "")) if entry else ()
-        if entry and all(map(_ACCOUNT.fullmatch, names)):
-            subject = comparable(unescape(entry[1] or entry[3] or ""))
-            accounts[subject] = accounts.get(subject, ()) + names
-        else:
-            problems.append(f'{path}, line {number}: expected "/O=Site/CN=Subject in quotes" account[,account]')
+        try:
+            subject, names = _entry(line)
+            accounts[subject] = tuple(dict.fromkeys([*accounts.get(subject, ()), *names]))
+        except ValueError as error:
+            problems.append(f"{path}, line {number}: {error}")
     return GridMap(accounts, tuple(problems))
 
 
+def _entry(line: str) -> tuple[str, list[str]]:
+    if _NOT_TEXT.search(line):
+        raise ValueError(_SAVE_AS_UTF8)
+    if entry := _ENTRY.fullmatch(line):
+        # Globus lets a space part two accounts. After a subject with no quotes, it more likely parts a person's names.
+        names = [name.strip() for name in re.split(r"[,\s]" if entry[1] else ",", entry[3]) if name.strip()]
+        if any(name.startswith(".") for name in names):
+            raise ValueError("pool accounts (.name) are not supported; name an account")
+        if names and all(map(_ACCOUNT.fullmatch, names)):
+            return comparable(unescape(entry[1] or entry[2])), names
+    raise ValueError('expected "/O=Site/CN=Subject in quotes" account[,account]')
+
+
 def read_bans(path: Path) -> frozenset[str]:
-    """One identity a line. A line copied from the grid-mapfile will do."""
-    subjects = (re.match(r'"((?:[^"\\]|\\.)*)"', line) or line for _, line in _lines(path))
-    return frozenset(comparable(unescape(each if isinstance(each, str) else each[1])) for each in subjects)
+    """One identity a line, or a grid-mapfile's line with its quotes. To pass over a bad line would let someone in."""
+    banned = set()
+    for number, line in _lines(path):
+        if _NOT_TEXT.search(line):
+            raise OSError(errno.EINVAL, f"line {number}: {_SAVE_AS_UTF8}", str(path))
+        if not (ban := _BAN.fullmatch(line)):
+            raise OSError(errno.EINVAL, f'line {number}: expected "/O=Site/CN=Subject in quotes"', str(path))
+        banned.add(comparable(unescape(ban[1] or ban[2])))
+    return frozenset(banned)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -28,13 +28,13 @@ class HostCredential:
                 return
             self._pem = pem
             credential = Credential.from_pem(pem)
+            self.presenter.present(credential)
         except JobError as error:
             raise ConfigError(str(error)) from None
         except ValueError as error:
             raise ConfigError(f"{self._settings.host_cert} with {self._settings.host_key}: {error}") from None
         self.subject = subject_text(credential.chain[0].subject)
         self.expires = credential.expires
-        self.presenter.present(credential)
 
     async def reload(self) -> None:
         """Certificate and key are replaced one after the other, so for a moment they may not fit."""

@@ -1,6 +1,7 @@
 """Distinguished names in the grid's form: /O=Example/CN=Ada Lovelace."""
 
 import re
+import string
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
@@ -15,7 +16,14 @@ _LABELS = {
     NameOID.DN_QUALIFIER: "dnQualifier",
     NameOID.ORGANIZATION_IDENTIFIER: "organizationIdentifier",
     NameOID.UNSTRUCTURED_NAME: "unstructuredName",
+    NameOID.BUSINESS_CATEGORY: "businessCategory",
+    NameOID.GENERATION_QUALIFIER: "generationQualifier",
+    NameOID.INITIALS: "initials",
+    NameOID.PSEUDONYM: "pseudonym",
+    x509.ObjectIdentifier("2.5.4.13"): "description",
+    x509.ObjectIdentifier("2.5.4.41"): "name",
 }
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _OLD_LABELS = {"/e=": "/emailaddress=", "/email=": "/emailaddress=", "/userid=": "/uid="}
 
 
@@ -23,9 +31,14 @@ def subject_text(name: x509.Name) -> str:
     return "".join(f"/{_LABELS.get(part.oid, part.rfc4514_attribute_name)}={part.value!s}" for part in name)
 
 
+def is_ambiguous(name: x509.Name) -> bool:
+    """Whether its text is also that of a name with other parts. A host's `CN=host/ce.example.org` is not."""
+    return any(re.search(r"/[\w.]+=", str(part.value)) for part in name)
+
+
 def comparable(subject: str) -> str:
     """Globus ignores the case of ASCII letters, and versions of OpenSSL disagree on some labels."""
-    lower = subject.encode().lower().decode()
+    lower = subject.translate(_ASCII_LOWER)
     return re.sub("|".join(_OLD_LABELS), lambda label: _OLD_LABELS[label[0]], lower)
 
 

@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat import asn1
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -16,6 +17,17 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 PROXY_CERT_INFO = x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14")
 CLOCK_SKEW = timedelta(minutes=5)
+
+# cryptography reads the parts of a certificate when they are asked for, and raises any of these for a bad one.
+UNREADABLE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
 
 Chain = tuple[x509.Certificate, ...]  # the holder's certificate first
 PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
@@ -68,13 +80,14 @@ class Credential:
     @classmethod
     def from_pem(cls, pem: bytes, password: bytes | None = None) -> "Credential":
         """Raises ValueError."""
-        chain = tuple(x509.load_pem_x509_certificates(pem))
         try:
+            chain = tuple(x509.load_pem_x509_certificates(pem))
             # Testing the primes takes 40 ms, and the key is compared with the certificate below.
             key = serialization.load_pem_private_key(pem, password, unsafe_skip_rsa_key_validation=True)
-        except TypeError as error:
+            certified = chain[0].public_key()
+        except UNREADABLE as error:
             raise ValueError(str(error)) from None
-        if not isinstance(key, PrivateKey) or key.public_key() != chain[0].public_key():
+        if not isinstance(key, PrivateKey) or key.public_key() != certified:
             raise ValueError("the key does not belong to the certificate")
         return cls(chain, key)
 

@@ -8,7 +8,7 @@ from twisted.internet.interfaces import IOpenSSLClientConnectionCreator, IOpenSS
 from twisted.protocols.tls import TLSMemoryBIOProtocol
 from zope.interface import implementer
 
-from gateway.security.proxies import Chain, Credential
+from gateway.security.proxies import UNREADABLE, Chain, Credential
 
 _QUICK_ACK = getattr(socket, "TCP_QUICKACK", None)
 
@@ -21,6 +21,7 @@ class Presenter:
         self.present(credential)
 
     def present(self, credential: Credential | None) -> None:
+        """Raises ValueError for one that OpenSSL finds too weak to show."""
         context = SSL.Context(SSL.TLS_METHOD)
         context.set_min_proto_version(SSL.TLS1_2_VERSION)
         # A resumed session has no chain to judge, and a ticket would be taken for a GSI token.
@@ -29,10 +30,13 @@ class Presenter:
         context.set_session_id(b"gridgate")
         context.set_verify(SSL.VERIFY_PEER, lambda *_: True)
         if credential:
-            context.use_certificate(credential.chain[0])
-            context.use_privatekey(credential.key)
-            for certificate in credential.chain[1:]:
-                context.add_extra_chain_cert(certificate)
+            try:
+                context.use_certificate(credential.chain[0])
+                context.use_privatekey(credential.key)
+                for certificate in credential.chain[1:]:
+                    context.add_extra_chain_cert(certificate)
+            except SSL.Error as error:
+                raise ValueError(f"TLS cannot use this certificate: {error}") from None
         self._context = context
 
     def serverConnectionForTLS(self, tlsProtocol: object) -> SSL.Connection:
@@ -61,6 +65,9 @@ class PromptTLS(TLSMemoryBIOProtocol):
 
 def peer_chain(connection: SSL.Connection) -> Chain:
     """What the peer showed, unverified. OpenSSL lists a server's own certificate with the rest, a client's not."""
-    leaf = connection.get_peer_certificate(as_cryptography=True)
-    rest = connection.get_peer_cert_chain(as_cryptography=True) or []
+    try:
+        leaf = connection.get_peer_certificate(as_cryptography=True)
+        rest = connection.get_peer_cert_chain(as_cryptography=True) or []
+    except UNREADABLE as error:
+        raise ValueError(str(error)) from None
     return (leaf, *(each for each in rest if each != leaf)) if leaf else ()

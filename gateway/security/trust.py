@@ -8,23 +8,26 @@ from itertools import pairwise
 from pathlib import Path
 
 from cryptography import x509
-from OpenSSL.crypto import X509, X509Store, X509StoreContext, X509StoreContextError, X509StoreFlags
+from cryptography.hazmat.primitives.asymmetric import rsa
+from OpenSSL.crypto import X509, Error, X509Store, X509StoreContext, X509StoreContextError, X509StoreFlags
 from service_identity import CertificateError, VerificationError
 from service_identity.cryptography import verify_certificate_hostname, verify_certificate_ip_address
 from twisted.internet.abstract import isIPAddress, isIPv6Address
 
 from gateway.security.authorities import read_authorities
-from gateway.security.names import subject_text
-from gateway.security.proxies import Chain, Policy, expiry, proxy_policy
+from gateway.security.names import is_ambiguous, subject_text
+from gateway.security.proxies import UNREADABLE, Chain, Policy, expiry, proxy_policy
 from jobmanagers.faults import Cause, JobError
 
+LEAST_RSA_BITS = 2048
+_BROKEN_HASHES = ("md5", "sha1")
 _MOST_REMEMBERED = 2048
 
 
 @dataclass(frozen=True)
 class Identity:
     subject: str  # of the person or host behind any proxies
-    chain: Chain  # without the authorities
+    chain: Chain  # without the authorities that are installed
     limited: bool
     valid_until: float
 
@@ -46,7 +49,7 @@ class Trust:
                 self._known.clear()
             try:
                 identity = self._known[chain] = self._identify(chain, now)
-            except (ValueError, x509.DuplicateExtension) as error:
+            except UNREADABLE as error:
                 raise JobError(Cause.NOT_AUTHORISED, str(error)) from None
         return identity
 
@@ -56,7 +59,7 @@ class Trust:
             self._check_issuers(_verified(self._web_store, chain), time.time())
             by_address = isIPAddress(host) or isIPv6Address(host)
             (verify_certificate_ip_address if by_address else verify_certificate_hostname)(chain[0], host)
-        except ValueError as error:
+        except UNREADABLE as error:
             raise JobError(Cause.NOT_AUTHORISED, str(error)) from None
         except (VerificationError, CertificateError):
             raise JobError(Cause.NOT_AUTHORISED, f"the server's certificate is not for {host}") from None
@@ -66,8 +69,15 @@ class Trust:
         verified = _verified(self._store, chain)
         policies = [policy for certificate in verified if (policy := proxy_policy(certificate))]
         valid_until = min(expiry(verified), self._check_issuers(verified[len(policies) :], now))
-        own = verified[: len(policies) + 1]
-        return Identity(subject_text(own[-1].subject), own, Policy.LIMITED in policies, valid_until)
+        holder = verified[len(policies)]
+        if holder in self.authorities:
+            raise ValueError(f"{subject_text(holder.subject)} is an authority, not a caller")
+        if is_ambiguous(holder.subject):
+            raise ValueError(f"one part of {subject_text(holder.subject)} poses as two")
+        own = tuple(certificate for certificate in verified if certificate not in self.authorities)
+        for certificate in own:
+            _check_strength(certificate)
+        return Identity(subject_text(holder.subject), own, Policy.LIMITED in policies, valid_until)
 
     def _check_issuers(self, verified: Chain, now: float) -> float:
         """Returns when the first of the revocation lists runs out."""
@@ -98,8 +108,23 @@ class Trust:
 def _verified(store: X509Store, chain: Chain) -> Chain:
     if not chain:
         raise ValueError("no certificate was shown")
-    leaf, *others = map(X509.from_cryptography, chain)
     try:
+        leaf, *others = map(X509.from_cryptography, chain)
         return tuple(each.to_cryptography() for each in X509StoreContext(store, leaf, others).get_verified_chain())
     except X509StoreContextError as error:
         raise ValueError(f"{subject_text(error.certificate.to_cryptography().subject)}: {error}") from None
+    except Error as error:
+        raise ValueError(f"a certificate cannot be read: {error}") from None
+
+
+def _check_strength(certificate: x509.Certificate) -> None:
+    """OpenSSL asks this only of what it is to show in TLS, as a job contact shows its owner's chain."""
+    name, key, digest = (
+        subject_text(certificate.subject),
+        certificate.public_key(),
+        certificate.signature_hash_algorithm,
+    )
+    if isinstance(key, rsa.RSAPublicKey) and key.key_size < LEAST_RSA_BITS:
+        raise ValueError(f"{name} has a key of {key.key_size} bits, and the least is {LEAST_RSA_BITS}")
+    if digest and digest.name in _BROKEN_HASHES:
+        raise ValueError(f"{name} is signed with {digest.name}, which can be forged")

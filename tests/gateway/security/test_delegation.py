@@ -1,0 +1,152 @@
+"""A key may serve again only if a proxy stolen from a job gains nothing by that."""
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from twisted.internet.defer import Deferred
+from twisted.internet.task import Clock
+
+from gateway.security import delegation
+from gateway.security.delegation import MOST_WAITING, RUSH_SECONDS, STOCK, Delegations, Offer
+from gateway.security.trust import Trust
+from jobmanagers.faults import JobError
+from tests.lab.pki import FULL, INDEPENDENT, LIMITED, Holder
+
+LONGER = (-1, 2)  # than the client's own certificate lasts
+SHORTER = (-1, 0.5)
+
+
+class Site:
+    """Delegations whose keys are made when the test says so, with time standing still."""
+
+    def __init__(self, ca_dir, monkeypatch):
+        self.root = Holder.root()
+        self.root.install(ca_dir)
+        self.trust, self.clock, self._orders = Trust(ca_dir), Clock(), []
+        monkeypatch.setattr(delegation, "new_key", lambda: ec.generate_private_key(ec.SECP256R1()))
+        monkeypatch.setattr(delegation, "deferToThread", lambda _: self._orders.append(Deferred()) or self._orders[-1])
+        self.delegations = Delegations(self.clock)
+
+    def make_keys(self, most=STOCK):
+        for _ in range(most):
+            if self._orders:
+                self._orders.pop().callback(Offer.new())
+
+    def ask(self, client):
+        """A list that gets the offer, or the failure, when it comes."""
+        answers = []
+        Deferred.fromCoroutine(self.delegations.offer(self.trust.identify(client.chain))).addBoth(answers.append)
+        return answers
+
+    def offer(self, client):
+        self.make_keys()
+        return self.ask(client)[0]
+
+    def accept(self, client, offer, signed):
+        return self.delegations.accept(offer, signed.certificate, self.trust.identify(client.chain), self.trust)
+
+    def delegate(self, client, policy=LIMITED, days=LONGER):
+        offer = self.offer(client)
+        return self.accept(client, offer, client.proxy(policy, key=offer.key.public_key(), days=days))
+
+    def start_rush(self, client):
+        for _ in range(STOCK):
+            self.offer(client)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    return Site(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def ada(site):
+    return site.root.person("O=Lab,CN=Ada").proxy()
+
+
+@pytest.fixture
+def bob(site):
+    return site.root.person("O=Lab,CN=Bob").proxy()
+
+
+def test_a_key_serves_again_only_in_a_rush(site, ada):
+    first = site.delegate(ada)
+    assert site.delegate(ada).key is not first.key
+    site.start_rush(ada)
+    assert site.delegate(ada) is first
+    site.clock.advance(RUSH_SECONDS)
+    assert site.delegate(ada).key is not first.key
+
+
+def test_another_client_s_rush_is_no_reason_to_use_a_key_again(site, ada, bob):
+    first = site.delegate(ada)
+    site.start_rush(bob)
+    assert site.delegate(ada).key is not first.key
+
+
+def test_a_client_that_is_slowed_only_by_its_waits_for_keys_is_in_a_rush(site, ada):
+    for _ in range(STOCK):
+        waiting = site.ask(ada)
+        site.clock.advance(1)
+        site.make_keys(1)
+    site.accept(ada, waiting[0], ada.proxy(LIMITED, key=waiting[0].key.public_key(), days=LONGER))
+    assert site.ask(ada)[0].key is waiting[0].key
+
+
+def test_a_key_never_serves_another_client_certificate_even_of_the_same_person(site, ada, bob):
+    clients = [ada, ada.proxy(), site.root.person("O=Lab,CN=Ada").proxy(), bob]
+    for client in clients:
+        site.start_rush(client)
+    assert len({site.delegate(client).key for client in clients * 2}) == len(clients)
+
+
+@pytest.mark.parametrize(("policy", "days"), [(FULL, LONGER), (LIMITED, SHORTER)], ids=["full", "short"])
+def test_the_key_of_a_full_or_a_short_proxy_never_serves_again(site, ada, policy, days):
+    site.start_rush(ada)
+    first = site.delegate(ada, policy, days)
+    assert site.delegate(ada).key is not first.key
+
+
+@pytest.mark.parametrize(("policy", "days"), [(FULL, LONGER), (LIMITED, SHORTER)], ids=["full", "short"])
+def test_another_kind_of_proxy_for_a_used_key_is_dropped_and_the_next_try_has_a_new_key(site, ada, policy, days):
+    site.start_rush(ada)
+    limited = site.delegate(ada)
+    with pytest.raises(JobError, match="submit again"):
+        site.delegate(ada, policy, days)
+    assert site.delegate(ada, policy, days).key is not limited.key
+
+
+@pytest.mark.parametrize("used", [False, True], ids=["new key", "used key"])
+def test_only_the_caller_s_proxy_for_the_key_offered_is_accepted(site, ada, bob, used):
+    if used:
+        site.start_rush(ada)
+        site.delegate(ada)
+    offer = site.offer(ada)
+    key = offer.key.public_key()
+    own_certificate = site.root.person("O=Lab,CN=Ada", key=key)
+    for signed in (bob.proxy(LIMITED, key=key), ada.proxy(LIMITED), ada.proxy(INDEPENDENT, key=key), own_certificate):
+        with pytest.raises(JobError):
+            site.accept(ada, offer, signed)
+
+
+def test_a_renewal_must_be_the_owner_s(site, ada, bob):
+    offer = site.offer(ada)
+    with pytest.raises(JobError, match="not a proxy of the caller's"):
+        offer.credential(bob.proxy(key=offer.key.public_key()).chain, "/O=Lab/CN=Ada", site.trust)
+
+
+def test_strangers_share_one_key_for_which_nothing_is_accepted(site, ada):
+    offers = []
+    for _ in range(2):
+        Deferred.fromCoroutine(site.delegations.decoy()).addCallback(offers.append)
+    site.make_keys()
+    assert offers[0] is offers[1]
+    with pytest.raises(JobError, match="submit again"):
+        site.accept(ada, offers[0], ada.proxy(key=offers[0].key.public_key()))
+
+
+def test_one_identity_s_queue_for_keys_is_bounded_and_does_not_hold_up_another(site, ada, bob):
+    *_, one_too_many = (site.ask(ada) for _ in range(MOST_WAITING + 2))
+    assert "already wait for a key" in one_too_many[0].getErrorMessage()
+    bobs = site.ask(bob)
+    site.make_keys(2)
+    assert isinstance(bobs[0], Offer)
