@@ -91,6 +91,8 @@ class Desk:
         """The job that this very submission has already made, if its id comes from a key that was used before."""
         if (job := await self._store.get(job_id)) is None:
             return None
+        if job.unwanted:
+            raise JobError(Cause.WRONG_STATE, f"this key belongs to the job {job_id}, which is still being cleaned")
         if job.source[0] != source:
             raise JobError(Cause.WRONG_STATE, f"this key was already used for another request, the job {job_id}")
         await self.saved()

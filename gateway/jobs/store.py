@@ -52,9 +52,9 @@ class JobStore:
 
     async def get(self, job_id: str) -> Job | None:
         """The latest record, which stays so until the caller next waits."""
-        if job_id in self.live:
-            return self.live[job_id]
-        return next(iter(await self._select("WHERE id = ?", job_id)), None)
+        stored = [] if job_id in self.live else await self._select("WHERE id = ?", job_id)
+        # It may have been accepted while the disk was being read.
+        return self.live.get(job_id) or self._unsaved.get(job_id, next(iter(stored), None))
 
     async def states(self, owner: str) -> dict[str, State]:
         """Of all the owner's jobs, oldest first."""
