@@ -2,17 +2,19 @@
 
 import json
 import time
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import BinaryIO
 
 import click
+from click.core import ParameterSource
 
 from gateway.accounts import own_account
 from gateway.cli.options import config_option, use_htcondor
 from gateway.config import Config, QueueSettings
 from gateway.gram.requests import contact_path, gram_symbols
 from gateway.jobs.environment import surroundings
-from gateway.jobs.queues import route
+from gateway.jobs.queues import Routed, route
 from gateway.jobs.request import JobRequest
 from gateway.rsl import parser
 from gateway.rsl.request import read_request
@@ -25,6 +27,7 @@ from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 
 EXAMPLE_ID = "0" * 16
+_ON_HEAD_NODE = "# This job runs on the head node, and has no submit description.\n"
 
 
 @click.command()
@@ -38,16 +41,22 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
     \b
     echo '&(executable=/bin/date)(platform=macos)' | gridgate rsl --submit -
     """
+    # A site with no pool judges a request as a fork job. With no site named, it is taken to be for some pool.
+    site_named = click.get_current_context().get_parameter_source("config") is not ParameterSource.DEFAULT
+    queues = config.queues if site_named and not submit else {"condor": QueueSettings(manager="condor")} | config.queues
     try:
         tree = parser.parse(parser.decode(file.read(parser.MAX_SIZE + 1)))
         if as_tree:
             click.echo(json.dumps(as_json(tree)))
             return
-        jobs = tree.terms if isinstance(tree, Boolean) and tree.operator == "+" and tree.terms else [tree]
-        results = [_check(job, config, submit) for job in jobs]
-    except (JobError, PoolError) as error:
+        jobs = tree.terms if isinstance(tree, Boolean) and tree.operator == "+" and tree.terms else (tree,)
+        descriptions = _submit_descriptions([_routed(job, config, queues) for job in jobs], config, submit)
+    except JobError as error:
         raise click.ClickException(f"{file.name}: {error}") from None
-    click.echo("\n".join(results) if submit else f"{file.name}: ok", nl=not submit)
+    if submit:
+        click.echo("\n".join(descriptions), nl=False)
+    else:
+        click.echo(f"{file.name}: ok" + ("" if jobs == (tree,) else ", if each of its jobs is submitted by itself"))
 
 
 def example_request(tree: Specification, config: Config) -> JobRequest:
@@ -58,28 +67,36 @@ def example_request(tree: Specification, config: Config) -> JobRequest:
     return read_request([tree], surroundings(EXAMPLE_ID, own_account(), config), symbols)
 
 
-def _check(tree: Specification, config: Config, submit: bool) -> str:
+def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings]) -> Routed:
     request = example_request(tree, config)
-    queues = {"condor": QueueSettings(manager="condor")} | config.queues
-    named = queues.get(request.queue or "")
-    routed = route(request, named.manager if named else "condor", queues)
-    if routed.manager == "fork":
-        return "# This job runs on the head node, and has no submit description.\n"
-    if find_spec("htcondor2"):
-        return _submit_description(routed.request.description, config)
-    if submit:
-        raise click.ClickException("--submit needs the htcondor package, which exists for Linux alone")
-    return ""
+    queue = queues.get(request.queue or "") or queues.get("condor") or queues["fork"]
+    return route(request, queue.manager, queues)
 
 
-def _submit_description(job: JobDescription, config: Config) -> str:
+def _submit_descriptions(jobs: list[Routed], config: Config, needed: bool) -> list[str]:
+    """Making them is also the last of the checks."""
+    if all(job.manager == "fork" for job in jobs):
+        return [_ON_HEAD_NODE for _ in jobs]
+    if not find_spec("htcondor2"):
+        if needed:
+            raise click.ClickException("--submit needs the htcondor package, which exists for Linux alone")
+        return []
+    describe = _describer(config)
+    return [_ON_HEAD_NODE if job.manager == "fork" else describe(job.request.description) for job in jobs]
+
+
+def _describer(config: Config) -> Callable[[JobDescription], str]:
     use_htcondor(config)
     from infoprovider.collector import condor_head_node, survey
     from jobmanagers.condor.admission import Admission
 
-    pool = PoolView()
-    if job.placement.platforms and config.condor.config:
-        pool = PoolMemory(0).view(survey(Setup(config.site(), config.info, config.condor.overrides)))
-    head_node = condor_head_node() if config.condor.config else local_head_node()
+    pool, head_node = PoolView(), local_head_node()
+    if config.condor.config:
+        try:
+            head_node = condor_head_node()
+            pool = PoolMemory(0).view(survey(Setup(config.site(), config.info, config.condor.overrides)))
+        except PoolError as error:
+            # The gateway too takes a job when it cannot ask.
+            click.echo(f"The request is not compared with the pool's machines: {error}", err=True)
     admission = Admission(config.condor, config.info.software, head_node, own_account().name, lambda: pool)
-    return admission.admit(EXAMPLE_ID, job, f"{job.spool}.log", time.time(), files_ready=False)
+    return lambda job: admission.admit(EXAMPLE_ID, job, f"{job.spool}.log", time.time(), files_ready=False)

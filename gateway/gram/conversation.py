@@ -1,6 +1,7 @@
 """What the gatekeeper and the job contacts share: one request on each connection, from a verified caller."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from http import HTTPStatus
 
 from twisted.internet.protocol import Factory
@@ -17,8 +18,13 @@ WORK_SECONDS = 120  # for the gateway's own part, once the request has come
 Handler = Callable[[Stream, Identity], Awaitable[bytes]]
 
 
-def gram_server(handler: Handler, access: Access, seconds: float) -> Factory:
-    """The handler gives the reply. The caller has `seconds` for the handshake and the request."""
+def gram_server(
+    handler: Handler, access: Access, seconds: float, hear_out: Callable[[Stream], Awaitable[None]] | None = None
+) -> Factory:
+    """The handler gives the reply. The caller has `seconds` for the handshake and the request.
+
+    `hear_out` takes a caller whose certificate is refused to the point where they will read that.
+    """
 
     async def converse(stream: Stream) -> None:
         identity = None
@@ -29,6 +35,10 @@ def gram_server(handler: Handler, access: Access, seconds: float) -> Factory:
             _log("connection.lost", stream, error, identity)
         except JobError as error:
             refused(stream, error, identity)
+            if hear_out and identity is None:
+                with suppress(ConnectionError, wire.Malformed):
+                    await hear_out(stream)
+            stream.write(wire.reply(status=HTTPStatus.FORBIDDEN))
         except wire.Malformed as error:
             refused(stream, error, identity)
             stream.write(wire.reply(status=HTTPStatus.BAD_REQUEST))

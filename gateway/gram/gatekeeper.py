@@ -23,13 +23,8 @@ class Gatekeeper:
         self._services = {name: manager for name, manager in _SERVICES.items() if manager in config.queues}
 
     async def converse(self, stream: Stream, identity: Identity) -> bytes:
-        if gsi.ends_with_nul(stream):
-            stream.write(b"\0")
-        flag = await stream.read(1)
-        if flag not in (gsi.DELEGATE, gsi.DO_NOT_DELEGATE):
-            raise wire.Malformed("the client does not speak GSI")
         # A client reads no refusal until it has delegated, but a stranger must not use up the keys.
-        offer = await self._offer(identity) if flag == gsi.DELEGATE else None
+        offer = await self._offer(identity) if await gsi.will_delegate(stream) else None
         delegated = offer and (offer, await gsi.exchange(stream, offer))
         try:
             target, fields = await wire.read_request(stream)
@@ -56,6 +51,12 @@ class Gatekeeper:
             refused(stream, error, identity)
             return wire.reply(refusal(error.fault))
         return wire.reply(await self._submissions.answer(caller, proxy, self._services[service], fields))
+
+    async def hear_out(self, stream: Stream) -> None:
+        """Globus takes a refusal that comes any sooner for a fault of the network."""
+        if await gsi.will_delegate(stream):
+            await gsi.exchange(stream, await self._delegations.decoy())
+        await wire.read_message(stream)
 
     async def _offer(self, identity: Identity) -> Offer:
         try:

@@ -50,6 +50,15 @@ def ends_with_nul(stream: Stream) -> bool:
     return bool(stream.transport.getHandle().get_protocol_version_name() == "TLSv1.3")
 
 
+async def will_delegate(stream: Stream) -> bool:
+    """Ends the handshake, and reads what the client means to do next."""
+    if ends_with_nul(stream):
+        stream.write(b"\0")
+    if (flag := await stream.read(1)) not in (DELEGATE, DO_NOT_DELEGATE):
+        raise Malformed("the client does not speak GSI")
+    return flag == DELEGATE
+
+
 async def exchange(stream: Stream, offer: Offer) -> x509.Certificate:
     stream.write(offer.request.public_bytes(Encoding.DER))
     (certificate,) = certificates(await read_der(stream))

@@ -86,15 +86,17 @@ class Delegations:
             self._decoy = self._decoy or offer
         return self._decoy
 
+    async def in_turn(self, identity: str) -> Offer:
+        """A fresh key, once the identity's turn has come."""
+        async with self._turn(identity):
+            return await self.fresh()
+
     async def offer(self, client: Identity) -> Offer:
-        """Each identity has one place in the line for keys, so that a busy one cannot starve the rest."""
-        history, turn = self._history(client), self._turns[client.subject]
+        history = self._history(client)
         history.asked.append(self._reactor.seconds() - history.waited)
         if history.in_a_rush and history.reusable:
             return history.reusable
-        if len(turn.waiting) >= MOST_WAITING:
-            raise JobError(Cause.UNAVAILABLE, f"{MOST_WAITING} delegations of {client.subject} already wait for a key")
-        async with turn:
+        async with self._turn(client.subject):
             since = self._reactor.seconds()
             offer = (history.in_a_rush and history.reusable) or await self.fresh()
             history.waited += self._reactor.seconds() - since
@@ -127,6 +129,12 @@ class Delegations:
             self._history(client).bar()
             raise JobError(Cause.UNAVAILABLE, "this proxy differs from those that you just delegated; submit again")
         return earlier
+
+    def _turn(self, identity: str) -> DeferredLock:
+        """Each identity has one place in the line for keys, so that a busy one cannot starve the rest."""
+        if len(self._turns[identity].waiting) >= MOST_WAITING:
+            raise JobError(Cause.UNAVAILABLE, f"{MOST_WAITING} delegations of {identity} already wait for a key")
+        return self._turns[identity]
 
     def _history(self, client: Identity) -> _History:
         if len(self._histories) > _MOST_CLIENTS:

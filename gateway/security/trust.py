@@ -21,6 +21,7 @@ from jobmanagers.faults import Cause, JobError
 
 LEAST_RSA_BITS = 2048
 _BROKEN_HASHES = ("md5", "sha1")
+_LEGACY_PROXIES = ("/CN=proxy", "/CN=limited proxy")
 _MOST_REMEMBERED = 2048
 
 
@@ -65,6 +66,8 @@ class Trust:
             raise JobError(Cause.NOT_AUTHORISED, f"the server's certificate is not for {host}") from None
 
     def _identify(self, chain: Chain, now: float) -> Identity:
+        if any(subject_text(each.subject).endswith(_LEGACY_PROXIES) and not proxy_policy(each) for each in chain):
+            raise ValueError("this proxy is of the kind before RFC 3820; make another with -rfc")
         # OpenSSL checks dates, signatures, and that each proxy has its signer's name and obeys its path length.
         verified = _verified(self._store, chain)
         policies = [policy for certificate in verified if (policy := proxy_policy(certificate))]

@@ -27,10 +27,7 @@ def site(credentials):
 
 
 def is_let_in(site, holder):
-    try:
-        return site.wire(holder).ping().http_status == 200
-    except OSError:
-        return False
+    return site.wire(holder).ping().http_status == 200
 
 
 def await_refusal(site, holder, reason):
@@ -52,11 +49,12 @@ def test_older_versions_of_tls_are_refused(site, alice, version):
         assert "alert protocol version" in alice.run("openssl", "s_client", *options).stderr
 
 
-def test_a_caller_with_no_certificate_is_told_nothing(site):
+def test_a_caller_with_no_certificate_is_forbidden(site):
     context = ssl.create_default_context(capath=site.ca_dir)
     context.check_hostname = False
     with site.logging("no certificate was shown"), Connection(site.gram_port, context) as connection:
-        assert connection.read(1) == b""
+        assert connection.read(1) == b"\0"
+        assert connection.ask(b"0" + post("ping/jobmanager")).http_status == 403
 
 
 REFUSED = {
@@ -77,9 +75,15 @@ FORBIDDEN = {
 
 
 @pytest.mark.parametrize("reason", REFUSED)
-def test_a_faulty_chain_gets_no_further_than_the_handshake(site, reason):
-    with site.logging(reason), pytest.raises(ConnectionError, match="did not end the handshake"):
-        site.wire(REFUSED[reason](site.root)).request(TRUE)
+def test_a_faulty_chain_is_forbidden(site, reason):
+    with site.logging(reason):
+        assert site.wire(REFUSED[reason](site.root)).request(TRUE).http_status == 403
+
+
+def test_globusrun_tells_someone_from_another_authority_that_they_are_refused(site, credentials):
+    stranger = GramClient(credentials.untrusted, site)
+    assert "authentication with the remote server failed" in stranger.globusrun("-a").stdout
+    assert "(error code 7)" in stranger.globusrun("-b", TRUE).stderr
 
 
 @pytest.mark.parametrize("caller", FORBIDDEN)
@@ -184,8 +188,8 @@ def test_a_ban_or_a_revocation_shuts_out_someone_who_was_let_in_and_closes_their
     for caller, reason in zip(callers, ("is banned", "Ada is revoked", "Lost branch is revoked"), strict=True):
         await_refusal(site, caller, reason)
     assert site.wire(callers[0]).query(jobs[0], "status")["failure-code"] == NOT_YOURS
-    with site.logging("Ada is revoked"), pytest.raises(OSError):  # noqa: PT011 (a reset, or the end of TLS)
-        site.wire(callers[1]).query(jobs[1], "status")
+    with site.logging("Ada is revoked"):
+        assert site.wire(callers[1]).query(jobs[1], "status").http_status == 403
 
 
 def test_a_stale_revocation_list_or_a_lost_ban_file_fails_closed_until_it_is_mended(site, alice):

@@ -2,7 +2,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gateway.cli.rsl import example_request
@@ -78,6 +78,12 @@ def test_a_mistyped_attribute_gets_a_suggestion(typed, meant):
         example_request(parse(f"&(count=1)\n({typed}=x)"), CONFIG)
 
 
+@pytest.mark.parametrize("relation", ["(count=²)", '(software="matlab>")'])
+def test_a_value_that_is_nearly_right_is_refused(relation):
+    with pytest.raises(JobError, match="line 1, column 17: "):
+        example_request(parse(f"&(executable=x){relation}"), CONFIG)
+
+
 literals = st.text("ab \n\t\"'^()*#$=\\é", max_size=5)
 texts = st.deferred(lambda: parts | st.builds(Concatenation, st.lists(parts, min_size=2, max_size=3).map(tuple)))
 parts = st.one_of(literals, literals, st.builds(Variable, literals, st.none() | texts, HERE))
@@ -119,6 +125,7 @@ settings_of_a_job = st.lists(st.builds("({}={})".format, st.sampled_from(SUBMIT)
 
 @seeded
 @given(st.binary(max_size=20) | (noise | settings_of_a_job.map("(executable=x)".join)).map(str.encode))
+@example(b"&(executable=x)(count=\x1d4)")
 def test_any_input_gives_a_request_or_an_error_in_words(data):
     with suppress(JobError):
         tree = parse(decode(data))

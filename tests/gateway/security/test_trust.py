@@ -66,6 +66,7 @@ FAULTS = {
     "another's name": (lambda root: root.person("O=Lab,CN=Eve").proxy(subject=f"{ADA},CN=1"), "proxy subject name"),
     "two more names": (lambda root: root.person(ADA).proxy(subject=f"{ADA},CN=1,CN=2"), "proxy subject name"),
     "person by a person": (lambda root: root.person("O=Lab,CN=Eve").person(ADA), "invalid CA certificate"),
+    "legacy proxy": (lambda root: root.person(ADA).person(f"{ADA},CN=proxy"), "before RFC 3820"),
     "person by a proxy": (lambda root: root.person("O=Lab,CN=Eve").proxy().person(ADA), "invalid CA certificate"),
     "path too long": (lambda root: root.person(ADA).proxy(path_length=0).proxy(), "proxy path length"),
     "independent": (lambda root: root.person(ADA).proxy(INDEPENDENT), "policy 1.3.6.1.5.5.7.21.2"),
