@@ -73,6 +73,28 @@ class LimitSettings(Table, frozen=True):
     connections_per_address: Positive = 256
     request_seconds: Seconds = 30
     min_free_mib: Annotated[int, Meta(ge=0)] = 100
+    request_mib: Positive = 4
+    upload_mib: Positive = 16384
+    bulk_submissions: Positive = 1000
+    bulk_ids: Positive = 100_000
+
+
+class IssuerSettings(Table, frozen=True):
+    url: str
+    keys_file: Path | None = None
+    """A JWK set. Without one, the issuer is asked for its keys."""
+    vo: str | None = None
+    subjects: dict[str, str] = {}
+    groups: dict[str, str] = {}
+    account: str | None = None
+    """For a token that neither `subjects` nor `groups` maps."""
+
+
+class TokenSettings(Table, frozen=True):
+    issuers: tuple[IssuerSettings, ...] = ()
+    audiences: tuple[str, ...] = ()
+    """Once loaded, by default: the gateway's URL, and its HOST:PORT."""
+    refresh_seconds: Seconds = 3600
 
 
 class ForkSettings(Table, frozen=True):
@@ -97,6 +119,7 @@ class QueueSettings(Table, frozen=True):
 class Config(Table, frozen=True):
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     security: SecuritySettings = SecuritySettings()
+    tokens: TokenSettings = TokenSettings()
     limits: LimitSettings = LimitSettings()
     fork: ForkSettings = ForkSettings()
     condor: CondorSettings = CondorSettings()
@@ -169,7 +192,22 @@ def _completed(config: Config) -> Config:
     queues = {name: _with_manager(name, queue) for name, queue in (built_in | config.queues).items()}
     for name in (name for name, queue in queues.items() if queue.manager == "condor" and not condor_config):
         raise ValueError(f"queues.{name} is a condor queue, but there is no pool: set condor.config")
-    return replace(config, condor=replace(config.condor, config=condor_config), queues=queues)
+    condor = replace(config.condor, config=condor_config)
+    return replace(config, condor=condor, queues=queues, tokens=_completed_tokens(config.tokens, config.site()))
+
+
+def _completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
+    urls = [issuer.url for issuer in tokens.issuers]
+    for issuer in tokens.issuers:
+        # A comma would make ISSUER,SUBJECT ambiguous.
+        if not re.fullmatch(r"https://[^\s,]+", issuer.url):
+            raise ValueError(f"tokens.issuers: {issuer.url!r} is not an https URL")
+        if urls.count(issuer.url) > 1:
+            raise ValueError(f"tokens.issuers: {issuer.url} is listed twice")
+        if not (issuer.account or issuer.subjects or issuer.groups):
+            raise ValueError(f"tokens.issuers: {issuer.url} maps nobody; give it an account, subjects or groups")
+    own = (site.url, site.url.removeprefix("https://"), *([site.url[:-4]] if site.https_port == 443 else []))
+    return replace(tokens, audiences=tokens.audiences or own)
 
 
 def _with_manager(name: str, queue: QueueSettings) -> QueueSettings:

@@ -25,6 +25,11 @@ class Site:
     queues: tuple[Queue, ...] = ()
     """The first is the one that a request gets if it names none."""
 
+    @property
+    def url(self) -> str:
+        """Of the HTTPS door."""
+        return f"https://{self.hostname}:{self.https_port}"
+
     def contact(self, job_manager: str) -> str:
         """The GRAM contact string of `fork` or `condor`."""
         return f"{self.hostname}:{self.gram_port}/jobmanager-{job_manager}"

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, assert_never
+from typing import Any
 
 import msgspec
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
-from gateway.agent import messages, workspace
+from gateway.agent import messages, session, workspace
 from gateway.agent.messages import Advance, Begin, Message
 from gateway.agent.staging import Stager
 from gateway.config import ManagerName
@@ -108,7 +108,7 @@ class Agent:
                 self._manager(manager).forget(job_id)
                 await deferToThread(workspace.remove, request)
             case _:
-                assert_never(question)
+                return await deferToThread(session.answer, question)
         return None
 
     def _begin_work(self, job_id: str, work: Work) -> None:

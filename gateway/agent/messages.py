@@ -95,7 +95,45 @@ class Release(Message, frozen=True):
     request: JobRequest
 
 
-AnyQuestion = Check | Control | Explain | Renew | MeasureStreams | Release
+class FileQuestion(Message, frozen=True):
+    """About a path that must stay beneath `root`. It is bytes, since a job may give its files any names."""
+
+    root: str
+    path: bytes
+
+
+class ReadFile(FileQuestion, frozen=True):
+    offset: int
+    size: int
+    missing_is_empty: bool = False
+
+
+class WriteFile(FileQuestion, frozen=True):
+    """Adds to a draft, which with its last piece becomes the file."""
+
+    draft: str
+    offset: int
+    data: bytes
+    last: bool
+    executable: bool
+    room: int  # bytes that the disk must have free
+
+
+class DropDraft(Message, frozen=True):
+    draft: str
+
+
+class ListFiles(FileQuestion, frozen=True):
+    depth: int | None
+    most: int
+
+
+class RemoveFile(FileQuestion, frozen=True):
+    pass
+
+
+SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile
+AnyQuestion = Check | Control | Explain | Renew | MeasureStreams | Release | SessionQuestion
 
 
 class Ask(Message, frozen=True):
@@ -110,6 +148,23 @@ class Answer(Message, frozen=True):
     number: int
     value: msgspec.Raw
     fault: Fault | None = None
+
+
+class Piece(msgspec.Struct, frozen=True):
+    """Answers `ReadFile`."""
+
+    data: bytes
+    file_size: int
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """A list of these answers `ListFiles`."""
+
+    path: bytes
+    is_folder: bool
+    size: int
+    modified: float
+    executable: bool
 
 
 class Reported(Message, frozen=True):

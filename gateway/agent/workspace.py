@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.jobs.request import JobRequest, Spool
+from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
 
 
@@ -21,7 +22,7 @@ def make(request: JobRequest, proxy: str | None) -> None:
     staging = request.staging
     make_folder(request.description.spool)
     if request.has_session:
-        make_folder(request.description.directory)
+        _make_session(request.description)
     if proxy:
         write_proxy(request.description.spool, proxy)
     write_remote_io_url(request)
@@ -31,6 +32,15 @@ def make(request: JobRequest, proxy: str | None) -> None:
     if staging.gass_cache:
         with using_file("gass_cache", staging.gass_cache):
             os.makedirs(os.path.join(staging.gass_cache, "local"), exist_ok=True)
+
+
+def _make_session(job: JobDescription) -> None:
+    """Its owner has no other way to make the folders that its output is to be written in."""
+    make_folder(job.directory)
+    for attribute, path in (("stdout", job.stdout), ("stderr", job.stderr)):
+        if os.path.dirname(os.path.normpath(path)).startswith(f"{job.directory}/"):
+            with using_file(attribute, path):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
 
 
 def write_proxy(spool: str, proxy: str) -> None:

@@ -5,21 +5,67 @@ from typing import Any
 from twisted.web.resource import Resource
 from twisted.web.server import Site
 
+from gateway.arc.delegations import DelegationCalls, DelegationStore
+from gateway.arc.jobs import JobCalls
+from gateway.arc.session import SessionCalls
+from gateway.arc.site_info import SiteCalls
 from gateway.core import Core
 from gateway.web import health, pool
+from gateway.web.api import Api
+from gateway.web.bulk import Bulk
+from gateway.web.exchange import Channel, Exchange
+from gateway.web.files import Files
+from gateway.web.orders import Orders
+from gateway.web.router import Router
+from gateway.web.routes import Handlers, routes
+from gateway.web.submissions import Submissions
+from gateway.web.visitors import Reception
+from infoprovider.background import every, in_background
+
+_TIDY_SECONDS = 600
 
 
 class _Site(Site):
+    protocol = Channel  # type: ignore[assignment]
     displayTracebacks = False
     noisy = False
+
+    def __init__(self, router: Router, pages: Resource, seconds: float) -> None:
+        super().__init__(pages, Exchange, timeout=seconds)
+        self._router = router
+
+    def handle(self, exchange: Exchange) -> None:
+        in_background(self._router.serve(exchange))
+
+    def acceptableProtocols(self) -> list[bytes]:
+        return [b"http/1.1"]
 
     def log(self, request: object) -> None:
         """Decisions are audited where they are made, and a request's line may hold secrets."""
 
 
 async def open_web_door(reactor: Any, core: Core) -> None:
-    root = Resource()
-    pool.mount(root, reactor, core.monitor)
-    health.mount(root, reactor, core)
-    site = _Site(root, timeout=core.config.limits.request_seconds)
-    await core.launcher.listen(core.config.gateway.https_port, core.connections.serve(site, core.host.presenter))
+    config = core.config
+    pages = Resource()
+    pool.mount(pages, reactor, core.monitor)
+    health.mount(pages, reactor, core)
+    table = routes(await _handlers(reactor, core))
+    router = Router(table, Reception(reactor, core.access, config.tokens), config.limits.request_mib << 20)
+    site = _Site(router, pages, config.limits.request_seconds)
+    await core.launcher.listen(config.gateway.https_port, core.connections.serve(site, core.host.presenter))
+
+
+async def _handlers(reactor: Any, core: Core) -> Handlers:
+    delegations = DelegationStore(reactor, core)
+    await delegations.load()
+    every(reactor, _TIDY_SECONDS, delegations.expire)
+    bulk, files = Bulk(reactor, core), Files(reactor, core)
+    submissions, orders = Submissions(core, delegations), Orders(core.desk, bulk, delegations)
+    return Handlers(
+        Api(core, bulk, submissions, orders),
+        files,
+        JobCalls(core, bulk, submissions, orders),
+        SessionCalls(files),
+        DelegationCalls(core, bulk, delegations),
+        SiteCalls(reactor, core),
+    )

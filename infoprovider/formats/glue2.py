@@ -5,16 +5,18 @@ Attributes and links are listed in the order that the XML schema demands.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from hashlib import sha256
 from importlib.metadata import version
 
 from infoprovider.platforms import Platform
 from infoprovider.site import Queue
-from infoprovider.summary import Health, MemoryClass, PlatformSummary, PoolSummary
+from infoprovider.summary import Health, Jobs, MemoryClass, PlatformSummary, PoolSummary, Usage
 
 Attributes = Mapping[str, str | int | Sequence[str] | None]
+
+ARC_REST = "org.nordugrid.arcrest"
 
 _VERSION = version("gridgate")
 _OS_FAMILIES = {"macos": "macosx"}
@@ -74,7 +76,9 @@ def entities(summary: PoolSummary) -> list[Entity]:
         inherited={"Capability": _JOB_EXECUTION, "Type": "org.globus.gram", "QualityLevel": "production"},
         own={"TotalJobs": jobs.total, "RunningJobs": jobs.running, "WaitingJobs": jobs.waiting} if has_pool else {},
     )
-    found = [service, *_head_node(summary, service), *(_pool(summary, service) if has_pool else ())]
+    https = _https_endpoint(summary, service)
+    found = [service, https, *_head_node(summary, service, https)]
+    found += _pool(summary, service, https) if has_pool else ()
     return found + list(_policies(summary, found))
 
 
@@ -89,7 +93,7 @@ def _id_part(text: str, longest: int = 32) -> str:
     return text if re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{longest}}}", text) else sha256(text.encode()).hexdigest()[:16]
 
 
-def _head_node(summary: PoolSummary, service: Entity) -> Iterator[Entity]:
+def _head_node(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
     """It has a manager of its own, so that no reader takes it for part of the pool."""
     head = summary.head_node
     yield (endpoint := _endpoint(summary, service, "fork", problem=None))
@@ -100,17 +104,18 @@ def _head_node(summary: PoolSummary, service: Entity) -> Iterator[Entity]:
             own=_hardware(summary, head.platform, head.cores, head.memory_mib, {"TotalInstances": 1}),
         )
     )
-    yield Entity(*_child(service, Kind.SHARE, "fork"), [endpoint, environment], own={"ServingState": "production"})
+    links = [endpoint, https, environment]
+    yield Entity(*_child(service, Kind.SHARE, "fork"), links, own={"ServingState": "production"})
 
 
-def _pool(summary: PoolSummary, service: Entity) -> Iterator[Entity]:
+def _pool(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
     yield (endpoint := _endpoint(summary, service, "condor", summary.problem))
     yield (manager := _manager(service, "condor", summary.cores.total))
     for platform in summary.platforms:
         environments = [_environment(summary, manager, platform, each) for each in platform.memory_classes]
         yield from environments
         for queue in summary.site.queues or (Queue(""),):
-            yield _share(service, [endpoint, *environments], platform, queue)
+            yield _share(service, [endpoint, https, *environments], platform, queue)
         for software in platform.software:
             yield Entity(
                 *_child(manager, Kind.APPLICATION, platform.name, software.name, *filter(None, [software.version])),
@@ -136,6 +141,19 @@ def _endpoint(summary: PoolSummary, service: Entity, job_manager: str, problem: 
         },
         own={"JobDescription": "globus:rsl"},
     )
+
+
+def _https_endpoint(summary: PoolSummary, service: Entity) -> Entity:
+    """ARC's broker passes over any endpoint that is not `ok`, and this one takes jobs while the pool cannot be read."""
+    endpoint = _endpoint(summary, service, "https", problem=None)
+    own_facts = {
+        "URL": f"{summary.site.url}/arex",
+        "Capability": ["executionmanagement.jobcreation", _JOB_EXECUTION, "executionmanagement.jobmanager"],
+        "InterfaceName": ARC_REST,
+        "HealthStateInfo": summary.problem,
+    }
+    languages = {"JobDescription": ["emies:adl", "nordugrid:xrsl", "globus:rsl"]}
+    return replace(endpoint, inherited={**endpoint.inherited, **own_facts}, own=languages)
 
 
 def _manager(service: Entity, product: str, cores: int) -> Entity:
@@ -173,23 +191,10 @@ def _hardware(summary: PoolSummary, platform: Platform, cores: int, memory: int,
 
 def _share(service: Entity, links: list[Entity], platform: PlatformSummary, queue: Queue) -> Entity:
     """GLUE has free slots only on a share, so each platform has its own in every queue."""
-    largest = platform.largest_job(queue)
     return Entity(
         *_child(service, Kind.SHARE, platform.name, *filter(None, [queue.name])),
         links,
-        own={
-            "MappingQueue": queue.name or None,
-            "MaxWallTime": queue.max_wall_seconds,
-            "MaxCPUTime": queue.max_cpu_seconds,
-            "MaxSlotsPerJob": largest.cores,
-            "MaxMainMemory": largest.memory_mib,
-            "ServingState": "production",
-            "TotalJobs": platform.jobs.total,
-            "RunningJobs": platform.jobs.running,
-            "WaitingJobs": platform.jobs.waiting,
-            "FreeSlots": platform.cores.free,
-            "UsedSlots": platform.cores.busy,
-        },
+        own=_share_figures(queue, [platform], platform.jobs, platform.cores),
         other_info={
             "GridgatePlatform": platform.name,
             "RSL": platform.recipe,
@@ -197,6 +202,29 @@ def _share(service: Entity, links: list[Entity], platform: PlatformSummary, queu
             "FreeGPUs": platform.gpus.free,
         },
     )
+
+
+def queue_share(summary: PoolSummary, service: Entity, queue: Queue) -> Entity:
+    """A queue over the whole pool, for readers that take a share for a queue."""
+    figures = _share_figures(queue, summary.platforms, summary.jobs, summary.cores)
+    return Entity(*_child(service, Kind.SHARE, queue.name), own=figures)
+
+
+def _share_figures(queue: Queue, platforms: Sequence[PlatformSummary], jobs: Jobs, cores: Usage) -> Attributes:
+    largest = [platform.largest_job(queue) for platform in platforms]
+    return {
+        "MappingQueue": queue.name or None,
+        "MaxWallTime": queue.max_wall_seconds,
+        "MaxCPUTime": queue.max_cpu_seconds,
+        "MaxSlotsPerJob": max((each.cores for each in largest), default=None),
+        "MaxMainMemory": max((each.memory_mib for each in largest), default=None),
+        "ServingState": "production",
+        "TotalJobs": jobs.total,
+        "RunningJobs": jobs.running,
+        "WaitingJobs": jobs.waiting,
+        "FreeSlots": cores.free,
+        "UsedSlots": cores.busy,
+    }
 
 
 def _policies(summary: PoolSummary, subjects: list[Entity]) -> Iterator[Entity]:

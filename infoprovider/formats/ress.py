@@ -59,6 +59,7 @@ def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
         "GlueHostNetworkAdapterOutboundIP": summary.outbound_network,
         "GlueHostNetworkAdapterInboundIP": summary.inbound_network,
         "GlueHostApplicationSoftwareRunTimeEnvironment": _software_tags(platform),
+        "GridgateURL": site.url,
         "GridgateOSFamily": platform.os_family,
         "GridgateMachines": platform.machines,
         "GridgateBusyCPUs": platform.cores.busy,

@@ -1,0 +1,156 @@
+"""Proxies that callers delegate ahead of their jobs, and renew under the same id."""
+
+import secrets
+from collections import defaultdict
+from http import HTTPStatus
+from typing import Any, Literal
+
+import msgspec
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from gateway.arc import wire
+from gateway.audit import audit
+from gateway.core import Core
+from gateway.jobs.job import Job
+from gateway.security.delegation import Offer
+from gateway.security.proxies import UNREADABLE, Credential
+from gateway.web.bulk import Bulk
+from gateway.web.exchange import HttpError
+from gateway.web.router import Call
+from jobmanagers.faults import Cause, Fault, JobError
+
+TOKEN = "token"  # the id that stands for any delegated token, none of which is kept
+_PEM = "application/x-pem-file"
+_MOST_OFFERS = 256  # that one identity has yet to answer
+_MOST_CHAIN_BYTES = 1 << 17
+
+
+class DelegationStore:
+    """One that has expired can still be renewed, for as long as jobs are remembered."""
+
+    def __init__(self, reactor: Any, core: Core) -> None:
+        self._reactor = reactor
+        self._core = core
+        self._expiries: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by owner and id, oldest first
+
+    async def load(self) -> None:
+        for id, owner, expires in await self._core.database.read("SELECT id, owner, expires FROM delegations"):
+            self._expiries[owner][id] = expires
+
+    def ids(self, owner: str) -> list[str]:
+        return list(self._expiries.get(owner, ()))
+
+    def has(self, job: Job) -> bool:
+        return job.delegation in self._expiries.get(job.owner, ())
+
+    def check(self, owner: str, id: str) -> None:
+        if id not in self._expiries.get(owner, ()):
+            raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, f"you have no delegation {id[:40]} here")
+
+    async def proxy(self, owner: str, id: str | None) -> str | None:
+        if id is None or id == TOKEN:
+            return None
+        rows = await self._core.database.read("SELECT record FROM delegations WHERE id = ? AND owner = ?", id, owner)
+        self.check(owner, id)
+        if not rows or self._expiries[owner][id] < self._reactor.seconds():
+            raise JobError(Cause.PROXY_EXPIRED, f"the proxy of the delegation {id} has expired; renew it")
+        return str(rows[0][0])
+
+    async def keep(self, owner: str, id: str, proxy: Credential) -> None:
+        theirs = self._expiries[owner]
+        theirs.pop(id, None)
+        theirs[id] = proxy.expires
+        row = id, owner, proxy.expires, proxy.pem
+        self._core.database.write(("delegation", id), "INSERT OR REPLACE INTO delegations VALUES (?, ?, ?, ?)", *row)
+        # HTCondor delegates for each job, and never deletes. A job has its own copy of the proxy.
+        if len(theirs) > self._core.config.limits.jobs_per_identity:
+            self.delete(owner, next(iter(theirs)))
+        await self._core.desk.saved()
+
+    def delete(self, owner: str, id: str) -> None:
+        del self._expiries[owner][id]
+        self._core.database.write(("delegation", id), "DELETE FROM delegations WHERE id = ?", id)
+
+    async def expire(self) -> None:
+        before = self._reactor.seconds() - self._core.config.gateway.retention_seconds
+        for owner, theirs in self._expiries.items():
+            for id in [id for id, expires in theirs.items() if expires < before]:
+                self.delete(owner, id)
+
+
+class Kind(msgspec.Struct):
+    type: Literal["x509", "jwt"] = "x509"
+
+
+class DelegationCalls:
+    def __init__(self, core: Core, bulk: Bulk, store: DelegationStore) -> None:
+        self._core = core
+        self._bulk = bulk
+        self._store = store
+        self._offers: defaultdict[str, dict[str, Offer]] = defaultdict(dict)  # by owner and id
+
+    async def list(self, call: Call) -> None:
+        ids = self._store.ids(call.caller.identity) if call.options(Kind).type == "x509" else []
+        await wire.send_records(call, HTTPStatus.OK, "delegation", wire.at_hand({"id": id} for id in ids))
+
+    async def new(self, call: Call) -> None:
+        id = TOKEN if call.options(Kind).type == "jwt" else secrets.token_hex(8)
+        call.exchange.setHeader("Location", f"{call.exchange.path.decode('latin-1').rstrip('/')}/{id}")
+        await self._offer(call, id)
+
+    async def renew(self, call: Call) -> None:
+        if (id := call.parts["id"]) != TOKEN:
+            self._store.check(call.caller.identity, id)
+        await self._offer(call, id)
+
+    async def complete(self, call: Call) -> None:
+        owner, id, trust = call.caller.identity, call.parts["id"], self._core.access.trust
+        if (offer := self._offers[owner].get(id)) is None:
+            message = f"no certificate request of yours is open as {id[:40]}; ask for a new one"
+            raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, message)
+        try:
+            chain = tuple(x509.load_pem_x509_certificates(await call.exchange.read_all(_MOST_CHAIN_BYTES)))
+        except UNREADABLE:
+            raise JobError(Cause.SYNTAX, "the body must be the signed proxy and its chain, in PEM") from None
+        # A token names no subject, so its bearer may bring any proxy that they can sign with.
+        subject = trust.identify(chain).subject if call.visitor.has_token else owner
+        proxy = offer.credential(chain, subject, trust)
+        self._offers[owner].pop(id, None)
+        await self._store.keep(owner, id, proxy)
+        audit("proxy.delegated", identity=owner, delegation=id, subject=subject)
+        await self._renew_jobs(owner, id, proxy.pem)
+        call.exchange.reply(HTTPStatus.OK)
+
+    async def delete(self, call: Call) -> None:
+        self._store.check(call.caller.identity, call.parts["id"])
+        self._store.delete(call.caller.identity, call.parts["id"])
+        await self._core.desk.saved()
+        call.exchange.reply(HTTPStatus.OK)
+
+    async def _offer(self, call: Call, id: str) -> None:
+        if id == TOKEN:
+            call.exchange.reply(HTTPStatus.CREATED)
+            return
+        offer = await self._core.delegations.in_turn(call.caller.identity)
+        offers = self._offers[call.caller.identity]
+        offers[id] = offer
+        if len(offers) > _MOST_OFFERS:
+            del offers[next(iter(offers))]
+        call.exchange.reply(HTTPStatus.CREATED, offer.request.public_bytes(Encoding.PEM), _PEM)
+
+    async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
+        desk = self._core.desk
+
+        async def renew(job_id: str) -> Job:
+            return await desk.renew(await desk.find(job_id, owner), proxy)
+
+        job_ids = [job.id for job in self._core.store.live.values() if job.delegation == id and job.owner == owner]
+        missed = [
+            f"{job_id}: {result.message}"
+            async for job_id, result in self._bulk.each(job_ids, renew)
+            if isinstance(result, Fault) and result.cause is not Cause.UNKNOWN_JOB
+        ]
+        await desk.saved()
+        if missed:
+            raise JobError(Cause.UNAVAILABLE, f"{len(missed)} jobs did not get the new proxy, such as {missed[0]}")

@@ -1,0 +1,32 @@
+"""What ARC's clients ask before they submit: the versions of the interface, and the site."""
+
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.threads import deferToThread
+
+from gateway.arc import wire
+from gateway.core import Core
+from gateway.web.router import Call
+from infoprovider.formats import glue2_nested
+from jobmanagers.faults import Cause, JobError
+
+_FIRST_READING_SECONDS = 3
+
+
+class SiteCalls:
+    def __init__(self, reactor: Any, core: Core) -> None:
+        self._reactor = reactor
+        self._core = core
+
+    async def versions(self, call: Call) -> None:
+        wire.send(call, "versions", {"version": ["1.0", "1.1"]})
+
+    async def info(self, call: Call) -> None:
+        monitor = self._core.monitor
+        first_reading = Deferred.fromCoroutine(monitor.ready())
+        await first_reading.addTimeout(_FIRST_READING_SECONDS, self._reactor, lambda *_: None)
+        if monitor.summary is None:
+            raise JobError(Cause.UNAVAILABLE, f"the pool has not been read yet: {monitor.problem or 'try again'}")
+        site = await deferToThread(glue2_nested.tree, monitor.summary, is_open=not self._core.desk.refusal())
+        wire.send(call, "InfoRoot", site)

@@ -1,0 +1,114 @@
+"""ARC's documents, in JSON or in XML. Every value in them is text."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from http import HTTPStatus
+from typing import TypeAlias, TypeVar
+
+import msgspec
+from lxml import etree
+
+from gateway.encoding import encode
+from gateway.web.exchange import JSON
+from gateway.web.router import Call, read_json
+from infoprovider.quoting import printable
+from jobmanagers.faults import Cause, JobError
+
+T = TypeVar("T")
+# A list is an element that is repeated. None is left out. A key may have a namespace, as in lxml.
+Value: TypeAlias = "str | int | Record | Sequence[Value] | None"
+Record: TypeAlias = Mapping[str, Value]
+
+XML = "application/xml"
+
+
+class _Named(msgspec.Struct):
+    id: str
+
+
+class _Names(msgspec.Struct):
+    job: list[_Named] | _Named = []
+
+
+def parse_xml(data: bytes) -> etree._Element:
+    parser = etree.XMLParser(
+        resolve_entities=False, no_network=True, load_dtd=False, remove_comments=True, remove_pis=True
+    )
+    try:
+        root = etree.fromstring(data, parser)
+    except etree.XMLSyntaxError as error:
+        raise JobError(Cause.SYNTAX, f"this is not well-formed XML: {error.msg[:300]}") from None
+    if root.getroottree().docinfo.doctype:  # type: ignore[attr-defined]
+        raise JobError(Cause.SYNTAX, "the XML may not have a document type or entities")
+    return root
+
+
+def xml_in(body: bytes) -> bytes | None:
+    """The body, if it is XML. Clients' Content-Type says nothing: ARC's send none, and HTCondor's is always JSON."""
+    if body.startswith((b"\xff\xfe<\0", b"\xfe\xff\0<")):
+        return body
+    text = body.removeprefix(b"\xef\xbb\xbf").lstrip()
+    return text if text.startswith(b"<") else None
+
+
+def job_ids(body: bytes) -> list[str]:
+    if xml := xml_in(body):
+        return [(job.findtext("{*}id") or "").strip() for job in parse_xml(xml).iterfind("{*}job")]
+    named = read_json(body, _Names).job if body.strip() else []
+    return [job.id for job in (named if isinstance(named, list) else [named])]
+
+
+def wants_xml(call: Call) -> bool:
+    accepted = call.exchange.header("Accept")
+    return "xml" in accepted and JSON not in accepted
+
+
+def send(call: Call, root: str, content: Record) -> None:
+    """As in ARC, the JSON is without the root."""
+    if wants_xml(call):
+        call.exchange.reply(HTTPStatus.OK, as_xml(root, content), XML)
+    else:
+        call.exchange.reply(HTTPStatus.OK, encode(_plain(content)), JSON)
+
+
+async def send_records(call: Call, status: HTTPStatus, name: str, records: AsyncIterator[Record]) -> None:
+    async def in_xml() -> AsyncIterator[bytes]:
+        yield f"<{name}s>".encode()
+        async for record in records:
+            yield as_xml(name, record)
+        yield f"</{name}s>".encode()
+
+    if wants_xml(call):
+        await call.exchange.reply_in_parts(status, XML, in_xml())
+    else:
+        await call.answer_list(name, (_plain(record) async for record in records), status)
+
+
+async def at_hand(items: Iterable[T]) -> AsyncIterator[T]:
+    for item in items:
+        yield item
+
+
+def as_xml(root: str, content: Record) -> bytes:
+    return etree.tostring(_element(None, root, content), encoding="UTF-8")
+
+
+def _element(parent: etree._Element | None, name: str, value: Value) -> etree._Element:
+    inherited = None if parent is None else etree.QName(parent).namespace
+    namespace = etree.QName(name).namespace or inherited
+    tag = etree.QName(namespace, etree.QName(name).localname).text
+    declared = {} if namespace == inherited else {"nsmap": {None: namespace}}
+    element = etree.Element(tag, **declared) if parent is None else etree.SubElement(parent, tag, **declared)  # type: ignore[arg-type]
+    if not isinstance(value, Mapping):
+        element.text = printable(str(value))
+        return element
+    for key, item in value.items():
+        for each in item if isinstance(item, list | tuple) else [item]:
+            if each is not None:
+                _element(element, key, each)
+    return element
+
+
+def _plain(value: Value) -> object:
+    if isinstance(value, Mapping):
+        return {key.rpartition("}")[2]: _plain(item) for key, item in value.items() if item is not None}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else printable(str(value))

@@ -1,0 +1,101 @@
+"""The keys that a token issuer signs with: from a file, or by OpenID discovery. They are cached, and may rotate."""
+
+from collections.abc import Awaitable, Callable
+from io import BytesIO
+from typing import Any
+
+import jwt
+import msgspec
+from twisted.internet.defer import DeferredLock
+from twisted.internet.threads import deferToThread
+from twisted.logger import Logger
+
+from gateway.config import IssuerSettings
+from jobmanagers.faults import Cause, JobError
+
+Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError
+log = Logger()
+
+RETRY_SECONDS = 10  # anyone can name an unknown key, so this bounds how often the issuer is asked
+KEEP_SECONDS = 2 * 24 * 3600  # the WLCG profile's advice for keys that cannot be refreshed
+_MOST_BYTES = 1 << 20
+
+
+class _Discovery(msgspec.Struct):
+    issuer: str
+    jwks_uri: str
+
+
+class _KeySet(msgspec.Struct):
+    keys: list[dict[str, Any]]
+
+
+class IssuerKeys:
+    def __init__(self, clock: Any, issuer: IssuerSettings, refresh_seconds: float, fetch: Fetch) -> None:
+        self._clock = clock
+        self._issuer = issuer
+        self._refresh_seconds = refresh_seconds
+        self._fetch = fetch
+        self._keys: list[jwt.PyJWK] = []
+        self._read_at = self._tried_at = float("-inf")
+        self._problem = ""
+        self._reading = DeferredLock()
+
+    async def key(self, key_id: str | None) -> jwt.PyJWK:
+        is_due = self._clock.seconds() - self._read_at >= self._refresh_seconds
+        # While one caller waits for a slow issuer, the others go on with the keys that there are.
+        if not self._find(key_id) or (is_due and not self._reading.locked):
+            await self._refresh()
+        if key := self._find(key_id):
+            return key
+        if self._problem:
+            raise JobError(Cause.UNAVAILABLE, f"the keys of {self._issuer.url} cannot be read: {self._problem}")
+        raise JobError(Cause.NOT_AUTHORISED, f"the token is signed with a key that {self._issuer.url} does not publish")
+
+    def _find(self, key_id: str | None) -> jwt.PyJWK | None:
+        if self._clock.seconds() - self._read_at > max(KEEP_SECONDS, self._refresh_seconds):
+            return None
+        if key_id is None and len(self._keys) == 1:
+            return self._keys[0]
+        return next((key for key in self._keys if key.key_id == key_id), None)
+
+    async def _refresh(self) -> None:
+        async with self._reading:
+            if self._clock.seconds() - self._tried_at < min(RETRY_SECONDS, self._refresh_seconds):
+                return
+            try:
+                self._keys = _signing_keys(await self._key_set())
+                self._read_at, self._problem = self._clock.seconds(), ""
+            except (OSError, ValueError, JobError, jwt.PyJWTError) as error:
+                self._problem = str(error)
+                log.warn("The keys of {url} cannot be read: {error}", url=self._issuer.url, error=error)
+            self._tried_at = self._clock.seconds()
+
+    async def _key_set(self) -> bytes:
+        if self._issuer.keys_file:
+            text: str = await deferToThread(self._issuer.keys_file.read_text, "utf-8-sig")
+            return text.encode()
+        url = self._issuer.url.rstrip("/")
+        found = msgspec.json.decode(await self._fetch(f"{url}/.well-known/openid-configuration"), type=_Discovery)
+        if found.issuer.rstrip("/") != url or not found.jwks_uri.startswith("https://"):
+            raise ValueError("its openid-configuration is another issuer's, or names keys that are not on https")
+        return await self._fetch(found.jwks_uri)
+
+
+def _signing_keys(document: bytes) -> list[jwt.PyJWK]:
+    """A secret that is published signs nothing, so only public keys count."""
+    listed = msgspec.json.decode(document, type=_KeySet).keys
+    usable = [key for key in listed if key.get("kty") in ("RSA", "EC") and key.get("use", "sig") == "sig"]
+    return jwt.PyJWKSet(usable).keys if usable else []
+
+
+class Document(BytesIO):
+    """Takes a small download, and keeps it when it is closed."""
+
+    content = b""
+
+    def writelines(self, lines: Any) -> None:
+        super().writelines(lines)
+        if self.tell() > _MOST_BYTES:
+            raise ValueError(f"the document is longer than {_MOST_BYTES} bytes")
+        self.content = self.getvalue()

@@ -1,0 +1,102 @@
+"""Bearer tokens of the WLCG and SciTokens profiles. Each refusal has its own reason, and none quotes the token."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import jwt
+import msgspec
+
+from gateway.config import IssuerSettings, TokenSettings
+from gateway.security.token_keys import Fetch, IssuerKeys
+from jobmanagers.faults import Cause, JobError
+
+LEEWAY_SECONDS = 60
+_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
+
+
+class _Claims(msgspec.Struct):
+    iss: str
+    sub: str
+    aud: str | list[str]
+    exp: float
+    nbf: float = 0
+    iat: float = 0
+    scope: str = ""
+    groups: list[str] = msgspec.field(name="wlcg.groups", default=[])
+    wlcg_version: str = msgspec.field(name="wlcg.ver", default="1.0")
+
+
+@dataclass(frozen=True)
+class Bearer:
+    """Whoever holds a token that can be believed."""
+
+    identity: str
+    scopes: frozenset[str]
+    vo: str | None
+    account: str | None  # None if the site maps them to none
+
+
+class Tokens:
+    def __init__(self, clock: Any, settings: TokenSettings, fetch: Fetch) -> None:
+        self._audiences = settings.audiences
+        self._issuers = {
+            issuer.url: (issuer, IssuerKeys(clock, issuer, settings.refresh_seconds, fetch))
+            for issuer in settings.issuers
+        }
+
+    async def verify(self, token: str) -> Bearer:
+        """Raises `JobError` with the reason for any doubt."""
+        header, claims = _unverified(token)
+        if claims.iss not in self._issuers:
+            raise _refusal(f"is from {claims.iss[:200]!r}, which is not an issuer that this site trusts")
+        if header.get("alg") not in _ALGORITHMS:
+            raise _refusal("is not signed with RSA or ECDSA")
+        issuer, keys = self._issuers[claims.iss]
+        self._check(token, await keys.key(header.get("kid")), claims)
+        if claims.wlcg_version.partition(".")[0] != "1":
+            raise _refusal(f"is of version {claims.wlcg_version[:20]!r} of the WLCG profile, and only 1 is understood")
+        if not claims.sub or not claims.sub.isprintable():
+            raise _refusal("has an empty or unprintable subject")
+        return Bearer(
+            f"{issuer.url},{claims.sub}", frozenset(claims.scope.split()), issuer.vo, _account(issuer, claims)
+        )
+
+    def _check(self, token: str, key: jwt.PyJWK, claims: _Claims) -> None:
+        # A key that does not state its algorithm may sign with any of its own kind.
+        algorithms = [name for name in _ALGORITHMS if name.startswith("ES") == (key.key_type == "EC")]
+        try:
+            jwt.decode(token, key.key, algorithms, audience=self._audiences, leeway=LEEWAY_SECONDS)
+        except jwt.ExpiredSignatureError:
+            raise _refusal(f"expired at {_moment(claims.exp)}; get a new one") from None
+        except jwt.ImmatureSignatureError:
+            raise _refusal(f"is not valid before {_moment(max(claims.nbf, claims.iat))}; check the clocks") from None
+        except jwt.InvalidAudienceError:
+            raise _refusal(f"is for the audience {claims.aud!r:.200}, not {' or '.join(self._audiences)}") from None
+        except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
+            raise _refusal(f"has a signature that is not from {claims.iss}") from None
+        except jwt.PyJWTError as error:
+            raise _refusal(f"is malformed: {error}") from None
+
+
+def _unverified(token: str) -> tuple[dict[str, Any], _Claims]:
+    try:
+        parts = jwt.decode_complete(token, options={"verify_signature": False})
+        return parts["header"], msgspec.convert(parts["payload"], _Claims)
+    except msgspec.ValidationError as error:
+        raise _refusal(f"lacks a claim, or has a bad one: {error}") from None
+    except (jwt.PyJWTError, ValueError, RecursionError):
+        raise _refusal("is not a JWT") from None
+
+
+def _account(issuer: IssuerSettings, claims: _Claims) -> str | None:
+    by_group = (account for group, account in issuer.groups.items() if group in claims.groups)
+    return issuer.subjects.get(claims.sub) or next(by_group, issuer.account)
+
+
+def _moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(min(max(seconds, 0), 1e11), UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _refusal(problem: str) -> JobError:
+    return JobError(Cause.NOT_AUTHORISED, f"the token {problem}")

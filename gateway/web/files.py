@@ -1,0 +1,173 @@
+"""A job's files over HTTPS. Each piece goes between the client and the account's agent, and is kept nowhere else."""
+
+import os
+import re
+import secrets
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
+
+import msgspec
+
+from gateway.agent.messages import DropDraft, Entry, ListFiles, Piece, ReadFile, RemoveFile, WriteFile
+from gateway.core import Core
+from gateway.jobs.job import Job
+from gateway.jobs.request import STREAMS, Spool
+from gateway.web.documents import MOST_WAIT_SECONDS, FileList, FileRecord
+from gateway.web.exchange import HttpError
+from gateway.web.router import Call
+from gateway.web.session_files import inside, relative
+from jobmanagers.faults import Cause, JobError
+
+PIECE = 1 << 20
+_BYTES = "application/octet-stream"
+_LOOK_SECONDS = 0.2  # between looks at the output of a job that is followed
+
+
+class Following(msgspec.Struct):
+    offset: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
+    wait: Annotated[float, msgspec.Meta(ge=0)] = 0
+
+
+class Files:
+    def __init__(self, reactor: Any, core: Core) -> None:
+        self._reactor = reactor
+        self._desk = core.desk
+        self._agents = core.agents
+        self._limits = core.config.limits
+
+    async def download(self, call: Call) -> None:
+        job, exchange, path = await self._job(call), call.exchange, _bytes(_path(call))
+
+        async def read(offset: int, size: int) -> Piece:
+            question = ReadFile(job.request.description.directory, path, offset, size)
+            return await self._agents.ask(job.account, question, Piece)
+
+        wanted, has_body = exchange.header("Range"), exchange.method != b"HEAD"
+        piece = await read(0, PIECE if has_body and not wanted else 0)
+        part = _range(wanted, piece.file_size)
+        start, end = part or (0, piece.file_size)
+        exchange.setHeader("Accept-Ranges", "bytes")
+        if part:
+            exchange.setHeader("Content-Range", f"bytes {start}-{end - 1}/{piece.file_size}")
+        exchange.start_reply(HTTPStatus.PARTIAL_CONTENT if part else HTTPStatus.OK, _BYTES, end - start)
+        await exchange.send(piece.data)
+        start += len(piece.data)
+        while has_body and start < end:
+            if not (data := (await read(start, min(PIECE, end - start))).data):
+                raise JobError(Cause.UNUSABLE_FILE, "the file has shrunk")
+            await exchange.send(data)
+            start += len(data)
+
+    async def upload(self, call: Call) -> None:
+        job, exchange = await self._job(call), call.exchange
+        path = inside(job.request.description.directory, _path(call))
+        self._check_size(exchange.length or 0)
+        part = exchange.header("Content-Range")
+        if part and part != f"bytes 0-{(exchange.length or 0) - 1}/{exchange.length}":
+            raise HttpError(HTTPStatus.NOT_IMPLEMENTED, Cause.UNSUPPORTED, "send the whole file in one request")
+        draft = Spool(job.request.description.spool).file(f"upload-{secrets.token_hex(8)}")
+        try:
+            await self._receive(call, draft, executable=path in job.request.staging.executables)
+        except (JobError, ConnectionError):
+            with suppress(JobError):
+                await self._agents.ask(job.account, DropDraft(draft), type(None))
+            raise
+        self._desk.lifecycle.note_upload(await self._job(call), path)
+        await self._desk.saved()
+        exchange.reply(HTTPStatus.OK)
+
+    async def remove(self, call: Call) -> None:
+        job = await self._job(call)
+        question = RemoveFile(job.request.description.directory, _bytes(_path(call)))
+        await self._agents.ask(job.account, question, type(None))
+        call.exchange.reply(HTTPStatus.OK)
+
+    async def entries(self, call: Call, depth: int | None) -> list[Entry]:
+        """The path itself, and then what is in it."""
+        job = await self._job(call)
+        question = ListFiles(job.request.description.directory, _bytes(_path(call)), depth, self._limits.bulk_ids)
+        return await self._agents.ask(job.account, question, list[Entry])
+
+    async def listing(self, call: Call) -> None:
+        def record(entry: Entry) -> FileRecord:
+            url = f"/api/jobs/{call.parts['id']}/files/{quote(entry.path)}"
+            return FileRecord(entry.path.decode(errors="replace"), url, entry.size, entry.modified, entry.executable)
+
+        call.answer(FileList([record(each) for each in await self.entries(call, None) if not each.is_folder]))
+
+    async def follow(self, call: Call) -> None:
+        asked, job = call.options(Following), await self._desk.find(call.parts["id"], call.caller.identity)
+        end = self._reactor.seconds() + min(asked.wait, MOST_WAIT_SECONDS)
+        while True:
+            # The job is looked at before its file, so that nothing written at its very end is missed.
+            question = ReadFile(*_stream(job, call.parts["stream"]), asked.offset, PIECE, missing_is_empty=True)
+            piece = await self._agents.ask(job.account, question, Piece)
+            if piece.data or job.has_ended or self._reactor.seconds() >= end:
+                break
+            job = await self._desk.find(job.id, job.owner)
+            job = await self._desk.wait(job, lambda latest: latest.has_ended, _LOOK_SECONDS)
+        is_complete = job.has_ended and asked.offset + len(piece.data) >= piece.file_size
+        call.exchange.setHeader("Gridgate-Complete", str(is_complete).lower())
+        call.exchange.reply(HTTPStatus.OK, piece.data, _BYTES)
+
+    async def _receive(self, call: Call, draft: str, *, executable: bool) -> None:
+        exchange, path, offset, last = call.exchange, _bytes(_path(call)), 0, False
+        while not last:
+            data = await exchange.read(PIECE)
+            self._check_size(offset + len(data))
+            last = len(data) < PIECE
+            room = (self._limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
+            # A job that has been cleaned meanwhile must not get its directory back.
+            job = await self._job(call)
+            question = WriteFile(job.request.description.directory, path, draft, offset, data, last, executable, room)
+            await self._agents.ask(job.account, question, type(None))
+            offset += len(data)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.upload_mib << 20:
+            raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self._limits.upload_mib} MiB")
+
+    async def _job(self, call: Call) -> Job:
+        job = await self._desk.find(call.parts["id"], call.caller.identity)
+        if not job.request.has_session:
+            raise JobError(Cause.UNUSABLE_FILE, "the job has no directory of its own, so its files cannot be reached")
+        if job.released:
+            raise JobError(Cause.UNUSABLE_FILE, "the job's files have expired")
+        return job
+
+
+def _path(call: Call) -> str:
+    return relative(unquote(call.parts.get("path", ""), errors="surrogateescape"))
+
+
+def _bytes(path: str) -> bytes:
+    return path.encode(errors="surrogateescape")
+
+
+def _stream(job: Job, name: str) -> tuple[str, bytes]:
+    """The folder that the stream's file must be beneath, and its path from there."""
+    if name not in STREAMS:
+        raise JobError(Cause.UNUSABLE_FILE, "a job's output is stdout or stderr")
+    description = job.request.description
+    path = os.path.normpath(description.stdout if name == "stdout" else description.stderr)
+    if path == os.devnull:
+        raise JobError(Cause.UNUSABLE_FILE, f"the job keeps no {name}, since its description names no file for it")
+    is_spooled = path == Spool(description.spool).file(name)
+    if job.released and (is_spooled or job.request.has_session):
+        raise JobError(Cause.UNUSABLE_FILE, "the job's files have expired")
+    root = description.spool if is_spooled else description.directory
+    return root, os.path.relpath(path, root).encode()
+
+
+def _range(header: str, size: int) -> tuple[int, int] | None:
+    """The start and the end of one range. HTTP has any other header passed over, for the whole file."""
+    asked = re.fullmatch(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))", header)
+    if not asked or (asked[2] and int(asked[2]) < int(asked[1])):
+        return None
+    start = int(asked[1]) if asked[1] else max(size - int(asked[3]), 0)
+    if start >= size:
+        status, headers = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, {"Content-Range": f"bytes */{size}"}
+        raise HttpError(status, Cause.BAD_VALUE, f"the file has only {size} bytes", headers)
+    return start, min(int(asked[2]) + 1, size) if asked[2] else size

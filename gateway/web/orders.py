@@ -1,0 +1,67 @@
+"""What an owner can have done to a job, in the words of both HTTPS interfaces."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from gateway.arc.delegations import DelegationStore
+from gateway.audit import audit
+from gateway.jobs.desk import Desk
+from gateway.jobs.job import Job
+from gateway.jobs.lifecycle import wrong_state
+from gateway.web.bulk import Bulk, Found
+from gateway.web.documents import Order
+from jobmanagers.faults import Cause, JobError
+from jobmanagers.manager import Action
+from jobmanagers.states import State
+
+
+class Orders:
+    def __init__(self, desk: Desk, bulk: Bulk, delegations: DelegationStore) -> None:
+        self._desk = desk
+        self._bulk = bulk
+        self._delegations = delegations
+
+    async def give(
+        self, order: Order, owner: str, job_ids: Sequence[str], delegation: str | None = None
+    ) -> AsyncIterator[Found]:
+        self._bulk.check_size(job_ids)
+        proxy = await self._delegations.proxy(owner, delegation) if delegation else None
+        if (order is Order.RENEW) != bool(proxy):
+            raise JobError(Cause.BAD_VALUE, "renew needs the id of a delegated proxy, and no other order takes one")
+
+        async def carry_out(job_id: str) -> Job:
+            job = await self._desk.find(job_id, owner)
+            job = await (self._renew(job, proxy, delegation) if proxy else self._act(order, job))
+            await self._desk.saved()
+            return job
+
+        async for result in self._bulk.each(job_ids, carry_out):
+            yield result
+
+    async def _act(self, order: Order, job: Job) -> Job:
+        if order is Order.CANCEL:
+            return await self._desk.cancel(job, wait=False)
+        if order is Order.CLEAN:
+            audit("job.cleaned", job=job.id, identity=job.owner)
+            return self._desk.lifecycle.discard(job)
+        if order is Order.RESTART:
+            return await self._restart(job)
+        await self._desk.control(job, Action(order))
+        return await self._desk.find(job.id, job.owner)
+
+    async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
+        if not job.request.description.proxy:
+            raise JobError(Cause.WRONG_STATE, "the job was submitted without a proxy, so it has none to renew")
+        return await self._desk.renew(self._desk.lifecycle.amend(job, delegation=delegation), proxy)
+
+    async def _restart(self, job: Job) -> Job:
+        """A renewal passes over a job that has ended, so it takes its delegation's latest proxy now."""
+        proxy = await self._delegations.proxy(job.owner, job.delegation) if self._delegations.has(job) else job.proxy
+        job = await self._desk.find(job.id, job.owner)
+        if job.state is not State.FAILED:
+            raise wrong_state(job, "be restarted")
+        if job.released or job.awaited:
+            raise JobError(
+                Cause.WRONG_STATE, "the job's files are not here, so it cannot be restarted; submit it again"
+            )
+        audit("job.restarted", job=job.id, identity=job.owner)
+        return self._desk.lifecycle.restart(job, rerun=True, proxy=proxy)

@@ -1,0 +1,100 @@
+"""Submitting a job, for both HTTPS interfaces."""
+
+from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
+
+from twisted.internet.defer import DeferredLock
+
+from gateway.arc.delegations import DelegationStore
+from gateway.arc.languages import Description, Reading
+from gateway.audit import audit
+from gateway.core import Core
+from gateway.gram.requests import gram_symbols
+from gateway.jobs.environment import surroundings
+from gateway.jobs.job import Job, keyed_job_id, new_job_id
+from gateway.jobs.request import JobRequest
+from gateway.web.session_files import with_files
+from gateway.web.visitors import Visitor
+from jobmanagers.faults import Cause, Fault, JobError
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What is said of a job outside its description. The description's own queue and delegation come first."""
+
+    key: str | None = None
+    name: str | None = None
+    queue: str | None = None
+    delegation: str | None = None
+    hold: bool = False
+    uploads: tuple[str, ...] = ()
+    executables: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Refused:
+    fault: Fault
+    definite: bool = True  # no earlier request with the same key made this job either
+
+
+class Submissions:
+    def __init__(self, core: Core, delegations: DelegationStore) -> None:
+        self._core = core
+        self._delegations = delegations
+        self._in_hand: WeakValueDictionary[str, DeferredLock] = WeakValueDictionary()
+
+    def check_size(self, jobs: int) -> None:
+        if jobs > (most := self._core.config.limits.bulk_submissions):
+            raise JobError(Cause.LIMIT, f"the request submits {jobs} jobs, and the limit is {most}")
+
+    async def submit(self, visitor: Visitor, description: Description, terms: Terms) -> Job | Refused:
+        if terms.key is None:
+            return await self._submit(visitor, new_job_id(), description, terms)
+        job_id = keyed_job_id(visitor.caller.identity, terms.key)
+        # A repeat may come while the first is still being checked, and must share its fate.
+        async with self._in_hand.setdefault(job_id, DeferredLock()):
+            try:
+                earlier = await self._core.desk.repeated(job_id, description.source)
+            except JobError as error:
+                return refused(visitor, error, definite=error.fault.cause is not Cause.UNAVAILABLE)
+            return earlier or await self._submit(visitor, job_id, description, terms)
+
+    async def _submit(self, visitor: Visitor, job_id: str, description: Description, terms: Terms) -> Job | Refused:
+        caller, config, desk = visitor.caller, self._core.config, self._core.desk
+        symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id, "")
+        del symbols["GLOBUS_GRAM_JOB_CONTACT"]
+        try:
+            reading = description.read(surroundings(job_id, caller.account, config), symbols)
+            delegation = reading.delegation or terms.delegation
+            proxy = await self._delegations.proxy(caller.identity, delegation)
+            request = self._request(reading, terms, has_proxy=bool(proxy))
+            if request.username not in (None, caller.account.name):
+                raise JobError(Cause.NOT_AUTHORISED, f"the job would run as {caller.account.name}", "username")
+            routed = await desk.check(caller, request, None)
+            if request.dry_run:
+                raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {routed.queue} would take the job")
+            facts = {"proxy": proxy, "delegation": delegation, "vo": visitor.vo, "on_hold": terms.hold}
+            return await desk.submit(caller, job_id, routed, description.source, door="arc", **facts)
+        except JobError as error:
+            return refused(visitor, error)
+
+    def _request(self, reading: Reading, terms: Terms, *, has_proxy: bool) -> JobRequest:
+        request, queues = reading.request, self._core.config.queues
+        job, queue = request.description, request.queue or terms.queue or next(iter(queues))
+        if not has_proxy:
+            environment = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY")
+            job = replace(job, proxy=None, head_node_environment=environment)
+        if reading.runs_in_place and queue in queues and queues[queue].manager == "condor":
+            job = replace(job, placement=replace(job.placement, condor_submit=(("transfer_executable", "false"),)))
+        request = replace(request, description=job, queue=queue, name=terms.name or request.name)
+        if request.staging.uploads or request.staging.results:
+            if terms.uploads or terms.executables or terms.outputs:
+                raise JobError(Cause.BAD_VALUE, "the description lists its own files, so name the others there too")
+            return request
+        return with_files(request, terms.uploads, terms.executables, terms.outputs)
+
+
+def refused(visitor: Visitor, error: JobError, *, definite: bool = True) -> Refused:
+    audit("job.refused", identity=visitor.caller.identity, cause=error.fault.cause, reason=error.fault.message)
+    return Refused(error.fault, definite)
