@@ -122,18 +122,19 @@ class _Exchange:
         return ""
 
     async def save(self, file: BinaryIO) -> None:
-        pieces, size = [], 0
+        # One write for many records: at each write the thread has to win the GIL back from the reactor.
+        piece = bytearray()
         while isinstance(event := await self._event(), h11.Data):
-            pieces.append(event.data)
-            if (size := size + len(event.data)) >= PIECE:
-                await deferToThread(file.writelines, pieces)
-                pieces, size = [], 0
-        file.writelines(pieces)
+            piece += event.data
+            if len(piece) >= PIECE:
+                await deferToThread(file.write, piece)
+                piece = bytearray()
+        file.write(piece)
 
     async def _event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
             self._stream.allow(self._stall_seconds)
-            # A GASS server ends a file of unknown length by dropping the connection. From any other that is a break.
+            # A GASS server gives no length for an empty file, and drops the connection. From others that is a break.
             data = await self._stream.read_some(may_drop=self._is_gass)
             if not data and self._http.their_state is h11.SEND_RESPONSE:
                 raise ConnectionError("the server closed the connection without an answer")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -29,9 +30,11 @@ class Terminals:
 
     async def catch_up(self, order: Advance) -> None:
         """Cancelling this leaves an upload to go on: if it were cut off, nobody would know how much had arrived."""
+        named = Counter[Transfer]()
         for transfer in filter(is_for_terminal, order.request.staging.deliver):
-            # A job that is restarted after its end sends everything again.
-            name = hashlib.sha256(repr((transfer, order.restarts)).encode()).hexdigest()[:16]
+            # A terminal that is named twice gets the output twice, and a restart after the job's end sends it again.
+            named[transfer] += 1
+            name = hashlib.sha256(repr((transfer, named[transfer], order.restarts)).encode()).hexdigest()[:16]
             record = Spool(order.request.description.spool).file(f"sent-{name}")
             turn = self._turns.setdefault(record, DeferredLock())
             await _shielded(Deferred.fromCoroutine(self._send_the_rest(order.request, transfer, record, turn)))

@@ -90,7 +90,7 @@ _TRANSFER_TYPES = {43: "executable", 44: "stdin", 135: "filestagein", 155: "file
 
 
 def gram_state(job: Job) -> GramState:
-    # GRAM5 never says STAGE_OUT, so that is kept for a job with files to send, not only its output.
+    # As in GRAM5, STAGE_OUT is for a job with files to send, not only its output.
     if job.state is State.FINISHING and not job.request.description.outputs:
         return GramState.ACTIVE
     if job.state is State.READY and job.on_hold:

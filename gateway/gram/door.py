@@ -34,5 +34,5 @@ async def open_gram_door(reactor: Any, core: Core) -> None:
     every(reactor, _TIDY_SECONDS, partial(contacts.tidy, core.store))
 
     gatekeeper = Gatekeeper(config, core.access, core.delegations, Submissions(core.desk, contacts, reader))
-    factory = gram_server(gatekeeper.converse, core.access, seconds)
+    factory = gram_server(gatekeeper.converse, core.access, seconds, gatekeeper.hear_out)
     await core.launcher.listen(config.gateway.gram_port, core.connections.serve(factory, core.host.presenter, TokenTLS))

@@ -177,7 +177,7 @@ class Queries:
 
     async def _renew(self, job: Job, stream: Stream) -> Job:
         stream.write(wire.reply(wire.body({"status": 0, "failure-code": 0, "job-failure-code": 0})))
-        offer = await self._delegations.fresh()
+        offer = await self._delegations.in_turn(job.owner)
         proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
         await self._contacts.open(job.owner, proxy)
         audit("job.renewed", job=job.id, identity=job.owner)

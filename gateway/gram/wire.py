@@ -10,7 +10,7 @@ from gateway.stream import Stream
 MAX_BODY = 63_999  # bytes; the size of the client library's buffer
 _MAX_HEAD = 4096
 _MAX_VALUE = 2000  # characters; a message must fit in one TLS record
-_FIELD = re.compile(rb'(?:([\w-]+): ?)?(?:"((?:[^"\\]++|\\.)*+)"|([^\r\n"]*+))\r\n', re.DOTALL)
+_FIELD = re.compile(rb'(?:([\w-]+): ?)?(?:"((?>(?:[^"\\]+|\\.)*))"|([^\r\n"]*+))\r\n', re.DOTALL)
 
 Fields = Mapping[str, int | str | None]
 

@@ -35,13 +35,13 @@ class Files:
         # Two uploads to one place would leave only the second, so streams that go the same way share a file.
         merged = wanted["stderr"] == wanted["stdout"]
         paths = {}
-        due: dict[tuple[str, str], str] = {}
         for stream, destinations in wanted.items():
             direct = len(destinations) == 1 and not is_url(destinations[0])
             spooled = self._spool.file("stdout" if merged else stream)
-            path = paths[stream] = written_to.get(stream) or (destinations[0] if direct else spooled)
-            due |= {(path, each): stream for each in destinations if each not in (path, os.devnull)}
-        self._deliver += [Transfer(stream, *ends) for ends, stream in due.items()]
+            paths[stream] = written_to.get(stream) or (destinations[0] if direct else spooled)
+        for stream in ["stdout"] if merged and paths["stderr"] == paths["stdout"] else STREAMS:
+            path = paths[stream]
+            self._deliver += [Transfer(stream, path, each) for each in wanted[stream] if each not in (path, os.devnull)]
         return paths
 
     def staging(self, scratch: str | None, gass_cache: str | None) -> Staging:

@@ -29,7 +29,7 @@ RESTART = (*STDIO_UPDATE, "restart", "restart_contacts", "rsl_substitution", "pr
 # fmt: on
 
 _TWO_PHASE_WORDS = {"yes": 60, "no": 0}
-_SOFTWARE = re.compile(r"([\w.+/-]++)\s*+((?:(?:[<>!=]=|[<>=])\s*+[\w.+-]++\s*+,?\s*+)*+)")
+_SOFTWARE = re.compile(r"([\w.+/-]+)\s*((?>(?:[<>!=]=|[<>=])\s*[\w.+-]+\s*,?\s*)*)")
 _LONGEST_FOLDER = 1024  # characters; every file's name is joined to it
 
 
