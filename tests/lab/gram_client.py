@@ -6,9 +6,11 @@ import pytest
 
 from tests.lab.gatekeeper import Gatekeeper
 from tests.lab.gram5 import Gram5
+from tests.lab.gram_wire import GramWire
 from tests.lab.user import User, succeeded
 from tests.lab.waiting import wait_until
 
+only_gridgate = pytest.mark.parametrize("gram", ["gridgate"], indirect=True)
 both_services = pytest.mark.parametrize("service", ["fork", "condor"])
 # A condor job takes GRAM5 15 s, so most scenarios spare it that service.
 both_services_on_gridgate = pytest.mark.parametrize(
@@ -26,6 +28,10 @@ def shell(script):
 class GramClient:
     user: User
     server: Gatekeeper
+
+    @property
+    def wire(self):
+        return GramWire(self.user, self.server)
 
     def differs(self, *, gridgate, gram5):
         """What to expect of this server, where the two differ on purpose."""

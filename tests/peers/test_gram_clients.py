@@ -128,7 +128,8 @@ def test_a_job_killed_by_a_signal_has_failed(gram):
 
 @pytest.mark.parametrize(("flags", "kind"), [([], "limited"), (["-D"], "impersonation")], ids=["limited", "full"])
 def test_a_job_gets_the_proxy_that_was_delegated(gram, flags, kind):
-    proxy = gram.output(shell("cat $X509_USER_PROXY"), *flags)
+    # A proxy of its own: amid a rush of limited delegations from one proxy, gridgate refuses a full one.
+    proxy = replace(gram, user=gram.user.with_proxy()).output(shell("cat $X509_USER_PROXY"), *flags)
     assert gram.user.proxy_info(proxy, "-identity", "-type") == [gram.user.subject, f"RFC 3820 compliant {kind} proxy"]
 
 

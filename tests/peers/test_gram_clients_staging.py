@@ -69,6 +69,11 @@ def test_a_stream_goes_to_each_of_its_destinations(gram, tmp_path, workdir):
     assert (tmp_path / "out").read_text() == (workdir / "out").read_text() == "everywhere\n"
 
 
+def test_a_terminal_that_is_named_twice_gets_the_output_twice(gram):
+    terminal = f"({gass('/dev/stdout')})"
+    assert gram.output(f"&(executable=/bin/echo)(arguments=again)(stdout={terminal}{terminal})") == "again\nagain\n"
+
+
 def test_a_fork_job_appends_to_local_output_files(gram, workdir):
     (workdir / "out").write_text("earlier\n")
     (workdir / "out").chmod(0o666)
