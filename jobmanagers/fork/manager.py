@@ -15,6 +15,7 @@ from twisted.internet.main import CONNECTION_DONE
 from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
 
+from jobmanagers.condor.commands import commands
 from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
@@ -159,7 +160,8 @@ def _refuse_what_needs_a_pool(job: JobDescription) -> None:
         "software": job.placement.software,
         "condor_os": job.placement.opsys,
         "condor_arch": job.placement.arch,
-        "condor_submit": job.placement.condor_submit,
+        # To say that the executable is already on the machine is true of every fork job.
+        "condor_submit": commands(job).keys() - {"transfer_executable"},
     }
     for attribute in filter(asked.get, asked):
         message = f"{attribute} cannot be honoured on the head node; send the job to jobmanager-condor"

@@ -1,6 +1,7 @@
 """SIGKILL at every step of a job's life. Each job must run once, and end with its own exit code at its old contact."""
 
 import itertools
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 from threading import Event
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.lab import MACHINES, Gateway, GramClient, Pool, shell, wait_until
 from tests.lab.gram_wire import GramWire, Listener, State, ThreadedServer
+from tests.lab.rest import Rest
 
 SERVICES = ("fork", "condor")
 
@@ -43,28 +45,38 @@ class Jobs:
 
     def __init__(self, wire, listener, folder):
         self.wire, self.listener, self.folder = wire, listener, folder
-        self.exit_codes, self.contacts = {}, {}
+        self.rest = Rest(wire.server, wire.user)
+        self.exit_codes, self.contacts, self.ids = {}, {}, {}
         self._codes = itertools.count(10)
 
     def submit(self, name, service, rsl="", until=None):
-        name = f"{name}-{service}"
+        """The same job goes through both doors, unless it is in two phases, which only GRAM has."""
+        if "two_phase" not in rsl:
+            request = self._request(f"{name}-{service}-https", rsl, until)
+            self.ids[f"{name}-{service}-https"] = self.rest.submit(f"{request}(queue={service})")
+        request = self._request(f"{name}-{service}", rsl, until)
+        self.contacts[f"{name}-{service}"] = self.wire.submit(request, service, callback=self.listener.url)
+        return self.contacts[f"{name}-{service}"]
+
+    def _request(self, name, rsl, until):
         code = self.exit_codes[name] = next(self._codes)
         wait = f"until [ -e {until} ] || [ ! -d $PWD ]; do sleep 0.1; done;" if until else ""
         script = f"echo ran >>{name}.runs; {wait} echo {name}; exit {code}"
-        request = f"{shell(script)}(directory={self.folder}){rsl}"
-        self.contacts[name] = self.wire.submit(request, service, callback=self.listener.url)
-        return self.contacts[name]
+        return f"{shell(script)}(directory={self.folder}){rsl.replace('NAME', name)}"
 
     def assert_each_ran_once(self):
         for name, contact in self.contacts.items():
             assert self.listener.await_end(contact).fields.get("exit-code") == str(self.exit_codes[name]), name
             assert self.wire.query(contact, "status")["exit-code"] == self.exit_codes[name], name
+        for name, job_id in self.ids.items():
+            assert self.rest.wait(job_id)["exit_code"] == self.exit_codes[name], name
+        for name in self.exit_codes:
             assert (self.folder / f"{name}.runs").read_text() == "ran\n", name
 
 
 @pytest.fixture(scope="module")
 def own_pool():
-    with Pool([MACHINES["linux-a"]]) as pool:
+    with Pool([replace(MACHINES["linux-a"], cores=16)]) as pool:
         yield pool
 
 
@@ -86,21 +98,23 @@ def crash(gateway, victim):
 
 @pytest.mark.parametrize("victim", ["network", "agent", "everything"])
 def test_a_crash_at_any_step_loses_nothing_and_repeats_nothing(start, credentials, own_pool, jobs_at, workdir, victim):
-    gateway = start(Gateway(credentials, own_pool, {"fork": {"max_running": 2}}))
+    gateway = start(Gateway(credentials, own_pool, {"fork": {"max_running": 4}}))
     jobs, files = jobs_at(gateway), start(SlowServer())
     wire = jobs.wire
     for service in SERVICES:
         jobs.submit("uncommitted", service, "(two_phase=100)")
-        jobs.submit("fetching", service, f"(file_stage_in=({files.url}/in-{service} in-{service}))")
-        jobs.submit("delivering", service, f"(stdout={files.url}/out-{service})")
-        wait_until(lambda: {f"/in-{service}", f"/out-{service}"} <= files.asked, "the transfers")  # noqa: B023
+        jobs.submit("fetching", service, f"(file_stage_in=({files.url}/NAME NAME.in))")
+        jobs.submit("delivering", service, f"(stdout={files.url}/NAME)")
+    wait_until(lambda: len(files.asked) == 8, "the transfers")
+    for service in SERVICES:
         wire.await_state(jobs.submit("running", service, until="after"), State.ACTIVE)
         wire.await_state(jobs.submit("ending-unseen", service, until="meanwhile"), State.ACTIVE)
     wire.await_state(jobs.submit("awaiting-its-turn", "fork"), State.PENDING)
     with own_pool.hung("negotiator"):
-        wire.query(jobs.submit("held", "condor", "(min_memory=9000)"), "signal 2 0")
+        wire.query(jobs.submit("held", "condor", "(min_memory=2000)"), "signal 2 0")
+        jobs.rest.order("hold", jobs.ids["held-condor-https"])
         wire.await_state(jobs.contacts["held-condor"], State.SUSPENDED)
-        jobs.submit("queued", "condor", "(min_memory=9000)")
+        jobs.submit("queued", "condor", "(min_memory=2000)")
         wait_until(lambda: gateway.job(jobs.contacts["queued-condor"])["state"] == "queued", "the job to be queued")
         with own_pool.hung("schedd"):
             jobs.submit("being-submitted", "condor")
@@ -113,11 +127,12 @@ def test_a_crash_at_any_step_loses_nothing_and_repeats_nothing(start, credential
         assert wire.query(jobs.contacts[f"running-{service}"], "status")["status"] == State.ACTIVE
         assert wire.query(jobs.contacts[f"uncommitted-{service}"], "signal 5")["failure-code"] == 0
     wait_until(lambda: not wire.query(jobs.contacts["held-condor"], "signal 3 0")["failure-code"], "the release")
+    jobs.rest.order("release", jobs.ids["held-condor-https"])
     files.may_answer.set()
     (workdir / "after").touch()
 
     jobs.assert_each_ran_once()
-    assert files.stored == {f"/out-{service}": f"delivering-{service}\n".encode() for service in SERVICES}
+    assert files.stored == {f"/{name}": f"{name}\n".encode() for name in jobs.exit_codes if "delivering" in name}
 
 
 def test_a_job_that_its_agent_has_not_yet_read_runs_once(start, credentials, jobs_at):

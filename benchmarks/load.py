@@ -1,0 +1,78 @@
+"""Steady traffic through both doors and to both job managers, with a record of what was acknowledged."""
+
+import itertools
+import random
+import threading
+from dataclasses import dataclass, field
+from http.client import HTTPException
+
+from tests.lab import shell
+from tests.lab.gram_wire import GramWire, State
+from tests.lab.rest import Rest
+
+BROKEN_OFF = (OSError, HTTPException, ValueError)  # the last is half a certificate request
+
+
+@dataclass(frozen=True)
+class Sent:
+    number: int
+    user: object
+    door: str
+    handle: str  # a job contact, or an id
+
+    @property
+    def exit_code(self):
+        return self.number % 200
+
+
+@dataclass
+class Load:
+    """A context manager that runs a thread for each user and door. Each job adds its number to `runs`."""
+
+    gateway: object
+    users: list
+    runs: object
+    pause: float  # seconds between one thread's jobs
+    condor_share: float = 0.2
+    acknowledged: list = field(default_factory=list)
+    _numbers: itertools.count = field(default_factory=itertools.count)
+    _over: threading.Event = field(default_factory=threading.Event)
+
+    def __enter__(self):
+        self.runs.touch()
+        self.runs.chmod(0o666)
+        lines = itertools.product(self.users, ["gram", "https"])
+        self._threads = [threading.Thread(target=self._keep_submitting, args=line) for line in lines]
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._over.set()
+        for thread in self._threads:
+            thread.join()
+
+    def result(self, sent):
+        """The exit code, or the reason why there is none."""
+        if sent.door == "gram":
+            fields = GramWire(sent.user, self.gateway).await_state(sent.handle, State.DONE, State.FAILED, 0).fields
+            return int(fields["exit-code"]) if "exit-code" in fields else str(fields)
+        with Rest(self.gateway, sent.user) as rest:
+            job = rest.wait(sent.handle)
+            return job["failure"] or job["exit_code"]
+
+    def _keep_submitting(self, user, door):
+        while not self._over.wait(self.pause):
+            number = next(self._numbers)
+            service = "condor" if random.random() < self.condor_share else "fork"
+            rsl = shell(f"echo {number} >>{self.runs}; echo out; sleep {random.random():.2f}; exit {number % 200}")
+            try:
+                if door == "gram":
+                    handle = GramWire(user, self.gateway).request(rsl, service).fields.get("job-manager-url")
+                else:
+                    with Rest(self.gateway, user) as rest:
+                        handle = rest.try_submit(f"{rsl}(queue={service})(stdout=out)").get("id")
+            except BROKEN_OFF:
+                continue
+            if handle:
+                self.acknowledged.append(Sent(number, user, door, handle))
