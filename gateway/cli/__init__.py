@@ -4,11 +4,39 @@ import importlib
 
 import click
 
-COMMANDS = ("admin", "check", "demo", "info", "init", "rsl", "serve")
+SECTIONS = {
+    "Jobs": {
+        "run": "Run a job, show its output and exit with its code.",
+        "submit": "Start a job and print its id.",
+        "jobs": "List your jobs.",
+        "status": "Show where jobs stand.",
+        "why": "Say why a job is waiting, or why it failed.",
+        "wait": "Wait for jobs to end.",
+        "output": "Show or follow a job's output.",
+        "get": "Fetch a job's files.",
+        "cancel": "Cancel jobs, or remove them altogether.",
+    },
+    "Before a job": {
+        "proxy": "Make a proxy from your certificate.",
+        "info": "Show what a site's pool is made of.",
+        "sites": "List the sites that a central collector knows.",
+        "rsl": "Check a request.",
+    },
+    "Running a gateway": {
+        "demo": "See it all work, on a throwaway gateway.",
+        "init": "Write settings and trial credentials.",
+        "check": "Find what is wrong with a site's set-up.",
+        "serve": "Run the gateway in the foreground.",
+        "admin": "Look after the running gateway.",
+        "rank": "Print negotiator settings that spare scarce machines.",
+        "routes": "Print routes to the sites for HTCondor's job router.",
+    },
+}
+COMMANDS = tuple(name for section in SECTIONS.values() for name in section)
 
 
 class LazyGroup(click.Group):
-    """Imports only the subcommand that is run, so that a client command never pays for the server."""
+    """Imports only the subcommand that is run, so that neither help nor a client command pays for the server."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -19,8 +47,18 @@ class LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, summaries in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
+
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gridgate")
 def main() -> None:
-    """The front door of a cluster: grid jobs on its head node or in its HTCondor pool."""
+    """The front door of a cluster: grid jobs on its head node or in its HTCondor pool.
+
+    \b
+    gridgate run --ce https://ce.example.org:8443 --platform macos -- uname -a
+    """

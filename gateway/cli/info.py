@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,11 +24,17 @@ from infoprovider.summary import PoolSummary
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
+def pool_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command the arguments of `read_pool`."""
+    ads = click.option("--ads", type=_FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
+    pool = click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT].")
+    config = click.option("--config", type=_FILE, help="Use the pool and the settings of this gridgate.toml.")
+    return ads(pool(config(command)))
+
+
 @click.command()
-@click.option("--ads", type=_FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
+@pool_options
 @click.option("--ce", metavar="URL", help="Ask a gateway, such as https://ce.example.org:8443.")
-@click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT].")
-@click.option("--config", type=_FILE, help="Use the pool and the settings of this gridgate.toml.")
 @click.option("--format", "format_name", type=click.Choice(list(FORMATS), case_sensitive=False), default="table")
 def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | None, format_name: str) -> None:
     """Show what the pool is made of, and how to reach each platform.
@@ -40,9 +47,9 @@ def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | N
         raise click.UsageError("--config does not apply to --ce: a gateway has its own settings")
     try:
         if ce:
-            summary = fetch_summary(ce, os.environ.get("X509_CERT_DIR") or "/etc/grid-security/certificates")
+            summary = fetch_summary(ce)
         else:
-            summary = _read_here(ads, pool, config)
+            summary = read_pool(ads, pool, config)
     except PoolError as error:
         raise click.ClickException(str(error)) from error
     if format_name == "table":
@@ -51,7 +58,7 @@ def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | N
         click.echo(FORMATS[format_name].render(summary, time.time()), nl=False)
 
 
-def _read_here(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
+def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
     setup, condor_config = _configured(config_file) if config_file else (Setup(Site(socket.gethostname())), None)
     if condor_config:
         os.environ["CONDOR_CONFIG"] = str(condor_config)  # The bindings read it when they are imported.

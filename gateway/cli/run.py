@@ -1,0 +1,137 @@
+"""`gridgate run`."""
+
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from queue import Empty, Queue
+from threading import Thread
+from typing import Any
+
+import click
+
+from gateway.cli.gateways import WaitingCommand, by_gateway, exit_code, full_name
+from gateway.cli.job_options import JOB_CONTEXT, JobOptions, job_options
+from gateway.cli.terminal import Screen, note
+from gateway.client import Client, JobError, JobRecord, Order, Request, State, collect
+from gateway.client.client import Stream
+from gateway.client.results import job_folder
+from gateway.client.user_log import append_events
+
+_QUIET_SECONDS = 10  # after which a job that has not started is asked about
+
+Placed = Sequence[tuple[Client, JobRecord]]
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.exit_code = 128 + number
+
+
+@click.command(cls=WaitingCommand, context_settings=JOB_CONTEXT)
+@job_options
+def command(**given: Any) -> None:
+    """Run a job, show its output, fetch its files and exit with its code. Ctrl-C cancels it.
+
+    \b
+    gridgate run --ce https://ce.example.org:8443 -- hostname
+    gridgate run --platform macos --cores 4 --time 2h -i data -o result.txt -- ./analyse data
+    gridgate run --collector grid.example.org --platform windows -- ./hello.bat
+    gridgate run --file hello.sub
+
+    A program such as ./analyse is sent with the job. Any other is the machine's own.
+    """
+    options = JobOptions(**given)
+    requests = options.requests()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    placed: Placed = []
+    try:
+        placed = options.submit(requests)
+        ended = [_see_through(*placed[process], request, process) for process, request in enumerate(requests)]
+    except (Interrupted, BrokenPipeError) as reason:
+        for client, ids in _ids(placed).items():
+            if not client.withdraw(ids):
+                _tell_where([each for each in placed if each[0] is client])
+        sys.exit(reason.exit_code if isinstance(reason, Interrupted) else 128 + signal.SIGPIPE)
+    except JobError:
+        _tell_where(placed)
+        raise
+    code = exit_code(ended)
+    for client, ids in _ids(placed).items():
+        try:
+            client.control(Order.CLEAN, *ids)
+        except JobError as error:
+            note(f"the results are all here, but the gateway still has a copy: {error}")
+    sys.exit(code)
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_DFL)  # A second one need not wait for the gateway.
+    raise Interrupted(number)
+
+
+def _ids(placed: Placed) -> dict[Client, list[str]]:
+    return by_gateway((client, job.id) for client, job in placed)
+
+
+def _tell_where(placed: Placed) -> None:
+    for client, job in placed:
+        note(f"job {full_name(client, job.id)} is left at the gateway, for `gridgate get` or `gridgate cancel`")
+
+
+def _see_through(client: Client, job: JobRecord, request: Request, process: int) -> JobRecord:
+    screens: dict[Stream, Screen] = {"stdout": Screen(sys.stdout), "stderr": Screen(sys.stderr)}
+    # A stream that the request sends to a file here is not shown as well.
+    shown = [stream for stream in screens if getattr(job, stream) not in request.results]
+    said = None
+    for piece in _pieces(client, job.id, shown):
+        if piece:
+            screens[piece[0]].write(piece[1])
+        else:
+            said = _explain_delay(client.status(job.id), said)
+    job = client.wait(job.id)
+    if others := collect(client, job.id, request).others:
+        note(f"the job also made {others[0].name}{' and more' if others[1:] else ''}; see {job_folder(job.id)}")
+    if request.log:
+        append_events(request.log, job, process)
+    return job
+
+
+def _explain_delay(job: JobRecord, said: str | None) -> str | None:
+    """A script's standard error is the job's own, unless the job would otherwise hang without a word."""
+    is_waiting = job.state in (State.READY, State.QUEUED, State.SUSPENDED) and sys.stderr.isatty()
+    if job.why != said and (is_waiting or job.state is State.HELD):
+        note(f"job {job.id} is {job.state}: {job.why}".replace("\n", " "))
+    return job.why
+
+
+def _pieces(client: Client, job_id: str, shown: Sequence[Stream]) -> Iterator[tuple[Stream, bytes] | None]:
+    """The streams' output as it comes, until the job's end, and None after each quiet spell."""
+    arrivals: Queue[tuple[Stream, bytes] | Exception | None] = Queue(maxsize=4)
+
+    def follow(stream: Stream) -> None:
+        try:
+            for piece in client.output(job_id, stream, follow=True) if stream in shown else ():
+                arrivals.put((stream, piece))
+            if not shown:
+                client.wait(job_id)
+        except Exception as error:
+            arrivals.put(error)
+        arrivals.put(None)
+
+    followers = [Thread(target=follow, args=[each], daemon=True) for each in shown or ["stdout"]]
+    for each in followers:
+        each.start()
+    while followers:
+        try:
+            arrival = arrivals.get(timeout=_QUIET_SECONDS)
+        except Empty:
+            yield None
+            continue
+        if isinstance(arrival, Exception):
+            raise arrival
+        if arrival:
+            yield arrival
+        else:
+            followers.pop()

@@ -1,0 +1,29 @@
+"""`gridgate sites`."""
+
+import click
+import msgspec
+
+from gateway.cli.gateways import UserCommand, collector_option, json_option
+from gateway.cli.terminal import note, print_json, print_table
+from gateway.client import query_offers
+
+
+@click.command(cls=UserCommand)
+@collector_option
+@json_option
+def command(collector: str | None, as_json: bool) -> None:
+    """List the sites that a central collector knows, with their platforms and free cores.
+
+    \b
+    gridgate sites --collector grid.example.org
+    """
+    if not collector:
+        raise click.UsageError("name the collector with --collector HOST[:PORT], or set GRIDGATE_COLLECTOR")
+    offers = query_offers(collector)
+    if as_json:
+        print_json([msgspec.structs.asdict(each) for each in offers])
+    elif offers:
+        rows = ((each.site, each.url, each.platform, each.free_cores, each.cores, each.software) for each in offers)
+        print_table(("Site", "Gateway", "Platform", "Free", "Cores", "Software"), rows)
+    else:
+        note(f"no site advertises itself to {collector}")

@@ -1,0 +1,41 @@
+"""`gridgate submit`."""
+
+from dataclasses import replace
+from typing import Any
+
+import click
+import msgspec
+
+from gateway.cli.gateways import UserCommand, full_name, json_option
+from gateway.cli.job_options import JOB_CONTEXT, JobOptions, job_options
+from gateway.cli.terminal import note, print_json
+from infoprovider.quoting import printable
+
+
+@click.command(cls=UserCommand, context_settings=JOB_CONTEXT)
+@job_options
+@click.option("--key", metavar="TEXT", help="Makes a repeat harmless: the same key gives the same job.")
+@json_option
+def command(key: str | None, as_json: bool, **given: Any) -> None:
+    """Start a job and print its id. The gateway keeps its files until you remove it.
+
+    \b
+    gridgate submit --memory 4G --time 2h -i data -- ./analyse data
+    gridgate submit --file sweep.sub
+    echo '&(executable=/bin/date)' | gridgate submit --file -
+
+    With --collector the id ends in @HOST:PORT, which tells the other commands where the job went.
+    """
+    options = JobOptions(**given)
+    requests = options.requests()
+    if key:
+        requests = [replace(each, key=f"{key}/{number}") for number, each in enumerate(requests)]
+    placed = options.submit(requests)
+    if as_json:
+        print_json([msgspec.structs.asdict(job) | {"ce": client.address.url} for client, job in placed])
+    elif options.chosen_collector():
+        click.echo("\n".join(full_name(client, job.id) for client, job in placed))
+    else:
+        click.echo("\n".join(printable(job.id) for _, job in placed))
+    if log := requests[0].log:
+        note(f"only `gridgate run` stays to write {log}; follow this with `gridgate wait`, and then `gridgate get`")

@@ -1,0 +1,96 @@
+"""Showing what a gateway says. Its text is never passed on in a form that a terminal would obey."""
+
+import codecs
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+import click
+import msgspec
+
+from infoprovider.quoting import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_COLOURS = {"running": "cyan", "done": "green", "failed": "red", "cancelled": "yellow", "held": "yellow"}
+_CONTROL = re.compile(r"(\x1b\[[0-9;]{0,32}[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_UNFINISHED_COLOUR = re.compile(r"\x1b(\[[0-9;]{0,32})?\Z")
+_WORTH_A_BAR = 4 << 20  # bytes
+
+
+def note(text: str) -> None:
+    click.echo("\n".join(map(printable, f"gridgate: {text}".split("\n"))), err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(msgspec.to_builtins(value)))
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]], *, headed: bool = True) -> None:
+    """Drawn on a terminal; for a pipe, a line for each row with tabs between its cells."""
+    cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    if not sys.stdout.isatty():
+        click.echo("\n".join(map("\t".join, [titles, *cells] if headed else cells)))
+        return
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [Column(title, overflow="fold", no_wrap=not number) for number, title in enumerate(titles)]
+    table = Table(*columns, box=None, pad_edge=False, show_header=headed)
+    for row in cells:
+        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
+    Console().print(table)
+
+
+class Screen:
+    """Passes a job's output on: to a file or pipe byte for byte, and to a terminal as text and colours only."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace") if stream.isatty() else None
+        self._held = ""
+
+    def write(self, piece: bytes) -> None:
+        if self._decoder:
+            text = self._held + self._decoder.decode(piece)
+            end = cut.start() if (cut := _UNFINISHED_COLOUR.search(text)) else len(text)
+            self._held = text[end:]
+            piece = _CONTROL.sub(lambda found: found[1] or "\N{REPLACEMENT CHARACTER}", text[:end]).encode()
+        self._stream.buffer.write(piece)
+        self._stream.buffer.flush()
+
+
+class TransferBar:
+    """A progress bar on standard error, for each file that is large enough to be waited for."""
+
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+
+    def __call__(self, name: str, moved: int, size: int) -> None:
+        if size < _WORTH_A_BAR or not sys.stderr.isatty():
+            return
+        self._bar = self._bar or _start_bar(printable(name), size)
+        self._bar.update(self._bar.task_ids[0], completed=moved)
+        if moved >= size:
+            self.close()
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+
+def _start_bar(name: str, size: int) -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
+    label = progress.TextColumn("{task.description}", markup=False)
+    bar = progress.Progress(label, *columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task(name, total=size)
+    bar.start()
+    return bar

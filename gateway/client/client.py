@@ -1,0 +1,242 @@
+"""One gateway, and the caller's jobs there."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from http.client import HTTPResponse
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from gateway.client import transfers
+from gateway.client.connection import Call, Connection
+from gateway.client.credentials import Identity, Proxy, find_identity, find_proxy
+from gateway.client.errors import CallError, NoReply, Refused
+from gateway.client.request import Request
+from gateway.client.transfers import Progress, job_url
+from gateway.web import documents
+from gateway.web.documents import FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
+from infoprovider.https import Address, find_ca_dir
+from jobmanagers.faults import Cause, JobError
+from jobmanagers.states import ENDED
+
+Document = TypeVar("Document")
+Stream = Literal["stdout", "stderr"]
+
+GATEWAY_VARIABLE = "GRIDGATE_CE"
+ID_LENGTH = 16
+_POLL_SECONDS = 30
+_BATCH_JOBS, _BATCH_BYTES = 200, 2 << 20  # well within a gateway's usual limits
+_LAST_WORD_SECONDS = 5
+
+
+class Client:
+    """Threads may share one. Once its gateway has been reached, a call outlasts `patience` seconds without it."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        identity: Identity | None = None,
+        *,
+        ca_dir: str | Path | None = None,
+        patience: float = 300,
+        progress: Progress = lambda name, moved, size: None,
+    ) -> None:
+        if not (url := url or os.environ.get(GATEWAY_VARIABLE)):
+            raise JobError(Cause.MISSING_ATTRIBUTE, f"no gateway is named: give its URL, or set {GATEWAY_VARIABLE}")
+        try:
+            self.address = Address.parse(url)
+        except ValueError as error:
+            raise JobError(Cause.BAD_VALUE, f"{url!r} is not a gateway's address: {error}") from None
+        self._identity = identity or find_identity()
+        self._connection = Connection(self.address, self._identity, str(ca_dir or find_ca_dir()), patience)
+        self._progress = progress
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def submit(self, request: Request) -> JobRecord:
+        """Returns once the job and its input files are with the gateway."""
+        return self.submit_all([request])[0]
+
+    def submit_all(self, requests: Sequence[Request]) -> list[JobRecord]:
+        """All or none: after a failure or an interrupt, the jobs that were made are withdrawn."""
+        delegation = self._delegate() if any(each.delegate for each in requests) else None
+        results: list[Result] = []
+        try:
+            for batch in _batches(each.document(delegation) for each in requests):
+                self._place(batch, results)
+            jobs = [_job(each) for each in results]
+            for request, job in zip(requests, jobs, strict=True):
+                self._supply(job, request)
+        except BaseException as error:
+            if made := [(request, each.job) for request, each in zip(requests, results, strict=False) if each.job]:
+                # A job with the caller's own key may be from an earlier call, and a later one can take it up.
+                self.withdraw([job.id for request, job in made if not request.key])
+                if isinstance(error, CallError):
+                    error.definite = False
+            raise
+        return jobs
+
+    def status(self, job_id: str) -> JobRecord:
+        """The job, with `why`."""
+        return self._get(job_url(job_id), JobRecord)
+
+    def statuses(self, job_ids: Sequence[str]) -> list[JobRecord]:
+        """Many jobs in one request, without `why`."""
+        return self._query(documents.Query(list(job_ids)))
+
+    def jobs(self, *, unfinished: bool = False, limit: int = 100, prefix: str = "") -> documents.JobList:
+        """The newest `limit`, oldest first."""
+        query = {"limit": limit, "prefix": prefix, "unfinished": "true" if unfinished else ""}
+        return self._get("/api/jobs?" + urlencode({name: v for name, v in query.items() if v}), documents.JobList)
+
+    def resolve(self, short_id: str) -> str:
+        """The id of the one job whose id starts so."""
+        if len(prefix := short_id.strip().lower()) >= ID_LENGTH:
+            return prefix
+        found = self.jobs(prefix=prefix, limit=5) if prefix.isascii() and prefix.isalnum() else None
+        if not found or not found.jobs:
+            raise Refused(Problem(Cause.UNKNOWN_JOB, f"you have no job {short_id} at {self.address}"))
+        if found.total > 1:
+            some = ", ".join(job.id for job in found.jobs)
+            raise Refused(Problem(Cause.BAD_VALUE, f"{found.total} jobs start with {prefix}, such as {some}"))
+        return found.jobs[0].id
+
+    def wait(self, job_id: str, timeout: float | None = None) -> JobRecord:
+        """The job once it has ended. Raises `TimeoutError`."""
+        return self.wait_all([job_id], timeout)[0]
+
+    def wait_all(
+        self, job_ids: Sequence[str], timeout: float | None = None, until: Until = Until.ALL_ENDED
+    ) -> list[JobRecord]:
+        """The jobs, once all or any of them have ended. Raises `TimeoutError`."""
+        end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        jobs: dict[str, JobRecord] = {}
+        # The first look does not wait, since the gateway would tell of an unknown job only when the others end.
+        waiting, seconds = list(job_ids), 0.0
+        while waiting:
+            jobs |= zip(waiting, self._query(documents.Query(waiting, seconds, until)), strict=True)
+            waiting = [each for each in waiting if jobs[each].state not in ENDED]
+            if until is Until.ANY_ENDED and len(waiting) < len(job_ids):
+                break
+            if (seconds := min(end - time.monotonic(), _POLL_SECONDS)) <= 0 and waiting:
+                raise TimeoutError(f"job {waiting[0]} is still {jobs[waiting[0]].state}")
+        return [jobs[each] for each in job_ids]
+
+    def output(self, job_id: str, stream: Stream = "stdout", *, follow: bool = False) -> Iterator[bytes]:
+        """What the job has written so far; with `follow`, all that it writes until its end."""
+
+        def read(reply: HTTPResponse) -> tuple[bytes, bool]:
+            return reply.read(), reply.headers.get("Gridgate-Complete") == "true"
+
+        offset, complete = 0, False
+        while not complete:
+            path = f"{job_url(job_id)}/output/{stream}?offset={offset}&wait={_POLL_SECONDS if follow else 0}"
+            piece, complete = self._connection.send(Call("GET", path), read)
+            if piece:
+                offset += len(piece)
+                yield piece
+            elif not follow:
+                return
+
+    def files(self, job_id: str) -> list[FileRecord]:
+        return self._get(f"{job_url(job_id)}/files", documents.FileList).files
+
+    def download(self, job_id: str, file: FileRecord, target: str | Path) -> None:
+        transfers.download(self._connection, job_id, file, Path(target), self._progress)
+
+    def control(self, order: Order, *job_ids: str) -> None:
+        """Gives the order to every job that can take it, and then raises for the first that cannot."""
+        selection = documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None)
+        for result in self._post(f"/api/actions/{order}", selection, len(job_ids)):
+            # A job that is not there is as clean as can be, and is so after a repeat.
+            if result.error and (order, result.error.cause) != (Order.CLEAN, Cause.UNKNOWN_JOB):
+                raise Refused(result.error)
+
+    def withdraw(self, job_ids: Sequence[str]) -> bool:
+        """Cleans jobs on the way out of a failure, so neither waits long nor raises. Returns whether it could."""
+        patience, self._connection.patience = self._connection.patience, _LAST_WORD_SECONDS
+        try:
+            if job_ids:
+                self.control(Order.CLEAN, *job_ids)
+        except JobError:
+            return False
+        finally:
+            self._connection.patience = patience
+        return True
+
+    def _place(self, batch: list[NewJob], results: list[Result]) -> None:
+        submission = documents.Submission(batch)
+        try:
+            results += (placed := self._post("/api/jobs", submission, len(batch), outlasts_outage=False))
+        except KeyboardInterrupt:
+            # The jobs may have been made, and only the same keys can tell their ids.
+            with suppress(JobError):
+                results += self._post("/api/jobs", submission, len(batch), outlasts_outage=False)
+            raise
+        for result in placed:
+            _job(result)
+
+    def _supply(self, job: JobRecord, request: Request) -> None:
+        for name in request.uploads.keys() & set(job.awaited):
+            try:
+                transfers.upload(self._connection, job.id, name, request.uploads[name], self._progress)
+            except Refused as refusal:
+                # If only the reply was lost, the job has the file and may have started.
+                if refusal.definite or name in self.status(job.id).awaited:
+                    raise
+
+    def _delegate(self) -> str:
+        from gateway.client.delegation import delegate
+
+        if not (proxy := self._identity if isinstance(self._identity, Proxy) else find_proxy()):
+            raise JobError(Cause.NOT_AUTHORISED, "there is no proxy to give the job; make one with `gridgate proxy`")
+        return delegate(self._connection, proxy)
+
+    def _query(self, query: documents.Query) -> list[JobRecord]:
+        return [_job(each) for each in self._post("/api/status", query, len(query.ids))]
+
+    def _get(self, path: str, kind: type[Document]) -> Document:
+        return self._ask(Call("GET", path), kind)
+
+    def _post(self, path: str, document: documents.Sent, count: int, outlasts_outage: bool = True) -> list[Result]:
+        body = msgspec.json.encode(document)
+        call = Call("POST", path, lambda: body, {"Content-Type": "application/json"}, outlasts_outage)
+        if len(results := self._ask(call, documents.Results).results) != count:
+            raise NoReply(f"{self.address.url}: it gave {len(results)} results for {count} jobs")
+        return results
+
+    def _ask(self, call: Call, kind: type[Document]) -> Document:
+        return self._connection.send(call, lambda reply: msgspec.json.decode(reply.read(), type=kind))
+
+
+def _job(result: Result) -> JobRecord:
+    if result.job is None:
+        raise Refused(
+            result.error or Problem(Cause.UNAVAILABLE, "the gateway gave no reason"), definite=result.definite
+        )
+    return result.job
+
+
+def _batches(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
+    batch: list[NewJob] = []
+    total = 0
+    for job in jobs:
+        size = len(msgspec.json.encode(job))
+        if batch and (len(batch) == _BATCH_JOBS or total + size > _BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(job)
+        total += size
+    if batch:
+        yield batch

@@ -1,0 +1,59 @@
+"""What a central collector knows: an ad from each gateway for each of its platforms."""
+
+import os
+from contextlib import suppress
+from importlib.util import find_spec
+
+import msgspec
+from msgspec import field
+
+from gateway.client.errors import Unreachable
+from jobmanagers.faults import Cause, JobError
+
+_QUERY_SECONDS = 20
+
+
+class Offer(msgspec.Struct, frozen=True, kw_only=True):
+    """One platform of one site. The limits are those of the site's default queue."""
+
+    site: str = field(name="GlueSiteName")
+    url: str = field(name="GridgateURL")
+    platform: str = field(name="GlueSubClusterName")
+    os_family: str = field(name="GridgateOSFamily")
+    os_name: str = field(name="GlueHostOperatingSystemName")
+    arch: str = field(name="GlueHostArchitecturePlatformType")
+    is_default: bool = field(name="GridgateReachedByDefault")
+    cores: int = field(name="GlueCEInfoTotalCPUs")
+    free_cores: int = field(name="GlueCEStateFreeCPUs")
+    gpus: int = field(name="GridgateTotalGPUs")
+    free_gpus: int = field(name="GridgateFreeGPUs")
+    waiting_jobs: int = field(name="GlueCEStateWaitingJobs", default=0)
+    max_cores: int = field(name="GlueCEPolicyMaxSlotsPerJob")
+    max_memory_mib: int = field(name="GridgateMaxMemoryPerJob")
+    max_wall_minutes: int | None = field(name="GlueCEPolicyMaxWallClockTime", default=None)
+    software: str = field(name="GlueHostApplicationSoftwareRunTimeEnvironment", default="")
+    recipe: str = field(name="GridgateRecipe")
+
+
+def query_offers(collector: str) -> list[Offer]:
+    """`collector` is HOST[:PORT]. This alone in the client needs the `htcondor` package."""
+    if not find_spec("htcondor2"):
+        message = "asking a collector needs the htcondor package, which exists for Linux alone; name a gateway instead"
+        raise JobError(Cause.UNSUPPORTED, message)
+    if not os.path.exists("/etc/condor/condor_config"):
+        os.environ.setdefault("CONDOR_CONFIG", os.devnull)  # Or the bindings warn that HTCondor is not installed.
+    import htcondor2
+
+    from infoprovider.ad_json import plain
+    from infoprovider.formats.ress import AD_TYPE
+
+    htcondor2.param["QUERY_TIMEOUT"] = str(_QUERY_SECONDS)
+    try:
+        ads = htcondor2.Collector(collector).query(htcondor2.AdType.Any, f'MyType == "{AD_TYPE}"')
+    except htcondor2.HTCondorException as error:
+        raise Unreachable(f"cannot query the collector at {collector}: {error}") from None
+    offers = []
+    for ad in ads:
+        with suppress(msgspec.ValidationError):  # One site's faulty ad must not hide the others.
+            offers.append(msgspec.convert(plain(ad), Offer))
+    return sorted(offers, key=lambda offer: (offer.site, offer.url, offer.platform))

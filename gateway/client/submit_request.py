@@ -1,0 +1,189 @@
+"""Requests from an HTCondor submit file. Its files are here, so they are sent, and its results come back."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from gateway.client.request import (
+    MACHINES_OWN,
+    STDERR,
+    STDOUT,
+    PathName,
+    Request,
+    Sent,
+    inner_path,
+    is_absolute,
+    is_installed,
+    pairs,
+    relation,
+)
+from gateway.client.submit_file import Command, queued_jobs
+from gateway.client.submit_macros import split_arguments, split_environment
+from jobmanagers.faults import Cause, JobError
+
+Value = TypeVar("Value")
+
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
+# HTCondor also takes some commands by the names of the attributes that they set.
+_ALIASES = {
+    "args": "arguments", "env": "environment", "initial_dir": "initialdir", "iwd": "initialdir", "stdin": "input",
+    "stdout": "output", "stderr": "error", "userlog": "log", "requestcpus": "request_cpus",
+    "requestmemory": "request_memory", "requestdisk": "request_disk", "requestgpus": "request_gpus",
+    "jobbatchname": "batch_name", "shouldtransferfiles": "should_transfer_files",
+    "whentotransferoutput": "when_to_transfer_output", "transferinputfiles": "transfer_input_files",
+    "transferoutputfiles": "transfer_output_files",
+}  # fmt: skip
+
+
+def from_submit_file(text: str, folder: PathName = ".") -> list[Request]:
+    """One request for each job that the text queues. Relative paths start from `folder`."""
+    # A job has no cluster yet, so $(Cluster) is another number that differs from one submission to the next.
+    jobs = queued_jobs(text, Path(folder), cluster=time.time_ns() // 10**6 % 10**9)
+    return [_Job(commands, Path(folder)).request() for commands in jobs]
+
+
+class _Job:
+    """Takes the commands that the client must honour. The gateway judges the rest, and refuses by name."""
+
+    def __init__(self, commands: dict[str, Command], folder: Path) -> None:
+        self._left = {_ALIASES.get(key, key): each for key, each in commands.items() if each.value}
+        self._folder = folder
+        self._sent = Sent(folder / self._take("initialdir", str, "."))
+        self._results: dict[str, Path] = {}
+        self._keeps_paths = self._take("preserve_relative_paths", _truth, False)
+
+    def request(self) -> Request:
+        home = self._sent.folder
+        self._check_universe()
+        rsl = "&" + self._program() + self._inputs() + pairs("environment", self._environment())
+        outputs = self._outputs()
+        rsl += self._streams()
+        rsl += relation("max_wall_time", self._take("allowed_execute_duration", _minutes, []))
+        log = self._take("log", lambda name: None if name == os.devnull else home / name, None)
+        name, hold = self._take("batch_name", lambda text: text.strip('"'), None), self._take("hold", _truth, False)
+        delegate = self._take("use_x509userproxy", _truth, False)
+        rsl += pairs("condor_submit", {each.name: each.value for each in self._left.values() if _is_command(each)})
+        return Request(rsl, self._sent.files, outputs, self._results, home, log, name, hold, delegate)
+
+    def _take(self, key: str, read: Callable[[str], Value], default: Value) -> Value:
+        if (command := self._left.pop(key, None)) is None:
+            return default
+        try:
+            if "$$(" in command.value:
+                raise ValueError("$$() is not supported here")
+            return read(command.value)
+        except (ValueError, JobError) as error:
+            raise command.error(error) from None
+
+    def _check_universe(self) -> None:
+        if "universe" in self._left and self._left["universe"].value.lower() == "vanilla":
+            del self._left["universe"]
+
+    def _program(self) -> str:
+        if "executable" not in self._left:
+            raise JobError(Cause.MISSING_ATTRIBUTE, "there is no `executable` before `queue`")
+        in_image = bool(self._left.keys() & {"container_image", "docker_image"})
+        is_sent = self._take("transfer_executable", _truth, True)
+
+        def executable(path: str) -> str:
+            # This may be a laptop, whose /bin/echo would be of no use there.
+            if not is_sent or is_installed(path) or (in_image and is_absolute(path)):
+                return relation("executable", [path]) + MACHINES_OWN
+            name = self._sent.add((self._folder / path).absolute(), PurePosixPath(path).name)
+            return relation("executable", [name]) + pairs(
+                "condor_submit", {"transfer_executable": "true"} if in_image else {}
+            )
+
+        return self._take("executable", executable, "") + relation(
+            "arguments", self._take("arguments", split_arguments, [])
+        )
+
+    def _environment(self) -> dict[str, str]:
+        passed_on: dict[str, str] = self._take("getenv", _own_variables, {})
+        return passed_on | self._take("environment", split_environment, {})
+
+    def _inputs(self) -> str:
+        def send(names: str) -> dict[str, str]:
+            urls = {}
+            for name in _file_list(names):
+                if "://" in name:
+                    urls[name] = PurePosixPath(name).name
+                else:  # A folder that ends in a slash stands for what is in it.
+                    self._sent.add(name, "" if name.endswith("/") and not self._keeps_paths else self._name(name))
+            return urls
+
+        def stdin(name: str) -> list[str]:
+            return [] if name == os.devnull else [self._sent.add(name, self._name(name))]
+
+        fetched: dict[str, str] = self._take("transfer_input_files", send, {})
+        return pairs("file_stage_in", fetched) + relation("stdin", self._take("input", stdin, []))
+
+    def _outputs(self) -> list[str]:
+        def declare(names: str) -> list[str]:
+            declared = {inner_path(name): "" if name.endswith("/") else self._name(name) for name in _file_list(names)}
+            self._results |= {name: self._sent.folder / here for name, here in declared.items()}
+            return list(declared)
+
+        def remap(text: str) -> None:
+            for entry in filter(str.strip, text.strip('"').split(";")):
+                name, _, target = (part.strip() for part in entry.partition("="))
+                if not target or "://" in target:
+                    raise ValueError(f"expected NAME = PATH, not {entry.strip()!r}")
+                (name, *_) = [each for each in outputs if PurePosixPath(each).name == name] or [inner_path(name)]
+                self._results[name] = self._sent.folder / target
+
+        outputs: list[str] = self._take("transfer_output_files", declare, [])
+        self._take("transfer_output_remaps", remap, None)
+        return outputs
+
+    def _streams(self) -> str:
+        names: dict[str, str] = {}
+        rsl = ""
+        for key, stream, usual in (("output", "stdout", STDOUT), ("error", "stderr", STDERR)):
+            if (path := self._take(key, str, "")) not in ("", os.devnull) and path not in names:
+                name = PurePosixPath(path).name
+                names[path] = f"{stream}-{name}" if name in self._results or name in self._sent.files else name
+                self._results[names[path]] = self._sent.folder / path
+            rsl += relation(stream, [names.get(path, path or usual)])
+        return rsl
+
+    def _name(self, path: str) -> str:
+        """What HTCondor calls a file at the other end of a transfer."""
+        return inner_path(path) if self._keeps_paths and not is_absolute(path) else PurePosixPath(path).name
+
+
+def _is_command(command: Command) -> bool:
+    """A line that another uses as a macro is only that, unless its name is a command's too."""
+    if not command.is_macro:
+        return True
+    from jobmanagers.condor.commands import check_allowed
+
+    try:
+        check_allowed(command.name.lower(), command.value, "", ())
+    except JobError:
+        return False
+    return True
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in _TRUTHS:
+        raise ValueError(f"expected true or false, not {text!r}")
+    return _TRUTHS[text.lower()]
+
+
+def _minutes(seconds: str) -> list[int]:
+    if not seconds.isdecimal():
+        raise ValueError(f"expected a number of seconds, not {seconds!r}")
+    return [-(-int(seconds) // 60)]
+
+
+def _own_variables(names: str) -> dict[str, str]:
+    if _TRUTHS.get(names.lower()) or "*" in names or "!" in names:
+        raise ValueError("this machine's environment would be wrong there; list the variables that the job needs")
+    return {name: os.environ[name] for name in names.replace(",", " ").split() if name in os.environ}
+
+
+def _file_list(names: str) -> list[str]:
+    return [name.strip() for name in names.strip('"').split(",") if name.strip()]

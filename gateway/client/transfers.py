@@ -1,0 +1,67 @@
+"""One file to or from a job's directory, a piece at a time."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from http.client import HTTPResponse, IncompleteRead
+from pathlib import Path
+from urllib.parse import quote
+
+from gateway.client.connection import Call, Connection
+from gateway.web.documents import FileRecord
+from jobmanagers.faults import Cause, JobError, using_file
+
+Progress = Callable[[str, int, int], None]
+"""Is told a file's name, the bytes that have been moved, and its size."""
+
+_PIECE_BYTES = 1 << 20
+
+
+def upload(connection: Connection, job_id: str, name: str, source: Path, progress: Progress) -> None:
+    with using_file("input", source):
+        size = source.stat().st_size
+
+    def pieces() -> Iterator[bytes]:
+        sent = 0
+        with using_file("input", source), source.open("rb") as file:
+            while piece := file.read(min(_PIECE_BYTES, size - sent)):
+                yield piece
+                progress(name, sent := sent + len(piece), size)
+        if sent < size:
+            raise JobError(Cause.UNUSABLE_FILE, f"input {source} shrank while it was being sent")
+
+    connection.send(Call("PUT", _url(job_id, name), pieces, {"Content-Length": str(size)}), HTTPResponse.read)
+
+
+def download(connection: Connection, job_id: str, file: FileRecord, target: Path, progress: Progress) -> None:
+    """The target is replaced only by a whole file."""
+    part = target.with_name(f".gridgate-{os.urandom(6).hex()}")
+    writing = partial(using_file, "cannot write", target)
+
+    def save(reply: HTTPResponse) -> None:
+        with writing():
+            copy.seek(0)
+            copy.truncate()
+        while piece := reply.read(_PIECE_BYTES):
+            with writing():
+                copy.write(piece)
+            progress(file.path, copy.tell(), file.size)
+        if reply.length:  # http.client takes a closed connection for the end of the body.
+            raise IncompleteRead(b"", reply.length)
+
+    with writing():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(part, "xb", opener=partial(os.open, mode=0o777 if file.executable else 0o666)) as copy:
+                connection.send(Call("GET", _url(job_id, file.path)), save)
+            part.replace(target)
+        finally:
+            part.unlink(missing_ok=True)
+
+
+def job_url(job_id: str) -> str:
+    return f"/api/jobs/{quote(job_id, safe='')}"
+
+
+def _url(job_id: str, name: str) -> str:
+    return f"{job_url(job_id)}/files/{quote(name)}"

@@ -1,0 +1,62 @@
+"""DRMAA 1.0 over a gateway: `import gateway.drmaa as drmaa`. See docs/python.md."""
+
+from gateway.drmaa.const import (
+    JOB_IDS_SESSION_ALL,
+    JOB_IDS_SESSION_ANY,
+    PLACEHOLDER_HD,
+    PLACEHOLDER_INCR,
+    PLACEHOLDER_WD,
+    SUBMISSION_STATE_ACTIVE,
+    SUBMISSION_STATE_HOLD,
+    TIMEOUT_NO_WAIT,
+    TIMEOUT_WAIT_FOREVER,
+    JobControlAction,
+    JobInfo,
+    JobState,
+    JobSubmissionState,
+)
+from gateway.drmaa.errors import (
+    AlreadyActiveSessionException,
+    AuthorizationException,
+    ConflictingAttributeValuesException,
+    DefaultContactStringException,
+    DeniedByDrmException,
+    DrmaaException,
+    DrmCommunicationException,
+    DrmsExitException,
+    DrmsInitException,
+    ExitTimeoutException,
+    HoldInconsistentStateException,
+    IllegalStateException,
+    InternalException,
+    InvalidArgumentException,
+    InvalidAttributeFormatException,
+    InvalidAttributeValueException,
+    InvalidContactStringException,
+    InvalidJobException,
+    InvalidJobTemplateException,
+    NoActiveSessionException,
+    NoDefaultContactStringSelectedException,
+    OutOfMemoryException,
+    ReleaseInconsistentStateException,
+    ResumeInconsistentStateException,
+    SuspendInconsistentStateException,
+    TryLaterException,
+    UnsupportedAttributeException,
+)
+from gateway.drmaa.session import Session
+from gateway.drmaa.template import JobTemplate
+
+__all__ = [
+    "JOB_IDS_SESSION_ALL", "JOB_IDS_SESSION_ANY", "PLACEHOLDER_HD", "PLACEHOLDER_INCR", "PLACEHOLDER_WD",
+    "SUBMISSION_STATE_ACTIVE", "SUBMISSION_STATE_HOLD", "TIMEOUT_NO_WAIT", "TIMEOUT_WAIT_FOREVER",
+    "AlreadyActiveSessionException", "AuthorizationException", "ConflictingAttributeValuesException",
+    "DefaultContactStringException", "DeniedByDrmException", "DrmCommunicationException", "DrmaaException",
+    "DrmsExitException", "DrmsInitException", "ExitTimeoutException", "HoldInconsistentStateException",
+    "IllegalStateException", "InternalException", "InvalidArgumentException", "InvalidAttributeFormatException",
+    "InvalidAttributeValueException", "InvalidContactStringException", "InvalidJobException",
+    "InvalidJobTemplateException", "JobControlAction", "JobInfo", "JobState", "JobSubmissionState", "JobTemplate",
+    "NoActiveSessionException", "NoDefaultContactStringSelectedException", "OutOfMemoryException",
+    "ReleaseInconsistentStateException", "ResumeInconsistentStateException", "Session",
+    "SuspendInconsistentStateException", "TryLaterException", "UnsupportedAttributeException",
+]  # fmt: skip

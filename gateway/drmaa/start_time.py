@@ -1,0 +1,25 @@
+"""DRMAA's partial timestamps."""
+
+import re
+from datetime import datetime, time, timedelta
+
+_FORM = re.compile(r"(?:(?:(?:(\d\d)?(\d\d)/)?(\d\d?)/)?(\d\d?) )?(\d\d?):(\d\d)(?::(\d\d))?(?: ([-+]\d\d:\d\d))?")
+_LONGEST_GAP_DAYS = 8 * 366  # between two 29ths of February
+
+
+def start_time(text: str, now: datetime | None = None) -> datetime:
+    """What is left out is chosen to give the next such moment. Raises ValueError."""
+    if not (parts := _FORM.fullmatch(text.strip())):
+        raise ValueError(f"expected [[[[CC]YY/]MM/]DD ]hh:mm[:ss][ +hh:mm], not {text!r}")
+    century, year, month, day, hour, minute, second = (int(each) if each else None for each in parts.groups()[:7])
+    zone = datetime.strptime(parts[8], "%z").tzinfo if parts[8] else None
+    now = (now or datetime.now()).astimezone(zone)
+    clock = time(hour or 0, minute or 0, second or 0, tzinfo=zone)
+    if year is not None:
+        today = now.date().replace((century or now.year // 100) * 100 + year, month or 0, day or 0)
+        return datetime.combine(today, clock).astimezone(zone)
+    for ahead in range(_LONGEST_GAP_DAYS):
+        moment = datetime.combine(now.date() + timedelta(ahead), clock).astimezone(zone)
+        if moment >= now and day in (None, moment.day) and month in (None, moment.month):
+            return moment
+    raise ValueError(f"no year has the day {text!r}")
