@@ -110,6 +110,18 @@ def arch_clause(arch: str) -> str:
     return any_of("Arch", _ARCH_SPELLINGS.get(arch, (arch,)))
 
 
+def release_clause(release: str) -> str | None:
+    """A ClassAd clause for a release, such as `debian12`, from its name alone. None if it is no such name."""
+    windows = {f"windows{name}": number for number, name in _WINDOWS_VERSIONS.items()}
+    if number := windows.get(release):
+        old_name = f"WINNT{number // 100}{number % 100}"
+        return f'(OpSys == "{old_name}" || OpSys == "WINDOWS" && OpSysMajorVer == {number})'
+    if macos := re.fullmatch(r"macos([1-9][0-9])", release):
+        return f'OpSys == "macOS" && OpSysMajorVer == {macos[1]}'
+    is_linux = re.fullmatch(r"(?!windows|macos)[a-z]+[0-9]+", release)
+    return f'OpSys == "LINUX" && OpSysAndVer == "{release}"' if is_linux else None
+
+
 def any_of(attribute: str, values: Iterable[str]) -> str:
     """A clause that the attribute has one of the values, safe to join to others with `&&`."""
     return either([f"{attribute} == {classad_string(value)}" for value in values])

@@ -46,10 +46,7 @@ def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | N
     if ce and config:
         raise click.UsageError("--config does not apply to --ce: a gateway has its own settings")
     try:
-        if ce:
-            summary = fetch_summary(ce)
-        else:
-            summary = read_pool(ads, pool, config)
+        summary = fetch_summary(ce) if ce else read_pool(ads, pool, config)
     except PoolError as error:
         raise click.ClickException(str(error)) from error
     if format_name == "table":

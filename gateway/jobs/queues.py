@@ -8,7 +8,7 @@ from gateway.jobs.request import JobRequest
 from gateway.security.access import Caller
 from gateway.security.names import comparable
 from jobmanagers.condor.commands import Universe, absorb, commands, refusal, universe
-from jobmanagers.description import JobDescription, Placement
+from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
 MAX_COUNT = {"fork": 128, "condor": 10_000}  # unless the queue says otherwise
@@ -37,6 +37,8 @@ def route(request: JobRequest, service: ManagerName | None, queues: Mapping[str,
 
 def _queue_name(asked: str | None, service: ManagerName | None, queues: Mapping[str, QueueSettings]) -> str:
     offered = [name for name, queue in queues.items() if service in (None, queue.manager)]
+    if not offered:
+        raise JobError(Cause.UNAVAILABLE, f"this site has no {service} job manager")
     if asked in offered:
         return asked
     if asked and asked in queues:
@@ -50,8 +52,9 @@ def _queue_name(asked: str | None, service: ManagerName | None, queues: Mapping[
 
 def _on_head_node(job: JobDescription) -> JobDescription:
     """These two universes run on the head node, so they are fork jobs, with fork's limits."""
-    for key in commands(job).keys() - {"universe", "notification"}:
-        raise refusal(key, f"a job of the {universe(job)} universe runs as a fork job, where this has no meaning")
+    if others := commands(job).keys() - {"universe", "notification"}:
+        problem = f"a job of the {universe(job)} universe runs as a fork job, where this has no meaning"
+        raise refusal(min(others), problem)
     return replace(job, placement=replace(job.placement, condor_submit=()))
 
 
@@ -64,18 +67,15 @@ def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
     asked, placement = job.resources, job.placement
     resources = replace(
         asked,
+        # In the pool a limit on memory is also what is set aside, so there the queue's limit is no default.
         min_memory=asked.min_memory or (None if asked.max_memory else queue.default_memory_mib),
         max_memory=asked.max_memory or (queue.max_memory_mib if queue.manager == "fork" else None),
         wall_time=asked.wall_time or queue.default_wall_seconds or queue.max_wall_seconds,
         cpu_time=asked.cpu_time or queue.max_cpu_seconds,
     )
-    if not _names_a_platform(placement):
+    if not (placement.platforms or placement.opsys or placement.arch):
         placement = replace(placement, platforms=queue.default_platform)
     return replace(job, resources=resources, placement=placement)
-
-
-def _names_a_platform(placement: Placement) -> bool:
-    return bool(placement.platforms or placement.opsys or placement.arch)
 
 
 def _within_limits(job: JobDescription, name: str, queue: QueueSettings) -> JobDescription:
@@ -85,7 +85,8 @@ def _within_limits(job: JobDescription, name: str, queue: QueueSettings) -> JobD
         ("max_wall_time", resources.wall_time, queue.max_wall_seconds, "s of wall time"),
         ("max_cpu_time", resources.cpu_time, queue.max_cpu_seconds, "s of CPU time"),
         ("xcount", resources.cores, queue.max_cores, "cores"),
-        ("max_memory" if resources.max_memory else "min_memory", resources.memory, queue.max_memory_mib, "MiB"),
+        ("min_memory", resources.min_memory, queue.max_memory_mib, "MiB"),
+        ("max_memory", resources.max_memory, queue.max_memory_mib, "MiB"),
     ):
         if asked and most and asked > most:
             raise JobError(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import StrEnum, auto
 
@@ -29,7 +29,7 @@ _INSTEAD_OF_UNIVERSE = {
 }
 
 # fmt: off
-EXPRESSIONS = frozenset({
+_EXPRESSIONS = frozenset({
     "requirements", "rank", "require_gpus", "periodic_hold", "periodic_release", "periodic_remove", "on_exit_hold",
     "on_exit_hold_reason", "on_exit_hold_subcode", "on_exit_remove", "retry_until", "deferral_time",
     "concurrency_limits_expr", "job_max_vacate_time", "max_job_retirement_time", "next_job_start_delay",
@@ -47,15 +47,17 @@ _OTHERS = frozenset({
     "concurrency_limits", "batch_name", "description", "notification", "hold", "max_retries", "success_exit_code",
     "checkpoint_exit_code", "erase_output_and_error_on_restart", "kill_sig", "remove_kill_sig", "hold_kill_sig",
     "want_graceful_removal", "job_lease_duration", "deferral_window", "deferral_prep_time", "image_size", "coresize",
-    "stack_size", "load_profile", "want_io_proxy", "job_machine_attrs", "java_vm_args", "java_vm_arguments",
+    "stack_size", "load_profile", "job_machine_attrs", "java_vm_args", "java_vm_arguments",
     "container_image", "container_target_dir", "transfer_container", "docker_image", "docker_pull_policy",
 })
+ALLOWED = _EXPRESSIONS | FILE_TRANSFER | _OTHERS
 # These would take the job out of the gateway's hands, so not even a site can allow them.
 _INSTEAD_OF_COMMAND = {
     "executable": "executable", "arguments": "arguments", "args": "arguments", "environment": "environment",
     "env": "environment", "getenv": "environment", "initialdir": "directory", "initial_dir": "directory",
     "iwd": "directory", "input": "stdin", "output": "stdout", "error": "stderr", "queue": "count",
-    "allowed_execute_duration": "max_wall_time", "log": "", "log_xml": "", "leave_in_queue": "", "x509userproxy": "",
+    "allowed_execute_duration": "max_wall_time", "allowed_job_duration": "max_wall_time",
+    "log": "", "log_xml": "", "leave_in_queue": "", "x509userproxy": "", "job_ad_information_attrs": "",
     "grid_resource": "", "noop_job": "", "max_materialize": "", "max_idle": "", "include": "",
 }
 # fmt: on
@@ -64,8 +66,13 @@ _OWN_ATTRIBUTES = re.compile(
     r"|userlog.*|ulog.*|dagman.*|job(universe|status|materialize.*)|clusterid|procid|globaljobid|qdate"
     r"|leavejobinqueue|isnoopjob|noopjob.*|periodic.*|onexit.*|allowed(job|execute)duration|request(cpus|memory|gpus)"
     r"|(min|max)hosts|gridresource|managed.*|shouldtransferfiles|filesystemdomain|exit(code|signal|bysignal)"
-    r"|remote(usercpu|syscpu)|memoryusage|residentsetsize"
+    r"|remote(usercpu|syscpu)|memoryusage|residentsetsize|remotehost|jobadinformationattrs|shadowbday"
+    r"|transferexecutable|wantparallelscheduling|scheduler|match_.*"
+    # An attribute with the name of a scope would stand in for the machine, in the site's clause too.
+    r"|my|target|other|self|parent|root|toplevel|currenttime"
 )
+# With these a running job can edit its own ad, and so its requirements and limits.
+_CHIRP = re.compile(r"want_io_proxy|\+want(ioproxy|remoteupdates)")
 _OTHER_PEOPLE = re.compile(r"acctgroupuser|accountinggroup|runasowner|notifyuser|submitter.*")
 _MEBIBYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
 
@@ -77,6 +84,18 @@ def refusal(key: str, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
 def commands(job: JobDescription) -> dict[str, str]:
     """The pairs by name: a command in lower case, an attribute as `+Name`. A later pair overrides an earlier one."""
     return {_name(key): value.strip() for key, value in job.placement.condor_submit}
+
+
+def flag(given: Mapping[str, str], key: str, *, default: bool) -> bool:
+    """HTCondor would take an expression too, which the gateway could not follow."""
+    word = given.get(key, str(default)).lower()
+    if word not in ("true", "false"):
+        raise refusal(key, f"{given[key]!r} is not true or false")
+    return word == "true"
+
+
+def is_expression(key: str) -> bool:
+    return key.startswith("+") or key in _EXPRESSIONS
 
 
 def check_allowed(key: str, value: str, account: str, site_allows: Collection[str]) -> None:
@@ -92,11 +111,13 @@ def check_allowed(key: str, value: str, account: str, site_allows: Collection[st
         return
     if name == "+accountinggroup" and re.fullmatch(rf'\\?"[\w.-]+\.{re.escape(account)}\\?"', value):
         return
+    if _CHIRP.fullmatch(name):
+        raise refusal(key, "this lets a job change its own requirements and limits; the site may allow it")
     if key.startswith("+"):
         if _OTHER_PEOPLE.fullmatch(name[1:]):
             raise refusal(key, f"this could pass the job off as another user's than {account}; the site may allow it")
-    elif key not in (known := EXPRESSIONS | FILE_TRANSFER | _OTHERS):
-        raise refusal(key, f"not a submit command that this site allows{did_you_mean(key, known)}")
+    elif key not in ALLOWED:
+        raise refusal(key, f"not a submit command that this site allows{did_you_mean(key, ALLOWED)}")
 
 
 def universe(job: JobDescription) -> Universe:
@@ -116,6 +137,8 @@ def absorb(job: JobDescription) -> JobDescription:
     given = commands(job)
     if not given:
         return job
+    if "machine_count" in given and universe(job) is not Universe.PARALLEL:
+        raise refusal("machine_count", "this is for the parallel universe; use count for copies, or cores")
     resources = replace(
         job.resources,
         cores=_number(given, "request_cpus", least=1) or job.resources.cores,

@@ -1,24 +1,23 @@
-"""A job's status, from its event log or, where that is lost, from its ads."""
+"""What HTCondor's events and job ads say of a job's status."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import htcondor2
 from htcondor2 import JobEventType as Event
 
+from jobmanagers.condor.commands import commands, flag
 from jobmanagers.condor.submit_description import LIMIT_SUBCODES
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.manager import Outcome, Status, exceeded, killed_by
 from jobmanagers.states import State
 
-_EXECUTE_DURATION_EXCEEDED = 47  # a HoldReasonCode
+STARTS = (Event.EXECUTE, Event.NODE_EXECUTE)
+_JOB_DURATION_EXCEEDED = 46  # a HoldReasonCode
 _LIMITS = {subcode: limit for limit, subcode in LIMIT_SUBCODES.items()}
 _STATE_AFTER = {
-    Event.SUBMIT: State.QUEUED,
     Event.EXECUTE: State.RUNNING,
     Event.NODE_EXECUTE: State.RUNNING,
     Event.JOB_UNSUSPENDED: State.RUNNING,
@@ -39,42 +38,49 @@ AD_ATTRIBUTES = (
 )
 
 
-def read_log(log: Path, job: JobDescription) -> dict[int, Status]:
-    """The status of each copy that the log mentions. A hold for passing a limit already has its outcome."""
-    copies: dict[int, Status] = {}
-    started: dict[int, int] = {}
-    for event in _events(log):
-        last = copies.get(event.proc, Status(State.QUEUED, batch_id=str(event.cluster)))
-        # This follows each event of the job's, and has the attributes that the submit description asked for.
-        if event.type is Event.JOB_AD_INFORMATION and event.proc in copies and "RemoteHost" in event:
-            copies[event.proc] = replace(last, host=event["RemoteHost"].rpartition("@")[2])
-        state = _STATE_AFTER.get(event.type)
-        if state is None or last.state is State.FINISHING:
-            continue
+def at_first(cluster: int, job: JobDescription) -> Status:
+    """No event says that a job was submitted on hold."""
+    if flag(commands(job), "hold", default=False):
+        return Status(State.HELD, "HTCondor holds it: it was submitted on hold", str(cluster))
+    return Status(State.QUEUED, batch_id=str(cluster))
+
+
+def after(event: Any, last: Status, job: JobDescription, started: int | None) -> Status | None:
+    """A copy's status after an event, if that says anything. A hold for passing a limit already has its outcome."""
+    if event.type is Event.SUBMIT:
+        return last
+    # This follows each event of the job's, and has the attributes that the submit description asked for.
+    if event.type is Event.JOB_AD_INFORMATION and "RemoteHost" in event:
+        return replace(last, host=event["RemoteHost"].rpartition("@")[2])
+    if event.type not in _STATE_AFTER or last.state is State.FINISHING:
+        return None
+    now = replace(last, state=_STATE_AFTER[event.type], reason="")
+    match event.type:
+        case Event.JOB_HELD:
+            return _held(now, event, job)
         # A limit that was passed stays the job's outcome, whatever HTCondor does with the job next.
-        now = replace(last, state=state, reason="")
-        if state is State.RUNNING:
-            started.setdefault(event.proc, event.timestamp)
-        elif state is State.HELD:
-            now = _held(now, event, job)
-        elif event.type is Event.JOB_TERMINATED:
-            now = replace(now, outcome=_terminated(event, started.get(event.proc)))
-        elif event.type is Event.JOB_ABORTED:
-            now = replace(now, outcome=last.outcome or _removed(event.get("Reason")))
-        elif event.type is Event.JOB_EVICTED:
-            now = replace(now, reason=f"it was evicted from {last.host}, and will start again")
-        elif event.type is Event.SHADOW_EXCEPTION:
-            now = replace(now, reason=f"it will start again after an error: {event.get('Message')}")
-        copies[event.proc] = now
-    return copies
+        case Event.JOB_TERMINATED:
+            return replace(now, outcome=last.outcome or _terminated(event, started))
+        case Event.JOB_ABORTED:
+            return replace(now, outcome=last.outcome or _removed(event.get("Reason")))
+        case Event.JOB_EVICTED if event.get("TerminatedAndRequeued"):
+            return replace(now, reason=f"it ended on {last.host}, and its own policy has it start again")
+        case Event.JOB_EVICTED:
+            return replace(now, reason=f"it was evicted from {last.host or 'its machine'}, and will start again")
+        case Event.SHADOW_EXCEPTION:
+            return replace(now, reason=f"it will start again after an error: {event.get('Message')}")
+    return now
 
 
-def from_ads(ads: Iterable[Mapping[str, Any]], job: JobDescription, *, left_queue: bool) -> dict[int, Status]:
-    """The status of each copy, but for those on their way out of the queue."""
-    return {ad["ProcId"]: status for ad in ads if (status := _from_ad(ad, job, left_queue))}
+def node_end(event: Any) -> Status | None:
+    """How a node of a parallel job ended. The job's own event tells only of the first node."""
+    if event.type is not Event.NODE_TERMINATED:
+        return None
+    return Status(State.FINISHING, outcome=_exit_of(event))
 
 
-def _from_ad(ad: Mapping[str, Any], job: JobDescription, left_queue: bool) -> Status | None:
+def from_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> Status | None:
+    """A copy's status, unless it is on its way out of the queue."""
     status = Status(State.FINISHING, batch_id=str(ad["ClusterId"]))
     if left_queue and ad["JobStatus"] == _REMOVED:
         return replace(status, outcome=_removed(ad.get("RemoveReason")))
@@ -102,24 +108,15 @@ def _badness(outcome: Outcome) -> tuple[bool, bool, bool]:
     return bool(outcome.fault and outcome.fault.cause is Cause.LIMIT), bool(outcome.fault), bool(outcome.exit_code)
 
 
-def _events(log: Path) -> Iterable[Any]:
-    try:
-        with htcondor2.JobEventLog(str(log)) as reader:
-            yield from reader.events(0)
-    except htcondor2.HTCondorException:
-        # What a missing or damaged log does not say, the schedd is asked.
-        return
-
-
 def _held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status:
     status = replace(status, reason=f"HTCondor holds it: {hold.get('HoldReason', 'no reason given')}")
-    out_of_time = hold.get("HoldReasonCode") == _EXECUTE_DURATION_EXCEEDED
+    out_of_time = hold.get("HoldReasonCode") == _JOB_DURATION_EXCEEDED
     limit = "max_wall_time" if out_of_time else _LIMITS.get(hold.get("HoldReasonSubCode", 0))
     return replace(status, outcome=Outcome(fault=exceeded(limit, job.resources))) if limit else status
 
 
 def _terminated(event: Any, started: int | None) -> Outcome:
-    outcome = _ended(event.get("ReturnValue"), event.get("TerminatedBySignal"))
+    outcome = _exit_of(event)
     usage = re.findall(r"(\d+) (\d+):(\d+):(\d+)", event.get("TotalRemoteUsage", ""))
     return replace(
         outcome,
@@ -127,6 +124,10 @@ def _terminated(event: Any, started: int | None) -> Outcome:
         cpu_time=sum(((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in usage),
         memory=event.get("MemoryUsage"),
     )
+
+
+def _exit_of(event: Any) -> Outcome:
+    return _ended(event.get("ReturnValue"), None if event["TerminatedNormally"] else event["TerminatedBySignal"])
 
 
 def _ended(exit_code: int | None, signal: int | None) -> Outcome:

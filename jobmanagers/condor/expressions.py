@@ -7,8 +7,12 @@ from functools import lru_cache
 import classad2
 
 MAX_LENGTH = 16_000
+MAX_OPERATORS = 900  # HTCondor cannot evaluate a tree that is 1,000 deep
 
 _TOKEN = re.compile(r"""\"(?:\\"|[^"])*\"|'[^']*'|&&|\|\||[?()\[\]{}]""")
+_STRING = re.compile(r'"(?:\\"|[^"])*"')
+_OPERATOR = re.compile(r"[-+*/%<>=!&|^~?.\[]+|\bis(?:nt)?\b")
+_OWN_NAME = re.compile(r"(?<!target\.)\b\w+")
 _PLAIN = re.compile(r'[^\x00-\x1f\x7f\\$"]*')
 
 
@@ -27,6 +31,23 @@ def parse(text: str) -> str:
         if printed and _reprint(f"({candidate}) && ({printed})") == f"({printed}) && ({printed})":
             return printed
     raise ValueError(f"{line[:200]!r} is not a ClassAd expression")
+
+
+def overgrown(expressions: Mapping[str, str]) -> str | None:
+    """The key of an expression that is too much to evaluate, with the `+Attributes` that it uses, or uses itself.
+
+    A few attributes that each use the next twice would take this process, and then the schedd, for ever.
+    """
+    bare = {key.lower(): _STRING.sub("", text).lower() for key, text in expressions.items()}
+    for key in expressions:
+        pending, operators = [key.lower()], 0
+        while pending:
+            text = bare[pending.pop()]
+            pending += (name for word in _OWN_NAME.findall(text) if (name := f"+{word}") in bare)
+            operators += 1 + len(_OPERATOR.findall(text))
+            if operators > MAX_OPERATORS:
+                return key
+    return None
 
 
 def string(text: str) -> str:
@@ -68,7 +89,8 @@ class JobAd:
 
     def machine_attributes(self, expression: str) -> frozenset[str]:
         """In lower case."""
-        return frozenset(name.lower().removeprefix("target.") for name in self._ad.externalRefs(_tree(expression)))
+        names = self._ad.externalRefs(_tree(expression))  # of none, the bindings list an empty one
+        return frozenset(name.lower().removeprefix("target.") for name in names if name)
 
     def is_true(self, expression: str, machine: classad2.ClassAd) -> bool:
         value = _tree(expression).eval(self._ad, machine)

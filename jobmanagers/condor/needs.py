@@ -1,9 +1,18 @@
 """Clauses for what a request asks in plain terms: a platform, software, a size, a universe."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from infoprovider.formats import wording
-from infoprovider.platforms import arch_clause, either, normal_arch, normal_os_family, os_family_clause
+from infoprovider.platforms import (
+    Platform,
+    arch_clause,
+    either,
+    normal_arch,
+    normal_os_family,
+    os_family_clause,
+    release_clause,
+)
 from jobmanagers.condor.commands import Universe
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.pool_view import PoolView
@@ -22,41 +31,61 @@ _UNIVERSES = {
 
 
 def platform_clause(name: str, pool: PoolView) -> Clause:
-    """For a published name, a release, a family, an architecture, or `family-architecture`."""
+    """For a system, an architecture or `system-architecture`, where a system is a family, distribution or release."""
     word = name.lower()
-    platforms = {each.platform for each in pool.classes}
-    families = _FAMILIES | {platform.os_family for platform in platforms}
-    arches = _ARCHITECTURES | {platform.arch for platform in platforms}
-    family, _, arch = word.partition("-")
-    if published := [clause for known, clause in pool.platforms.items() if word in (known, known.rpartition("-")[0])]:
-        expression = either([f"({clause})" for clause in published])
-    elif normal_os_family(word) in families and not arch:
-        expression = os_family_clause(normal_os_family(word))
-    elif normal_arch(word) in arches:
-        expression = arch_clause(normal_arch(word))
-    elif normal_os_family(family) in families and normal_arch(arch) in arches:
-        expression = f"{os_family_clause(normal_os_family(family))} && {arch_clause(normal_arch(arch))}"
-    elif not pool.platforms:
-        message = f"platform {name}: the pool's platforms are not known just now; try later, or name a family"
-        raise JobError(Cause.UNAVAILABLE, message, "platform")
+    present = {each.platform for each in pool.classes}
+    published = [
+        f"({pool.platforms[each.name]})"
+        for each in sorted(present)
+        if each.name in pool.platforms and word in _own_names(each)
+    ]
+    if expression := either(published) if published else _spelled_out(word, present):
+        return Clause(f"({expression})", f"platform {name}")
+    offered = sorted(pool.platforms)
+    message = f"there is no platform {name}" + (f"; this pool has {', '.join(offered)}" if offered else "")
+    raise JobError(Cause.NO_MACHINE, message + did_you_mean(word, [*offered, *_FAMILIES, *_ARCHITECTURES]), "platform")
+
+
+def _own_names(platform: Platform) -> set[str]:
+    """The names that say more than its family, which also stands for machines that the gateway has yet to see."""
+    systems = {platform.name.rpartition("-")[0], platform.os_name} - {platform.os_family}
+    return systems | {f"{system}-{platform.arch}" for system in systems}
+
+
+def _spelled_out(word: str, present: set[Platform]) -> str | None:
+    """A clause from the name alone, since the pool may not be in view, or may grow."""
+    arches = _ARCHITECTURES | {each.arch for each in present}
+    if normal_arch(word) in arches:
+        return arch_clause(normal_arch(word))
+    system, _, arch = word.partition("-")
+    if normal_os_family(system) in _FAMILIES | {each.os_family for each in present}:
+        clause: str | None = os_family_clause(normal_os_family(system))
     else:
-        offered = sorted(pool.platforms)
-        message = f"platform {name} is not in this pool, which has {', '.join(offered)}"
-        raise JobError(Cause.NO_MACHINE, message + did_you_mean(word, [*offered, *families, *arches]), "platform")
-    return Clause(f"({expression})", f"platform {name}")
+        clause = release_clause(system)
+    if not clause or not arch:
+        return clause
+    return f"{clause} && {arch_clause(normal_arch(arch))}" if normal_arch(arch) in arches else None
 
 
-def software_clause(wanted: Software, attributes: Mapping[str, str]) -> Clause:
+def software_clauses(wanted: Software, attributes: Mapping[str, str]) -> Iterator[Clause]:
     """`attributes` are the startd attributes that the site keeps each package's version in."""
     attribute = next((attributes[name] for name in attributes if name.lower() == wanted.name.lower()), None)
     if attribute is None:
         message = f"software {wanted.name} is not published by this site, which has {', '.join(attributes) or 'none'}"
         raise JobError(Cause.NO_MACHINE, message + did_you_mean(wanted.name, attributes), "software")
     value = f"TARGET.{attribute}"
-    tests = [f"{value} isnt undefined", f"!isBoolean({value})" if wanted.versions else f"{value} isnt false"]
-    tests += [f"versioncmp(string({value}), {string(version)}) {operator} 0" for operator, version in wanted.versions]
-    versions = ",".join(map("".join, wanted.versions))
-    return Clause(f"({' && '.join(tests)})", f"software {wanted.name}{versions}")
+    yield Clause(f"({value} isnt undefined && {value} isnt false)", f"software {wanted.name}")
+    if wanted.versions:
+        tests = " && ".join(_version_test(value, *comparison) for comparison in wanted.versions)
+        versions = ",".join(map("".join, wanted.versions))
+        yield Clause(f"(!isBoolean({value}) && {tests})", f"software {wanted.name}{versions}")
+
+
+def _version_test(value: str, operator: str, version: str) -> str:
+    # The string of a real number is such as 9.140000000000000E+00, so that is compared as a number.
+    as_text = f"versioncmp(string({value}), {string(version)}) {operator} 0"
+    is_number = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", version)
+    return f"(isReal({value}) ? {value} {operator} {float(version)} : {as_text})" if is_number else as_text
 
 
 def universe_clauses(universe: Universe) -> Iterator[Clause]:

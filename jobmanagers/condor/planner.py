@@ -1,13 +1,13 @@
 """From a job description to where it may run in this site's pool."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from infoprovider.platforms import HeadNode
 from jobmanagers.condor import commands, expressions, needs
 from jobmanagers.condor.commands import Universe, refusal
 from jobmanagers.condor.expressions import JobAd
 from jobmanagers.condor.pool_view import PoolView
-from jobmanagers.condor.requirements import Clause, Transfer, Wishes, rewrite
+from jobmanagers.condor.requirements import Clause, Origin, Transfer, Wishes, rewrite
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
@@ -20,19 +20,15 @@ class Plan:
     universe: Universe
     clauses: tuple[Clause, ...]
     transfer: Transfer
+    home_domain: str
     stays_home: bool
+    sends_executable: bool  # it is a file of the head node's, rather than one that only the machine has
     passed_on: dict[str, str]  # the request's other `condorsubmit` pairs, checked
     ad: JobAd = field(compare=False)
 
     @property
     def requirements(self) -> str:
         return " && ".join(clause.expression for clause in self.clauses)
-
-    @property
-    def sends_executable(self) -> bool:
-        """Whether the executable is a file of the head node's, rather than one that only the machine has."""
-        in_image = self.universe in (Universe.CONTAINER, Universe.DOCKER)
-        return self.passed_on.get("transfer_executable", str(not in_image)).lower() not in ("false", "no", "f", "0")
 
 
 class Planner:
@@ -50,6 +46,9 @@ class Planner:
 
     def plan(self, job: JobDescription, pool: PoolView) -> Plan:
         given = {key: self._checked(key, value) for key, value in commands.commands(job).items()}
+        if key := expressions.overgrown({key: given[key] for key in given if commands.is_expression(key)}):
+            most = expressions.MAX_OPERATORS
+            raise refusal(key, f"it uses itself, or has over {most} operators with the attributes that it uses")
         universe = commands.universe(job)
         given.pop("universe", None)
         custom = {key[1:]: value for key, value in given.items() if key.startswith("+")}
@@ -66,20 +65,31 @@ class Planner:
         clauses = (
             *self._site_clauses,
             *where.clauses,
-            *(needs.software_clause(each, self._software) for each in job.placement.software),
+            *(clause for each in job.placement.software for clause in needs.software_clauses(each, self._software)),
             *needs.universe_clauses(universe),
             *needs.size_clauses(job.resources),
         )
-        plan = Plan(universe, clauses, where.transfer, where.stays_home, given, ad)
+        in_image = universe in (Universe.CONTAINER, Universe.DOCKER)
         # To say how files are transferred, or to run in a container, is to need them transferred.
-        needs_transfer = given.keys() & commands.FILE_TRANSFER or universe in (Universe.CONTAINER, Universe.DOCKER)
-        return replace(plan, transfer=Transfer.YES) if needs_transfer and not wishes.transfer else plan
+        needs_transfer = (in_image or given.keys() & commands.FILE_TRANSFER) and not wishes.transfer
+        return Plan(
+            universe=universe,
+            clauses=clauses,
+            transfer=Transfer.YES if needs_transfer else where.transfer,
+            home_domain=self._domain,
+            stays_home=where.stays_home,
+            sends_executable=commands.flag(given, "transfer_executable", default=not in_image),
+            passed_on=given,
+            ad=ad,
+        )
 
     def _checked(self, key: str, value: str) -> str:
         commands.check_allowed(key, value, self._account, self._settings.allow_submit)
         if key.startswith("+") and key[1:].lower() in self._site_names:
             raise refusal(key, "this attribute is reserved, because the site's own requirements use it")
-        if not (key.startswith("+") or key in commands.EXPRESSIONS):
+        if key == "hold":
+            commands.flag({key: value}, key, default=False)
+        if not commands.is_expression(key):
             return value
         try:
             return expressions.parse(value)
@@ -94,7 +104,7 @@ def site_clauses(settings: CondorSettings) -> list[Clause]:
         expression = expressions.parse(settings.requirements)
     except ValueError as error:
         raise JobError(Cause.UNAVAILABLE, f"the site's [condor] requirements: {error}") from None
-    return [Clause(f"({expression})", f"the site's requirement {expression}")]
+    return [Clause(f"({expression})", f"the site's requirement {expression}", Origin.SITE)]
 
 
 def _transfer(word: str | None) -> Transfer | None:

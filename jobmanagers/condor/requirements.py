@@ -12,7 +12,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 from infoprovider.platforms import either
 from infoprovider.site import DefaultTarget
@@ -29,10 +29,17 @@ class Transfer(StrEnum):
     YES = "YES"
 
 
+class Origin(Enum):
+    SITE = auto()
+    REQUEST = auto()
+    DEFAULT = auto()
+
+
 @dataclass(frozen=True)
 class Clause:
     expression: str
     meaning: str  # ends the sentence "... excludes 3 machines"
+    origin: Origin = Origin.REQUEST
 
 
 @dataclass(frozen=True)
@@ -59,13 +66,13 @@ def rewrite(wishes: Wishes, default: DefaultTarget, home_domain: str, job: JobAd
     named = _named(own, job)
     clauses = list(own)
     # The requirements have the last word on whatever they name.
-    if wishes.platforms and not named & _SYSTEM:
-        alternatives = [_all_of([each, *_defaults([each], default, job)]) for each in wishes.platforms]
-        clauses.append(Clause(either(alternatives), " or ".join(each.meaning for each in wishes.platforms)))
     if wishes.opsys and not named & _SYSTEM:
-        clauses.append(_one_of("OpSys", wishes.opsys, "condor_os"))
+        clauses.append(_one_of("OpSys", wishes.opsys, "condor_os", Origin.REQUEST))
     if wishes.arch and not named & _ARCHITECTURE:
-        clauses.append(_one_of("Arch", wishes.arch, "condor_arch"))
+        clauses.append(_one_of("Arch", wishes.arch, "condor_arch", Origin.REQUEST))
+    if wishes.platforms and not named & _SYSTEM:
+        alternatives = [_all_of([each, *_defaults([*clauses, each], default, job)]) for each in wishes.platforms]
+        clauses.append(Clause(either(alternatives), " or ".join(each.meaning for each in wishes.platforms)))
     chose = bool(clauses) or wishes.roams
     clauses += _defaults(clauses, default, job)
 
@@ -89,8 +96,8 @@ def _defaults(clauses: Sequence[Clause], default: DefaultTarget, job: JobAd) -> 
     if named & _ARCHITECTURE:
         return []
     if all(rules_out(_all_of(clauses), "OpSys", opsys) for opsys in default.opsys):
-        return [Clause("(TARGET.Arch isnt undefined)", "any architecture")]
-    return [Clause(f"(!{system.expression} || {arch.expression})", arch.meaning)]
+        return [Clause("(TARGET.Arch isnt undefined)", "any architecture", Origin.DEFAULT)]
+    return [Clause(f"(!{system.expression} || {arch.expression})", arch.meaning, Origin.DEFAULT)]
 
 
 def _named(clauses: Sequence[Clause], job: JobAd) -> set[str]:
@@ -101,6 +108,6 @@ def _all_of(clauses: Sequence[Clause]) -> str:
     return f"({' && '.join(clause.expression for clause in clauses)})"
 
 
-def _one_of(attribute: str, values: Sequence[str], meaning: str) -> Clause:
+def _one_of(attribute: str, values: Sequence[str], meaning: str, origin: Origin = Origin.DEFAULT) -> Clause:
     tests = " || ".join(f"TARGET.{attribute} == {string(value)}" for value in values)
-    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})")
+    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})", origin)

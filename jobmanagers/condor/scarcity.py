@@ -4,6 +4,7 @@ With HTCondor's stock settings the negotiator's own rank comes before the job's,
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 from infoprovider.summary import MachineClass, Presence
@@ -12,8 +13,15 @@ MUCH_BIGGER = 1.5  # times the memory of an ordinary machine
 REALLY_SLOWER = 0.8  # times the Mips of the fastest; equal machines differ by a few percent
 
 
-def preference(suitable: Sequence[MachineClass], *, wants_speed: bool) -> str:
-    """A clause for the machines that the job should try first, or nothing if it may as well have any."""
+@dataclass(frozen=True)
+class Preference:
+    """The machines that a job should try first. With no clause it may as well have any."""
+
+    clause: str = ""
+    classes: tuple[MachineClass, ...] = ()
+
+
+def preference(suitable: Sequence[MachineClass], *, wants_speed: bool) -> Preference:
     candidates = [each for each in suitable if each.presence is Presence.ONLINE]
     clauses = []
     least_mips = int(REALLY_SLOWER * max((each.mips or 0 for each in candidates), default=0))
@@ -21,18 +29,18 @@ def preference(suitable: Sequence[MachineClass], *, wants_speed: bool) -> str:
         candidates = [each for each in candidates if (each.mips or 0) >= least_mips]
         clauses.append(f"TARGET.Mips >= {least_mips}")
     if not candidates:
-        return ""
-    has_gpus, memory = ordinary(candidates)
+        return Preference()
+    has_gpus, memory = _ordinary(candidates)
     if not has_gpus and any(each.attributes["GPUs"] for each in candidates):
         candidates = [each for each in candidates if not each.attributes["GPUs"]]
         clauses.append("(TARGET.TotalGPUs ?: 0) == 0")
     ceiling = int(MUCH_BIGGER * memory)
     if any(_strength(each)[1] > ceiling for each in candidates):
         clauses.append(f"TARGET.TotalMemory <= {ceiling}")
-    return " && ".join(clauses)
+    return Preference(" && ".join(clauses), tuple(each for each in candidates if _strength(each)[1] <= ceiling))
 
 
-def ordinary(classes: Sequence[MachineClass]) -> tuple[bool, int]:
+def _ordinary(classes: Sequence[MachineClass]) -> tuple[bool, int]:
     """Whether the median core's machine has GPUs, and its memory. What is stronger than that is scarce."""
     ranked = sorted(classes, key=_strength)
     cores = list(accumulate(each.slots * int(each.attributes["Cpus"]) for each in ranked))

@@ -33,11 +33,9 @@ class Schedd:
         self._note("")
         return reply
 
-    async def insist(self, request: AnyRequest, delayed: Troubled = lambda _: None) -> Reply:
+    async def insist(self, request: AnyRequest) -> Reply:
         """Asks until there is an answer. However many requests wait, a schedd that is down gets one a second."""
         while True:
-            if self.problem:
-                delayed(self.problem)
             async with self._turn:
                 try:
                     return await self.ask(request)

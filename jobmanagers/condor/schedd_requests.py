@@ -9,7 +9,16 @@ class Request(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
+class Find(Request, frozen=True):
+    """Whether an earlier attempt to submit the job got through."""
+
+    job_id: str
+    log: str
+
+
 class Submit(Request, frozen=True):
+    """Submits the job, unless an earlier attempt did."""
+
     job_id: str
     description: str
     log: str
@@ -39,8 +48,9 @@ class StopChoosing(Request, frozen=True):
 class Reply(msgspec.Struct, frozen=True):
     ads: list[dict[str, Any]] = []
     changed: int = 0
+    submitted: bool = False
     requirements: str = ""
     refusal: str = ""  # the schedd answers, and will not have the job
 
 
-AnyRequest = Submit | Act | ListQueue | ListHistory | StopChoosing
+AnyRequest = Find | Submit | Act | ListQueue | ListHistory | StopChoosing

@@ -11,7 +11,16 @@ import htcondor2
 from infoprovider.worker import WorkerError, serve
 from jobmanagers.condor.events import AD_ATTRIBUTES
 from jobmanagers.condor.expressions import string
-from jobmanagers.condor.schedd_requests import Act, AnyRequest, ListHistory, ListQueue, Reply, StopChoosing, Submit
+from jobmanagers.condor.schedd_requests import (
+    Act,
+    AnyRequest,
+    Find,
+    ListHistory,
+    ListQueue,
+    Reply,
+    StopChoosing,
+    Submit,
+)
 from jobmanagers.condor.submit_description import CHOOSY, JOB_ID, job_constraint
 
 
@@ -25,6 +34,8 @@ def handle(request: AnyRequest) -> Reply:
 def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
     mine = f"Owner == {string(pwd.getpwuid(os.getuid()).pw_name)}"
     match request:
+        case Find():
+            return _find(request, schedd, mine)
         case Submit():
             return _submit_once(request, schedd, mine)
         case Act():
@@ -47,33 +58,34 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
 
 def _submit_once(request: Submit, schedd: htcondor2.Schedd, mine: str) -> Reply:
     """The log is made before the first attempt. Once it exists, any earlier attempt may have got through."""
-
-    def earlier() -> Reply | None:
-        # The queue first: a job that has left it has written to its log by then.
-        queued = schedd.query(f"{mine} && {job_constraint(request.job_id)}", ["Requirements"], limit=1)
-        if queued:
-            return Reply(requirements=str(queued[0].lookup("Requirements")))
-        return Reply() if os.path.getsize(request.log) else None
-
     try:
         with open(request.log, "x") as log:
             os.fsync(log)
     except FileExistsError:
-        if found := earlier():
+        if (found := _find(request, schedd, mine)).submitted:
             return found
-    if not request.description:
-        return Reply(refusal="there is nothing to submit")
     refusal = ""
     # An error may be the connection's. It is a refusal only if the schedd answers both before and after it.
     for _ in range(2):
         try:
-            ad = schedd.submit(htcondor2.Submit(request.description)).clusterad()
-            return Reply(requirements=str(ad.lookup("Requirements")))
+            return _submitted(schedd.submit(htcondor2.Submit(request.description)).clusterad())
         except (htcondor2.HTCondorException, RuntimeError, ValueError) as error:
             refusal = _words(error)
-        if found := earlier():
+        if (found := _find(request, schedd, mine)).submitted:
             return found
     return Reply(refusal=refusal)
+
+
+def _find(request: Find | Submit, schedd: htcondor2.Schedd, mine: str) -> Reply:
+    # The queue first: a job that has left it has written to its log by then.
+    queued = schedd.query(f"{mine} && {job_constraint(request.job_id)}", ["Requirements"], limit=1)
+    if queued:
+        return _submitted(queued[0])
+    return Reply(submitted=os.path.exists(request.log) and os.path.getsize(request.log) > 0)
+
+
+def _submitted(ad: Any) -> Reply:
+    return Reply(submitted=True, requirements=str(ad.lookup("Requirements")))
 
 
 def _reply(ads: Iterable[Any]) -> Reply:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from pathlib import PurePath
 
 import htcondor2
 
@@ -11,6 +10,7 @@ from jobmanagers.condor.commands import Universe, refusal, universe
 from jobmanagers.condor.expressions import is_plain, string
 from jobmanagers.condor.planner import Plan
 from jobmanagers.condor.requirements import Transfer
+from jobmanagers.condor.streams import stream_parts
 from jobmanagers.description import JobDescription, JobType, Pairs
 from jobmanagers.faults import Cause, JobError
 
@@ -27,6 +27,8 @@ Lines = dict[str, str]
 def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, preference: str = "") -> str:
     requirements = plan.requirements + (f" && (MY.{CHOOSY} is false || {preference})" if preference else "")
     theirs = {re.sub(r"^\+", "MY.", key): value for key, value in plan.passed_on.items()}
+    if job.job_type is JobType.CONDOR:
+        theirs.setdefault("checkpoint_exit_code", str(CHECKPOINT_EXIT_CODE))
     theirs |= _carried_files(job, plan) | _limits(job, theirs.get("periodic_hold"))
     lines = {
         "universe": plan.universe.value,
@@ -35,7 +37,6 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, p
         **_streams(job, plan),
         **_size(job, plan),
         "should_transfer_files": plan.transfer.value,
-        **({"checkpoint_exit_code": str(CHECKPOINT_EXIT_CODE)} if job.job_type is JobType.CONDOR else {}),
         **{key: _as_typed(key, value) for key, value in ({"requirements": requirements} | theirs).items()},
         **({f"MY.{CHOOSY}": "true"} if preference else {}),
         f"MY.{JOB_ID}": string(job_id),
@@ -54,12 +55,6 @@ def queued_copies(job: JobDescription) -> int:
 
 def job_constraint(job_id: str) -> str:
     return f"{JOB_ID} == {string(job_id)}"
-
-
-def stream_parts(job: JobDescription) -> dict[str, str]:
-    """Copies cannot share a file, so each writes its own: for each stream's file, the stem of its parts."""
-    streams = {job.stderr: "stderr", job.stdout: "stdout"} if job.count > 1 else {}
-    return {path: f"{job.spool}/{name}." for path, name in streams.items() if path != os.devnull}
 
 
 def _program(job: JobDescription, plan: Plan) -> Lines:
@@ -88,11 +83,8 @@ def _streams(job: JobDescription, plan: Plan) -> Lines:
     lines = _path("input", "In", job.stdin, "/bin/sh")
     parts = stream_parts(job)
     number = "$(Node)" if plan.universe is Universe.PARALLEL else "$(Process)"
-    for command, attribute, path in (("output", "Out", job.stdout), ("error", "Err", job.stderr)):
-        if path in parts:
-            lines[command] = _plain(parts[path]) + number
-        else:
-            lines |= _path(command, attribute, path, f"/{command}")
+    for command, path in (("output", job.stdout), ("error", job.stderr)):
+        lines[command] = _plain(parts[path]) + number if path in parts else path
     return lines
 
 
@@ -111,7 +103,8 @@ def _size(job: JobDescription, plan: Plan) -> Lines:
 
 def _limits(job: JobDescription, their_hold: str | None) -> Lines:
     resources = job.resources
-    lines = {"allowed_execute_duration": str(resources.wall_time)} if resources.wall_time else {}
+    # Not allowed_execute_duration: that starts again at each checkpoint, and 23.9 was seen to overlook it.
+    lines = {"allowed_job_duration": str(resources.wall_time)} if resources.wall_time else {}
     tests = {}
     if resources.cpu_time:
         tests[LIMIT_SUBCODES["max_cpu_time"]] = f"(RemoteUserCpu + RemoteSysCpu > {resources.cpu_time}) is true"
@@ -124,28 +117,33 @@ def _limits(job: JobDescription, their_hold: str | None) -> Lines:
 
 
 def _carried_files(job: JobDescription, plan: Plan) -> Lines:
-    """Staged files follow the job to a machine that does not share the head node's."""
+    """Staged files follow the job to a machine that does not share the head node's, and keep their places."""
     if plan.transfer is Transfer.NO:
         return {}
+    theirs, inputs, outputs = plan.passed_on, _names(job, job.inputs), _names(job, job.outputs)
+    outputs = [name for name in outputs if not os.path.isabs(name)]
     lines = {}
-    if job.inputs:
-        theirs = plan.passed_on.get("transfer_input_files")
-        lines["transfer_input_files"] = ", ".join(filter(None, [theirs, _file_list(job, job.inputs)]))
-    # By itself HTCondor brings back every new file, but no folder.
-    outputs = [path for path in job.outputs if PurePath(path).is_relative_to(job.directory)]
-    if any(os.path.dirname(path) != job.directory for path in outputs):
-        lines["transfer_output_files"] = plan.passed_on.get("transfer_output_files") or _file_list(job, outputs)
+    if inputs:
+        lines["transfer_input_files"] = _file_list(theirs.get("transfer_input_files"), inputs)
+    # By itself HTCondor brings back every new file, but no folder, and it is no fault if one is missing.
+    if outputs and ("transfer_output_files" in theirs or any("/" in name for name in outputs)):
+        lines["transfer_output_files"] = _file_list(theirs.get("transfer_output_files"), outputs)
+    if any("/" in name and not os.path.isabs(name) for name in (*inputs, *outputs)):
+        lines["preserve_relative_paths"] = theirs.get("preserve_relative_paths", "true")
     return lines
 
 
-def _file_list(job: JobDescription, paths: Iterable[str]) -> str:
-    """A path in the job's directory is named by its first part, so that it keeps its place."""
-    inside = (PurePath(path) for path in paths)
-    names = [p.relative_to(job.directory).parts[0] if p.is_relative_to(job.directory) else str(p) for p in inside]
+def _names(job: JobDescription, paths: Iterable[str]) -> list[str]:
+    """Relative for what is in the job's directory, absolute for the rest."""
+    inside = os.path.join(os.path.normpath(job.directory), "")
+    return list(dict.fromkeys(os.path.normpath(path).removeprefix(inside) for path in paths))
+
+
+def _file_list(theirs: str | None, names: list[str]) -> str:
     for name in names:
         if "," in name or not is_plain(name):
             raise JobError(Cause.UNSUPPORTED, f"HTCondor cannot transfer a file named {name!r}; rename it")
-    return ", ".join(dict.fromkeys(names))
+    return ", ".join([theirs, *names] if theirs else names)
 
 
 def _path(command: str, attribute: str, path: str, stand_in: str) -> Lines:

@@ -44,6 +44,8 @@ class Machine:
     partitionable: bool = False
     gpus: int = 0
     java: bool = False
+    # Otherwise its starter believes itself in the head node's domain, whatever the startd advertises.
+    starter_knows_domain: bool = False
     software: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -65,7 +67,7 @@ class Machine:
 
     def _environment_settings(self):
         """Settings that a local name does not reach: the starter reads JAVA, and resources are found by bare prefix."""
-        settings = {}
+        settings = {"FILESYSTEM_DOMAIN": self.domain} if self.starter_knows_domain else {}
         if self.java and (java := shutil.which("java")):
             settings["JAVA"] = java
         if self.gpus:
@@ -110,8 +112,8 @@ MACHINES = {machine.name: machine for machine in [
     Machine("linux-far", DEBIAN,     "X86_64",  2,  4096, "far.example",   24800),
     Machine("linux-arm", UBUNTU,     "aarch64", 2,  4096, SITE,            18000),
     Machine("mac",       MACOS,      "arm64",   4,  8192, "mac.example",   30000, partitionable=True,
-            software={"MATLAB_VERSION": "9.9"}),
+            starter_knows_domain=True, software={"MATLAB_VERSION": "9.9"}),
     Machine("winxp",     WINDOWS_XP, "INTEL",   1,  1024, "winxp.example",  3000),
-    Machine("win10",     WINDOWS_10, "X86_64",  2,  8192, "win10.example", 22000),
+    Machine("win10",     WINDOWS_10, "X86_64",  2,  8192, "win10.example", 22000, starter_knows_domain=True),
 ]}
 # fmt: on

@@ -1,0 +1,27 @@
+"""`gridgate rank`."""
+
+from pathlib import Path
+
+import click
+
+from gateway.cli.info import pool_options, read_pool
+from infoprovider.errors import PoolError
+from jobmanagers.condor.negotiator import negotiator_settings
+
+
+@click.command()
+@pool_options
+def command(ads: Path | None, pool: str | None, config: Path | None) -> None:
+    """Print negotiator settings that keep local users' small jobs off scarce machines.
+
+    With no option, it asks the pool that HTCondor's configuration names.
+    """
+    if ads and pool:
+        raise click.UsageError("give only one of --ads and --pool")
+    try:
+        summary = read_pool(ads, pool, config)
+    except PoolError as error:
+        raise click.ClickException(str(error)) from error
+    if not summary.machines:
+        raise click.ClickException("there are no machines to work the settings out from")
+    click.echo(negotiator_settings(summary.classes), nl=False)

@@ -1,0 +1,105 @@
+"""What an executable was built for, by its header, and which machines surely cannot run it."""
+
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+
+from infoprovider.platforms import Platform
+
+HEADER_BYTES = 4096
+
+_ELF_MACHINES = {3: "i386", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "arm64", 243: "riscv64"}
+_MACH_O_CPUS = {7: "i386", 18: "ppc", 0x0100_0007: "x86_64", 0x0100_000C: "arm64"}
+_PE_MACHINES = {0x014C: "i386", 0x8664: "x86_64", 0xAA64: "arm64"}
+_MACH_O_ORDERS = {
+    b"\xfe\xed\xfa\xce": ">",
+    b"\xfe\xed\xfa\xcf": ">",
+    b"\xce\xfa\xed\xfe": "<",
+    b"\xcf\xfa\xed\xfe": "<",
+}
+_FAT_ENTRY_BYTES = {b"\xca\xfe\xba\xbe": 20, b"\xca\xfe\xba\xbf": 32}
+# A Java class starts as a fat binary does, with its version, which is at least this, in place of the count.
+_FIRST_JAVA_VERSION = 45
+# An "actually portable executable" passes for a Windows program, and runs anywhere.
+_PORTABLE = b"MZqFpD"
+
+_FAMILIES = {"linux", "macos", "windows"}
+_ARCHITECTURES = {*_ELF_MACHINES.values(), "ppc64le"}
+_ALSO_RUNS = {
+    ("linux", "x86_64"): {"i386"},
+    ("linux", "arm64"): {"arm"},
+    ("macos", "i386"): {"ppc"},
+    ("macos", "x86_64"): {"i386", "ppc"},
+    ("macos", "arm64"): {"x86_64"},
+    ("windows", "x86_64"): {"i386"},
+    ("windows", "arm64"): {"i386", "x86_64"},
+}
+
+
+@dataclass(frozen=True)
+class Binary:
+    os_family: str
+    arches: tuple[str, ...]  # several in a fat binary; none if they are not known
+
+    def __str__(self) -> str:
+        return f"{self.os_family} on {' and '.join(self.arches)}" if self.arches else self.os_family
+
+    def may_run_on(self, platform: Platform) -> bool:
+        """A system or processor that is not known here gets the benefit of the doubt."""
+        if platform.os_family != self.os_family:
+            return platform.os_family not in _FAMILIES
+        if not self.arches or platform.arch not in _ARCHITECTURES:
+            return True
+        return not {platform.arch, *_ALSO_RUNS.get((platform.os_family, platform.arch), ())}.isdisjoint(self.arches)
+
+
+def read_binary(path: str) -> Binary | None:
+    """None for a script, for a file that may be run but not read, and for whatever else is not surely a binary."""
+    with suppress(OSError), open(path, "rb") as file:
+        return identify(file.read(HEADER_BYTES))
+    return None
+
+
+def identify(header: bytes) -> Binary | None:
+    with suppress(struct.error):
+        return _elf(header) or _mach_o(header) or _fat(header) or _pe(header)
+    return None
+
+
+def _elf(header: bytes) -> Binary | None:
+    if not header.startswith(b"\x7fELF"):
+        return None
+    little_endian = header[5:6] == b"\x01"
+    (machine,) = struct.unpack_from("<H" if little_endian else ">H", header, 18)
+    arch = _ELF_MACHINES.get(machine)
+    return _built_for("linux", ["ppc64le" if arch == "ppc64" and little_endian else arch])
+
+
+def _mach_o(header: bytes) -> Binary | None:
+    if (order := _MACH_O_ORDERS.get(header[:4])) is None:
+        return None
+    (cpu,) = struct.unpack_from(f"{order}I", header, 4)
+    return _built_for("macos", [_MACH_O_CPUS.get(cpu)])
+
+
+def _fat(header: bytes) -> Binary | None:
+    if (size := _FAT_ENTRY_BYTES.get(header[:4])) is None:
+        return None
+    (count,) = struct.unpack_from(">I", header, 4)
+    if not 0 < count < _FIRST_JAVA_VERSION:
+        return None
+    cpus = (struct.unpack_from(">I", header, 8 + number * size)[0] for number in range(count))
+    return _built_for("macos", [_MACH_O_CPUS.get(cpu) for cpu in cpus])
+
+
+def _pe(header: bytes) -> Binary | None:
+    if not header.startswith(b"MZ") or header.startswith(_PORTABLE):
+        return None
+    (offset,) = struct.unpack_from("<I", header, 0x3C)
+    signature, machine = struct.unpack_from("<4sH", header, offset)
+    return _built_for("windows", [_PE_MACHINES.get(machine)]) if signature == b"PE\0\0" else None
+
+
+def _built_for(os_family: str, arches: list[str | None]) -> Binary:
+    """With one architecture unknown, there is no telling where it does not run."""
+    return Binary(os_family, () if None in arches else tuple(dict.fromkeys(filter(None, arches))))

@@ -1,0 +1,58 @@
+"""A job's event log, read as it grows.
+
+The bindings' reader needs a file kept open for each job, and loses its place at an event that is half written. So the
+place is kept here, and the bindings are given only whole events to parse.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import htcondor2
+
+_END = b"\n...\n"
+_START = re.compile(rb"^\d{3} \(\d+\.\d+\.\d+\) ", re.MULTILINE)
+
+
+class EventLog:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._inode, self._offset = 0, 0
+        self.damaged = False  # it may lack events
+
+    def news(self) -> Iterator[Any]:
+        """The events since the last call, or all of them if the file was replaced or cut short."""
+        try:
+            *records, _unfinished = self._unread().split(_END)
+        except OSError:
+            self._offset, self.damaged = 0, True
+            return
+        self._offset += sum(len(record) + len(_END) for record in records)
+        for record in records:
+            # What comes before the last start was left by a writer that died.
+            start = max((found.start() for found in _START.finditer(record)), default=None)
+            event = None if start is None else _parse(record[start:] + _END)
+            self.damaged |= event is None or start != 0
+            if event is not None:
+                yield event
+
+    def _unread(self) -> bytes:
+        with self._path.open("rb") as file:
+            found = os.fstat(file.fileno())
+            if self._offset and (found.st_ino != self._inode or found.st_size < self._offset):
+                self._offset, self.damaged = 0, True
+            self._inode = found.st_ino
+            file.seek(self._offset)
+            return file.read()
+
+
+def _parse(record: bytes) -> Any:
+    with open(os.memfd_create("event"), "wb", buffering=0) as file:
+        file.write(record.decode(errors="replace").encode())
+        try:
+            with htcondor2.JobEventLog(f"/proc/self/fd/{file.fileno()}") as reader:
+                return next(reader.events(0), None)
+        except htcondor2.HTCondorException:
+            return None

@@ -1,0 +1,28 @@
+"""Where HTCondor cannot write stdout or stderr in place, each copy writes a part, and these are joined at the end."""
+
+import os
+import shutil
+from contextlib import suppress
+
+from jobmanagers.condor.expressions import is_plain
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import using_file
+
+
+def stream_parts(job: JobDescription) -> dict[str, str]:
+    """For each stream's file, the stem to which a copy adds its number."""
+    streams = {job.stderr: "stderr", job.stdout: "stdout"}
+    return {path: f"{job.spool}/{name}." for path, name in streams.items() if _needs_parts(path, job.count)}
+
+
+def join_parts(job: JobDescription) -> None:
+    for path, stem in stream_parts(job).items():
+        with using_file("stdout" if path == job.stdout else "stderr", path), open(path, "wb") as whole:
+            for number in range(job.count):
+                with suppress(FileNotFoundError), open(f"{stem}{number}", "rb") as part:
+                    shutil.copyfileobj(part, whole)
+
+
+def _needs_parts(path: str, copies: int) -> bool:
+    """Copies cannot share a file. A transferred stream finds its path by a list of remaps, which ; divides."""
+    return path != os.devnull and (copies > 1 or ";" in path or not is_plain(path))

@@ -1,0 +1,85 @@
+"""Reading an event log as HTCondor writes it, and as accidents leave it."""
+
+import pytest
+
+from jobmanagers.condor.progress import Progress
+from jobmanagers.description import JobDescription
+from jobmanagers.states import State
+
+
+def event(number, text, proc=0):
+    return f"{number:03} (007.{proc:03}.000) 2027-01-02 03:04:05 {text}\n...\n"
+
+
+def terminated(code, proc=0):
+    kinds = ("Run Remote", "Run Local", "Total Remote", "Total Local")
+    usage = "".join(f"\n\t\tUsr 0 00:01:00, Sys 0 00:00:01  -  {kind} Usage" for kind in kinds)
+    return event(5, f"Job terminated.\n\t(1) Normal termination (return value {code}){usage}", proc)
+
+
+SUBMIT = event(0, "Job submitted from host: <127.0.0.1:1>")
+EXECUTE = event(1, "Job executing on host: <127.0.0.1:2>")
+
+
+class Log:
+    def __init__(self, path, count=1):
+        self.path = path
+        self.progress = Progress(path, JobDescription("job", "/", "/", count=count))
+
+    def add(self, text):
+        with self.path.open("a") as file:
+            file.write(text)
+        self.progress.read_log()
+        return self.progress.status
+
+    def hear(self, job_status):
+        self.progress.hear([{"ClusterId": 7, "ProcId": 0, "JobStatus": job_status}], left_queue=False)
+        return self.progress.status.state
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "log")
+
+
+def test_events_of_the_same_second_are_all_seen(log):
+    assert [log.add(text).state for text in (SUBMIT, EXECUTE)] == [State.QUEUED, State.RUNNING]
+    outcome = log.add(terminated(3)).outcome
+    assert (outcome.exit_code, outcome.cpu_time) == (3, 61)
+
+
+def test_a_half_written_event_counts_only_once_it_is_whole(log):
+    log.add(SUBMIT + EXECUTE)
+    *pieces, last = terminated(13)
+    assert {log.add(piece).state for piece in pieces[:-1]} == {State.RUNNING}
+    assert log.add(pieces[-1] + last).outcome.exit_code == 13
+
+
+@pytest.mark.parametrize("rubbish", ["rubbish\n...\n", event(5, "Job term"), terminated(0).removesuffix("...\n")])
+def test_an_event_that_cannot_be_read_does_not_hide_later_ones(log, rubbish):
+    assert log.add(SUBMIT + rubbish + EXECUTE).state is State.RUNNING
+    assert log.add(terminated(3)).outcome.exit_code == 3
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text(SUBMIT)])
+def test_a_log_that_is_lost_or_cut_short_changes_nothing_and_is_read_again_as_it_grows(log, damage):
+    log.add(SUBMIT + EXECUTE)
+    damage(log.path)
+    log.progress.read_log()
+    assert log.progress.status.state is State.RUNNING
+    assert log.add(terminated(3)).outcome.exit_code == 3
+
+
+def test_the_queue_corrects_the_log_but_says_running_only_for_a_damaged_one(log):
+    log.add(SUBMIT)
+    assert [log.hear(status) for status in (2, 5, 1)] == [State.QUEUED, State.HELD, State.QUEUED]
+    log.path.unlink()
+    log.progress.read_log()
+    assert log.hear(2) is State.RUNNING
+
+
+def test_a_job_of_several_copies_ends_with_the_last_and_as_badly_as_the_worst(tmp_path):
+    log = Log(tmp_path / "log", count=2)
+    assert log.add(SUBMIT) is None
+    assert log.add(SUBMIT.replace("007.000", "007.001") + terminated(4, proc=1)).state is State.QUEUED
+    assert log.add(terminated(0)).outcome.exit_code == 4

@@ -1,0 +1,94 @@
+"""A schedd that is down or hung, event logs that are damaged, and a queue that is long."""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from tests.lab import MACHINES, Gate, Gateway, GramClient, Pool, shared_folder, wait_until
+from tests.lab.pool_user import PoolUser
+
+NOT_YET = "(condorsubmit=(requirements 'time() < 0'))"
+
+
+@pytest.fixture(scope="module")
+def user(credentials):
+    settings = {"condor": {"reconcile_seconds": 1, "timeout_seconds": 4, "scarce_wait_seconds": 0}}
+    with (
+        Pool([MACHINES["linux-a"]]) as pool,
+        Gateway(credentials, pool, settings) as gateway,
+        shared_folder("work", mode=0o777) as folder,
+    ):
+        yield PoolUser(GramClient(credentials.alice, gateway), folder)
+
+
+def event_log(job):
+    (log,) = job.gram.server.state_dir.rglob(f"{job.id}.log")
+    return log
+
+
+def cut_in_an_event(log):
+    os.truncate(log, log.stat().st_size - 30)
+
+
+DAMAGE = {
+    "deleted": os.unlink,
+    "emptied": lambda log: os.truncate(log, 0),
+    "cut in an event": cut_in_an_event,
+    "overwritten": lambda log: log.write_bytes(b"\xff\0 rubbish\n...\n" * 500),
+}
+
+
+def test_a_job_whose_log_is_damaged_ends_with_its_true_exit_code(user, gate):
+    jobs = {name: user.submit(script=f"{gate.wait}; exit 3") for name in DAMAGE}
+    for name, job in jobs.items():
+        job.reach("running")
+        DAMAGE[name](event_log(job))
+    # By the time that another job has run, the gateway has seen the damage.
+    user.submit().reach("done")
+    assert {name: job.show()["state"] for name, job in jobs.items()} == dict.fromkeys(DAMAGE, "running")
+    gate.open()
+    assert {name: job.reach("done")["exit_code"] for name, job in jobs.items()} == dict.fromkeys(DAMAGE, 3)
+
+
+def test_a_job_that_left_no_trace_fails_and_is_not_run_again(user, workdir):
+    gate, gateway = Gate(workdir), user.gram.server
+    job = user.submit(script=f"echo ran >>{workdir}/runs; {gate.wait}")
+    job.reach("running")
+    log = event_log(job)
+    gateway.stop()
+    gate.open()
+    wait_until(lambda: job.ads("condor_history") and not job.ads(), "the job to end")
+    log.unlink()
+    os.truncate(gateway.pool.folder / "spool/history", 0)
+    gateway.start()
+    job.reach("failed", why="cannot be known")
+    assert (workdir / "runs").read_text() == "ran\n"
+
+
+@contextmanager
+def stopped_schedd(pool):
+    pool.run("condor_off", "-fast", "-daemon", "schedd")
+    wait_until(lambda: not any("schedd" in child.name() for child in pool.children()), "the schedd to stop")
+    try:
+        yield
+    finally:
+        pool.run("condor_on", "-daemon", "schedd")
+
+
+@pytest.mark.parametrize("outage", [stopped_schedd, lambda pool: pool.hung("schedd")], ids=["down", "hung"])
+def test_jobs_keep_their_states_while_the_schedd_is_away_and_new_ones_wait_for_it(user, outage):
+    waiting, unwanted = user.submit(NOT_YET), user.submit(NOT_YET)
+    unwanted.reach("queued")
+    with outage(user.gram.server.pool):
+        new = user.submit()
+        waiting.reach("queued", why="schedd cannot be asked")
+        new.reach("submitting", why="schedd cannot be asked")
+        assert user.gram.status(waiting.contact) == user.gram.status(new.contact) == "PENDING"
+        assert user.gram.output("&(executable=/bin/echo)(arguments=fork)") == "fork\n"
+    assert new.machine() == "linux-a"
+    assert len(wait_until(lambda: new.ads("condor_history"))) == 1
+    waiting.reach("queued", why="suitable machine")
+    for job in (waiting, unwanted):
+        job.cancel()
+        job.reach("cancelled")
