@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +31,7 @@ from tests.lab.network import only_loopback
 
 SERVERS = {"gram5": Gram5, "gridgate": Gateway}
 IN_FLIGHT = 8
+CROWD = 50
 KIB = 1024
 MIB = 1024 * KIB
 GIVE_UP_S = 900
@@ -41,6 +43,7 @@ class Bench:
 
     client: GramClient
     gramload: Path
+    crowd: list
 
     def seconds_for_one_job(self, service):
         return self._load(service, jobs=1)["seconds"]
@@ -48,9 +51,15 @@ class Bench:
     def jobs_per_second(self, service, jobs):
         return self._load(service, jobs)["done_per_s"]
 
-    def _load(self, service, jobs):
-        command = [self.gramload, self.client.server.contact(service), jobs, IN_FLIGHT, "&(executable=/bin/true)"]
-        return json.loads(succeeded(self.client.user.run(*command, timeout=GIVE_UP_S)).stdout)
+    def jobs_per_second_from_the_crowd(self, jobs_each):
+        start = time.perf_counter()
+        with ThreadPoolExecutor(len(self.crowd)) as clients:
+            loads = list(clients.map(lambda user: self._load("fork", jobs_each, user, in_flight=1), self.crowd))
+        return sum(load["done"] for load in loads) / (time.perf_counter() - start)
+
+    def _load(self, service, jobs, user=None, in_flight=IN_FLIGHT):
+        command = [self.gramload, self.client.server.contact(service), jobs, in_flight, "&(executable=/bin/true)"]
+        return json.loads(succeeded((user or self.client.user).run(*command, timeout=GIVE_UP_S)).stdout)
 
     def seconds_to_stage_in(self, files, size):
         with shared_folder("from") as source, shared_folder("to", mode=0o777) as target:
@@ -100,6 +109,11 @@ def staging(title, files, size):
 ROWS = {
     "fork-latency": latency("fork"),
     "fork-rate": rate("fork", jobs=100),
+    "fork-crowd": Row(
+        f"fork jobs a second ({CROWD} identities, 6 jobs each)",
+        partial(Bench.jobs_per_second_from_the_crowd, jobs_each=6),
+        is_rate=True,
+    ),
     "condor-latency": latency("condor"),
     "condor-rate": rate("condor", jobs=50),
     "small-files": staging("1,000 files of 1 KiB", files=1000, size=KIB),
@@ -118,11 +132,14 @@ def start_benches(stack, servers):
     folder = stack.enter_context(shared_folder("bench"))
     gramload = build_gramload(folder)
     credentials = Credentials(folder)
+    crowd = [credentials.new_user(f"Number {number}", credentials.alice.account) for number in range(CROWD)]
+    with credentials.grid_mapfile.open("a") as mapfile:
+        mapfile.writelines(f'"{user.subject}" {user.account}\n' for user in crowd)
     pool = stack.enter_context(Pool())
     benches = {}
     for name in servers:
         server = stack.enter_context(SERVERS[name](credentials, pool))
-        benches[name] = Bench(GramClient(credentials.alice, server), gramload)
+        benches[name] = Bench(GramClient(credentials.alice, server), gramload, crowd)
         # Both start a process for a user at their first job. The rows are about the jobs after that.
         benches[name].seconds_for_one_job("fork")
     return benches

@@ -69,6 +69,4 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
 
     desk = Desk(reactor, config, database, store, lifecycle, agents, monitor)
     connections = Connections(config.limits)
-    return Core(
-        config, launcher, connections, host, access, Delegations(reactor), database, store, agents, desk, monitor
-    )
+    return Core(config, launcher, connections, host, access, Delegations(), database, store, agents, desk, monitor)

@@ -46,7 +46,7 @@ class Gatekeeper:
         if fields.get("command") == b"version":
             return wire.reply(wire.body({"status": 0}, wire.VERSION))
         try:
-            proxy = self._delegations.accept(*delegated, identity, self._access.trust) if delegated else None
+            proxy = await self._delegations.accept(*delegated, identity, self._access.trust) if delegated else None
         except JobError as error:
             refused(stream, error, identity)
             return wire.reply(refusal(error.fault))

@@ -196,7 +196,7 @@ class Lifecycle:
             return None
         if job.unwanted:
             return 0
-        if job.released or request.has_session:
+        if job.released or job.door == "arc":  # its owner comes for the files, and then cleans the job
             return self._config.gateway.retention_seconds
         cause = job.fault and job.fault.cause
         if cause is Cause.TRANSFER or (request.two_phase and job.callbacks and cause is not Cause.NEVER_STARTED):

@@ -67,10 +67,12 @@ class Attributes:
         return tuple(map(pair, self.all_values(name)))
 
     def number(self, name: str, least: int = 0) -> int | None:
-        text = self.text(name)
-        if text is not None and not (re.fullmatch(r"[0-9]{1,9}", text.strip()) and int(text) >= least):
+        if (text := self.text(name)) is None:
+            return None
+        digits = re.fullmatch(r"\s*([0-9]{1,9})\s*", text)
+        if not digits or int(digits[1]) < least:
             raise self.bad_value(name, f"must be a whole number of at least {least}, not {text[:60]!r}")
-        return None if text is None else int(text)
+        return int(digits[1])
 
     def choice(self, name: str, options: Collection[str]) -> str | None:
         text = self.text(name)

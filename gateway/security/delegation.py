@@ -1,13 +1,15 @@
 """Receiving a proxy: the gateway makes a key, and the client signs a certificate for it.
 
-A key takes some 50 ms to make, which is most of what GRAM5 spends on a job. So keys are made ahead of time, and in a
-rush one serves again where that gives a stolen proxy nothing more: only for the same client certificate, and only once
-its proxy is limited and lasts as long as that certificate does.
+A key takes some 50 ms to make, which is most of what GRAM5 spends on a job. So keys are made ahead of time, and a
+client certificate that has delegated a limited proxy, for as long as it lasts itself, gets that same proxy for each job
+that asks for its equal. A proxy stolen from one of those jobs gains nothing from the others.
+
+What a client will sign is not known until it has signed. So such a client is offered a go-between: a key of its own
+that no job ever gets. If it signs anything else for that, the go-between passes it on to a new key.
 """
 
-from collections import defaultdict, deque
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -15,13 +17,22 @@ from cryptography.hazmat.primitives import hashes
 from twisted.internet.defer import DeferredLock, DeferredQueue
 from twisted.internet.threads import deferToThread
 
-from gateway.security.proxies import UNREADABLE, Chain, Credential, Policy, PrivateKey, expiry, new_key, proxy_policy
+from gateway.security.proxies import (
+    UNREADABLE,
+    Chain,
+    Credential,
+    Policy,
+    PrivateKey,
+    expiry,
+    limits_path,
+    new_key,
+    proxy_policy,
+)
 from gateway.security.trust import Identity, Trust
 from infoprovider.background import in_background
 from jobmanagers.faults import Cause, JobError
 
 STOCK = 32
-RUSH_SECONDS = 2  # a client is in a rush if it asks for as many keys as the stock holds within this time
 MOST_WAITING = 512  # delegations of one identity that wait for a key
 _MOST_CLIENTS = 1024
 
@@ -30,7 +41,7 @@ _MOST_CLIENTS = 1024
 class Offer:
     key: PrivateKey
     request: x509.CertificateSigningRequest
-    earlier: Credential | None = None  # the proxy that this key already has
+    usual: Credential | None = None  # for a go-between, the proxy that its client's jobs share
 
     @classmethod
     def new(cls) -> "Offer":
@@ -43,103 +54,63 @@ class Offer:
         identity = trust.identify(chain)
         is_their_proxy = identity.subject == subject and proxy_policy(chain[0]) is not None
         if not is_their_proxy or chain[0].public_key() != self.key.public_key():
-            raise _not_the_callers()
+            problem = "the delegated certificate is not a proxy of the caller's for the key offered"
+            raise JobError(Cause.NOT_AUTHORISED, problem)
         return Credential(identity.chain, self.key)
 
 
-@dataclass
-class _History:
-    """Of one client certificate."""
-
-    asked: deque[float] = field(default_factory=lambda: deque(maxlen=STOCK))  # by a clock that stops while it waits
-    waited: float = 0
-    reusable: Offer | None = None
-    barred: bool = False  # it has delegated a proxy that no used key may have
-
-    @property
-    def in_a_rush(self) -> bool:
-        return len(self.asked) == STOCK and self.asked[-1] - self.asked[0] < RUSH_SECONDS
-
-    def bar(self) -> None:
-        self.reusable, self.barred = None, True
-
-
 class Delegations:
-    def __init__(self, reactor: Any) -> None:
-        self._reactor = reactor
+    def __init__(self) -> None:
         self._stock: DeferredQueue[Offer] = DeferredQueue()
-        self._decoy: Offer | None = None
         self._making = False
-        self._histories: dict[x509.Certificate, _History] = {}
         self._turns: defaultdict[str, DeferredLock] = defaultdict(DeferredLock)
+        self._decoy: Offer | None = None
+        self._usual: dict[x509.Certificate, Credential] = {}  # these two are by client certificate
+        self._go_betweens: dict[x509.Certificate, Offer] = {}
         self._restock()
 
-    async def fresh(self) -> Offer:
-        offer = self._stock.get()
-        self._restock()
-        return await offer
+    async def in_turn(self, identity: str) -> Offer:
+        """A new key. Each identity has one place in the line for them, so that a busy one cannot starve the rest."""
+        if len(self._turns[identity].waiting) >= MOST_WAITING:
+            raise JobError(Cause.UNAVAILABLE, f"{MOST_WAITING} delegations of {identity} already wait for a key")
+        async with self._turns[identity]:
+            offer = self._stock.get()
+            self._restock()
+            return await offer
 
     async def decoy(self) -> Offer:
         """For a caller who is to be refused. What they sign for it is never accepted."""
         if self._decoy is None:
-            offer = await self.fresh()
+            offer = await self.in_turn("strangers")
             self._decoy = self._decoy or offer
         return self._decoy
 
-    async def in_turn(self, identity: str) -> Offer:
-        """A fresh key, once the identity's turn has come."""
-        async with self._turn(identity):
-            return await self.fresh()
-
     async def offer(self, client: Identity) -> Offer:
-        history = self._history(client)
-        history.asked.append(self._reactor.seconds() - history.waited)
-        if history.in_a_rush and history.reusable:
-            return history.reusable
-        async with self._turn(client.subject):
-            since = self._reactor.seconds()
-            offer = (history.in_a_rush and history.reusable) or await self.fresh()
-            history.waited += self._reactor.seconds() - since
+        certificate = client.chain[0]
+        if go_between := self._go_betweens.get(certificate):
+            return go_between
+        offer = await self.in_turn(client.subject)
+        if usual := self._usual.get(certificate):
+            return self._go_betweens.setdefault(certificate, replace(offer, usual=usual))
         return offer
 
-    def accept(self, offer: Offer, certificate: x509.Certificate, client: Identity, trust: Trust) -> Credential:
+    async def accept(self, offer: Offer, signed: x509.Certificate, client: Identity, trust: Trust) -> Credential:
         """For GSI, where the client signs with the certificate that it connected with."""
         if offer is self._decoy:
             raise JobError(Cause.UNAVAILABLE, "you were let in only a moment ago; submit again")
-        if offer.earlier:
-            return self._accept_again(offer.earlier, certificate, client)
-        credential = offer.credential((certificate, *client.chain), client.subject, trust)
-        history = self._history(client)
-        if proxy_policy(certificate) is Policy.FULL:
-            history.bar()
-        elif credential.expires == expiry(client.chain) and not (history.barred or history.reusable):
-            history.reusable = Offer(offer.key, offer.request, credential)
-        return credential
-
-    def _accept_again(self, earlier: Credential, certificate: x509.Certificate, client: Identity) -> Credential:
-        """The new certificate is dropped for the earlier one, so it must be that one's equal."""
-        try:
-            certificate.verify_directly_issued_by(client.chain[0])
-            policy, key, expires = proxy_policy(certificate), certificate.public_key(), expiry([certificate])
-        except (*UNREADABLE, InvalidSignature):
-            raise _not_the_callers() from None
-        if policy is None or key != earlier.key.public_key():
-            raise _not_the_callers()
-        if policy is Policy.FULL or expires < earlier.expires:
-            self._history(client).bar()
-            raise JobError(Cause.UNAVAILABLE, "this proxy differs from those that you just delegated; submit again")
-        return earlier
-
-    def _turn(self, identity: str) -> DeferredLock:
-        """Each identity has one place in the line for keys, so that a busy one cannot starve the rest."""
-        if len(self._turns[identity].waiting) >= MOST_WAITING:
-            raise JobError(Cause.UNAVAILABLE, f"{MOST_WAITING} delegations of {identity} already wait for a key")
-        return self._turns[identity]
-
-    def _history(self, client: Identity) -> _History:
-        if len(self._histories) > _MOST_CLIENTS:
-            self._histories.clear()
-        return self._histories.setdefault(client.chain[0], _History())
+        if offer.usual and _is_the_usual(signed, offer, client):
+            return offer.usual
+        received = offer.credential((signed, *client.chain), client.subject, trust)
+        if offer.usual:
+            own = await self.in_turn(client.subject)
+            passed_on = received.sign_proxy(own.key.public_key(), proxy_policy(signed) or Policy.LIMITED)
+            return own.credential((passed_on, *received.chain), client.subject, trust)
+        # A go-between makes a chain longer, so it is not for a client whose chain may not grow.
+        if _is_the_usual(signed, offer, client) and not any(map(limits_path, received.chain)):
+            if len(self._usual) >= _MOST_CLIENTS:
+                self._usual, self._go_betweens = {}, {}
+            self._usual.setdefault(client.chain[0], received)
+        return received
 
     def _restock(self) -> None:
         async def make() -> None:
@@ -155,7 +126,11 @@ class Delegations:
             in_background(make())
 
 
-def _not_the_callers() -> JobError:
-    return JobError(
-        Cause.NOT_AUTHORISED, "the delegated certificate is not a proxy of the caller's for the key offered"
-    )
+def _is_the_usual(signed: x509.Certificate, offer: Offer, client: Identity) -> bool:
+    """Whether it is the client's limited proxy for the key offered, and lasts as long as the client's own."""
+    try:
+        signed.verify_directly_issued_by(client.chain[0])
+        is_limited = proxy_policy(signed) is Policy.LIMITED
+        return is_limited and signed.public_key() == offer.key.public_key() and expiry([signed]) >= expiry(client.chain)
+    except (*UNREADABLE, InvalidSignature):
+        return False

@@ -54,14 +54,26 @@ class _ProxyCertInfo:
 
 def proxy_policy(certificate: x509.Certificate) -> Policy | None:
     """None if it is no proxy. Raises ValueError for a proxy with any other policy."""
+    if (info := _proxy_info(certificate)) is None:
+        return None
+    language = info.policy.language
+    if language not in (policy.value for policy in Policy):
+        raise ValueError(f"a proxy has the policy {language.dotted_string}, so it does not speak for its signer")
+    return Policy(language)
+
+
+def limits_path(certificate: x509.Certificate) -> bool:
+    """Whether it is a proxy that allows only so many proxies below it."""
+    info = _proxy_info(certificate)
+    return info is not None and info.path_length is not None
+
+
+def _proxy_info(certificate: x509.Certificate) -> _ProxyCertInfo | None:
     try:
         extension = certificate.extensions.get_extension_for_oid(PROXY_CERT_INFO)
     except x509.ExtensionNotFound:
         return None
-    language = asn1.decode_der(_ProxyCertInfo, extension.value.public_bytes()).policy.language
-    if language not in (policy.value for policy in Policy):
-        raise ValueError(f"a proxy has the policy {language.dotted_string}, so it does not speak for its signer")
-    return Policy(language)
+    return asn1.decode_der(_ProxyCertInfo, extension.value.public_bytes())
 
 
 def new_key() -> rsa.RSAPrivateKey:

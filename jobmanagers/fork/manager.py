@@ -27,6 +27,8 @@ LOST = Fault(
     Cause.LOST,
     "how the job ended cannot be known: the head node restarted, or the job's supervisor was killed",
 )
+# These submit commands say how files travel, and a fork job's files are already where it runs.
+_MOOT = {"transfer_executable", "should_transfer_files", "when_to_transfer_output", "notification"}
 
 
 class ForkManager:
@@ -160,8 +162,7 @@ def _refuse_what_needs_a_pool(job: JobDescription) -> None:
         "software": job.placement.software,
         "condor_os": job.placement.opsys,
         "condor_arch": job.placement.arch,
-        # To say that the executable is already on the machine is true of every fork job.
-        "condor_submit": commands(job).keys() - {"transfer_executable"},
+        "condor_submit": commands(job).keys() - _MOOT,
     }
     for attribute in filter(asked.get, asked):
         message = f"{attribute} cannot be honoured on the head node; send the job to jobmanager-condor"

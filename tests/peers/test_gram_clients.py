@@ -128,9 +128,21 @@ def test_a_job_killed_by_a_signal_has_failed(gram):
 
 @pytest.mark.parametrize(("flags", "kind"), [([], "limited"), (["-D"], "impersonation")], ids=["limited", "full"])
 def test_a_job_gets_the_proxy_that_was_delegated(gram, flags, kind):
-    # A proxy of its own: amid a rush of limited delegations from one proxy, gridgate refuses a full one.
-    proxy = replace(gram, user=gram.user.with_proxy()).output(shell("cat $X509_USER_PROXY"), *flags)
+    proxy = gram.output(shell("cat $X509_USER_PROXY"), *flags)
     assert gram.user.proxy_info(proxy, "-identity", "-type") == [gram.user.subject, f"RFC 3820 compliant {kind} proxy"]
+
+
+def test_a_proxy_that_allows_one_more_below_it_can_delegate_either_kind(gram):
+    gram = replace(gram, user=gram.user.with_proxy("-path-length", "1"))
+    kinds = [gram.output(shell("grid-proxy-info -type"), *flags).split()[3] for flags in ([], ["-D"])]
+    assert kinds == ["limited", "impersonation"]
+
+
+def test_a_full_proxy_amid_limited_ones_can_itself_start_a_job(gram, workdir):
+    gram.output("&(executable=/bin/true)")
+    (workdir / "proxy").touch(mode=0o600)
+    (workdir / "proxy").write_text(gram.output(shell("cat $X509_USER_PROXY"), "-D"))
+    assert replace(gram, user=replace(gram.user, proxy=workdir / "proxy")).output(shell("echo ran")) == "ran\n"
 
 
 @both_services

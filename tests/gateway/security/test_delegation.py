@@ -3,10 +3,10 @@
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from twisted.internet.defer import Deferred
-from twisted.internet.task import Clock
+from twisted.python.failure import Failure
 
 from gateway.security import delegation
-from gateway.security.delegation import MOST_WAITING, RUSH_SECONDS, STOCK, Delegations, Offer
+from gateway.security.delegation import MOST_WAITING, STOCK, Delegations, Offer
 from gateway.security.trust import Trust
 from jobmanagers.faults import JobError
 from tests.lab.pki import FULL, INDEPENDENT, LIMITED, Holder
@@ -16,15 +16,15 @@ SHORTER = (-1, 0.5)
 
 
 class Site:
-    """Delegations whose keys are made when the test says so, with time standing still."""
+    """Delegations whose keys are made when the test says so."""
 
     def __init__(self, ca_dir, monkeypatch):
         self.root = Holder.root()
         self.root.install(ca_dir)
-        self.trust, self.clock, self._orders = Trust(ca_dir), Clock(), []
+        self.trust, self._orders = Trust(ca_dir), []
         monkeypatch.setattr(delegation, "new_key", lambda: ec.generate_private_key(ec.SECP256R1()))
         monkeypatch.setattr(delegation, "deferToThread", lambda _: self._orders.append(Deferred()) or self._orders[-1])
-        self.delegations = Delegations(self.clock)
+        self.delegations = Delegations()
 
     def make_keys(self, most=STOCK):
         for _ in range(most):
@@ -42,15 +42,15 @@ class Site:
         return self.ask(client)[0]
 
     def accept(self, client, offer, signed):
-        return self.delegations.accept(offer, signed.certificate, self.trust.identify(client.chain), self.trust)
+        self.make_keys()
+        answers = []
+        accepting = self.delegations.accept(offer, signed.certificate, self.trust.identify(client.chain), self.trust)
+        Deferred.fromCoroutine(accepting).addBoth(answers.append)
+        return answers[0].raiseException() if isinstance(answers[0], Failure) else answers[0]
 
     def delegate(self, client, policy=LIMITED, days=LONGER):
         offer = self.offer(client)
         return self.accept(client, offer, client.proxy(policy, key=offer.key.public_key(), days=days))
-
-    def start_rush(self, client):
-        for _ in range(STOCK):
-            self.offer(client)
 
 
 @pytest.fixture
@@ -68,57 +68,46 @@ def bob(site):
     return site.root.person("O=Lab,CN=Bob").proxy()
 
 
-def test_a_key_serves_again_only_in_a_rush(site, ada):
+def test_a_client_s_jobs_share_its_limited_proxy(site, ada):
     first = site.delegate(ada)
-    assert site.delegate(ada).key is not first.key
-    site.start_rush(ada)
-    assert site.delegate(ada) is first
-    site.clock.advance(RUSH_SECONDS)
-    assert site.delegate(ada).key is not first.key
+    assert site.delegate(ada) is site.delegate(ada) is first
 
 
-def test_another_client_s_rush_is_no_reason_to_use_a_key_again(site, ada, bob):
+def test_a_key_that_a_job_has_is_never_offered_again(site, ada):
     first = site.delegate(ada)
-    site.start_rush(bob)
-    assert site.delegate(ada).key is not first.key
-
-
-def test_a_client_that_is_slowed_only_by_its_waits_for_keys_is_in_a_rush(site, ada):
-    for _ in range(STOCK):
-        waiting = site.ask(ada)
-        site.clock.advance(1)
-        site.make_keys(1)
-    site.accept(ada, waiting[0], ada.proxy(LIMITED, key=waiting[0].key.public_key(), days=LONGER))
-    assert site.ask(ada)[0].key is waiting[0].key
+    assert site.offer(ada).key is site.offer(ada).key is not first.key
 
 
 def test_a_key_never_serves_another_client_certificate_even_of_the_same_person(site, ada, bob):
     clients = [ada, ada.proxy(), site.root.person("O=Lab,CN=Ada").proxy(), bob]
-    for client in clients:
-        site.start_rush(client)
     assert len({site.delegate(client).key for client in clients * 2}) == len(clients)
+    assert len({site.offer(client).key for client in clients}) == len(clients)
 
 
 @pytest.mark.parametrize(("policy", "days"), [(FULL, LONGER), (LIMITED, SHORTER)], ids=["full", "short"])
 def test_the_key_of_a_full_or_a_short_proxy_never_serves_again(site, ada, policy, days):
-    site.start_rush(ada)
-    first = site.delegate(ada, policy, days)
-    assert site.delegate(ada).key is not first.key
+    assert (
+        len({site.delegate(ada, policy, days).key, site.delegate(ada, policy, days).key, site.delegate(ada).key}) == 3
+    )
 
 
 @pytest.mark.parametrize(("policy", "days"), [(FULL, LONGER), (LIMITED, SHORTER)], ids=["full", "short"])
-def test_another_kind_of_proxy_for_a_used_key_is_dropped_and_the_next_try_has_a_new_key(site, ada, policy, days):
-    site.start_rush(ada)
-    limited = site.delegate(ada)
-    with pytest.raises(JobError, match="submit again"):
-        site.delegate(ada, policy, days)
-    assert site.delegate(ada, policy, days).key is not limited.key
+def test_another_kind_of_proxy_amid_limited_ones_gets_a_key_of_its_own(site, ada, policy, days):
+    usual = site.delegate(ada)
+    offer = site.offer(ada)
+    signed = ada.proxy(policy, key=offer.key.public_key(), days=days)
+
+    one, another = site.accept(ada, offer, signed), site.accept(ada, offer, signed)
+
+    assert len({usual.key, offer.key, one.key, another.key}) == 4
+    assert site.trust.identify(one.chain).limited is (policy is LIMITED)
+    assert one.expires == site.trust.identify(signed.chain).valid_until
+    assert site.delegate(ada) is usual
 
 
 @pytest.mark.parametrize("used", [False, True], ids=["new key", "used key"])
 def test_only_the_caller_s_proxy_for_the_key_offered_is_accepted(site, ada, bob, used):
     if used:
-        site.start_rush(ada)
         site.delegate(ada)
     offer = site.offer(ada)
     key = offer.key.public_key()
