@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.lab import Gateway, GramClient, Pool, need_programs, shared_folder, succeeded
+from tests.lab import MACHINES, Gateway, GramClient, Pool, need_programs, shared_folder, succeeded
 from tests.lab.pool_user import WHERE, PoolUser, quoted, write_script
 
 HOME = {"linux-a", "linux-big"}
@@ -154,6 +154,15 @@ def test_staged_files_reach_a_machine_in_another_domain_and_results_come_back(us
     assert (client / "below").read_text() == "b\nwin10\n"
 
 
+def test_a_program_can_be_built_on_its_target_or_be_the_machines_own(user):
+    folder = user.new_folder()
+    (folder / "main.c").write_text("source")
+    build = user.submit("(platform=macos)(condorsubmit=(transfer_input_files main.c))", "cp main.c built", folder)
+    own = user.submit("(executable=/bin/echo)(arguments=hi)(platform=macos)(condorsubmit=(transfer_executable false))")
+    build.reach("done")
+    assert ((folder / "built").read_text(), own.output()) == ("source", "hi\n")
+
+
 def test_cores_memory_and_copies_are_what_the_request_asks(user):
     script = """sed -n 's/^\\(Cpus\\|Memory\\) = //p' "$_CONDOR_MACHINE_AD" | xargs"""
     sized = user.submit("(xcount=3)(min_memory=1024)", script)
@@ -205,21 +214,18 @@ def test_a_java_job_runs_on_the_machine_that_has_java(user):
     assert job.show()["host"] == "linux-a.example"
 
 
-def test_the_nodes_of_a_parallel_job_run_at_the_same_time(user):
-    folder = user.new_folder()
-    meet = f"touch {folder}/$_CONDOR_PROCNO; until [ -e {folder}/0 -a -e {folder}/1 ]; do sleep 0.1; done"
-    script = f"{meet}; echo $_CONDOR_PROCNO of $_CONDOR_NPROCS on $({WHERE})"
+def test_the_nodes_of_a_parallel_job_run_together_and_it_ends_as_the_worst_does(start, credentials, workdir):
+    # HTCondor may keep a parallel job's slots long after it has ended, so this one has a pool to itself.
+    gateway = start(Gateway(credentials, start(Pool([MACHINES[name] for name in sorted(HOME)]))))
+    user = PoolUser(GramClient(credentials.alice, gateway), workdir)
+    meet = f"touch {workdir}/$_CONDOR_PROCNO; until [ -e {workdir}/0 -a -e {workdir}/1 ]; do sleep 0.1; done"
+    script = f"{meet}; echo $_CONDOR_PROCNO of $_CONDOR_NPROCS on $({WHERE}); exit $((3 * _CONDOR_PROCNO))"
     # Each of the two machines has room for one node.
-    job = user.submit("(job_type=mpi)(count=2)(xcount=4)(min_memory=9000)", script, folder)
+    job = user.submit("(job_type=mpi)(count=2)(xcount=4)(min_memory=9000)", script)
     nodes = [line.split(" on ") for line in job.output().splitlines()]
     assert [node for node, _ in nodes] == ["0 of 2", "1 of 2"]
     assert {machine for _, machine in nodes} == HOME
-    assert job.show()["host"] == f"{nodes[0][1]}.example"
-
-
-def test_a_parallel_job_fails_as_its_worst_node_does(user):
-    job = user.submit("(job_type=mpi)(count=2)", "exit $((3 * _CONDOR_PROCNO))")
-    assert job.reach("done")["exit_code"] == 3
+    assert (job.show()["host"], job.show()["exit_code"]) == (f"{nodes[0][1]}.example", 3)
 
 
 @pytest.mark.parametrize("universe", ["local", "scheduler"])
