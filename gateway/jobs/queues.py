@@ -7,7 +7,7 @@ from gateway.config import ManagerName, QueueSettings
 from gateway.jobs.request import JobRequest
 from gateway.security.access import Caller
 from gateway.security.names import comparable
-from jobmanagers.condor.commands import Universe, absorb, commands, refusal, universe
+from jobmanagers.condor.commands import Universe, absorb, commands, universe
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
@@ -52,10 +52,8 @@ def _queue_name(asked: str | None, service: ManagerName | None, queues: Mapping[
 
 def _on_head_node(job: JobDescription) -> JobDescription:
     """These two universes run on the head node, so they are fork jobs, with fork's limits."""
-    if others := commands(job).keys() - {"universe", "notification"}:
-        problem = f"a job of the {universe(job)} universe runs as a fork job, where this has no meaning"
-        raise refusal(min(others), problem)
-    return replace(job, placement=replace(job.placement, condor_submit=()))
+    others = tuple(pair for pair in commands(job).items() if pair[0] != "universe")
+    return replace(job, placement=replace(job.placement, condor_submit=others))
 
 
 def admits(queue: QueueSettings, caller: Caller) -> bool:

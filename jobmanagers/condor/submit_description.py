@@ -120,13 +120,16 @@ def _carried_files(job: JobDescription, plan: Plan) -> Lines:
     """Staged files follow the job to a machine that does not share the head node's, and keep their places."""
     if plan.transfer is Transfer.NO:
         return {}
-    theirs, inputs, outputs = plan.passed_on, _names(job, job.inputs), _names(job, job.outputs)
-    outputs = [name for name in outputs if not os.path.isabs(name)]
+    theirs, inputs = plan.passed_on, _names(job, job.inputs)
+    # The streams have other names on the machine, and come back by themselves.
+    streams = _names(job, (job.stdout, job.stderr))
+    outputs = [name for name in _names(job, job.outputs) if not os.path.isabs(name) and name not in streams]
+    in_folders = any("/" in name for name in outputs) or any(path.endswith("/") for path in job.outputs)
     lines = {}
     if inputs:
         lines["transfer_input_files"] = _file_list(theirs.get("transfer_input_files"), inputs)
     # By itself HTCondor brings back every new file, but no folder, and it is no fault if one is missing.
-    if outputs and ("transfer_output_files" in theirs or any("/" in name for name in outputs)):
+    if outputs and ("transfer_output_files" in theirs or in_folders):
         lines["transfer_output_files"] = _file_list(theirs.get("transfer_output_files"), outputs)
     if any("/" in name and not os.path.isabs(name) for name in (*inputs, *outputs)):
         lines["preserve_relative_paths"] = theirs.get("preserve_relative_paths", "true")

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import classad2
@@ -11,8 +12,8 @@ from hypothesis import strategies as st
 
 from jobmanagers.condor import commands, expressions
 from jobmanagers.faults import JobError
-from tests.infoprovider.ads import recorded_summary
-from tests.jobmanagers.condor.recorded import Site
+from tests.infoprovider.ads import NOW, recorded_summary
+from tests.jobmanagers.condor.recorded import Site, job
 from tests.lab.pool_user import quoted
 
 seeded = settings(max_examples=300, derandomize=True, database=None, deadline=None)
@@ -92,6 +93,12 @@ def test_only_the_staged_files_travel_with_a_job():
     lines = SITE.lines(f"(platform=macos){inputs}(file_stage_out=(c https://localhost/c))")
     assert (lines["transfer_input_files"], lines["preserve_relative_paths"]) == ("data/a, /etc/b", "true")
     assert "transfer_output_files" not in lines
+
+
+def test_a_folder_among_the_outputs_is_asked_back_by_name_and_a_stream_is_not():
+    away = replace(job("(platform=macos)(stdout=out)"), outputs=("/tmp/results/", "/tmp/out", "/tmp/top"))
+    text = SITE.admission.admit("id", away, "/tmp/log", NOW, files_ready=False)
+    assert "transfer_output_files = results, top\n" in text
 
 
 @seeded
