@@ -50,6 +50,8 @@ class Activity:
             Transfer("file_stage_out", inside(session, name), _remote(url)) for name, url in self.outputs if url
         )
         streams = stream(self.stdout), stream(self.stderr)
+        # An absolute path is one on whichever machine runs the job.
+        in_place = (("transfer_executable", "false"),) if os.path.isabs(self.executable) else ()
         description = JobDescription(
             executable=self.executable,
             directory=session,
@@ -65,7 +67,7 @@ class Activity:
             proxy=around.spool.proxy,
             job_type=JobType.SINGLE,
             resources=self.resources,
-            placement=Placement(self.platforms, self.software),
+            placement=Placement(self.platforms, self.software, condor_submit=in_place),
         )
         request = JobRequest(description, Staging(fetch, deliver), self.name, self.queue, dry_run=self.dry_run)
         # The whole directory is kept, so "/" and a list that the job writes ("@file") ask for nothing more.

@@ -25,7 +25,6 @@ _XRSL, _GLOBUS = set(map(canonical, xrsl.ATTRIBUTES)), set(map(canonical, SUBMIT
 class Reading:
     request: JobRequest
     delegation: str | None = None
-    runs_in_place: bool = False  # the executable is a file of whichever machine runs the job
 
 
 @dataclass(frozen=True)
@@ -86,4 +85,4 @@ def _read(tree: Specification, language: Language | None, around: Surroundings, 
 
 
 def _reading(activity: Activity, around: Surroundings) -> Reading:
-    return Reading(activity.request(around), activity.delegation, runs_in_place=activity.executable.startswith("/"))
+    return Reading(activity.request(around), activity.delegation)

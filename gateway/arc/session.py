@@ -21,7 +21,7 @@ class SessionCalls:
         if not top.is_folder:
             await self._files.download(call)
             return
-        files = [{"name": _name(each), "size": each.size} for each in entries if not each.is_folder]
+        files: list[wire.Record] = [{"name": _name(each), "size": each.size} for each in entries if not each.is_folder]
         wire.send(call, "list", {"file": files, "dir": [{"name": _name(each)} for each in entries if each.is_folder]})
 
     async def propfind(self, call: Call) -> None:
@@ -29,11 +29,15 @@ class SessionCalls:
         await call.body()
         entries = await self._files.entries(call, {"0": 0, "1": 1}.get(call.exchange.header("Depth")))
         base = call.exchange.path.decode("latin-1").partition("/session")[0]
-        responses = [_response(f"{base}/session/{quote(each.path)}", each) for each in entries]
+        # ARC's clients take an href for a name as it stands, and would escape it a second time.
+        spell = _text if call.exchange.header("User-Agent") == "ARC" else quote
+        responses = [_response(f"{base}/session/{spell(each.path)}", each) for each in entries]
         call.exchange.reply(HTTPStatus.OK, wire.as_xml("{DAV:}multistatus", {"response": responses}), wire.XML)
 
 
 def _response(url: str, entry: Entry) -> wire.Record:
+    # ARC's clients know the folder that they asked about only by its final slash.
+    url = url.rstrip("/") + "/" * entry.is_folder
     properties: wire.Record = {
         "displayname": _name(entry),
         "resourcetype": {"collection": {}} if entry.is_folder else {},
@@ -45,4 +49,8 @@ def _response(url: str, entry: Entry) -> wire.Record:
 
 
 def _name(entry: Entry) -> str:
-    return os.path.basename(entry.path).decode(errors="replace")
+    return _text(os.path.basename(entry.path))
+
+
+def _text(path: bytes) -> str:
+    return path.decode(errors="replace")

@@ -37,7 +37,7 @@ def parse_xml(data: bytes) -> etree._Element:
         root = etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
         raise JobError(Cause.SYNTAX, f"this is not well-formed XML: {error.msg[:300]}") from None
-    if root.getroottree().docinfo.doctype:  # type: ignore[attr-defined]
+    if root.getroottree().docinfo.doctype:  # type: ignore[union-attr]
         raise JobError(Cause.SYNTAX, "the XML may not have a document type or entities")
     return root
 

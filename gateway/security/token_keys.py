@@ -94,8 +94,8 @@ class Document(BytesIO):
 
     content = b""
 
-    def writelines(self, lines: Any) -> None:
-        super().writelines(lines)
-        if self.tell() > _MOST_BYTES:
+    def write(self, piece: Any) -> int:
+        self.content += piece
+        if len(self.content) > _MOST_BYTES:
             raise ValueError(f"the document is longer than {_MOST_BYTES} bytes")
-        self.content = self.getvalue()
+        return len(piece)

@@ -123,7 +123,7 @@ class Api:
             ended_at=job.ended_at,
             exit_code=outcome.exit_code,
             signal=outcome.signal,
-            failure=job.fault and problem(job.fault),
+            failure=problem(job.fault) if job.fault else None,
             wall_seconds=outcome.wall_time,
             cpu_seconds=outcome.cpu_time,
             memory_mib=outcome.memory,

@@ -180,7 +180,7 @@ class Channel(HTTPChannel):
         self.persistent = self.checkPersistence(exchange, self._version)
         exchange.begin(self._command, self._path, self._version, self.length)
         self.setTimeout(self.patience)
-        self.callLater(0, self.site.handle, exchange)
+        self.callLater(0, lambda: self.site.handle(exchange))
 
     def allContentReceived(self) -> None:
         if not self._closing:

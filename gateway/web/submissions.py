@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 from twisted.internet.defer import DeferredLock
 
 from gateway.arc.delegations import DelegationStore
-from gateway.arc.languages import Description, Reading
+from gateway.arc.languages import Description
 from gateway.audit import audit
 from gateway.core import Core
 from gateway.gram.requests import gram_symbols
@@ -68,7 +68,7 @@ class Submissions:
             reading = description.read(surroundings(job_id, caller.account, config), symbols)
             delegation = reading.delegation or terms.delegation
             proxy = await self._delegations.proxy(caller.identity, delegation)
-            request = self._request(reading, terms, has_proxy=bool(proxy))
+            request = _on_terms(reading.request, terms, has_proxy=bool(proxy))
             if request.username not in (None, caller.account.name):
                 raise JobError(Cause.NOT_AUTHORISED, f"the job would run as {caller.account.name}", "username")
             routed = await desk.check(caller, request, None)
@@ -79,20 +79,18 @@ class Submissions:
         except JobError as error:
             return refused(visitor, error)
 
-    def _request(self, reading: Reading, terms: Terms, *, has_proxy: bool) -> JobRequest:
-        request, queues = reading.request, self._core.config.queues
-        job, queue = request.description, request.queue or terms.queue or next(iter(queues))
-        if not has_proxy:
-            environment = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY")
-            job = replace(job, proxy=None, head_node_environment=environment)
-        if reading.runs_in_place and queue in queues and queues[queue].manager == "condor":
-            job = replace(job, placement=replace(job.placement, condor_submit=(("transfer_executable", "false"),)))
-        request = replace(request, description=job, queue=queue, name=terms.name or request.name)
-        if request.staging.uploads or request.staging.results:
-            if terms.uploads or terms.executables or terms.outputs:
-                raise JobError(Cause.BAD_VALUE, "the description lists its own files, so name the others there too")
-            return request
-        return with_files(request, terms.uploads, terms.executables, terms.outputs)
+
+def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobRequest:
+    job = request.description
+    if not has_proxy:
+        environment = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY")
+        job = replace(job, proxy=None, head_node_environment=environment)
+    request = replace(request, description=job, queue=request.queue or terms.queue, name=terms.name or request.name)
+    if request.staging.uploads or request.staging.results:
+        if terms.uploads or terms.executables or terms.outputs:
+            raise JobError(Cause.BAD_VALUE, "the description lists its own files, so name the others there too")
+        return request
+    return with_files(request, terms.uploads, terms.executables, terms.outputs)
 
 
 def refused(visitor: Visitor, error: JobError, *, definite: bool = True) -> Refused:

@@ -1,0 +1,148 @@
+"""A job's directory: moving files in and out of it, and never beyond it."""
+
+import os
+
+import pytest
+
+from tests.lab import wait_until
+from tests.lab.rest import ARC, Rest
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def job(rest):
+    """One that never starts."""
+    return rest.submit("&(executable=/bin/true)", uploads=["in", "never"])
+
+
+@pytest.fixture(scope="module")
+def linked(fork_gateway, credentials):
+    """A job with a proxy, which has left all manner of links."""
+    with Rest(fork_gateway, credentials.alice) as rest:
+        id = rest.script(
+            "echo real >real; mkdir sub; ln -s ../real sub/inside; ln -s sub folder; mkfifo pipe; ln -s loop loop\n"
+            "ln -s /etc/passwd outside; ln -s ../proxy secret; ln -s .. up; ln -s ../new dangling\n"
+            "printf odd >\"$(printf 'caf\\351')\"; rm out; ln -s ../proxy out",
+            delegation=rest.delegate(),
+        )
+        assert rest.wait(id)["exit_code"] == 0
+        return id
+
+
+@pytest.mark.parametrize("size", [0, 1, MIB - 1, MIB, 2 * MIB + 1])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_file_comes_back_as_it_was_sent(rest, job, size, chunked):
+    content, url = os.urandom(size), f"/api/jobs/{job}/files/a/b%20%C3%A9%25%3F"
+    rest.request("PUT", url, iter([content]) if chunked else content).expect(200)
+    assert rest.get(url).body == content
+    assert rest.request("HEAD", url).headers["Content-Length"] == str(size)
+    (listed,) = rest.get(f"/api/jobs/{job}/files").json["files"]
+    assert (listed["path"], listed["url"], listed["size"]) == ("a/b é%?", url, size)
+
+
+@pytest.mark.parametrize(
+    ("asked", "status", "body", "told"),
+    [
+        ("2-4", 206, b"234", "2-4/10"),
+        ("7-", 206, b"789", "7-9/10"),
+        ("-2", 206, b"89", "8-9/10"),
+        ("5-500", 206, b"56789", "5-9/10"),
+        ("10-", 416, None, "*/10"),
+        ("4-2", 200, b"0123456789", None),
+        ("0-1,4-5", 200, b"0123456789", None),
+    ],
+)
+def test_a_range_gives_those_bytes(rest, job, asked, status, body, told):
+    rest.request("PUT", url := f"{ARC}/jobs/{job}/session/in", "0123456789")
+    reply = rest.get(url, Range=f"bytes={asked}").expect(status)
+    assert reply.headers["Content-Range"] == (told and f"bytes {told}")
+    assert body in (None, reply.body)
+
+
+def test_a_large_file_costs_the_gateway_no_more_memory_than_a_small_one(rest, job, fork_gateway):
+    def peak():
+        processes = fork_gateway.processes("gateway.network") + fork_gateway.processes("gateway.agent")
+        lines = (line for each in processes for line in open(f"/proc/{each.pid}/status") if "VmHWM" in line)  # noqa: SIM115
+        return sum(int(line.split()[1]) for line in lines) * 1024
+
+    def send_and_fetch(pieces):
+        piece, url = os.urandom(MIB), f"/api/jobs/{job}/files/big"
+        rest.request("PUT", url, iter([piece] * pieces), {"Content-Length": str(pieces * MIB)}).expect(200)
+        response = rest.begin("GET", url)
+        # While nothing is read, a gateway without back-pressure would take in the whole file.
+        wait_until(lambda: network.cpu_percent(0.2) < 5, "the gateway to pause")
+        assert all(response.read(MIB) == piece for _ in range(pieces))
+        assert response.read() == b""
+
+    (network,) = fork_gateway.processes("gateway.network")
+    send_and_fetch(8)
+    before = peak()
+    send_and_fetch(160)
+    assert peak() - before < 50 * MIB
+    rest.order("clean", job)
+
+
+def test_an_upload_that_breaks_off_leaves_nothing_and_starts_nothing(rest, fork_gateway, workdir):
+    id = rest.script(f"cd ..; pwd >{workdir}/spool")
+    rest.wait(id)
+    waiting = rest.submit("&(executable=/bin/true)", uploads=["in"])
+    spool = (workdir / (workdir / "spool").read_text().strip()).with_name(waiting)
+    with Rest(fork_gateway, rest.user) as broken:
+        broken.connection.request("PUT", f"/api/jobs/{waiting}/files/in", b"x" * 2 * MIB, {"Content-Length": 3 * MIB})
+        wait_until(lambda: list(spool.glob("upload-*")), "the first piece to be written")
+        assert rest.get(f"/api/jobs/{waiting}/files").json["files"] == []
+    wait_until(lambda: not list(spool.glob("upload-*")), "the pieces to be removed")
+    assert rest.job(waiting)["awaited"] == ["in"]
+
+
+def test_part_of_a_file_is_not_taken_for_the_whole(rest, job):
+    rest.request("PUT", f"{ARC}/jobs/{job}/session/in", "abc", {"Content-Range": "bytes 0-2/9"}).expect(501)
+    assert "in" in rest.job(job)["awaited"]
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "PROPFIND", "DELETE"])
+@pytest.mark.parametrize(
+    "path", ["../proxy", "%2e%2e/proxy", "sub/..%2f..%2fproxy", "%2fetc/passwd", "real%00", "up/proxy"]
+)
+def test_no_path_leads_out(rest, linked, method, path):
+    reply = rest.request(method, f"{ARC}/jobs/{linked}/session/{path}", "x" if method == "PUT" else None)
+    assert reply.status in (400, 403)
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "PROPFIND"])
+@pytest.mark.parametrize("link", ["outside", "secret", "up", "dangling"])
+def test_no_link_leads_out(rest, linked, method, link):
+    reply = rest.request(method, f"{ARC}/jobs/{linked}/session/{link}", "x" if method == "PUT" else None)
+    assert "leads out" in reply.expect(403).message
+
+
+def test_output_that_is_a_link_leads_nowhere_either(rest, linked):
+    rest.get(f"/api/jobs/{linked}/output/stdout").expect(403)
+
+
+def test_a_directory_that_its_job_has_swapped_for_a_link_is_not_followed(rest):
+    id = rest.script("cd ..; mv session away; ln -s /etc session")
+    rest.wait(id)
+    rest.get(f"/api/jobs/{id}/files/passwd").expect(403)
+    rest.get(f"/api/jobs/{id}/files").expect(403)
+
+
+def test_what_is_listed_is_what_can_be_fetched(rest, linked):
+    files = {
+        each["path"]: rest.get(each["url"]).expect(200).body
+        for each in rest.get(f"/api/jobs/{linked}/files").json["files"]
+    }
+    assert files.keys() == {"job.sh", "err", "real", "sub/inside", "caf\N{REPLACEMENT CHARACTER}"}
+    assert files["sub/inside"] == rest.file(linked, "folder/inside") == b"real\n"
+    for name in ("pipe", "loop", "sub", "absent"):
+        rest.get(f"/api/jobs/{linked}/files/{name}").expect(404)
+
+
+def test_a_folder_is_listed_and_a_file_removed(rest, job):
+    session = f"{ARC}/jobs/{job}/session"
+    for name in ("top", "sub/deep"):
+        rest.request("PUT", f"{session}/{name}", "abc").expect(200)
+    assert rest.get(session).json == {"file": [{"name": "top", "size": "3"}], "dir": [{"name": "sub"}]}
+    rest.request("DELETE", f"{session}/sub/deep").expect(200)
+    assert rest.get(f"{session}/sub/").json == {"file": [], "dir": []}
