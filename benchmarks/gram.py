@@ -48,6 +48,18 @@ class Bench:
     def seconds_for_one_job(self, service):
         return self._load(service, jobs=1)["seconds"]
 
+    def seconds_added_to_a_condor_job(self):
+        """At most: until the job is in the queue, and from its last act until DONE. For GRAM5, the whole job."""
+        if isinstance(self.client.server, Gram5):
+            return self.seconds_for_one_job("condor")
+        with shared_folder("clock", mode=0o777) as folder:
+            request = f"&(executable=/bin/date)(arguments='+%s.%N')(stdout={folder}/ended)"
+            succeeded(self.client.globusrun(request, service="condor"))
+            after = time.time() - float((folder / "ended").read_text())
+        start = time.perf_counter()
+        self.client.submit("&(executable=/bin/true)", service="condor")
+        return time.perf_counter() - start + after
+
     def jobs_per_second(self, service, jobs):
         return self._load(service, jobs)["done_per_s"]
 
@@ -115,6 +127,7 @@ ROWS = {
         is_rate=True,
     ),
     "condor-latency": latency("condor"),
+    "condor-added": Row("Time added to one condor job, beside GRAM5's whole (s)", Bench.seconds_added_to_a_condor_job),
     "condor-rate": rate("condor", jobs=50),
     "small-files": staging("1,000 files of 1 KiB", files=1000, size=KIB),
     "large-file": staging("one file of 512 MiB", files=1, size=512 * MIB),
