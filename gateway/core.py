@@ -6,6 +6,7 @@ from typing import Any
 from gateway.agent.agents import Agents
 from gateway.config import Config, ConfigError
 from gateway.connections import Connections
+from gateway.encoding import decode, encode
 from gateway.jobs.database import Database
 from gateway.jobs.deadlines import Deadlines
 from gateway.jobs.desk import Desk
@@ -17,7 +18,8 @@ from gateway.security.delegation import Delegations
 from gateway.security.host import HostCredential
 from infoprovider.background import every
 from infoprovider.monitor import PoolMonitor
-from jobmanagers.condor.pool_view import PoolMemory
+from infoprovider.summary import PoolSummary
+from jobmanagers.condor.pool_view import PoolMemory, PoolView
 
 RELOAD_SECONDS = 2
 _DISMISS_SECONDS = 60
@@ -63,10 +65,24 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     every(reactor, _DISMISS_SECONDS, dismiss_idle_agents)
 
     monitor = PoolMonitor(reactor, config.info, config.condor.config, config.condor.overrides, config.site())
-    memory = PoolMemory(config.condor.away_seconds)
-    monitor.subscribe(lambda summary: agents.see_pool(memory.view(summary)))
+    await _show_agents_the_pool(reactor, config, database, monitor, agents)
     monitor.startService()
 
     desk = Desk(reactor, config, database, store, lifecycle, agents, monitor)
     connections = Connections(config.limits)
     return Core(config, launcher, connections, host, access, Delegations(), database, store, agents, desk, monitor)
+
+
+async def _show_agents_the_pool(
+    reactor: Any, config: Config, database: Database, monitor: PoolMonitor, agents: Agents
+) -> None:
+    """The last view is stored, because after a power cut the gateway may be back before some of the machines."""
+    stored = [decode(view, PoolView) for (view,) in await database.read("SELECT view FROM pool")]
+    memory = PoolMemory(config.condor.away_seconds, next(iter(stored), None), reactor.seconds())
+
+    def show(summary: PoolSummary) -> None:
+        view = memory.view(summary)
+        agents.see_pool(view)
+        database.write("pool", "INSERT OR REPLACE INTO pool VALUES (1, ?)", encode(view).decode())
+
+    monitor.subscribe(show)

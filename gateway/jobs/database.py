@@ -31,6 +31,7 @@ MIGRATIONS = (
     CREATE INDEX jobs_live ON jobs (submitted_at) WHERE live;
     CREATE INDEX jobs_by_deadline ON jobs (deadline) WHERE deadline IS NOT NULL;
     CREATE TABLE contacts (owner TEXT PRIMARY KEY, port INTEGER NOT NULL, proxy TEXT NOT NULL);
+    CREATE TABLE pool (only_row INTEGER PRIMARY KEY, view TEXT NOT NULL);
     CREATE TABLE delegations (
         id TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL, record TEXT NOT NULL
     );

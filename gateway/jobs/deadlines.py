@@ -10,6 +10,7 @@ from gateway.jobs.lifecycle import Lifecycle
 from gateway.jobs.store import JobStore
 from infoprovider.background import every, in_background
 from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import Status
 from jobmanagers.states import State
 
 _AT_ONCE = 500
@@ -32,6 +33,9 @@ class Deadlines:
             if job.state is State.ACCEPTED:
                 missed = f"{min(job.awaited)} was not uploaded" if job.awaited else "the job was not committed"
                 self._lifecycle.cancel(job, Fault(Cause.NEVER_STARTED, f"{missed} in time"))
+            elif job.state is State.SUBMITTING:
+                slow = Status(State.SUBMITTING, reason="its job manager is slow to take it")
+                self._lifecycle.amend(job, status=slow, deadline=None)
             elif job.state is State.HELD:
                 message = f"the job was not released within {self._config.condor.held_seconds:g} s. {job.status.reason}"
                 self._lifecycle.amend(job, fault=job.fault or Fault(Cause.SCHEDULER, message), deadline=None)

@@ -21,6 +21,7 @@ from jobmanagers.states import BATCH, WITH_MANAGER, State
 Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
 
 UPLOAD_SECONDS = 3600  # that a job waits for the next of its files
+SLOW_START_SECONDS = 5  # after this, a client that waits to hear of its job is told that it is pending
 _AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
 
@@ -152,7 +153,7 @@ class Lifecycle:
             # A job that reached its own end before a cancel did has its true result.
             fault = status.outcome.fault and (job.fault or status.outcome.fault)
             self._change(job, replace(job, status=status, fault=fault), State.FINISHING)
-        elif status.state in BATCH | {job.state} and status != known:
+        elif status.state in BATCH and status != known:
             self._change(job, replace(job, status=status), None if status.state is job.state else status.state)
 
     # The one way that a job changes.
@@ -188,6 +189,8 @@ class Lifecycle:
         request = job.request
         if job.state is State.ACCEPTED:
             return request.two_phase or UPLOAD_SECONDS
+        if job.state is State.SUBMITTING:
+            return SLOW_START_SECONDS
         if job.state is State.HELD and not job.on_hold:
             return self._config.condor.held_seconds
         if job.state is State.FINISHING and job.paused:

@@ -1,5 +1,6 @@
 """What HTCondor's events and job ads say of a job's status."""
 
+import errno
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from jobmanagers.manager import Outcome, Status, exceeded, killed_by
 from jobmanagers.states import State
 
 STARTS = (Event.EXECUTE, Event.NODE_EXECUTE)
+_OUTPUT_TRANSFER_FAILED = 12  # a HoldReasonCode
 _JOB_DURATION_EXCEEDED = 46  # a HoldReasonCode
 _LIMITS = {subcode: limit for limit, subcode in LIMIT_SUBCODES.items()}
 _STATE_AFTER = {
@@ -104,12 +106,20 @@ def combine(copies: Sequence[Status]) -> Status:
 
 
 def _badness(outcome: Outcome) -> tuple[bool, bool, bool]:
-    """One copy's passing a limit has the others removed, so the limit is the cause to name."""
-    return bool(outcome.fault and outcome.fault.cause is Cause.LIMIT), bool(outcome.fault), bool(outcome.exit_code)
+    """One copy's fault may have the others removed, so a removal is the last cause to name."""
+    return (
+        bool(outcome.fault and outcome.fault.cause is not Cause.REMOVED),
+        bool(outcome.fault),
+        bool(outcome.exit_code),
+    )
 
 
 def _held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status:
     status = replace(status, reason=f"HTCondor holds it: {hold.get('HoldReason', 'no reason given')}")
+    if (hold.get("HoldReasonCode"), hold.get("HoldReasonSubCode")) == (_OUTPUT_TRANSFER_FAILED, errno.ENOENT):
+        # The job has run, and a release would only run it again.
+        fault = Fault(Cause.TRANSFER, f"an output is missing: {hold.get('HoldReason')}", "file_stage_out")
+        return replace(status, outcome=Outcome(fault=fault))
     out_of_time = hold.get("HoldReasonCode") == _JOB_DURATION_EXCEEDED
     limit = "max_wall_time" if out_of_time else _LIMITS.get(hold.get("HoldReasonSubCode", 0))
     return replace(status, outcome=Outcome(fault=exceeded(limit, job.resources))) if limit else status

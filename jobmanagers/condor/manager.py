@@ -190,8 +190,8 @@ class CondorManager:
             self._act_on_progress(followed)
 
     def _act_on_progress(self, followed: _Followed) -> None:
-        if followed.progress.passed_a_limit:
-            self._remove(followed, "it passed a limit of its request")
+        if followed.progress.is_doomed:
+            self._remove(followed, "it is held for good")
         elif status := followed.progress.status:
             status = replace(status, requirements=followed.requirements)
             if status.outcome:

@@ -1,6 +1,6 @@
 """What the gateway knows of the pool, for judging requests: the summary's machines, and those that left lately."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from infoprovider.summary import Health, MachineClass, PoolSummary, Presence
@@ -21,14 +21,15 @@ class PoolView:
 class PoolMemory:
     """A machine that reboots drops out of the collector, and is no reason to refuse a job."""
 
-    def __init__(self, away_seconds: float) -> None:
+    def __init__(self, away_seconds: float, earlier: PoolView | None = None, now: float = 0) -> None:
+        """The machines of an `earlier` view count as seen `now`."""
         self._away_seconds = away_seconds
-        self._last_seen: dict[str, tuple[float, MachineClass]] = {}
-        self._platforms: dict[str, str] = {}
+        self._last_seen = _seen(earlier.classes, now) if earlier else {}
+        self._platforms = earlier.platforms if earlier else {}
 
     def view(self, summary: PoolSummary) -> PoolView:
         now = summary.taken_at
-        self._last_seen |= {repr(sorted(each.attributes.items())): (now, each) for each in summary.classes}
+        self._last_seen |= _seen(summary.classes, now)
         self._last_seen = {key: seen for key, seen in self._last_seen.items() if seen[0] >= now - self._away_seconds}
         classes = (*summary.classes, *self._away(now))
         known = self._platforms | {platform.name: platform.requirements for platform in summary.platforms}
@@ -40,3 +41,7 @@ class PoolMemory:
         for when, each in self._last_seen.values():
             if when < now:
                 yield replace(each, presence=Presence.ABSENT, free=())
+
+
+def _seen(classes: Iterable[MachineClass], when: float) -> dict[str, tuple[float, MachineClass]]:
+    return {repr(sorted(each.attributes.items())): (when, each) for each in classes}

@@ -28,8 +28,8 @@ class Progress:
         return events.combine([*self.copies.values(), *self._nodes]) if len(self.copies) >= self._expected else None
 
     @property
-    def passed_a_limit(self) -> bool:
-        """Whether a copy has, and is still in the queue."""
+    def is_doomed(self) -> bool:
+        """Whether a copy is held for something that no release would mend."""
         return any(each.outcome and each.state is not State.FINISHING for each in self.copies.values())
 
     def read_log(self) -> None:

@@ -6,9 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from tests.lab import MACHINES, Gate, Gateway, GramClient, Pool, shared_folder, wait_until
+from tests.lab.gram_wire import GramWire
 from tests.lab.pool_user import PoolUser
 
 NOT_YET = "(condorsubmit=(requirements 'time() < 0'))"
+
+DRY_RUN = 41
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +95,22 @@ def test_jobs_keep_their_states_while_the_schedd_is_away_and_new_ones_wait_for_i
     for job in (waiting, unwanted):
         job.cancel()
         job.reach("cancelled")
+
+
+def test_a_batch_submitter_does_not_wait_for_a_hung_schedd(user):
+    with user.gram.server.pool.hung("schedd"):
+        contact = user.gram.submit("&(executable=/bin/true)", mode="-b", service="condor")
+        assert user.gram.status(contact) == "PENDING"
+    user.gram.await_state(contact, "DONE")
+
+
+def test_a_machine_that_is_away_when_the_gateway_restarts_is_still_expected(start, credentials, alice, pool, user):
+    gateway = start(Gateway(credentials, pool))
+    request = "&(executable=/bin/true)(platform=macos14-arm64)(condorsubmit=(transfer_executable false))(dry_run=yes)"
+    assert GramWire(alice, gateway).request(request, "condor")["status"] == DRY_RUN
+    gateway.pool = user.gram.server.pool
+    gateway.configure()
+    gateway.restart()
+
+    assert GramWire(alice, gateway).request(request, "condor")["status"] == DRY_RUN
+    assert GramWire(alice, user.gram.server).request(request, "condor")["status"] != DRY_RUN

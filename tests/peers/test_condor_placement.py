@@ -154,6 +154,11 @@ def test_staged_files_reach_a_machine_in_another_domain_and_results_come_back(us
     assert (client / "below").read_text() == "b\nwin10\n"
 
 
+def test_a_job_away_from_home_that_lacks_a_declared_output_fails_at_once(user):
+    job = user.submit("(platform=macos)(file_stage_out=(results/missing /dev/null))")
+    assert "results" in job.reach("failed", why="an output is missing")["why"]
+
+
 def test_a_program_can_be_built_on_its_target_or_be_the_machines_own(user):
     folder = user.new_folder()
     (folder / "main.c").write_text("source")
