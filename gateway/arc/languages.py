@@ -77,6 +77,7 @@ def _read(tree: Specification, language: Language | None, around: Surroundings, 
         return _reading(xrsl.read_xrsl(tree), around)
     if not any(relation.key == "directory" for relation in relations(tree)):
         directory = Relation("directory", "=", (around.spool.session,), tree.place)
+        # `relations` has refused any operator but this one.
         tree = Boolean("&", (directory, *(tree.terms if isinstance(tree, Boolean) else [tree])), tree.place)
     request = read_request([tree], around, symbols)
     if request.two_phase:

@@ -63,7 +63,7 @@ def command(gateways: tuple[str, ...], pool: str | None, token_file: str | None)
 def configuration(ads: Sequence[Ad], token_file: str | None) -> str:
     """The router takes the first route that fits and has room, so the largest come first."""
     routes = {}
-    for ad in sorted(ads, key=lambda ad: -int(ad["GlueCEInfoTotalCPUs"])):
+    for ad in sorted(ads, key=lambda ad: (-int(ad["GlueCEInfoTotalCPUs"]), str(ad.get("Name")))):
         name = re.sub(r"\W", "_", f"gridgate_{ad['GridgateURL'].removeprefix('https://')}_{ad['GlueSubClusterName']}")
         body = "".join(f"  {line}\n" for line in _route(ad, token_file))
         routes[name] = f"JOB_ROUTER_ROUTE_{name} @=route\n{body}@route\n"
@@ -80,6 +80,8 @@ def _route(ad: Ad, token_file: str | None) -> list[str]:
     }
     facts = "".join(f"{name} = {value}; " for name, value in machine.items())
     fits = f'eval(strcat({classad_string(f"[{facts}Fits = ")}, {_UNSCOPED}, "].Fits"))'
+    # The router first sifts its queue with each job as TARGET, where `unparse` cannot see it, and then asks again.
+    fits = f"(MY.JobUniverse is undefined || {fits})"
     cores = max(int(ad["GlueCEInfoTotalCPUs"]), 1)
     return [
         "UNIVERSE grid",

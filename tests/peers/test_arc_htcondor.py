@@ -1,4 +1,4 @@
-"""HTCondor's grid universe and job router, on a schedd of their own. The jobs are submitted together, as each is slow."""
+"""HTCondor's grid universe and job router, on a schedd of their own. Being slow, the jobs all go at once."""
 
 import shutil
 
@@ -24,6 +24,8 @@ should_transfer_files = YES
 output = out
 error = err
 """
+PLACED = "<Platform>macos14-arm64</Platform><WallTime>5400</WallTime>"
+SOFTWARE = {"software": {"matlab": "MATLAB_VERSION"}}
 OUTPUTS = "transfer_output_files = result, ads"
 
 
@@ -61,7 +63,7 @@ class Lab:
             job = self.schedd.job(self.clusters[name])
             return job.get("JobStatus") in (COMPLETED, HELD) and job
 
-        return wait_until(ad, f"the job {name} to end", 45)
+        return wait_until(ad, f"the job {name} to end", 100)
 
     def read(self, name, file):
         return (self.folder / name / file).read_text()
@@ -76,18 +78,22 @@ def lab(credentials, pool):
     alice = credentials.alice
     with (
         Issuer(credentials) as issuer,
-        Gateway(credentials, pool, {"tokens": issuer.settings(account=alice.account, vo="lab")}) as gateway,
+        Gateway(
+            credentials, pool, {"info": SOFTWARE, "tokens": issuer.settings(account=alice.account, vo="lab")}
+        ) as gateway,
         shared_folder("side", mode=0o777) as folder,
     ):
-        ask = [GRIDGATE, "routes", "--ce", gateway.url]
+        ask = [GRIDGATE, "routes", "--ce", gateway.url, "--token-file", f"{folder}/{{owner}}.token"]
+        (folder / f"{alice.account}.token").write_text(issuer.token(sub="router"))
         wait_until(lambda: alice.run(*ask).returncode == 0, "the pool to be published")
         with SideSchedd(credentials, succeeded(alice.run(*ask)).stdout) as schedd:
             lab, token = Lab(gateway, issuer, schedd, folder, alice), "scitokens_file = token"
             lab.grid("pilot", token)
             lab.grid("proxy", "x509userproxy = proxy", "request_cpus = 2", "request_memory = 512", path="/arex")
             lab.grid("waiting", token)
+            lab.grid("placed", token, "batch_queue = condor", f"arc_resources = {PLACED}", "arc_rte = matlab-9.9")
             lab.grid("impossible", token, "request_memory = 1000000")
-            lab.submit("vanilla", token, OUTPUTS)
+            lab.submit("vanilla", OUTPUTS)
             lab.submit("mac", token, OUTPUTS, 'requirements = OpSys == "macOS" && Arch == "arm64"')
             lab.submit("unlisted", token)
             lab.submit("huge", token, OUTPUTS, "request_cpus = 64")
@@ -116,6 +122,11 @@ def test_a_grid_job_with_a_proxy_has_it_and_its_cores_and_memory(lab):
     assert {"RequestCpus = 2", "RequestMemory = 512"} <= set(lab.read("proxy", "ads").splitlines())
 
 
+def test_a_grid_job_asks_for_a_platform_software_and_time(lab):
+    assert lab.ended("placed")["JobStatus"] == COMPLETED
+    assert {'OpSys = "macOS"', "AllowedJobDuration = 5400"} <= set(lab.read("placed", "ads").splitlines())
+
+
 def test_a_refused_grid_job_is_held_with_the_sites_reason(lab):
     assert "no machine in the pool can run this job" in lab.ended("impossible")["HoldReason"]
 
@@ -128,13 +139,14 @@ def test_to_remove_a_grid_job_ends_it_at_the_site(lab):
     wait_until(lambda: not lab.schedd.ads("condor_q", str(lab.clusters["waiting"])), "the job to leave the queue")
 
 
-@pytest.mark.parametrize(("name", "system"), [("vanilla", "LINUX"), ("mac", "macOS")])
-def test_the_router_sends_a_vanilla_job_to_the_platform_that_it_requires(lab, name, system):
+@pytest.mark.parametrize(("name", "system", "subject"), [("vanilla", "LINUX", "router"), ("mac", "macOS", "mac")])
+def test_the_router_sends_a_vanilla_job_to_the_platform_that_it_requires(lab, name, system, subject):
     ad = lab.ended(name)
     assert (ad["JobUniverse"], ad["JobStatus"], ad["ExitCode"]) == (5, COMPLETED, 3), ad.get("HoldReason")
     assert lab.read(name, "out") == f"hello {name}\n"
     assert lab.read(name, "result").startswith("from afar")
     assert f'OpSys = "{system}"' in lab.read(name, "ads")
+    assert f"{lab.issuer.url},{subject}" in [each["identity"] for each in lab.gateway.events("job.ended")]
 
 
 def test_the_router_leaves_jobs_that_would_lose_their_output_or_never_run(lab):

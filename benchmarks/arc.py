@@ -1,0 +1,184 @@
+"""gridgate's ARC REST door beside ARC-CE, and beside the pool with no gateway. Needs root, and nordugrid-arc-arex.
+
+    tests/lab/enter python -m benchmarks.arc [--row ROW]... [--runs N] [--alone]
+
+The two take turns, and each measurement has a server of its own, so that none pays for the jobs that the last one left
+running. Every job is /bin/true, and starts as soon as its server sees fit. Only the ratios of one run mean anything.
+"""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tests import lab
+from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
+from tests.lab.arc_ce import ArcCe
+from tests.lab.network import only_loopback
+from tests.lab.rest import Rest
+
+IN_FLIGHT = 8
+GIVE_UP_S = 900
+JOB = (
+    '<ActivityDescription xmlns="http://www.eu-emi.eu/es/2010/12/adl"><Application><Executable><Path>/bin/true</Path>'
+    "</Executable></Application></ActivityDescription>"
+)
+
+
+def submit(rest, jobs=1):
+    """The ids. Fails unless every job was accepted."""
+    records = rest.new(JOB if jobs == 1 else f"<ActivityDescriptions>{JOB * jobs}</ActivityDescriptions>")
+    records = records if isinstance(records, list) else [records]
+    if [record["status-code"] for record in records] != ["201"] * jobs:
+        raise click.ClickException(f"not every job was accepted: {records[-1]}")
+    return [record["id"] for record in records]
+
+
+def await_success(rest, ids):
+    while True:
+        results = rest.request("POST", "/api/status", {"ids": ids, "wait": 60}).expect(200).json["results"]
+        if failed := [result for result in results if result["job"]["failure"]]:
+            raise click.ClickException(f"a job failed: {failed[0]}")
+        if all(result["job"]["exit_code"] == 0 and result["job"]["ended_at"] for result in results):
+            return
+
+
+@contextmanager
+def warmed_up(server):
+    """Both start things for a user at their first job. The rows are about the jobs after that."""
+    with server, Rest(server, server.credentials.alice) as rest:
+        first = submit(rest)
+        if isinstance(server, Gateway):
+            await_success(rest, first)
+        yield rest
+
+
+def one_by_one(server, rest, jobs):
+    for _ in range(jobs):
+        submit(rest)
+
+
+def each_on_a_new_connection(server, rest, jobs):
+    def work(share):
+        with Rest(server, rest.user) as own:
+            for _ in range(share):
+                submit(own)
+                own.connection.close()
+
+    with ThreadPoolExecutor(IN_FLIGHT) as clients:
+        list(clients.map(work, [jobs // IN_FLIGHT] * IN_FLIGHT))
+
+
+def in_bulk(server, rest, jobs):
+    submit(rest, jobs)
+
+
+def to_their_end(server, rest, jobs):
+    ids = submit(rest, jobs)
+    if isinstance(server, ArcCe):
+        wait_until(lambda: server.finished() > jobs, "ARC-CE's jobs to finish", GIVE_UP_S)
+    else:
+        await_success(rest, ids)
+
+
+def rate(make_server, work, jobs, credentials):
+    server = make_server(credentials)
+    with warmed_up(server) as rest:
+        start = time.perf_counter()
+        work(server, rest, jobs)
+        return jobs / (time.perf_counter() - start)
+
+
+def rate_through_the_pool(jobs, credentials):
+    with Pool() as pool:
+        return rate(partial(Gateway, pool=pool), to_their_end, jobs, credentials)
+
+
+def rate_of_the_pool_alone(jobs, credentials):
+    """At its best: one cluster, on the machines that the gateway's jobs go to."""
+    with Pool() as pool, shared_folder("direct", mode=0o777) as folder:
+
+        def run(count):
+            lines = ["executable = /bin/true", "should_transfer_files = NO", f"log = {count}.log", f"queue {count}"]
+            pool.submit("\n".join(lines), credentials.alice.account, folder)
+            log = folder / f"{count}.log"
+            wait_until(lambda: log.read_text().count("(return value 0)") == count, "the pool's jobs", GIVE_UP_S)
+
+        run(1)
+        start = time.perf_counter()
+        run(jobs)
+        return jobs / (time.perf_counter() - start)
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    gridgate: Callable[[Credentials], float]
+    other: Callable[[Credentials], float]
+    other_name: str = "ARC-CE"
+
+
+def beside_arc(title, work, jobs):
+    return Row(f"{title} ({jobs} jobs)", partial(rate, Gateway, work, jobs), partial(rate, ArcCe, work, jobs))
+
+
+ROWS = {
+    "single": beside_arc("Submitted one by one, on one connection", one_by_one, 200),
+    "connections": beside_arc(
+        f"Submitted each on a new connection, {IN_FLIGHT} in flight", each_on_a_new_connection, 200
+    ),
+    "bulk": beside_arc("Submitted in one request", in_bulk, 500),
+    "fork-rate": beside_arc("Fork jobs finished", to_their_end, 200),
+    "condor-rate": Row(
+        "Condor jobs finished (300 jobs)",
+        partial(rate_through_the_pool, 300),
+        partial(rate_of_the_pool_alone, 300),
+        "the pool alone",
+    ),
+}
+
+
+def spread(rates):
+    return f"{statistics.median(rates):.4g} ({min(rates):.4g} to {max(rates):.4g})"
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--row", "rows", type=click.Choice(list(ROWS)), multiple=True, default=list(ROWS))
+@click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row on each side.")
+@click.option("--alone", is_flag=True, help="Measure only gridgate.")
+def main(rows, runs, alone):
+    """Measure jobs a second, and print the medians."""
+    if not lab.IS_ROOT:
+        raise click.ClickException("ARC-CE needs root")
+    if not only_loopback():
+        isolate = Path(lab.__file__).with_name("isolate")
+        os.execv(isolate, [isolate, sys.executable, *sys.orig_argv[1:]])
+    table = Table("Jobs a second: median (least to most)", "gridgate", "Beside", "Ratio", box=box.MARKDOWN)
+    with shared_folder("bench") as folder:
+        credentials = Credentials(folder)
+        for row in (ROWS[name] for name in rows):
+            ours, theirs = [], []
+            for _ in range(runs):
+                ours.append(row.gridgate(credentials))
+                theirs += [] if alone else [row.other(credentials)]
+                click.echo(
+                    f"{row.title}: {' beside '.join(f'{each:.4g}' for each in ours[-1:] + theirs[-1:])}", err=True
+                )
+            ratio = theirs and f"{statistics.median(ours) / statistics.median(theirs):.2f}"
+            table.add_row(row.title, spread(ours), *([f"{row.other_name}: {spread(theirs)}", ratio] if theirs else []))
+    Console(width=160).print(table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,218 @@
+"""ADL, xRSL and Globus RSL, each read into the one job request."""
+
+import random
+
+import pytest
+
+from gateway.arc.languages import descriptions
+from gateway.jobs.environment import Surroundings
+from gateway.jobs.request import Spool, Transfer
+from gateway.web.documents import Language
+from jobmanagers.description import Resources, Software
+from jobmanagers.faults import JobError
+
+SESSION = "/spool/1/session"
+AROUND = Surroundings("1", "/home/ada", Spool("/spool/1"), {"LOGNAME": "ada", "GLOBUS_LOCATION": "/usr"})
+RUN = "<Executable><Path>run.sh</Path></Executable>"
+ADL = """<?xml version="1.0"?>
+<ActivityDescription xmlns="http://www.eu-emi.eu/es/2010/12/adl"
+                     xmlns:ng="http://www.nordugrid.org/es/2011/12/nordugrid-adl">
+  <ActivityIdentification><Name>café</Name></ActivityIdentification>
+  <Application>
+    <Executable><Path>run.sh</Path><Argument> a &lt; b </Argument><Argument/></Executable>
+    <Output>logs/out</Output><Error>logs/out</Error>
+    <Environment><Name>COLOUR</Name><Value>dark<!-- not light --> red</Value></Environment>
+  </Application>
+  <Resources>
+    <OperatingSystem><Name>debian</Name><Version>12</Version></OperatingSystem><Platform>amd64</Platform>
+    <RuntimeEnvironment><Name>matlab</Name><Version>9.1</Version></RuntimeEnvironment>
+    <RuntimeEnvironment><Name>ENV/PROXY</Name><Option>USE_DELEGATION_DB</Option></RuntimeEnvironment>
+    <IndividualPhysicalMemory>2147483648</IndividualPhysicalMemory><WallTime>5400</WallTime>
+    <SlotRequirement><NumberOfSlots>4</NumberOfSlots><SlotsPerHost>4</SlotsPerHost></SlotRequirement>
+    <QueueName>long</QueueName>
+  </Resources>
+  <DataStaging>
+    <ng:DelegationID>d1</ng:DelegationID>
+    <InputFile><Name>far</Name><Source><URI>https://store.example/in</URI></Source></InputFile>
+    <InputFile><Name>run.sh</Name></InputFile>
+    <OutputFile><Name>result</Name></OutputFile><OutputFile><Name>logs/out</Name></OutputFile>
+    <OutputFile><Name>sent</Name><Target><URI>https://store.example/out</URI></Target></OutputFile>
+  </DataStaging>
+</ActivityDescription>
+"""
+XRSL = """&(executable="run.sh")(arguments=" a < b " "")(jobName="café")(stdout="logs/out")(join=yes)
+ (environment=("COLOUR" "dark red"))(opsys="debian-12")(architecture="x86_64")(queue="long")(delegationid="d1")
+ (runTimeEnvironment="matlab-9.1")(runTimeEnvironment="ENV/PROXY")(memory=512)(wallTime=90)(count=4)(countpernode=4)
+ (inputFiles=("far" "https://store.example/in" "threads=2"))(gmlog="log")(rerun=2)
+ (outputFiles=("result" "")("/" "")("sent" "https://store.example/out"))
+"""
+
+
+def read(text, language=None):
+    (description,) = descriptions(text if isinstance(text, bytes) else text.encode(), language)
+    return description.read(AROUND, {})
+
+
+def job(text, language=None):
+    return read(text, language).request.description
+
+
+def adl(resources="", application=RUN, staging=""):
+    parts = f"<Application>{application}</Application><Resources>{resources}</Resources>"
+    return f"<ActivityDescription>{parts}<DataStaging>{staging}</DataStaging></ActivityDescription>"
+
+
+def test_adl_says_what_to_run_where_and_with_which_files():
+    reading = read(ADL)
+    request, description = reading.request, reading.request.description
+    assert (request.name, request.queue, reading.delegation) == ("café", "long", "d1")
+    assert (description.executable_path, description.arguments) == (f"{SESSION}/run.sh", (" a < b ", ""))
+    assert description.stdout == description.stderr == f"{SESSION}/logs/out"
+    assert description.environment == (("COLOUR", "dark red"),)
+    assert (description.count, description.resources) == (1, Resources(cores=4, min_memory=2048, wall_time=5400))
+    assert description.placement.platforms == ("debian12-x86_64",)
+    assert description.placement.software == (Software("matlab", (("==", "9.1"),)),)
+    assert request.staging.uploads == request.staging.executables == (f"{SESSION}/run.sh",)
+    assert request.staging.results == (f"{SESSION}/result",)
+    assert request.staging.fetch == (Transfer("file_stage_in", "https://store.example/in", f"{SESSION}/far"),)
+    assert request.staging.deliver == (Transfer("file_stage_out", f"{SESSION}/sent", "https://store.example/out"),)
+
+
+def test_the_same_job_in_xrsl_is_the_same_request():
+    assert read(XRSL) == read(ADL)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + ADL.encode(),
+        f"\n\n  {ADL}\n\n".replace("\n", "\r\n").encode(),
+        ADL.replace("\n", "\r").encode(),
+        ADL.encode("utf-16"),
+        ADL.replace('"1.0"', '"1.0" encoding="ISO-8859-1"').encode("latin-1"),
+        ADL.replace("<Path>run.sh", "<Path>\n  run.sh\n  ").encode(),
+        b"\xef\xbb\xbf" + XRSL.replace("\n", "\r\n").encode(),
+    ],
+    ids=["BOM", "CRLF and blank lines", "CR", "UTF-16", "Latin-1", "indented text", "xRSL from Windows"],
+)
+def test_a_file_as_people_save_it_is_read_alike(saved):
+    assert read(saved) == read(ADL)
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "copies", "cores"),
+    [
+        ("(count=4)", None, 1, 4),
+        ("(count=4)(walltime=5)", None, 1, 4),
+        ("(count=4)(maxWallTime=5)", None, 4, 1),
+        ("(count=4)(condorsubmit=(priority 1))", None, 4, 1),
+        ("(count=4)", Language.RSL, 4, 1),
+    ],
+)
+def test_count_is_cores_in_xrsl_and_copies_in_globus_rsl(text, language, copies, cores):
+    description = job(f"&(executable=/bin/true){text}", language)
+    assert (description.count, description.resources.cores, description.directory) == (copies, cores, SESSION)
+
+
+@pytest.mark.parametrize(
+    "time", ["walltime=90", 'walltime="1 hour, 30 minutes"', 'walltime="5400 s"', "walltime=1H30m", "maxWallTime=90"]
+)
+def test_a_time_is_in_minutes_unless_it_says(time):
+    assert job(f"&(executable=/bin/true)({time})").resources.wall_time == 5400
+
+
+def test_memory_is_set_aside_but_is_no_limit_and_a_pilots_one_mebibyte_is_no_request():
+    def resources(size):
+        return job(adl(f"<IndividualPhysicalMemory>{size}</IndividualPhysicalMemory>")).resources
+
+    assert resources(2**20) == Resources()
+    assert resources(100 * 2**20 + 1) == Resources(min_memory=101)
+
+
+def test_gpus_a_whole_machine_and_ranges_of_versions_can_be_asked_for():
+    exclusive = "<SlotRequirement><ExclusiveExecution>true</ExclusiveExecution></SlotRequirement>"
+    assert job(adl(f"<Coprocessor>CUDA</Coprocessor>{exclusive}")).resources == Resources(gpus=1, whole_machine=True)
+    wanted = job(
+        "&(executable=/bin/true)(runtimeenvironment>=my-app-2.1)(runtimeenvironment<my-app-3)"
+    ).placement.software
+    assert wanted == (Software("my-app", ((">=", "2.1"),)), Software("my-app", (("<", "3"),)))
+
+
+def test_what_is_marked_optional_is_passed_over():
+    optional = '<RuntimeEnvironment optional="true"><Name>x</Name></RuntimeEnvironment><Benchmark optional="1"/>'
+    assert job(adl(optional)) == job(adl())
+
+
+def test_only_an_absolute_executable_is_the_machines_own():
+    assert job("&(executable=/bin/true)").placement.condor_submit == (("transfer_executable", "false"),)
+    assert job("&(executable=run.sh)").placement.condor_submit == ()
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "no (executable"),
+        ("<ActivityDescription>", "not well-formed XML"),
+        ("<a>" * 1000 + "</a>" * 1000, "not well-formed XML"),
+        ("<ActivityDescriptions/>", "describes no job"),
+        ("<JobDefinition/>", "not JobDefinition"),
+        (adl(application=""), "has no Application/Executable"),
+        (adl("<Walltime>5</Walltime>"), "line 1: Walltime is not an element of Resources; did you mean WallTime?"),
+        (adl("<WallTime>5 min</WallTime>"), "WallTime must be a whole number"),
+        (adl("<WallTime>5</WallTime><WallTime>6</WallTime>"), "WallTime is given twice"),
+        (adl("<WallTime><Min>5</Min></WallTime>"), "Min is not an element of WallTime"),
+        (
+            adl("<SlotRequirement><NumberOfSlots>8</NumberOfSlots><SlotsPerHost>4</SlotsPerHost></SlotRequirement>"),
+            "one machine",
+        ),
+        (adl(application=f"{RUN}<PreExecutable/>"), "PreExecutable cannot be honoured"),
+        (adl(application=f"{RUN}<Output>../proxy</Output>"), "leads out"),
+        (adl(application=f"{RUN}<Environment><Name>A=B</Name></Environment>"), "cannot name an environment variable"),
+        (adl(staging="<InputFile><Name>/etc/passwd</Name></InputFile>"), "leads out"),
+        (
+            adl(staging="<InputFile><Name>a</Name><Source><URI>file:///etc/passwd</URI></Source></InputFile>"),
+            "another host",
+        ),
+        (adl(staging="<OutputFile/>"), "OutputFile has no Name"),
+        (adl(application=f"{RUN}<Input>{'x' * (1 << 20)}</Input>"), "longer than the limit"),
+        ("&(executable=a)(walltime=5)(max_memory=5)", "walltime is xRSL and max_memory is Globus RSL"),
+        ("&(executable=a)(waltime=5)", "did you mean walltime"),
+        ("&(executable=a)(walltime='1 30')", "must be minutes"),
+        ("&(executable=a)(walltime='2 months')", "must be minutes"),
+        ("&(executable=a)(inputfiles=a)", "(name URL) pairs"),
+        ("&(executable=a)(starttime='2030-01-01')", "cannot be honoured"),
+        ("&(executable=a)(runtimeenvironment>matlab)", "needs a version"),
+        ("|(executable=a)(max_time=1)", "a choice"),
+    ],
+    ids=lambda text: text[-40:],
+)
+def test_a_bad_description_is_refused_with_the_reason(text, complaint):
+    with pytest.raises(JobError) as refused:
+        read(text)
+    assert complaint in str(refused.value)
+
+
+def test_xml_may_define_no_entity_and_reads_no_file(tmp_path):
+    (tmp_path / "secret").write_text("hunter2")
+    laughs = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+    for entities in (f'<!ENTITY e9 SYSTEM "file://{tmp_path}/secret">', f'<!ENTITY e0 "ha">{laughs}'):
+        with pytest.raises(JobError, match="entit") as refused:
+            read(f"<!DOCTYPE a [{entities}]>" + adl(application="<Executable><Path>&e9;</Path></Executable>"))
+        assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize("text", [ADL, XRSL], ids=["ADL", "xRSL"])
+def test_any_damage_gives_a_request_that_stays_in_its_directory_or_an_error_in_words(text):
+    chance, accepted = random.Random(8), 0
+    for _ in range(1500):
+        start = chance.randrange(len(text))
+        filler = chance.choice(["", "../", "/", "-1", "9" * 30, "\0", "\x1d", '""', "()", "<Name/>", "&", "٣", " "])
+        try:
+            request = read(text[:start] + filler + text[start + chance.choice([0, 0, 1, 4, 30]) :]).request
+        except JobError:
+            continue
+        accepted += 1
+        for path in (*request.description.inputs, *request.description.outputs):
+            assert path.startswith(f"{SESSION}/")
+            assert ".." not in path.split("/")
+    assert accepted > 100
