@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from lxml import etree
 
@@ -106,9 +107,9 @@ class _Part:
         return JobError(cause, f"line {self._element.sourceline}: {self.name} {problem}")
 
 
-def descriptions(root: etree._Element) -> list[etree._Element]:
-    """Those of the jobs in a document."""
-    return list(root) if etree.QName(root).localname == "ActivityDescriptions" else [root]
+def descriptions(root: etree._Element, most: int) -> list[etree._Element]:
+    """Those of the first jobs in a document."""
+    return list(islice(root, most)) if etree.QName(root).localname == "ActivityDescriptions" else [root]
 
 
 def read_adl(element: etree._Element) -> Activity:

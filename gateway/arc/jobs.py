@@ -8,7 +8,6 @@ import msgspec
 
 from gateway.arc import wire
 from gateway.arc.job_info import DIAGNOSES, activity, arc_state
-from gateway.arc.languages import descriptions
 from gateway.arc.wire import Record
 from gateway.core import Core
 from gateway.jobs.job import Job
@@ -49,7 +48,7 @@ class JobCalls:
     async def new(self, call: Call) -> None:
         asked, body, key = call.options(Submitting), await call.body(), call.exchange.header("Idempotency-Key")
         try:
-            jobs = descriptions(body, asked.language)
+            jobs = await self._submissions.split(body, asked.language, self._core.config.limits.bulk_submissions)
         except JobError as error:
             await _send(call, wire.at_hand([_failure(None, refused(call.visitor, error).fault)]))
             return

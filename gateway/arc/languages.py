@@ -35,14 +35,16 @@ class Description:
     read: Callable[[Surroundings, Mapping[str, str]], Reading]
 
 
-def descriptions(data: bytes, language: Language | None) -> list[Description]:
+def descriptions(data: bytes, language: Language | None, most: int) -> list[Description]:
+    """Of more than `most`, just enough are given to show that."""
     xml = wire.xml_in(data)
     if language is Language.ADL or (xml and not language):
-        found = [_from_adl(element) for element in adl.descriptions(wire.parse_xml(xml or data))]
+        found = [_from_adl(element) for element in adl.descriptions(wire.parse_xml(xml or data), most + 1)]
     else:
         tree = parser.parse(text := parser.decode(data))
         if isinstance(tree, Boolean) and tree.operator == "+":
-            found = [Description(encode(as_json(each)).decode(), partial(_read, each, language)) for each in tree.terms]
+            terms = tree.terms[: most + 1]
+            found = [Description(encode(as_json(each)).decode(), partial(_read, each, language)) for each in terms]
         else:
             found = [Description(text, partial(_read, tree, language))]
     if not found:

@@ -19,6 +19,8 @@ Value: TypeAlias = "str | int | Record | Sequence[Value] | None"
 Record: TypeAlias = Mapping[str, Value]
 
 XML = "application/xml"
+_MOST_NAMESPACES = 32
+_LONGEST_NAMESPACE = 256
 
 
 class _Named(msgspec.Struct):
@@ -39,6 +41,10 @@ def parse_xml(data: bytes) -> etree._Element:
         raise JobError(Cause.SYNTAX, f"this is not well-formed XML: {error.msg[:300]}") from None
     if root.getroottree().docinfo.doctype:  # type: ignore[union-attr]
         raise JobError(Cause.SYNTAX, "the XML may not have a document type or entities")
+    # A namespace is copied into the name of every element that has it, and the root's into every job's description.
+    declared = etree.iterwalk(root, events=("start-ns",))
+    if len(root.nsmap) > _MOST_NAMESPACES or any(len("".join(each)) > _LONGEST_NAMESPACE for _, each in declared):
+        raise JobError(Cause.SYNTAX, "the XML has too many namespaces, or one that is too long")
     return root
 
 

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import msgspec
 
-from gateway.arc.languages import descriptions
 from gateway.core import Core
 from gateway.jobs.job import Job
 from gateway.web.bulk import Bulk, Found
@@ -50,7 +49,7 @@ class Api:
     async def submit(self, call: Call) -> None:
         async def submit_one(new: NewJob) -> Result:
             try:
-                description, *others = descriptions(new.description.encode(), new.language)
+                description, *others = await self._submissions.split(new.description.encode(), new.language, most=1)
                 if others:
                     raise JobError(Cause.SYNTAX, "a description here is of one job; list each job by itself")
             except JobError as error:

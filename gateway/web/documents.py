@@ -42,7 +42,7 @@ class NewJob(Sent, frozen=True):
 
     description: str
     language: Language = Language.RSL
-    name: str | None = None
+    name: Annotated[str, Meta(max_length=1024)] | None = None
     uploads: tuple[str, ...] = ()
     executables: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()

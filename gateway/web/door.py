@@ -60,7 +60,7 @@ async def _handlers(reactor: Any, core: Core) -> Handlers:
     await delegations.load()
     every(reactor, _TIDY_SECONDS, delegations.expire)
     bulk, files = Bulk(reactor, core), Files(reactor, core)
-    submissions, orders = Submissions(core, delegations), Orders(core.desk, bulk, delegations)
+    submissions, orders = Submissions(reactor, core, delegations), Orders(core.desk, bulk, delegations)
     return Handlers(
         Api(core, bulk, submissions, orders),
         files,

@@ -18,7 +18,7 @@ from jobmanagers.faults import Cause, JobError
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
-_WORTH_A_WRITE = 1 << 18
+_SLICE = 1 << 17
 
 
 class HttpError(JobError):
@@ -86,12 +86,12 @@ class Exchange(Request):
             self.setHeader("Content-Length", str(length))
 
     async def send(self, piece: bytes) -> None:
-        """Returns once the client has taken most of it."""
-        self._check_connection()
-        self.write(piece)
-        while self.channel and self.channel.congested:
-            self.channel.setTimeout(self.channel.patience)
-            await self._event()
+        """Returns once the client has taken most of it. It goes in slices, so that a slow client shows progress."""
+        for start in range(0, len(piece), _SLICE):
+            self.write(piece[start : start + _SLICE])
+            while self.is_connected and self.channel.congested:
+                self.channel.setTimeout(self.channel.patience)
+                await self._event()
         self._check_connection()
         self.channel.setTimeout(None)
 
@@ -100,7 +100,7 @@ class Exchange(Request):
         made = bytearray()
         async for part in parts:
             made += part
-            if len(made) >= _WORTH_A_WRITE:
+            if len(made) >= _SLICE:
                 self.start_reply(status, media_type, None)
                 await self.send(bytes(made))
                 made.clear()

@@ -110,7 +110,8 @@ class Files:
             job = await self._desk.wait(job, lambda latest: latest.has_ended, _LOOK_SECONDS)
         is_complete = job.has_ended and asked.offset + len(piece.data) >= piece.file_size
         call.exchange.setHeader("Gridgate-Complete", str(is_complete).lower())
-        call.exchange.reply(HTTPStatus.OK, piece.data, _BYTES)
+        call.exchange.start_reply(HTTPStatus.OK, _BYTES, len(piece.data))
+        await call.exchange.send(piece.data)
 
     async def _receive(self, call: Call, draft: str, *, executable: bool) -> None:
         exchange, path, offset, last = call.exchange, _bytes(_path(call)), 0, False

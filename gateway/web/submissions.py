@@ -1,21 +1,29 @@
 """Submitting a job, for both HTTPS interfaces."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from twisted.internet.defer import DeferredLock
+from twisted.internet.threads import deferToThreadPool
+from twisted.python.threadpool import ThreadPool
 
 from gateway.arc.delegations import DelegationStore
-from gateway.arc.languages import Description
+from gateway.arc.languages import Description, descriptions
 from gateway.audit import audit
 from gateway.core import Core
 from gateway.gram.requests import gram_symbols
 from gateway.jobs.environment import surroundings
 from gateway.jobs.job import Job, keyed_job_id, new_job_id
 from gateway.jobs.request import JobRequest
+from gateway.web.documents import Language
 from gateway.web.session_files import with_files
 from gateway.web.visitors import Visitor
 from jobmanagers.faults import Cause, Fault, JobError
+
+T = TypeVar("T")
+_QUICKLY_READ = 2048  # bytes; a whole batch of such descriptions does not hold the reactor for long
 
 
 @dataclass(frozen=True)
@@ -39,14 +47,22 @@ class Refused:
 
 
 class Submissions:
-    def __init__(self, core: Core, delegations: DelegationStore) -> None:
+    def __init__(self, reactor: Any, core: Core, delegations: DelegationStore) -> None:
+        self._reactor = reactor
         self._core = core
         self._delegations = delegations
         self._in_hand: WeakValueDictionary[str, DeferredLock] = WeakValueDictionary()
+        # One thread, so that long requests wait for each other and for nothing else.
+        self._reader = ThreadPool(0, 1, "descriptions")
+        self._reader.start()
+        reactor.addSystemEventTrigger("during", "shutdown", self._reader.stop)
+
+    async def split(self, data: bytes, language: Language | None, most: int) -> list[Description]:
+        return await self._read(len(data), lambda: descriptions(data, language, most))
 
     def check_size(self, jobs: int) -> None:
         if jobs > (most := self._core.config.limits.bulk_submissions):
-            raise JobError(Cause.LIMIT, f"the request submits {jobs} jobs, and the limit is {most}")
+            raise JobError(Cause.LIMIT, f"the request submits more jobs than the limit of {most}")
 
     async def submit(self, visitor: Visitor, description: Description, terms: Terms) -> Job | Refused:
         if terms.key is None:
@@ -65,7 +81,8 @@ class Submissions:
         symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id, "")
         del symbols["GLOBUS_GRAM_JOB_CONTACT"]
         try:
-            reading = description.read(surroundings(job_id, caller.account, config), symbols)
+            around = surroundings(job_id, caller.account, config)
+            reading = await self._read(len(description.source), lambda: description.read(around, symbols))
             delegation = reading.delegation or terms.delegation
             proxy = await self._delegations.proxy(caller.identity, delegation)
             request = _on_terms(reading.request, terms, has_proxy=bool(proxy))
@@ -78,6 +95,9 @@ class Submissions:
             return await desk.submit(caller, job_id, routed, description.source, door="arc", **facts)
         except JobError as error:
             return refused(visitor, error)
+
+    async def _read(self, size: int, read: Callable[[], T]) -> T:
+        return read() if size <= _QUICKLY_READ else await deferToThreadPool(self._reactor, self._reader, read)
 
 
 def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobRequest:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.lab import GRIDGATE, Gateway, Pool, succeeded, wait_until
+from tests.lab import GRIDGATE, MACHINES, Gateway, Pool, succeeded, wait_until
 from tests.lab.rest import ARC, Rest
 
 SETTINGS = {"info": {"software": {"matlab": "MATLAB_VERSION"}}, "queues": {"long": {"max_wall_seconds": 48 * 3600}}}
@@ -106,3 +106,17 @@ def test_routes_come_from_a_central_collector_as_from_the_gateway_but_not_from_a
     assert collected.stdout == succeeded(alice.run(GRIDGATE, "routes", "--ce", gateway.url)).stdout
     assert len(re.findall("UNIVERSE grid", collected.stdout)) == 6
     assert "Passing over 'odd'" in collected.stderr
+
+
+def test_while_the_schedd_hangs_a_job_keeps_its_state_marked_stale(start, credentials, alice, gate):
+    pool = start(Pool([MACHINES["linux-a"]]))
+    impatient = {"condor": {"timeout_seconds": 3, "reconcile_seconds": 1}}
+    rest = start(Rest(start(Gateway(credentials, pool, impatient)), alice))
+    id = rest.script(gate.wait)
+    rest.wait(id, "running")
+    with pool.hung("schedd"):
+        assert "schedd" in wait_until(lambda: rest.job(id)["stale"], "the state to be marked")
+        (record,) = rest.action("status", id)
+        assert (record["state"], "schedd" in record["stale"]) == ("RUNNING", True)
+    gate.open()
+    assert rest.wait(id)["exit_code"] == 0

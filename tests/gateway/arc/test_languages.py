@@ -49,7 +49,7 @@ XRSL = """&(executable="run.sh")(arguments=" a < b " "")(jobName="café")(stdout
 
 
 def read(text, language=None):
-    (description,) = descriptions(text if isinstance(text, bytes) else text.encode(), language)
+    (description,) = descriptions(text if isinstance(text, bytes) else text.encode(), language, most=1)
     return description.read(AROUND, {})
 
 
@@ -154,6 +154,8 @@ def test_only_an_absolute_executable_is_the_machines_own():
         ("", "no (executable"),
         ("<ActivityDescription>", "not well-formed XML"),
         ("<a>" * 1000 + "</a>" * 1000, "not well-formed XML"),
+        (f'<a><b xmlns="urn:{"n" * 300}"/></a>', "too long"),
+        ("<a" + "".join(f' xmlns:n{number}="urn:n"' for number in range(33)) + "/>", "too many namespaces"),
         ("<ActivityDescriptions/>", "describes no job"),
         ("<JobDefinition/>", "not JobDefinition"),
         (adl(application=""), "has no Application/Executable"),

@@ -92,6 +92,15 @@ def test_an_exit_code_a_signal_and_a_missing_output_each_show_as_failure(rest):
     assert rest.get(f"{ARC}/jobs/{ids[0]}/diagnose/description").body.decode() == TRUE
 
 
+def test_an_input_is_fetched_from_its_url_or_the_job_fails_with_the_reason(rest, fork_gateway):
+    fetching = f'&(executable=/bin/cat)(arguments=in)(stdout=out)(inputfiles=(in "{fork_gateway.url}/%s"))'
+    found, missing = new(rest, fetching % "rest"), new(rest, fetching % "absent")
+    rest.wait(found)
+    assert rest.file(found, "out") == rest.get("/rest").body
+    rest.wait(missing)
+    assert "404" in activity(rest, missing)["Error"]
+
+
 def test_a_job_is_cleaned_while_it_is_still_being_killed(rest, gate):
     id = rest.script(gate.wait)
     gate.await_job()
@@ -149,7 +158,7 @@ def test_a_renewal_of_a_thousand_jobs_has_a_result_for_each(rest):
 
 
 def test_an_expired_delegation_is_named_as_the_reason_and_its_jobs_stay_in_reach(rest):
-    delegation = rest.delegate(lifetime=timedelta(seconds=4))
+    delegation = rest.delegate(lifetime=timedelta(seconds=7))
     id = new(rest, WAITING, f"delegation_id={delegation}")
     wait_until(lambda: "has expired" in rest.new(f"{TRUE}(dryrun=yes)", f"delegation_id={delegation}")[0]["reason"])
     assert rest.action("kill", id)[0]["status-code"] == "202"

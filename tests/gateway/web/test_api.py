@@ -70,6 +70,14 @@ def test_output_that_was_not_kept_is_not_passed_off_as_empty(rest):
     assert "keeps no stdout" in reply.message
 
 
+def test_a_job_in_a_directory_of_the_users_own_keeps_its_cached_output_but_offers_no_files(rest, workdir):
+    id = rest.submit(f"&(executable=/bin/pwd)(directory={workdir})(stdout=$(GLOBUS_CACHED_STDOUT))")
+    rest.wait(id)
+    rest.wait(rest.submit(TRUE))
+    assert rest.get(f"/api/jobs/{id}/output/stdout").expect(200).body.decode() == f"{workdir}\n"
+    rest.get(f"/api/jobs/{id}/files").expect(404)
+
+
 def test_a_wait_is_for_any_job_or_for_all(rest, gate):
     slow, quick = rest.script(gate.wait), rest.submit(TRUE)
 
@@ -129,6 +137,14 @@ def test_jobs_are_listed_by_prefix_and_newest_last(rest):
     assert listed(f"prefix={done[:10]}") == [done]
     assert done not in listed("unfinished=true")
     assert waiting in listed("unfinished=true")
+
+
+def test_a_long_description_is_read_like_a_short_one(rest):
+    words = [str(number) for number in range(20_000)]
+    id = rest.submit(f"&(executable=/bin/echo)(arguments={' '.join(words)})(stdout=out)")
+    rest.wait(id)
+    assert rest.file(id, "out").decode().split() == words
+    assert "never closed" in rest.try_submit(f"&(arguments={' '.join(words)}")["error"]["message"]
 
 
 def test_each_job_of_a_submission_has_its_own_result(rest):

@@ -10,7 +10,7 @@ from tests.lab.rest import ARC, Rest
 
 MIB = 1 << 20
 TRUE = "&(executable=/bin/true)"
-LIMITS = {"request_mib": 1, "upload_mib": 2, "bulk_submissions": 3, "bulk_ids": 4, "request_seconds": 2}
+LIMITS = {"request_mib": 1, "upload_mib": 2, "bulk_submissions": 3, "bulk_ids": 4, "request_seconds": 4}
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ def test_one_connection_serves_many_requests_even_when_they_are_sent_together(re
 
 
 def test_a_wait_outlasts_the_limit_on_silence(rest, job):
-    assert rest.job(job, "wait=2.5")["state"] == "accepted"
+    assert rest.job(job, "wait=4.5")["state"] == "accepted"
 
 
 def test_clients_that_stall_or_trickle_are_dropped(rest, fork_gateway, job, start):
