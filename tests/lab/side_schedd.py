@@ -11,7 +11,7 @@ class SideSchedd(Pool):
         self.ca_dir = credentials.ca_dir
         # Seconds, where a real schedd takes minutes.
         quick = ["GRIDMANAGER_JOB_PROBE_INTERVAL", "GRIDMANAGER_CONTACT_SCHEDD_DELAY", "JOB_ROUTER_POLLING_PERIOD"]
-        settings = dict.fromkeys(quick, 1)
+        settings = dict.fromkeys(quick, 1) | {"ARC_GAHP_LOG": "/dev/null"}  # or it stays behind in /tmp
         super().__init__([], ["COLLECTOR", "SCHEDD", *(["JOB_ROUTER"] if routes else [])], settings)
 
     def configure(self):
