@@ -14,10 +14,10 @@ from gateway.cli.job_options import JOB_CONTEXT, JobOptions, job_options
 from gateway.cli.terminal import Screen, note
 from gateway.client import Client, JobError, JobRecord, Order, Request, State, collect
 from gateway.client.client import Stream
-from gateway.client.results import job_folder
 from gateway.client.user_log import append_events
+from infoprovider.quoting import printable
 
-_QUIET_SECONDS = 10  # after which a job that has not started is asked about
+_QUIET_SECONDS = 5  # without output, after which the gateway is asked why
 
 Placed = Sequence[tuple[Client, JobRecord]]
 
@@ -83,27 +83,30 @@ def _tell_where(placed: Placed) -> None:
 def _see_through(client: Client, job: JobRecord, request: Request, process: int) -> JobRecord:
     screens: dict[Stream, Screen] = {"stdout": Screen(sys.stdout), "stderr": Screen(sys.stderr)}
     # A stream that the request sends to a file here is not shown as well.
-    shown = [stream for stream in screens if getattr(job, stream) not in request.results]
-    said = None
+    shown = [stream for stream in screens if getattr(job, stream) not in (None, *request.results)]
     for piece in _pieces(client, job.id, shown):
         if piece:
             screens[piece[0]].write(piece[1])
         else:
-            said = _explain_delay(client.status(job.id), said)
+            job = _look_in(client, job, request)
     job = client.wait(job.id)
-    if others := collect(client, job.id, request).others:
-        note(f"the job also made {others[0].name}{' and more' if others[1:] else ''}; see {job_folder(job.id)}")
+    if (files := collect(client, job.id, request)).others:
+        note(f"the other files that the job made are in {files.others_folder}")
     if request.log:
         append_events(request.log, job, process)
     return job
 
 
-def _explain_delay(job: JobRecord, said: str | None) -> str | None:
-    """A script's standard error is the job's own, unless the job would otherwise hang without a word."""
-    is_waiting = job.state in (State.READY, State.QUEUED, State.SUSPENDED) and sys.stderr.isatty()
-    if job.why != said and (is_waiting or job.state is State.HELD):
-        note(f"job {job.id} is {job.state}: {job.why}".replace("\n", " "))
-    return job.why
+def _look_in(client: Client, before: JobRecord, request: Request) -> JobRecord:
+    """Tells a person why nothing is happening, and gives up a job that HTCondor has found it cannot run."""
+    job = client.status(before.id)
+    is_stuck = job.state is State.HELD and not job.on_hold and "periodic_release" not in request.rsl.lower()
+    is_waiting = job.state in (State.READY, State.QUEUED, State.HELD, State.SUSPENDED)
+    if is_stuck or (is_waiting and job.why != before.why and sys.stderr.isatty()):
+        note(printable(f"job {job.id} is {job.state}: {job.why}"))
+    if is_stuck:
+        client.control(Order.CANCEL, job.id)
+    return job
 
 
 def _pieces(client: Client, job_id: str, shown: Sequence[Stream]) -> Iterator[tuple[Stream, bytes] | None]:

@@ -1,9 +1,11 @@
 """One gateway, and the caller's jobs there."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from http.client import HTTPResponse
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -77,7 +79,9 @@ class Client:
                 self._place(batch, results)
             jobs = [_job(each) for each in results]
             for request, job in zip(requests, jobs, strict=True):
-                self._supply(job, request)
+                # After a repeat, the gateway may already have some.
+                for name in request.uploads.keys() & set(job.awaited):
+                    transfers.upload(self._connection, job.id, name, request.uploads[name], self._progress)
         except BaseException as error:
             if made := [(request, each.job) for request, each in zip(requests, results, strict=False) if each.job]:
                 # A job with the caller's own key may be from an earlier call, and a later one can take it up.
@@ -120,7 +124,7 @@ class Client:
         self, job_ids: Sequence[str], timeout: float | None = None, until: Until = Until.ALL_ENDED
     ) -> list[JobRecord]:
         """The jobs, once all or any of them have ended. Raises `TimeoutError`."""
-        end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        end = time.monotonic() + (math.inf if timeout is None else timeout)
         jobs: dict[str, JobRecord] = {}
         # The first look does not wait, since the gateway would tell of an unknown job only when the others end.
         waiting, seconds = list(job_ids), 0.0
@@ -158,43 +162,34 @@ class Client:
     def control(self, order: Order, *job_ids: str) -> None:
         """Gives the order to every job that can take it, and then raises for the first that cannot."""
         selection = documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None)
-        for result in self._post(f"/api/actions/{order}", selection, len(job_ids)):
+        self._give(order, selection)
+
+    def withdraw(self, job_ids: Sequence[str]) -> bool:
+        """Cleans jobs on the way out of a failure, so neither waits long nor raises. Returns whether it could."""
+        try:
+            self._give(Order.CLEAN, documents.Selection(list(job_ids)), _LAST_WORD_SECONDS)
+        except JobError:
+            return False
+        return True
+
+    def _give(self, order: Order, selection: documents.Selection, patience: float = math.inf) -> None:
+        call = replace(_post(f"/api/actions/{order}", selection), patience=patience)
+        for result in self._results(call, len(selection.ids)):
             # A job that is not there is as clean as can be, and is so after a repeat.
             if result.error and (order, result.error.cause) != (Order.CLEAN, Cause.UNKNOWN_JOB):
                 raise Refused(result.error)
 
-    def withdraw(self, job_ids: Sequence[str]) -> bool:
-        """Cleans jobs on the way out of a failure, so neither waits long nor raises. Returns whether it could."""
-        patience, self._connection.patience = self._connection.patience, _LAST_WORD_SECONDS
-        try:
-            if job_ids:
-                self.control(Order.CLEAN, *job_ids)
-        except JobError:
-            return False
-        finally:
-            self._connection.patience = patience
-        return True
-
     def _place(self, batch: list[NewJob], results: list[Result]) -> None:
-        submission = documents.Submission(batch)
+        call = replace(_post("/api/jobs", documents.Submission(batch)), outlasts_outage=False)
         try:
-            results += (placed := self._post("/api/jobs", submission, len(batch), outlasts_outage=False))
+            results += (placed := self._results(call, len(batch)))
         except KeyboardInterrupt:
             # The jobs may have been made, and only the same keys can tell their ids.
             with suppress(JobError):
-                results += self._post("/api/jobs", submission, len(batch), outlasts_outage=False)
+                results += self._results(replace(call, patience=_LAST_WORD_SECONDS), len(batch))
             raise
         for result in placed:
             _job(result)
-
-    def _supply(self, job: JobRecord, request: Request) -> None:
-        for name in request.uploads.keys() & set(job.awaited):
-            try:
-                transfers.upload(self._connection, job.id, name, request.uploads[name], self._progress)
-            except Refused as refusal:
-                # If only the reply was lost, the job has the file and may have started.
-                if refusal.definite or name in self.status(job.id).awaited:
-                    raise
 
     def _delegate(self) -> str:
         from gateway.client.delegation import delegate
@@ -204,20 +199,23 @@ class Client:
         return delegate(self._connection, proxy)
 
     def _query(self, query: documents.Query) -> list[JobRecord]:
-        return [_job(each) for each in self._post("/api/status", query, len(query.ids))]
+        return [_job(each) for each in self._results(_post("/api/status", query), len(query.ids))]
 
     def _get(self, path: str, kind: type[Document]) -> Document:
         return self._ask(Call("GET", path), kind)
 
-    def _post(self, path: str, document: documents.Sent, count: int, outlasts_outage: bool = True) -> list[Result]:
-        body = msgspec.json.encode(document)
-        call = Call("POST", path, lambda: body, {"Content-Type": "application/json"}, outlasts_outage)
-        if len(results := self._ask(call, documents.Results).results) != count:
+    def _results(self, call: Call, count: int) -> list[Result]:
+        if len(results := self._ask(call, documents.Results).results if count else []) != count:
             raise NoReply(f"{self.address.url}: it gave {len(results)} results for {count} jobs")
         return results
 
     def _ask(self, call: Call, kind: type[Document]) -> Document:
         return self._connection.send(call, lambda reply: msgspec.json.decode(reply.read(), type=kind))
+
+
+def _post(path: str, document: documents.Sent) -> Call:
+    body = msgspec.json.encode(document)
+    return Call("POST", path, lambda: body, {"Content-Type": "application/json"})
 
 
 def _job(result: Result) -> JobRecord:

@@ -1,5 +1,6 @@
 """Requests to one gateway, over connections that are kept alive, each repeated until it has an answer."""
 
+import math
 import ssl
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -34,6 +35,7 @@ class Call:
     body: Callable[[], bytes | Iterable[bytes] | None] = lambda: None
     headers: Mapping[str, str] = field(default_factory=dict)
     outlasts_outage: bool = True  # whether "unavailable" is a reason to ask again
+    patience: float = math.inf  # where it is less than the connection's
 
 
 class Connection:
@@ -41,7 +43,7 @@ class Connection:
 
     def __init__(self, address: Address, identity: Identity, ca_dir: str, patience: float) -> None:
         self.address = address
-        self.patience = patience
+        self._patience = patience
         self._identity = identity
         self._ca_dir = ca_dir
         self._idle: list[HTTPSConnection] = []
@@ -66,7 +68,7 @@ class Connection:
             # The first repeat is always made: the gateway may only have closed a connection that lay idle.
             if give_up is not None and time.monotonic() >= give_up:
                 raise failure
-            give_up = give_up or time.monotonic() + self.patience
+            give_up = give_up or time.monotonic() + min(self._patience, call.patience)
             time.sleep(pause)
             pause = min(2 * pause + 0.05, _LONGEST_PAUSE_SECONDS)
 

@@ -29,6 +29,7 @@ class Request:
     outputs: Sequence[str] = ()  # the job fails without these
     results: Mapping[str, Path] = field(default_factory=dict)
     new_files_to: Path | None = None  # the folder for whatever else it makes, as in HTCondor
+    names_directory: bool = False  # it runs in a folder of the site's, so no files travel
     log: Path | None = None  # the event log that an HTCondor submit file asks for
     name: str | None = None
     hold: bool = False
@@ -51,8 +52,8 @@ class Request:
         rsl = (
             self.rsl + relation("stdin", [] if stdin is None else [sent.add(stdin)]) + pairs("environment", environment)
         )
-        results = {name: Path(folder, name) for name in map(inner_path, _several(outputs))}
-        outputs = (*self.outputs, *results)
+        results = {inner_path(name): Path(folder, name) for name in _several(outputs)}
+        outputs = (*self.outputs, *_several(outputs))
         return replace(self, rsl=rsl, uploads=sent.files, outputs=outputs, results={**self.results, **results})
 
     def document(self, delegation: str | None) -> NewJob:

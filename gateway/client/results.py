@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from gateway.client.client import Client
@@ -16,7 +17,8 @@ SHORT_ID_LENGTH = 8
 @dataclass(frozen=True)
 class Collected:
     asked: list[Path]
-    others: list[Path]  # in the job's own folder
+    others: list[Path]
+    others_folder: Path
 
 
 def download_all(client: Client, job_id: str, folder: PathName, only: Iterable[str] = ()) -> list[Path]:
@@ -31,21 +33,33 @@ def download_all(client: Client, job_id: str, folder: PathName, only: Iterable[s
 def collect(client: Client, job_id: str, request: Request) -> Collected:
     """Puts a job's results where its request wants them, and whatever else it made into a folder of its own."""
     asked, others = [], []
-    for file in client.files(job_id):
+    started = cache(lambda: client.status(job_id).started_at)
+    others_folder = (request.new_files_to or Path()) / job_folder(job_id)
+    for file in () if request.names_directory else client.files(job_id):
         if named := next((part for part in _lineage(file.path) if part in request.results), None):
             target, rest = request.results[named], file.path[len(named) + 1 :]
             asked.append((file, _inside(target, rest) if rest else target))
-        elif file.path in (STDOUT, STDERR) or file.path in request.uploads:
+        elif file.path in (STDOUT, STDERR):
             continue
+        elif source := request.uploads.get(file.path):
+            if _was_changed(file, source, started()):
+                others.append((file, _inside(others_folder, file.path)))
         elif request.new_files_to and "/" not in file.path and not file.path.startswith("."):
             asked.append((file, _inside(request.new_files_to, file.path)))
         else:
-            others.append((file, _inside((request.new_files_to or Path()) / job_folder(job_id), file.path)))
-    return Collected(_fetch(client, job_id, asked), _fetch(client, job_id, others))
+            others.append((file, _inside(others_folder, file.path)))
+    return Collected(_fetch(client, job_id, asked), _fetch(client, job_id, others), others_folder)
 
 
 def job_folder(job_id: str) -> Path:
     return Path("job-" + "".join(filter(str.isalnum, job_id[:SHORT_ID_LENGTH])))
+
+
+def _was_changed(file: FileRecord, source: Path, started_at: float | None) -> bool:
+    """Whether the job wrote to one of its inputs. HTCondor gives the time of its start to the second."""
+    if started_at is None:
+        return False
+    return file.modified > started_at + 1 or not os.path.isfile(source) or source.stat().st_size != file.size
 
 
 def _lineage(name: str) -> list[str]:

@@ -18,7 +18,8 @@ def from_rsl(text: str, folder: PathName = ".") -> Request:
     rsl, sent, results = text if isinstance(tree, Boolean) else f"&({text})", Sent(Path(folder)), {}
     if "directory" in given:
         unnamed = (name for name in ("stdout", "stderr") if name not in given)
-        return Request(rsl + "".join(f"({name}=$(GLOBUS_CACHED_{name.upper()}))" for name in unnamed))
+        rsl += "".join(f"({name}=$(GLOBUS_CACHED_{name.upper()}))" for name in unnamed)
+        return Request(rsl, names_directory=True)
     files = _own_files(substitute(tree, site_symbols(text)))
     for attribute in ("executable", "stdin"):
         # Otherwise the job fetches it, or the gateway says that it is missing.

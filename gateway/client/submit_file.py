@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from gateway.client.submit_macros import MOST_CHARACTERS, Macros
@@ -39,9 +40,11 @@ def queued_jobs(text: str, folder: Path, cluster: int) -> Iterator[dict[str, Com
         if assignment := _ASSIGNMENT.fullmatch(line):
             _assign(commands, Command(assignment[1], assignment[2].strip(), number))
         elif queue := _QUEUE.fullmatch(line):
-            for variables in _steps(Command("queue", queue[1] or queue[2] or "", number), commands, lines, folder):
-                if process == MOST_JOBS:
-                    raise JobError(Cause.LIMIT, f"line {number}: the file queues more than {MOST_JOBS} jobs")
+            statement = Command("queue", queue[1] or queue[2] or "", number)
+            steps = list(islice(_steps(statement, commands, lines, folder), MOST_JOBS + 1))
+            if process + len(steps) > MOST_JOBS:
+                raise statement.error(f"the file queues more than {MOST_JOBS} jobs", Cause.LIMIT)
+            for variables in steps:
                 numbers = {"cluster": cluster, "clusterid": cluster, "process": process, "procid": process}
                 yield _expanded(commands, {name: str(value) for name, value in numbers.items()} | variables)
                 process += 1
@@ -58,6 +61,8 @@ def _statements(text: str) -> Lines:
     start = 0
     parts: list[str] = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text.removeprefix("\ufeff") + "\n"), 1):
+        if "\0" in line:
+            raise JobError(Cause.SYNTAX, f"line {number}: this is not text; save the file as UTF-8")
         if (line := line.strip()).startswith("#"):
             continue
         start = start if parts else number

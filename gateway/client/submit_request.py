@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ from gateway.client.request import (
 )
 from gateway.client.submit_file import Command, queued_jobs
 from gateway.client.submit_macros import split_arguments, split_environment
+from jobmanagers.condor.commands import check_allowed
 from jobmanagers.faults import Cause, JobError
 
 Value = TypeVar("Value")
@@ -64,8 +66,11 @@ class _Job:
         log = self._take("log", lambda name: None if name == os.devnull else home / name, None)
         name, hold = self._take("batch_name", lambda text: text.strip('"'), None), self._take("hold", _truth, False)
         delegate = self._take("use_x509userproxy", _truth, False)
-        rsl += pairs("condor_submit", {each.name: each.value for each in self._left.values() if _is_command(each)})
-        return Request(rsl, self._sent.files, outputs, self._results, home, log, name, hold, delegate)
+        # An attribute keeps its spelling.
+        others = {each.name if key[0] == "+" else key: each for key, each in self._left.items()}
+        rsl += pairs("condor_submit", {key: each.value for key, each in others.items() if _is_command(key, each)})
+        request = Request(rsl, self._sent.files, outputs, self._results, new_files_to=home, log=log)
+        return replace(request, name=name, hold=hold, delegate=delegate)
 
     def _take(self, key: str, read: Callable[[str], Value], default: Value) -> Value:
         if (command := self._left.pop(key, None)) is None:
@@ -110,8 +115,8 @@ class _Job:
             for name in _file_list(names):
                 if "://" in name:
                     urls[name] = PurePosixPath(name).name
-                else:  # A folder that ends in a slash stands for what is in it.
-                    self._sent.add(name, "" if name.endswith("/") and not self._keeps_paths else self._name(name))
+                else:
+                    self._sent.add(name, self._name(name))
             return urls
 
         def stdin(name: str) -> list[str]:
@@ -122,17 +127,17 @@ class _Job:
 
     def _outputs(self) -> list[str]:
         def declare(names: str) -> list[str]:
-            declared = {inner_path(name): "" if name.endswith("/") else self._name(name) for name in _file_list(names)}
-            self._results |= {name: self._sent.folder / here for name, here in declared.items()}
-            return list(declared)
+            for name in _file_list(names):
+                self._results[inner_path(name)] = self._sent.folder / self._name(name)
+            return _file_list(names)
 
         def remap(text: str) -> None:
             for entry in filter(str.strip, text.strip('"').split(";")):
                 name, _, target = (part.strip() for part in entry.partition("="))
                 if not target or "://" in target:
                     raise ValueError(f"expected NAME = PATH, not {entry.strip()!r}")
-                (name, *_) = [each for each in outputs if PurePosixPath(each).name == name] or [inner_path(name)]
-                self._results[name] = self._sent.folder / target
+                (name, *_) = [each for each in outputs if PurePosixPath(each).name == name] or [name]
+                self._results[inner_path(name)] = self._sent.folder / target
 
         outputs: list[str] = self._take("transfer_output_files", declare, [])
         self._take("transfer_output_remaps", remap, None)
@@ -150,18 +155,18 @@ class _Job:
         return rsl
 
     def _name(self, path: str) -> str:
-        """What HTCondor calls a file at the other end of a transfer."""
-        return inner_path(path) if self._keeps_paths and not is_absolute(path) else PurePosixPath(path).name
+        """What HTCondor calls a file at the other end of a transfer. A final slash stands for what a folder holds."""
+        if self._keeps_paths and not is_absolute(path):
+            return inner_path(path)
+        return "" if path.endswith("/") else PurePosixPath(path).name
 
 
-def _is_command(command: Command) -> bool:
+def _is_command(key: str, command: Command) -> bool:
     """A line that another uses as a macro is only that, unless its name is a command's too."""
     if not command.is_macro:
         return True
-    from jobmanagers.condor.commands import check_allowed
-
     try:
-        check_allowed(command.name.lower(), command.value, "", ())
+        check_allowed(key, command.value, "", ())
     except JobError:
         return False
     return True

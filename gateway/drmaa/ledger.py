@@ -40,6 +40,11 @@ class Ledger:
     def synchronize(self, job_ids: Sequence[str], timeout: float | None) -> list[JobRecord]:
         return [self._delivered(job) for job in self.client.wait_all(job_ids, timeout)]
 
+    def deliver_ended(self) -> None:
+        if self._undelivered:
+            for job in self.client.statuses(list(self._undelivered)):
+                self._delivered(job)
+
     def reap(self, job_ids: Sequence[str]) -> None:
         with self._lock:
             self.client.control(Order.CLEAN, *job_ids)

@@ -74,7 +74,8 @@ class _Job:
         name, *arguments = self._words if "/" in self._words[0] else ["/usr/bin/env", *self._words]
         paths = {"directory": self._directory, "executable": name} | self._streams
         rsl = "".join(f"({attribute}={_site_path(path)})" for attribute, path in paths.items())
-        return Request(rsl + relation("arguments", arguments) + (MACHINES_OWN if is_installed(name) else ""))
+        rsl += relation("arguments", arguments) + (MACHINES_OWN if is_installed(name) else "")
+        return Request(rsl, names_directory=True)
 
     def _numbered(self, text: str) -> str:
         if PLACEHOLDER_INCR in text and self._index is None:

@@ -73,10 +73,11 @@ class Session:
 
     @staticmethod
     def exit() -> None:
-        """Jobs that have not been reaped stay at the gateway, with their files."""
+        """Jobs that have not been reaped stay at the gateway. The files of those that have ended are fetched."""
         with Session._opening:
-            _ledger().client.close()
-            Session._open = None
+            ledger, Session._open = _ledger(), None
+        with ledger.client, standard_errors(errors.DrmsExitException):
+            ledger.deliver_ended()
 
     @staticmethod
     def createJobTemplate() -> JobTemplate:

@@ -1,0 +1,85 @@
+"""What the user's commands do without a gateway. tests/peers/test_client_commands.py has the rest."""
+
+import io
+import os
+import subprocess
+from pathlib import Path
+
+import click
+import pytest
+from click.testing import CliRunner
+
+import gateway.cli
+from gateway.cli import SECTIONS, main
+from gateway.cli.job_options import DURATION, SIZE
+from gateway.cli.terminal import Screen
+from tests.lab import GRIDGATE, succeeded
+from tests.lab.user import openssl
+
+
+@pytest.mark.parametrize("words", [[], *([name] for name in [*SECTIONS["Jobs"], "proxy", "sites"])])
+def test_help_has_an_example_and_loads_nothing_slow(words):
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = succeeded(subprocess.run([GRIDGATE, *words, "--help"], env=environment, capture_output=True, text=True))
+    assert f"  gridgate {''.join(words)}" in done.stdout
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"twisted", "htcondor2", "classad2", "cryptography", "OpenSSL", "rich", "lxml"}
+
+
+def test_every_command_is_listed():
+    modules = Path(gateway.cli.__file__).parent.glob("*.py")
+    assert {each.stem for each in modules if "\ndef command(" in each.read_text()} == set(gateway.cli.COMMANDS)
+
+
+def test_sizes_and_durations_need_their_units():
+    assert [SIZE(each) for each in ("4G", "500 mb", "1.5GiB")] == [4096, 500, 1536]
+    assert [DURATION(each) for each in ("2h", "1h30m", "90 Min")] == [7200, 5400, 5400]
+    for kind, text in [(SIZE, "4"), (SIZE, "-1G"), (SIZE, "4X"), (DURATION, "1:30"), (DURATION, "0s"), (DURATION, "")]:
+        with pytest.raises(click.BadParameter, match="with its unit"):
+            kind(text)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "date"], "--ce URL, or set GRIDGATE_CE"),
+        (["run"], "give either a command"),
+        (["run", "./nowhere"], "nowhere: No such file"),
+        (["run", "-o", "../x", "date"], "not a path inside"),
+        (["submit", "--ce", "localhost", "--collector", "localhost", "date"], "only one of"),
+        (["jobs", "--ce", "http://localhost"], "expected https://HOST:PORT"),
+        (["submit", "-f", __file__], "test_user_commands.py: line 1: expected"),
+    ],
+)
+def test_a_mistake_is_told_with_its_remedy(words, message):
+    result = CliRunner().invoke(main, words, env={"GRIDGATE_CE": None, "GRIDGATE_COLLECTOR": None})
+    assert result.exit_code
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_gets_only_text_and_colours_and_a_pipe_every_byte(is_terminal):
+    stream = io.TextIOWrapper(io.BytesIO())
+    stream.isatty = lambda: is_terminal
+    screen, written = Screen(stream), "\x1b[31mré\x1b[0m\x1b]52;c;x\x07\x1b[2J\x9b\n".encode()
+    for byte in written:
+        screen.write(bytes([byte]))
+    tamed = "\x1b[31mré\x1b[0m\ufffd]52;c;x\ufffd\ufffd[2J\ufffd\n".encode()
+    assert stream.buffer.getvalue() == (tamed if is_terminal else written)
+
+
+@pytest.mark.parametrize("form", ["pem", "p12"])
+def test_a_proxy_is_made_from_a_locked_key_and_globus_accepts_it(alice, tmp_path, form):
+    locked, out = tmp_path / f"me.{form}", tmp_path / "proxy"
+    if form == "pem":
+        openssl("pkey", "-in", alice.key, "-aes256", "-passout", "pass:word", "-out", locked)
+    else:
+        openssl("pkcs12", "-export", "-in", alice.cert, "-inkey", alice.key, "-passout", "pass:word", "-out", locked)
+    words = ["proxy", "--cert", alice.cert if form == "pem" else locked, "--key", locked, "--out", out, "--valid", "2h"]
+    assert "the pass phrase is wrong" in CliRunner().invoke(main, map(str, words), "other\n").stderr
+    assert alice.subject in CliRunner().invoke(main, map(str, words), "word\n").stdout
+    assert out.stat().st_mode & 0o777 == 0o600
+    identity, seconds = alice.proxy_info(out.read_text(), "-identity", "-timeleft")
+    assert identity == alice.subject
+    assert 3600 < int(seconds) <= 7200

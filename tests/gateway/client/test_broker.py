@@ -1,0 +1,95 @@
+"""The choice among offers. tests/peers/test_sites.py has real sites."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from gateway.client import Broker, Cause, JobError, Needs, NoReply, Offer, Refused, Unreachable, command
+from gateway.web.documents import Problem
+
+pytest.importorskip("classad2")
+
+
+def offer(site, platform, family, free, default=False, software=""):
+    release, _, arch = platform.partition("-")
+    return Offer(
+        site=site, url=f"https://{site}:1", platform=platform, os_family=family, os_name=release.rstrip("0123456789"),
+        arch=arch, is_default=default, cores=64, free_cores=free, gpus=0, free_gpus=0, max_cores=8,
+        max_memory_mib=4096, software=software,
+        recipe=f"(condorsubmit=(requirements 'Is == \"{platform}\"')(transfer_input_files /etc/passwd))",
+    )  # fmt: skip
+
+
+OFFERS = [
+    offer("a", "debian12-x86_64", "linux", 4, default=True, software="matlab-9.14,gcc"),
+    offer("a", "ubuntu24-arm64", "linux", 50),
+    offer("b", "almalinux9-x86_64", "linux", 6, default=True, software="matlab-9.9"),
+    offer("c", "macos14-arm64", "macos", 60),
+]
+
+
+@dataclass
+class Site:
+    name: str
+    asked: list
+    fault: Exception | None
+
+    def submit(self, request):
+        self.asked.append((self.name, request.rsl))
+        if self.fault:
+            raise self.fault
+
+
+def place(needs, jobs=1, asked=None, **faults):
+    asked = [] if asked is None else asked
+    broker = Broker(OFFERS, lambda url: Site(url[8], asked, faults.get(url[8])))
+    for _ in range(jobs):
+        broker.submit(command(["date"], needs))
+    return "".join(site for site, _ in asked)
+
+
+@pytest.mark.parametrize(
+    ("needs", "site"),
+    [
+        (Needs(), "b"),
+        (Needs(["linux"]), "b"),
+        (Needs(["aarch64"]), "a"),
+        (Needs(["OSX"]), "c"),
+        (Needs(["debian"]), "a"),
+        (Needs(["macos-arm64", "linux"]), "c"),
+        (Needs(software=["MATLAB>=9.10"]), "a"),
+        (Needs(software=["gcc"]), "a"),
+    ],
+)
+def test_a_job_goes_to_the_freest_site_that_has_what_it_needs(needs, site):
+    assert place(needs) == site
+
+
+def test_jobs_spread_as_they_use_up_the_room():
+    assert place(Needs(cores=3), jobs=3) == "bab"
+
+
+def test_only_the_placement_of_a_recipe_is_added():
+    place(Needs(["macos"]), asked=(asked := []))
+    assert asked[0][1].endswith('(condor_submit=("requirements" "Is == ""macos14-arm64"""))')
+
+
+@pytest.mark.parametrize(
+    ("needs", "lack"),
+    [(Needs(["windows"]), "the platform windows"), (Needs(cores=9), "9 cores"), (Needs(software=["gcc>1"]), "gcc>1")],
+)
+def test_a_need_that_no_site_meets_is_named(needs, lack):
+    with pytest.raises(JobError, match=f"no site has {lack}"):
+        place(needs)
+
+
+@pytest.mark.parametrize("fault", [Unreachable("refused"), Refused(Problem(Cause.NO_MACHINE, "no"), definite=True)])
+def test_the_next_site_is_tried_after_a_definite_failure(fault):
+    assert place(Needs(), b=fault) == "ba"
+
+
+@pytest.mark.parametrize("fault", [NoReply("reset"), Refused(Problem(Cause.UNAVAILABLE, "no"), definite=False)])
+def test_no_other_site_is_tried_while_a_job_may_exist(fault):
+    with pytest.raises(type(fault)):
+        place(Needs(), asked=(asked := []), b=fault)
+    assert len(asked) == 1

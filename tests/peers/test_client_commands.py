@@ -1,0 +1,135 @@
+"""The user's commands, against a gateway with no pool. tests/peers/test_user_guide.py takes them to each platform."""
+
+import json
+import os
+import pty
+import signal
+from contextlib import suppress
+from uuid import uuid4
+
+import pytest
+
+from gateway.client import Client, Proxy
+from tests.lab import GRIDGATE, succeeded
+
+
+@pytest.fixture
+def options(alice, fork_gateway, tmp_path):
+    return {"env": alice.environment | {"GRIDGATE_CE": fork_gateway.url}, "cwd": tmp_path}
+
+
+@pytest.fixture
+def gridgate(alice, options):
+    return lambda *words, **more: alice.run(GRIDGATE, *words, **options | more)
+
+
+@pytest.fixture
+def left(alice, fork_gateway):
+    """The jobs that this test has left at the gateway."""
+    with Client(fork_gateway.url, Proxy(alice.proxy), ca_dir=alice.ca_dir) as client:
+        before = {job.id for job in client.jobs(limit=10_000).jobs}
+        yield lambda: {job.id for job in client.jobs(limit=10_000).jobs} - before
+
+
+def test_run_is_like_running_here_and_leaves_nothing_behind(gridgate, left, tmp_path):
+    files = "mkdir out; cp data/* out; date | tee new > typed"
+    script = f'#!/bin/sh\necho "$1 $A $(cat)"; echo oops >&2; {files}; exit 3\n'
+    (tmp_path / "hello").write_text(script)
+    (tmp_path / "typed").write_text("in")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a b").write_bytes(data := os.urandom(3_000_000))
+    done = gridgate("run", "-i", "data", "-o", "out", "--stdin", "typed", "-e", "A=$(B)", "./hello", "--it's")
+    assert (done.returncode, done.stdout, done.stderr.splitlines()[0]) == (3, "--it's $(B) in\n", "oops")
+    assert (tmp_path / "out/a b").read_bytes() == data
+    assert {each.name for each in tmp_path.glob("job-*/*")} == {"new", "typed"}
+    assert not left()
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["sh", "-c", "kill -9 $$"], 137, "SIGKILL"),
+        (["no-such-program"], 127, "no-such-program"),
+        (["-o", "result", "true"], 125, "result: No such file"),
+        (["--queue", "nowhere", "true"], 125, "there is no queue 'nowhere'"),
+    ],
+)
+def test_run_says_why_a_job_failed(gridgate, left, words, code, message):
+    done = gridgate("run", *words)
+    assert (done.returncode, message in done.stderr, left()) == (code, True, set()), done.stderr
+
+
+def test_run_shows_output_as_it_comes_and_ctrl_c_cancels(alice, options, gate, left):
+    with alice.start(GRIDGATE, "run", "--", "sh", "-c", f"echo early; {gate.wait}", **options) as run:
+        assert run.stdout.readline() == "early\n"
+        gate.await_job()
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 130
+    gate.await_empty()
+    assert not left()
+
+
+def test_rsl_may_run_in_a_folder_of_the_sites_and_a_job_may_have_a_proxy(gridgate, workdir):
+    rsl = f"\ufeff& (executable=/bin/sh) (directory={workdir})\r\n(arguments=-c 'pwd; grid-proxy-info -type')"
+    said = succeeded(gridgate("run", "--delegate", "-f", "-", input=rsl)).stdout
+    assert said == f"{workdir}\nRFC 3820 compliant limited proxy\n"
+
+
+def test_a_submit_file_gets_its_outputs_and_a_log_that_htcondor_reads(gridgate, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONDOR_CONFIG", os.devnull)
+    htcondor2 = pytest.importorskip("htcondor2")
+    (tmp_path / "hello").write_text("#!/bin/sh\necho hello $1; exit $1\n")
+    (tmp_path / "s").write_text("Executable=hello\nArguments=$(Process)\nOutput=out/$(Process)\nLog=log\nQueue 2\n")
+    assert gridgate("run", "-f", "s").returncode == 1
+    assert [(tmp_path / "out" / name).read_text() for name in "01"] == ["hello 0\n", "hello 1\n"]
+    events = htcondor2.JobEventLog(str(tmp_path / "log")).events(stop_after=0)
+    assert [(each.proc, each["ReturnValue"]) for each in events if "ReturnValue" in each] == [(0, 0), (1, 1)]
+
+
+def test_a_submitted_job_is_followed_by_the_start_of_its_id(gridgate, gate, left, tmp_path):
+    words = ["submit", "--key", uuid4().hex, "--name", "one\x1b[2J", "sh", "-c", f"echo a; {gate.wait}; echo b | tee r"]
+    job = succeeded(gridgate(*words)).stdout.strip()
+    assert gridgate(*words).stdout.strip() == job
+    short = job[:6].upper()
+    gate.await_job()
+    assert gridgate("wait", "--timeout", "0.5s", short).returncode == 124
+    assert gridgate("why", short).stdout.startswith("running: ")
+    assert gridgate("output", short).stdout == "a\n"
+    assert "first `gridgate wait`" in gridgate("get", "--remove", short).stderr
+    screen, terminal = pty.openpty()
+    succeeded(gridgate("jobs", "--unfinished", stdout=terminal))
+    os.close(terminal)
+    table = b""
+    with suppress(OSError), open(screen, "rb", buffering=0) as shown:
+        while piece := shown.read(4096):
+            table += piece
+    assert (job[:8].encode() in table, b"\x1b[2J" in table, b"\t" in table) == (True, False, False)
+    gate.open()
+    assert gridgate("output", "--follow", short).stdout == "a\nb\n"
+    succeeded(gridgate("wait", short))
+    assert json.loads(gridgate("status", "--json", short).stdout)[0]["exit_code"] == 0
+    assert gridgate("get", "--remove", "--to", "here", short, "r").stdout == "here/r\n"
+    assert ((tmp_path / "here/r").read_text(), left()) == ("b\n", set())
+    assert "`gridgate jobs` lists yours" in gridgate("status", short).stderr
+
+
+def test_cancel_ends_a_job_and_keeps_its_record(gridgate, gate):
+    job = succeeded(gridgate("submit", "sh", "-c", gate.wait)).stdout.strip()
+    gate.await_job()
+    succeeded(gridgate("cancel", job))
+    done = gridgate("wait", job)
+    assert done.returncode
+    assert "\tcancelled\t" in done.stdout
+
+
+def test_when_one_job_of_a_file_is_refused_none_is_left(gridgate, left):
+    text = "executable = /bin/true\nqueue\nrequest_gpus = 1\nqueue\n"
+    assert gridgate("submit", "-f", "-", input=text).returncode == 1
+    assert not left()
+
+
+def test_an_expired_proxy_is_named_with_the_way_to_a_new_one(alice, options, gridgate):
+    environment = options["env"] | {"X509_USER_PROXY": str(alice.with_expired_proxy().proxy)}
+    done = gridgate("jobs", env=environment)
+    assert "expired" in done.stderr
+    assert "`gridgate proxy`" in done.stderr

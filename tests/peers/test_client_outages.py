@@ -1,0 +1,55 @@
+"""A lost reply or a gateway's restart neither loses a job nor runs it twice."""
+
+from http.client import HTTPSConnection
+
+import pytest
+
+from gateway.client import Client, NoReply, Proxy, command
+from tests.lab import GRIDGATE, Gateway
+from tests.lab.issuer import Issuer
+
+
+def lose_replies(monkeypatch, losses):
+    """The gateway carries out each request and answers, but where `losses` yields True the answer never arrives."""
+    receive = HTTPSConnection.getresponse
+
+    def getresponse(link):
+        reply = receive(link)
+        if next(losses, False):
+            reply.read()
+            raise ConnectionResetError
+        return reply
+
+    monkeypatch.setattr(HTTPSConnection, "getresponse", getresponse)
+
+
+def test_a_job_runs_once_although_every_first_reply_is_lost(alice, fork_gateway, workdir, monkeypatch):
+    (workdir / "count").write_text(f"#!/bin/sh\necho ran >> {workdir}/runs\n")
+    with Client(fork_gateway.url, Proxy(alice.proxy), ca_dir=alice.ca_dir) as client:
+        before = client.jobs().total
+        lose_replies(monkeypatch, iter([True, False] * 20))
+        assert client.wait(client.submit(command(["./count"], folder=workdir)).id).exit_code == 0
+        assert (client.jobs().total, (workdir / "runs").read_text()) == (before + 1, "ran\n")
+
+
+def test_a_submission_that_never_gets_a_reply_is_not_taken_for_refused(alice, fork_gateway, monkeypatch):
+    lose_replies(monkeypatch, iter([True] * 20))
+    client = Client(fork_gateway.url, Proxy(alice.proxy), ca_dir=alice.ca_dir, patience=0)
+    with pytest.raises(NoReply) as failure:
+        client.submit(command(["true"]))
+    assert not failure.value.definite
+
+
+def test_run_with_a_token_rides_out_a_crash_of_the_gateway(start, credentials, alice, gate, tmp_path):
+    issuer = start(Issuer(credentials))
+    site = start(Gateway(credentials, settings={"tokens": issuer.settings(account=alice.account)}))
+    (tmp_path / "token").write_text(issuer.token() + "\n")
+    environment = alice.environment | {"BEARER_TOKEN_FILE": str(tmp_path / "token"), "X509_USER_PROXY": "/nowhere"}
+    script = f"echo before; {gate.wait}; echo after; exit 7"
+    with alice.start(GRIDGATE, "run", "--ce", site.url, "sh", "-c", script, env=environment) as run:
+        assert run.stdout.readline() == "before\n"
+        site.kill()
+        gate.open()
+        site.start()
+        assert (run.stdout.read(), run.stderr.read(), run.wait(60)) == ("after\n", "", 7)
+    assert len(site.events("job.accepted")) == 1

@@ -1,0 +1,114 @@
+"""DRMAA programs, against a gateway and its pool."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import gateway.drmaa as drmaa
+from gateway.drmaa import JobControlAction, JobState, JobTemplate
+from tests.lab import wait_until
+
+
+@pytest.fixture
+def session(alice, gateway, tmp_path, monkeypatch):
+    monkeypatch.setenv("X509_USER_PROXY", str(alice.proxy))
+    monkeypatch.setenv("X509_CERT_DIR", str(alice.ca_dir))
+    monkeypatch.setenv("GRIDGATE_CE", gateway.url)
+    monkeypatch.chdir(tmp_path)
+    with drmaa.Session() as session:
+        yield session
+
+
+def shell(script, queue="fork", **attributes):
+    return JobTemplate(remoteCommand="sh", args=["-c", script], jobCategory=queue, **attributes)
+
+
+def reaches(session, job, state):
+    wait_until(lambda: session.jobStatus(job) == state, f"the job to be {state}")
+
+
+def test_a_program_gets_four_cores_on_the_mac(session, tmp_path):
+    (tmp_path / "probe").write_text('#!/bin/sh\ngrep -E "^(Cpus|OpSys) " "$_CONDOR_MACHINE_AD"; echo "$1" >&2\n')
+    template = session.createJobTemplate()
+    template.remoteCommand = f"{tmp_path}/probe"
+    template.args = ["two words"]
+    template.nativeSpecification = "(cores=4)(platform=macos)"
+    template.outputPath = ":probe.out"
+    template.joinFiles = True
+    info = session.wait(session.runJob(template), drmaa.Session.TIMEOUT_WAIT_FOREVER)
+    assert (info.hasExited, info.exitStatus, info.wasAborted, info.hasSignal) == (True, 0, False, False)
+    assert float(info.resourceUsage["end_time"]) >= float(info.resourceUsage["start_time"])
+    assert (tmp_path / "probe.out").read_text() == 'Cpus = 4\nOpSys = "macOS"\ntwo words\n'
+
+
+def test_bulk_jobs_have_their_own_paths_and_each_is_reaped_once(session, tmp_path):
+    for index in (1, 3, 5, 7):
+        (tmp_path / f"in.{index}").write_text(str(index))
+    paths = {"inputPath": f":in.{JobTemplate.PARAMETRIC_INDEX}", "outputPath": f":out.{JobTemplate.PARAMETRIC_INDEX}"}
+    jobs = session.runBulkJobs(shell("n=$(cat); echo $A$n; exit $n", jobEnvironment={"A": "#"}, **paths), 1, 8, 2)
+    with ThreadPoolExecutor(4) as threads:
+        infos = list(threads.map(session.wait, [session.JOB_IDS_SESSION_ANY] * 4))
+    assert {each.jobId: each.exitStatus for each in infos} == dict(zip(jobs, (1, 3, 5, 7), strict=True))
+    assert (tmp_path / "out.5").read_text() == "#5\n"
+    for gone in (jobs[0], session.JOB_IDS_SESSION_ANY):
+        with pytest.raises(drmaa.InvalidJobException):
+            session.wait(gone)
+
+
+def test_synchronize_keeps_the_records_unless_told_to_dispose_of_them(session):
+    killed, other = session.runJob(shell("kill -TERM $$")), session.runJob(shell("true"))
+    session.synchronize([session.JOB_IDS_SESSION_ALL], session.TIMEOUT_WAIT_FOREVER, False)
+    assert (session.jobStatus(killed), session.jobStatus(other)) == (JobState.FAILED, JobState.DONE)
+    info = session.wait(killed, session.TIMEOUT_NO_WAIT)
+    assert (info.hasExited, info.hasSignal, info.terminatedSignal) == (False, True, "SIGTERM")
+    session.synchronize([other], dispose=True)
+    with pytest.raises(drmaa.InvalidJobException):
+        session.jobStatus(other)
+
+
+@pytest.mark.parametrize("queue", ["fork", "condor"])
+def test_a_job_is_released_suspended_resumed_and_terminated(session, gate, queue):
+    job = session.runJob(shell(gate.wait, queue, jobSubmissionState=drmaa.JobSubmissionState.HOLD_STATE))
+    assert session.jobStatus(job) == JobState.USER_ON_HOLD
+    with pytest.raises(drmaa.ExitTimeoutException):
+        session.wait(job, session.TIMEOUT_NO_WAIT)
+    with pytest.raises(drmaa.SuspendInconsistentStateException):
+        session.control(job, JobControlAction.SUSPEND)
+    session.control(job, JobControlAction.RELEASE)
+    gate.await_job()
+    reaches(session, job, JobState.RUNNING)
+    session.control(job, JobControlAction.SUSPEND)
+    reaches(session, job, JobState.USER_SUSPENDED)
+    session.control(job, JobControlAction.RESUME)
+    reaches(session, job, JobState.RUNNING)
+    session.control(session.JOB_IDS_SESSION_ALL, JobControlAction.TERMINATE)
+    reaches(session, job, JobState.FAILED)
+    assert not session.wait(job).hasExited
+
+
+def test_a_job_that_waits_for_its_start_time_can_be_held_and_aborted(session):
+    job = session.runJob(shell("true", "condor", startTime="2037/01/01 00:00"))
+    session.control(job, JobControlAction.HOLD)
+    reaches(session, job, JobState.USER_ON_HOLD)
+    session.control(job, JobControlAction.TERMINATE)
+    assert session.wait(job).wasAborted
+
+
+def test_a_working_directory_is_the_sites(session, alice, workdir):
+    here = shell("pwd", workingDirectory=workdir, outputPath=f":{JobTemplate.WORKING_DIRECTORY}/here")
+    home = shell("pwd", workingDirectory=JobTemplate.HOME_DIRECTORY, outputPath=f":{workdir}/home")
+    session.synchronize([session.runJob(here), session.runJob(home)], dispose=True)
+    assert [(workdir / name).read_text() for name in ("here", "home")] == [f"{workdir}\n", f"{alice.home}\n"]
+
+
+def test_refusals_are_the_standard_errors(session, gateway):
+    assert (session.contact, str(drmaa.Session.version)) == (gateway.url, "1.0")
+    with pytest.raises(drmaa.AlreadyActiveSessionException):
+        session.initialize()
+    with pytest.raises(drmaa.DeniedByDrmException, match="no platform amiga"):
+        session.runJob(shell("true", "condor", nativeSpecification="(platform=amiga)"))
+    with pytest.raises(drmaa.InvalidArgumentException):
+        session.runBulkJobs(shell("true"), 2, 1, 1)
+    session.deleteJobTemplate(template := shell("true"))
+    with pytest.raises(drmaa.InvalidJobTemplateException):
+        session.runJob(template)
