@@ -1,8 +1,10 @@
 """What a central collector knows: an ad from each gateway for each of its platforms."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
+from typing import Any
 
 import msgspec
 from msgspec import field
@@ -36,6 +38,14 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def query_offers(collector: str) -> list[Offer]:
+    offers = []
+    for ad in query_ads(collector):
+        with suppress(msgspec.ValidationError):  # One site's faulty ad must not hide the others.
+            offers.append(msgspec.convert(ad, Offer))
+    return sorted(offers, key=lambda offer: (offer.site, offer.url, offer.platform))
+
+
+def query_ads(collector: str) -> list[Mapping[str, Any]]:
     """`collector` is HOST[:PORT]. This alone in the client needs the `htcondor` package."""
     if not find_spec("htcondor2"):
         message = "asking a collector needs the htcondor package, which exists for Linux alone; name a gateway instead"
@@ -52,8 +62,4 @@ def query_offers(collector: str) -> list[Offer]:
         ads = htcondor2.Collector(collector).query(htcondor2.AdType.Any, f'MyType == "{AD_TYPE}"')
     except htcondor2.HTCondorException as error:
         raise Unreachable(f"cannot query the collector at {collector}: {error}") from None
-    offers = []
-    for ad in ads:
-        with suppress(msgspec.ValidationError):  # One site's faulty ad must not hide the others.
-            offers.append(msgspec.convert(plain(ad), Offer))
-    return sorted(offers, key=lambda offer: (offer.site, offer.url, offer.platform))
+    return [plain(ad) for ad in ads]

@@ -107,7 +107,8 @@ class _Job:
 
     def _environment(self) -> dict[str, str]:
         passed_on: dict[str, str] = self._take("getenv", _own_variables, {})
-        return passed_on | self._take("environment", split_environment, {})
+        own: dict[str, str] = self._take("environment", split_environment, {})
+        return passed_on | own
 
     def _inputs(self) -> str:
         def send(names: str) -> dict[str, str]:
