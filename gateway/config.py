@@ -45,6 +45,8 @@ class GatewaySettings(Table, frozen=True):
     user: str | None = None
     spool_dir: str | None = None
     """Where an account's jobs keep their files. `~` is its home and `{account}` its name."""
+    default_service: ManagerName = "fork"
+    """The job manager of the GRAM service `jobmanager`."""
     retention_seconds: Seconds = 7 * 24 * 3600
     job_environment: dict[str, str] = {}
 

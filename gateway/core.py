@@ -22,7 +22,6 @@ from infoprovider.summary import PoolSummary
 from jobmanagers.condor.pool_view import PoolMemory, PoolView
 
 RELOAD_SECONDS = 2
-_DISMISS_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,10 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     agents.on_news, agents.on_loss = lifecycle.hear, lifecycle.resume
     Deadlines(reactor, config, store, lifecycle, agents)
 
-    async def dismiss_idle_agents() -> None:
-        agents.dismiss_idle(busy={job.account for job in store.live.values()})
+    async def make_rounds() -> None:
+        agents.make_rounds(busy={job.account for job in store.live.values()})
 
-    every(reactor, _DISMISS_SECONDS, dismiss_idle_agents)
+    every(reactor, config.limits.request_seconds / 2, make_rounds)
 
     monitor = PoolMonitor(reactor, config.info, config.condor.config, config.condor.overrides, config.site())
     await _show_agents_the_pool(reactor, config, database, monitor, agents)

@@ -75,7 +75,7 @@ class Launcher:
     def _lock_state(self) -> int:
         state = self._config.gateway.state_dir
         state.mkdir(parents=True, exist_ok=True)
-        lock = os.open(state, os.O_RDONLY | os.O_DIRECTORY)
+        lock = os.open(state / "lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         # The network process of a launcher that was killed takes a moment to notice.
         for _ in range(_LOCK_SECONDS * 10):
             with suppress(BlockingIOError):
@@ -101,6 +101,8 @@ class Launcher:
         ours, theirs = socket.socketpair()
         with theirs:
             self._network = self._start("gateway.network", user, theirs, dict(os.environ), pass_fds=[lock])
+        if self._stopping:
+            self._network.terminate()
         with ours, suppress(ConnectionError), ours.makefile("rb") as requests:
             ours.sendall(encode(self._config) + b"\n")
             for line in requests:

@@ -20,10 +20,10 @@ _BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
 
 def open_admin_socket(reactor: Any, core: Core) -> None:
     async def converse(stream: Stream) -> None:
-        order = msgspec.json.decode(await stream.read_through(b"\n", 1 << 16), type=messages.AnyOrder)
         try:
+            order = msgspec.json.decode(await stream.read_through(b"\n", 1 << 16), type=messages.AnyOrder)
             answer = messages.Answer(await _carry_out(order, core))
-        except (JobError, OSError) as error:
+        except (JobError, OSError, ValueError) as error:
             answer = messages.Answer(error=str(error))
         stream.write(encode(answer) + b"\n")
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -68,7 +69,11 @@ class Agent:
         self._send(messages.Staged(order.job_id, order.state, order.restarts, fault))
 
     async def _run(self, order: Advance) -> None:
-        manager, job = self._manager(order.manager), order.request.description
+        try:
+            manager, job = self._manager(order.manager), order.request.description
+        except JobError as error:
+            self._report(order.job_id, failed(error.fault))
+            return
         if order.fault:
             manager.cancel(order.job_id, job)
         elif order.state is State.SUBMITTING and not manager.was_given(order.job_id):
@@ -92,6 +97,8 @@ class Agent:
 
     async def _answer(self, question: messages.AnyQuestion) -> object:
         match question:
+            case messages.Ping():
+                pass
             case messages.Check(manager, request):
                 self._stager.check(request)
                 self._manager(manager).check(request.description, files_ready=request.files_ready)
@@ -105,7 +112,8 @@ class Agent:
                 return [os.path.getsize(path) if os.path.exists(path) else 0 for path in (stdout, stderr)]
             case messages.Release(job_id, manager, request):
                 self._stop_work(job_id)
-                self._manager(manager).forget(job_id)
+                with suppress(JobError):
+                    self._manager(manager).forget(job_id)
                 await deferToThread(workspace.remove, request)
             case _:
                 return await deferToThread(session.answer, question)

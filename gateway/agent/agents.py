@@ -28,6 +28,7 @@ log = Logger()
 ANSWER_SECONDS = 90
 IDLE_SECONDS = 600
 _LONGEST_PAUSE = 60
+_MOST_LOG_LINES = 1000  # from one agent, which its owner can make say anything
 
 
 @dataclass
@@ -56,11 +57,14 @@ class Agents:
         self._agent(account).channel.send(message)
 
     async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
-        agent, number = self._agent(account), next(self._numbers)
+        return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
+
+    async def _ask(self, account: str, agent: _Agent, question: AnyQuestion, answer_type: type[T], seconds: float) -> T:
+        number = next(self._numbers)
         answered = agent.unanswered[number] = Deferred()
         agent.channel.send(messages.Ask(number, question))
         try:
-            answer = await answered.addTimeout(ANSWER_SECONDS, self._reactor)
+            answer = await answered.addTimeout(seconds, self._reactor)
             if answer.fault:
                 raise JobError.of(answer.fault)
             return decode(answer.value, answer_type)
@@ -81,11 +85,21 @@ class Agents:
     def any_trouble(self) -> bool:
         return any(agent.trouble for agent in self._agents.values())
 
-    def dismiss_idle(self, busy: set[str]) -> None:
+    def make_rounds(self, busy: set[str]) -> None:
+        """Dismisses the agents that have had nothing to do for a while, and replaces any that hangs."""
         for account, agent in list(self._agents.items()):
             if account not in busy and agent.used_at < self._reactor.seconds() - IDLE_SECONDS:
                 del self._agents[account]
                 agent.channel.transport.abortConnection()
+            elif agent.channel.transport:
+                in_background(self._ping(account, agent))
+
+    async def _ping(self, account: str, agent: _Agent) -> None:
+        try:
+            await self._ask(account, agent, messages.Ping(), type(None), self._config.limits.request_seconds)
+        except JobError:
+            # The launcher kills it when it is asked for the next.
+            agent.channel.transport.abortConnection()
 
     def _agent(self, account: str) -> _Agent:
         now = self._reactor.seconds()
@@ -144,6 +158,9 @@ class _AgentLog(LineOnlyReceiver):
 
     def __init__(self, account: str) -> None:
         self._account = account
+        self._lines = 0
 
     def lineReceived(self, line: bytes) -> None:
-        log.warn("{account}'s agent: {text}", account=self._account, text=line.decode(errors="replace"))
+        self._lines += 1
+        if self._lines <= _MOST_LOG_LINES:
+            log.warn("{account}'s agent: {text}", account=self._account, text=line.decode(errors="replace"))

@@ -63,6 +63,10 @@ class Advance(Message, frozen=True):
 # To an agent, as a question.
 
 
+class Ping(Message, frozen=True):
+    pass
+
+
 class Check(Message, frozen=True):
     manager: ManagerName
     request: JobRequest
@@ -133,7 +137,7 @@ class RemoveFile(FileQuestion, frozen=True):
 
 
 SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile
-AnyQuestion = Check | Control | Explain | Renew | MeasureStreams | Release | SessionQuestion
+AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | Release | SessionQuestion
 
 
 class Ask(Message, frozen=True):

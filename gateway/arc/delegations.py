@@ -143,7 +143,7 @@ class DelegationCalls:
         desk = self._core.desk
 
         async def renew(job_id: str) -> Job:
-            return await desk.renew(await desk.find(job_id, owner), proxy)
+            return await desk.renew(job_id, owner, proxy)
 
         job_ids = [job.id for job in self._core.store.live.values() if job.delegation == id and job.owner == owner]
         missed = [

@@ -1,11 +1,12 @@
 """Tells clients of their jobs' states. Each listener has its own line for a job, so one that is gone delays nobody."""
 
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from twisted.internet.defer import DeferredSemaphore
 from twisted.internet.task import deferLater
 
 from gateway.audit import audit
@@ -22,6 +23,7 @@ from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 
 MOST_CALLBACKS = 16  # for one job; beyond that the oldest is dropped
+AT_ONCE = 128  # connections for one identity
 ANSWER_SECONDS = 20
 RETRY_PAUSES = (2, 10, 60)  # seconds; for a job's end only, which its client may be waiting for
 
@@ -44,6 +46,7 @@ class Callbacks:
         self._lifecycle = lifecycle
         self._lines: dict[str, dict[str, deque[tuple[bytes, bool]]]] = {}  # by job and URL: bodies, and if each is last
         self._ends: dict[str, int] = {}  # for each job whose end is on its lines, after how many restarts
+        self._turns: defaultdict[str, DeferredSemaphore] = defaultdict(lambda: DeferredSemaphore(AT_ONCE))
         lifecycle.subscribe(self._changed)
         for job in list(store.live.values()):
             if job.has_ended:
@@ -73,7 +76,7 @@ class Callbacks:
             while line:
                 body, is_last = line[0]
                 for pause in (*(RETRY_PAUSES if is_last else ()), None):
-                    if await self._send(job, url, body) or pause is None:
+                    if await self._turns[job.owner].run(self._send, job, url, body) or pause is None:
                         break
                     await deferLater(self._reactor, pause)
                 line.popleft()

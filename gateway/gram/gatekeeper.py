@@ -12,7 +12,7 @@ from gateway.security.trust import Identity
 from gateway.stream import Stream
 from jobmanagers.faults import Cause, JobError
 
-_SERVICES: dict[str, ManagerName] = {"jobmanager": "fork", "jobmanager-fork": "fork", "jobmanager-condor": "condor"}
+_SERVICES: dict[str, ManagerName] = {"jobmanager-fork": "fork", "jobmanager-condor": "condor"}
 
 
 class Gatekeeper:
@@ -20,7 +20,8 @@ class Gatekeeper:
         self._access = access
         self._delegations = delegations
         self._submissions = submissions
-        self._services = {name: manager for name, manager in _SERVICES.items() if manager in config.queues}
+        services = {"jobmanager": config.gateway.default_service, **_SERVICES}
+        self._services = {name: manager for name, manager in services.items() if manager in config.queues}
 
     async def converse(self, stream: Stream, identity: Identity) -> bytes:
         # A client reads no refusal until it has delegated, but a stranger must not use up the keys.

@@ -181,7 +181,7 @@ class Queries:
         proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
         await self._contacts.open(job.owner, proxy)
         audit("job.renewed", job=job.id, identity=job.owner)
-        return await self._desk.renew(job, proxy.pem)
+        return await self._desk.renew(job.id, job.owner, proxy.pem)
 
 
 def _number(word: str) -> int:

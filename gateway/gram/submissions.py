@@ -87,13 +87,12 @@ class Submissions:
         except JobError as error:
             return _answer(Code.NO_JOB_TO_RESTART, fault=error.fault)
         await self._contacts.open(caller.identity, proxy)
-        job = await self._desk.renew(job, proxy.pem)
+        job = await self._desk.renew(job.id, job.owner, proxy.pem)
         # A two-phase job stays silent until its client commits again, unless it was never stopped.
         paused = bool(job.request.two_phase) and (job.paused or job.has_ended)
         changes = self._reader.amended(job, caller.account, text)
-        self._desk.lifecycle.restart(job, paused=paused, callbacks=registered(job.callbacks, callback), **changes)
+        self._desk.restart(job, paused=paused, callbacks=registered(job.callbacks, callback), **changes)
         await self._desk.saved()
-        audit("job.restarted", job=job.id, identity=caller.identity)
         return _answer(
             Code.AWAITING_COMMIT if job.request.two_phase else Code.OK, self._contacts.url(job.owner, job.id)
         )

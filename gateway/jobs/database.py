@@ -107,7 +107,7 @@ class Database:
         except sqlite3.Error as error:
             if not self.problem:
                 log.error("The store cannot be written: {error}", error=error)
-            self.problem = f"{self._path}: {error}"
+            self.problem = f"the site's admin must mend the store, {self._path}: {error}"
         else:
             self.problem = ""
         return not self.problem

@@ -29,6 +29,9 @@ class Deadlines:
         every(reactor, 1, self._sweep)
 
     async def _sweep(self) -> None:
+        # A job's files may go only once its end is on the disk.
+        if not await self._store.saved():
+            return
         for job in await self._store.due(self._reactor.seconds(), _AT_ONCE + len(self._releasing)):
             if job.state is State.ACCEPTED:
                 missed = f"{min(job.awaited)} was not uploaded" if job.awaited else "the job was not committed"

@@ -71,10 +71,7 @@ class Desk:
         """Accepts a request that has passed `check`. `terms` are further fields of the job."""
         if earlier := await self.repeated(job_id, source):
             return earlier
-        if refusal := self.refusal():
-            raise JobError(Cause.UNAVAILABLE, refusal)
-        if self._store.live_by_owner[caller.identity] >= (most := self._config.limits.jobs_per_identity):
-            raise JobError(Cause.UNAVAILABLE, f"you have {most} unfinished jobs here, the most that the site allows")
+        self._check_room(caller.identity)
         owner, account, now = caller.identity, caller.account.name, self._reactor.seconds()
         job = Job(job_id, owner, account, routed.queue, routed.manager, routed.request, (source,), now, **terms)
         job = self.lifecycle.accept(job)
@@ -108,7 +105,7 @@ class Desk:
     async def saved(self) -> None:
         """To be awaited before a change is acknowledged."""
         if not await self._database.saved():
-            raise JobError(Cause.UNAVAILABLE, f"the site's admin must mend the store: {self._database.problem}")
+            raise JobError(Cause.UNAVAILABLE, self._database.problem)
 
     async def settled(self) -> None:
         """To be awaited before a state is told. On a full disk it is told all the same: the agents' records hold it."""
@@ -139,17 +136,27 @@ class Desk:
             await self._agents.ask(job.account, Control(job.id, job.manager, action), type(None))
         elif not (holding and job.state in _UNSUBMITTED):
             raise wrong_state(job, f"take a {action}")
-        if holding:
-            self.lifecycle.amend(await self.find(job.id, job.owner), on_hold=action is Action.HOLD)
+        if holding and not (job := await self.find(job.id, job.owner)).has_ended:
+            self.lifecycle.amend(job, on_hold=action is Action.HOLD)
 
-    async def renew(self, job: Job, proxy: str) -> Job:
-        if job.released:
-            return job
-        self.lifecycle.amend(job, proxy=proxy)
-        # Any order that still has the old proxy goes out before this returns, and so before the new one.
-        await self.saved()
-        await self._agents.ask(job.account, Renew(job.request.description.spool, proxy), type(None))
-        return await self.find(job.id, job.owner)
+    async def renew(self, job_id: str, owner: str, proxy: str) -> Job:
+        if not (job := await self.find(job_id, owner)).released:
+            self.lifecycle.amend(job, proxy=proxy)
+            # Any order that still has the old proxy goes out before this returns, and so before the new one.
+            await self.saved()
+        # A job that has ended is given its proxy if it is restarted.
+        if not (job := await self.find(job_id, owner)).has_ended:
+            await self._agents.ask(job.account, Renew(job.request.description.spool, proxy), type(None))
+        return await self.find(job_id, owner)
+
+    def restart(self, job: Job, *, rerun: bool = False, **changes: Any) -> Job:
+        """Has a job that has ended repeat its last step. With `rerun`, one that failed in running is run again."""
+        ran = job.status.outcome and not (rerun and job.outcome.fault)
+        afresh = job.state is State.FAILED and not (job.released or ran)
+        if afresh:
+            self._check_room(job.owner)
+        audit("job.restarted", job=job.id, identity=job.owner)
+        return self.lifecycle.restart(job, afresh=afresh, **changes)
 
     async def stream_sizes(self, job: Job) -> tuple[int, int]:
         description = job.request.description
@@ -195,7 +202,13 @@ class Desk:
         if self.draining:
             return "the site is draining: it takes no new jobs for now"
         if self._database.problem:
-            return f"the site's admin must mend the store: {self._database.problem}"
+            return self._database.problem
         if self._database.free_mib() < self._config.limits.min_free_mib:
             return f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
         return ""
+
+    def _check_room(self, owner: str) -> None:
+        if refusal := self.refusal():
+            raise JobError(Cause.UNAVAILABLE, refusal)
+        if self._store.live_by_owner[owner] >= (most := self._config.limits.jobs_per_identity):
+            raise JobError(Cause.UNAVAILABLE, f"you have {most} unfinished jobs here, the most that the site allows")

@@ -11,6 +11,7 @@ from gateway.agent.agents import Agents
 from gateway.agent.messages import Advance, Reported, Staged
 from gateway.audit import audit
 from gateway.config import Config
+from gateway.encoding import encode
 from gateway.jobs.job import Job
 from gateway.jobs.store import JobStore
 from gateway.jobs.turns import Turns
@@ -22,6 +23,7 @@ Listener = Callable[[Job, Job], object]  # is given a job before and after each 
 
 UPLOAD_SECONDS = 3600  # that a job waits for the next of its files
 SLOW_START_SECONDS = 5  # after this, a client that waits to hear of its job is told that it is pending
+_LONGEST_NEWS = 1 << 17  # bytes, of which the longest requirements take a small part
 _AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
 
@@ -36,14 +38,14 @@ class Lifecycle:
         self._listeners: list[Listener] = []
         self._watchers: dict[str, list[Deferred[None]]] = {}
         self.turns = Turns(config.fork.max_running)
+        for job in store.live.values():
+            self.turns.note(job)
 
     def subscribe(self, listener: Listener) -> None:
         self._listeners.append(listener)
 
     def start(self) -> None:
         """Takes up the stored jobs."""
-        for job in self._store.live.values():
-            self.turns.note(job)
         for account in {job.account for job in self._store.live.values()}:
             self.resume(account)
         self._give_turns()
@@ -68,6 +70,7 @@ class Lifecycle:
     # What a job's owner can do.
 
     def accept(self, job: Job) -> Job:
+        self._store.hold(job)
         if job.request.two_phase or job.awaited:
             return self.amend(job, deadline=job.submitted_at + (job.request.two_phase or UPLOAD_SECONDS))
         return self._change(job, job, State.PREPARING)
@@ -101,18 +104,14 @@ class Lifecycle:
             job = self._change(job, replace(job, fault=fault), State.FINISHING)
         return self.cancel(job, fault)
 
-    def restart(self, job: Job, *, rerun: bool = False, **changes: Any) -> Job:
-        """Has a job that has ended repeat its last step. With `rerun`, one that failed to run is run again."""
-        again = replace(job, **changes)
-        if not job.has_ended:
-            return self._change(job, again)
-        again = replace(again, restarts=job.restarts + 1)
-        if job.released or job.state is State.CANCELLED:
-            return self._change(job, again)
-        if job.status.outcome and not (rerun and job.outcome.fault):
+    def restart(self, job: Job, *, afresh: bool, **changes: Any) -> Job:
+        """A job that has ended runs again, or else delivers its output and tells its end again."""
+        again = replace(job, restarts=job.restarts + job.has_ended, **changes)
+        if afresh:
+            return self._change(job, replace(again, fault=None, status=Job.status, started_at=None), State.PREPARING)
+        if job.state in (State.DONE, State.FAILED) and not job.released:
             return self._change(job, replace(again, fault=job.outcome.fault and job.fault), State.FINISHING)
-        afresh = replace(again, fault=None, status=Status(State.SUBMITTING), started_at=None)
-        return self._change(job, afresh, State.PREPARING)
+        return self._change(job, again)
 
     def let_go(self, job: Job) -> Job:
         """The owner has no more use for the files of a job that has ended."""
@@ -132,7 +131,10 @@ class Lifecycle:
         job = self._store.live.get(news.job_id)
         if job is None or job.account != account:
             return
-        if isinstance(news, Staged):
+        if len(encode(news)) > _LONGEST_NEWS:
+            fault = Fault(Cause.LIMIT, "what its agent says of the job is too long to be kept")
+            self.abandon(self.cancel(job, fault), fault)
+        elif isinstance(news, Staged):
             self._staged(job, news)
         elif job.state in WITH_MANAGER:
             self._reported(job, news.status)
@@ -159,9 +161,14 @@ class Lifecycle:
     # The one way that a job changes.
 
     def _change(self, old: Job, job: Job, state: State | None = None) -> Job:
+        if not self._store.is_latest(old):
+            raise RuntimeError(f"an outdated record of the job {old.id} was about to be saved")
         now = self._reactor.seconds()
         while state := state or self._state_without_waiting(job):
             job, state = job.stepped(state, now), None
+        # Whoever released it, or however it ended, its owner's hold is over.
+        if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
+            job = replace(job, on_hold=False)
         if job.has_news_since(old) or job.on_hold != old.on_hold:
             wait = self._wait_of(job)
             unheard = job.has_ended and bool(job.callbacks) and not job.paused
@@ -213,10 +220,9 @@ class Lifecycle:
     def _follow_up(self, old: Job, job: Job) -> None:
         news = job.has_news_since(old) and job.state not in BATCH
         # An agent is told of an end only where it may be in the middle of a transfer.
-        interrupted = job.state is State.CANCELLED and old.state in (State.PREPARING, State.FINISHING)
-        if interrupted or (
-            job.state in _AGENTS_WORK and (news or (job.fault, job.request) != (old.fault, old.request))
-        ):
+        interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
+        amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
+        if interrupted or (job.state in _AGENTS_WORK and (news or amended)):
             self._order(job)
         if job.has_ended and not old.has_ended:
             _audit_end(job)

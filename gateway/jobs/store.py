@@ -37,7 +37,16 @@ class JobStore:
             job = decode(record, Job)
             self._remember(job.id, job)
 
-    def put(self, job: Job, once_saved: Callable[[], object] = lambda: None) -> None:
+    def hold(self, job: Job) -> None:
+        """Makes a new job known, just before its first change is put."""
+        self._remember(job.id, job)
+
+    def is_latest(self, job: Job) -> bool:
+        """A job that is not in memory has ended."""
+        latest = self.live.get(job.id) or self._unsaved.get(job.id)
+        return latest is job if latest else not job.is_live
+
+    def put(self, job: Job, once_saved: Callable[[], object]) -> None:
         state = _UNWANTED if job.unwanted else job.state.value
         times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
         self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, encode(job).decode())
@@ -46,6 +55,9 @@ class JobStore:
     def delete(self, job_id: str) -> None:
         self._database.write(("job", job_id), "DELETE FROM jobs WHERE id = ?", job_id)
         self._changed(job_id, None, lambda: None)
+
+    async def saved(self) -> bool:
+        return await self._database.saved()
 
     def once_saved(self, action: Callable[[], object]) -> None:
         self._database.once_saved(action)
@@ -96,8 +108,12 @@ class JobStore:
 
     async def _select(self, condition: str, *parameters: object) -> list[Job]:
         rows = await self._database.read(f"SELECT id, record FROM jobs {condition}", *parameters)
-        jobs = (self._unsaved[job_id] if job_id in self._unsaved else decode(record, Job) for job_id, record in rows)
-        return [job for job in jobs if job]
+        return [job for job_id, record in rows if (job := self._latest(job_id, record))]
+
+    def _latest(self, job_id: str, stored: str) -> Job | None:
+        if job_id in self._unsaved:
+            return self._unsaved[job_id]
+        return self.live.get(job_id) or decode(stored, Job)
 
     def _changed(self, job_id: str, job: Job | None, once_saved: Callable[[], object]) -> None:
         def saved() -> None:

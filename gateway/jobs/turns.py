@@ -1,6 +1,7 @@
 """Which fork jobs may run. A free place goes to the owner who has the fewest, so that nobody starves."""
 
 from collections import Counter
+from operator import countOf
 
 from gateway.jobs.job import Job
 from jobmanagers.states import WITH_MANAGER, State
@@ -9,11 +10,12 @@ from jobmanagers.states import WITH_MANAGER, State
 class Turns:
     def __init__(self, places: int) -> None:
         self._places = places
+        self._share = places - places // 16  # one owner's most, lest their long jobs shut the others out
         self._running: dict[str, str] = {}  # owners by job
         self._waiting: dict[str, dict[str, None]] = {}  # jobs by owner; both in the order of their waiting
 
     def may_start(self, job: Job) -> bool:
-        return job.manager != "fork" or len(self._running) < self._places
+        return job.manager != "fork" or self._has_place_for(job.owner)
 
     def note(self, job: Job) -> None:
         """To be told of every change."""
@@ -35,8 +37,13 @@ class Turns:
     def next_job(self) -> str | None:
         if not self._waiting or len(self._running) >= self._places:
             return None
-        running = Counter(self._running.values())
-        return next(iter(self._waiting[min(self._waiting, key=running.__getitem__)]))
+        owner = min(self._waiting, key=Counter(self._running.values()).__getitem__)
+        return next(iter(self._waiting[owner])) if self._has_place_for(owner) else None
 
     def why_waiting(self) -> str:
-        return f"it waits for its turn: the head node runs {self._places} jobs at a time"
+        return (
+            f"it waits for its turn: the head node runs {self._places} jobs at a time, {self._share} of them one user's"
+        )
+
+    def _has_place_for(self, owner: str) -> bool:
+        return len(self._running) < self._places and countOf(self._running.values(), owner) < self._share

@@ -71,7 +71,7 @@ class Attributes:
             return None
         digits = re.fullmatch(r"\s*([0-9]{1,9})\s*", text)
         if not digits or int(digits[1]) < least:
-            raise self.bad_value(name, f"must be a whole number of at least {least}, not {text[:60]!r}")
+            raise self.bad_value(name, f"must be a whole number from {least} to 999999999, not {text[:60]!r}")
         return int(digits[1])
 
     def choice(self, name: str, options: Collection[str]) -> str | None:

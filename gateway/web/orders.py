@@ -51,7 +51,8 @@ class Orders:
     async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
         if not job.request.description.proxy:
             raise JobError(Cause.WRONG_STATE, "the job was submitted without a proxy, so it has none to renew")
-        return await self._desk.renew(self._desk.lifecycle.amend(job, delegation=delegation), proxy)
+        self._desk.lifecycle.amend(job, delegation=delegation)
+        return await self._desk.renew(job.id, job.owner, proxy)
 
     async def _restart(self, job: Job) -> Job:
         """A renewal passes over a job that has ended, so it takes its delegation's latest proxy now."""
@@ -63,5 +64,4 @@ class Orders:
             raise JobError(
                 Cause.WRONG_STATE, "the job's files are not here, so it cannot be restarted; submit it again"
             )
-        audit("job.restarted", job=job.id, identity=job.owner)
-        return self._desk.lifecycle.restart(job, rerun=True, proxy=proxy)
+        return self._desk.restart(job, rerun=True, proxy=proxy)

@@ -85,7 +85,7 @@ def supervise(order: Order, control: int) -> None:
         os.write(record, b" " * RECORD_SIZE)
         os.fsync(record)
         result = run(order, control)
-    except OSError as error:
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
         result = {"error": str(error)[:300]}
     os.pwrite(record, json.dumps(result).encode(), 0)
     os.close(control)
@@ -149,10 +149,10 @@ def spawn_first(order: Order) -> subprocess.Popen[bytes]:
 def spawn(order: Order, group: int) -> subprocess.Popen[bytes]:
     def set_limits() -> None:
         if seconds := order["cpu_time"]:
-            resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + GRACE))
+            lower_limit(resource.RLIMIT_CPU, seconds, seconds + GRACE)
         if mebibytes := order["memory"]:
             # Not RLIMIT_AS, which would count the address space that Java and Go reserve and never use.
-            resource.setrlimit(resource.RLIMIT_DATA, (mebibytes << 20, mebibytes << 20))
+            lower_limit(resource.RLIMIT_DATA, mebibytes << 20, mebibytes << 20)
 
     with (
         open(order["stdin"], "rb", buffering=0, opener=open_at_once) as stdin,
@@ -169,6 +169,13 @@ def spawn(order: Order, group: int) -> subprocess.Popen[bytes]:
             process_group=group,
             preexec_fn=set_limits if order["cpu_time"] or order["memory"] else None,
         )
+
+
+def lower_limit(kind: int, soft: int, hard: int) -> None:
+    """The gateway may itself run under a limit, which only root could raise."""
+    _, ceiling = resource.getrlimit(kind)
+    ceiling = hard if ceiling == resource.RLIM_INFINITY else ceiling
+    resource.setrlimit(kind, (min(soft, ceiling), min(hard, ceiling)))
 
 
 def open_at_once(path: str, flags: int) -> int:

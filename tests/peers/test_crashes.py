@@ -149,6 +149,32 @@ def test_a_job_that_its_agent_has_not_yet_read_runs_once(start, credentials, job
     jobs.assert_each_ran_once()
 
 
+def test_an_agent_that_hangs_is_replaced(start, credentials, jobs_at, workdir):
+    gateway = start(Gateway(credentials, settings={"limits": {"request_seconds": 4}}))
+    jobs = jobs_at(gateway)
+    jobs.wire.await_state(jobs.submit("unwatched", "fork", until="go"), State.ACTIVE)
+    (agent,) = gateway.processes("gateway.agent")
+    agent.suspend()
+    (workdir / "go").touch()
+
+    jobs.assert_each_ran_once()
+    assert not agent.is_running()
+
+
+def test_a_job_that_ends_in_the_middle_of_a_renewal_stays_ended(start, credentials, jobs_at, workdir):
+    jobs = jobs_at(start(Gateway(credentials)))
+    contact = jobs.submit("renewed", "fork", until="go")
+
+    class SlowToSign(GramWire):
+        def _delegate(self, request):
+            (workdir / "go").touch()
+            jobs.listener.await_end(contact)
+            return super()._delegate(request)
+
+    assert SlowToSign(jobs.wire.user, jobs.wire.server).renew(contact)["status"] == State.DONE
+    jobs.assert_each_ran_once()
+
+
 def test_an_end_that_was_never_announced_is_announced_after_a_crash(start, credentials, alice):
     gateway, listener = start(Gateway(credentials)), Listener(alice)
     wire = GramWire(alice, gateway)

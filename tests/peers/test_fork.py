@@ -48,6 +48,11 @@ def test_without_htcondor_there_is_no_condor_service(client):
     assert client.globusrun("&(executable=/bin/true)", service="condor").returncode == 93
 
 
+def test_a_site_can_make_condor_its_default_service(start, credentials, alice, pool):
+    gateway = start(Gateway(credentials, pool, {"gateway": {"default_service": "condor"}}))
+    assert GramClient(alice, gateway).output(shell("echo $BATCH_SYSTEM"), service=None) == "HTCondor\n"
+
+
 def test_a_job_leads_its_own_process_group_and_ignores_no_signal(client):
     output = client.output(shell("cut -d' ' -f1,5 /proc/$$/stat; exec grep -E 'SigIgn|SigBlk' /proc/$$/status"))
     pid, group, _, blocked, _, ignored = output.split()

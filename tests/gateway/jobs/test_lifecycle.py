@@ -1,7 +1,5 @@
 """The life cycle's rules, at the moments that real processes reach only by chance."""
 
-from dataclasses import replace
-
 import pytest
 from twisted.internet.task import Clock
 
@@ -12,11 +10,12 @@ from gateway.jobs.lifecycle import Lifecycle
 from gateway.jobs.request import JobRequest, Staging, Transfer
 from gateway.jobs.store import JobStore
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause
+from jobmanagers.faults import Cause, Fault
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
 
 FETCHING = Staging(fetch=(Transfer("stdin", "http://localhost/in", "/in"),))
+NO_FILE = Fault(Cause.TRANSFER, "no such file")
 
 
 class SlowDisk:
@@ -113,7 +112,32 @@ def test_a_job_cancelled_while_fetching_does_not_start_when_the_files_come(site)
 
 
 def test_news_of_an_earlier_attempt_is_ignored_after_a_restart(site):
-    job = site.accept("one", staging=FETCHING)
-    site.lifecycle.restart(site.lifecycle.amend(replace(job, state=State.FAILED)))
+    site.accept("one", staging=FETCHING)
+    site.lifecycle.restart(site.hear(Staged("one", State.PREPARING, 0, NO_FILE)), afresh=True)
     assert site.hear(Staged("one", State.PREPARING, 0, None)).state is State.PREPARING
     assert site.hear(Staged("one", State.PREPARING, 1, None)).state is State.SUBMITTING
+
+
+def test_an_outdated_record_is_never_saved(site):
+    outdated = site.accept("one")
+    site.hear(exited("one", 0))
+    with pytest.raises(RuntimeError, match="outdated"):
+        site.lifecycle.amend(outdated, proxy="new")
+
+
+def test_the_agent_hears_when_the_admin_ends_a_job_in_mid_transfer(site):
+    site.lifecycle.cancel(site.accept("one", staging=FETCHING), Fault(Cause.REMOVED, "by the admin"))
+    site.disk.save()
+    assert site.orders[-1] == ("one", State.FAILED)
+
+
+def test_an_owners_hold_ends_when_anyone_releases_the_job(site):
+    site.accept("one")
+    site.lifecycle.amend(site.hear(Reported("one", Status(State.HELD))), on_hold=True)
+    assert not site.hear(Reported("one", Status(State.QUEUED))).on_hold
+
+
+def test_an_agent_cannot_fill_the_store(site):
+    site.accept("one")
+    job = site.hear(Reported("one", Status(State.RUNNING, reason="x" * 1_000_000)))
+    assert (job.state, job.status.reason) == (State.FAILED, "")

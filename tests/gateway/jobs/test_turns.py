@@ -48,3 +48,12 @@ def test_every_job_gets_one_turn_in_its_owners_order_and_within_the_cap(places, 
             break
         turns.note(replace(jobs[running.pop(random.randrange(len(running)))], state=State.DONE))
     assert sorted(started, key=lambda job_id: jobs[job_id].owner) == sorted(jobs, key=lambda job_id: jobs[job_id].owner)
+
+
+def test_one_owner_cannot_take_every_place_of_a_large_head_node():
+    turns = Turns(32)
+    jobs = {str(number): waiting(turns, str(number), "busy") for number in range(40)}
+    while job_id := turns.next_job():
+        turns.note(replace(jobs.pop(job_id), state=State.RUNNING))
+    waiting(turns, "late", "other")
+    assert (len(jobs), turns.next_job()) == (10, "late")
