@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +42,7 @@ class Launcher:
         self._config = config
         self._port_list = config.gateway.state_dir / "contact-ports"
         self._sockets: dict[int, socket.socket] = {}
-        self._agents: dict[str, subprocess.Popen[bytes]] = {}
+        self._agents: defaultdict[str, list[subprocess.Popen[bytes]]] = defaultdict(list)
         self._network: subprocess.Popen[bytes] | None = None
         self._stopping = self._has_served = False
 
@@ -62,7 +63,7 @@ class Launcher:
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         signal.signal(signal.SIGHUP, lambda *_: None)  # what a HUP would reload is reloaded anyway
-        signal.signal(signal.SIGCHLD, lambda *_: [agent.poll() for agent in list(self._agents.values())])
+        signal.signal(signal.SIGCHLD, self._reap_agents)
         while not self._stopping:
             started = time.monotonic()
             # One that fails before the gateway has ever served has said why, and the next would fail too.
@@ -159,7 +160,7 @@ class Launcher:
             self._port_list.write_text("".join(f"{port}\n" for port in self._sockets if port not in doors))
 
     def _start_agent(self, account: Account) -> list[socket.socket]:
-        if earlier := self._agents.pop(account.name, None):
+        for earlier in self._agents[account.name]:
             earlier.kill()
         self._make_folder(records_dir(account.name, self._config), account)
         environment = {"HOME": account.home, "LOGNAME": account.name, "PATH": os.defpath}
@@ -169,7 +170,7 @@ class Launcher:
         (ours, theirs), (our_log, their_log) = socket.socketpair(), socket.socketpair()
         with theirs, their_log:
             options = {"stdout": their_log, "stderr": their_log}
-            self._agents[account.name] = self._start("gateway.agent", account, theirs, environment, **options)
+            self._agents[account.name].append(self._start("gateway.agent", account, theirs, environment, **options))
         return [ours, our_log]
 
     def _start(
@@ -183,6 +184,10 @@ class Launcher:
             )
         except PermissionError:
             raise ConfigError(f"{account.name} cannot run {sys.executable}: install where all can read it") from None
+
+    def _reap_agents(self, *_: object) -> None:
+        for agents in list(self._agents.values()):
+            agents[:] = [agent for agent in agents if agent.poll() is None]
 
     def _stop(self, *_: object) -> None:
         self._stopping = True

@@ -41,9 +41,8 @@ class Turns:
         return next(iter(self._waiting[owner])) if self._has_place_for(owner) else None
 
     def why_waiting(self) -> str:
-        return (
-            f"it waits for its turn: the head node runs {self._places} jobs at a time, {self._share} of them one user's"
-        )
+        share = f", at most {self._share} of them for one user" if self._share < self._places else ""
+        return f"it waits for its turn: the head node runs {self._places} jobs at a time{share}"
 
     def _has_place_for(self, owner: str) -> bool:
         return len(self._running) < self._places and countOf(self._running.values(), owner) < self._share

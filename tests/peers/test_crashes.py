@@ -158,7 +158,7 @@ def test_an_agent_that_hangs_is_replaced(start, credentials, jobs_at, workdir):
     (workdir / "go").touch()
 
     jobs.assert_each_ran_once()
-    assert not agent.is_running()
+    wait_until(lambda: not agent.is_running(), "the old agent to be gone")
 
 
 def test_a_job_that_ends_in_the_middle_of_a_renewal_stays_ended(start, credentials, jobs_at, workdir):
