@@ -44,7 +44,7 @@ class Database:
         self._reactor = reactor
         self._path = path
         self._thread = ThreadPoolExecutor(1, "database")
-        self._connection = self._thread.submit(_open, path).result()
+        self._connection = self._thread.submit(open_store, path).result()
         self._writes: dict[Hashable, Statement] = {}
         self._once_saved: list[Callable[[], object]] = []
         self._waiting: list[Deferred[bool]] = []
@@ -123,7 +123,7 @@ class Database:
         return result
 
 
-def _open(path: Path) -> sqlite3.Connection:
+def open_store(path: Path) -> sqlite3.Connection:
     try:
         connection = sqlite3.connect(path)
         # The launcher's lock keeps other gateways out. Deleted rows held users' keys, so they are overwritten.
