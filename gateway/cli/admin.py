@@ -56,9 +56,7 @@ def show(config: Config, job_id: str, as_json: bool) -> None:
 @command.command()
 @config_option(required=True)
 @click.argument("job_ids", metavar="JOB...", nargs=-1, required=True)
-@click.option(
-    "--force", is_flag=True, help="Record its end even if it is out of reach, as when its account is gone."
-)
+@click.option("--force", is_flag=True, help="Record its end even if it is out of reach, as when its account is gone.")
 def cancel(config: Config, job_ids: tuple[str, ...], force: bool) -> None:
     """Cancel jobs. Their owners are told that the admin did."""
     for job_id in job_ids:
