@@ -3,10 +3,10 @@
 import os
 import ssl
 from dataclasses import dataclass
-from http.client import HTTPSConnection
+from http.client import BadStatusLine, HTTPSConnection, RemoteDisconnected
 from urllib.parse import urlsplit
 
-_USUAL_PORT = 8443
+USUAL_PORT = 8443
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Address:
         host = (parts.hostname or "").encode("idna").decode()
         if parts.scheme != "https" or not host.isprintable() or host.split() != [host]:
             raise ValueError("expected https://HOST:PORT")
-        return cls(host, parts.port or (HTTPSConnection.default_port if has_scheme else _USUAL_PORT))
+        return cls(host, parts.port or (HTTPSConnection.default_port if has_scheme else USUAL_PORT))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -45,7 +45,16 @@ def tls_context(ca_dir: str) -> ssl.SSLContext:
     return context
 
 
+def is_not_http(error: Exception) -> bool:
+    """Whether the server answered in another protocol, as it would again."""
+    return isinstance(error, BadStatusLine) and not isinstance(error, RemoteDisconnected)
+
+
 def explain(error: Exception, ca_dir: str) -> str:
+    if is_not_http(error):
+        # GSI follows its handshake with a zero byte.
+        port = "this is a GRAM port, for Globus's tools" if str(error).startswith("\0") else "it does not speak HTTP"
+        return f"{port}; name the gateway's HTTPS port, which is usually {USUAL_PORT}"
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted: {error.verify_message} (X509_CERT_DIR is {ca_dir})"
     if isinstance(error, ssl.SSLError) and error.reason:

@@ -1,6 +1,8 @@
 """The `gridgate` command. Each subcommand is the `command` of the module with its name."""
 
 import importlib
+import io
+import sys
 
 import click
 
@@ -62,3 +64,5 @@ def main() -> None:
     \b
     gridgate run --ce https://ce.example.org:8443 --platform macos -- uname -a
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is, for what its encoding lacks

@@ -1,14 +1,19 @@
 """What the user's commands share: naming gateways and jobs, and turning faults into messages and exit codes."""
 
+import signal
+import sys
 from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gateway.cli.terminal import TransferBar, note
 from gateway.client import Cause, Client, JobError, JobRecord, State, Unreachable
-from gateway.client.client import GATEWAY_VARIABLE
+from gateway.client.client import GATEWAY_VARIABLE, gateway_address
+from gateway.gram.job_ids import job_id_in
+from infoprovider.https import USUAL_PORT, Address
 from infoprovider.quoting import printable
 
 NO_EXIT_CODE = 125
@@ -35,7 +40,7 @@ jobs_argument = click.argument("names", metavar="JOB...", nargs=-1, required=Tru
 
 
 class UserCommand(click.Command):
-    """Turns a `JobError` into a message."""
+    """Turns a fault into a message, and Ctrl-C into an exit code that a job's own is not taken for."""
 
     failure_code = 1
 
@@ -45,8 +50,14 @@ class UserCommand(click.Command):
         except JobError as error:
             advice = "Check the address, or try later." if isinstance(error, Unreachable) else None
             lines = [*str(error).split("\n"), advice or _ADVICE.get(error.fault.cause)]
-            click.ClickException("\n".join(map(printable, filter(None, lines)))).show()
-            ctx.exit(self.failure_code)
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:  # Files and connections raise `JobError`, which leaves the command's own output.
+            lines = [f"cannot write the output: {error.strerror}"]
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        click.ClickException("\n".join(map(printable, filter(None, lines)))).show()
+        sys.exit(self.failure_code)
 
 
 class WaitingCommand(UserCommand):
@@ -67,10 +78,20 @@ def connect(ce: str | None) -> Client:
 
 
 def find_job(ce: str | None, name: str) -> tuple[Client, str]:
-    """`name` is an id or its start, and may end in @HOST:PORT."""
+    """`name` is an id or its start, which may end in @HOST:PORT; or a GRAM job contact."""
+    if "://" in name and (job_id := job_id_in(name.strip())):
+        return connect(_gateway_of(name, ce)), job_id
     short_id, _, gateway = name.partition("@")
     client = connect(gateway or ce)
     return client, client.resolve(short_id)
+
+
+def _gateway_of(contact: str, ce: str | None) -> str | None:
+    """A contact tells the host, but not its HTTPS port. The variable counts only if it names that host."""
+    if click.get_current_context().get_parameter_source("ce") is ParameterSource.COMMANDLINE:
+        return ce
+    host = gateway_address(contact).host
+    return ce if ce and gateway_address(ce).host == host else Address(host, USUAL_PORT).url
 
 
 def by_gateway(jobs: Iterable[tuple[Client, str]]) -> dict[Client, list[str]]:

@@ -3,8 +3,14 @@
 import math
 import os
 import re
+import shutil
+import sys
+import tempfile
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
@@ -12,8 +18,9 @@ from click.core import ParameterSource
 
 from gateway.cli.gateways import ce_option, collector_option, connect
 from gateway.client import Broker, Client, JobError, JobRecord, Needs, Request, command, from_rsl, query_offers
-from gateway.client.submit_request import from_submit_file
+from gateway.client.submit_request import CLUSTERS, from_submit_file
 from gateway.rsl import parser
+from jobmanagers.faults import using_file
 
 # All that follows the first word of the command is the command's, so `--` may be left out.
 JOB_CONTEXT = {"allow_interspersed_args": False}
@@ -55,7 +62,7 @@ _OPTIONS = [
     click.option("--queue", metavar="NAME", help="One of the site's queues; fork is its head node."),
     click.option("-i", "--input", "inputs", metavar="PATH", multiple=True, help="Send this file or folder."),
     click.option("-o", "--output", "outputs", metavar="PATH", multiple=True, help="A file or folder that it makes."),
-    click.option("--stdin", metavar="FILE", help="Send this file as its standard input."),
+    click.option("--stdin", metavar="FILE", help="Send this file as its standard input; - is your own."),
     click.option(
         "-e", "--env", "variables", metavar="NAME[=VALUE]", multiple=True, help="Set, or pass on, a variable."
     ),
@@ -92,14 +99,18 @@ class JobOptions:
     delegate: bool
     words: Sequence[str]
 
-    def requests(self) -> list[Request]:
+    def requests(self, key: str | None = None) -> list[Request]:
         if bool(self.file) == bool(self.words):
             raise click.UsageError("give either a command, after --, or a file with --file")
+        if self.stdin == "-" and self.file and self.file.name == "<stdin>":
+            raise click.UsageError("only one of --file and --stdin can be -")
         memory = math.ceil(self.memory) if self.memory else None
         needs = Needs(self.platforms, self.software, self.cores, self.gpus, memory, self.seconds, self.queue)
-        if not self.file:
-            return [self._amended(command(self.words, needs))]
-        return [self._amended(replace(each, rsl=each.rsl + needs.rsl())) for each in _read(self.file)]
+        if self.file:
+            requests = [replace(each, rsl=each.rsl + needs.rsl()) for each in _read(self.file, key)]
+        else:
+            requests = [command(self.words, needs)]
+        return [replace(self._amended(each), key=key and f"{key}/{number}") for number, each in enumerate(requests)]
 
     def submit(self, requests: Sequence[Request]) -> list[tuple[Client, JobRecord]]:
         if collector := self.chosen_collector():
@@ -118,8 +129,18 @@ class JobOptions:
 
     def _amended(self, request: Request) -> Request:
         environment = dict(map(_variable, self.variables))
-        request = request.having(inputs=self.inputs, outputs=self.outputs, stdin=self.stdin, environment=environment)
+        stdin = self._own_stdin if self.stdin == "-" else self.stdin
+        request = request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment)
         return replace(request, name=self.name or request.name, delegate=self.delegate or request.delegate)
+
+    @cached_property
+    def _own_stdin(self) -> Path:
+        """A copy that lasts as long as the command, since an upload needs a size and may be repeated."""
+        with using_file("cannot keep standard input in", tempfile.gettempdir()):
+            folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+            with (path := Path(folder, "gridgate.in")).open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        return path
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -129,10 +150,12 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
-def _read(file: BinaryIO) -> list[Request]:
+def _read(file: BinaryIO, key: str | None) -> list[Request]:
+    # A repeat is known by its key and its description, so with a key $(Cluster) must not change.
+    cluster = zlib.crc32(os.fsencode(key)) % CLUSTERS if key else None
     try:
         text = parser.decode(file.read(parser.MAX_SIZE + 1))
         # A submit file may start with `+Attribute`, but never with a bracket.
-        return [from_rsl(text)] if re.match(r"\s*(?:[&|+]\s*)?\(", text) else from_submit_file(text)
+        return [from_rsl(text)] if re.match(r"\s*(?:[&|+]\s*)?\(", text) else from_submit_file(text, cluster=cluster)
     except JobError as error:
         raise JobError(error.fault.cause, f"{file.name}: {error}") from None

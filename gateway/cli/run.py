@@ -53,7 +53,7 @@ def command(**given: Any) -> None:
             if not client.withdraw(ids):
                 _tell_where([each for each in placed if each[0] is client])
         sys.exit(reason.exit_code if isinstance(reason, Interrupted) else 128 + signal.SIGPIPE)
-    except JobError:
+    except (JobError, OSError):
         _tell_where(placed)
         raise
     code = exit_code(ended)

@@ -1,6 +1,5 @@
 """`gridgate submit`."""
 
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -27,9 +26,7 @@ def command(key: str | None, as_json: bool, **given: Any) -> None:
     With --collector the id ends in @HOST:PORT, which tells the other commands where the job went.
     """
     options = JobOptions(**given)
-    requests = options.requests()
-    if key:
-        requests = [replace(each, key=f"{key}/{number}") for number, each in enumerate(requests)]
+    requests = options.requests(key)
     placed = options.submit(requests)
     if as_json:
         print_json([msgspec.structs.asdict(job) | {"ce": client.address.url} for client, job in placed])

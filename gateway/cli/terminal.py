@@ -59,7 +59,8 @@ class Screen:
             text = self._held + self._decoder.decode(piece)
             end = cut.start() if (cut := _UNFINISHED_COLOUR.search(text)) else len(text)
             self._held = text[end:]
-            piece = _CONTROL.sub(lambda found: found[1] or "\N{REPLACEMENT CHARACTER}", text[:end]).encode()
+            tamed = _CONTROL.sub(lambda found: found[1] or "\N{REPLACEMENT CHARACTER}", text[:end])
+            piece = tamed.encode(self._stream.encoding, "replace")
         self._stream.buffer.write(piece)
         self._stream.buffer.flush()
 

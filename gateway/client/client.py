@@ -49,10 +49,7 @@ class Client:
     ) -> None:
         if not (url := url or os.environ.get(GATEWAY_VARIABLE)):
             raise JobError(Cause.MISSING_ATTRIBUTE, f"no gateway is named: give its URL, or set {GATEWAY_VARIABLE}")
-        try:
-            self.address = Address.parse(url)
-        except ValueError as error:
-            raise JobError(Cause.BAD_VALUE, f"{url!r} is not a gateway's address: {error}") from None
+        self.address = gateway_address(url)
         self._identity = identity or find_identity()
         self._connection = Connection(self.address, self._identity, str(ca_dir or find_ca_dir()), patience)
         self._progress = progress
@@ -211,6 +208,13 @@ class Client:
 
     def _ask(self, call: Call, kind: type[Document]) -> Document:
         return self._connection.send(call, lambda reply: msgspec.json.decode(reply.read(), type=kind))
+
+
+def gateway_address(url: str) -> Address:
+    try:
+        return Address.parse(url)
+    except ValueError as error:
+        raise JobError(Cause.BAD_VALUE, f"{url!r} is not a gateway's address: {error}") from None
 
 
 def _post(path: str, document: documents.Sent) -> Call:

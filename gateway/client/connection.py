@@ -15,7 +15,7 @@ import msgspec
 from gateway.client.credentials import Identity, Proxy
 from gateway.client.errors import NoReply, Refused, Unreachable
 from gateway.web.documents import Problem, Refusal
-from infoprovider.https import Address, explain, tls_context
+from infoprovider.https import Address, explain, is_not_http, tls_context
 from jobmanagers.faults import Cause
 
 Answer = TypeVar("Answer")
@@ -118,7 +118,7 @@ class Connection:
 
     def _broken(self, error: Exception, was_sent: bool) -> "_Broken":
         objects = isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or "")
-        is_lasting = objects or isinstance(error, ssl.SSLCertVerificationError)
+        is_lasting = objects or is_not_http(error) or isinstance(error, ssl.SSLCertVerificationError)
         return _Broken(explain(error, self._ca_dir) + (self._advice() if objects else ""), was_sent, is_lasting)
 
     def _refusal(self, reply: HTTPResponse) -> Exception:

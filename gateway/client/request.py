@@ -15,6 +15,9 @@ PathName = str | os.PathLike[str]
 STDOUT, STDERR = "gridgate.out", "gridgate.err"
 """Where a job's output goes if its owner names no file."""
 
+PLACEHOLDER = ".gridgate-empty"
+"""A gateway takes only files, so this one stands in a folder that has none."""
+
 MACHINES_OWN = "(condor_submit=(transfer_executable false))"
 _SEARCH_SCRIPT = Path(__file__).with_name("gridgate-search.bat")
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
@@ -146,7 +149,9 @@ def _tree(name: str, source: Path) -> Iterator[tuple[str, Path]]:
     with using_file("input", source):
         source.stat()
         if source.is_dir():
-            for inner in sorted(source.iterdir()):
+            if not (entries := sorted(source.iterdir())):
+                yield PurePosixPath(name, PLACEHOLDER).as_posix(), Path(os.devnull)
+            for inner in entries:
                 yield from _tree(PurePosixPath(name, inner.name).as_posix(), inner)
         elif source.is_file():
             source.open("rb").close()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 MOST_CHARACTERS = 1 << 20  # that expanding may give for one job
 _MOST_DEPTH = 50
 _USE = re.compile(r"\$\$\(|\$(\w*)\(((?:[^()]|\([^()]*\))*)\)")
-_NEW_WORD = re.compile(r"(?:[^\s']+|'[^']*')+|'")
+_NEW_WORD = re.compile(r"(?:[^\s']+|'[^']*')+|'", re.ASCII)  # To HTCondor, a no-break space is part of a word.
 
 
 class Macros:
@@ -56,7 +56,7 @@ def split_arguments(text: str) -> list[str]:
         return _new_words(text)
     if re.search(r'(?<!\\)"', text):
         raise ValueError('write a double quote as \\", or put the whole value in double quotes')
-    return text.replace('\\"', '"').split()
+    return re.findall(r"\S+", text.replace('\\"', '"'), re.ASCII)
 
 
 def split_environment(text: str) -> dict[str, str]:

@@ -27,6 +27,8 @@ from jobmanagers.faults import Cause, JobError
 
 Value = TypeVar("Value")
 
+CLUSTERS = 10**9
+
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 # HTCondor also takes some commands by the names of the attributes that they set.
 _ALIASES = {
@@ -39,10 +41,10 @@ _ALIASES = {
 }  # fmt: skip
 
 
-def from_submit_file(text: str, folder: PathName = ".") -> list[Request]:
+def from_submit_file(text: str, folder: PathName = ".", cluster: int | None = None) -> list[Request]:
     """One request for each job that the text queues. Relative paths start from `folder`."""
     # A job has no cluster yet, so $(Cluster) is another number that differs from one submission to the next.
-    jobs = queued_jobs(text, Path(folder), cluster=time.time_ns() // 10**6 % 10**9)
+    jobs = queued_jobs(text, Path(folder), time.time_ns() // 10**6 % CLUSTERS if cluster is None else cluster)
     return [_Job(commands, Path(folder)).request() for commands in jobs]
 
 
@@ -60,6 +62,8 @@ class _Job:
         home = self._sent.folder
         self._check_universe()
         rsl = "&" + self._program() + self._inputs() + pairs("environment", self._environment())
+        # As in HTCondor, a list of outputs is all that may replace files here.
+        new_files_to = None if "transfer_output_files" in self._left else home
         outputs = self._outputs()
         rsl += self._streams()
         rsl += relation("max_wall_time", self._take("allowed_execute_duration", _minutes, []))
@@ -69,7 +73,7 @@ class _Job:
         # An attribute keeps its spelling.
         others = {each.name if key[0] == "+" else key: each for key, each in self._left.items()}
         rsl += pairs("condor_submit", {key: each.value for key, each in others.items() if _is_command(key, each)})
-        request = Request(rsl, self._sent.files, outputs, self._results, new_files_to=home, log=log)
+        request = Request(rsl, self._sent.files, outputs, self._results, new_files_to=new_files_to, log=log)
         return replace(request, name=name, hold=hold, delegate=delegate)
 
     def _take(self, key: str, read: Callable[[str], Value], default: Value) -> Value:

@@ -50,6 +50,8 @@ def download(connection: Connection, job_id: str, file: FileRecord, target: Path
             raise IncompleteRead(b"", reply.length)
 
     with writing():
+        if target.exists() and not target.is_file():
+            raise JobError(Cause.UNUSABLE_FILE, f"cannot write {target}: it is there, and is not a plain file")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(part, "xb", opener=partial(os.open, mode=0o777 if file.executable else 0o666)) as copy:

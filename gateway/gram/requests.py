@@ -1,13 +1,13 @@
 """Reading RSL as GRAM does: with the variables that it defines, and later amendments laid over the request."""
 
 import platform
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from gateway.accounts import Account
 from gateway.config import Config
+from gateway.gram.job_ids import contact_path
 from gateway.jobs.environment import surroundings
 from gateway.jobs.job import Job
 from gateway.jobs.request import JobRequest
@@ -18,16 +18,6 @@ from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 
 _MOST_AMENDMENTS = 8
-
-
-def contact_path(job_id: str) -> str:
-    """GRAM's tools expect two numbers."""
-    return f"/{int(job_id[:8], 16)}/{int(job_id[8:], 16)}/"
-
-
-def job_id_in(contact: str) -> str | None:
-    numbers = re.search(r"/([0-9]{1,20})/([0-9]{1,20})/?$", contact)
-    return numbers and f"{int(numbers[1]):08x}{int(numbers[2]):08x}"
 
 
 def gram_symbols(config: Config, host_subject: str, owner: str, job_id: str, contact: str) -> dict[str, str]:

@@ -10,6 +10,7 @@ from uuid import uuid4
 import pytest
 
 from gateway.client import Client, Proxy
+from gateway.rsl.tree import quote
 from tests.lab import GRIDGATE, succeeded
 
 
@@ -133,3 +134,56 @@ def test_an_expired_proxy_is_named_with_the_way_to_a_new_one(alice, options, gri
     done = gridgate("jobs", env=environment)
     assert "expired" in done.stderr
     assert "`gridgate proxy`" in done.stderr
+
+
+def test_a_gram_job_contact_names_a_job(alice, fork_gateway, options, gridgate, gate):
+    rsl = f"&(executable=/bin/sh)(arguments=-c {quote(gate.wait)})"
+    contact = succeeded(alice.run("globusrun", "-q", "-b", "-r", f"localhost:{fork_gateway.gram_port}", rsl)).stdout
+    gate.await_job()
+    assert gridgate("why", contact).stdout.startswith("running: ")
+    succeeded(gridgate("cancel", "--ce", fork_gateway.url, contact))
+    assert "\tcancelled\t" in gridgate("wait", contact).stdout
+
+
+@pytest.mark.parametrize("name", ["info", "jobs"])
+def test_the_gram_port_is_named_as_such_at_once(fork_gateway, gridgate, name):
+    assert "this is a GRAM port" in gridgate(name, "--ce", f"localhost:{fork_gateway.gram_port}").stderr
+
+
+def test_run_passes_on_its_standard_input_and_a_full_disk_loses_no_output(gridgate, left):
+    with open("/dev/full", "w") as full:
+        done = gridgate("run", "--stdin", "-", "tr", "a", "b", input="aa\n", stdout=full)
+    (job,) = left()
+    assert (done.returncode, job in done.stderr, "Traceback" in done.stderr) == (125, True, False), done.stderr
+    assert gridgate("output", "--follow", job).stdout == "bb\n"
+
+
+def test_a_key_repeats_a_submit_file_that_uses_its_cluster_and_any_encoding_can_list_it(gridgate, options):
+    words, text = ["submit", "--key", uuid4().hex, "-f", "-"], "executable=/bin/true\nbatch_name=€$(Cluster)\nqueue"
+    job = succeeded(gridgate(*words, input=text)).stdout
+    assert gridgate(*words, input=text).stdout == job
+    assert "\\u20ac" in gridgate("status", job, env=options["env"] | {"PYTHONIOENCODING": "latin-1"}).stdout
+
+
+def test_a_submit_file_that_lists_its_outputs_replaces_nothing_else(gridgate, tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    text = "executable=/usr/bin/touch\narguments=result notes\ntransfer_output_files=result\nqueue"
+    succeeded(gridgate("run", "-f", "-", input=text))
+    assert ((tmp_path / "notes").read_text(), (tmp_path / "result").exists()) == ("mine", True)
+    assert [each.name for each in tmp_path.glob("job-*/*")] == ["notes"]
+
+
+def test_a_result_replaces_no_link_or_special_file_and_one_that_fails_keeps_back_no_other(gridgate, left, tmp_path):
+    os.mkfifo(tmp_path / "a")
+    (tmp_path / "b").symlink_to("elsewhere")
+    done = gridgate("run", "-o", "a", "-o", "b", "sh", "-c", "echo x | tee a b")
+    assert (done.returncode, "not a plain file" in done.stderr, len(left())) == (125, True, 1)
+    assert ((tmp_path / "a").is_fifo(), (tmp_path / "elsewhere").read_text()) == (True, "x\n")
+
+
+def test_an_empty_folder_is_sent_and_an_input_that_is_changed_at_once_is_not_lost(gridgate, tmp_path):
+    (tmp_path / "plots").mkdir()
+    (tmp_path / "list").write_text("b\na\n")
+    succeeded(gridgate("run", "-i", "plots", "-o", "plots/", "-i", "list", "sh", "-c", "sort -o list list; :> plots/a"))
+    assert [each.name for each in (tmp_path / "plots").iterdir()] == ["a"]
+    assert [each.read_text() for each in (tmp_path / "list", *tmp_path.glob("job-*/*"))] == ["b\na\n", "a\nb\n"]

@@ -4,7 +4,7 @@ from http.client import HTTPSConnection
 
 import pytest
 
-from gateway.client import Client, NoReply, Proxy, command
+from gateway.client import Broker, Client, NoReply, Offer, Proxy, command
 from tests.lab import GRIDGATE, Gateway
 from tests.lab.issuer import Issuer
 
@@ -38,6 +38,38 @@ def test_a_submission_that_never_gets_a_reply_is_not_taken_for_refused(alice, fo
     with pytest.raises(NoReply) as failure:
         client.submit(command(["true"]))
     assert not failure.value.definite
+
+
+def offer(gateway, free):
+    return Offer(
+        site=gateway.url, url=gateway.url, platform="debian12-x86_64", os_family="linux", os_name="debian",
+        arch="x86_64", is_default=True, cores=8, free_cores=free, gpus=0, free_gpus=0, max_cores=8, max_memory_mib=1024,
+        recipe="",
+    )  # fmt: skip
+
+
+def test_a_job_stays_with_a_site_whose_reply_is_lost_and_leaves_one_that_is_down(
+    start, credentials, alice, fork_gateway, monkeypatch
+):
+    pytest.importorskip("classad2")
+    best = start(Gateway(credentials))
+
+    def connect(url):
+        return Client(url, Proxy(alice.proxy), ca_dir=alice.ca_dir, patience=0)
+
+    def place():
+        with Broker([offer(best, 8), offer(fork_gateway, 1)], connect) as broker:
+            return broker.submit(command(["true"]))[0].address.url
+
+    with connect(best.url) as first, connect(fork_gateway.url) as second:
+        before = second.jobs().total
+        lose_replies(monkeypatch, iter([True, False, True, True]))
+        assert place() == best.url
+        with pytest.raises(NoReply):
+            place()
+        assert (first.jobs().total, second.jobs().total) == (2, before)
+    best.kill()
+    assert place() == fork_gateway.url
 
 
 def test_run_with_a_token_rides_out_a_crash_of_the_gateway(start, credentials, alice, gate, tmp_path):

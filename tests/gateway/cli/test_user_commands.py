@@ -3,6 +3,7 @@
 import io
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -56,6 +57,21 @@ def test_a_mistake_is_told_with_its_remedy(words, message):
     result = CliRunner().invoke(main, words, env={"GRIDGATE_CE": None, "GRIDGATE_COLLECTOR": None})
     assert result.exit_code
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "variable", "asked"),
+    [
+        ([], None, "https://ce.test:8443"),
+        ([], "other.test:9", "https://ce.test:8443"),
+        ([], "CE.test:9", "CE.test:9"),
+        (["--ce", "alias.test"], None, "alias.test"),
+    ],
+)
+def test_a_job_contact_is_asked_about_at_its_own_host(option, variable, asked, monkeypatch):
+    monkeypatch.setattr("gateway.cli.gateways.connect", sys.exit)
+    result = CliRunner().invoke(main, ["why", *option, "https://ce.test:50000/1/2/"], env={"GRIDGATE_CE": variable})
+    assert result.output == f"{asked}\n"
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

@@ -103,6 +103,8 @@ def test_each_queue_statement_takes_the_commands_before_it_and_items_may_come_fr
         (r"say \"hi\" C:\dir", ["say", '"hi"', r"C:\dir"]),
         ("\"a 'b c' 'it''s' \"\"q\"\" '' x'y z'\"", ["a", "b c", "it's", '"q"', "", "xy z"]),
         ('""', []),
+        ("a\xa0b", ["a\xa0b"]),
+        ('"a\xa0b"', ["a\xa0b"]),
     ],
 )
 def test_arguments_are_read_in_the_old_syntax_and_the_new(text, words):
