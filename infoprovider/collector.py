@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import classad2
 import htcondor2
@@ -12,6 +13,7 @@ from infoprovider.counting import Setup, summarise
 from infoprovider.errors import PoolError
 from infoprovider.platforms import HeadNode, identify
 from infoprovider.settings import InfoSettings
+from infoprovider.site_clause import SiteClause
 from infoprovider.slots import Ad, Slots, read_slots
 from infoprovider.summary import PoolSummary
 
@@ -35,7 +37,7 @@ def condor_head_node() -> HeadNode:
     )
 
 
-def query_slots(settings: InfoSettings, collector: str | None = None) -> Slots:
+def query_slots(settings: InfoSettings, collector: str | None = None, requirements: str = "") -> Slots:
     """The slots at `collector` (HOST[:PORT]), or at the one that HTCondor's configuration names."""
     address = collector or htcondor2.param.get("COLLECTOR_HOST")
     if not address:
@@ -43,20 +45,25 @@ def query_slots(settings: InfoSettings, collector: str | None = None) -> Slots:
     site = _constraint(settings)
     htcondor2.param["QUERY_TIMEOUT"] = str(int(settings.timeout_seconds) + 1)
 
-    def query(clause: str, attributes: tuple[str, ...]) -> Slots:
+    def ads_of(clause: str, attributes: tuple[str, ...]) -> Iterator[Ad]:
         try:
             ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, f"{clause} && {site}", list(attributes))
         except htcondor2.HTCondorException as error:
             raise PoolError(f"cannot query the collector at {address}: {error}") from error
-        return read_slots(_consume(ads), settings)
+        return _consume(ads)
 
-    return query_abridged(query, settings)
+    slots = query_abridged(lambda clause, attributes: read_slots(ads_of(clause, attributes), settings), settings)
+    if not requirements:
+        return slots
+    rule = SiteClause(requirements)
+    return replace(slots, shut_out=rule.shut_out(ads_of("DynamicSlot =!= true", rule.attributes)))
 
 
 def survey(setup: Setup, collector: str | None = None) -> PoolSummary:
     """The live pool's summary, as yet without its waiting jobs."""
     taken_at = time.time()
-    return summarise(query_slots(setup.settings, collector), condor_head_node(), setup, taken_at)
+    slots = query_slots(setup.settings, collector, setup.overrides.requirements)
+    return summarise(slots, condor_head_node(), setup, taken_at)
 
 
 def _constraint(settings: InfoSettings) -> str:

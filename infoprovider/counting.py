@@ -41,8 +41,9 @@ class Setup:
 
 def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) -> PoolSummary:
     settings, target = setup.settings, setup.overrides.applied_to(head_node)
-    hosts = assemble(slots.slots, settings.min_free_memory_mib)
-    domains = listed_domains(hosts, {head_node.filesystem_domain.lower(), (target.filesystem_domain or "").lower()})
+    all_hosts = assemble(slots.slots, settings.min_free_memory_mib)
+    domains = listed_domains(all_hosts, {head_node.filesystem_domain.lower(), (target.filesystem_domain or "").lower()})
+    hosts = [host for host in all_hosts if host.name not in slots.shut_out]
     by_platform: defaultdict[Platform, list[Host]] = defaultdict(list)
     for host in hosts:
         by_platform[host.platform].append(host)
@@ -71,7 +72,9 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
         platforms=tuple(sorted(platforms, key=lambda platform: (-platform.cores.total, platform.name))),
         absent_machines=len({host.name for host in hosts if host.absent} - present),
         unreadable_ads=slots.unreadable_ads,
-        classes=machine_classes(hosts, domains),
+        shut_out_machines=len({host.name for host in all_hosts if host.name in slots.shut_out}),
+        # Those that are shut out stay among the classes, so that a refusal can name the site's clause as its cause.
+        classes=machine_classes(all_hosts, domains),
         class_attributes=class_attributes(settings),
     )
 

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import resources
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from lxml import etree
@@ -16,15 +18,18 @@ from infoprovider.platforms import HeadNode
 from infoprovider.settings import InfoSettings
 from infoprovider.slots import Ad, Slots, projection, read_slots
 
+if TYPE_CHECKING:
+    from infoprovider.site_clause import SiteClause
+
 
 class _Recording(msgspec.Struct):
     head_node: HeadNode
     ads: list[dict[str, object]]
 
 
-def read_dump(path: Path, settings: InfoSettings) -> Slots:
+def read_dump(path: Path, settings: InfoSettings, requirements: str = "") -> Slots:
     try:
-        return parse_dump(path.read_bytes(), settings)
+        return parse_dump(path.read_bytes(), settings, requirements)
     except OSError as error:
         raise PoolError(f"{path}: {error.strerror}") from error
     except PoolError as error:
@@ -37,7 +42,9 @@ def read_recording(settings: InfoSettings) -> tuple[Slots, HeadNode]:
     return read_slots(recording.ads, settings), recording.head_node
 
 
-def parse_dump(data: bytes, settings: InfoSettings) -> Slots:
+def parse_dump(data: bytes, settings: InfoSettings, requirements: str = "") -> Slots:
+    """`requirements` are the site's."""
+    rule = _site_clause(requirements) if requirements else None
     # PowerShell saves UTF-16, and Notepad a byte-order mark.
     text = data.decode(json.detect_encoding(data), errors="replace")
     first = text.lstrip()[:1]
@@ -48,11 +55,23 @@ def parse_dump(data: bytes, settings: InfoSettings) -> Slots:
     elif not find_spec("classad2"):
         raise PoolError("only a -json dump can be read without the htcondor package, which exists for Linux alone")
     else:
-        ads = _xml_ads(text) if first == "<" else list(_long_ads(text, settings))
+        ads = (
+            _xml_ads(text)
+            if first == "<"
+            else list(_long_ads(text, (*projection(settings), *(rule.attributes if rule else ()))))
+        )
     slots = read_slots(ads, settings)
     if slots.unreadable_ads and not slots.slots:
         raise PoolError("no ad has both a Name and Cpus; expected the output of condor_status -long, -json or -xml")
-    return slots
+    return replace(slots, shut_out=rule.shut_out(ads)) if rule else slots
+
+
+def _site_clause(requirements: str) -> "SiteClause":
+    if not find_spec("classad2"):
+        raise PoolError("[condor] requirements need the htcondor package, which exists for Linux alone")
+    from infoprovider.site_clause import SiteClause
+
+    return SiteClause(requirements)
 
 
 def _json_ads(text: str) -> list[Ad]:
@@ -82,11 +101,11 @@ def _xml_ads(text: str) -> list[Ad]:
     return [parse_xml(etree.tostring(ad, encoding="unicode", with_tail=False)) for ad in root.iterfind("c")]
 
 
-def _long_ads(text: str, settings: InfoSettings) -> Iterator[Ad]:
+def _long_ads(text: str, attributes: tuple[str, ...]) -> Iterator[Ad]:
     """Only the lines that matter go to the bindings, which would drop the rest of an ad after any that they reject."""
     from infoprovider.ad_json import parse_long
 
-    wanted = {name.lower() for name in ("MyType", *projection(settings))}
+    wanted = {name.lower() for name in ("MyType", *attributes)}
     lines = enumerate((line.strip() for line in re.split(r"\r*\n|\r", text.replace("\0", ""))), start=1)
     for in_ad, block in groupby(
         (each for each in lines if not each[1].startswith("#")), key=lambda each: bool(each[1])

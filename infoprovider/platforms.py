@@ -102,12 +102,27 @@ def normal_arch(arch: str) -> str:
 
 def os_family_clause(os_family: str) -> str:
     """A ClassAd clause that is true of every machine of the family, however its HTCondor spells it."""
-    return any_of("OpSys", _OPSYS_SPELLINGS.get(os_family, (os_family,)))
+    return any_of("OpSys", opsys_spellings(os_family))
 
 
 def arch_clause(arch: str) -> str:
     """A ClassAd clause that is true of every machine with the normalised architecture."""
-    return any_of("Arch", _ARCH_SPELLINGS.get(arch, (arch,)))
+    return any_of("Arch", arch_spellings(arch))
+
+
+def opsys_spellings(os_family: str) -> tuple[str, ...]:
+    return _OPSYS_SPELLINGS.get(os_family, (os_family,))
+
+
+def arch_spellings(arch: str) -> tuple[str, ...]:
+    return _ARCH_SPELLINGS.get(arch, (arch,))
+
+
+def synonyms(values: Iterable[str]) -> list[str]:
+    """Values of OpSys or Arch, with their other spellings. Those of Windows are not synonyms: they name releases."""
+    groups = (_OPSYS_SPELLINGS["macos"], *_ARCH_SPELLINGS.values())
+    same = {spelling.lower(): group for group in groups for spelling in group}
+    return list(dict.fromkeys(spelling for value in values for spelling in same.get(value.lower(), (value,))))
 
 
 def release_clause(release: str) -> str | None:

@@ -51,12 +51,14 @@ class DefaultTarget:
 
 @dataclass(frozen=True)
 class TargetOverrides:
-    """Where a site's default target differs from machines like its head node."""
+    """Where a site's default target differs from machines like its head node, and where no job may go."""
 
     opsys: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
     filesystem_domain: str | None = None
     any_filesystem_domain: bool = False
+    requirements: str = ""
+    """The site's clause, which holds for every job."""
 
     def applied_to(self, head_node: HeadNode) -> DefaultTarget:
         domain = None if self.any_filesystem_domain else self.filesystem_domain or head_node.filesystem_domain

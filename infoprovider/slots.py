@@ -94,6 +94,8 @@ class Slots:
 
     slots: list[Slot]
     unreadable_ads: int = 0
+    shut_out: frozenset[str] = frozenset()
+    """The hosts that the site's requirements keep every job from."""
 
 
 def class_attributes(settings: InfoSettings) -> tuple[str, ...]:
@@ -122,9 +124,13 @@ def read_slots(ads: Iterable[Ad], settings: InfoSettings) -> Slots:
         if offer is None or not name:
             unreadable += 1
             continue
-        machine = (machine or name.rpartition("@")[2]).lower()
-        slots.append(Slot(name, machine, _text(ad.get("FileSystemDomain")).lower(), _amount(mips), offer))
+        domain = _text(ad.get("FileSystemDomain")).lower()
+        slots.append(Slot(name, host_name(machine, name), domain, _amount(mips), offer))
     return Slots(slots, unreadable)
+
+
+def host_name(machine: object, slot_name: object) -> str:
+    return (_text(machine) or _text(slot_name).rpartition("@")[2]).lower()
 
 
 class _OfferReader:
@@ -182,7 +188,7 @@ class _OfferReader:
         key = _fingerprint(ad, self._trait_names)
         if key not in self._traits:
             given = {name: ad[name] for name in self._trait_names if ad.get(name) is not None}
-            plain = {name: value for name, value in given.items() if _is_plain(value)}
+            plain = {name: value for name, value in given.items() if is_plain(value)}
             expressions = tuple(name for name in given if name not in plain)
             self._traits[key] = Traits(*identify(plain), plain, expressions, self._software(plain))
         return self._traits[key]
@@ -225,7 +231,7 @@ def _total(ad: Ad, prefix: str, at_least: Size) -> Size:
     return Size(max(cores, at_least.cores), max(memory, at_least.memory_mib), max(gpus, at_least.gpus))
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
     return not value.startswith("/Expr(") if isinstance(value, str) else isinstance(value, int | float)
 
 

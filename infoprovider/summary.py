@@ -191,6 +191,8 @@ class PoolSummary:
     """Those with capacity, largest first."""
     absent_machines: int
     unreadable_ads: int
+    shut_out_machines: int = 0
+    """Those that the site's requirements keep every job from. They are in no other figure."""
     classes: tuple[MachineClass, ...] = ()
     """For matching; no format publishes these."""
     class_attributes: tuple[str, ...] = ()

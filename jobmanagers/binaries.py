@@ -1,5 +1,6 @@
 """What an executable was built for, by its header, and which machines surely cannot run it."""
 
+import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,12 +53,30 @@ class Binary:
             return True
         return not {platform.arch, *_ALSO_RUNS.get((platform.os_family, platform.arch), ())}.isdisjoint(self.arches)
 
+    def unable_families(self) -> list[str]:
+        return sorted(_FAMILIES - {self.os_family})
+
+    def arches_that(self, *, can_run_it: bool) -> list[str]:
+        """Of the known ones, under its own system."""
+        return sorted(
+            arch for arch in _ARCHITECTURES if self.may_run_on(Platform(self.os_family, "", arch)) is can_run_it
+        )
+
+
+def read_header(path: str) -> bytes:
+    """Empty for a file that may be run but not read."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(HEADER_BYTES)
+    return b""
+
 
 def read_binary(path: str) -> Binary | None:
-    """None for a script, for a file that may be run but not read, and for whatever else is not surely a binary."""
-    with suppress(OSError), open(path, "rb") as file:
-        return identify(file.read(HEADER_BYTES))
-    return None
+    """None for a script, and for whatever else is not surely a binary."""
+    return identify(read_header(path))
+
+
+def is_crlf_script(path: str) -> bool:
+    return re.match(rb"[^\x00-\x08\r\n]*\r\n", read_header(path)) is not None
 
 
 def identify(header: bytes) -> Binary | None:

@@ -26,6 +26,14 @@ def check_executable(path: str, access: int = os.X_OK) -> None:
         raise JobError(Cause.NOT_EXECUTABLE, f"executable {path}: not a file that this account may run", "executable")
 
 
+def check_inputs(job: JobDescription, listed: str) -> None:
+    """`listed` is a value of transfer_input_files. HTCondor fetches its URLs from the machine."""
+    for name in map(str.strip, listed.split(",")):
+        if name and "://" not in name:
+            with using_file("transfer_input_files", path := os.path.join(job.directory, name)):
+                _check_access(path, os.R_OK)
+
+
 def _check_writable(path: str) -> None:
     if os.path.isdir(path):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))

@@ -117,12 +117,12 @@ async def _show_pool(reactor: Any, config: Config) -> PoolSummary:
     await monitor.look_again()
     await monitor.stopService()
     if monitor.summary and monitor.summary.machines:
-        summary = monitor.summary
+        summary, now = monitor.summary, time.time()
         console.print("This is the live HTCondor pool that this machine belongs to.")
     else:
-        summary = summarise(*read_recording(info), Setup(config.site()), time.time())
+        summary, now = summarise(*read_recording(info), Setup(config.site()), time.time()), None
         console.print("No live HTCondor pool answers here, so this is a bundled recording of a test pool.")
-    print_summary(console, summary, time.time(), details=False)
+    print_summary(console, summary, now, details=False)
     return summary
 
 
@@ -156,6 +156,6 @@ def _heading(text: str) -> None:
 
 
 def _field(name: str, text: str) -> None:
-    row = Table.grid(Column(width=11, style="dim"), Column(overflow="fold"))
+    row = Table.grid(Column(width=11, style="dim", no_wrap=True, overflow="crop"), Column(overflow="fold"))
     row.add_row(f"  {name}", Text(text))
     console.print(row)

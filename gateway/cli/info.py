@@ -60,7 +60,7 @@ def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> P
     if condor_config:
         os.environ["CONDOR_CONFIG"] = str(condor_config)  # The bindings read it when they are imported.
     if ads:
-        slots = read_dump(ads, setup.settings)
+        slots = read_dump(ads, setup.settings, setup.overrides.requirements)
         return summarise(slots, _head_node(condor_config), setup, ads.stat().st_mtime)
     if config_file and not condor_config and not pool:
         return summarise_without_pool(local_head_node(), setup, time.time())

@@ -12,11 +12,13 @@ from click.core import ParameterSource
 from gateway.accounts import own_account
 from gateway.cli.options import config_option, use_htcondor
 from gateway.config import Config, QueueSettings
-from gateway.gram.requests import contact_path, gram_symbols
+from gateway.gram.job_ids import contact_path, job_id_in
+from gateway.gram.requests import gram_symbols
 from gateway.jobs.environment import surroundings
 from gateway.jobs.queues import Routed, route
 from gateway.jobs.request import JobRequest
 from gateway.rsl import parser
+from gateway.rsl.attributes import Attributes, relations
 from gateway.rsl.request import read_request
 from gateway.rsl.tree import Boolean, Specification, as_json
 from infoprovider.counting import Setup
@@ -50,6 +52,10 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
             click.echo(json.dumps(as_json(tree)))
             return
         jobs = tree.terms if isinstance(tree, Boolean) and tree.operator == "+" and tree.terms else (tree,)
+        if jobs == (tree,) and (named := tuple(each for each in relations(tree) if each.key == "restart")):
+            _check_restart(tree, Attributes(Boolean("&", named, tree.place), ["restart"]), config)
+            click.echo(f"{'# ' * submit}{file.name}: ok, as a restart of a job that the gateway still has")
+            return
         descriptions = _submit_descriptions([_routed(job, config, queues) for job in jobs], config, submit)
     except JobError as error:
         raise click.ClickException(f"{file.name}: {error}") from None
@@ -59,12 +65,18 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
         click.echo(f"{file.name}: ok" + ("" if jobs == (tree,) else ", if each of its jobs is submitted by itself"))
 
 
-def example_request(tree: Specification, config: Config) -> JobRequest:
+def example_request(tree: Specification, config: Config, *amendments: Specification) -> JobRequest:
     """The request as it would be read if it came from whoever runs this command, through globusrun."""
     contact = f"https://{config.gateway.hostname}:{config.gateway.contact_ports[0]}{contact_path(EXAMPLE_ID)}"
     symbols = gram_symbols(config, "/CN=host", "/CN=you", EXAMPLE_ID, contact)
     symbols["GLOBUSRUN_GASS_URL"] = "https://localhost"
-    return read_request([tree], surroundings(EXAMPLE_ID, own_account(), config), symbols)
+    return read_request([tree, *amendments], surroundings(EXAMPLE_ID, own_account(), config), symbols)
+
+
+def _check_restart(tree: Specification, named: Attributes, config: Config) -> None:
+    if not job_id_in(named.text("restart") or ""):
+        raise named.bad_value("restart", "must be a job contact")
+    example_request(parser.parse("&(executable=job)"), config, tree)
 
 
 def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings]) -> Routed:

@@ -7,6 +7,7 @@ from gateway.config import ManagerName, QueueSettings
 from gateway.jobs.request import JobRequest
 from gateway.security.access import Caller
 from gateway.security.names import comparable
+from infoprovider.formats import wording
 from jobmanagers.condor.commands import Universe, absorb, commands, universe
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, did_you_mean
@@ -78,18 +79,25 @@ def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
 
 def _within_limits(job: JobDescription, name: str, queue: QueueSettings) -> JobDescription:
     resources = job.resources
-    for attribute, asked, most, unit in (
-        ("count", job.count, queue.max_count or MAX_COUNT[str(queue.manager)], "copies"),
-        ("max_wall_time", resources.wall_time, queue.max_wall_seconds, "s of wall time"),
-        ("max_cpu_time", resources.cpu_time, queue.max_cpu_seconds, "s of CPU time"),
-        ("xcount", resources.cores, queue.max_cores, "cores"),
-        ("min_memory", resources.min_memory, queue.max_memory_mib, "MiB"),
-        ("max_memory", resources.max_memory, queue.max_memory_mib, "MiB"),
+    for attribute, asked, most, amount, of_what in (
+        ("count", job.count, queue.max_count or MAX_COUNT[str(queue.manager)], str, "copies"),
+        ("max_wall_time", resources.wall_time, queue.max_wall_seconds, _time, "of wall time"),
+        ("max_cpu_time", resources.cpu_time, queue.max_cpu_seconds, _time, "of CPU time"),
+        ("xcount", resources.cores, queue.max_cores, str, "cores"),
+        ("min_memory", resources.min_memory, queue.max_memory_mib, str, "MiB"),
+        ("max_memory", resources.max_memory, queue.max_memory_mib, str, "MiB"),
     ):
         if asked and most and asked > most:
-            raise JobError(
-                Cause.BAD_VALUE, f"the job asks for {asked} {unit}; the queue {name} allows {most}", attribute
-            )
+            message = f"the job asks for {amount(asked)} {of_what}; the queue {name} allows {amount(most)}"
+            raise JobError(Cause.BAD_VALUE, message, attribute)
     if resources.whole_machine and (queue.max_cores or queue.max_memory_mib):
         raise JobError(Cause.BAD_VALUE, f"the queue {name} limits a job's size, so it gives no whole machines", "queue")
     return job
+
+
+def _time(seconds: int) -> str:
+    """A site sets its limits in seconds, RSL asks in minutes, and people think of long jobs in hours."""
+    minutes, hours = seconds // 60, seconds // 3600
+    also = [wording.count(minutes, "minute")] if minutes else []
+    also += [wording.count(hours, "hour")] if hours > 1 and seconds % 3600 == 0 else []
+    return f"{seconds} s ({', or '.join(also)})" if also else f"{seconds} s"

@@ -1,5 +1,6 @@
 """The summary for a terminal."""
 
+import sys
 from io import StringIO
 
 from rich import box
@@ -15,12 +16,14 @@ from infoprovider.summary import Health, PlatformSummary, PoolSummary, Size, Usa
 _NUMBER_COLUMNS = ("Machines", "Cores", "Busy", "Free", "Unavailable")
 
 
-def print_summary(console: Console, summary: PoolSummary, now: float, *, details: bool = True) -> None:
-    """With `details`, each platform's sizes, software and recipe follow the table."""
+def print_summary(console: Console, summary: PoolSummary, now: float | None, *, details: bool = True) -> None:
+    """With `details`, each platform's sizes, software and recipe follow the table. A recording has no `now`."""
     console.print(_text(summary.site_name, "bold"))
-    console.print(_text(wording.freshness(summary, now), "bold yellow" if summary.health is Health.DEGRADED else ""))
+    if now is not None:
+        style = "bold yellow" if summary.health is Health.DEGRADED else ""
+        console.print(_text(wording.freshness(summary, now), style))
     if summary.platforms:
-        console.print(_platform_table(summary))
+        _print_platforms(console, summary)
         console.print(
             _text(f"Default: whether a request with no overrides goes there. Jobs: {wording.jobs(summary.jobs)}.")
         )
@@ -41,6 +44,25 @@ def print_summary(console: Console, summary: PoolSummary, now: float, *, details
 def render(summary: PoolSummary, now: float) -> bytes:
     print_summary(Console(file=(text := StringIO()), width=100, color_system=None), summary, now)
     return text.getvalue().encode()
+
+
+def _print_platforms(console: Console, summary: PoolSummary) -> None:
+    """Where the table would lose a column or break a name, each of its rows is a sentence."""
+    table = _platform_table(summary)
+    if console.measure(table, options=console.options.update_width(sys.maxsize)).maximum <= console.width:
+        console.print(table)
+        return
+    console.print()
+    for each in summary.platforms:
+        _print_row(console, each.name, each, f" Default: {wording.reach(each)}.")
+    _print_row(console, "Pool", summary)
+    console.print()
+
+
+def _print_row(console: Console, name: str, part: PlatformSummary | PoolSummary, more: str = "") -> None:
+    sizes = f"{wording.count(part.machines, 'machine')}, {wording.count(part.cores.total, 'core')}"
+    console.print(_text(name, "bold"))
+    console.print(Padding(_text(f"{sizes}: {wording.usage(part.cores)}.{more}"), (0, 0, 0, 2), expand=False))
 
 
 def _platform_table(summary: PoolSummary) -> Table:

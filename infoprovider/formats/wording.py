@@ -56,6 +56,8 @@ def head_node_difference(summary: PoolSummary) -> str:
 def omissions(summary: PoolSummary) -> str:
     left_out = {"absent machine": summary.absent_machines, "unreadable ad": summary.unreadable_ads}
     parts = [count(number, noun) for noun, number in left_out.items() if number]
+    if summary.shut_out_machines:
+        parts.append(f"{count(summary.shut_out_machines, 'machine')} that the site's requirements shut out")
     return f"Not counted: {' and '.join(parts)}." if parts else ""
 
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from infoprovider.platforms import HeadNode
 from jobmanagers.condor.commands import Universe
-from jobmanagers.condor.executable import check_built_for
+from jobmanagers.condor.executable import check_built_for, check_line_ends, narrowing
+from jobmanagers.condor.hints import hints, unjudged
 from jobmanagers.condor.matching import Analysis, Matcher
 from jobmanagers.condor.planner import Plan, Planner
 from jobmanagers.condor.pool_view import PoolView
@@ -15,7 +17,7 @@ from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit_description import submit_description
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
-from jobmanagers.files import check_executable, check_streams
+from jobmanagers.files import check_executable, check_inputs, check_streams
 
 
 class Admission:
@@ -44,30 +46,43 @@ class Admission:
         may_refuse = self._settings.refuse_impossible and pool.is_trusted(now)
         if may_refuse and not analysis.suitable:
             raise JobError(Cause.NO_MACHINE, analysis.why_none())
+        if files_ready:
+            self._check_files(job, plan, analysis, may_refuse=may_refuse)
+            plan, analysis = self._narrowed(job, plan, analysis)
         if may_refuse and plan.universe is Universe.PARALLEL and (most := analysis.most_at_once()) < job.count:
             message = f"the job needs {job.count} nodes at once, and the pool has room for at most {most} of that size"
             raise JobError(Cause.NO_MACHINE, message, "count")
-        if files_ready:
-            check_streams(job)
-        if files_ready and plan.sends_executable:
-            # HTCondor makes the copy that it transfers executable.
-            run_in_place = plan.transfer is Transfer.NO and plan.universe is not Universe.JAVA
-            check_executable(job.executable_path, os.X_OK if run_in_place else os.R_OK)
-            if may_refuse:
-                check_built_for(job.executable_path, plan, analysis.suitable, pool.classes)
         return submit_description(job_id, job, plan, log, self._preference(plan, analysis).clause)
 
     def explain(self, job: JobDescription) -> str:
         if not self._pool().classes:
             return "it is in HTCondor's queue, and the gateway sees no machines just now"
-        plan, analysis = self.analyse(job)
+        plan, analysis = self._narrowed(job, *self.analyse(job))
         first = self._preference(plan, analysis)
         if first.clause and analysis.has_room(analysis.suitable) and not analysis.has_room(first.classes):
             return (
                 "the machines that fit it best are busy; "
                 f"once it has waited {self._settings.scarce_wait_seconds:g} s it may take a scarcer or slower one"
             )
-        return analysis.why_waiting()
+        why = replace(analysis, undecided=(*unjudged(plan), *analysis.undecided)).why_waiting()
+        return ". ".join([why, *hints(plan, analysis, self._matcher.pool)])
+
+    def _check_files(self, job: JobDescription, plan: Plan, analysis: Analysis, *, may_refuse: bool) -> None:
+        check_streams(job)
+        check_inputs(job, plan.passed_on.get("transfer_input_files", ""))
+        if plan.sends_executable:
+            # HTCondor makes the copy that it transfers executable.
+            run_in_place = plan.transfer is Transfer.NO and plan.universe is not Universe.JAVA
+            check_executable(job.executable_path, os.X_OK if run_in_place else os.R_OK)
+            check_line_ends(job.executable_path, plan, analysis.suitable)
+        if may_refuse:
+            check_built_for(job.executable_path, plan, analysis.suitable, self._matcher.pool.classes)
+
+    def _narrowed(self, job: JobDescription, plan: Plan, analysis: Analysis) -> tuple[Plan, Analysis]:
+        if not (clause := narrowing(job.executable_path, plan, analysis.suitable)):
+            return plan, analysis
+        plan = replace(plan, clauses=(*plan.clauses, clause))
+        return plan, self._matcher.analyse(plan.clauses, plan.ad, job.resources)
 
     def _preference(self, plan: Plan, analysis: Analysis) -> Preference:
         # A request that cannot be judged may need the very machines that it would be kept from.

@@ -60,7 +60,17 @@ _INSTEAD_OF_COMMAND = {
     "log": "", "log_xml": "", "leave_in_queue": "", "x509userproxy": "", "job_ad_information_attrs": "",
     "grid_resource": "", "noop_job": "", "max_materialize": "", "max_idle": "", "include": "",
 }
+# Real commands, which are not to be taken for slips of the pen.
+_FOR_THE_SITE_TO_ALLOW = frozenset({
+    "accounting_group_user", "notify_user", "email_attributes", "run_as_owner", "output_destination", "copy_to_spool",
+    "periodic_hold_reason", "periodic_hold_subcode", "periodic_vacate", "transfer_plugins", "dont_encrypt_input_files",
+    "dont_encrypt_output_files", "docker_network_type", "docker_override_entrypoint", "container_service_names",
+    "job_machine_attrs_history_length", "kill_sig_timeout", "keep_claim_idle", "use_oauth_services", "use_scitokens",
+    "scitokens_file", "cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week", "cron_window",
+    "cron_prep_time", "match_list_length", "public_input_files", "use_x509userproxy",
+})
 # fmt: on
+_SO_ANYWAY = {("use_x509userproxy", "true"), ("getenv", "false")}
 _OWN_ATTRIBUTES = re.compile(
     r"gridgate.*|owner|user|osuser|ntdomain|x509.*|authtoken.*|cmd|args|arguments|env|environment|iwd|in|out|err"
     r"|userlog.*|ulog.*|dagman.*|job(universe|status|materialize.*)|clusterid|procid|globaljobid|qdate"
@@ -83,7 +93,8 @@ def refusal(key: str, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
 
 def commands(job: JobDescription) -> dict[str, str]:
     """The pairs by name: a command in lower case, an attribute as `+Name`. A later pair overrides an earlier one."""
-    return {_name(key): value.strip() for key, value in job.placement.condor_submit}
+    given = {_name(key): value.strip() for key, value in job.placement.condor_submit}
+    return {key: value for key, value in given.items() if (key, value.lower()) not in _SO_ANYWAY}
 
 
 def flag(given: Mapping[str, str], key: str, *, default: bool) -> bool:
@@ -117,7 +128,9 @@ def check_allowed(key: str, value: str, account: str, site_allows: Collection[st
         if _OTHER_PEOPLE.fullmatch(name[1:]):
             raise refusal(key, f"this could pass the job off as another user's than {account}; the site may allow it")
     elif key not in ALLOWED:
-        raise refusal(key, f"not a submit command that this site allows{did_you_mean(key, ALLOWED)}")
+        look_alike = "" if key in _FOR_THE_SITE_TO_ALLOW else did_you_mean(key, ALLOWED)
+        remedy = look_alike or "; its admin can add one to condor.allow_submit"
+        raise refusal(key, f"not a submit command that this site allows{remedy}")
 
 
 def universe(job: JobDescription) -> Universe:
@@ -135,7 +148,7 @@ def universe(job: JobDescription) -> Universe:
 def absorb(job: JobDescription) -> JobDescription:
     """Moves what the pairs say of a job's size into the description, where the site's limits apply to it."""
     given = commands(job)
-    if not given:
+    if not job.placement.condor_submit:
         return job
     if "machine_count" in given and universe(job) is not Universe.PARALLEL:
         raise refusal("machine_count", "this is for the parallel universe; use count for copies, or cores")

@@ -16,8 +16,17 @@ from jobmanagers.manager import Outcome, Status, exceeded, killed_by
 from jobmanagers.states import State
 
 STARTS = (Event.EXECUTE, Event.NODE_EXECUTE)
-_OUTPUT_TRANSFER_FAILED = 12  # a HoldReasonCode
-_JOB_DURATION_EXCEEDED = 46  # a HoldReasonCode
+# Values of HoldReasonCode. The subcode of the first three is the system's error.
+_CANNOT_START, _OUTPUT_TRANSFER_FAILED, _INPUT_TRANSFER_FAILED, _JOB_DURATION_EXCEEDED = 6, 12, 13, 46
+_BAD_EXE_FORMAT = 193  # Windows's ENOEXEC
+# After these a release would only bring the same hold again.
+_BEYOND_RELEASE = {
+    (_OUTPUT_TRANSFER_FAILED, errno.ENOENT): Fault(Cause.TRANSFER, "an output is missing", "file_stage_out"),
+    (_INPUT_TRANSFER_FAILED, errno.ENOENT): Fault(Cause.TRANSFER, "an input is missing", "file_stage_in"),
+} | {
+    (_CANNOT_START, error): Fault(Cause.NOT_EXECUTABLE, "the executable cannot be started", "executable")
+    for error in (errno.ENOENT, errno.ENOEXEC, errno.EACCES, _BAD_EXE_FORMAT)
+}
 _LIMITS = {subcode: limit for limit, subcode in LIMIT_SUBCODES.items()}
 _STATE_AFTER = {
     Event.EXECUTE: State.RUNNING,
@@ -116,9 +125,8 @@ def _badness(outcome: Outcome) -> tuple[bool, bool, bool]:
 
 def _held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status:
     status = replace(status, reason=f"HTCondor holds it: {hold.get('HoldReason', 'no reason given')}")
-    if (hold.get("HoldReasonCode"), hold.get("HoldReasonSubCode")) == (_OUTPUT_TRANSFER_FAILED, errno.ENOENT):
-        # The job has run, and a release would only run it again.
-        fault = Fault(Cause.TRANSFER, f"an output is missing: {hold.get('HoldReason')}", "file_stage_out")
+    if fault := _BEYOND_RELEASE.get((hold.get("HoldReasonCode", 0), hold.get("HoldReasonSubCode", 0))):
+        fault = replace(fault, message=f"{fault.message}: {hold.get('HoldReason')}")
         return replace(status, outcome=Outcome(fault=fault))
     out_of_time = hold.get("HoldReasonCode") == _JOB_DURATION_EXCEEDED
     limit = "max_wall_time" if out_of_time else _LIMITS.get(hold.get("HoldReasonSubCode", 0))

@@ -13,6 +13,10 @@ _TOKEN = re.compile(r"""\"(?:\\"|[^"])*\"|'[^']*'|&&|\|\||[?()\[\]{}]""")
 _STRING = re.compile(r'"(?:\\"|[^"])*"')
 _OPERATOR = re.compile(r"[-+*/%<>=!&|^~?.\[]+|\bis(?:nt)?\b")
 _OWN_NAME = re.compile(r"(?<!target\.)\b\w+")
+# Jobs have these attributes too, and HTCondor looks for a bare name in the job first.
+_ALSO_THE_JOBS = re.compile(
+    rf"{_STRING.pattern}|'[^']*'|(?<![\w.])(FileSystemDomain|CondorVersion|CondorPlatform)\b(?!\()", re.IGNORECASE
+)
 _PLAIN = re.compile(r'[^\x00-\x1f\x7f\\$"]*')
 
 
@@ -31,6 +35,14 @@ def parse(text: str) -> str:
         if printed and _reprint(f"({candidate}) && ({printed})") == f"({printed}) && ({printed})":
             return printed
     raise ValueError(f"{line[:200]!r} is not a ClassAd expression")
+
+
+def about_the_machine(expression: str) -> str:
+    """Puts TARGET. before a bare name that would be taken for the job's, unless it is set beside the machine's."""
+    code = _STRING.sub("", expression).lower()
+    return _ALSO_THE_JOBS.sub(
+        lambda word: f"TARGET.{word[1]}" if word[1] and f"target.{word[1].lower()}" not in code else word[0], expression
+    )
 
 
 def overgrown(expressions: Mapping[str, str]) -> str | None:
@@ -86,21 +98,25 @@ class JobAd:
     def __init__(self, attributes: Mapping[str, str]) -> None:
         self.key = tuple(attributes.items())
         self._ad = _ad("\n".join(f"{name} = {value}" for name, value in attributes.items()))
+        self._references: dict[str, frozenset[str]] = {}
 
     def machine_attributes(self, expression: str) -> frozenset[str]:
         """In lower case."""
-        names = self._ad.externalRefs(_tree(expression))  # of none, the bindings list an empty one
-        return frozenset(name.lower().removeprefix("target.") for name in names if name)
+        if expression not in self._references:
+            names = self._ad.externalRefs(_tree(expression))  # of none, the bindings list an empty one
+            self._references[expression] = frozenset(name.lower().removeprefix("target.") for name in names if name)
+        return self._references[expression]
 
     def is_true(self, expression: str, machine: classad2.ClassAd) -> bool:
         value = _tree(expression).eval(self._ad, machine)
         return not isinstance(value, classad2.Value) and isinstance(value, int | float) and bool(value)
 
 
-def rules_out(expression: str, attribute: str, value: str) -> bool:
-    """Whether the expression is false of every machine with this value, whatever else is true of it."""
+@lru_cache(maxsize=1024)
+def rules_out(expression: str, **machine: str) -> bool:
+    """Whether the expression is false of every machine with these values, whatever else is true of it."""
     unscoped = re.sub(r"(?i)\btarget\.", "", expression)
-    return classad2.ClassAd({attribute: value}).flatten(_tree(unscoped)) is False
+    return classad2.ClassAd(machine).flatten(_tree(unscoped)) is False
 
 
 @lru_cache(maxsize=1024)

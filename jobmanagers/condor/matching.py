@@ -1,6 +1,8 @@
 """Which of the pool's classes of machine a job's clauses allow, and how to say so in a sentence."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
@@ -10,12 +12,12 @@ from infoprovider.formats import wording
 from infoprovider.summary import MachineClass, Presence, Size
 from jobmanagers.condor.expressions import JobAd
 from jobmanagers.condor.pool_view import PoolView
-from jobmanagers.condor.requirements import Clause, Origin
+from jobmanagers.condor.requirements import Clause, Give, Origin
 from jobmanagers.description import Resources
 
 _MOST_REMEMBERED = 1024
 # A class has the sizes of its largest idle slot, which settles "at least" and nothing else.
-_SIZES = {"cpus", "memory", "gpus", "totalmemory"}
+_SIZES = {name.lower(): name for name in ("Cpus", "Memory", "GPUs", "TotalMemory")}
 _AT_LEAST = re.compile(rf"\(*(target\.)?({'|'.join(_SIZES)}) >=? ([\d. *]+|target\.totalcpus)\)*", re.IGNORECASE)
 _VOLATILE = re.compile(r"\b(time|random|eval|formatTime)\(", re.IGNORECASE)
 
@@ -24,12 +26,14 @@ _VOLATILE = re.compile(r"\b(time|random|eval|formatTime)\(", re.IGNORECASE)
 class Analysis:
     needed: Size
     suitable: tuple[MachineClass, ...]  # as far as can be told
-    exclusions: tuple[tuple[Clause, int], ...]  # machines, each counted against the first clause that it fails
+    exclusions: tuple[
+        tuple[Clause, int], ...
+    ]  # machines, each counted once; if none suits, the deciding clause is first
     undecided: tuple[Clause, ...]  # these turn on attributes that were not fetched
-    nearest: str  # what is on offer, if nothing suits
+    advice: str  # what would help, if nothing suits
 
     def why_none(self) -> str:
-        return f"no machine in the pool can run this job: {self._excluding()}" + (self.nearest and f". {self.nearest}")
+        return f"no machine in the pool can run this job: {self._excluding()}" + (self.advice and f". {self.advice}")
 
     def why_waiting(self) -> str:
         if not self.suitable:
@@ -41,7 +45,7 @@ class Analysis:
         elif not self.has_room(online):
             state = f"it has {count}, too busy to take it now"
         elif self.undecided:
-            state = f"it has at most {count}: {self.undecided[0].meaning} may exclude more"
+            state = f"it has at most {count}: {self.undecided[0].meaning} may exclude more, and is not judged here"
         else:
             state = f"it has {count}, with room, and waits for HTCondor to match it"
         return f"{state}; {self._excluding()}" if self.exclusions else state
@@ -78,13 +82,11 @@ class Matcher:
     def __init__(self, software: Mapping[str, str]) -> None:
         self.pool = PoolView()
         self._software = software
-        self._ads: list[classad2.ClassAd] = []
         self._known: list[set[str]] = []
         self._verdicts: dict[object, _Verdict] = {}
 
     def see(self, pool: PoolView) -> None:
         if pool is not self.pool and _kinds(pool) != _kinds(self.pool):
-            self._ads = [classad2.ClassAd(each.attributes) for each in pool.classes]
             fetched = {name.lower() for name in pool.attributes}
             self._known = [fetched - {name.lower() for name in each.unknown} for each in pool.classes]
             self._verdicts.clear()
@@ -92,19 +94,24 @@ class Matcher:
 
     def analyse(self, clauses: Sequence[Clause], job: JobAd, resources: Resources) -> Analysis:
         classes, needed = self.pool.classes, Size(resources.cores, resources.memory, resources.gpus)
-        verdicts = {clause: self._verdict(clause, job) for clause in clauses}
+        verdicts = {clause: self._verdict(clause, job) for clause in sorted(clauses, key=lambda each: each.origin)}
         remaining = set(range(len(classes)))
         exclusions = []
         for clause, verdict in verdicts.items():
             if excluded := remaining & verdict.failing:
                 exclusions.append((clause, machines(classes[index] for index in excluded)))
                 remaining -= excluded
+        advice = ""
+        if exclusions and not remaining:
+            nowhere = next((each for each in verdicts if len(verdicts[each].failing) == len(classes)), None)
+            exclusions = [(nowhere, machines(classes))] if nowhere else [exclusions[-1], *exclusions[:-1]]
+            advice = (nowhere and nowhere.if_nowhere) or exclusions[0][0].if_deciding or self._nearest(verdicts, needed)
         return Analysis(
             needed=needed,
             suitable=tuple(classes[index] for index in sorted(remaining)),
             exclusions=tuple(exclusions),
             undecided=tuple(clause for clause, verdict in verdicts.items() if verdict.unsure & remaining),
-            nearest="" if remaining else self._nearest(verdicts, needed),
+            advice=advice,
         )
 
     def _verdict(self, clause: Clause, job: JobAd) -> _Verdict:
@@ -113,10 +120,24 @@ class Matcher:
             if len(self._verdicts) >= _MOST_REMEMBERED:
                 self._verdicts.clear()
             unsure = self._unsure(clause, job)
-            judged = (index for index in range(len(self._ads)) if index not in unsure)
-            failing = {index for index in judged if not job.is_true(clause.expression, self._ads[index])}
-            self._verdicts[key] = _Verdict(failing, unsure)
+            self._verdicts[key] = _Verdict(self._failing(clause, job, unsure), unsure)
         return self._verdicts[key]
+
+    def _failing(self, clause: Clause, job: JobAd, unsure: set[int]) -> set[int]:
+        """Classes that agree on what the clause names are judged as one."""
+        names = job.machine_attributes(clause.expression)
+        spelled = [name for name in self.pool.attributes if name.lower() in names]
+        alike = defaultdict(list)
+        for index, each in enumerate(self.pool.classes):
+            if index not in unsure:
+                alike[repr([*map(each.attributes.get, spelled)])].append(index)
+        ads = [(group, self.pool.classes[group[0]].attributes) for group in alike.values()]
+        return {
+            index
+            for group, ad in ads
+            if not job.is_true(clause.expression, classad2.ClassAd({name: ad[name] for name in spelled if name in ad}))
+            for index in group
+        }
 
     def _unsure(self, clause: Clause, job: JobAd) -> set[int]:
         names = job.machine_attributes(clause.expression)
@@ -124,30 +145,54 @@ class Matcher:
             # Classes may lump small file system domains together, but never with the default one.
             names -= {"filesystemdomain"}
         hazy = _VOLATILE.search(f"{clause.expression} {job.key}") or (
-            names & _SIZES and not _AT_LEAST.fullmatch(clause.expression)
+            names & _SIZES.keys() and not _AT_LEAST.fullmatch(clause.expression)
         )
         return {index for index, known in enumerate(self._known) if hazy or not names <= known}
 
     def _nearest(self, verdicts: Mapping[Clause, _Verdict], needed: Size) -> str:
-        """Keeps to the site's clause, then to as much as it can of the request, and last to the defaults."""
+        """A machine that the job would get by taking less, or failing that by naming another platform, if any."""
         classes = self.pool.classes
+        if needed.gpus and not any(each.attributes["GPUs"] for each in classes):
+            return "No machine has a GPU"
+        sizes = {clause: name for clause in verdicts if (name := _size_asked(clause))}
+        helpful = {index for index, each in enumerate(classes) if all(each.attributes[name] for name in sizes.values())}
+        for clause, verdict in verdicts.items():
+            if clause.give is Give.NOT and clause not in sizes:
+                helpful -= verdict.failing
+        asked_places, default_places = (
+            [
+                each.failing
+                for clause, each in verdicts.items()
+                if (clause.give, clause.origin) == (Give.ELSEWHERE, origin)
+            ]
+            for origin in (Origin.REQUEST, Origin.DEFAULT)
+        )
+        if not helpful or any(len(failing) == len(classes) for failing in asked_places):
+            return ""
 
-        def passes(index: int, origin: Origin) -> list[bool]:
-            return [index not in verdict.failing for clause, verdict in verdicts.items() if clause.origin is origin]
+        def closeness(index: int) -> tuple[object, ...]:
+            missed = [clause for clause, verdict in verdicts.items() if index in verdict.failing]
+            return (
+                [index not in failing for failing in asked_places],
+                -sum(clause.give is not Give.ELSEWHERE for clause in missed),
+                [classes[index].attributes[name] if clause in missed else math.inf for clause, name in sizes.items()],
+                [index not in failing for failing in default_places],
+                classes[index].slots,
+            )
 
-        def closeness(index: int) -> tuple[list[bool], float, list[bool], int]:
-            sizes = zip(astuple(full_size(classes[index])), astuple(needed), strict=True)
-            covered = sum(min(has / needs, 1) for has, needs in sizes if needs)
-            return passes(index, Origin.REQUEST), covered, passes(index, Origin.DEFAULT), classes[index].slots
-
-        allowed = [index for index in range(len(classes)) if all(passes(index, Origin.SITE))]
-        return self._offer(classes[max(allowed, key=closeness)]) if allowed else ""
+        return self._offer(classes[max(sorted(helpful), key=closeness)])
 
     def _offer(self, each: MachineClass) -> str:
         installed = {name: each.attributes.get(attribute) for name, attribute in self._software.items()}
         software = [name if version is True else f"{name} {version}" for name, version in installed.items() if version]
         has = ", ".join([wording.size(full_size(each)), *software])
         return f"The nearest on offer has {has}, and is reached with (platform={each.platform.name})"
+
+
+def _size_asked(clause: Clause) -> str | None:
+    """The attribute of which the request wants at least so much."""
+    at_least = clause.origin is Origin.REQUEST and _AT_LEAST.fullmatch(clause.expression)
+    return _SIZES[at_least[2].lower()] if at_least else None
 
 
 def _kinds(pool: PoolView) -> object:

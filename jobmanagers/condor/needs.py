@@ -16,17 +16,22 @@ from infoprovider.platforms import (
 from jobmanagers.condor.commands import Universe
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.pool_view import PoolView
-from jobmanagers.condor.requirements import Clause
+from jobmanagers.condor.requirements import Clause, Give
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
 _FAMILIES = {"linux", "macos", "windows"}
 _ARCHITECTURES = {"x86_64", "i386", "arm64"}
+_NO_CONTAINER = "send the program itself, as a plain job"
+# What a machine must have, and what to do in a pool where none has it.
 _UNIVERSES = {
-    Universe.JAVA: Clause("TARGET.HasJava", "the java universe"),
-    Universe.PARALLEL: Clause("(TARGET.DedicatedScheduler isnt undefined)", "the parallel universe"),
-    Universe.CONTAINER: Clause("TARGET.HasContainer", "the container universe"),
-    Universe.DOCKER: Clause("TARGET.HasDocker", "the docker universe"),
+    Universe.JAVA: ("TARGET.HasJava", "send a Java runtime with a script that starts it, as a plain job"),
+    Universe.PARALLEL: (
+        "(TARGET.DedicatedScheduler isnt undefined)",
+        "run the ranks on one machine, as a plain job with (cores=N)",
+    ),
+    Universe.CONTAINER: ("TARGET.HasContainer", _NO_CONTAINER),
+    Universe.DOCKER: ("TARGET.HasDocker", f"try container_image, or {_NO_CONTAINER}"),
 }
 
 
@@ -78,7 +83,7 @@ def software_clauses(wanted: Software, attributes: Mapping[str, str]) -> Iterato
     if wanted.versions:
         tests = " && ".join(_version_test(value, *comparison) for comparison in wanted.versions)
         versions = ",".join(map("".join, wanted.versions))
-        yield Clause(f"(!isBoolean({value}) && {tests})", f"software {wanted.name}{versions}")
+        yield Clause(f"(!isBoolean({value}) && {tests})", f"software {wanted.name}{versions}", give=Give.LESS)
 
 
 def _version_test(value: str, operator: str, version: str) -> str:
@@ -90,7 +95,9 @@ def _version_test(value: str, operator: str, version: str) -> str:
 
 def universe_clauses(universe: Universe) -> Iterator[Clause]:
     if universe in _UNIVERSES:
-        yield _UNIVERSES[universe]
+        expression, instead = _UNIVERSES[universe]
+        meaning = f"the {universe} universe"
+        yield Clause(expression, meaning, if_nowhere=f"No machine offers {meaning}: {instead}")
 
 
 def size_clauses(resources: Resources) -> Iterator[Clause]:

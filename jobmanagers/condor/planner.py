@@ -12,6 +12,7 @@ from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 
+_LONGEST_HINT = 200
 _TRANSFER_WORDS = {"true": Transfer.YES, "false": Transfer.NO} | {each.lower(): each for each in Transfer}
 
 
@@ -92,16 +93,19 @@ class Planner:
         if not commands.is_expression(key):
             return value
         try:
-            return expressions.parse(value)
+            expression = expressions.parse(value)
         except ValueError as error:
-            raise refusal(key, str(error)) from None
+            may_be_text = key.startswith("+") and expressions.is_plain(value) and len(value) < _LONGEST_HINT
+            hint = f"""; text needs double quotes of its own, as in ('{key}' '"{value}"')""" if may_be_text else ""
+            raise refusal(key, f"{error}{hint}") from None
+        return expressions.about_the_machine(expression) if key in ("requirements", "rank") else expression
 
 
 def site_clauses(settings: CondorSettings) -> list[Clause]:
     if not settings.requirements:
         return []
     try:
-        expression = expressions.parse(settings.requirements)
+        expression = expressions.about_the_machine(expressions.parse(settings.requirements))
     except ValueError as error:
         raise JobError(Cause.UNAVAILABLE, f"the site's [condor] requirements: {error}") from None
     return [Clause(f"({expression})", f"the site's requirement {expression}", Origin.SITE)]

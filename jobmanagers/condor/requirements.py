@@ -11,10 +11,10 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, StrEnum, auto
 
-from infoprovider.platforms import either
+from infoprovider.platforms import either, synonyms
 from infoprovider.site import DefaultTarget
 from jobmanagers.condor.expressions import JobAd, conjuncts, rules_out, string
 
@@ -29,10 +29,20 @@ class Transfer(StrEnum):
     YES = "YES"
 
 
-class Origin(Enum):
-    SITE = auto()
+class Origin(IntEnum):
+    """In the order in which clauses are held against a machine."""
+
     REQUEST = auto()
+    SITE = auto()
     DEFAULT = auto()
+
+
+class Give(Enum):
+    """How a request that no machine suits might give way on a clause."""
+
+    NOT = auto()
+    ELSEWHERE = auto()  # by naming another platform
+    LESS = auto()  # by taking another size or version
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,9 @@ class Clause:
     expression: str
     meaning: str  # ends the sentence "... excludes 3 machines"
     origin: Origin = Origin.REQUEST
+    give: Give = Give.NOT
+    if_deciding: str = ""  # advice for when it excludes the last of the machines
+    if_nowhere: str = ""  # advice for when no machine at all satisfies it
 
 
 @dataclass(frozen=True)
@@ -72,7 +85,8 @@ def rewrite(wishes: Wishes, default: DefaultTarget, home_domain: str, job: JobAd
         clauses.append(_one_of("Arch", wishes.arch, "condor_arch", Origin.REQUEST))
     if wishes.platforms and not named & _SYSTEM:
         alternatives = [_all_of([each, *_defaults([*clauses, each], default, job)]) for each in wishes.platforms]
-        clauses.append(Clause(either(alternatives), " or ".join(each.meaning for each in wishes.platforms)))
+        meaning = " or ".join(each.meaning for each in wishes.platforms)
+        clauses.append(Clause(either(alternatives), meaning, give=Give.ELSEWHERE))
     chose = bool(clauses) or wishes.roams
     clauses += _defaults(clauses, default, job)
 
@@ -80,7 +94,11 @@ def rewrite(wishes: Wishes, default: DefaultTarget, home_domain: str, job: JobAd
         domain = None if "filesystemdomain" in named else home_domain
     else:
         domain = None if chose or wishes.transfer else default.filesystem_domain
-    if domain:
+    if domain and wishes.transfer is Transfer.NO:
+        at_home = _one_of("FileSystemDomain", [domain], "keeping to the head node's file system domain")
+        advice = "Allow file transfer: leave out should_transfer_files NO"
+        clauses.append(replace(at_home, give=Give.NOT, if_deciding=advice))
+    elif domain:
         clauses.append(_one_of("FileSystemDomain", [domain], "the default file system domain"))
     stays_home = domain == home_domain
     return Rewrite(tuple(clauses), wishes.transfer or (Transfer.NO if stays_home else Transfer.IF_NEEDED), stays_home)
@@ -95,9 +113,9 @@ def _defaults(clauses: Sequence[Clause], default: DefaultTarget, job: JobAd) -> 
         return [system] if named & _ARCHITECTURE else [system, arch]
     if named & _ARCHITECTURE:
         return []
-    if all(rules_out(_all_of(clauses), "OpSys", opsys) for opsys in default.opsys):
+    if all(rules_out(_all_of(clauses), OpSys=opsys) for opsys in default.opsys):
         return [Clause("(TARGET.Arch isnt undefined)", "any architecture", Origin.DEFAULT)]
-    return [Clause(f"(!{system.expression} || {arch.expression})", arch.meaning, Origin.DEFAULT)]
+    return [Clause(f"(!{system.expression} || {arch.expression})", arch.meaning, Origin.DEFAULT, Give.ELSEWHERE)]
 
 
 def _named(clauses: Sequence[Clause], job: JobAd) -> set[str]:
@@ -109,5 +127,6 @@ def _all_of(clauses: Sequence[Clause]) -> str:
 
 
 def _one_of(attribute: str, values: Sequence[str], meaning: str, origin: Origin = Origin.DEFAULT) -> Clause:
-    tests = " || ".join(f"TARGET.{attribute} == {string(value)}" for value in values)
-    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})", origin)
+    spellings = synonyms(values) if origin is Origin.REQUEST else values
+    tests = " || ".join(f"TARGET.{attribute} == {string(value)}" for value in spellings)
+    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})", origin, Give.ELSEWHERE)

@@ -36,4 +36,6 @@ class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def overrides(self) -> TargetOverrides:
         anywhere = self.default_filesystem_domain == "*"
-        return TargetOverrides(self.default_opsys, self.default_arch, self.default_filesystem_domain, anywhere)
+        return TargetOverrides(
+            self.default_opsys, self.default_arch, self.default_filesystem_domain, anywhere, self.requirements
+        )

@@ -1,5 +1,9 @@
 """The states of a pool job, its limits, and what a site's rules leave to a request."""
 
+import json
+import ssl
+from urllib.request import urlopen
+
 import pytest
 
 from tests.lab import MACHINES, Gate, Gateway, GramClient, Pool, shared_folder, wait_until
@@ -40,8 +44,8 @@ def doomed(user):
         ],
         "1 s of CPU time": [user.submit("(queue=brief)", "exec timeout 100 sha1sum /dev/zero")],
         "20 MiB of memory": [user.submit("(max_memory=20)", """exec perl -e '$a = "x" x 5e7; sleep 100'""")],
-        "not released within 25 s. HTCondor holds it: Transfer input files failure": [
-            user.submit("(condorsubmit=(transfer_input_files nothing))")
+        "not released within 25 s. HTCondor holds it: The job attribute PeriodicHold": [
+            user.submit("(condorsubmit=(periodic_hold true))", "exec sleep 100")
         ],
     }
 
@@ -112,6 +116,14 @@ def test_wall_time_is_asked_in_minutes_and_enforced_in_seconds(user):
     assert job.output() == "AllowedJobDuration = 5400\n"
     assert "the queue condor allows 172800" in user.refusal("(maxWallTime=2881)")
     assert "is not open to" in user.refusal("(queue=bobs)")
+
+
+def test_a_machine_that_the_sites_clause_shuts_out_is_not_published(user, credentials):
+    tls = ssl.create_default_context(capath=credentials.ca_dir)
+    with urlopen(f"{user.gram.server.url}/info/summary.json", context=tls) as response:
+        summary = json.load(response)
+    assert {platform["os_family"] for platform in summary["platforms"]} == {"linux", "macos"}
+    assert summary["shut_out_machines"] == 1
 
 
 def test_no_requirements_lift_the_sites_clause(user):

@@ -28,6 +28,9 @@ FAR = """(condorsubmit=(requirements 'Machine == "linux-far.example"'))"""
 PLACES = {
     "": HOME,
     FAR: {"linux-far"},
+    """(condorsubmit=(requirements 'FileSystemDomain == "far.example"'))""": {"linux-far"},
+    """(condorsubmit=(requirements 'FileSystemDomain != "site.example"')(should_transfer_files YES))""": {"linux-far"},
+    "(condor_os=OSX)": {"mac"},
     """(condorsubmit=(requirements 'Arch == "aarch64"'))""": {"linux-arm"},
     """(condorsubmit=(requirements 'OpSys == "macOS"'))""": {"mac"},
     # The fastest machine is the Mac, and the slowest of the head node's kind is in another domain.
@@ -70,7 +73,7 @@ def placed(user):
     # Those that want linux-far go first, while it has room.
     return {
         relations: user.submit(relations)
-        for relations in sorted(PLACES, key=lambda each: "linux-far" not in PLACES[each])
+        for relations in sorted(PLACES, key=lambda each: ("linux-far" not in PLACES[each], "requirements" in each))
     }
 
 
@@ -182,7 +185,7 @@ def test_cores_memory_and_copies_are_what_the_request_asks(user):
 @pytest.mark.parametrize(
     ("relations", "words"),
     [
-        ("(min_memory=1048576)", "asking for 1,024 GiB excludes 2 machines"),
+        ("(min_memory=1048576)", "asking for 1,024 GiB excludes 7 machines"),
         ("(xcount=9)", "nearest on offer has 8 cores"),
         ("(platform=windows)(min_memory=9000)", "(platform=windows10-x86_64)"),
         ("(platform=windos)", "did you mean windows?"),
@@ -190,11 +193,28 @@ def test_cores_memory_and_copies_are_what_the_request_asks(user):
         ("(executable=/bin/sh)(platform=macos)", "built for linux on"),
         ("(job_type=mpi)(count=13)", "room for at most 12"),
         ("(condorsubmit=(universe pvm))", "use (job_type=mpi)"),
-        ("(condorsubmit=(container_image docker://alpine))", "the container universe excludes"),
+        ("(condorsubmit=(container_image docker://alpine))", "No machine offers the container universe"),
     ],
 )
 def test_a_job_that_could_never_run_is_refused_at_once_with_the_reason(user, relations, words):
     assert words in user.refusal(relations)
+
+
+def test_a_binary_keeps_off_the_machines_that_cannot_run_it(user):
+    folder = user.new_folder()
+    shutil.copy("/bin/sh", folder / "shell")
+    job = user.submit("(executable=shell)(stdin=job)(platform=macos windows almalinux9)", folder=folder)
+    assert job.machine() == "linux-big"
+
+
+def test_an_executable_that_cannot_be_started_fails_at_once_with_htcondors_reason(user):
+    jobs = []
+    for text, where in (("date\n", ""), ("#!/no/such/shell\n", "(platform=macos)")):
+        folder = user.new_folder()
+        write_script(folder / "program", "").write_text(text)
+        jobs.append(user.submit(f"(executable=program){where}", folder=folder))
+    for job in jobs:
+        assert "Failed to execute" in job.reach("failed", why="the executable cannot be started")["why"]
 
 
 def test_a_staged_executable_is_judged_once_it_has_arrived(user):

@@ -1,5 +1,7 @@
+import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -80,3 +82,12 @@ def test_a_pool_that_cannot_be_asked_refuses_nothing(rsl, tmp_path):
     result = succeeded(rsl(WINDOWS, config='condor.config = "condor_config"'))
     assert result.stdout == "<stdin>: ok\n"
     assert "not compared with the pool's machines" in result.stderr
+
+
+def test_a_restart_is_checked_as_one(rsl):
+    corpus = (Path(__file__).parents[1] / "rsl/requests.jsonl").read_text().splitlines()
+    (condor_g,) = (case["rsl"] for case in map(json.loads, corpus) if case["name"] == "condorg-restart")
+    for request in ("&(restart=https://host:1/1/2/)", condor_g):
+        assert "ok, as a restart" in succeeded(rsl(request)).stdout
+    assert "must be a job contact" in error(rsl("&(restart=yes)"))
+    assert "count" in error(rsl("&(restart=https://host:1/1/2/)(count=2)"))

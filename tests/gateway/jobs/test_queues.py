@@ -67,8 +67,9 @@ def test_a_queues_defaults_fill_in_only_what_the_request_leaves_out():
 @pytest.mark.parametrize(
     ("relations", "words"),
     [
-        ("(max_wall_time=61)", "3660 s of wall time; the queue small allows 3600"),
-        ("(max_cpu_time=31)", "1860 s of CPU time"),
+        ("(max_wall_time=61)", "3660 s (61 minutes) of wall time; the queue small allows 3600 s (60 minutes)"),
+        ("(max_wall_time=2880)", "172800 s (2,880 minutes, or 48 hours)"),
+        ("(max_cpu_time=31)", "1860 s (31 minutes) of CPU time"),
         ("(cores=3)", "3 cores"),
         ("(min_memory=1025)", "1025 MiB"),
         ("(count=5)", "5 copies"),

@@ -1,6 +1,5 @@
 """Refusals, the reasons for waiting, and the machines that a job tries first."""
 
-import struct
 from dataclasses import replace
 
 import pytest
@@ -10,25 +9,56 @@ from tests.infoprovider.ads import MAC, NOW, claimed, partitioned, recorded_summ
 from tests.jobmanagers.condor.recorded import Site
 
 TERABYTE = "(min_memory=1048576)"
-ELF_X86_64 = b"\x7fELF\x02\x01".ljust(18, b"\0") + struct.pack("<H", 62)
 
 
 @pytest.mark.parametrize(
     ("relations", "clause", "nearest"),
     [
-        (TERABYTE, "asking for 1,024 GiB excludes 2 machines", "almalinux9-x86_64"),
-        ("(cores=9)", "asking for 9 cores excludes 2 machines", "debian12-x86_64"),
+        (TERABYTE, "asking for 1,024 GiB excludes 7 machines", "almalinux9-x86_64"),
+        ("(cores=9)", "job: asking for 9 cores excludes 7 machines. ", "debian12-x86_64"),
         ("(platform=windows)(min_memory=9000)", "platform windows excludes 5 machines", "windows10-x86_64"),
-        ("(platform=macos)(gpus=1)", "asking for 1 GPU excludes 1 machine", "macos14-arm64"),
+        ("(platform=macos)(gpus=1)", "job: asking for 1 GPU excludes 1 machine, platform macos", "almalinux9-x86_64"),
         ('(software="matlab<9.10")', "matlab 9.9, and is reached with", "macos14-arm64"),
-        ('(software="matlab>=20")', "software matlab>=20 excludes 1 machine", "debian12-x86_64"),
-        ("""(condorsubmit=(requirements 'HasDocker && OpSys == "macOS"'))""", "requirement HasDocker", "macos14-arm64"),
+        ('(software="matlab>=20")', "software matlab>=20 excludes 7 machines", "debian12-x86_64"),
+        ("(condorsubmit=(requirements 'Memory > 100000'))", "64 GiB", "almalinux9-x86_64"),
+        ("(platform=macos)(condorsubmit=(universe java))", "job: the java universe excludes 1", "debian12-x86_64"),
     ],
 )
 def test_a_refusal_names_the_clause_and_the_nearest_thing_to_what_was_asked(relations, clause, nearest):
     refusal = Site().refusal(relations)
     assert clause in refusal
     assert refusal.endswith(f"(platform={nearest})")
+
+
+@pytest.mark.parametrize(
+    ("relations", "ending"),
+    [
+        ("(job_type=mpi)", "No machine offers the parallel universe: run the ranks on one machine"),
+        ("(condorsubmit=(universe java))", "No machine offers the java universe: send a Java runtime"),
+        ("(condorsubmit=(container_image x))", "No machine offers the container universe: send the program itself"),
+        ("(gpus=1)", "No machine has a GPU"),
+        ("(platform=macos)(condorsubmit=(should_transfer_files NO))", "Allow file transfer"),
+        ("(condor_os=SOLARIS)", "condor_os (SOLARIS) excludes 2 machines"),
+        ("(condorsubmit=(requirements HasDocker))", "the requirement HasDocker excludes 2 machines"),
+    ],
+)
+def test_no_machine_is_offered_that_would_not_help(relations, ending):
+    refusal = Site(summary_of([static(), static("mac", system=MAC, FileSystemDomain="mac")])).refusal(relations)
+    assert ending in refusal
+    assert "nearest" not in refusal
+
+
+@pytest.mark.parametrize(
+    ("pair", "words"),
+    [
+        ("request_disk 900TB", "request_disk 900TB may exclude more, and is not judged here"),
+        ("""requirements 'Machine == "mac.example"'""", "name theirs too, with (platform=...)"),
+        ("requirements 'OpSys == LINUX'", 'if it is text, write "LINUX"'),
+        ("requirements 'Machine == mac.example'", 'if it is text, write "mac.example"'),
+    ],
+)
+def test_a_job_that_waits_on_what_cannot_be_judged_gets_a_hint(pair, words):
+    assert words in Site().why(f"(condorsubmit=({pair}))")
 
 
 def test_the_nearest_on_offer_is_never_one_that_the_site_forbids():
@@ -106,21 +136,3 @@ def test_speed_decides_only_where_the_difference_is_real(mips, clause):
     site = Site(summary_of([*partitioned("a", Mips=25000), *partitioned("big", 4, 65536, Mips=mips)]))
     assert preferred(site, "(condorsubmit=(rank KFlops))") == clause
     assert preferred(site) == "TARGET.TotalMemory <= 24576"
-
-
-def test_a_binary_is_refused_only_if_none_of_its_machines_could_run_it(tmp_path):
-    (program := tmp_path / "a.out").write_bytes(ELF_X86_64)
-    program.chmod(0o755)
-    site, run = Site(), f"(executable={program})"
-    assert site.refusal(f"{run}(platform=linux-arm64 macos)", files_ready=True) == (
-        f"executable {program} was built for linux on x86_64, but the job is sent to macos14-arm64, ubuntu24-arm64. "
-        "Build it for there, or send a script. It would run with (platform=almalinux9-x86_64 debian12-x86_64)"
-    )
-    for relations in ("", "(platform=linux macos)", "(platform=macos)(condorsubmit=(transfer_executable false))"):
-        assert site.text(run + relations, files_ready=True)
-
-
-def test_a_system_program_is_judged_only_where_the_head_nodes_copy_would_be_sent():
-    site = Site()
-    assert site.text("(executable=/bin/sh)(platform=linux-arm64)", files_ready=True)
-    assert "transfer_executable false" in site.refusal("(executable=/bin/sh)(platform=windows)", files_ready=True)

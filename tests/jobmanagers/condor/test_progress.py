@@ -83,3 +83,9 @@ def test_a_job_of_several_copies_ends_with_the_last_and_as_badly_as_the_worst(tm
     assert log.add(SUBMIT) is None
     assert log.add(SUBMIT.replace("007.000", "007.001") + terminated(4, proc=1)).state is State.QUEUED
     assert log.add(terminated(0)).outcome.exit_code == 4
+
+
+@pytest.mark.parametrize(("code", "subcode", "doomed"), [(6, 8, True), (6, 2, True), (13, 2, True), (13, 28, False)])
+def test_only_a_hold_that_no_release_can_mend_ends_the_job(log, code, subcode, doomed):
+    status = log.add(SUBMIT + event(12, f"Job was held.\n\tits own words\n\tCode {code} Subcode {subcode}"))
+    assert (status.reason, log.progress.is_doomed) == ("HTCondor holds it: its own words", doomed)

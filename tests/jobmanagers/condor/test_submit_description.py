@@ -126,3 +126,21 @@ def test_no_requirements_reach_past_the_sites_clause(before, after):
         with suppress(JobError):
             final = site.lines(pairs(("requirements", text))).expand("requirements")
             assert classad2.parseOne(f"X = {final}\n", classad2.ParserType.Old).eval("X") is False
+
+
+def test_a_pair_that_asks_for_what_happens_anyway_passes():
+    assert SITE.text(pairs(("use_x509userproxy", "True"), ("getenv", "false"))) == SITE.text("")
+    assert "use the RSL attribute environment" in SITE.refusal(pairs(("getenv", "true")))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "ending"),
+    [
+        ("notify_user", "a@b", "condor.allow_submit"),
+        ("accounting_group_user", "bob", "condor.allow_submit"),
+        ("prioirty", "1", "did you mean priority?"),
+        ("+ProjectName", "My Project", """('+ProjectName' '"My Project"')"""),
+    ],
+)
+def test_a_refused_pair_comes_with_its_remedy(key, value, ending):
+    assert SITE.refusal(pairs((key, value))).endswith(ending)
