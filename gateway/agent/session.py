@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -14,6 +15,7 @@ from gateway.agent.messages import Entry, FileQuestion, Piece
 from jobmanagers.faults import Cause, JobError
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_LONGEST_FOLDER = 4096  # as PATH_MAX; every entry of a listing repeats its folder's path
 
 
 def answer(question: messages.SessionQuestion) -> Piece | list[Entry] | None:
@@ -85,9 +87,9 @@ def _remove(question: messages.RemoveFile) -> None:
 
 
 def _list(question: messages.ListFiles) -> list[Entry]:
-    """The path itself comes first."""
-    workspace.make_folder(os.path.dirname(question.root))
-    workspace.make_folder(question.root)
+    """The path itself comes first. A job's directory is made when it is first needed, and until then is empty."""
+    if not (question.path or os.path.lexists(question.root)):
+        return [Entry(b"", True, 0, time.time(), True)]
     entries = list(islice(_walk(question), question.most + 2))
     if len(entries) > question.most + 1:
         raise JobError(Cause.LIMIT, f"the folder has more than {question.most} entries, the most that are listed")
@@ -99,18 +101,28 @@ def _walk(question: messages.ListFiles) -> Iterator[Entry]:
     unread = [(top.path, 1)] if top.is_folder and question.depth != 0 else []
     while unread:
         path, depth = unread.pop()
-        with _parent(question.root, [*_resolved(FileQuestion(question.root, path)), b"."]) as (folder, _):
-            names = sorted(map(os.fsencode, os.listdir(folder)))
-            for name in names:
-                # What has just gone, leads outside or is no file cannot be fetched, so it is not offered.
-                with suppress(OSError, JobError):
-                    status, child = os.lstat(name, dir_fd=folder), os.path.join(path, name)
-                    is_link = stat.S_ISLNK(status.st_mode)
-                    entry = _entry(question.root, child) if is_link else _described(child, status)
-                    # A link to a folder could make a walk endless.
-                    if not (is_link and entry.is_folder):
-                        yield entry
-                        unread += [(child, depth + 1)] if entry.is_folder and depth != question.depth else []
+        if len(path) > _LONGEST_FOLDER:
+            raise JobError(Cause.LIMIT, f"a folder's path is longer than the limit of {_LONGEST_FOLDER} bytes")
+        for entry in _children(question.root, path):
+            yield entry
+            unread += [(entry.path, depth + 1)] if entry.is_folder and depth != question.depth else []
+
+
+def _children(root: str, path: bytes) -> Iterator[Entry]:
+    """What has just gone, is locked, leads outside or is no file cannot be fetched, so it is not offered."""
+    with (
+        suppress(FileNotFoundError, PermissionError),
+        _parent(root, [*_resolved(FileQuestion(root, path)), b"."]) as (folder, _),
+    ):
+        for name in sorted(map(os.fsencode, os.listdir(folder))):
+            with suppress(OSError, JobError):
+                # The kernel gives up on a long chain of links far sooner than `_resolved` would.
+                status, child = os.stat(name, dir_fd=folder), os.path.join(path, name)
+                is_link = stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode)
+                entry = _entry(root, child) if is_link else _described(child, status)
+                # A link to a folder could make a walk endless.
+                if not (is_link and entry.is_folder):
+                    yield entry
 
 
 def _entry(root: str, path: bytes) -> Entry:
@@ -129,7 +141,10 @@ def _resolved(question: FileQuestion) -> list[bytes]:
     """The names that lead from the root to the path, with no link among them."""
     above, name = os.path.split(os.fsencode(question.root))
     root = os.path.join(os.path.realpath(above), name)
-    real = os.path.realpath(os.path.join(root, question.path))
+    try:
+        real = os.path.realpath(os.path.join(root, question.path))
+    except RecursionError:
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP)) from None
     if os.path.commonpath([root, real]) != root:
         raise JobError(Cause.NOT_AUTHORISED, f"{_shown(question)} leads out of the job's directory")
     return os.path.relpath(real, root).split(b"/")

@@ -33,8 +33,8 @@ _CHILDREN = {
     "DataStaging": ("InputFile OutputFile DelegationID ClientDataPush", ""),
     "InputFile": ("Name Source IsExecutable", ""),
     "OutputFile": ("Name Target", ""),
-    "Source": ("URI", "DelegationID Option"),
-    "Target": ("URI CreationFlag", "DelegationID Option Mandatory UseIfFailure UseIfCancel UseIfSuccess"),
+    "Source": ("URI DelegationID", "Option"),
+    "Target": ("URI CreationFlag DelegationID", "Option Mandatory UseIfFailure UseIfCancel UseIfSuccess"),
 }
 _UNSUPPORTED = (
     "PreExecutable", "PostExecutable", "ExpirationTime", "StartTime", "AccessControl", "ParallelEnvironment",
@@ -146,7 +146,7 @@ def read_adl(element: etree._Element) -> Activity:
         software=tuple(_software(resources)),
         name=job["ActivityIdentification"]["Name"].text,
         queue=resources["QueueName"].text,
-        delegation=staging["DelegationID"].text,
+        delegation=_delegation(staging),
         dry_run=application["DryRun"].flag(),
     )
 
@@ -156,6 +156,13 @@ def _urls(file: _Part, end: str) -> list[str]:
         if flag.text not in (None, "overwrite"):
             raise flag.error("can only be overwrite at this site", Cause.UNSUPPORTED)
     return [each.required("URI") for each in file.all(end)] or [""]
+
+
+def _delegation(staging: _Part) -> str | None:
+    """ARC names one for the job, and EMI-ES one for each URL. A job has one proxy here, so the first counts."""
+    sources = (url for file in staging.all("InputFile") for url in file.all("Source"))
+    targets = (url for file in staging.all("OutputFile") for url in file.all("Target"))
+    return next(filter(None, (each["DelegationID"].text for each in (staging, *sources, *targets))), None)
 
 
 def _resources(asked: _Part) -> Resources:

@@ -1,6 +1,6 @@
 """ARC's calls about jobs. Each POST answers 201, and the real result is in the record of each job."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from http import HTTPStatus
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from gateway.jobs.job import Job
 from gateway.web.bulk import Bulk, Found
 from gateway.web.documents import Language, Order
 from gateway.web.orders import Orders
+from gateway.web.reader import Reader
 from gateway.web.router import Call, status_of
 from gateway.web.submissions import Refused, Submissions, Terms, refused
 from jobmanagers.faults import Cause, Fault, JobError
@@ -31,8 +32,9 @@ class Submitting(msgspec.Struct):
 
 
 class JobCalls:
-    def __init__(self, core: Core, bulk: Bulk, submissions: Submissions, orders: Orders) -> None:
+    def __init__(self, core: Core, reader: Reader, bulk: Bulk, submissions: Submissions, orders: Orders) -> None:
         self._core = core
+        self._reader = reader
         self._bulk = bulk
         self._submissions = submissions
         self._orders = orders
@@ -76,7 +78,7 @@ class JobCalls:
         await self._tell(call, lambda job: {"delegation_id": job.delegation})
 
     async def act(self, order: Order, call: Call) -> None:
-        results = self._orders.give(order, call.caller.identity, wire.job_ids(await call.body()))
+        results = self._orders.give(order, call.caller.identity, await self._named(call))
         await _send(call, _records(results, HTTPStatus.ACCEPTED, lambda _: {}))
 
     async def diagnose(self, call: Call) -> None:
@@ -87,8 +89,12 @@ class JobCalls:
         call.exchange.reply(HTTPStatus.OK, diagnosis(job, await self._core.desk.why(job)).encode())
 
     async def _tell(self, call: Call, facts: Callable[[Job], Record]) -> None:
-        self._bulk.check_size(job_ids := wire.job_ids(await call.body()))
+        self._bulk.check_size(job_ids := await self._named(call))
         await _send(call, _records(self._bulk.look_up(call.caller.identity, job_ids), HTTPStatus.OK, facts))
+
+    async def _named(self, call: Call) -> Sequence[str]:
+        body = await call.body()
+        return await self._reader.read(len(body), lambda: wire.job_ids(body))
 
 
 async def _send(call: Call, records: AsyncIterator[Record]) -> None:

@@ -22,7 +22,8 @@ class SessionCalls:
             await self._files.download(call)
             return
         files: list[wire.Record] = [{"name": _name(each), "size": each.size} for each in entries if not each.is_folder]
-        wire.send(call, "list", {"file": files, "dir": [{"name": _name(each)} for each in entries if each.is_folder]})
+        folders: list[wire.Record] = [{"name": _name(each)} for each in entries if each.is_folder]
+        await wire.send(call, "list", {"file": files, "dir": folders})
 
     async def propfind(self, call: Call) -> None:
         # The body names the properties that are wanted, and there are so few that all are given.
@@ -31,8 +32,8 @@ class SessionCalls:
         base = call.exchange.path.decode("latin-1").partition("/session")[0]
         # ARC's clients take an href for a name as it stands, and would escape it a second time.
         spell = _text if call.exchange.header("User-Agent") == "ARC" else quote
-        responses = [_response(f"{base}/session/{spell(each.path)}", each) for each in entries]
-        call.exchange.reply(HTTPStatus.OK, wire.as_xml("{DAV:}multistatus", {"response": responses}), wire.XML)
+        responses = wire.at_hand(_response(f"{base}/session/{spell(each.path)}", each) for each in entries)
+        await wire.send_xml_records(call, HTTPStatus.OK, "{DAV:}multistatus", "response", responses)
 
 
 def _response(url: str, entry: Entry) -> wire.Record:

@@ -20,7 +20,7 @@ class SiteCalls:
         self._core = core
 
     async def versions(self, call: Call) -> None:
-        wire.send(call, "versions", {"version": ["1.0", "1.1"]})
+        await wire.send(call, "versions", {"version": ["1.0", "1.1"]})
 
     async def info(self, call: Call) -> None:
         monitor = self._core.monitor
@@ -29,4 +29,4 @@ class SiteCalls:
         if monitor.summary is None:
             raise JobError(Cause.UNAVAILABLE, f"the pool has not been read yet: {monitor.problem or 'try again'}")
         site = await deferToThread(glue2_nested.tree, monitor.summary, is_open=not self._core.desk.refusal())
-        wire.send(call, "InfoRoot", site)
+        await wire.send(call, "InfoRoot", site)

@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 from lxml import etree
+from twisted.internet.threads import deferToThread
 
 from gateway.encoding import encode
 from gateway.web.exchange import JSON
@@ -68,25 +69,31 @@ def wants_xml(call: Call) -> bool:
     return "xml" in accepted and JSON not in accepted
 
 
-def send(call: Call, root: str, content: Record) -> None:
-    """As in ARC, the JSON is without the root."""
+async def send(call: Call, root: str, content: Record) -> None:
+    """As in ARC, the JSON is without the root. A folder or a site may be large, so it is written in a thread."""
     if wants_xml(call):
-        call.exchange.reply(HTTPStatus.OK, as_xml(root, content), XML)
+        call.exchange.reply(HTTPStatus.OK, await deferToThread(_as_xml, root, content), XML)
     else:
-        call.exchange.reply(HTTPStatus.OK, encode(_plain(content)), JSON)
+        call.exchange.reply(HTTPStatus.OK, await deferToThread(lambda: encode(_plain(content))), JSON)
 
 
 async def send_records(call: Call, status: HTTPStatus, name: str, records: AsyncIterator[Record]) -> None:
-    async def in_xml() -> AsyncIterator[bytes]:
-        yield f"<{name}s>".encode()
-        async for record in records:
-            yield as_xml(name, record)
-        yield f"</{name}s>".encode()
-
     if wants_xml(call):
-        await call.exchange.reply_in_parts(status, XML, in_xml())
+        await send_xml_records(call, status, f"{name}s", name, records)
     else:
         await call.answer_list(name, (_plain(record) async for record in records), status)
+
+
+async def send_xml_records(
+    call: Call, status: HTTPStatus, root: str, name: str, records: AsyncIterator[Record]
+) -> None:
+    async def parts() -> AsyncIterator[bytes]:
+        yield _as_xml(root, {}).removesuffix(b"/>") + b">"
+        async for record in records:
+            yield _as_xml(name, record)
+        yield f"</{etree.QName(root).localname}>".encode()
+
+    await call.exchange.reply_in_parts(status, XML, parts())
 
 
 async def at_hand(items: Iterable[T]) -> AsyncIterator[T]:
@@ -94,7 +101,7 @@ async def at_hand(items: Iterable[T]) -> AsyncIterator[T]:
         yield item
 
 
-def as_xml(root: str, content: Record) -> bytes:
+def _as_xml(root: str, content: Record) -> bytes:
     return etree.tostring(_element(None, root, content), encoding="UTF-8")
 
 

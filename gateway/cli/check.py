@@ -2,7 +2,7 @@
 
 import click
 
-from gateway.admin import checks, pool_checks
+from gateway.admin import checks, pool_checks, token_checks
 from gateway.admin.checks import Level
 from gateway.cli.options import config_option
 from gateway.config import Config
@@ -12,6 +12,7 @@ _CHECKS = {
     "Authorities": checks.authorities,
     "Host certificate": checks.host_credential,
     "Mappings": checks.mappings,
+    "Tokens": token_checks.issuers,
     "Permissions": checks.permissions,
     "Ports": checks.ports,
     "Globus programs": checks.globus_programs,

@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
+from gateway.client.offers import query_ads
 from infoprovider.errors import PoolError
-from infoprovider.formats.ress import AD_TYPE, cluster_ads
+from infoprovider.formats.ress import cluster_ads
 from infoprovider.quoting import classad_string
 from infoprovider.remote import fetch_summary
+from jobmanagers.faults import JobError
 
 Ad = Mapping[str, Any]
 
@@ -51,8 +53,8 @@ def command(gateways: tuple[str, ...], pool: str | None, token_file: str | None)
         raise click.BadParameter("must be an absolute path with no unusual characters", param_hint="--token-file")
     try:
         ads: list[Ad] = [ad for url in gateways for ad in cluster_ads(fetch_summary(url))]
-        ads += _collected(pool) if pool else []
-    except PoolError as error:
+        ads += query_ads(pool) if pool else []
+    except (PoolError, JobError) as error:
         raise click.ClickException(str(error)) from None
     usable = list(filter(_is_usable, ads))
     if not usable:
@@ -99,15 +101,6 @@ def _route(ad: Ad, token_file: str | None) -> list[str]:
 def _token_rule(path: str) -> str:
     pieces = ", Owner, ".join(f'"{piece}"' for piece in path.split("{owner}"))
     return f"EVALSET ScitokensFile ScitokensFile ?: strcat({pieces})"
-
-
-def _collected(collector: str) -> list[Ad]:
-    import htcondor2
-
-    try:
-        return list(htcondor2.Collector(collector).query(htcondor2.AdType.Any, f'MyType == "{AD_TYPE}"'))
-    except htcondor2.HTCondorException as error:
-        raise PoolError(f"cannot query the collector at {collector}: {error}") from None
 
 
 def _is_usable(ad: Ad) -> bool:

@@ -1,22 +1,26 @@
 """The keys that a token issuer signs with: from a file, or by OpenID discovery. They are cached, and may rotate."""
 
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
 import jwt
 import msgspec
-from twisted.internet.defer import DeferredLock
+from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.config import IssuerSettings
+from infoprovider.background import in_background
 from jobmanagers.faults import Cause, JobError
 
 Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError
 log = Logger()
 
 RETRY_SECONDS = 10  # anyone can name an unknown key, so this bounds how often the issuer is asked
+PATIENCE_SECONDS = 2
 KEEP_SECONDS = 2 * 24 * 3600  # the WLCG profile's advice for keys that cannot be refreshed
 _MOST_BYTES = 1 << 20
 
@@ -43,9 +47,13 @@ class IssuerKeys:
 
     async def key(self, key_id: str | None) -> jwt.PyJWK:
         is_due = self._clock.seconds() - self._read_at >= self._refresh_seconds
-        # While one caller waits for a slow issuer, the others go on with the keys that there are.
-        if not self._find(key_id) or (is_due and not self._reading.locked):
+        if not self._find(key_id):
             await self._refresh()
+        elif is_due and not self._reading.locked:
+            # A slow issuer keeps one caller waiting briefly. Then all go on with the keys that there are.
+            refreshed = Deferred[None]()
+            in_background(self._refresh()).addCallback(refreshed.callback)
+            await refreshed.addTimeout(PATIENCE_SECONDS, self._clock, lambda *_: None)
         if key := self._find(key_id):
             return key
         if self._problem:
@@ -64,17 +72,16 @@ class IssuerKeys:
             if self._clock.seconds() - self._tried_at < min(RETRY_SECONDS, self._refresh_seconds):
                 return
             try:
-                self._keys = _signing_keys(await self._key_set())
+                self._keys = signing_keys(await self._key_set())
                 self._read_at, self._problem = self._clock.seconds(), ""
-            except (OSError, ValueError, JobError, jwt.PyJWTError) as error:
+            except (OSError, ValueError, JobError) as error:
                 self._problem = str(error)
                 log.warn("The keys of {url} cannot be read: {error}", url=self._issuer.url, error=error)
             self._tried_at = self._clock.seconds()
 
     async def _key_set(self) -> bytes:
         if self._issuer.keys_file:
-            text: str = await deferToThread(self._issuer.keys_file.read_text, "utf-8-sig")
-            return text.encode()
+            return await deferToThread(self._issuer.keys_file.read_bytes)
         url = self._issuer.url.rstrip("/")
         found = msgspec.json.decode(await self._fetch(f"{url}/.well-known/openid-configuration"), type=_Discovery)
         if found.issuer.rstrip("/") != url or not found.jwks_uri.startswith("https://"):
@@ -82,11 +89,14 @@ class IssuerKeys:
         return await self._fetch(found.jwks_uri)
 
 
-def _signing_keys(document: bytes) -> list[jwt.PyJWK]:
-    """A secret that is published signs nothing, so only public keys count."""
-    listed = msgspec.json.decode(document, type=_KeySet).keys
-    usable = [key for key in listed if key.get("kty") in ("RSA", "EC") and key.get("use", "sig") == "sig"]
-    return jwt.PyJWKSet(usable).keys if usable else []
+def signing_keys(document: bytes) -> list[jwt.PyJWK]:
+    """Raises ValueError if it is no JWK set. A faulty key is passed over, and so is a secret that is published."""
+    keys = []
+    for key in msgspec.json.decode(document.removeprefix(BOM_UTF8), type=_KeySet).keys:
+        if key.get("kty") in ("RSA", "EC") and key.get("use", "sig") == "sig" and "d" not in key:
+            with suppress(jwt.PyJWTError, ValueError, TypeError):
+                keys.append(jwt.PyJWK(key | {"alg": None}))  # Its kind says how it may sign.
+    return keys
 
 
 class Document(BytesIO):

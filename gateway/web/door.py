@@ -16,6 +16,7 @@ from gateway.web.bulk import Bulk
 from gateway.web.exchange import Channel, Exchange
 from gateway.web.files import Files
 from gateway.web.orders import Orders
+from gateway.web.reader import Reader
 from gateway.web.router import Router
 from gateway.web.routes import Handlers, routes
 from gateway.web.submissions import Submissions
@@ -58,13 +59,13 @@ async def open_web_door(reactor: Any, core: Core) -> None:
 async def _handlers(reactor: Any, core: Core) -> Handlers:
     delegations = DelegationStore(reactor, core)
     await delegations.load()
-    every(reactor, _TIDY_SECONDS, delegations.expire)
-    bulk, files = Bulk(reactor, core), Files(reactor, core)
-    submissions, orders = Submissions(reactor, core, delegations), Orders(core.desk, bulk, delegations)
+    every(reactor, min(_TIDY_SECONDS, core.config.gateway.retention_seconds), delegations.expire)
+    reader, bulk, files = Reader(reactor), Bulk(reactor, core), Files(reactor, core)
+    submissions, orders = Submissions(core, reader, delegations), Orders(core.desk, bulk, delegations)
     return Handlers(
         Api(core, bulk, submissions, orders),
         files,
-        JobCalls(core, bulk, submissions, orders),
+        JobCalls(core, reader, bulk, submissions, orders),
         SessionCalls(files),
         DelegationCalls(core, bulk, delegations),
         SiteCalls(reactor, core),

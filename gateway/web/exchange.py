@@ -35,6 +35,7 @@ class Exchange(Request):
 
     channel: Any
     transport: Any
+    is_whole = False  # whether all of the request has come
     _waiting: Deferred[None] | None = None
 
     def begin(self, method: bytes, target: bytes, version: bytes, length: int | None) -> None:
@@ -89,11 +90,15 @@ class Exchange(Request):
         """Returns once the client has taken most of it. It goes in slices, so that a slow client shows progress."""
         for start in range(0, len(piece), _SLICE):
             self.write(piece[start : start + _SLICE])
-            while self.is_connected and self.channel.congested:
-                self.channel.setTimeout(self.channel.patience)
-                await self._event()
+            await self.drain()
+
+    async def drain(self) -> None:
+        """Waits for the client to take most of what its connection has been sent."""
+        while self.is_connected and self.channel.congested:
+            self.channel.setTimeout(self.channel.patience)
+            await self._event()
         self._check_connection()
-        self.channel.setTimeout(None)
+        self.channel.setTimeout(None if self.is_whole else self.channel.patience)
 
     async def reply_in_parts(self, status: HTTPStatus, media_type: str, parts: AsyncIterator[bytes]) -> None:
         """A short reply is sent whole, and a long one as it is made."""
@@ -104,6 +109,9 @@ class Exchange(Request):
                 self.start_reply(status, media_type, None)
                 await self.send(bytes(made))
                 made.clear()
+                # Parts that are all at hand would otherwise keep every other client waiting.
+                self.channel.callLater(0, self.wake)
+                await self._event()
         self.start_reply(status, media_type, None if self.startedWriting else len(made))
         self.write(bytes(made))
 
@@ -167,18 +175,30 @@ class Channel(HTTPChannel):
     transport: Any
     congested = False
     _closing = False
-    _command: bytes
-    _path: bytes
-    _version: bytes
+    _request_line = b""
 
     def connectionMade(self) -> None:
         self.patience = self.timeOut
         super().connectionMade()
 
+    def lineReceived(self, line: bytes) -> None:
+        if not self.requests:
+            self._request_line = line
+        super().lineReceived(line)
+
+    def headerReceived(self, line: bytes) -> bool:
+        try:
+            return bool(super().headerReceived(line))
+        except ValueError:  # a Content-Length with more digits than Python will read
+            self.transport.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            self.loseConnection()
+            return False
+
     def allHeadersReceived(self) -> None:
         exchange = self.requests[-1]
-        self.persistent = self.checkPersistence(exchange, self._version)
-        exchange.begin(self._command, self._path, self._version, self.length)
+        method, target, version = self._request_line.split(b" ")
+        self.persistent = self.checkPersistence(exchange, version)
+        exchange.begin(method, target, version, self.length)
         self.setTimeout(self.patience)
         self.callLater(0, lambda: self.site.handle(exchange))
 
@@ -188,8 +208,17 @@ class Channel(HTTPChannel):
 
     def dataReceived(self, data: bytes) -> None:
         # It is still read, because a client that is cut off while it sends never sees why it was refused.
-        if not self._closing:
-            super().dataReceived(data)
+        if self._closing:
+            return
+        is_early = self._is_answering
+        super().dataReceived(data)
+        # Requests that are sent ahead wait in memory, and come through here again after each reply.
+        if self._is_answering and (is_early or len(data) > _SLICE):
+            self.transport.pauseProducing()
+
+    @property
+    def _is_answering(self) -> bool:
+        return any(exchange.is_whole for exchange in self.requests)
 
     def resetTimeout(self) -> None:
         """Only a body gains time by making progress: a head that trickles in does not."""
@@ -200,6 +229,7 @@ class Channel(HTTPChannel):
         self._closing = True
         self.setTimeout(self.patience)
         super().loseConnection()
+        self.transport.resumeProducing()
 
     def timeoutConnection(self) -> None:
         self.transport.abortConnection()

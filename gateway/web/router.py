@@ -131,6 +131,8 @@ class Router:
 
     async def serve(self, exchange: Exchange) -> None:
         try:
+            # A client that asks and never reads must not have its replies pile up here.
+            await exchange.drain()
             await self._dispatch(exchange)
         except JobError as error:
             _refuse(exchange, error)

@@ -1,13 +1,9 @@
 """Submitting a job, for both HTTPS interfaces."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from twisted.internet.defer import DeferredLock
-from twisted.internet.threads import deferToThreadPool
-from twisted.python.threadpool import ThreadPool
 
 from gateway.arc.delegations import DelegationStore
 from gateway.arc.languages import Description, descriptions
@@ -18,12 +14,10 @@ from gateway.jobs.environment import surroundings
 from gateway.jobs.job import Job, keyed_job_id, new_job_id
 from gateway.jobs.request import JobRequest
 from gateway.web.documents import Language
+from gateway.web.reader import Reader
 from gateway.web.session_files import with_files
 from gateway.web.visitors import Visitor
 from jobmanagers.faults import Cause, Fault, JobError
-
-T = TypeVar("T")
-_QUICKLY_READ = 2048  # bytes; a whole batch of such descriptions does not hold the reactor for long
 
 
 @dataclass(frozen=True)
@@ -47,18 +41,14 @@ class Refused:
 
 
 class Submissions:
-    def __init__(self, reactor: Any, core: Core, delegations: DelegationStore) -> None:
-        self._reactor = reactor
+    def __init__(self, core: Core, reader: Reader, delegations: DelegationStore) -> None:
         self._core = core
+        self._reader = reader
         self._delegations = delegations
         self._in_hand: WeakValueDictionary[str, DeferredLock] = WeakValueDictionary()
-        # One thread, so that long requests wait for each other and for nothing else.
-        self._reader = ThreadPool(0, 1, "descriptions")
-        self._reader.start()
-        reactor.addSystemEventTrigger("during", "shutdown", self._reader.stop)
 
     async def split(self, data: bytes, language: Language | None, most: int) -> list[Description]:
-        return await self._read(len(data), lambda: descriptions(data, language, most))
+        return await self._reader.read(len(data), lambda: descriptions(data, language, most))
 
     def check_size(self, jobs: int) -> None:
         if jobs > (most := self._core.config.limits.bulk_submissions):
@@ -82,7 +72,7 @@ class Submissions:
         del symbols["GLOBUS_GRAM_JOB_CONTACT"]
         try:
             around = surroundings(job_id, caller.account, config)
-            reading = await self._read(len(description.source), lambda: description.read(around, symbols))
+            reading = await self._reader.read(len(description.source), lambda: description.read(around, symbols))
             delegation = reading.delegation or terms.delegation
             proxy = await self._delegations.proxy(caller.identity, delegation)
             request = _on_terms(reading.request, terms, has_proxy=bool(proxy))
@@ -95,9 +85,6 @@ class Submissions:
             return await desk.submit(caller, job_id, routed, description.source, door="arc", **facts)
         except JobError as error:
             return refused(visitor, error)
-
-    async def _read(self, size: int, read: Callable[[], T]) -> T:
-        return read() if size <= _QUICKLY_READ else await deferToThreadPool(self._reactor, self._reader, read)
 
 
 def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobRequest:

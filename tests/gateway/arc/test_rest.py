@@ -6,6 +6,7 @@ import pytest
 from lxml import etree
 
 from tests.lab import wait_until
+from tests.lab.file_server import FileServer
 from tests.lab.rest import ARC, Rest, signed_chain
 
 TRUE = "&(executable=/bin/true)"
@@ -99,6 +100,27 @@ def test_an_input_is_fetched_from_its_url_or_the_job_fails_with_the_reason(rest,
     assert rest.file(found, "out") == rest.get("/rest").body
     rest.wait(missing)
     assert "404" in activity(rest, missing)["Error"]
+
+
+def test_outputs_are_sent_to_their_urls_with_the_proxy_that_a_target_names(rest, start):
+    store, delegation = start(FileServer()), rest.delegate()
+    url, script = f"http://localhost:{store.server_address[1]}", "grid-proxy-info -identity; echo made >made"
+    target = "<OutputFile><Name>{}</Name><Target><URI>{}</URI><DelegationID>{}</DelegationID></Target></OutputFile>"
+    adl = (
+        f"<ActivityDescription><Application><Executable><Path>/bin/sh</Path><Argument>-c</Argument><Argument>{script}"
+        "</Argument></Executable><Output>out</Output></Application><DataStaging>"
+        + "".join(target.format(name, f"{url}/adl/{name}", delegation) for name in ("out", "made"))
+        + "</DataStaging></ActivityDescription>"
+    )
+    xrsl = f"&(executable=/bin/sh)(arguments=-c 'echo made >made')(outputfiles=(%s '{url}/xrsl'))"
+    ids = [new(rest, each) for each in (adl, xrsl % "made", xrsl % "absent")]
+    assert [rest.wait(id)["state"] for id in ids] == ["done", "done", "failed"]
+    assert "absent" in activity(rest, ids[2])["Error"]
+    assert store.uploads == {
+        "/adl/out": [f"{rest.user.subject}\n".encode()],
+        "/adl/made": [b"made\n"],
+        "/xrsl": [b"made\n"],
+    }
 
 
 def test_a_job_is_cleaned_while_it_is_still_being_killed(rest, gate):

@@ -11,7 +11,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
 from gateway.config import ConfigError, IssuerSettings, TokenSettings, load
-from gateway.security.token_keys import KEEP_SECONDS, RETRY_SECONDS
+from gateway.security.token_keys import KEEP_SECONDS, PATIENCE_SECONDS, RETRY_SECONDS
 from gateway.security.tokens import Tokens
 from jobmanagers.faults import Cause, JobError
 from tests.lab.issuer import AUDIENCE, SigningKey, base64url
@@ -24,13 +24,15 @@ class Site:
     """Its issuer is a table of documents, which counts the times that it is asked."""
 
     def __init__(self, **mapping):
-        self.clock, self.asked = Clock(), 0
+        self.clock, self.asked, self.hang = Clock(), 0, None
         self.discovery = {"issuer": ISSUER, "jwks_uri": f"{ISSUER}/keys"}
         self.keys = [KEY.jwk, RSA_KEY.jwk]
         issuer = IssuerSettings(ISSUER, **mapping or {"account": "pilot"})
         self.tokens = Tokens(self.clock, TokenSettings((issuer,), (AUDIENCE,)), self.fetch)
 
     async def fetch(self, url):
+        if self.hang:
+            await self.hang
         if self.keys is None:
             raise ConnectionError("connection refused")
         self.asked += url == f"{ISSUER}/keys"
@@ -183,3 +185,24 @@ def test_a_mistake_in_the_issuers_is_named(tmp_path, issuer, complaint):
 def test_the_default_audience_is_the_gateway_itself(tmp_path):
     (tmp_path / "site.toml").write_text('[gateway]\nhostname = "ce.example"\n')
     assert load(tmp_path / "site.toml").tokens.audiences == ("https://ce.example:8443", "ce.example:8443")
+
+
+@pytest.mark.parametrize("faulty", [{"n": 5}, {"n": "A"}, {"e": None}, {"kty": "EC", "alg": "none"}, {"d": "AQAB"}])
+def test_one_faulty_key_does_not_spoil_the_rest_of_its_set(faulty):
+    site = Site()
+    site.keys = [RSA_KEY.jwk | faulty, KEY.jwk]
+    assert site.verify(KEY.token(ISSUER)).account == "pilot"
+    assert site.refusal(RSA_KEY.token(ISSUER)).cause is Cause.NOT_AUTHORISED
+
+
+def test_an_issuer_that_hangs_delays_a_good_token_only_briefly_and_is_still_heard():
+    site, token = Site(), KEY.token(ISSUER)
+    site.verify(token)
+    site.clock.advance(TokenSettings().refresh_seconds)
+    site.hang, site.keys, admitted = Deferred(), [RSA_KEY.jwk], []
+    Deferred.fromCoroutine(site.tokens.verify(token)).addCallback(admitted.append)
+    site.clock.advance(PATIENCE_SECONDS)
+    assert [bearer.account for bearer in admitted] == ["pilot"]
+    hang, site.hang = site.hang, None
+    hang.callback(None)
+    assert "does not publish" in site.refusal(token).message

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from lxml import etree
 
 from tests.lab import wait_until
 from tests.lab.rest import ARC, Rest
@@ -146,3 +147,26 @@ def test_a_folder_is_listed_and_a_file_removed(rest, job):
     assert rest.get(session).json == {"file": [{"name": "top", "size": "3"}], "dir": [{"name": "sub"}]}
     rest.request("DELETE", f"{session}/sub/deep").expect(200)
     assert rest.get(f"{session}/sub/").json == {"file": [], "dir": []}
+
+
+def test_a_locked_folder_or_an_endless_chain_of_links_does_not_hide_the_other_files(rest):
+    chain = "import os\nfor n in range(1100): os.symlink(str(n + 1), f'links/{n}')"
+    id = rest.script(f'mkdir locked links; chmod 0 locked; /usr/bin/python3 -c "{chain}"')
+    assert rest.wait(id)["exit_code"] == 0
+    assert [each["path"] for each in rest.get(f"/api/jobs/{id}/files").json["files"]] == ["err", "job.sh", "out"]
+    assert "symbolic links" in rest.get(f"/api/jobs/{id}/files/links/0").expect(404).message
+
+
+def test_folders_that_nest_past_any_path_are_refused_as_a_limit(rest):
+    id = rest.script(f"mkdir -p {'/'.join(['d' * 200] * 25)}")
+    rest.wait(id)
+    assert "4096 bytes" in rest.get(f"/api/jobs/{id}/files").expect(413).message
+
+
+def test_a_long_listing_is_whole_in_each_of_its_forms(rest):
+    id = rest.script("seq 1000 | xargs touch")
+    rest.wait(id)
+    dav = etree.fromstring(rest.request("PROPFIND", f"{ARC}/jobs/{id}/session").expect(200).body)
+    names = {each.text for each in dav.iterfind("{DAV:}response/*/*/{DAV:}displayname")}
+    assert names - {None} == {each["name"] for each in rest.get(f"{ARC}/jobs/{id}/session").json["file"]}
+    assert len(names) == 1004

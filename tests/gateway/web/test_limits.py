@@ -115,6 +115,27 @@ def test_one_connection_serves_many_requests_even_when_they_are_sent_together(re
     assert [reply[:3] for reply in replies.split(b"HTTP/1.1 ")[1:]] == [b"200", b"200", b"200", b"404", b"200"]
 
 
+@pytest.mark.parametrize(
+    "sent", [b"GET /api/openapi.json HTTP/1.1\r\n\r\n", b"GET /rest HTTP/1.1\r\nContent-Length: 1\r\n\r\nx"]
+)
+def test_a_client_that_asks_and_never_reads_is_no_longer_read(fork_gateway, sent):
+    with Rest(fork_gateway) as nobody:
+        connection = raw(nobody, "")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
+        connection.settimeout(0.5)
+        taken = 0
+        with suppress(OSError):
+            while taken < 40 * MIB:
+                taken += connection.send(sent * 400)
+        assert taken < 40 * MIB  # which is more than the kernel's buffers hold
+
+
+def test_a_thousand_requests_that_are_sent_ahead_are_all_answered(rest):
+    requests = f"GET /rest HTTP/1.1\nX: {'x' * 300}\nContent-Length: 1\n\nx" * 1000
+    replies = until_closed(raw(rest, f"{requests}GET /rest HTTP/1.1\nConnection: close\n\n"))
+    assert replies.count(b"HTTP/1.1 200 ") == 1001
+
+
 def test_a_wait_outlasts_the_limit_on_silence(rest, job):
     assert rest.job(job, "wait=4.5")["state"] == "accepted"
 
@@ -150,10 +171,11 @@ def test_clients_that_stall_or_trickle_are_dropped(rest, fork_gateway, job, star
         f"GET /health HTTP/1.1\nX: {'x' * 9000}\nY: {'x' * 9000}\n\n",
         "POST /api/status HTTP/1.1\nContent-Length: 2\nTransfer-Encoding: chunked\n\n{}",
         "POST /api/status HTTP/1.1\nTransfer-Encoding: chunked\n\nzz\n",
+        f"POST /api/status HTTP/1.1\nContent-Length: {'9' * 5000}\n\n",
         "GET /api/jobs?limit=-1 HTTP/1.1\nConnection: close\n\n",
         "GET /api/jobs/0?wait=nan HTTP/1.1\nConnection: close\n\n",
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_malformed_request_is_refused_without_a_traceback(rest, fork_gateway, request_text):
     assert until_closed(raw(rest, request_text)).startswith(b"HTTP/1.1 400 ")

@@ -1,0 +1,44 @@
+"""What `gridgate check` says of token issuers."""
+
+import json
+
+from tests.lab import Gateway, need_root
+from tests.lab.issuer import SigningKey
+
+
+def test_each_fault_of_an_issuer_has_its_remedy(credentials, alice, workdir):
+    need_root("the accounts of a site")
+    keys = json.dumps({"keys": [SigningKey().jwk]})
+    files = {"sound": f"\ufeff{keys}", "private": keys, "open": keys, "pem": "-----BEGIN", "empty": '{"keys": []}'}
+    for name, text in files.items():
+        (workdir / name).write_text(text)
+        (workdir / name).chmod({"private": 0o600, "open": 0o666}.get(name, 0o644))
+    issuers = [
+        *(
+            {"url": f"https://{name}.example", "keys_file": str(workdir / name), "account": alice.account}
+            for name in [*files, "absent"]
+        ),
+        {"url": "https://accounts.example", "subjects": {"a": "root"}, "groups": {"/b": "unheard-of"}},
+    ]
+    gateway = Gateway(credentials, None, {"tokens": {"issuers": issuers}})
+    gateway.folder = workdir
+    gateway.configure()
+
+    result = gateway.gridgate("check")
+
+    assert (result.returncode, result.stderr) == (1, "")
+    told = [line for line in result.stdout.replace("\n        To mend:", " To mend:").splitlines() if "Tokens:" in line]
+    expected = [
+        ("ok", "https://sound.example"),
+        ("problem", f"gridgate cannot read {workdir}/private"),
+        ("problem", f"chmod o-w {workdir}/open"),
+        ("problem", "pem is not a JWK set"),
+        ("problem", "empty holds no public"),
+        ("problem", "absent: No such file"),
+        ("problem", "root is a system account"),
+        ("problem", "unheard-of"),
+    ]
+    for line, (level, words) in zip(told, expected, strict=True):
+        assert line.startswith(level)
+        assert words in line
+        assert ("To mend:" in line) == (level != "ok")
