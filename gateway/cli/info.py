@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from gateway.client.client import GATEWAY_VARIABLE
 from infoprovider.counting import Setup, summarise, summarise_without_pool
 from infoprovider.dumps import read_dump
 from infoprovider.errors import PoolError
@@ -39,12 +40,14 @@ def pool_options(command: Callable[..., None]) -> Callable[..., None]:
 def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | None, format_name: str) -> None:
     """Show what the pool is made of, and how to reach each platform.
 
-    With no option, it asks the pool that HTCondor's configuration names.
+    With no option, it asks the gateway in GRIDGATE_CE, or else the pool that HTCondor's configuration names.
     """
     if sum(map(bool, (ads, ce, pool))) > 1:
         raise click.UsageError("give only one of --ads, --ce and --pool")
     if ce and config:
         raise click.UsageError("--config does not apply to --ce: a gateway has its own settings")
+    if not (ads or ce or pool or config):
+        ce = os.environ.get(GATEWAY_VARIABLE)
     try:
         summary = fetch_summary(ce) if ce else read_pool(ads, pool, config)
     except PoolError as error:

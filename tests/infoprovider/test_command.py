@@ -152,3 +152,8 @@ def test_a_gateway_that_is_not_trusted_is_refused_with_the_way_to_trust_it(fake_
 )
 def test_a_source_that_cannot_be_read_is_refused_with_its_cause(arguments, cause):
     assert cause in refusal(*(each.format(port=free_port()) for each in arguments), CONDOR_CONFIG="ONLY_ENV")
+
+
+def test_with_no_source_named_the_users_gateway_is_asked(fake_gateway, credentials):
+    found = platforms(GRIDGATE_CE=fake_gateway, X509_CERT_DIR=str(credentials.ca_dir))
+    assert found.keys() == {each.name for each in recorded_summary().platforms}
