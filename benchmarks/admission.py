@@ -1,23 +1,16 @@
 """The time that the checks add to a submission, on a pool of many slots.
 
-    tests/lab/enter python -m benchmarks.admission [--slots N] [--shape SHAPE] [--runs N]
-
 The pool is generated; no daemon takes part. A job is checked twice, when it is accepted and when it is submitted, and
 each figure is for both. Each job comes after a fresh reading of the pool. A site pays for a clause's first verdict
 again only when its kinds of machine change.
 """
 
 import os
-import statistics
 import time
 from copy import deepcopy
 
-import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from benchmarks.pool_summary import SHAPES, pool_ads
+from benchmarks.figures import Figure
+from benchmarks.pool_summary import pool_ads
 from gateway.cli.rsl import example_request
 from gateway.config import Config
 from gateway.rsl.parser import parse
@@ -26,6 +19,7 @@ from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import Cause, JobError
 from tests.infoprovider.ads import HEAD, NOW, summary_of
 
+SLOTS = 50_000
 REQUESTS = {
     "Plain": "",
     "Platform and size": "(platform=almalinux9)(cores=4)(min_memory=8000)",
@@ -45,32 +39,21 @@ def milliseconds(admission, job):
     return 1000 * (time.perf_counter() - start)
 
 
-@click.command(context_settings={"show_default": True})
-@click.option("--slots", type=click.IntRange(100, 500_000), default=50_000)
-@click.option("--shape", type=click.Choice(SHAPES), default="mixed")
-@click.option("--runs", type=click.IntRange(1, 10_000), default=200)
-def main(slots, shape, runs):
-    """Print the median time of the checks for each kind of request."""
+def figures(_runs, _wanted):
     os.environ["CONDOR_CONFIG"] = os.devnull
     from jobmanagers.condor.admission import Admission
 
     # Half of the hosts share the head node's files; the others each have a domain of their own.
     shared = {"FileSystemDomain": HEAD.filesystem_domain}
-    ads = [ad | shared if ad["Mips"] % 2 else ad for ad in pool_ads(slots, shape)]
+    ads = [ad | shared if ad["Mips"] % 2 else ad for ad in pool_ads(SLOTS, "mixed")]
     views = [PoolMemory(0).view(summary_of(ads))]
-    table = Table("Request", "Usual (ms)", "With clauses not seen before (ms)", box=box.MARKDOWN)
     for title, relations in REQUESTS.items():
         job = example_request(parse(f"&(executable=/bin/true)(directory=/tmp){relations}"), Config()).description
         first, usual = [], []
-        for _ in range(runs):
+        for _ in range(200):
             admission = Admission(CondorSettings(), {}, HEAD, "user", lambda: views[0])
             first.append(milliseconds(admission, job))
             views[0] = deepcopy(views[0])
             usual.append(milliseconds(admission, job))
-        table.add_row(title, *(f"{statistics.median(times):.2f}" for times in (usual, first)))
-    click.echo(f"{len(ads):,} slots in {len(views[0].classes)} classes")
-    Console(width=140).print(table)
-
-
-if __name__ == "__main__":
-    main()
+        yield Figure(f"Checks of a job, {SLOTS:,} slots: {title.lower()} (ms)", usual)
+        yield Figure(f"Checks of a job, {SLOTS:,} slots: {title.lower()}, the first time (ms)", first)

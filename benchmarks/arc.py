@@ -1,31 +1,19 @@
-"""gridgate's ARC REST door beside ARC-CE, and beside the pool with no gateway. Needs root, and nordugrid-arc-arex.
-
-    tests/lab/enter python -m benchmarks.arc [--row ROW]... [--runs N] [--alone]
+"""gridgate's ARC REST door beside ARC-CE, and beside the pool with no gateway.
 
 The two take turns, and each measurement has a server of its own, so that none pays for the jobs that the last one left
 running. Every job is /bin/true, and starts as soon as its server sees fit. Only the ratios of one run mean anything.
 """
 
-import os
-import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from tests import lab
+from benchmarks.figures import Figure
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
 from tests.lab.arc_ce import ArcCe
-from tests.lab.network import only_loopback
 from tests.lab.rest import Rest
 
 IN_FLIGHT = 8
@@ -41,7 +29,7 @@ def submit(rest, jobs=1):
     records = rest.new(JOB if jobs == 1 else f"<ActivityDescriptions>{JOB * jobs}</ActivityDescriptions>")
     records = records if isinstance(records, list) else [records]
     if [record["status-code"] for record in records] != ["201"] * jobs:
-        raise click.ClickException(f"not every job was accepted: {records[-1]}")
+        raise RuntimeError(f"not every job was accepted: {records[-1]}")
     return [record["id"] for record in records]
 
 
@@ -49,7 +37,7 @@ def await_success(rest, ids):
     while True:
         results = rest.request("POST", "/api/status", {"ids": ids, "wait": 60}).expect(200).json["results"]
         if failed := [result for result in results if result["job"]["failure"]]:
-            raise click.ClickException(f"a job failed: {failed[0]}")
+            raise RuntimeError(f"a job failed: {failed[0]}")
         if all(result["job"]["exit_code"] == 0 and result["job"]["ended_at"] for result in results):
             return
 
@@ -133,52 +121,23 @@ def beside_arc(title, work, jobs):
     return Row(f"{title} ({jobs} jobs)", partial(rate, Gateway, work, jobs), partial(rate, ArcCe, work, jobs))
 
 
-ROWS = {
-    "single": beside_arc("Submitted one by one, on one connection", one_by_one, 200),
-    "connections": beside_arc(
-        f"Submitted each on a new connection, {IN_FLIGHT} in flight", each_on_a_new_connection, 200
-    ),
-    "bulk": beside_arc("Submitted in one request", in_bulk, 500),
-    "fork-rate": beside_arc("Fork jobs finished", to_their_end, 200),
-    "condor-rate": Row(
-        "Condor jobs finished (300 jobs)",
+ROWS = [
+    beside_arc("submitted one by one, on one connection", one_by_one, 200),
+    beside_arc(f"submitted each on a new connection, {IN_FLIGHT} in flight", each_on_a_new_connection, 200),
+    beside_arc("submitted in one request", in_bulk, 500),
+    beside_arc("fork jobs finished", to_their_end, 200),
+    Row(
+        "condor jobs finished (300 jobs)",
         partial(rate_through_the_pool, 300),
         partial(rate_of_the_pool_alone, 300),
         "the pool alone",
     ),
-}
+]
 
 
-def spread(rates):
-    return f"{statistics.median(rates):.4g} ({min(rates):.4g} to {max(rates):.4g})"
-
-
-@click.command(context_settings={"show_default": True})
-@click.option("--row", "rows", type=click.Choice(list(ROWS)), multiple=True, default=list(ROWS))
-@click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row on each side.")
-@click.option("--alone", is_flag=True, help="Measure only gridgate.")
-def main(rows, runs, alone):
-    """Measure jobs a second, and print the medians."""
-    if not lab.IS_ROOT:
-        raise click.ClickException("ARC-CE needs root")
-    if not only_loopback():
-        isolate = Path(lab.__file__).with_name("isolate")
-        os.execv(isolate, [isolate, sys.executable, *sys.orig_argv[1:]])
-    table = Table("Jobs a second: median (least to most)", "gridgate", "Beside", "Ratio", box=box.MARKDOWN)
+def figures(runs, wanted):
     with shared_folder("bench") as folder:
         credentials = Credentials(folder)
-        for row in (ROWS[name] for name in rows):
-            ours, theirs = [], []
-            for _ in range(runs):
-                ours.append(row.gridgate(credentials))
-                theirs += [] if alone else [row.other(credentials)]
-                click.echo(
-                    f"{row.title}: {' beside '.join(f'{each:.4g}' for each in ours[-1:] + theirs[-1:])}", err=True
-                )
-            ratio = theirs and f"{statistics.median(ours) / statistics.median(theirs):.2f}"
-            table.add_row(row.title, spread(ours), *([f"{row.other_name}: {spread(theirs)}", ratio] if theirs else []))
-    Console(width=160).print(table)
-
-
-if __name__ == "__main__":
-    main()
+        for row in (row for row in ROWS if wanted(row.title)):
+            ours, theirs = zip(*((row.gridgate(credentials), row.other(credentials)) for _ in range(runs)), strict=True)
+            yield Figure(f"REST, a second: {row.title}", ours, row.other_name, theirs, is_rate=True)

@@ -1,22 +1,15 @@
 """The time of each client command, from its start to its exit, and of each route that it uses.
 
-    tests/lab/enter python -m benchmarks.commands [--runs N] [--pool]
-
 Each row is measured on the smallest input, and on ten times the usual: 1,000 jobs, 1,000 files, 100 MiB.
 """
 
 import os
-import statistics
 import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
+from benchmarks.figures import Figure
 from gateway.cli import SECTIONS
 from gateway.client import Client, Needs, Order, Proxy, command
 from tests.lab import GRIDGATE, Credentials, Gateway, Pool, shared_folder, succeeded, wait_until
@@ -113,41 +106,24 @@ class Bench:
         assert (self.folder / "got/one").stat().st_size == size
 
 
-def tabulate(samples):
-    table = Table("Median ms (least to most)", SMALL.title, LARGE.title, box=box.MARKDOWN)
-    for row, by_size in samples.items():
-        cells = ([1000 * each for each in by_size[size]] for size in (SMALL, LARGE))
-        table.add_row(
-            row, *(f"{statistics.median(ms):.0f} ({min(ms):.0f} to {max(ms):.0f})" if ms else "" for ms in cells)
-        )
-    return table
-
-
-@click.command(context_settings={"show_default": True})
-@click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row.")
-@click.option("--pool", "with_pool", is_flag=True, help="Also the rows that need a pool and a central collector.")
-def main(runs, with_pool):
-    """Measure the client's commands and print the medians."""
+def figures(runs, _wanted):
     with ExitStack() as stack:
         folder = stack.enter_context(shared_folder("bench"))
         credentials = Credentials(folder)
-        pool = stack.enter_context(Pool()) if with_pool else None
-        settings = {"info": {"central_collectors": [pool.collector]}} if pool else {}
+        pool = stack.enter_context(Pool())
+        settings = {"info": {"central_collectors": [pool.collector]}}
         bench = Bench(credentials.alice, stack.enter_context(Gateway(credentials, pool, settings)), folder)
         # The gateway starts a process for a user at their first job. The rows are about the jobs after that.
         bench.client.withdraw([bench.client.submit(command(["true"], Needs(queue="fork"))).id])
-        if pool:
-            wait_until(lambda: pool.ads("condor_status", "-subsystem", "GridCluster"), "the site's ads")
+        wait_until(lambda: pool.ads("condor_status", "-subsystem", "GridCluster"), "the site's ads")
         for _ in range(runs):
             bench.size = SMALL
             bench.start_up()
-            if pool:
-                bench.pool(pool.collector)
+            bench.pool(pool.collector)
             for bench.size in (SMALL, LARGE):
                 bench.jobs()
                 bench.files()
-    Console(width=140).print(tabulate(bench.samples))
-
-
-if __name__ == "__main__":
-    main()
+    for row, by_size in bench.samples.items():
+        for size, seconds in by_size.items():
+            title = f"{row}: {size.title}" if len(by_size) > 1 else row
+            yield Figure(f"{title} (ms)", [1000 * each for each in seconds])

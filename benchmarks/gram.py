@@ -1,6 +1,4 @@
-"""gridgate beside GRAM5, under Globus's own clients. Needs root.
-
-    tests/lab/enter python -m benchmarks.gram [--row ROW]... [--server SERVER]... [--runs N]
+"""gridgate beside GRAM5, under Globus's own clients.
 
 Both servers are up throughout, share one pool and take turns, so that the machine's moods touch them alike. Only the
 ratios of one run mean anything.
@@ -9,9 +7,7 @@ ratios of one run mean anything.
 import filecmp
 import json
 import os
-import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,16 +16,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from tests import lab
+from benchmarks.figures import Figure
 from tests.lab import Credentials, Gateway, Gram5, GramClient, Pool, shared_folder, succeeded
-from tests.lab.network import only_loopback
 
-SERVERS = {"gram5": Gram5, "gridgate": Gateway}
 IN_FLIGHT = 8
 CROWD = 50
 KIB = 1024
@@ -90,8 +79,7 @@ class Bench:
             seconds = time.perf_counter() - start
 
             arrived, _, _ = filecmp.cmpfiles(source, target, names, shallow=False)
-            if arrived != names:
-                raise click.ClickException(f"only {len(arrived)} of {files} files arrived whole")
+            assert arrived == names, f"only {len(arrived)} of {files} files arrived whole"
             return seconds
 
 
@@ -101,16 +89,13 @@ class Row:
     measure: Callable[[Bench], float]
     is_rate: bool = False
 
-    def speed_up(self, gram5, gridgate):
-        return gridgate / gram5 if self.is_rate else gram5 / gridgate
-
 
 def latency(service):
     return Row(f"One {service} job, submit to DONE (s)", partial(Bench.seconds_for_one_job, service=service))
 
 
 def rate(service, jobs):
-    title = f"{service} jobs a second ({jobs} jobs, {IN_FLIGHT} in flight)"
+    title = f"{service.capitalize()} jobs a second ({jobs} jobs, {IN_FLIGHT} in flight)"
     return Row(title, partial(Bench.jobs_per_second, service=service, jobs=jobs), is_rate=True)
 
 
@@ -118,20 +103,20 @@ def staging(title, files, size):
     return Row(f"Stage in {title} (s)", partial(Bench.seconds_to_stage_in, files=files, size=size))
 
 
-ROWS = {
-    "fork-latency": latency("fork"),
-    "fork-rate": rate("fork", jobs=100),
-    "fork-crowd": Row(
-        f"fork jobs a second ({CROWD} identities, 6 jobs each)",
+ROWS = [
+    latency("fork"),
+    rate("fork", jobs=100),
+    Row(
+        f"Fork jobs a second ({CROWD} identities, 6 jobs each)",
         partial(Bench.jobs_per_second_from_the_crowd, jobs_each=6),
         is_rate=True,
     ),
-    "condor-latency": latency("condor"),
-    "condor-added": Row("Time added to one condor job, beside GRAM5's whole (s)", Bench.seconds_added_to_a_condor_job),
-    "condor-rate": rate("condor", jobs=50),
-    "small-files": staging("1,000 files of 1 KiB", files=1000, size=KIB),
-    "large-file": staging("one file of 512 MiB", files=1, size=512 * MIB),
-}
+    latency("condor"),
+    Row("Time added to one condor job, beside GRAM5's whole (s)", Bench.seconds_added_to_a_condor_job),
+    rate("condor", jobs=50),
+    staging("1,000 files of 1 KiB", files=1000, size=KIB),
+    staging("one file of 512 MiB", files=1, size=512 * MIB),
+]
 
 
 def build_gramload(folder):
@@ -141,7 +126,8 @@ def build_gramload(folder):
     return folder / "gramload"
 
 
-def start_benches(stack, servers):
+def start_benches(stack):
+    """gridgate's, then GRAM5's."""
     folder = stack.enter_context(shared_folder("bench"))
     gramload = build_gramload(folder)
     credentials = Credentials(folder)
@@ -149,50 +135,16 @@ def start_benches(stack, servers):
     with credentials.grid_mapfile.open("a") as mapfile:
         mapfile.writelines(f'"{user.subject}" {user.account}\n' for user in crowd)
     pool = stack.enter_context(Pool())
-    benches = {}
-    for name in servers:
-        server = stack.enter_context(SERVERS[name](credentials, pool))
-        benches[name] = Bench(GramClient(credentials.alice, server), gramload, crowd)
+    for kind in (Gateway, Gram5):
+        bench = Bench(GramClient(credentials.alice, stack.enter_context(kind(credentials, pool))), gramload, crowd)
         # Both start a process for a user at their first job. The rows are about the jobs after that.
-        benches[name].seconds_for_one_job("fork")
-    return benches
+        bench.seconds_for_one_job("fork")
+        yield bench
 
 
-def sample(row, benches, runs):
-    samples = {name: [] for name in benches}
-    for _ in range(runs):
-        for name, bench in benches.items():
-            samples[name].append(row.measure(bench))
-            click.echo(f"{row.title}, {name}: {samples[name][-1]:.3g}", err=True)
-    return samples
-
-
-def tabulate(results, servers):
-    compared = set(servers) == set(SERVERS)
-    table = Table("Median (least to most)", *servers, *(["Times faster"] if compared else []), box=box.MARKDOWN)
-    for row, samples in results.items():
-        medians = {name: statistics.median(values) for name, values in samples.items()}
-        cells = [f"{medians[name]:.3g} ({min(values):.3g} to {max(values):.3g})" for name, values in samples.items()]
-        table.add_row(row.title, *cells, *([f"{row.speed_up(**medians):.1f}"] if compared else []))
-    return table
-
-
-@click.command(context_settings={"show_default": True})
-@click.option("--row", "rows", type=click.Choice(list(ROWS)), multiple=True, default=list(ROWS))
-@click.option("--server", "servers", type=click.Choice(list(SERVERS)), multiple=True, default=list(SERVERS))
-@click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row on each server.")
-def main(rows, servers, runs):
-    """Measure gridgate beside GRAM5 and print the medians."""
-    if not lab.IS_ROOT:
-        raise click.ClickException("GRAM5 needs root")
-    if not only_loopback():
-        isolate = Path(lab.__file__).with_name("isolate")
-        os.execv(isolate, [isolate, sys.executable, *sys.orig_argv[1:]])
+def figures(runs, wanted):
     with ExitStack() as stack:
-        benches = start_benches(stack, servers)
-        results = {ROWS[name]: sample(ROWS[name], benches, runs) for name in rows}
-    Console(width=140).print(tabulate(results, servers))
-
-
-if __name__ == "__main__":
-    main()
+        benches = list(start_benches(stack))
+        for row in (row for row in ROWS if wanted(row.title)):
+            ours, theirs = zip(*([row.measure(bench) for bench in benches] for _ in range(runs)), strict=True)
+            yield Figure(row.title, ours, "GRAM5", theirs, row.is_rate)

@@ -1,19 +1,15 @@
 """The pool monitor beside `condor_status -total`, on a real collector that holds many slot ads.
 
-    tests/lab/enter python -m benchmarks.pool_summary [--slots N]... [--shape SHAPE] [--runs N]
-
 Only the ratios of one run mean anything.
 """
 
 import itertools
 import os
 import random
-import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-import click
 from twisted.internet.defer import Deferred
 from twisted.internet.task import LoopingCall, react
 from twisted.internet.threads import deferToThread
@@ -21,6 +17,7 @@ from twisted.web.client import Agent, readBody
 from twisted.web.resource import Resource
 from twisted.web.server import Site as WebSite
 
+from benchmarks.figures import Figure
 from gateway.web.pool import mount
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.monitor import PoolMonitor
@@ -34,7 +31,11 @@ Ad = dict[str, Any]
 SITE = Site("ce.example")
 PAUSE_SECONDS = 0.01
 TICK_SECONDS = 0.001
-SHAPES = ("mixed", "static", "single")
+POOLS = [
+    (50_000, "mixed", "50,000 slot ads"),
+    (50_000, "single", "50,000 one-slot machines"),
+    (500_000, "mixed", "500,000 slot ads"),
+]
 SYSTEMS = [
     ("LINUX", "AlmaLinux", 9, "X86_64"),
     ("LINUX", "Debian", 12, "X86_64"),
@@ -109,13 +110,13 @@ def fill(pool: Pool, slots: int, shape: str) -> tuple[int, int]:
     return sent, cores
 
 
-async def median_seconds(action: Callable[[], Awaitable[object]], runs: int) -> float:
+async def seconds(action: Callable[[], Awaitable[object]], runs: int) -> list[float]:
     times = []
     for _ in range(runs):
         start = time.perf_counter()
         await action()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return times
 
 
 class Stalls:
@@ -131,9 +132,8 @@ class Stalls:
         self.longest, self._last = max(self.longest, now - self._last), now
 
 
-async def measure(reactor: Any, pool: Pool, cores: int, runs: int) -> float:
-    """Prints the figures for one pool, and returns the seconds of a refresh."""
-    total = await median_seconds(lambda: deferToThread(pool.run, "condor_status", "-total"), runs)
+async def measure(reactor: Any, pool: Pool, cores: int, runs: int, title: str) -> list[Figure]:
+    total = await seconds(lambda: deferToThread(pool.run, "condor_status", "-total"), runs)
     settings = InfoSettings(refresh_seconds=PAUSE_SECONDS, timeout_seconds=300)
     monitor = PoolMonitor(reactor, settings, pool.config, TargetOverrides(), SITE)
     mount(root := Resource(), reactor, monitor)
@@ -155,40 +155,33 @@ async def measure(reactor: Any, pool: Pool, cores: int, runs: int) -> float:
     summary = await monitor.ready()
     assert summary.cores.total == cores, f"counted {summary.cores.total} cores of {cores}"
     stalls = Stalls()
-    refresh = await median_seconds(refreshed, runs) - PAUSE_SECONDS
-    while_refreshing, stalls.longest = stalls.longest, 0
+    refresh = [each - PAUSE_SECONDS for each in await seconds(refreshed, runs)]
     await monitor.stopService()
     for each in FORMATS.values():
         await get(each.path)
     stalls.timer.stop()
-    served = await median_seconds(lambda: get(FORMATS["json"].path), 200)
+    served = await seconds(lambda: get(FORMATS["json"].path), 200)
     await port.stopListening()
-    print(f"  condor_status -total  {total:8.3f} s")
-    print(f"  refresh               {refresh:8.3f} s   {refresh / total:.2f} times as long")
-    print(f"  stall, refreshing     {while_refreshing * 1000:8.1f} ms")
-    print(f"  stall, rendering      {stalls.longest * 1000:8.1f} ms")
-    print(f"  JSON over HTTP        {served * 1000:8.2f} ms  {total / served:.0f} times as fast")
-    print(f"  machine classes       {len(summary.classes):8}")
-    return refresh
+    return [
+        Figure(f"{title}: a refresh (s)", refresh, "condor_status -total", total),
+        Figure(f"{title}: the summary as JSON (s)", served, "condor_status -total", total),
+        Figure(f"{title}: the longest delay to a request (ms)", [1000 * stalls.longest]),
+    ]
 
 
-@click.command()
-@click.option("--slots", type=int, multiple=True, default=[50_000, 500_000], help="The first and last are compared.")
-@click.option("--shape", type=click.Choice(SHAPES), default="mixed", help="`single` is one slot a machine.")
-@click.option("--runs", default=5)
-def main(slots: tuple[int, ...], shape: str, runs: int) -> None:
+def figures(runs: int, wanted: Callable[[str], bool]) -> list[Figure]:
+    measured: list[Figure] = []
+
     async def run(reactor: Any) -> None:
-        refreshes = []
-        for size in slots:
-            with Pool([], daemons=["COLLECTOR", "SCHEDD"]) as pool:
-                sent, cores = fill(pool, size, shape)
-                print(f"{sent:,} slot ads, {shape}")
-                refreshes.append(await measure(reactor, pool, cores, runs))
-        if len(slots) > 1:
-            print(f"{slots[-1]:,} ads take {refreshes[-1] / refreshes[0]:.1f} times as long as {slots[0]:,}")
+        for slots, shape, title in POOLS:
+            if wanted(title):
+                with Pool([], daemons=["COLLECTOR", "SCHEDD"]) as pool:
+                    _, cores = fill(pool, slots, shape)
+                    measured.extend(await measure(reactor, pool, cores, runs, title))
 
-    react(lambda reactor: Deferred.fromCoroutine(run(reactor)))
-
-
-if __name__ == "__main__":
-    main()
+    try:
+        react(run)
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    return measured

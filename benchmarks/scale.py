@@ -1,16 +1,13 @@
-"""A gateway that remembers very many jobs, beside the same gateway when it was empty. Needs root.
-
-tests/lab/enter python -m benchmarks.scale [--stored N] [--waiting N]
-"""
+"""A gateway that remembers very many jobs, beside the same gateway when it was empty."""
 
 import sqlite3
-import statistics
 import time
+from collections import defaultdict
 from contextlib import closing
 
-import click
 import psutil
 
+from benchmarks.figures import Figure
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
 from tests.lab.gram_wire import GramWire
 from tests.lab.rest import Rest
@@ -19,28 +16,25 @@ TRUE = "&(executable=/bin/true)(queue=fork)"
 NEVER = "&(executable=/bin/true)(condorsubmit=(requirements 'time() < 0'))"
 IDLE_SECONDS = 120  # two of the gateway's slowest cycles
 BULK = 500
-
-
-def median_ms(call, times=200):
-    def once():
-        start = time.perf_counter()
-        call()
-        return 1000 * (time.perf_counter() - start)
-
-    return statistics.median(once() for _ in range(times))
+STORED, WAITING = 100_000, 10_000
+FULL = f"{STORED:,} jobs stored, {WAITING:,} waiting"
 
 
 def latencies(gateway, user, job):
+    samples = defaultdict(list)
+
+    def timed(name, call, argument):
+        start = time.perf_counter()
+        result = call(argument)
+        samples[name].append(1000 * (time.perf_counter() - start))
+        return result
+
     with Rest(gateway, user) as rest:
-        status = median_ms(lambda: rest.job(job))
-        # Each job ends before the next is sent, so that only the submission is timed.
-        submissions = []
         for _ in range(200):
-            start = time.perf_counter()
-            submitted = rest.submit(TRUE)
-            submissions.append(1000 * (time.perf_counter() - start))
-            rest.wait(submitted)
-    return {"status": status, "submit": statistics.median(submissions)}
+            timed("status", rest.job, job)
+            # Each job ends before the next is sent, so that only the submission is timed.
+            rest.wait(timed("submit", rest.submit, TRUE))
+    return samples
 
 
 def fill_the_pool(gateway, user, jobs):
@@ -66,7 +60,7 @@ def cpu_seconds(gateway):
     return sum(sum(process.cpu_times()[:2]) for process in [launcher, *launcher.children(recursive=True)])
 
 
-def scale(stored, waiting):
+def figures(_runs, _wanted):
     with shared_folder("scale") as folder, Pool(settings={"NEGOTIATOR_INTERVAL": 60, "SCHEDD_INTERVAL": 300}) as pool:
         credentials = Credentials(folder)
         alice = credentials.alice
@@ -74,11 +68,11 @@ def scale(stored, waiting):
             with Rest(gateway, alice) as rest:
                 job = rest.wait(rest.submit(TRUE))["id"]
             empty = latencies(gateway, alice, job)
-            fill_the_pool(gateway, alice, waiting)
+            fill_the_pool(gateway, alice, WAITING)
             contact = GramWire(alice, gateway).submit(NEVER, "condor")
             wait_until(lambda: gateway.job(contact)["state"] == "queued", "the last job to be queued")
             gateway.stop()
-            copy_in_the_store(gateway, job, stored - waiting)
+            copy_in_the_store(gateway, job, STORED - WAITING)
 
             start = time.perf_counter()
             gateway.start()
@@ -94,21 +88,9 @@ def scale(stored, waiting):
             idle = 100 * (cpu_seconds(gateway) - before) / IDLE_SECONDS
             full = latencies(gateway, alice, job)
             (network,) = gateway.processes("gateway.network")
-            return {
-                **{f"{call}, empty then full (ms)": f"{empty[call]:.2f}, {full[call]:.2f}" for call in empty},
-                "From a restart to the first status, and the first submission (s)": f"{answering:.1f}, {accepting:.1f}",
-                "Idle CPU, all of the gateway's processes (%)": f"{idle:.1f}",
-                "The network process (MiB)": f"{network.memory_info().rss / 2**20:.0f}",
-            }
-
-
-@click.command(context_settings={"show_default": True})
-@click.option("--stored", type=click.IntRange(1, 1_000_000), default=100_000)
-@click.option("--waiting", type=click.IntRange(1, 19_000), default=10_000)
-def main(stored, waiting):
-    for title, figure in scale(stored, waiting).items():
-        click.echo(f"{title}: {figure}")
-
-
-if __name__ == "__main__":
-    main()
+            for call, samples in full.items():
+                yield Figure(f"{FULL}: {call} over REST (ms)", samples, "empty", empty[call])
+            yield Figure(f"{FULL}: from a restart to the first status (s)", [answering])
+            yield Figure(f"{FULL}: from a restart to the first submission (s)", [accepting])
+            yield Figure(f"{FULL}: idle CPU of all the gateway's processes (%)", [idle])
+            yield Figure(f"{FULL}: the network process (MiB)", [network.memory_info().rss / 2**20])

@@ -1,18 +1,17 @@
-"""Kills the gateway at random under load, and then accounts for every job. Needs root.
-
-tests/lab/enter python -m benchmarks.soak [--kills N]
-"""
+"""Kills the gateway at random under load, and then accounts for every job."""
 
 import random
 import time
 from collections import Counter
 from contextlib import suppress
 
-import click
 import psutil
 
+from benchmarks.figures import Figure
 from benchmarks.load import Load
 from tests.lab import Credentials, Gateway, Pool, shared_folder
+
+KILLS = 100
 
 
 def kill(gateway, victim):
@@ -31,34 +30,20 @@ def kill(gateway, victim):
     return bool(processes)
 
 
-def soak(kills):
-    """What went wrong, if anything, and the counts."""
+def figures(_runs, _wanted):
     with shared_folder("soak", mode=0o777) as folder, Pool() as pool:
         credentials = Credentials(folder)
         with Gateway(credentials, pool) as gateway:
-            victims = Counter()
+            kills = 0
             with Load(gateway, [credentials.alice, credentials.bob], folder / "runs", pause=0.1) as load:
-                while victims.total() < kills:
+                while kills < KILLS:
                     time.sleep(random.uniform(0.2, 3))
-                    victim = random.choice(["network", "agent", "everything"])
-                    victims[victim] += kill(gateway, victim)
+                    kills += kill(gateway, random.choice(["network", "agent", "everything"]))
             results = {sent: load.result(sent) for sent in load.acknowledged}
             runs = Counter(map(int, load.runs.read_text().split()))
             faults = [f"job {number} ran {count} times" for number, count in runs.items() if count > 1]
             faults += [f"{sent} never ran" for sent in results if sent.number not in runs]
             faults += [f"{sent} ended with {result}" for sent, result in results.items() if result != sent.exit_code]
             faults += [line for line in gateway.log().splitlines() if "Traceback" in line]
-            return faults, victims, Counter(sent.door for sent in results)
-
-
-@click.command()
-@click.option("--kills", type=click.IntRange(1, 1000), default=100, show_default=True)
-def main(kills):
-    """Exits with 1 unless every acknowledged job ran once and ended with its own exit code."""
-    faults, victims, jobs = soak(kills)
-    click.echo("\n".join([*faults, f"kills: {dict(victims)}; jobs: {dict(jobs)}; faults: {len(faults)}"]))
-    raise SystemExit(bool(faults))
-
-
-if __name__ == "__main__":
-    main()
+            assert not faults, "\n".join(faults)
+            yield Figure(f"Jobs that each ran once to their own exit code, through {KILLS} SIGKILLs", [len(results)])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab import Credentials, Gate, Gateway, Gram5, GramClient, Pool, shared_folder
 from tests.lab.daemon import Daemon
-from tests.lab.needs import IN_CI
+from tests.lab.needs import IN_CI, NOT_OURS
 
 LOG_LINES_SHOWN = 60
 
@@ -79,7 +79,7 @@ def start():
 
 def _fail_a_skip_in_ci(report):
     """CI has every peer, so a skip there would only hide a broken lab."""
-    if IN_CI and report.skipped and not hasattr(report, "wasxfail"):
+    if IN_CI and report.skipped and not report.longrepr[-1].endswith(NOT_OURS):
         report.outcome = "failed"
         report.longrepr = f"no test may skip in CI. {report.longrepr[-1]}"
     return report

@@ -35,6 +35,7 @@ def command(folder: Path, hostname: str) -> None:
         f"  gridgate serve --config {config}\n\n"
         "Then, from another shell:\n\n"
         f"  export X509_CERT_DIR={ca_dir} X509_USER_PROXY={proxy}\n"
+        f"  gridgate run --ce https://{hostname}:8443 -- hostname\n"
         f"  globus-job-run {hostname} /bin/hostname"
     )
 

@@ -21,6 +21,8 @@ _QUIET_SECONDS = 5  # without output, after which the gateway is asked why
 
 Placed = Sequence[tuple[Client, JobRecord]]
 
+_INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
@@ -42,8 +44,9 @@ def command(**given: Any) -> None:
     """
     options = JobOptions(**given)
     requests = options.requests()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    for number in _INTERRUPTIONS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(number, _interrupt)
     placed: Placed = []
     try:
         placed = options.submit(requests)
@@ -66,7 +69,7 @@ def command(**given: Any) -> None:
 
 
 def _interrupt(number: int, _frame: object) -> None:
-    for each in (signal.SIGINT, signal.SIGTERM):
+    for each in _INTERRUPTIONS:
         signal.signal(each, signal.SIG_DFL)  # A second one need not wait for the gateway.
     raise Interrupted(number)
 

@@ -13,6 +13,7 @@ from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
 MAX_COUNT = {"fork": 128, "condor": 10_000}  # unless the queue says otherwise
+_FOR_EVER = 10 * 365 * 86400  # seconds
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ def admits(queue: QueueSettings, caller: Caller) -> bool:
     return listed or bool(set(queue.groups) & set(caller.account.groups.values())) or not (queue.users or queue.groups)
 
 
+def _if_meant(seconds: int | None, most: int | None) -> int | None:
+    """A row of nines means "no limit". Where the queue has none either, it is cut to what HTCondor can count."""
+    return seconds if most or not seconds else min(seconds, _FOR_EVER)
+
+
 def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
     asked, placement = job.resources, job.placement
     resources = replace(
@@ -69,8 +75,10 @@ def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
         # In the pool a limit on memory is also what is set aside, so there the queue's limit is no default.
         min_memory=asked.min_memory or (None if asked.max_memory else queue.default_memory_mib),
         max_memory=asked.max_memory or (queue.max_memory_mib if queue.manager == "fork" else None),
-        wall_time=asked.wall_time or queue.default_wall_seconds or queue.max_wall_seconds,
-        cpu_time=asked.cpu_time or queue.max_cpu_seconds,
+        wall_time=_if_meant(asked.wall_time, queue.max_wall_seconds)
+        or queue.default_wall_seconds
+        or queue.max_wall_seconds,
+        cpu_time=_if_meant(asked.cpu_time, queue.max_cpu_seconds) or queue.max_cpu_seconds,
     )
     if not (placement.platforms or placement.opsys or placement.arch):
         placement = replace(placement, platforms=queue.default_platform)

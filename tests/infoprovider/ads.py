@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+import pytest
+
 from infoprovider.counting import Setup, summarise
 from infoprovider.dumps import read_recording
 from infoprovider.platforms import HeadNode, Platform
 from infoprovider.settings import InfoSettings
 from infoprovider.site import Site, TargetOverrides
 from infoprovider.slots import read_slots
-from tests.lab import need
+from tests.lab.needs import NOT_OURS
 
 NOW = 1_800_000_000
 SITE = Site("ce.example")
@@ -77,5 +79,6 @@ def cores(summary):
 def shared_file(name):
     """Other people's files, which lie beside the checkout and not in it."""
     path = Path(__file__).resolve().parents[3] / "shared" / name
-    need(path.exists(), f"needs {path}")
+    if not path.exists():
+        pytest.skip(f"needs {path}, {NOT_OURS}")
     return path

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 IN_CI = os.environ.get("CI") == "true"
+NOT_OURS = "which this project may not hand on"  # ends the one reason for a skip that CI accepts
 IS_ROOT = os.geteuid() == 0
 
 

@@ -48,6 +48,12 @@ def test_without_htcondor_there_is_no_condor_service(client):
     assert client.globusrun("&(executable=/bin/true)", service="condor").returncode == 93
 
 
+@pytest.mark.parametrize("service", ["fork", "condor"])
+def test_a_row_of_nines_is_no_time_limit(alice, gateway, service):
+    request = shell("sleep 1; echo ran") + "(max_wall_time=999999999)(max_cpu_time=999999999)"
+    assert GramClient(alice, gateway).output(request, service=service) == "ran\n"
+
+
 def test_a_site_can_make_condor_its_default_service(start, credentials, alice, pool):
     gateway = start(Gateway(credentials, pool, {"gateway": {"default_service": "condor"}}))
     assert GramClient(alice, gateway).output(shell("echo $BATCH_SYSTEM"), service=None) == "HTCondor\n"

@@ -1,0 +1,1 @@
+"""gridgate beside its peers. Each module with a `figures` function is one part of the table."""

@@ -1,0 +1,46 @@
+"""tests/lab/enter python -m benchmarks --help"""
+
+import importlib
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from tests import lab
+from tests.lab.network import only_loopback
+
+PARTS = ("gram", "arc", "scale", "pool_summary", "admission", "scarce", "commands", "soak", "steady")
+
+
+def print_part(part, runs, only):
+    for figure in importlib.import_module(f"benchmarks.{part}").figures(runs, lambda title: only in title):
+        print("|", " | ".join(figure.cells()), "|", flush=True)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row, on each side.")
+@click.option("--only", default="", help="In gram, arc and pool_summary: only the rows with this in their title.")
+def main(parts, runs, only):
+    """Start the peers, and print gridgate beside them. Needs root.
+
+    With no part named, it runs all but steady, which takes an hour.
+    """
+    if not lab.IS_ROOT:
+        raise click.ClickException("GRAM5, ARC-CE and a site's accounts need root")
+    if not only_loopback():
+        isolate = Path(lab.__file__).with_name("isolate")
+        os.execv(isolate, [isolate, sys.executable, *sys.orig_argv[1:]])
+    print("| Work | gridgate: median (least to most) | Beside | Times as fast |\n|---|---|---|---|", flush=True)
+    for part in parts or PARTS[:-1]:
+        # A reactor runs, and HTCondor's bindings read their configuration, only once in a process.
+        process = multiprocessing.Process(target=print_part, args=(part, runs, only))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise click.ClickException(f"the part {part} failed")
+
+
+main()
