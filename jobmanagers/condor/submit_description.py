@@ -125,7 +125,8 @@ def _carried_files(job: JobDescription, plan: Plan) -> Lines:
     streams = _names(job, (job.stdout, job.stderr))
     outputs = [name for name in _names(job, job.outputs) if not os.path.isabs(name) and name not in streams]
     # People name a folder without its slash too, and seldom give one an extension.
-    in_folders = any("/" in name or "." not in name for name in outputs) or any(path.endswith("/") for path in job.outputs)
+    may_be_folders = [name for name in outputs if "/" in name or "." not in name]
+    in_folders = may_be_folders or any(path.endswith("/") for path in job.outputs)
     lines = {}
     if inputs:
         lines["transfer_input_files"] = _file_list(theirs.get("transfer_input_files"), inputs)

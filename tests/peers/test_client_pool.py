@@ -13,7 +13,7 @@ def on_the_mac(alice, gateway, tmp_path):
 def test_folders_go_there_and_come_back(on_the_mac, tmp_path):
     (tmp_path / "in/deep").mkdir(parents=True)
     (tmp_path / "in/deep/file").write_text("text")
-    succeeded(on_the_mac("-i", "in", "-o", "out/", "cp", "-R", "in", "out"))
+    succeeded(on_the_mac("-i", "in", "-o", "out", "cp", "-R", "in", "out"))
     assert (tmp_path / "out/deep/file").read_text() == "text"
 
 
