@@ -90,7 +90,7 @@ class Callbacks:
         if job_id not in self._lines and (restarts := self._ends.pop(job_id, None)) is not None:
             job = self._store.live.get(job_id)
             if job and job.has_ended and job.restarts == restarts:
-                self._lifecycle.amend(job, announced=True)
+                self._lifecycle.tick_off(job, announced=True)
 
     async def _send(self, job: Job, url: str, body: bytes) -> bool:
         """Whether there is no point in trying again."""

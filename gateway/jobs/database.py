@@ -48,7 +48,7 @@ class Database:
         self._writes: dict[Hashable, Statement] = {}
         self._once_saved: list[Callable[[], object]] = []
         self._waiting: list[Deferred[bool]] = []
-        self._committing = False
+        self._committing = self._is_due = False
         self.problem = ""
         """Why the last commit failed. Its writes are tried again until they succeed."""
 
@@ -56,19 +56,20 @@ class Database:
         return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
 
     def write(self, row: Hashable, sql: str, *parameters: object) -> None:
-        """Replaces any unsaved write to the same row."""
+        """Replaces any unsaved write to the same row. It goes with the next commit, which `saved` can bring on."""
         self._writes[row] = sql, parameters
-        self._commit_soon()
 
-    def once_saved(self, action: Callable[[], object]) -> None:
+    def once_saved(self, action: Callable[[], object], *, urgent: bool = True) -> None:
         """Actions run in order, each when all that was written before it is on the disk."""
         self._once_saved.append(action)
-        self._commit_soon()
+        if urgent:
+            self._commit_soon()
 
     async def saved(self) -> bool:
         """Waits for one attempt to save all that has been written, and says how it went."""
-        if not self._committing:
+        if not (self._committing or self._writes):
             return True
+        self._commit_soon()
         self._waiting.append(waiting := Deferred[bool]())
         return await waiting
 
@@ -76,12 +77,14 @@ class Database:
         return shutil.disk_usage(self._path.parent).free >> 20
 
     def _commit_soon(self) -> None:
+        self._is_due = True
         if not self._committing:
             self._committing = True
             self._reactor.callLater(0, lambda: in_background(self._commit_all()))
 
     async def _commit_all(self) -> None:
-        while self._writes or self._once_saved or self._waiting:
+        while self._is_due or self.problem:
+            self._is_due = False
             writes, actions, waiting = self._writes, self._once_saved, self._waiting
             self._writes, self._once_saved, self._waiting = {}, [], []
             if not await self._commit(list(writes.values())):

@@ -29,7 +29,7 @@ class Deadlines:
         every(reactor, 1, self._sweep)
 
     async def _sweep(self) -> None:
-        # A job's files may go only once its end is on the disk.
+        # A job's files may go only once its end is on the disk. This also saves whatever was in no hurry.
         if not await self._store.saved():
             return
         for job in await self._store.due(self._reactor.seconds(), _AT_ONCE + len(self._releasing)):
@@ -69,4 +69,4 @@ class Deadlines:
         if latest and latest.unwanted and changes["released"]:
             self._store.delete(job.id)
         elif latest and latest.has_ended:
-            self._lifecycle.amend(latest, **changes)
+            self._lifecycle.tick_off(latest, **changes)

@@ -69,8 +69,6 @@ class Desk:
 
     async def submit(self, caller: Caller, job_id: str, routed: Routed, source: str, **terms: Any) -> Job:
         """Accepts a request that has passed `check`. `terms` are further fields of the job."""
-        if earlier := await self.repeated(job_id, source):
-            return earlier
         self._check_room(caller.identity)
         owner, account, now = caller.identity, caller.account.name, self._reactor.seconds()
         job = Job(job_id, owner, account, routed.queue, routed.manager, routed.request, (source,), now, **terms)

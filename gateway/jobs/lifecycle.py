@@ -125,6 +125,10 @@ class Lifecycle:
     def amend(self, job: Job, **changes: Any) -> Job:
         return self._change(job, replace(job, **changes))
 
+    def tick_off(self, job: Job, **changes: Any) -> None:
+        """Records a chore for a job that has ended. If a crash loses this, the chore is only done again."""
+        self._store.put(replace(job, **changes), None)
+
     # What an agent says. Its owner controls it, so its word counts only for its own account's jobs.
 
     def hear(self, account: str, news: Reported | Staged) -> None:

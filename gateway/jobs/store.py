@@ -46,7 +46,8 @@ class JobStore:
         latest = self.live.get(job.id) or self._unsaved.get(job.id)
         return latest is job if latest else not job.is_live
 
-    def put(self, job: Job, once_saved: Callable[[], object]) -> None:
+    def put(self, job: Job, once_saved: Callable[[], object] | None) -> None:
+        """With nothing to follow from it, the change waits for the next commit, at most a second away."""
         state = _UNWANTED if job.unwanted else job.state.value
         times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
         self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, encode(job).decode())
@@ -54,7 +55,7 @@ class JobStore:
 
     def delete(self, job_id: str) -> None:
         self._database.write(("job", job_id), "DELETE FROM jobs WHERE id = ?", job_id)
-        self._changed(job_id, None, lambda: None)
+        self._changed(job_id, None, None)
 
     async def saved(self) -> bool:
         return await self._database.saved()
@@ -115,17 +116,17 @@ class JobStore:
             return self._unsaved[job_id]
         return self.live.get(job_id) or decode(stored, Job)
 
-    def _changed(self, job_id: str, job: Job | None, once_saved: Callable[[], object]) -> None:
+    def _changed(self, job_id: str, job: Job | None, once_saved: Callable[[], object] | None) -> None:
         def saved() -> None:
             latest = self._unsaved.get(job_id, job)
             if latest is job:
                 self._unsaved.pop(job_id, None)
-            if latest:
+            if latest and once_saved:
                 once_saved()
 
         self._unsaved[job_id] = job
         self._remember(job_id, job)
-        self._database.once_saved(saved)
+        self._database.once_saved(saved, urgent=once_saved is not None)
 
     def _remember(self, job_id: str, job: Job | None) -> None:
         if job and job.is_live:

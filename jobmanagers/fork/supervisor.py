@@ -51,25 +51,29 @@ class Record(TypedDict):
 
 
 def main() -> None:
+    # Nothing below here is the gateway's child, so whatever kills the gateway's processes passes its jobs by.
+    if os.fork():
+        return
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         order: Order = json.loads(line)
         # If this fails, the agent finds neither a supervisor nor a record, and says so.
         with contextlib.suppress(OSError):
-            detach(order)
-        os.write(1, order["id"].encode() + b"\n")
+            fork_supervisor(order)
+        with contextlib.suppress(BrokenPipeError):
+            os.write(1, order["id"].encode() + b"\n")
 
 
-def detach(order: Order) -> None:
+def fork_supervisor(order: Order) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkfifo(order["control"], 0o600)
     with open(order["control"], "r+b", buffering=0) as control:
-        if child := os.fork():
-            os.waitpid(child, 0)
+        if os.fork():
             return
         try:
             os.setsid()
-            if not os.fork():
-                supervise(order, control.fileno())
+            supervise(order, control.fileno())
         finally:
             os._exit(0)
 

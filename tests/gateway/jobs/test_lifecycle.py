@@ -23,7 +23,9 @@ class SlowDisk:
 
     def __init__(self):
         self.actions = []
-        self.once_saved = self.actions.append
+
+    def once_saved(self, action, urgent=True):
+        self.actions.append(action)
 
     def write(self, *_):
         pass
