@@ -1,5 +1,6 @@
 """What the user's commands share: naming gateways and jobs, and turning faults into messages and exit codes."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterable
@@ -54,6 +55,7 @@ class UserCommand(click.Command):
             raise  # click ends quietly.
         except OSError as error:  # Files and connections raise `JobError`, which leaves the command's own output.
             lines = [f"cannot write the output: {error.strerror}"]
+            sys.stdout = io.StringIO()  # Python would try to flush it once more, and change the exit code.
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
         click.ClickException("\n".join(map(printable, filter(None, lines)))).show()

@@ -90,6 +90,21 @@ def node_end(event: Any) -> Status | None:
     return Status(State.FINISHING, outcome=_exit_of(event))
 
 
+def exit_before_transfer(event: Any) -> Outcome | None:
+    """A job that is held for a missing output has no event for its end, but its ad has shown that by then."""
+    if event.type is not Event.JOB_AD_INFORMATION or not ("ExitCode" in event or event.get("ExitBySignal")):
+        return None
+    return _ended(event.get("ExitCode"), event.get("ExitSignal") if event.get("ExitBySignal") else None)
+
+
+def with_exit(status: Status, exited: Outcome | None) -> Status:
+    """How the job itself ended says more than that its output is missing."""
+    fault = status.outcome and status.outcome.fault
+    if not (exited and fault and fault.attribute == "file_stage_out"):
+        return status
+    return replace(status, outcome=replace(exited, fault=exited.fault or fault))
+
+
 def from_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> Status | None:
     """A copy's status, unless it is on its way out of the queue."""
     status = Status(State.FINISHING, batch_id=str(ad["ClusterId"]))

@@ -9,7 +9,7 @@ from jobmanagers.condor import events
 from jobmanagers.condor.event_log import EventLog
 from jobmanagers.condor.submit_description import queued_copies
 from jobmanagers.description import JobDescription
-from jobmanagers.manager import Status
+from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import State
 
 
@@ -19,6 +19,7 @@ class Progress:
         self._job = job
         self._expected = queued_copies(job)
         self._started: dict[int, int] = {}
+        self._exits: dict[int, Outcome] = {}
         self._nodes: list[Status] = []
         self.copies: dict[int, Status] = {}
 
@@ -36,9 +37,11 @@ class Progress:
         for event in self._log.news():
             if event.type in events.STARTS:
                 self._started.setdefault(event.proc, event.timestamp)
+            if exited := events.exit_before_transfer(event):
+                self._exits[event.proc] = exited
             last = self.copies.get(event.proc) or events.at_first(event.cluster, self._job)
             if now := events.after(event, last, self._job, self._started.get(event.proc)):
-                self.copies[event.proc] = now
+                self.copies[event.proc] = events.with_exit(now, self._exits.get(event.proc))
             if node := events.node_end(event):
                 self._nodes.append(node)
             elif now and now.state in (State.QUEUED, State.HELD):

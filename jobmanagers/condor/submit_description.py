@@ -41,7 +41,7 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, p
         **({f"MY.{CHOOSY}": "true"} if preference else {}),
         f"MY.{JOB_ID}": string(job_id),
         "log": _plain(log),
-        "job_ad_information_attrs": "RemoteHost",
+        "job_ad_information_attrs": "RemoteHost, ExitCode, ExitBySignal, ExitSignal",
         # The gateway has checked the files, and HTCondor's way to check an output is to empty it.
         "skip_filechecks": "true",
     }

@@ -50,7 +50,7 @@ def test_files_go_with_a_job_to_whichever_machine_it_asks_for_and_come_back(rest
 
 def test_a_signal_and_a_missing_output_are_reported_from_near_and_far(rest):
     jobs = [
-        (rest.script("kill -KILL $$", place), rest.script("true", place, outputs=["absent"]))
+        (rest.script("kill -KILL $$", place, outputs=["absent"]), rest.script("true", place, outputs=["absent"]))
         for place in ("", "(platform=windows10)")
     ]
     for killed, lacking in jobs:

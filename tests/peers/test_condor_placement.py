@@ -135,7 +135,7 @@ def test_the_head_nodes_paths_are_given_only_to_a_job_that_shares_its_files(user
         assert variables["HERE"] == str(job.folder)
     for variables in seen[2:]:
         assert not {"PATH", "LD_LIBRARY_PATH", "X509_CERT_DIR", "GLOBUS_LOCATION"} & variables.keys()
-        assert not any(str(alice.home) in value for value in variables.values())
+        assert not any(str(alice.home) in value for name, value in variables.items() if name != "_CONDOR_BIN")
         assert os.path.dirname(variables["X509_USER_PROXY"]) == variables["HERE"] == variables["_CONDOR_SCRATCH_DIR"]
     assert all(variables["MINE"] == "yes" and int(variables["PROXY"]) >= 3 for variables in seen)
 

@@ -90,7 +90,7 @@ def test_a_container_job_is_sent_with_its_files_and_its_executable_is_the_images
 
 def test_only_the_staged_files_travel_with_a_job():
     inputs = "(file_stage_in=(https://localhost/a data/a)(https://localhost/b ../etc/b))"
-    lines = SITE.lines(f"(platform=macos){inputs}(file_stage_out=(c https://localhost/c))")
+    lines = SITE.lines(f"(platform=macos){inputs}(file_stage_out=(c.txt https://localhost/c))")
     assert (lines["transfer_input_files"], lines["preserve_relative_paths"]) == ("data/a, /etc/b", "true")
     assert "transfer_output_files" not in lines
 
