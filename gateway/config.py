@@ -91,6 +91,10 @@ class IssuerSettings(Table, frozen=True):
     account: str | None = None
     """For a token that neither `subjects` nor `groups` maps."""
 
+    @property
+    def accounts(self) -> set[str]:
+        return {*self.subjects.values(), *self.groups.values(), *filter(None, [self.account])}
+
 
 class TokenSettings(Table, frozen=True):
     issuers: tuple[IssuerSettings, ...] = ()
@@ -206,7 +210,7 @@ def _completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
             raise ValueError(f"tokens.issuers: {issuer.url!r} is not an https URL")
         if urls.count(issuer.url) > 1:
             raise ValueError(f"tokens.issuers: {issuer.url} is listed twice")
-        if not (issuer.account or issuer.subjects or issuer.groups):
+        if not issuer.accounts:
             raise ValueError(f"tokens.issuers: {issuer.url} maps nobody; give it an account, subjects or groups")
     own = (site.url, site.url.removeprefix("https://"), *([site.url[:-4]] if site.https_port == 443 else []))
     return replace(tokens, audiences=tokens.audiences or own)

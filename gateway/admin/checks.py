@@ -182,13 +182,16 @@ def globus_programs(config: Config) -> Iterator[Finding]:
 
 
 def mapped_accounts(config: Config) -> list[Account]:
-    accounts = {}
+    """Those that jobs can run as, by certificate or by token."""
+    names = {name for issuer in config.tokens.issuers for name in issuer.accounts}
     with suppress(OSError):
-        for name in {name for names in read_gridmap(config.security.grid_mapfile).accounts.values() for name in names}:
-            with suppress(JobError):
-                account = job_account(name, config)
-                accounts[account.name] = account
-    return [accounts[name] for name in sorted(accounts)]
+        names.update(*read_gridmap(config.security.grid_mapfile).accounts.values())
+    accounts = {}
+    for name in sorted(names):
+        with suppress(JobError):
+            account = job_account(name, config)
+            accounts[account.name] = account
+    return list(accounts.values())
 
 
 def run_as(account: Account, config: Config, command: list[Any]) -> bool:

@@ -37,7 +37,7 @@ def _keys(path: Path, config: Config) -> Iterator[Finding]:
 
 
 def _accounts(issuer: IssuerSettings, config: Config) -> Iterator[Finding]:
-    for name in sorted(filter(None, {*issuer.subjects.values(), *issuer.groups.values(), issuer.account})):
+    for name in sorted(issuer.accounts):
         try:
             job_account(name, config)
         except JobError as error:

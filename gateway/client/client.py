@@ -153,8 +153,8 @@ class Client:
     def files(self, job_id: str) -> list[FileRecord]:
         return self._get(f"{job_url(job_id)}/files", documents.FileList).files
 
-    def download(self, job_id: str, file: FileRecord, target: str | Path) -> None:
-        transfers.download(self._connection, job_id, file, Path(target), self._progress)
+    def download(self, file: FileRecord, target: str | Path) -> None:
+        transfers.download(self._connection, file, Path(target), self._progress)
 
     def control(self, order: Order, *job_ids: str) -> None:
         """Gives the order to every job that can take it, and then raises for the first that cannot."""

@@ -30,7 +30,7 @@ def download_all(client: Client, job_id: str, folder: PathName, only: Iterable[s
     if missing := wanted - {part for file in files for part in _lineage(file.path)}:
         raise JobError(Cause.UNUSABLE_FILE, f"job {job_id} has no file {min(missing)}")
     chosen = [file for file in files if not wanted or not wanted.isdisjoint(_lineage(file.path))]
-    return _fetch(client, job_id, [(file, _inside(Path(folder), file.path)) for file in chosen])
+    return _fetch(client, [(file, _inside(Path(folder), file.path)) for file in chosen])
 
 
 def collect(client: Client, job_id: str, request: Request) -> Collected:
@@ -47,13 +47,13 @@ def collect(client: Client, job_id: str, request: Request) -> Collected:
         elif file.path in (STDOUT, STDERR):
             continue
         elif source := request.uploads.get(file.path):
-            if _was_changed(client, job_id, file, source, started()):
+            if _was_changed(client, file, source, started()):
                 others.append((file, _inside(others_folder, file.path)))
         elif request.new_files_to and "/" not in file.path and not file.path.startswith("."):
             asked.append((file, _inside(request.new_files_to, file.path)))
         else:
             others.append((file, _inside(others_folder, file.path)))
-    written = _fetch(client, job_id, asked + others)
+    written = _fetch(client, asked + others)
     return Collected(written[: len(asked)], written[len(asked) :], others_folder)
 
 
@@ -61,7 +61,7 @@ def job_folder(job_id: str) -> Path:
     return Path("job-" + "".join(filter(str.isalnum, job_id[:SHORT_ID_LENGTH])))
 
 
-def _was_changed(client: Client, job_id: str, file: FileRecord, source: Path, started_at: float | None) -> bool:
+def _was_changed(client: Client, file: FileRecord, source: Path, started_at: float | None) -> bool:
     """Whether the job wrote to one of its inputs. HTCondor gives the time of its start to the second."""
     if started_at is None:
         return False
@@ -71,7 +71,7 @@ def _was_changed(client: Client, job_id: str, file: FileRecord, source: Path, st
         return False
     # So near the start, its time may be that of the upload or of a quick job's change.
     with using_file("input", source), tempfile.TemporaryDirectory() as folder:
-        client.download(job_id, file, copy := Path(folder, "copy"))
+        client.download(file, copy := Path(folder, "copy"))
         return not filecmp.cmp(source, copy, shallow=False)
 
 
@@ -93,12 +93,12 @@ def _inside(folder: Path, name: str) -> Path:
     return target
 
 
-def _fetch(client: Client, job_id: str, plan: list[tuple[FileRecord, Path]]) -> list[Path]:
+def _fetch(client: Client, plan: list[tuple[FileRecord, Path]]) -> list[Path]:
     """One file that cannot be had does not keep back the rest; its fault is raised after them."""
     faults = []
     for file, target in plan:
         try:
-            client.download(job_id, file, target)
+            client.download(file, target)
         except JobError as error:
             if error.fault.cause is not Cause.UNUSABLE_FILE:
                 raise

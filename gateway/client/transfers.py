@@ -33,7 +33,7 @@ def upload(connection: Connection, job_id: str, name: str, source: Path, progres
     connection.send(Call("PUT", _url(job_id, name), pieces, {"Content-Length": str(size)}), HTTPResponse.read)
 
 
-def download(connection: Connection, job_id: str, file: FileRecord, target: Path, progress: Progress) -> None:
+def download(connection: Connection, file: FileRecord, target: Path, progress: Progress) -> None:
     """The target is replaced only by a whole file."""
     part = target.with_name(f".gridgate-{os.urandom(6).hex()}")
     writing = partial(using_file, "cannot write", target)
@@ -55,7 +55,7 @@ def download(connection: Connection, job_id: str, file: FileRecord, target: Path
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with open(part, "xb", opener=partial(os.open, mode=0o777 if file.executable else 0o666)) as copy:
-                connection.send(Call("GET", _url(job_id, file.path)), save)
+                connection.send(Call("GET", file.url), save)
             part.replace(target)
         finally:
             part.unlink(missing_ok=True)

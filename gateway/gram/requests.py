@@ -11,13 +11,14 @@ from gateway.gram.job_ids import contact_path
 from gateway.jobs.environment import surroundings
 from gateway.jobs.job import Job
 from gateway.jobs.request import JobRequest
+from gateway.rsl.attributes import relations
 from gateway.rsl.parser import parse
 from gateway.rsl.request import read_request
 from gateway.rsl.tree import Specification
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 
-_MOST_AMENDMENTS = 8
+_MOST_AMENDMENTS = 16
 
 
 def gram_symbols(config: Config, host_subject: str, owner: str, job_id: str, contact: str) -> dict[str, str]:
@@ -61,6 +62,15 @@ class RequestReader:
         if job.door != "gram":
             raise JobError(Cause.WRONG_STATE, "this job came through the HTTPS door, so RSL cannot amend it")
         original, *earlier = job.source
-        source = (original, *[*(each for each in earlier if each != text), text][-_MOST_AMENDMENTS:])
+        source = (original, *(each for each in earlier if not _sets(each) <= _sets(text)), text)
+        if len(source) > 1 + _MOST_AMENDMENTS:
+            raise JobError(Cause.LIMIT, f"a job may have {_MOST_AMENDMENTS} amendments that each set something else")
         request = self.read([parse(each) for each in source], job.id, job.owner, account, job.request.description)
         return {"source": source, "request": replace(job.request, staging=request.staging)}
+
+
+def _sets(amendment: str) -> set[object]:
+    """Its attributes and variables. A later amendment that sets them all leaves nothing of it."""
+    given = list(relations(parse(amendment)))
+    pairs = (pair for each in given if each.key == "rslsubstitution" for pair in each.values if isinstance(pair, tuple))
+    return {*(each.key for each in given), *(pair[:1] for pair in pairs)}

@@ -70,7 +70,7 @@ class Lifecycle:
     # What a job's owner can do.
 
     def accept(self, job: Job) -> Job:
-        self._store.hold(job)
+        self._store.introduce(job)
         if job.request.two_phase or job.awaited:
             return self.amend(job, deadline=job.submitted_at + (job.request.two_phase or UPLOAD_SECONDS))
         return self._change(job, job, State.PREPARING)

@@ -37,7 +37,7 @@ class JobStore:
             job = decode(record, Job)
             self._remember(job.id, job)
 
-    def hold(self, job: Job) -> None:
+    def introduce(self, job: Job) -> None:
         """Makes a new job known, just before its first change is put."""
         self._remember(job.id, job)
 

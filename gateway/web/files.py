@@ -93,7 +93,8 @@ class Files:
     async def listing(self, call: Call) -> None:
         def record(entry: Entry) -> FileRecord:
             url = f"/api/jobs/{call.parts['id']}/files/{quote(entry.path)}"
-            return FileRecord(entry.path.decode(errors="replace"), url, entry.size, entry.modified, entry.executable)
+            path = entry.path.decode(errors="backslashreplace")
+            return FileRecord(path, url, entry.size, entry.modified, entry.executable)
 
         call.answer(FileList([record(each) for each in await self.entries(call, None) if not each.is_folder]))
 

@@ -187,3 +187,8 @@ def test_an_empty_folder_is_sent_and_an_input_that_is_changed_at_once_is_not_los
     succeeded(gridgate("run", "-i", "plots", "-o", "plots/", "-i", "list", "sh", "-c", "sort -o list list; :> plots/a"))
     assert [each.name for each in (tmp_path / "plots").iterdir()] == ["a"]
     assert [each.read_text() for each in (tmp_path / "list", *tmp_path.glob("job-*/*"))] == ["b\na\n", "a\nb\n"]
+
+
+def test_a_file_whose_name_is_not_utf8_comes_back_under_its_escapes(gridgate, tmp_path):
+    succeeded(gridgate("run", "--", "sh", "-c", r'echo kept >"$(printf "x\377")"'))
+    assert [(path.name, path.read_text()) for path in tmp_path.glob("job-*/*")] == [(r"x\xff", "kept\n")]

@@ -218,6 +218,17 @@ def test_output_can_be_sent_elsewhere_and_its_size_checked(gram, gate, gass, lis
 
 
 @only_gridgate
+def test_an_update_of_one_stream_outlasts_many_of_the_other(gram, gate, gass, listener):
+    job = committed(gram, shell(f"echo 1; {gate.wait}") + f"(two_phase=60)(stdout={gass.url}/old)", listener)
+    assert signal(gram, job, f"7 &(stdout={gass.url}/new)") == 0
+    assert {signal(gram, job, f"7 &(stderr={gass.url}/err{number})") for number in range(20)} == {0}
+    gate.open()
+
+    listener.await_end(job)
+    assert gass.uploads.keys() == {"/new", "/err19"}
+
+
+@only_gridgate
 def test_a_renewed_proxy_reaches_waiting_held_and_running_jobs_of_both_services(gram, gate, workdir):
     def submit(name, service, rsl=""):
         script = f"touch {workdir}/{name}; {gate.wait}; cat $X509_USER_PROXY >{workdir}/{name}"

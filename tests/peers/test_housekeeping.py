@@ -1,13 +1,13 @@
 """A gateway that is full, or has been running for long."""
 
-import json
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
-from tests.lab import Gateway, need_root, shell, succeeded, wait_until
+from tests.lab import Gateway, need_root, shell, wait_until
 from tests.lab.gram_wire import GramWire, State
+from tests.lab.rest import Rest
 
 TRUE = "&(executable=/bin/true)"
 UNKNOWN_JOB = 156
@@ -82,10 +82,13 @@ def test_finished_jobs_do_not_count_against_an_identitys_limit(start, credential
     assert "2 unfinished jobs" in wire.request(TRUE)["gt3-failure-message"]
 
 
-def test_every_stored_job_is_known_at_once_after_a_restart(start, credentials, alice):
-    wire = GramWire(alice, start(Gateway(credentials)))
-    jobs = [wire.submit(f"{TRUE}(two_phase=100)") for _ in range(100)]
-    wire.server.kill()
-    wire.server.start()
-    assert wire.query(jobs[-1], "status")["status"] == State.UNSUBMITTED
-    assert len(json.loads(succeeded(wire.server.gridgate("admin", "jobs", "--json")).stdout)) == len(jobs)
+def test_the_last_of_five_thousand_stored_jobs_is_known_at_once_after_a_restart(start, credentials, alice):
+    gateway = start(Gateway(credentials))
+    wire, rest = GramWire(alice, gateway), start(Rest(gateway, alice))
+    for _ in range(5):
+        results = rest.request("POST", "/api/jobs", {"jobs": [{"description": TRUE, "hold": True}] * 1000}).json
+    contact = wire.submit(f"{TRUE}(two_phase=100)")
+    gateway.kill()
+    gateway.start()
+    assert wire.query(contact, "status")["status"] == State.UNSUBMITTED
+    assert rest.job(results["results"][-1]["id"])["on_hold"]
