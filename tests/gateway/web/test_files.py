@@ -134,7 +134,7 @@ def test_what_is_listed_is_what_can_be_fetched(rest, linked):
         each["path"]: rest.get(each["url"]).expect(200).body
         for each in rest.get(f"/api/jobs/{linked}/files").json["files"]
     }
-    assert files.keys() == {"job.sh", "err", "real", "sub/inside", "caf\N{REPLACEMENT CHARACTER}"}
+    assert files.keys() == {"job.sh", "err", "real", "sub/inside", r"caf\xe9"}
     assert files["sub/inside"] == rest.file(linked, "folder/inside") == b"real\n"
     for name in ("pipe", "loop", "sub", "absent"):
         rest.get(f"/api/jobs/{linked}/files/{name}").expect(404)
