@@ -154,6 +154,7 @@ async def measure(reactor: Any, pool: Pool, cores: int, runs: int, title: str) -
     monitor.startService()
     summary = await monitor.ready()
     assert summary.cores.total == cores, f"counted {summary.cores.total} cores of {cores}"
+    await refreshed()  # Subscribers have yet to hear of that first summary.
     stalls = Stalls()
     refresh = [each - PAUSE_SECONDS for each in await seconds(refreshed, runs)]
     await monitor.stopService()
