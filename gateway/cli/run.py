@@ -1,10 +1,12 @@
 """`gridgate run`."""
 
+import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from queue import Empty, Queue
-from threading import Thread
 from typing import Any
 
 import click
@@ -21,6 +23,7 @@ _QUIET_SECONDS = 5  # without output, after which the gateway is asked why
 
 Placed = Sequence[tuple[Client, JobRecord]]
 
+_FOLLOWER = "follower"  # the name of each thread that reads a stream
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -29,7 +32,21 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + number
 
 
-@click.command(cls=WaitingCommand, context_settings=JOB_CONTEXT)
+class _RunCommand(WaitingCommand):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SystemExit as ending:
+            # A follower that is still reading would crash in OpenSSL, which frees its memory at an orderly exit.
+            if any(thread.name == _FOLLOWER for thread in threading.enumerate()):
+                for stream in (sys.stderr, sys.stdout):
+                    with suppress(OSError):
+                        stream.flush()
+                os._exit(int(ending.code or 0))
+            raise
+
+
+@click.command(cls=_RunCommand, context_settings=JOB_CONTEXT)
 @job_options
 def command(**given: Any) -> None:
     """Run a job, show its output, fetch its files and exit with its code. Ctrl-C cancels it.
@@ -126,7 +143,7 @@ def _pieces(client: Client, job_id: str, shown: Sequence[Stream]) -> Iterator[tu
             arrivals.put(error)
         arrivals.put(None)
 
-    followers = [Thread(target=follow, args=[each], daemon=True) for each in shown or ["stdout"]]
+    followers = [threading.Thread(None, follow, _FOLLOWER, [each], daemon=True) for each in shown or ["stdout"]]
     for each in followers:
         each.start()
     while followers:
