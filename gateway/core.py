@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.agent.agents import Agents
 from gateway.config import Config, ConfigError
 from gateway.connections import Connections
 from gateway.encoding import decode, encode
+from gateway.jobs.agents import Agents
 from gateway.jobs.database import Database
 from gateway.jobs.deadlines import Deadlines
 from gateway.jobs.desk import Desk

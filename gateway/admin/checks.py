@@ -18,11 +18,11 @@ from gateway.accounts import Account, job_account, network_account, process_opti
 from gateway.admin.messages import connect
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
 from gateway.config import Config, ConfigError
-from gateway.jobs.environment import site_environment
 from gateway.security.gridmap import read_gridmap
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
 from gateway.security.trust import Trust
+from gateway.surroundings import site_environment
 from jobmanagers.faults import JobError
 
 _SOON = 14 * 86400

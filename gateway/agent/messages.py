@@ -11,14 +11,13 @@ from twisted.python.failure import Failure
 
 from gateway.config import ManagerName
 from gateway.encoding import decode, encode
-from gateway.jobs.job import Job
-from gateway.jobs.request import JobRequest
+from gateway.request import JobRequest
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Fault
 from jobmanagers.manager import Action, Status
-from jobmanagers.states import BATCH, State
+from jobmanagers.states import State
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -52,12 +51,6 @@ class Advance(Message, frozen=True):
     paused: bool
     fault: Fault | None
     proxy: str | None
-
-    @classmethod
-    def of(cls, job: Job) -> "Advance":
-        # A job in the batch system has its proxy already, and there may be very many such jobs.
-        proxy = None if job.state in BATCH else job.proxy
-        return cls(job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, proxy)
 
 
 # To an agent, as a question.

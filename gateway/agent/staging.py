@@ -16,7 +16,7 @@ from gateway.agent.globus_tools import GASS_CACHE, GlobusTools
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import Mover
-from gateway.jobs.request import STREAMS, JobRequest, Transfer
+from gateway.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
 from jobmanagers.faults import Cause, JobError, using_file
 

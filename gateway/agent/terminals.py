@@ -13,7 +13,7 @@ from twisted.internet.defer import Deferred, DeferredLock
 from gateway.agent import workspace
 from gateway.agent.messages import Advance
 from gateway.agent.transfers import Mover
-from gateway.jobs.request import STREAMS, JobRequest, Spool, Transfer
+from gateway.request import STREAMS, JobRequest, Spool, Transfer
 
 
 def is_for_terminal(transfer: Transfer) -> bool:

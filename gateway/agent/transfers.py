@@ -16,8 +16,8 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
-from gateway.agent.http_transfer import PIECE, HttpClient, Refused
-from gateway.jobs.request import Transfer, is_url
+from gateway.http_client import PIECE, HttpClient, Refused
+from gateway.request import Transfer, is_url
 from gateway.security.proxies import Chain, Credential
 from gateway.security.tls import Presenter
 from gateway.security.trust import Trust

@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.jobs.request import JobRequest, Spool
+from gateway.request import JobRequest, Spool
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
 

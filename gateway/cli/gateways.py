@@ -13,8 +13,8 @@ from click.core import ParameterSource
 from gateway.cli.terminal import TransferBar, note
 from gateway.client import Cause, Client, JobError, JobRecord, State, Unreachable
 from gateway.client.client import GATEWAY_VARIABLE, gateway_address
-from gateway.gram.job_ids import job_id_in
-from infoprovider.https import USUAL_PORT, Address
+from gateway.client.https import USUAL_PORT, Address
+from gateway.job_ids import job_id_in
 from infoprovider.quoting import printable
 
 NO_EXIT_CODE = 125

@@ -12,13 +12,13 @@ import click
 from rich.console import Console
 
 from gateway.client.client import GATEWAY_VARIABLE
+from gateway.client.pool_summary import fetch_summary
 from infoprovider.counting import Setup, summarise, summarise_without_pool
 from infoprovider.dumps import read_dump
 from infoprovider.errors import PoolError
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.formats.table import print_summary
 from infoprovider.platforms import HeadNode, local_head_node
-from infoprovider.remote import fetch_summary
 from infoprovider.site import Site
 from infoprovider.summary import PoolSummary
 

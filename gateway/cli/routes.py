@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from gateway.client.offers import query_ads
+from gateway.client.pool_summary import fetch_summary
 from infoprovider.errors import PoolError
 from infoprovider.formats.ress import cluster_ads
 from infoprovider.quoting import classad_string
-from infoprovider.remote import fetch_summary
 from jobmanagers.faults import JobError
 
 Ad = Mapping[str, Any]

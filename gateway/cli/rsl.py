@@ -12,15 +12,15 @@ from click.core import ParameterSource
 from gateway.accounts import own_account
 from gateway.cli.options import config_option, use_htcondor
 from gateway.config import Config, QueueSettings
-from gateway.gram.job_ids import contact_path, job_id_in
-from gateway.gram.requests import gram_symbols
-from gateway.jobs.environment import surroundings
+from gateway.job_ids import contact_path, job_id_in
 from gateway.jobs.queues import Routed, route
-from gateway.jobs.request import JobRequest
+from gateway.request import JobRequest
 from gateway.rsl import parser
 from gateway.rsl.attributes import Attributes, relations
 from gateway.rsl.request import read_request
+from gateway.rsl.symbols import gram_symbols
 from gateway.rsl.tree import Boolean, Specification, as_json
+from gateway.surroundings import surroundings
 from infoprovider.counting import Setup
 from infoprovider.errors import PoolError
 from infoprovider.platforms import local_head_node

@@ -6,10 +6,10 @@ from typing import Self
 
 from gateway.client.client import Client
 from gateway.client.errors import CallError, Unreachable
+from gateway.client.https import Address
 from gateway.client.offers import Offer
 from gateway.client.request import Request
 from gateway.web.documents import JobRecord
-from infoprovider.https import Address
 from infoprovider.quoting import printable
 from jobmanagers.faults import Cause, JobError
 

@@ -17,11 +17,11 @@ from gateway.client import transfers
 from gateway.client.connection import Call, Connection
 from gateway.client.credentials import Identity, Proxy, find_identity, find_proxy
 from gateway.client.errors import CallError, NoReply, Refused
+from gateway.client.https import Address, find_ca_dir
 from gateway.client.request import Request
 from gateway.client.transfers import Progress, job_url
 from gateway.web import documents
 from gateway.web.documents import FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
-from infoprovider.https import Address, find_ca_dir
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED
 

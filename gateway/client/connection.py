@@ -14,8 +14,8 @@ import msgspec
 
 from gateway.client.credentials import Identity, Proxy
 from gateway.client.errors import NoReply, Refused, Unreachable
+from gateway.client.https import Address, explain, is_not_http, tls_context
 from gateway.web.documents import Problem, Refusal
-from infoprovider.https import Address, explain, is_not_http, tls_context
 from jobmanagers.faults import Cause
 
 Answer = TypeVar("Answer")

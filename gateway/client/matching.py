@@ -8,12 +8,12 @@ import classad2
 from gateway.client.offers import Offer
 from gateway.client.request import Request, pairs
 from gateway.client.rsl_request import site_symbols
-from gateway.jobs.environment import Surroundings
-from gateway.jobs.request import Spool
+from gateway.request import Spool
 from gateway.rsl.attributes import Attributes
 from gateway.rsl.parser import parse
 from gateway.rsl.request import read_request
 from gateway.rsl.substitution import substitute
+from gateway.surroundings import Surroundings
 from infoprovider.platforms import normal_arch, normal_os_family
 from infoprovider.quoting import printable
 from jobmanagers.condor.commands import absorb, commands

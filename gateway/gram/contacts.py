@@ -12,7 +12,7 @@ from twisted.internet.defer import DeferredLock
 from twisted.internet.interfaces import IProtocolFactory
 from twisted.logger import Logger
 
-from gateway.gram.job_ids import contact_path
+from gateway.job_ids import contact_path
 from gateway.jobs.database import Database
 from gateway.jobs.store import JobStore
 from gateway.launcher_link import LauncherLink

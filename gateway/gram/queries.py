@@ -8,8 +8,8 @@ from gateway.gram.callbacks import registered
 from gateway.gram.codes import Code, GramState, error_code, failure_code, fault_fields, gram_state, job_fields
 from gateway.gram.contacts import Contacts
 from gateway.gram.conversation import WORK_SECONDS, refused
-from gateway.gram.job_ids import job_id_in
 from gateway.gram.requests import RequestReader
+from gateway.job_ids import job_id_in
 from gateway.jobs.desk import Desk
 from gateway.jobs.job import Callback, Job
 from gateway.jobs.lifecycle import wrong_state

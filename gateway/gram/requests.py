@@ -1,42 +1,23 @@
 """Reading RSL as GRAM does: with the variables that it defines, and later amendments laid over the request."""
 
-import platform
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from gateway.accounts import Account
 from gateway.config import Config
-from gateway.gram.job_ids import contact_path
-from gateway.jobs.environment import surroundings
 from gateway.jobs.job import Job
-from gateway.jobs.request import JobRequest
+from gateway.request import JobRequest
 from gateway.rsl.attributes import relations
 from gateway.rsl.parser import parse
 from gateway.rsl.request import read_request
+from gateway.rsl.symbols import gram_symbols
 from gateway.rsl.tree import Specification
+from gateway.surroundings import surroundings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 
 _MOST_AMENDMENTS = 16
-
-
-def gram_symbols(config: Config, host_subject: str, owner: str, job_id: str, contact: str) -> dict[str, str]:
-    gateway, condor = config.gateway, config.condor
-    return {
-        "GLOBUS_ID": owner,
-        "GLOBUS_GRAM_JOB_CONTACT": contact,
-        "GLOBUS_GRAM_JOB_ID": contact_path(job_id).strip("/").replace("/", "."),
-        "GLOBUS_HOST_MANUFACTURER": "unknown",
-        "GLOBUS_HOST_CPUTYPE": platform.machine(),
-        "GLOBUS_HOST_OSNAME": platform.system(),
-        "GLOBUS_HOST_OSVERSION": platform.release(),
-        "GLOBUS_GATEKEEPER_HOST": gateway.hostname,
-        "GLOBUS_GATEKEEPER_PORT": str(gateway.gram_port),
-        "GLOBUS_GATEKEEPER_SUBJECT": host_subject,
-        **({"GLOBUS_CONDOR_OS": condor.default_opsys[0]} if condor.default_opsys else {}),
-        **({"GLOBUS_CONDOR_ARCH": condor.default_arch[0]} if condor.default_arch else {}),
-    }
 
 
 class RequestReader:

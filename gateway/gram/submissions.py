@@ -8,10 +8,10 @@ from gateway.gram import wire
 from gateway.gram.callbacks import registered
 from gateway.gram.codes import Code, error_code, fault_fields
 from gateway.gram.contacts import Contacts
-from gateway.gram.job_ids import job_id_in
 from gateway.gram.requests import RequestReader
+from gateway.job_ids import job_id_in, new_job_id
 from gateway.jobs.desk import Desk
-from gateway.jobs.job import Callback, new_job_id
+from gateway.jobs.job import Callback
 from gateway.rsl import parser
 from gateway.rsl.attributes import Attributes, relations
 from gateway.rsl.tree import Boolean, Specification

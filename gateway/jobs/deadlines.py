@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gateway.agent.agents import Agents
 from gateway.agent.messages import Release
 from gateway.config import Config
+from gateway.jobs.agents import Agents
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import Lifecycle
 from gateway.jobs.store import JobStore

@@ -6,16 +6,16 @@ from typing import Any
 
 from twisted.internet.defer import Deferred
 
-from gateway.agent.agents import Agents
 from gateway.agent.messages import Check, Control, Explain, MeasureStreams, Renew
 from gateway.audit import audit
 from gateway.config import Config, ManagerName
+from gateway.jobs.agents import Agents
 from gateway.jobs.database import Database
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import Lifecycle, wrong_state
 from gateway.jobs.queues import Routed, admits, route
-from gateway.jobs.request import JobRequest
 from gateway.jobs.store import JobStore
+from gateway.request import JobRequest
 from gateway.security.access import Caller
 from infoprovider.monitor import PoolMonitor
 from jobmanagers.faults import Cause, Fault, JobError

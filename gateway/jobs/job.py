@@ -1,24 +1,13 @@
 """All that the gateway knows of one job. This is what the store keeps."""
 
-import hashlib
-import secrets
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from gateway.config import ManagerName
-from gateway.jobs.request import JobRequest
+from gateway.request import JobRequest
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
-
-
-def new_job_id() -> str:
-    return secrets.token_hex(8)
-
-
-def keyed_job_id(owner: str, key: str) -> str:
-    """The same key always leads its owner to the same job, so to submit it again is harmless."""
-    return hashlib.sha256(f"{owner}\0{key}".encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

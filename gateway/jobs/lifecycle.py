@@ -7,11 +7,11 @@ from typing import Any
 
 from twisted.internet.defer import Deferred
 
-from gateway.agent.agents import Agents
 from gateway.agent.messages import Advance, Reported, Staged
 from gateway.audit import audit
 from gateway.config import Config
 from gateway.encoding import encode
+from gateway.jobs.agents import Agents
 from gateway.jobs.job import Job
 from gateway.jobs.store import JobStore
 from gateway.jobs.turns import Turns
@@ -236,7 +236,10 @@ class Lifecycle:
             watcher.callback(None)
 
     def _order(self, job: Job) -> None:
-        self._agents.tell(job.account, Advance.of(job))
+        # A job in the batch system has its proxy already, and there may be very many such jobs.
+        proxy = None if job.state in BATCH else job.proxy
+        order = Advance(job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, proxy)
+        self._agents.tell(job.account, order)
 
 
 def _audit_end(job: Job) -> None:

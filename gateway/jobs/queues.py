@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gateway.config import ManagerName, QueueSettings
-from gateway.jobs.request import JobRequest
+from gateway.request import JobRequest
 from gateway.security.access import Caller
 from gateway.security.names import comparable
 from infoprovider.formats import wording

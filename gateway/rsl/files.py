@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from gateway.jobs.request import STREAMS, CacheEntry, Spool, Staging, Transfer, is_url, locate
+from gateway.request import STREAMS, CacheEntry, Spool, Staging, Transfer, is_url, locate
 from gateway.rsl.attributes import Attributes
 from gateway.rsl.tree import Value
 from jobmanagers.faults import Cause, JobError

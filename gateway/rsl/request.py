@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from gateway.jobs.environment import Surroundings
-from gateway.jobs.request import DEFAULT_EXPIRATION, JobRequest, Staging, is_url
+from gateway.request import DEFAULT_EXPIRATION, JobRequest, Staging, is_url
 from gateway.rsl.attributes import Attributes, relations
 from gateway.rsl.files import Files
 from gateway.rsl.substitution import definitions, substitute
 from gateway.rsl.tree import Specification
+from gateway.surroundings import Surroundings
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 

@@ -1,6 +1,5 @@
 """Our own calls about jobs, under `/api`."""
 
-import os
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -113,10 +112,10 @@ class Api:
             queue=job.queue,
             executable=description.executable,
             arguments=description.arguments,
-            stdout=named(job, description.stdout),
-            stderr=named(job, description.stderr),
-            outputs=tuple(named(job, path) or "" for path in job.request.staging.results),
-            awaited=tuple(sorted(named(job, path) or "" for path in job.awaited)),
+            stdout=job.request.named(description.stdout),
+            stderr=job.request.named(description.stderr),
+            outputs=tuple(job.request.named(path) or "" for path in job.request.staging.results),
+            awaited=tuple(sorted(job.request.named(path) or "" for path in job.awaited)),
             submitted_at=job.submitted_at,
             started_at=job.started_at,
             ended_at=job.ended_at,
@@ -132,8 +131,3 @@ class Api:
             stale=self._core.desk.staleness(job) or None,
             why=why,
         )
-
-
-def named(job: Job, path: str) -> str | None:
-    """A file as the job's owner names it."""
-    return None if path == os.devnull else path.removeprefix(f"{job.request.description.directory}/")

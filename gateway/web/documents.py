@@ -5,16 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from gateway.languages import Language
 from jobmanagers.faults import Cause
 from jobmanagers.states import State
 
 MOST_WAIT_SECONDS = 60
-
-
-class Language(StrEnum):
-    RSL = auto()  # Globus's
-    XRSL = auto()
-    ADL = auto()
 
 
 class Order(StrEnum):

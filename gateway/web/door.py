@@ -5,14 +5,15 @@ from typing import Any
 from twisted.web.resource import Resource
 from twisted.web.server import Site
 
-from gateway.arc.delegations import DelegationCalls, DelegationStore
-from gateway.arc.jobs import JobCalls
-from gateway.arc.session import SessionCalls
-from gateway.arc.site_info import SiteCalls
 from gateway.core import Core
 from gateway.web import health, pool
 from gateway.web.api import Api
+from gateway.web.arc.delegations import DelegationCalls
+from gateway.web.arc.jobs import JobCalls
+from gateway.web.arc.session import SessionCalls
+from gateway.web.arc.site_info import SiteCalls
 from gateway.web.bulk import Bulk
+from gateway.web.delegations import DelegationStore
 from gateway.web.exchange import Channel, Exchange
 from gateway.web.files import Files
 from gateway.web.orders import Orders

@@ -13,11 +13,11 @@ import msgspec
 from gateway.agent.messages import DropDraft, Entry, ListFiles, Piece, ReadFile, RemoveFile, WriteFile
 from gateway.core import Core
 from gateway.jobs.job import Job
-from gateway.jobs.request import STREAMS, Spool
+from gateway.languages.session_files import inside, relative
+from gateway.request import STREAMS, Spool
 from gateway.web.documents import MOST_WAIT_SECONDS, FileList, FileRecord
 from gateway.web.exchange import HttpError
 from gateway.web.router import Call
-from gateway.web.session_files import inside, relative
 from jobmanagers.faults import Cause, JobError
 
 PIECE = 1 << 20

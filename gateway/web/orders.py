@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.arc.delegations import DelegationStore
 from gateway.audit import audit
 from gateway.jobs.desk import Desk
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import wrong_state
 from gateway.web.bulk import Bulk, Found
+from gateway.web.delegations import DelegationStore
 from gateway.web.documents import Order
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.manager import Action

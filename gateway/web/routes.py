@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import partial
 
-from gateway.arc import delegations, jobs
-from gateway.arc.session import SessionCalls
-from gateway.arc.site_info import SiteCalls
 from gateway.web import api, files, openapi
+from gateway.web.arc import delegations, jobs
+from gateway.web.arc.session import SessionCalls
+from gateway.web.arc.site_info import SiteCalls
 from gateway.web.documents import FileList, JobList, JobRecord, Order, Query, Results, Selection, Submission
 from gateway.web.router import ARC, Call, Route
 from gateway.web.visitors import Rule

@@ -5,17 +5,18 @@ from weakref import WeakValueDictionary
 
 from twisted.internet.defer import DeferredLock
 
-from gateway.arc.delegations import DelegationStore
-from gateway.arc.languages import Description, descriptions
 from gateway.audit import audit
 from gateway.core import Core
-from gateway.gram.requests import gram_symbols
-from gateway.jobs.environment import surroundings
-from gateway.jobs.job import Job, keyed_job_id, new_job_id
-from gateway.jobs.request import JobRequest
-from gateway.web.documents import Language
+from gateway.job_ids import keyed_job_id, new_job_id
+from gateway.jobs.job import Job
+from gateway.languages import Language
+from gateway.languages.descriptions import Description, descriptions
+from gateway.languages.session_files import with_files
+from gateway.request import JobRequest
+from gateway.rsl.symbols import gram_symbols
+from gateway.surroundings import surroundings
+from gateway.web.delegations import DelegationStore
 from gateway.web.reader import Reader
-from gateway.web.session_files import with_files
 from gateway.web.visitors import Visitor
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -68,8 +69,7 @@ class Submissions:
 
     async def _submit(self, visitor: Visitor, job_id: str, description: Description, terms: Terms) -> Job | Refused:
         caller, config, desk = visitor.caller, self._core.config, self._core.desk
-        symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id, "")
-        del symbols["GLOBUS_GRAM_JOB_CONTACT"]
+        symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id)
         try:
             around = surroundings(job_id, caller.account, config)
             reading = await self._reader.read(len(description.source), lambda: description.read(around, symbols))

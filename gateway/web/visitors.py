@@ -5,8 +5,8 @@ from enum import Enum
 from http import HTTPStatus
 from typing import Any
 
-from gateway.agent.http_transfer import HttpClient
 from gateway.config import TokenSettings
+from gateway.http_client import HttpClient
 from gateway.security.access import Access, Caller
 from gateway.security.proxies import Chain
 from gateway.security.tls import Presenter, peer_chain

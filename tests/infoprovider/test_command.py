@@ -129,7 +129,7 @@ def test_a_fork_only_site_shows_its_head_node_and_says_there_is_no_pool(tmp_path
 def test_a_gateway_is_asked_without_loading_a_reactor_or_the_bindings(fake_gateway, credentials):
     done = info("--ce", fake_gateway, X509_CERT_DIR=str(credentials.ca_dir), PYTHONPROFILEIMPORTTIME="1")
     assert all(each.recipe in done.stdout for each in recorded_summary().platforms)
-    assert "infoprovider.remote" in done.stderr
+    assert "gateway.client.pool_summary" in done.stderr
     assert not any(name in done.stderr for name in ("twisted", "htcondor2", "classad2"))
 
 

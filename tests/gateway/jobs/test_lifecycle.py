@@ -7,8 +7,8 @@ from gateway.agent.messages import Reported, Staged
 from gateway.config import Config, ForkSettings
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import Lifecycle
-from gateway.jobs.request import JobRequest, Staging, Transfer
 from gateway.jobs.store import JobStore
+from gateway.request import JobRequest, Staging, Transfer
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.manager import Outcome, Status

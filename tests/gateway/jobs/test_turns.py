@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.jobs.job import Job
-from gateway.jobs.request import JobRequest
 from gateway.jobs.turns import Turns
+from gateway.request import JobRequest
 from jobmanagers.description import JobDescription
 from jobmanagers.states import State
 

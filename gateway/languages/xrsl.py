@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from gateway.arc.activity import Activity, memory, platforms, software
-from gateway.jobs.request import is_url
+from gateway.languages.activity import Activity, memory, platforms, software
+from gateway.request import is_url
 from gateway.rsl.attributes import Attributes, relations
 from gateway.rsl.substitution import substitute
 from gateway.rsl.tree import Relation, Specification

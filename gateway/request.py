@@ -89,6 +89,10 @@ class JobRequest:
     def has_session(self) -> bool:
         return self.description.directory == Spool(self.description.spool).session
 
+    def named(self, path: str) -> str | None:
+        """A file as the job's owner names it."""
+        return None if path == os.devnull else path.removeprefix(f"{self.description.directory}/")
+
 
 def is_url(location: str) -> bool:
     return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", location) is not None

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import msgspec
 
-from gateway.arc import wire
-from gateway.arc.job_info import DIAGNOSES, activity, arc_state
-from gateway.arc.wire import Record
 from gateway.core import Core
 from gateway.jobs.job import Job
+from gateway.languages import Language
+from gateway.web.arc import wire
+from gateway.web.arc.job_info import DIAGNOSES, activity, arc_state
+from gateway.web.arc.wire import Record
 from gateway.web.bulk import Bulk, Found
-from gateway.web.documents import Language, Order
+from gateway.web.documents import Order
 from gateway.web.orders import Orders
 from gateway.web.reader import Reader
 from gateway.web.router import Call, status_of

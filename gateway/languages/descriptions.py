@@ -6,16 +6,16 @@ from functools import partial
 
 from lxml import etree
 
-from gateway.arc import adl, wire, xrsl
-from gateway.arc.activity import Activity
 from gateway.encoding import encode
-from gateway.jobs.environment import Surroundings
-from gateway.jobs.request import JobRequest
+from gateway.languages import Language, adl, xrsl
+from gateway.languages.activity import Activity
+from gateway.languages.xml import parse_xml, xml_in
+from gateway.request import JobRequest
 from gateway.rsl import parser
 from gateway.rsl.attributes import relations
 from gateway.rsl.request import SUBMIT, read_request
 from gateway.rsl.tree import Boolean, Relation, Specification, as_json, canonical
-from gateway.web.documents import Language
+from gateway.surroundings import Surroundings
 from jobmanagers.faults import Cause, JobError
 
 _XRSL, _GLOBUS = set(map(canonical, xrsl.ATTRIBUTES)), set(map(canonical, SUBMIT))
@@ -37,9 +37,9 @@ class Description:
 
 def descriptions(data: bytes, language: Language | None, most: int) -> list[Description]:
     """Of more than `most`, just enough are given to show that."""
-    xml = wire.xml_in(data)
+    xml = xml_in(data)
     if language is Language.ADL or (xml and not language):
-        found = [_from_adl(element) for element in adl.descriptions(wire.parse_xml(xml or data), most + 1)]
+        found = [_from_adl(element) for element in adl.descriptions(parse_xml(xml or data), most + 1)]
     else:
         tree = parser.parse(text := parser.decode(data))
         if isinstance(tree, Boolean) and tree.operator == "+":

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from urllib.parse import quote
 
 from gateway.agent.messages import Entry
-from gateway.arc import wire
+from gateway.web.arc import wire
 from gateway.web.files import Files
 from gateway.web.router import Call
 from infoprovider.formats.wording import timestamp

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from gateway.arc.wire import Record
 from gateway.jobs.job import Job
-from gateway.web.api import named
+from gateway.web.arc.wire import Record
 from infoprovider.formats.glue2_xml import NAMESPACE
 from infoprovider.formats.wording import timestamp
 from jobmanagers.states import State
@@ -53,9 +52,9 @@ def activity(job: Job, staleness: str) -> Record:
         "RequestedTotalWallTime": resources.wall_time,
         "RequestedTotalCPUTime": resources.cpu_time,
         "RequestedSlots": resources.cores * description.count,
-        "StdIn": named(job, description.stdin),
-        "StdOut": named(job, description.stdout),
-        "StdErr": named(job, description.stderr),
+        "StdIn": job.request.named(description.stdin),
+        "StdOut": job.request.named(description.stdout),
+        "StdErr": job.request.named(description.stderr),
         "ExecutionNode": job.status.host or None,
         "Queue": job.queue,
         "UsedTotalWallTime": _whole(outcome.wall_time),

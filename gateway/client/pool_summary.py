@@ -6,10 +6,10 @@ from http.client import HTTPException, HTTPSConnection
 
 import msgspec
 
+from gateway.client.https import Address, explain, find_ca_dir, tls_context
 from infoprovider.errors import PoolError
 from infoprovider.formats import summary_json
 from infoprovider.formats.catalog import FORMATS
-from infoprovider.https import Address, explain, find_ca_dir, tls_context
 from infoprovider.quoting import printable
 from infoprovider.summary import PoolSummary
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gateway.accounts import Account, spool_dir
 from gateway.config import Config
-from gateway.jobs.request import Spool
+from gateway.request import Spool
 
 
 @dataclass(frozen=True)

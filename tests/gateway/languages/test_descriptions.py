@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from gateway.arc.languages import descriptions
-from gateway.jobs.environment import Surroundings
-from gateway.jobs.request import Spool, Transfer
-from gateway.web.documents import Language
+from gateway.languages import Language
+from gateway.languages.descriptions import descriptions
+from gateway.request import Spool, Transfer
+from gateway.surroundings import Surroundings
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import JobError
 

@@ -16,8 +16,8 @@ from gateway.agent import messages
 from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, Staged, Trouble
 from gateway.config import Config
 from gateway.encoding import decode
-from gateway.jobs.environment import site_environment
 from gateway.launcher_link import LauncherLink
+from gateway.surroundings import site_environment
 from infoprovider.background import in_background
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.faults import Cause, JobError

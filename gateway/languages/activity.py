@@ -4,9 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 
-from gateway.jobs.environment import Surroundings
-from gateway.jobs.request import JobRequest, Staging, Transfer, is_url
-from gateway.web.session_files import inside, with_files
+from gateway.languages.session_files import inside, with_files
+from gateway.request import JobRequest, Staging, Transfer, is_url
+from gateway.surroundings import Surroundings
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 

@@ -5,8 +5,8 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThread
 
-from gateway.arc import wire
 from gateway.core import Core
+from gateway.web.arc import wire
 from gateway.web.router import Call
 from infoprovider.formats import glue2_nested
 from jobmanagers.faults import Cause, JobError

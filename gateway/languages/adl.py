@@ -7,7 +7,7 @@ from itertools import islice
 
 from lxml import etree
 
-from gateway.arc.activity import Activity, memory, platforms, software
+from gateway.languages.activity import Activity, memory, platforms, software
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 

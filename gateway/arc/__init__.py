@@ -1,1 +1,0 @@
-"""The ARC REST interface, and our additions beside it."""
