@@ -10,6 +10,7 @@ from gateway.jobs.agents import Agents
 from gateway.jobs.database import Database
 from gateway.jobs.deadlines import Deadlines
 from gateway.jobs.desk import Desk
+from gateway.jobs.intake import Intake
 from gateway.jobs.lifecycle import Lifecycle
 from gateway.jobs.store import JobStore
 from gateway.launcher_link import LauncherLink
@@ -35,6 +36,8 @@ class Core:
     database: Database
     store: JobStore
     agents: Agents
+    lifecycle: Lifecycle
+    intake: Intake
     desk: Desk
     monitor: PoolMonitor
 
@@ -56,7 +59,7 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     agents = Agents(reactor, config, launcher)
     lifecycle = Lifecycle(reactor, config, store, agents)
     agents.on_news, agents.on_loss = lifecycle.hear, lifecycle.resume
-    Deadlines(reactor, config, store, lifecycle, agents)
+    Deadlines(reactor, config, store, lifecycle, agents).start()
 
     async def make_rounds() -> None:
         agents.make_rounds(busy={job.account for job in store.live.values()})
@@ -67,9 +70,21 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     await _show_agents_the_pool(reactor, config, database, monitor, agents)
     monitor.startService()
 
-    desk = Desk(reactor, config, database, store, lifecycle, agents, monitor)
-    connections = Connections(config.limits)
-    return Core(config, launcher, connections, host, access, Delegations(), database, store, agents, desk, monitor)
+    return Core(
+        config=config,
+        launcher=launcher,
+        connections=Connections(config.limits),
+        host=host,
+        access=access,
+        delegations=Delegations(),
+        database=database,
+        store=store,
+        agents=agents,
+        lifecycle=lifecycle,
+        intake=Intake(reactor, config, database, store, lifecycle, agents, monitor),
+        desk=Desk(reactor, store, lifecycle, agents),
+        monitor=monitor,
+    )
 
 
 async def _show_agents_the_pool(

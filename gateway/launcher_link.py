@@ -14,6 +14,7 @@ from zope.interface import implementer
 from gateway.config import Config
 from gateway.encoding import decode, encode
 from gateway.launcher import Request
+from infoprovider.waits import shielded
 from jobmanagers.faults import Cause, JobError
 
 
@@ -80,9 +81,7 @@ class LauncherLink(LineOnlyReceiver):
             return self._descriptors
 
         # The exchange goes on if its caller gives up, or the next caller would get this answer.
-        answer: Deferred[list[int]] = Deferred()
-        self._turn.run(exchange).addCallbacks(answer.callback, answer.errback)
-        return await answer
+        return await shielded(self._turn.run(exchange))
 
     def fileDescriptorReceived(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)

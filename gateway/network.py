@@ -27,11 +27,11 @@ async def main(reactor: Any) -> None:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
     reactor.addSystemEventTrigger("before", "shutdown", core.monitor.stopService)
-    reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(core.database.saved()))
+    reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(core.database.try_saving()))
     await open_gram_door(reactor, core)
     await open_web_door(reactor, core)
     open_admin_socket(reactor, core)
-    core.desk.lifecycle.start()
+    core.lifecycle.start()
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(core.store.live))
     await launcher.lost

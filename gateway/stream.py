@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from typing import Any
 
 from OpenSSL import SSL
-from twisted.internet.defer import Deferred
 from twisted.internet.endpoints import HostnameEndpoint
 from twisted.internet.error import ConnectError, ConnectionDone, DNSLookupError
 from twisted.internet.interfaces import IHandshakeListener, IOpenSSLClientConnectionCreator, IPushProducer
@@ -18,6 +17,7 @@ from zope.interface import implementer
 from gateway.security.proxies import Chain
 from gateway.security.tls import Presenter, PromptTLS, peer_chain
 from infoprovider.background import in_background
+from infoprovider.waits import Bell
 
 _MOST_BUFFERED = 1 << 22
 _CLOSE_SECONDS = 5
@@ -32,7 +32,7 @@ class Stream(Protocol, TimeoutMixin):
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._buffer = bytearray()
-        self._waiting: Deferred[None] | None = None
+        self._news = Bell()
         self._ended = ""
         self._secured = self._congested = self._paused = self._closing = False
         self._closed_by_peer: type | None = None  # how it did
@@ -94,13 +94,7 @@ class Stream(Protocol, TimeoutMixin):
     async def _event(self) -> None:
         if self._ended:
             raise ConnectionError(self._ended)
-        self._waiting = Deferred()
-        await self._waiting
-
-    def _wake(self) -> None:
-        waiting, self._waiting = self._waiting, None
-        if waiting and not waiting.called:
-            waiting.callback(None)
+        await self._news.wait()
 
     # What Twisted calls.
 
@@ -114,7 +108,7 @@ class Stream(Protocol, TimeoutMixin):
         except ValueError:
             self._chain = ()
         self._secured = True
-        self._wake()
+        self._news.ring()
 
     def dataReceived(self, data: bytes) -> None:
         if self._closing:
@@ -123,7 +117,7 @@ class Stream(Protocol, TimeoutMixin):
         if len(self._buffer) > _MOST_BUFFERED and not self._paused:
             self._paused = True
             self.transport.pauseProducing()
-        self._wake()
+        self._news.ring()
 
     def timeoutConnection(self) -> None:
         self._ended = "the other side did not answer in time"
@@ -133,14 +127,14 @@ class Stream(Protocol, TimeoutMixin):
         self.setTimeout(None)
         self._closed_by_peer = None if self._ended else reason.type
         self._ended = self._ended or (f"TLS failed: {reason.value}" if reason.check(SSL.Error) else "connection closed")
-        self._wake()
+        self._news.ring()
 
     def pauseProducing(self) -> None:
         self._congested = True
 
     def resumeProducing(self) -> None:
         self._congested = False
-        self._wake()
+        self._news.ring()
 
     def stopProducing(self) -> None:
         pass

@@ -19,11 +19,13 @@ from infoprovider.requests import CountWaiting, Survey
 from infoprovider.settings import InfoSettings
 from infoprovider.site import Site, TargetOverrides
 from infoprovider.summary import PoolSummary
+from infoprovider.waits import Bell, at_most
 from infoprovider.worker import Worker, WorkerError
 
 _WORKER = "infoprovider.pool_worker"
 _SCHEDD_SECONDS = 5
 _MOMENT_SECONDS = 2
+_FIRST_LOOK_SECONDS = 3
 _RENEWALS_IN_A_LIFETIME = 3
 log = Logger()
 
@@ -39,7 +41,7 @@ class PoolMonitor(Service):
         self._settings = settings
         self._condor_config = condor_config
         self._subscribers: list[Callable[[PoolSummary], object]] = []
-        self._first_summary: list[Deferred[PoolSummary]] = []
+        self._published = Bell()
         self._loops: list[Deferred[None]] = []
         self._closers: list[Callable[[], Work]] = []
         self._surveyor: Worker[PoolSummary] | None = None
@@ -56,10 +58,14 @@ class PoolMonitor(Service):
 
     async def ready(self) -> PoolSummary:
         """The summary, once there is one."""
-        if self.summary is not None:
-            return self.summary
-        self._first_summary.append(first := Deferred[PoolSummary]())
-        return await first
+        while self.summary is None:
+            await self._published.wait()
+        return self.summary
+
+    async def first_look(self) -> None:
+        """Just after the start, waits a little for a summary, unless the pool is already known to be out of reach."""
+        if not (self.summary or self.problem):
+            await at_most(self._reactor, _FIRST_LOOK_SECONDS, self.ready())
 
     async def look_again(self) -> None:
         """Reads the pool now, unless that was done a moment ago. Callers who come together share one reading."""
@@ -136,9 +142,7 @@ class PoolMonitor(Service):
 
     def _publish(self, summary: PoolSummary) -> None:
         self.summary = summary
-        waiting, self._first_summary = self._first_summary, []
-        for first in waiting:
-            first.callback(summary)
+        self._published.ring()
         for subscriber in self._subscribers:
             with log.failuresHandled("A subscriber to the pool's summary failed"):
                 subscriber(summary)

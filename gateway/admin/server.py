@@ -42,11 +42,11 @@ async def _carry_out(order: messages.AnyOrder, core: Core) -> list[dict[str, Any
             return [_outline(job) | {"why": await core.desk.why(job)} | _details(job)]
         case messages.CancelJob(job_id, force):
             job = await core.desk.cancel(await _find(job_id, core), _BY_ADMIN, wait=not force)
-            job = core.desk.lifecycle.abandon(job, _BY_ADMIN) if force else job
-            await core.desk.saved()
+            job = core.lifecycle.abandon(job, _BY_ADMIN) if force else job
+            await core.database.saved()
             return [_outline(job)]
         case messages.Drain(draining):
-            core.desk.drain(draining)
+            core.intake.drain(draining)
             return [{"draining": draining, "unfinished": len(core.store.live)}]
         case messages.ShowUsage(since):
             return [asdict(usage) for usage in await core.store.usage(since)]

@@ -18,6 +18,7 @@ from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import Mover
 from gateway.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
+from infoprovider.waits import at_most
 from jobmanagers.faults import Cause, JobError, using_file
 
 AT_ONCE = 8  # transfers of one job
@@ -71,11 +72,11 @@ class Stager:
         if order.fault:
             # Whatever a job that failed has left may help its owner, but nothing more is due.
             transfers = [transfer for transfer in transfers if os.path.exists(transfer.source)]
-        to_terminals = Deferred.fromCoroutine(self._terminals.catch_up(order))
         if order.fault and order.fault.cause is Cause.CANCELLED:
             transfers = [transfer for transfer in transfers if transfer.attribute in STREAMS]
-            to_terminals.addTimeout(_CANCELLED_SECONDS, self._reactor, lambda *_: None)
-        await to_terminals
+            await at_most(self._reactor, _CANCELLED_SECONDS, self._terminals.catch_up(order))
+        else:
+            await self._terminals.catch_up(order)
         await _all([transfer for transfer in transfers if transfer.attribute in STREAMS], mover.move)
         for entry in staging.cache_entries:
             # An entry that this job did not write may be an earlier job's.

@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import DeferredLock
 
 from gateway.agent import workspace
 from gateway.agent.messages import Advance
 from gateway.agent.transfers import Mover
 from gateway.request import STREAMS, JobRequest, Spool, Transfer
+from infoprovider.waits import shielded
 
 
 def is_for_terminal(transfer: Transfer) -> bool:
@@ -37,7 +38,7 @@ class Terminals:
             name = hashlib.sha256(repr((transfer, named[transfer], order.restarts)).encode()).hexdigest()[:16]
             record = Spool(order.request.description.spool).file(f"sent-{name}")
             turn = self._turns.setdefault(record, DeferredLock())
-            await _shielded(Deferred.fromCoroutine(self._send_the_rest(order.request, transfer, record, turn)))
+            await shielded(self._send_the_rest(order.request, transfer, record, turn))
 
     async def _send_the_rest(self, request: JobRequest, transfer: Transfer, record: str, turn: DeferredLock) -> None:
         async with turn:
@@ -49,10 +50,3 @@ class Terminals:
             if size > sent:
                 await self._mover(request).send_piece(transfer, sent, size)
                 workspace.replace_file(record, b"%d" % size)
-
-
-def _shielded(work: Deferred[None]) -> Deferred[None]:
-    """Has the work's result, but cancels nothing. Once it is cancelled, Twisted drops the result that comes late."""
-    result = Deferred[None]()
-    work.addBoth(result.callback)
-    return result

@@ -10,13 +10,11 @@ from twisted.internet.defer import DeferredSemaphore
 from twisted.internet.task import deferLater
 
 from gateway.audit import audit
+from gateway.core import Core
 from gateway.gram import wire
 from gateway.gram.codes import Code, GramState, failure_code, gram_state, job_fields
 from gateway.gram.contacts import Contacts
 from gateway.jobs.job import Callback, Job
-from gateway.jobs.lifecycle import Lifecycle
-from gateway.jobs.store import JobStore
-from gateway.security.access import Access
 from gateway.stream import connect
 from infoprovider.background import in_background
 from jobmanagers.faults import Cause, JobError
@@ -38,17 +36,19 @@ def registered(callbacks: tuple[Callback, ...], new: Callback | None) -> tuple[C
 
 
 class Callbacks:
-    def __init__(self, reactor: Any, access: Access, contacts: Contacts, store: JobStore, lifecycle: Lifecycle) -> None:
+    def __init__(self, reactor: Any, core: Core, contacts: Contacts) -> None:
         self._reactor = reactor
-        self._access = access
+        self._access = core.access
+        self._store = core.store
+        self._lifecycle = core.lifecycle
         self._contacts = contacts
-        self._store = store
-        self._lifecycle = lifecycle
         self._lines: dict[str, dict[str, deque[tuple[bytes, bool]]]] = {}  # by job and URL: bodies, and if each is last
         self._ends: dict[str, int] = {}  # for each job whose end is on its lines, after how many restarts
         self._turns: defaultdict[str, DeferredSemaphore] = defaultdict(lambda: DeferredSemaphore(AT_ONCE))
-        lifecycle.subscribe(self._changed)
-        for job in list(store.live.values()):
+
+    def start(self) -> None:
+        self._lifecycle.subscribe(self._changed)
+        for job in list(self._store.live.values()):
             if job.has_ended:
                 self._announce(job, gram_state(job), failure_code(job))
 
@@ -90,7 +90,7 @@ class Callbacks:
         if job_id not in self._lines and (restarts := self._ends.pop(job_id, None)) is not None:
             job = self._store.live.get(job_id)
             if job and job.has_ended and job.restarts == restarts:
-                self._lifecycle.tick_off(job, announced=True)
+                self._store.put(replace(job, announced=True))
 
     async def _send(self, job: Job, url: str, body: bytes) -> bool:
         """Whether there is no point in trying again."""

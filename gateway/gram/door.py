@@ -28,11 +28,11 @@ async def open_gram_door(reactor: Any, core: Core) -> None:
 
     contacts = Contacts(config.gateway.hostname, core.database, core.launcher, serve_contact)
     reader = RequestReader(config, lambda: core.host.subject, contacts.url)
-    queries: Queries = Queries(core.access, core.delegations, core.desk, contacts, reader)
+    queries: Queries = Queries(core, contacts, reader)
     await contacts.load()
-    Callbacks(reactor, core.access, contacts, core.store, core.desk.lifecycle)
+    Callbacks(reactor, core, contacts).start()
     every(reactor, _TIDY_SECONDS, partial(contacts.tidy, core.store))
 
-    gatekeeper = Gatekeeper(config, core.access, core.delegations, Submissions(core.desk, contacts, reader))
+    gatekeeper = Gatekeeper(config, core.access, core.delegations, Submissions(core, contacts, reader))
     factory = gram_server(gatekeeper.converse, core.access, seconds, gatekeeper.hear_out)
     await core.launcher.listen(config.gateway.gram_port, core.connections.serve(factory, core.host.presenter, TokenTLS))

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 from gateway.audit import audit
+from gateway.core import Core
 from gateway.gram import gsi, wire
 from gateway.gram.callbacks import registered
 from gateway.gram.codes import Code, GramState, error_code, failure_code, fault_fields, gram_state, job_fields
@@ -10,14 +11,12 @@ from gateway.gram.contacts import Contacts
 from gateway.gram.conversation import WORK_SECONDS, refused
 from gateway.gram.requests import RequestReader
 from gateway.job_ids import job_id_in
-from gateway.jobs.desk import Desk
 from gateway.jobs.job import Callback, Job
 from gateway.jobs.lifecycle import wrong_state
 from gateway.rsl.attributes import Attributes
 from gateway.rsl.parser import parse
 from gateway.rsl.request import STDIO_UPDATE
-from gateway.security.access import Access, Caller
-from gateway.security.delegation import Delegations
+from gateway.security.access import Caller
 from gateway.security.trust import Identity
 from gateway.stream import Stream
 from jobmanagers.faults import Cause, JobError
@@ -46,13 +45,12 @@ class Denied(Exception):
 
 
 class Queries:
-    def __init__(
-        self, access: Access, delegations: Delegations, desk: Desk, contacts: Contacts, reader: RequestReader
-    ) -> None:
-        self._access = access
-        self._delegations = delegations
-        self._desk = desk
-        self._lifecycle = desk.lifecycle
+    def __init__(self, core: Core, contacts: Contacts, reader: RequestReader) -> None:
+        self._access = core.access
+        self._delegations = core.delegations
+        self._database = core.database
+        self._desk = core.desk
+        self._lifecycle = core.lifecycle
         self._contacts = contacts
         self._reader = reader
 
@@ -77,7 +75,7 @@ class Queries:
         command, _, argument = fields[""].decode(errors="replace").partition(" ")
         try:
             job = await self._carry_out(caller, job, command, argument, stream)
-            await (self._desk.settled() if command == "status" else self._desk.saved())
+            await (self._database.settled() if command == "status" else self._database.saved())
         except Denied as denied:
             state = gram_state(job) if denied.code is Code.UNIMPLEMENTED else GramState.FAILED
             return _answer(state, denied.code, 0, {})
@@ -101,7 +99,7 @@ class Queries:
                 # globus-job-clean cancels a job that has ended too, and gives up if that fails.
                 return await self._desk.cancel(job)
             case "register":
-                return self._lifecycle.amend(job, callbacks=registered(job.callbacks, Callback(rest, _number(first))))
+                return self._lifecycle.set_callbacks(job, registered(job.callbacks, Callback(rest, _number(first))))
             case "unregister":
                 return self._unregister(job, argument)
             case "signal":
@@ -114,7 +112,7 @@ class Queries:
         others = tuple(each for each in job.callbacks if each.url != url)
         if others == job.callbacks:
             raise Denied(Code.NO_SUCH_CALLBACK)
-        job = self._lifecycle.amend(job, callbacks=others)
+        job = self._lifecycle.set_callbacks(job, others)
         # With nobody left to commit its end, the job need not wait for that.
         awaits_commit = job.request.two_phase and job.state is State.DONE
         return self._lifecycle.let_go(job) if awaits_commit and not others else job
@@ -134,14 +132,13 @@ class Queries:
             case Signal.COMMIT:
                 return self._lifecycle.commit(job)
             case Signal.EXTEND_COMMIT:
-                waiting = job.deadline and (job.state is State.ACCEPTED or job.has_ended) and not job.released
-                return self._lifecycle.amend(job, deadline=(job.deadline or 0) + _number(argument)) if waiting else job
+                return self._lifecycle.put_off_commit(job, _number(argument))
             case Signal.STDIO_UPDATE:
-                return await self._update_stdio(caller, job, argument)
+                return self._update_stdio(caller, job, argument)
             case Signal.STDIO_SIZE:
                 return await self._check_sizes(job, [_number(word) for word in argument.split()[:2]])
             case Signal.STOP:
-                return job if job.has_ended else self._lifecycle.amend(job, paused=True)
+                return self._lifecycle.pause(job)
             case Signal.COMMIT_END:
                 if not job.has_ended:
                     raise wrong_state(job, "have its end committed")
@@ -154,17 +151,17 @@ class Queries:
             action = Action.SUSPEND if job.state is State.RUNNING else Action.HOLD
         else:
             action = Action.RESUME if job.state is State.SUSPENDED else Action.RELEASE
-        await self._desk.control(job, action)
-        return await self._desk.find(job.id, job.owner)
+        return await self._desk.control(job, action)
 
-    async def _update_stdio(self, caller: Caller, job: Job, text: str) -> Job:
+    def _update_stdio(self, caller: Caller, job: Job, text: str) -> Job:
         if job.has_ended:
             raise wrong_state(job, "have its output sent elsewhere; restart it instead")
         try:
             Attributes(parse(text), STDIO_UPDATE)
-            return self._lifecycle.amend(job, **self._reader.amended(job, caller.account, text))
+            amended = self._reader.amended(job, caller.account, text)
         except JobError as error:
             raise JobError(Cause.SYNTAX, str(error)) from None
+        return self._lifecycle.redirect(job, amended.request, amended.source)
 
     async def _check_sizes(self, job: Job, expected: list[int]) -> Job:
         if not expected:

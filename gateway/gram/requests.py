@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from gateway.accounts import Account
 from gateway.config import Config
@@ -38,8 +37,8 @@ class RequestReader:
         symbols = gram_symbols(self._config, self._host_subject(), owner, job_id, self._contact(owner, job_id))
         return read_request(trees, surroundings(job_id, account, self._config), symbols, under_way)
 
-    def amended(self, job: Job, account: Account, text: str) -> dict[str, Any]:
-        """The changes to a job that a restart or a stdio update makes. What is to run stays as it was."""
+    def amended(self, job: Job, account: Account, text: str) -> Job:
+        """The job as a restart or a stdio update would have it. What is to run stays as it was."""
         if job.door != "gram":
             raise JobError(Cause.WRONG_STATE, "this job came through the HTTPS door, so RSL cannot amend it")
         original, *earlier = job.source
@@ -47,7 +46,7 @@ class RequestReader:
         if len(source) > 1 + _MOST_AMENDMENTS:
             raise JobError(Cause.LIMIT, f"a job may have {_MOST_AMENDMENTS} amendments that each set something else")
         request = self.read([parse(each) for each in source], job.id, job.owner, account, job.request.description)
-        return {"source": source, "request": replace(job.request, staging=request.staging)}
+        return replace(job, source=source, request=replace(job.request, staging=request.staging))
 
 
 def _sets(amendment: str) -> set[object]:

@@ -1,19 +1,20 @@
 """Job requests and restarts."""
 
 import time
+from dataclasses import replace
 
-from gateway.audit import audit
 from gateway.config import ManagerName
+from gateway.core import Core
 from gateway.gram import wire
 from gateway.gram.callbacks import registered
 from gateway.gram.codes import Code, error_code, fault_fields
 from gateway.gram.contacts import Contacts
 from gateway.gram.requests import RequestReader
-from gateway.job_ids import job_id_in, new_job_id
-from gateway.jobs.desk import Desk
-from gateway.jobs.job import Callback
+from gateway.job_ids import new_job_id
+from gateway.jobs.intake import note_refusal
+from gateway.jobs.job import Callback, Job
 from gateway.rsl import parser
-from gateway.rsl.attributes import Attributes, relations
+from gateway.rsl.request import restart_target
 from gateway.rsl.tree import Boolean, Specification
 from gateway.security.access import Caller
 from gateway.security.proxies import Credential
@@ -23,8 +24,8 @@ LEAST_PROXY_SECONDS = 600
 
 
 class Submissions:
-    def __init__(self, desk: Desk, contacts: Contacts, reader: RequestReader) -> None:
-        self._desk = desk
+    def __init__(self, core: Core, contacts: Contacts, reader: RequestReader) -> None:
+        self._core = core
         self._contacts = contacts
         self._reader = reader
 
@@ -44,11 +45,11 @@ class Submissions:
                 raise JobError(Cause.PROXY_EXPIRED, f"your proxy has less than {LEAST_PROXY_SECONDS} s left")
             text = parser.decode(fields["rsl"])
             tree = parser.parse(text)
-            if any(relation.key == "restart" for relation in relations(tree)):
-                return await self._restart(caller, proxy, text, tree, callback)
+            if job_id := restart_target(tree):
+                return await self._restart(caller, proxy, job_id, text, callback)
             return await self._submit(caller, proxy, service, text, tree, callback)
         except JobError as error:
-            audit("job.refused", identity=caller.identity, cause=error.fault.cause, reason=error.fault.message)
+            note_refusal(caller, error.fault)
             return refusal(error.fault)
 
     async def _submit(
@@ -65,38 +66,34 @@ class Submissions:
         await self._contacts.open(caller.identity, proxy)
         job_id = new_job_id()
         request = self._reader.read([tree], job_id, caller.identity, caller.account)
-        if request.username not in (None, caller.account.name):
-            raise JobError(Cause.NOT_AUTHORISED, f"the job would run as {caller.account.name}, not {request.username}")
         callbacks = registered((), callback)
-        routed = await self._desk.check(caller, request, service)
+        job = await self._core.intake.check(caller, job_id, request, text, service)
         if request.dry_run:
             return _answer(Code.DRY_RUN)
-        await self._desk.submit(caller, job_id, routed, text, proxy=proxy.pem, callbacks=callbacks)
-        return _answer(
-            Code.AWAITING_COMMIT if request.two_phase else Code.OK, self._contacts.url(caller.identity, job_id)
-        )
+        return self._taken(await self._core.intake.accept(replace(job, proxy=proxy.pem, callbacks=callbacks)))
 
     async def _restart(
-        self, caller: Caller, proxy: Credential, text: str, tree: Specification, callback: Callback | None
+        self, caller: Caller, proxy: Credential, job_id: str, text: str, callback: Callback | None
     ) -> bytes:
-        named = Boolean("&", tuple(each for each in relations(tree) if each.key == "restart"), tree.place)
-        given = Attributes(named, ["restart"])
-        if not (job_id := job_id_in(given.text("restart") or "")):
-            raise given.bad_value("restart", "must be a job contact")
         try:
-            job = await self._desk.find(job_id, caller.identity)
+            await self._core.desk.find(job_id, caller.identity)
         except JobError as error:
             return _answer(Code.NO_JOB_TO_RESTART, fault=error.fault)
         await self._contacts.open(caller.identity, proxy)
-        job = await self._desk.renew(job.id, job.owner, proxy.pem)
-        # A two-phase job stays silent until its client commits again, unless it was never stopped.
-        paused = bool(job.request.two_phase) and (job.paused or job.has_ended)
-        changes = self._reader.amended(job, caller.account, text)
-        self._desk.restart(job, paused=paused, callbacks=registered(job.callbacks, callback), **changes)
-        await self._desk.saved()
-        return _answer(
-            Code.AWAITING_COMMIT if job.request.two_phase else Code.OK, self._contacts.url(job.owner, job.id)
+        job = await self._core.desk.renew(job_id, caller.identity, proxy.pem)
+        again = replace(
+            self._reader.amended(job, caller.account, text),
+            # A two-phase job stays silent until its client commits again, unless it was never stopped.
+            paused=bool(job.request.two_phase) and (job.paused or job.has_ended),
+            callbacks=registered(job.callbacks, callback),
         )
+        self._core.intake.restart(job, again)
+        await self._core.database.saved()
+        return self._taken(job)
+
+    def _taken(self, job: Job) -> bytes:
+        code = Code.AWAITING_COMMIT if job.request.two_phase else Code.OK
+        return _answer(code, self._contacts.url(job.owner, job.id))
 
 
 def refusal(fault: Fault) -> bytes:

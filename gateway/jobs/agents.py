@@ -59,6 +59,10 @@ class Agents:
     async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
         return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
 
+    async def have_done(self, account: str, question: AnyQuestion) -> None:
+        """For a question whose only answer is that all went well."""
+        await self.ask(account, question, type(None))
+
     async def _ask(self, account: str, agent: _Agent, question: AnyQuestion, answer_type: type[T], seconds: float) -> T:
         number = next(self._numbers)
         answered = agent.unanswered[number] = Deferred()

@@ -13,6 +13,8 @@ from twisted.logger import Logger
 
 from gateway.config import ConfigError
 from infoprovider.background import in_background
+from infoprovider.waits import Bell
+from jobmanagers.faults import Cause, JobError
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
@@ -47,7 +49,7 @@ class Database:
         self._connection = self._thread.submit(open_store, path).result()
         self._writes: dict[Hashable, Statement] = {}
         self._once_saved: list[Callable[[], object]] = []
-        self._waiting: list[Deferred[bool]] = []
+        self._next_attempt = Bell()
         self._committing = self._is_due = False
         self.problem = ""
         """Why the last commit failed. Its writes are tried again until they succeed."""
@@ -65,13 +67,22 @@ class Database:
         if urgent:
             self._commit_soon()
 
-    async def saved(self) -> bool:
+    async def try_saving(self) -> bool:
         """Waits for one attempt to save all that has been written, and says how it went."""
-        if not (self._committing or self._writes):
-            return True
-        self._commit_soon()
-        self._waiting.append(waiting := Deferred[bool]())
-        return await waiting
+        if self._committing or self._writes:
+            self._commit_soon()
+            await self._next_attempt.wait()
+        return not self.problem
+
+    async def saved(self) -> None:
+        """To be awaited before a change is acknowledged."""
+        if not await self.try_saving():
+            raise JobError(Cause.UNAVAILABLE, self.problem)
+
+    async def settled(self) -> None:
+        """To be awaited before a state is told. On a full disk it is told all the same: the agents' records hold it."""
+        if not self.problem:
+            await self.try_saving()
 
     def free_mib(self) -> int:
         return shutil.disk_usage(self._path.parent).free >> 20
@@ -85,15 +96,14 @@ class Database:
     async def _commit_all(self) -> None:
         while self._is_due or self.problem:
             self._is_due = False
-            writes, actions, waiting = self._writes, self._once_saved, self._waiting
-            self._writes, self._once_saved, self._waiting = {}, [], []
+            writes, actions, attempt = self._writes, self._once_saved, self._next_attempt
+            self._writes, self._once_saved, self._next_attempt = {}, [], Bell()
             if not await self._commit(list(writes.values())):
                 self._writes, self._once_saved, actions = writes | self._writes, actions + self._once_saved, []
             for action in actions:
                 with log.failuresHandled("An action on a saved change failed"):
                     action()
-            for each in waiting:
-                each.callback(not self.problem)
+            attempt.ring()
             if self.problem:
                 await deferLater(self._reactor, RETRY_SECONDS)
         self._committing = False

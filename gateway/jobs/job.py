@@ -36,7 +36,7 @@ class Job:
     fault: Fault | None = None  # why it failed, or why the gateway is ending it
     started_at: float | None = None
     ended_at: float | None = None
-    deadline: float | None = None  # when the wait of its present state is over
+    deadline: float | None = None  # when its allowance for staying as it is runs out
     restarts: int = 0
 
     uploaded: tuple[str, ...] = ()

@@ -5,24 +5,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from twisted.internet.defer import Deferred
-
 from gateway.agent.messages import Advance, Reported, Staged
 from gateway.audit import audit
 from gateway.config import Config
 from gateway.encoding import encode
 from gateway.jobs.agents import Agents
-from gateway.jobs.job import Job
+from gateway.jobs.allowances import allowance
+from gateway.jobs.job import Callback, Job
 from gateway.jobs.store import JobStore
 from gateway.jobs.turns import Turns
+from gateway.request import JobRequest
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Status
 from jobmanagers.states import BATCH, WITH_MANAGER, State
 
 Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
 
-UPLOAD_SECONDS = 3600  # that a job waits for the next of its files
-SLOW_START_SECONDS = 5  # after this, a client that waits to hear of its job is told that it is pending
 _LONGEST_NEWS = 1 << 17  # bytes, of which the longest requirements take a small part
 _AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
@@ -36,7 +34,6 @@ class Lifecycle:
         self._store = store
         self._agents = agents
         self._listeners: list[Listener] = []
-        self._watchers: dict[str, list[Deferred[None]]] = {}
         self.turns = Turns(config.fork.max_running)
         for job in store.live.values():
             self.turns.note(job)
@@ -56,23 +53,12 @@ class Lifecycle:
             if job.account == account and job.state in _AGENTS_WORK:
                 self._store.once_saved(partial(self._order, job))
 
-    async def changed(self, job_id: str, seconds: float) -> None:
-        """Waits for the job's next saved change, or for the time to pass."""
-        watchers = self._watchers.setdefault(job_id, [])
-        watchers.append(watcher := Deferred[None]())
-        try:
-            await watcher.addTimeout(seconds, self._reactor, lambda *_: None)
-        finally:
-            watchers.remove(watcher)
-            if not watchers:
-                del self._watchers[job_id]
-
     # What a job's owner can do.
 
     def accept(self, job: Job) -> Job:
         self._store.introduce(job)
         if job.request.two_phase or job.awaited:
-            return self.amend(job, deadline=job.submitted_at + (job.request.two_phase or UPLOAD_SECONDS))
+            return self._change(job, self._with_deadline(job))
         return self._change(job, job, State.PREPARING)
 
     def withdraw(self, job: Job) -> None:
@@ -85,12 +71,33 @@ class Lifecycle:
         """The owner's go-ahead, for a new job or a restarted one."""
         return self._change(job, replace(job, paused=False), State.PREPARING if job.state is State.ACCEPTED else None)
 
+    def put_off_commit(self, job: Job, seconds: int) -> Job:
+        if job.deadline is None or job.released or not (job.state is State.ACCEPTED or job.has_ended):
+            return job
+        return self._change(job, replace(job, deadline=job.deadline + seconds))
+
     def note_upload(self, job: Job, path: str) -> Job:
         """The job goes on by itself once it has all the files that it waits for."""
         if job.state is not State.ACCEPTED or path not in job.awaited:
             return job
-        job = self.amend(job, uploaded=(*job.uploaded, path), deadline=self._reactor.seconds() + UPLOAD_SECONDS)
+        job = self._change(job, self._with_deadline(replace(job, uploaded=(*job.uploaded, path))))
         return job if job.awaited else self.commit(job)
+
+    def hold(self, job: Job, *, on_hold: bool) -> Job:
+        return job if job.has_ended else self._change(job, replace(job, on_hold=on_hold))
+
+    def pause(self, job: Job) -> Job:
+        return job if job.has_ended else self._change(job, replace(job, paused=True))
+
+    def renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
+        return job if job.released else self._change(job, replace(job, proxy=proxy, delegation=delegation))
+
+    def set_callbacks(self, job: Job, callbacks: tuple[Callback, ...]) -> Job:
+        return self._change(job, replace(job, callbacks=callbacks))
+
+    def redirect(self, job: Job, request: JobRequest, source: tuple[str, ...]) -> Job:
+        """Has the job's output go elsewhere."""
+        return self._change(job, replace(job, request=request, source=source))
 
     def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
         if job.has_ended:
@@ -104,9 +111,9 @@ class Lifecycle:
             job = self._change(job, replace(job, fault=fault), State.FINISHING)
         return self.cancel(job, fault)
 
-    def restart(self, job: Job, *, afresh: bool, **changes: Any) -> Job:
-        """A job that has ended runs again, or else delivers its output and tells its end again."""
-        again = replace(job, restarts=job.restarts + job.has_ended, **changes)
+    def restart(self, job: Job, again: Job, *, afresh: bool) -> Job:
+        """A job that has ended runs again, or else delivers its output and tells its end again, as `again` says."""
+        again = replace(again, restarts=job.restarts + job.has_ended)
         if afresh:
             return self._change(job, replace(again, fault=None, status=Job.status, started_at=None), State.PREPARING)
         if job.state in (State.DONE, State.FAILED) and not job.released:
@@ -115,19 +122,29 @@ class Lifecycle:
 
     def let_go(self, job: Job) -> Job:
         """The owner has no more use for the files of a job that has ended."""
-        return job if job.released else self.amend(job, deadline=self._reactor.seconds())
+        return job if job.released else self._change(job, replace(job, deadline=self._reactor.seconds()))
 
     def discard(self, job: Job) -> Job:
         """Ends the job if need be, and then removes its files and its record."""
-        job = self.cancel(self.amend(job, unwanted=True))
-        return self.amend(job, deadline=self._reactor.seconds()) if job.has_ended else job
+        unwanted = replace(job, unwanted=True)
+        return self.cancel(self._change(job, self._with_deadline(unwanted) if job.has_ended else unwanted))
 
-    def amend(self, job: Job, **changes: Any) -> Job:
-        return self._change(job, replace(job, **changes))
+    # What time does.
 
-    def tick_off(self, job: Job, **changes: Any) -> None:
-        """Records a chore for a job that has ended. If a crash loses this, the chore is only done again."""
-        self._store.put(replace(job, **changes), None)
+    def time_out(self, job: Job) -> None:
+        """For a job that has not ended, and has used up its allowance."""
+        match job.state:
+            case State.ACCEPTED:
+                missed = f"{min(job.awaited)} was not uploaded" if job.awaited else "the job was not committed"
+                self.cancel(job, Fault(Cause.NEVER_STARTED, f"{missed} in time"))
+            case State.SUBMITTING:
+                slow = Status(State.SUBMITTING, reason="its job manager is slow to take it")
+                self._change(job, replace(job, status=slow, deadline=None))
+            case State.HELD:
+                message = f"the job was not released within {self._config.condor.held_seconds:g} s. {job.status.reason}"
+                self._change(job, replace(job, fault=job.fault or Fault(Cause.SCHEDULER, message), deadline=None))
+            case State.FINISHING:
+                self.commit(job)
 
     # What an agent says. Its owner controls it, so its word counts only for its own account's jobs.
 
@@ -174,9 +191,8 @@ class Lifecycle:
         if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
             job = replace(job, on_hold=False)
         if job.has_news_since(old) or job.on_hold != old.on_hold:
-            wait = self._wait_of(job)
             unheard = job.has_ended and bool(job.callbacks) and not job.paused
-            job = replace(job, deadline=None if wait is None else now + wait, announced=not unheard)
+            job = replace(self._with_deadline(job), announced=not unheard)
         self._store.put(job, lambda: self._follow_up(old, job))
         self.turns.note(job)
         if old.state in WITH_MANAGER:
@@ -195,31 +211,13 @@ class Lifecycle:
                 return job.verdict
         return None
 
-    def _wait_of(self, job: Job) -> float | None:
-        """How long the job may stay as it is. `Deadlines` says what happens then."""
-        request = job.request
-        if job.state is State.ACCEPTED:
-            return request.two_phase or UPLOAD_SECONDS
-        if job.state is State.SUBMITTING:
-            return SLOW_START_SECONDS
-        if job.state is State.HELD and not job.on_hold:
-            return self._config.condor.held_seconds
-        if job.state is State.FINISHING and job.paused:
-            return request.expiration
-        if not job.has_ended:
-            return None
-        if job.unwanted:
-            return 0
-        if job.released or job.door == "arc":  # its owner comes for the files, and then cleans the job
-            return self._config.gateway.retention_seconds
-        cause = job.fault and job.fault.cause
-        if cause is Cause.TRANSFER or (request.two_phase and job.callbacks and cause is not Cause.NEVER_STARTED):
-            return request.expiration
-        return 0 if cause is Cause.NEVER_STARTED else request.two_phase
+    def _with_deadline(self, job: Job) -> Job:
+        seconds = allowance(job, self._config)
+        return replace(job, deadline=None if seconds is None else self._reactor.seconds() + seconds)
 
     def _give_turns(self) -> None:
         while job_id := self.turns.next_job():
-            self.amend(self._store.live[job_id])
+            self._change(self._store.live[job_id], self._store.live[job_id])
 
     def _follow_up(self, old: Job, job: Job) -> None:
         news = job.has_news_since(old) and job.state not in BATCH
@@ -232,8 +230,6 @@ class Lifecycle:
             _audit_end(job)
         for listener in self._listeners:
             listener(old, job)
-        for watcher in list(self._watchers.get(job.id, ())):
-            watcher.callback(None)
 
     def _order(self, job: Job) -> None:
         # A job in the batch system has its proxy already, and there may be very many such jobs.

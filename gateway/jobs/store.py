@@ -46,8 +46,11 @@ class JobStore:
         latest = self.live.get(job.id) or self._unsaved.get(job.id)
         return latest is job if latest else not job.is_live
 
-    def put(self, job: Job, once_saved: Callable[[], object] | None) -> None:
-        """With nothing to follow from it, the change waits for the next commit, at most a second away."""
+    def put(self, job: Job, once_saved: Callable[[], object] | None = None) -> None:
+        """With nothing to follow from it, the change waits for the next commit, at most a second away.
+
+        That is for ticking off a chore of a job that has ended. If a crash loses it, the chore is only done again.
+        """
         state = _UNWANTED if job.unwanted else job.state.value
         times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
         self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, encode(job).decode())
@@ -57,8 +60,8 @@ class JobStore:
         self._database.write(("job", job_id), "DELETE FROM jobs WHERE id = ?", job_id)
         self._changed(job_id, None, None)
 
-    async def saved(self) -> bool:
-        return await self._database.saved()
+    async def saved(self) -> None:
+        await self._database.saved()
 
     def once_saved(self, action: Callable[[], object]) -> None:
         self._database.once_saved(action)
@@ -71,7 +74,7 @@ class JobStore:
 
     async def states(self, owner: str) -> dict[str, State]:
         """Of all the owner's jobs, oldest first."""
-        await self._database.saved()
+        await self._database.try_saving()
         rows = await self._database.read("SELECT id, state FROM jobs WHERE owner = ? ORDER BY submitted_at", owner)
         return {job_id: State(state) for job_id, state in rows if state != _UNWANTED}
 
@@ -84,13 +87,13 @@ class JobStore:
         return found
 
     async def latest(self, most: int, owner: str | None, *, unfinished: bool) -> list[Job]:
-        await self._database.saved()
+        await self._database.try_saving()
         tests = ["owner = ?1" if owner else "?1 IS NULL", *(["live"] if unfinished else [])]
         newest = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY submitted_at DESC LIMIT ?2"
         return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, most)
 
     async def usage(self, since: float) -> list[Usage]:
-        await self._database.saved()
+        await self._database.try_saving()
         rows = await self._database.read(
             "SELECT owner, count(*), sum(state NOT IN ('done', 'failed', 'cancelled', 'unwanted')),"
             " sum(state = 'failed'), total(wall_seconds), total(cpu_seconds)"
@@ -100,6 +103,9 @@ class JobStore:
         return [Usage(*row) for row in rows]
 
     async def due(self, now: float, most: int) -> list[Job]:
+        """None on a full disk: a job's files may go only once its end is saved. This saves what was in no hurry too."""
+        if not await self._database.try_saving():
+            return []
         jobs = await self._select("WHERE deadline <= ? ORDER BY deadline LIMIT ?", now, most)
         return [job for job in jobs if job.deadline is not None and job.deadline <= now]
 

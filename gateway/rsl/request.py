@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from gateway.job_ids import job_id_in
 from gateway.request import DEFAULT_EXPIRATION, JobRequest, Staging, is_url
 from gateway.rsl.attributes import Attributes, relations
 from gateway.rsl.files import Files
 from gateway.rsl.substitution import definitions, substitute
-from gateway.rsl.tree import Specification
+from gateway.rsl.tree import Boolean, Specification
 from gateway.surroundings import Surroundings
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
@@ -90,6 +91,16 @@ def read_request(
         two_phase=_two_phase(given),
         expiration=given.number("expiration") or DEFAULT_EXPIRATION,
     )
+
+
+def restart_target(tree: Specification) -> str | None:
+    """The id of the job that the request restarts, if it is a restart."""
+    if not (named := tuple(each for each in relations(tree) if each.key == "restart")):
+        return None
+    given = Attributes(Boolean("&", named, tree.place), ["restart"])
+    if not (job_id := job_id_in(given.text("restart") or "")):
+        raise given.bad_value("restart", "must be a job contact")
+    return job_id
 
 
 def _attributes(trees: Sequence[Specification], symbols: Mapping[str, str]) -> Attributes:

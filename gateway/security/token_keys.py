@@ -8,12 +8,13 @@ from typing import Any
 
 import jwt
 import msgspec
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import DeferredLock
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.config import IssuerSettings
 from infoprovider.background import in_background
+from infoprovider.waits import at_most, shielded
 from jobmanagers.faults import Cause, JobError
 
 Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError
@@ -51,9 +52,7 @@ class IssuerKeys:
             await self._refresh()
         elif is_due and not self._reading.locked:
             # A slow issuer keeps one caller waiting briefly. Then all go on with the keys that there are.
-            refreshed = Deferred[None]()
-            in_background(self._refresh()).addCallback(refreshed.callback)
-            await refreshed.addTimeout(PATIENCE_SECONDS, self._clock, lambda *_: None)
+            await at_most(self._clock, PATIENCE_SECONDS, shielded(in_background(self._refresh())))
         if key := self._find(key_id):
             return key
         if self._problem:

@@ -76,14 +76,14 @@ class Api:
 
         job = await desk.find(call.parts["id"], call.caller.identity)
         job = await desk.wait(job, is_over, min(asked.wait, MOST_WAIT_SECONDS))
-        await desk.settled()
+        await self._core.database.settled()
         call.answer(self._record(job, await desk.why(job)))
 
     async def status(self, call: Call) -> None:
         query, owner = await call.document(Query), call.caller.identity
         self._bulk.check_size(query.ids)
         if seconds := min(query.wait, MOST_WAIT_SECONDS):
-            await self._bulk.await_ends(owner, query.ids, seconds, one_will_do=query.until is Until.ANY_ENDED)
+            await self._core.desk.await_ends(owner, query.ids, seconds, one_will_do=query.until is Until.ANY_ENDED)
         await self._answer(call, self._bulk.look_up(owner, query.ids))
 
     async def act(self, order: Order, call: Call) -> None:

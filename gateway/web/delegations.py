@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeGuard
 
 from gateway.core import Core
 from gateway.jobs.job import Job
@@ -11,6 +11,10 @@ from gateway.web.exchange import HttpError
 from jobmanagers.faults import Cause, JobError
 
 TOKEN = "token"  # the id that stands for any delegated token, none of which is kept
+
+
+def is_proxy(id: str | None) -> TypeGuard[str]:
+    return id not in (None, TOKEN)
 
 
 class DelegationStore:
@@ -36,7 +40,7 @@ class DelegationStore:
             raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, f"you have no delegation {id[:40]} here")
 
     async def proxy(self, owner: str, id: str | None) -> str | None:
-        if id is None or id == TOKEN:
+        if not is_proxy(id):
             return None
         rows = await self._core.database.read("SELECT record FROM delegations WHERE id = ? AND owner = ?", id, owner)
         self.check(owner, id)
@@ -53,7 +57,7 @@ class DelegationStore:
         # HTCondor delegates for each job, and never deletes. A job has its own copy of the proxy.
         if len(theirs) > self._core.config.limits.jobs_per_identity:
             self.delete(owner, next(iter(theirs)))
-        await self._core.desk.saved()
+        await self._core.database.saved()
 
     def delete(self, owner: str, id: str) -> None:
         del self._expiries[owner][id]

@@ -62,12 +62,12 @@ async def _handlers(reactor: Any, core: Core) -> Handlers:
     await delegations.load()
     every(reactor, min(_TIDY_SECONDS, core.config.gateway.retention_seconds), delegations.expire)
     reader, bulk, files = Reader(reactor), Bulk(reactor, core), Files(reactor, core)
-    submissions, orders = Submissions(core, reader, delegations), Orders(core.desk, bulk, delegations)
+    submissions, orders = Submissions(core, reader, delegations), Orders(core, bulk, delegations)
     return Handlers(
         Api(core, bulk, submissions, orders),
         files,
         JobCalls(core, reader, bulk, submissions, orders),
         SessionCalls(files),
         DelegationCalls(core, bulk, delegations),
-        SiteCalls(reactor, core),
+        SiteCalls(core),
     )

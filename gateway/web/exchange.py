@@ -10,10 +10,10 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
 
-from twisted.internet.defer import Deferred
 from twisted.web.http import HTTPChannel
 from twisted.web.server import Request
 
+from infoprovider.waits import Bell
 from jobmanagers.faults import Cause, JobError
 
 JSON = "application/json"
@@ -36,7 +36,10 @@ class Exchange(Request):
     channel: Any
     transport: Any
     is_whole = False  # whether all of the request has come
-    _waiting: Deferred[None] | None = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.news = Bell()
 
     def begin(self, method: bytes, target: bytes, version: bytes, length: int | None) -> None:
         self.method, self.uri, self.clientproto = method, target, version
@@ -63,7 +66,7 @@ class Exchange(Request):
                 self._invited = True
                 self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             self.transport.resumeProducing()
-            await self._event()
+            await self.news.wait()
         piece = bytes(memoryview(self._body)[:size])
         del self._body[:size]
         return piece
@@ -96,7 +99,7 @@ class Exchange(Request):
         """Waits for the client to take most of what its connection has been sent."""
         while self.is_connected and self.channel.congested:
             self.channel.setTimeout(self.channel.patience)
-            await self._event()
+            await self.news.wait()
         self._check_connection()
         self.channel.setTimeout(None if self.is_whole else self.channel.patience)
 
@@ -110,8 +113,8 @@ class Exchange(Request):
                 await self.send(bytes(made))
                 made.clear()
                 # Parts that are all at hand would otherwise keep every other client waiting.
-                self.channel.callLater(0, self.wake)
-                await self._event()
+                self.channel.callLater(0, self.news.ring)
+                await self.news.wait()
         self.start_reply(status, media_type, None if self.startedWriting else len(made))
         self.write(bytes(made))
 
@@ -132,15 +135,6 @@ class Exchange(Request):
     def is_connected(self) -> bool:
         return getattr(self, "channel", None) is not None
 
-    def wake(self) -> None:
-        waiting, self._waiting = self._waiting, None
-        if waiting and not waiting.called:
-            waiting.callback(None)
-
-    async def _event(self) -> None:
-        self._waiting = Deferred()
-        await self._waiting
-
     def _check_connection(self) -> None:
         if not self.is_connected:
             raise ConnectionError("the client has gone")
@@ -151,12 +145,12 @@ class Exchange(Request):
         self._body += data
         if len(self._body) >= self._wanted:
             self.transport.pauseProducing()
-            self.wake()
+            self.news.ring()
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
         self.is_whole = True
         self.transport.resumeProducing()
-        self.wake()
+        self.news.ring()
 
     def write(self, data: bytes) -> None:
         if self.channel and not self.is_whole:
@@ -167,7 +161,7 @@ class Exchange(Request):
 
     def connectionLost(self, reason: Any) -> None:
         super().connectionLost(reason)
-        self.wake()
+        self.news.ring()
 
 
 class Channel(HTTPChannel):
@@ -248,4 +242,4 @@ class Channel(HTTPChannel):
         self.congested = False
         super().resumeProducing()
         for exchange in self.requests[:1]:
-            exchange.wake()
+            exchange.news.ring()

@@ -33,7 +33,9 @@ class Following(msgspec.Struct):
 class Files:
     def __init__(self, reactor: Any, core: Core) -> None:
         self._reactor = reactor
+        self._database = core.database
         self._desk = core.desk
+        self._lifecycle = core.lifecycle
         self._agents = core.agents
         self._limits = core.config.limits
 
@@ -72,16 +74,16 @@ class Files:
             await self._receive(call, draft, executable=path in job.request.staging.executables)
         except (JobError, ConnectionError):
             with suppress(JobError):
-                await self._agents.ask(job.account, DropDraft(draft), type(None))
+                await self._agents.have_done(job.account, DropDraft(draft))
             raise
-        self._desk.lifecycle.note_upload(await self._job(call), path)
-        await self._desk.saved()
+        self._lifecycle.note_upload(await self._job(call), path)
+        await self._database.saved()
         exchange.reply(HTTPStatus.OK)
 
     async def remove(self, call: Call) -> None:
         job = await self._job(call)
         question = RemoveFile(job.request.description.directory, _bytes(_path(call)))
-        await self._agents.ask(job.account, question, type(None))
+        await self._agents.have_done(job.account, question)
         call.exchange.reply(HTTPStatus.OK)
 
     async def entries(self, call: Call, depth: int | None) -> list[Entry]:
@@ -124,7 +126,7 @@ class Files:
             # A job that has been cleaned meanwhile must not get its directory back.
             job = await self._job(call)
             question = WriteFile(job.request.description.directory, path, draft, offset, data, last, executable, room)
-            await self._agents.ask(job.account, question, type(None))
+            await self._agents.have_done(job.account, question)
             offset += len(data)
 
     def _check_size(self, size: int) -> None:

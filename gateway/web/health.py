@@ -29,7 +29,7 @@ class _Health(Resource):
         self._core = core
 
     def render_GET(self, request: Request) -> bytes:
-        refusal = self._core.desk.refusal()
+        refusal = self._core.intake.refusal()
         troubles = {"collector": bool(self._core.monitor.problem), "schedd": self._core.agents.any_trouble()}
         unreachable = [daemon for daemon, troubled in troubles.items() if troubled]
         request.setResponseCode(http.SERVICE_UNAVAILABLE if refusal else http.OK)
@@ -53,7 +53,7 @@ class _Figures(Collector):
         for labels, count in Counter((job.queue, job.state) for job in core.store.live.values()).items():
             jobs.add_metric(labels, count)
         yield jobs
-        yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", not core.desk.refusal())
+        yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", not core.intake.refusal())
         yield GaugeMetricFamily("gridgate_host_certificate_expiry_seconds", "Since the epoch", core.host.expires)
         if summary := core.monitor.summary:
             age = summary.age(self._reactor.seconds())

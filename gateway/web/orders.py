@@ -1,9 +1,10 @@
 """What an owner can have done to a job, in the words of both HTTPS interfaces."""
 
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 
 from gateway.audit import audit
-from gateway.jobs.desk import Desk
+from gateway.core import Core
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import wrong_state
 from gateway.web.bulk import Bulk, Found
@@ -15,8 +16,9 @@ from jobmanagers.states import State
 
 
 class Orders:
-    def __init__(self, desk: Desk, bulk: Bulk, delegations: DelegationStore) -> None:
-        self._desk = desk
+    def __init__(self, core: Core, bulk: Bulk, delegations: DelegationStore) -> None:
+        self._core = core
+        self._desk = core.desk
         self._bulk = bulk
         self._delegations = delegations
 
@@ -31,7 +33,7 @@ class Orders:
         async def carry_out(job_id: str) -> Job:
             job = await self._desk.find(job_id, owner)
             job = await (self._renew(job, proxy, delegation) if proxy else self._act(order, job))
-            await self._desk.saved()
+            await self._core.database.saved()
             return job
 
         async for result in self._bulk.each(job_ids, carry_out):
@@ -42,17 +44,15 @@ class Orders:
             return await self._desk.cancel(job, wait=False)
         if order is Order.CLEAN:
             audit("job.cleaned", job=job.id, identity=job.owner)
-            return self._desk.lifecycle.discard(job)
+            return self._core.lifecycle.discard(job)
         if order is Order.RESTART:
             return await self._restart(job)
-        await self._desk.control(job, Action(order))
-        return await self._desk.find(job.id, job.owner)
+        return await self._desk.control(job, Action(order))
 
     async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
         if not job.request.description.proxy:
             raise JobError(Cause.WRONG_STATE, "the job was submitted without a proxy, so it has none to renew")
-        self._desk.lifecycle.amend(job, delegation=delegation)
-        return await self._desk.renew(job.id, job.owner, proxy)
+        return await self._desk.renew(job.id, job.owner, proxy, delegation)
 
     async def _restart(self, job: Job) -> Job:
         """A renewal passes over a job that has ended, so it takes its delegation's latest proxy now."""
@@ -64,4 +64,4 @@ class Orders:
             raise JobError(
                 Cause.WRONG_STATE, "the job's files are not here, so it cannot be restarted; submit it again"
             )
-        return self._desk.restart(job, rerun=True, proxy=proxy)
+        return self._core.intake.restart(job, replace(job, proxy=proxy), rerun=True)

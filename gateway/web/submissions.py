@@ -5,9 +5,9 @@ from weakref import WeakValueDictionary
 
 from twisted.internet.defer import DeferredLock
 
-from gateway.audit import audit
 from gateway.core import Core
 from gateway.job_ids import keyed_job_id, new_job_id
+from gateway.jobs.intake import note_refusal
 from gateway.jobs.job import Job
 from gateway.languages import Language
 from gateway.languages.descriptions import Description, descriptions
@@ -15,7 +15,7 @@ from gateway.languages.session_files import with_files
 from gateway.request import JobRequest
 from gateway.rsl.symbols import gram_symbols
 from gateway.surroundings import surroundings
-from gateway.web.delegations import DelegationStore
+from gateway.web.delegations import DelegationStore, is_proxy
 from gateway.web.reader import Reader
 from gateway.web.visitors import Visitor
 from jobmanagers.faults import Cause, Fault, JobError
@@ -62,27 +62,26 @@ class Submissions:
         # A repeat may come while the first is still being checked, and must share its fate.
         async with self._in_hand.setdefault(job_id, DeferredLock()):
             try:
-                earlier = await self._core.desk.repeated(job_id, description.source)
+                earlier = await self._core.intake.repeated(job_id, description.source)
             except JobError as error:
                 return refused(visitor, error, definite=error.fault.cause is not Cause.UNAVAILABLE)
             return earlier or await self._submit(visitor, job_id, description, terms)
 
     async def _submit(self, visitor: Visitor, job_id: str, description: Description, terms: Terms) -> Job | Refused:
-        caller, config, desk = visitor.caller, self._core.config, self._core.desk
+        caller, config, intake = visitor.caller, self._core.config, self._core.intake
         symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id)
         try:
             around = surroundings(job_id, caller.account, config)
             reading = await self._reader.read(len(description.source), lambda: description.read(around, symbols))
             delegation = reading.delegation or terms.delegation
+            request = _on_terms(reading.request, terms, has_proxy=is_proxy(delegation))
+            job = await intake.check(caller, job_id, request, description.source)
+            # This is the last wait: a renewal reaches only the jobs that have been accepted.
             proxy = await self._delegations.proxy(caller.identity, delegation)
-            request = _on_terms(reading.request, terms, has_proxy=bool(proxy))
-            if request.username not in (None, caller.account.name):
-                raise JobError(Cause.NOT_AUTHORISED, f"the job would run as {caller.account.name}", "username")
-            routed = await desk.check(caller, request, None)
             if request.dry_run:
-                raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {routed.queue} would take the job")
-            facts = {"proxy": proxy, "delegation": delegation, "vo": visitor.vo, "on_hold": terms.hold}
-            return await desk.submit(caller, job_id, routed, description.source, door="arc", **facts)
+                raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {job.queue} would take the job")
+            job = replace(job, door="arc", proxy=proxy, delegation=delegation, vo=visitor.vo, on_hold=terms.hold)
+            return await intake.accept(job)
         except JobError as error:
             return refused(visitor, error)
 
@@ -101,5 +100,5 @@ def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobReque
 
 
 def refused(visitor: Visitor, error: JobError, *, definite: bool = True) -> Refused:
-    audit("job.refused", identity=visitor.caller.identity, cause=error.fault.cause, reason=error.fault.message)
+    note_refusal(visitor.caller, error.fault)
     return Refused(error.fault, definite)

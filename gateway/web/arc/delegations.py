@@ -72,7 +72,7 @@ class DelegationCalls:
     async def delete(self, call: Call) -> None:
         self._store.check(call.caller.identity, call.parts["id"])
         self._store.delete(call.caller.identity, call.parts["id"])
-        await self._core.desk.saved()
+        await self._core.database.saved()
         call.exchange.reply(HTTPStatus.OK)
 
     async def _offer(self, call: Call, id: str) -> None:
@@ -87,10 +87,8 @@ class DelegationCalls:
         call.exchange.reply(HTTPStatus.CREATED, offer.request.public_bytes(Encoding.PEM), _PEM)
 
     async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
-        desk = self._core.desk
-
         async def renew(job_id: str) -> Job:
-            return await desk.renew(job_id, owner, proxy)
+            return await self._core.desk.renew(job_id, owner, proxy)
 
         job_ids = [job.id for job in self._core.store.live.values() if job.delegation == id and job.owner == owner]
         missed = [
@@ -98,6 +96,5 @@ class DelegationCalls:
             async for job_id, result in self._bulk.each(job_ids, renew)
             if isinstance(result, Fault) and result.cause is not Cause.UNKNOWN_JOB
         ]
-        await desk.saved()
         if missed:
             raise JobError(Cause.UNAVAILABLE, f"{len(missed)} jobs did not get the new proxy, such as {missed[0]}")

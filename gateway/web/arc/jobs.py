@@ -86,7 +86,7 @@ class JobCalls:
         job = await self._core.desk.find(call.parts["id"], call.caller.identity)
         if (diagnosis := DIAGNOSES.get(call.parts["name"])) is None:
             raise JobError(Cause.UNUSABLE_FILE, f"a job's diagnostic files are {', '.join(DIAGNOSES)}")
-        await self._core.desk.settled()
+        await self._core.database.settled()
         call.exchange.reply(HTTPStatus.OK, diagnosis(job, await self._core.desk.why(job)).encode())
 
     async def _tell(self, call: Call, facts: Callable[[Job], Record]) -> None:

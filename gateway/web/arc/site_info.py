@@ -1,8 +1,5 @@
 """What ARC's clients ask before they submit: the versions of the interface, and the site."""
 
-from typing import Any
-
-from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThread
 
 from gateway.core import Core
@@ -11,12 +8,9 @@ from gateway.web.router import Call
 from infoprovider.formats import glue2_nested
 from jobmanagers.faults import Cause, JobError
 
-_FIRST_READING_SECONDS = 3
-
 
 class SiteCalls:
-    def __init__(self, reactor: Any, core: Core) -> None:
-        self._reactor = reactor
+    def __init__(self, core: Core) -> None:
         self._core = core
 
     async def versions(self, call: Call) -> None:
@@ -24,9 +18,8 @@ class SiteCalls:
 
     async def info(self, call: Call) -> None:
         monitor = self._core.monitor
-        first_reading = Deferred.fromCoroutine(monitor.ready())
-        await first_reading.addTimeout(_FIRST_READING_SECONDS, self._reactor, lambda *_: None)
+        await monitor.first_look()
         if monitor.summary is None:
             raise JobError(Cause.UNAVAILABLE, f"the pool has not been read yet: {monitor.problem or 'try again'}")
-        site = await deferToThread(glue2_nested.tree, monitor.summary, is_open=not self._core.desk.refusal())
+        site = await deferToThread(glue2_nested.tree, monitor.summary, is_open=not self._core.intake.refusal())
         await wire.send(call, "InfoRoot", site)

@@ -115,7 +115,8 @@ def test_a_job_cancelled_while_fetching_does_not_start_when_the_files_come(site)
 
 def test_news_of_an_earlier_attempt_is_ignored_after_a_restart(site):
     site.accept("one", staging=FETCHING)
-    site.lifecycle.restart(site.hear(Staged("one", State.PREPARING, 0, NO_FILE)), afresh=True)
+    failed = site.hear(Staged("one", State.PREPARING, 0, NO_FILE))
+    site.lifecycle.restart(failed, failed, afresh=True)
     assert site.hear(Staged("one", State.PREPARING, 0, None)).state is State.PREPARING
     assert site.hear(Staged("one", State.PREPARING, 1, None)).state is State.SUBMITTING
 
@@ -124,7 +125,7 @@ def test_an_outdated_record_is_never_saved(site):
     outdated = site.accept("one")
     site.hear(exited("one", 0))
     with pytest.raises(RuntimeError, match="outdated"):
-        site.lifecycle.amend(outdated, proxy="new")
+        site.lifecycle.renew(outdated, "a proxy", None)
 
 
 def test_the_agent_hears_when_the_admin_ends_a_job_in_mid_transfer(site):
@@ -135,7 +136,7 @@ def test_the_agent_hears_when_the_admin_ends_a_job_in_mid_transfer(site):
 
 def test_an_owners_hold_ends_when_anyone_releases_the_job(site):
     site.accept("one")
-    site.lifecycle.amend(site.hear(Reported("one", Status(State.HELD))), on_hold=True)
+    site.lifecycle.hold(site.hear(Reported("one", Status(State.HELD))), on_hold=True)
     assert not site.hear(Reported("one", Status(State.QUEUED))).on_hold
 
 
