@@ -9,11 +9,13 @@ from gateway.security.access import Caller
 from gateway.security.names import comparable
 from infoprovider.formats import wording
 from jobmanagers.condor.commands import Universe, absorb, commands, universe
-from jobmanagers.description import JobDescription
+from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
 MAX_COUNT = {"fork": 128, "condor": 10_000}  # unless the queue says otherwise
 _FOR_EVER = 10 * 365 * 86400  # seconds
+# These submit commands say how files travel, and a fork job's files are already where it runs.
+_MOOT = {"transfer_executable", "should_transfer_files", "when_to_transfer_output", "notification"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ def route(request: JobRequest, service: ManagerName | None, queues: Mapping[str,
     queue = queues[name]
     assert queue.manager
     job = _within_limits(_with_defaults(job, queue), name, queue)
+    if queue.manager == "fork":
+        _refuse_what_needs_a_pool(job, has_pool="condor" in queues)
     return Routed(name, queue.manager, replace(request, description=job))
 
 
@@ -56,6 +60,24 @@ def _on_head_node(job: JobDescription) -> JobDescription:
     """These two universes run on the head node, so they are fork jobs, with fork's limits."""
     others = tuple(pair for pair in commands(job).items() if pair[0] != "universe")
     return replace(job, placement=replace(job.placement, condor_submit=others))
+
+
+def _refuse_what_needs_a_pool(job: JobDescription, *, has_pool: bool) -> None:
+    asked = {
+        "job_type": job.job_type in (JobType.MPI, JobType.CONDOR),
+        "xcount": job.resources.cores > 1 and job.job_type is not JobType.SINGLE,
+        "gpus": job.resources.gpus,
+        "whole_machine": job.resources.whole_machine,
+        "platform": job.placement.platforms,
+        "software": job.placement.software,
+        "condor_os": job.placement.opsys,
+        "condor_arch": job.placement.arch,
+        "condor_submit": commands(job).keys() - _MOOT,
+    }
+    for attribute in filter(asked.get, asked):
+        wish = f"job_type {job.job_type}" if attribute == "job_type" else attribute
+        remedy = "; send the job to jobmanager-condor" if has_pool else ", and this site has no pool"
+        raise JobError(Cause.UNSUPPORTED, f"{wish} cannot be honoured on the head node{remedy}", attribute)
 
 
 def admits(queue: QueueSettings, caller: Caller) -> bool:

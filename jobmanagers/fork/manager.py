@@ -15,8 +15,7 @@ from twisted.internet.main import CONNECTION_DONE
 from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
 
-from jobmanagers.condor.commands import commands
-from jobmanagers.description import JobDescription, JobType
+from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
 from jobmanagers.fork import supervisor
@@ -27,8 +26,6 @@ LOST = Fault(
     Cause.LOST,
     "how the job ended cannot be known: the head node restarted, or the job's supervisor was killed",
 )
-# These submit commands say how files travel, and a fork job's files are already where it runs.
-_MOOT = {"transfer_executable", "should_transfer_files", "when_to_transfer_output", "notification"}
 
 
 class ForkManager:
@@ -43,7 +40,6 @@ class ForkManager:
         records.mkdir(exist_ok=True)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
-        _refuse_what_needs_a_pool(job)
         if files_ready:
             check_streams(job)
             check_executable(job.executable_path)
@@ -148,25 +144,6 @@ class ForkManager:
 
     def _record(self, job_id: str) -> Path:
         return self._records / f"{job_id}.record"
-
-
-def _refuse_what_needs_a_pool(job: JobDescription) -> None:
-    if job.job_type in (JobType.MPI, JobType.CONDOR):
-        message = f"job_type {job.job_type} cannot run on the head node; send it to jobmanager-condor"
-        raise JobError(Cause.UNSUPPORTED, message, "job_type")
-    asked = {
-        "xcount": job.resources.cores > 1 and job.job_type is not JobType.SINGLE,
-        "gpus": job.resources.gpus,
-        "whole_machine": job.resources.whole_machine,
-        "platform": job.placement.platforms,
-        "software": job.placement.software,
-        "condor_os": job.placement.opsys,
-        "condor_arch": job.placement.arch,
-        "condor_submit": commands(job).keys() - _MOOT,
-    }
-    for attribute in filter(asked.get, asked):
-        message = f"{attribute} cannot be honoured on the head node; send the job to jobmanager-condor"
-        raise JobError(Cause.UNSUPPORTED, message, attribute)
 
 
 def _outcome(content: bytes, job: JobDescription) -> Outcome:

@@ -124,7 +124,7 @@ def test_a_fifo_as_standard_input_does_not_hang_the_job(client, workdir):
 def test_what_needs_a_pool_is_refused_by_name(client, attribute):
     result = client.globusrun(f"&(executable=/bin/true){attribute}")
     assert result.returncode == 1
-    assert "send the job to jobmanager-condor" in result.stderr
+    assert "on the head node, and this site has no pool" in result.stderr
 
 
 def test_time_limits_end_a_job_and_say_so(start, credentials, alice):

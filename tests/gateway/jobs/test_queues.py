@@ -108,3 +108,7 @@ def test_the_head_nodes_universes_get_the_fork_queue_and_its_limits(universe):
 def test_a_queue_admits_its_users_and_groups_or_else_everyone(terms, admitted):
     caller = SimpleNamespace(identity="/O=Lab/CN=Alice", account=SimpleNamespace(name="alice", groups={7: "physics"}))
     assert admits(QueueSettings(**terms), caller) is admitted
+
+
+def test_a_fork_job_that_needs_a_pool_is_sent_to_it():
+    assert refusal("(gpus=1)", "fork") == "gpus cannot be honoured on the head node; send the job to jobmanager-condor"
