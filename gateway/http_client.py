@@ -1,9 +1,10 @@
 """GET and PUT of one file, a piece at a time, from a GASS server or any web server."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import Any, BinaryIO
+from contextlib import asynccontextmanager, suppress
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 import h11
@@ -18,10 +19,30 @@ CONNECT_SECONDS = 20
 PIECE = 1 << 20
 _MOST_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
+_CLOSE = ("Connection", "close")
 
 
 class Refused(OSError):
     """The server answered, and would answer the same again."""
+
+
+class Url(NamedTuple):
+    secure: bool
+    host: str
+    port: int
+    authority: str
+    target: str
+
+
+def split_url(url: str) -> Url:
+    with suppress(ValueError, KeyError):
+        # To Globus, a # is part of the file's name.
+        parts = urlsplit(url, allow_fragments=False)
+        usual_port, authority = {"http": 80, "https": 443}[parts.scheme], parts.netloc.rpartition("@")[2]
+        target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?&=~:@!$'()*+,;")
+        if parts.hostname and re.fullmatch("[!-~]+", authority):
+            return Url(parts.scheme == "https", parts.hostname, parts.port or usual_port, authority, target)
+    raise Refused(f"{url!r} is not a usable URL")
 
 
 class HttpClient:
@@ -65,16 +86,8 @@ class HttpClient:
     async def _request(
         self, method: str, url: str, headers: list[tuple[str, str]], stall_seconds: float
     ) -> AsyncIterator["_Exchange"]:
-        try:
-            # To Globus, a # is part of the file's name.
-            parts = urlsplit(url, allow_fragments=False)
-            host, port = parts.hostname or "", parts.port or {"http": 80, "https": 443}[parts.scheme]
-            target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?&=~:@!$'()*+,;")
-            headers = [("Host", parts.netloc.rpartition("@")[2]), ("Connection", "close"), *headers]
-            request = h11.Request(method=method, target=target, headers=headers)
-        except (ValueError, KeyError, h11.ProtocolError):
-            raise Refused(f"{url!r} is not a usable URL") from None
-        secure = parts.scheme == "https"
+        secure, host, port, authority, target = split_url(url)
+        request = h11.Request(method=method, target=target, headers=[("Host", authority), _CLOSE, *headers])
         stream = await connect(self._reactor, host, port, CONNECT_SECONDS, self._presenter if secure else None)
         try:
             is_gass = secure and self._check_server(await stream.handshake(), host)

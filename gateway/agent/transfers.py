@@ -16,7 +16,7 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
-from gateway.http_client import PIECE, HttpClient, Refused
+from gateway.http_client import PIECE, HttpClient, Refused, split_url
 from gateway.request import Transfer, is_url
 from gateway.security.proxies import Chain, Credential
 from gateway.security.tls import Presenter
@@ -41,7 +41,12 @@ class Mover:
         for url in filter(is_url, (transfer.source, transfer.destination)):
             if url.startswith(_GLOBUS):
                 self._tools.require(URL_COPY, f"{transfer.attribute} {url}", transfer.attribute)
-            elif not url.startswith(_HTTP):
+            elif url.startswith(_HTTP):
+                try:
+                    split_url(url)
+                except Refused as error:
+                    raise self._failure(transfer, error) from None
+            else:
                 message = f"{transfer.attribute} {url}: only http, https, gsiftp, ftp and file URLs can be used"
                 raise JobError(Cause.UNSUPPORTED, message, transfer.attribute)
 

@@ -140,6 +140,13 @@ def test_a_redirect_may_not_loop_drop_tls_or_lead_to_a_local_file(site, web, sec
     assert web.asked == {"/loop": 6, "/local": 1}
 
 
+@pytest.mark.parametrize("url", ["https://localhost:port/out", "http:///out", "'http://local host/out'"])
+def test_a_malformed_output_url_is_refused_before_the_job_runs(site, url):
+    reply = site.wire.request(f"{shell(':')}(file_stage_out=(out {url}))")
+    assert (reply["status"], "job-manager-url" in reply.fields) == (155, False)
+    assert "not a usable URL" in reply.fields["gt3-failure-message"]
+
+
 def test_only_what_may_pass_is_tried_again_and_only_twice(site, web):
     web.tricks["/busy"] = lambda request: request.answer(503)
     web.tricks["/recovers"] = lambda request: request.answer(503 if web.asked["/recovers"] < 3 else 200)

@@ -1,11 +1,12 @@
 """ARC's calls, on the wire, with fork jobs."""
 
+import json
 from datetime import timedelta
 
 import pytest
 from lxml import etree
 
-from tests.lab import wait_until
+from tests.lab import Gateway, wait_until
 from tests.lab.file_server import FileServer
 from tests.lab.rest import ARC, Rest, signed_chain
 
@@ -13,12 +14,6 @@ TRUE = "&(executable=/bin/true)"
 WAITING = f'{TRUE}(inputfiles=(never ""))'
 GLUE = "{http://schemas.ogf.org/glue/2009/03/spec_2.0_r1}"
 ADL = "<ActivityDescription><Application><Executable><Path>%s</Path></Executable></Application></ActivityDescription>"
-
-
-@pytest.fixture
-def rest(fork_gateway, alice):
-    with Rest(fork_gateway, alice) as rest:
-        yield rest
 
 
 def new(rest, description, query=""):
@@ -166,6 +161,20 @@ def test_a_renewal_reaches_running_held_and_waiting_jobs(rest, gate):
     rest.request("PUT", f"{ARC}/jobs/{waiting}/session/in", "").expect(200)
     for id in (running, held, waiting):
         rest.wait(id)
+        assert int(rest.file(id, "out")) > 3600
+
+
+def test_a_renewal_reaches_a_job_that_is_still_being_checked(start, credentials, alice):
+    gateway = start(Gateway(credentials))
+    with Rest(gateway, alice) as rest, Rest(gateway, alice) as slow:
+        rest.wait(rest.submit(TRUE))
+        delegation, (agent,) = rest.delegate(lifetime=timedelta(minutes=20)), gateway.processes("gateway.agent")
+        job = {"description": "&(executable=/usr/bin/grid-proxy-info)(arguments=-timeleft)(stdout=out)"}
+        agent.suspend()
+        slow.connection.request("POST", "/api/jobs", json.dumps({"jobs": [job | {"delegation": delegation}]}))
+        rest.delegate(delegation, timedelta(hours=2))
+        agent.resume()
+        id = rest.wait(json.load(slow.connection.getresponse())["results"][0]["id"])["id"]
         assert int(rest.file(id, "out")) > 3600
 
 
