@@ -21,6 +21,7 @@ from infoprovider.background import every
 from infoprovider.monitor import PoolMonitor
 from infoprovider.summary import PoolSummary
 from jobmanagers.condor.pool_view import PoolMemory, PoolView
+from jobmanagers.faults import in_words
 
 RELOAD_SECONDS = 2
 
@@ -49,7 +50,7 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     try:
         access = Access(config)
     except OSError as error:
-        raise ConfigError(f"{error.filename}: {error.strerror}") from None
+        raise ConfigError(in_words(error)) from None
     every(reactor, RELOAD_SECONDS, host.reload)
     every(reactor, RELOAD_SECONDS, access.reload)
 

@@ -23,7 +23,7 @@ import msgspec
 from gateway.accounts import Account, job_account, network_account, process_options, python_command, records_dir
 from gateway.config import Config, ConfigError
 from gateway.encoding import decode, encode
-from jobmanagers.faults import JobError
+from jobmanagers.faults import JobError, in_words
 
 _LOCK_SECONDS = 4
 _PYTHONS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # no job inherits these
@@ -59,7 +59,7 @@ class Launcher:
             self._listen(self._config.gateway.gram_port)
             self._listen(self._config.gateway.https_port)
         except OSError as error:
-            raise ConfigError(_words(error)) from error
+            raise ConfigError(in_words(error)) from error
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         signal.signal(signal.SIGHUP, lambda *_: None)  # what a HUP would reload is reloaded anyway
@@ -110,7 +110,7 @@ class Launcher:
                 try:
                     answer, opened = "", self._carry_out(decode(line, Request))
                 except (OSError, JobError, ConfigError) as error:
-                    answer, opened = _words(error), []
+                    answer, opened = in_words(error), []
                 socket.send_fds(ours, [encode(answer) + b"\n"], [each.fileno() for each in opened])
                 for each in opened:
                     each.close()
@@ -193,9 +193,3 @@ class Launcher:
         self._stopping = True
         if self._network:
             self._network.terminate()
-
-
-def _words(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error)

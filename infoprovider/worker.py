@@ -8,7 +8,7 @@ import ctypes
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import UnionType
 from typing import Any, Generic, TypeVar
@@ -28,11 +28,7 @@ log = Logger()
 
 
 class WorkerError(Exception):
-    """A call failed. Raised by a handler, it reaches the caller with its message, and the child lives on."""
-
-
-class WorkerLost(WorkerError):
-    """The child died or missed its deadline, so nobody knows how much of the request was carried out."""
+    """A call failed, and nobody knows how much of it was carried out. One that a handler raises reaches the caller."""
 
 
 class _Frame(msgspec.Struct):
@@ -51,15 +47,13 @@ class Worker(Generic[Reply]):
         *,
         environment: Mapping[str, str],
         deadline: float,
-        descriptors: Sequence[int] = (),
     ) -> None:
-        """`deadline` is in seconds for each call. The child inherits `descriptors` under the same numbers."""
+        """`deadline` is in seconds for each call."""
         self._reactor = reactor
         self._module = module
         self._replies: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(reply_type)
         self._environment = dict(environment)
         self._deadline = deadline
-        self._descriptors = descriptors
         self._turn = DeferredLock()
         self._child: _Child | None = None
         self._stopped = False
@@ -85,7 +79,7 @@ class Worker(Generic[Reply]):
         return self._replies.decode(frame.reply)
 
     async def stop(self) -> None:
-        """Kills the child for good. Calls under way, and later ones, raise WorkerLost."""
+        """Kills the child for good. Calls under way, and later ones, raise WorkerError."""
         self._stopped = True
         if self._child is not None:
             self._child.abandon("the worker was stopped")
@@ -93,13 +87,12 @@ class Worker(Generic[Reply]):
 
     def _living_child(self) -> "_Child":
         if self._stopped:
-            raise WorkerLost("the worker was stopped")
+            raise WorkerError("the worker was stopped")
         if self._child is None or not self._child.usable:
             child = _Child(self._module)
             arguments = [sys.executable, "-P", "-m", self._module, str(os.getpid())]
-            descriptors = {0: "w", 1: "r", 2: "r"} | {number: number for number in self._descriptors}
             try:
-                self._reactor.spawnProcess(child, sys.executable, arguments, self._environment, childFDs=descriptors)
+                self._reactor.spawnProcess(child, sys.executable, arguments, self._environment)
             except OSError as error:
                 raise WorkerError(f"cannot start {self._module}: {error}") from error
             self._child = child
@@ -126,7 +119,7 @@ class _Child(ProcessProtocol):
         with suppress(ProcessExitedAlready):
             self.transport.signalProcess("KILL")
         if not self._answer.called:
-            self._answer.errback(WorkerLost(reason))
+            self._answer.errback(WorkerError(reason))
 
     def outReceived(self, data: bytes) -> None:
         self._received += data

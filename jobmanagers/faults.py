@@ -68,6 +68,13 @@ def using_file(attribute: str, path: object) -> Iterator[None]:
         raise JobError(Cause.UNUSABLE_FILE, f"{attribute} {path}: {error.strerror}", attribute) from error
 
 
+def in_words(error: Exception) -> str:
+    """Without the number that Python puts before the system's own errors."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name, or nothing if no known one is near."""
     spellings = {name.lower(): name for name in known}

@@ -23,7 +23,7 @@ from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
 from gateway.security.trust import Trust
 from gateway.surroundings import site_environment
-from jobmanagers.faults import JobError
+from jobmanagers.faults import JobError, in_words
 
 _SOON = 14 * 86400
 _GLOBUS_PROGRAMS = {
@@ -87,7 +87,7 @@ def host_credential(config: Config) -> Iterator[Finding]:
     try:
         credential = Credential.from_pem(cert.read_bytes() + b"\n" + key.read_bytes())
     except OSError as error:
-        yield problem(f"{error.filename}: {error.strerror}", "set security.host_cert and host_key; run this as root")
+        yield problem(in_words(error), "set security.host_cert and host_key; run this as root")
         return
     except ValueError as error:
         yield problem(f"{cert} with {key}: {error}", "give a PEM certificate and its own key, with no password")

@@ -22,7 +22,7 @@ from gateway.security.proxies import Chain, Credential
 from gateway.security.tls import Presenter
 from gateway.security.trust import Trust
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause, JobError
+from jobmanagers.faults import Cause, JobError, in_words
 
 RETRY_PAUSES = (0.5, 2)  # seconds before each further try
 _TERMINAL_SECONDS = 3600  # that a terminal may take nothing, as when its reader has it in a pager
@@ -103,7 +103,7 @@ class Mover:
             await _copy(source, destination)
 
     def _failure(self, transfer: Transfer, error: OSError) -> JobError:
-        reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        reason = in_words(error)
         if not error.filename and self._credential and self._credential.expires < time.time():
             reason = "the job's proxy has expired; renew it and restart the job"
         message = f"{transfer.attribute}: {transfer.source} could not be copied to {transfer.destination}: {reason}"

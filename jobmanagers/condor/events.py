@@ -92,9 +92,7 @@ def node_end(event: Any) -> Status | None:
 
 def exit_before_transfer(event: Any) -> Outcome | None:
     """A job that is held for a missing output has no event for its end, but its ad has shown that by then."""
-    if event.type is not Event.JOB_AD_INFORMATION or not ("ExitCode" in event or event.get("ExitBySignal")):
-        return None
-    return _ended(event.get("ExitCode"), event.get("ExitSignal") if event.get("ExitBySignal") else None)
+    return _exit_in(event) if event.type is Event.JOB_AD_INFORMATION else None
 
 
 def with_exit(status: Status, exited: Outcome | None) -> Status:
@@ -111,8 +109,7 @@ def from_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> 
     if left_queue and ad["JobStatus"] == _REMOVED:
         return replace(status, outcome=_removed(ad.get("RemoveReason")))
     if left_queue:
-        signal = ad.get("ExitSignal") if ad.get("ExitBySignal") else None
-        return replace(status, outcome=_ended(ad.get("ExitCode"), signal)) if signal or "ExitCode" in ad else None
+        return replace(status, outcome=exited) if (exited := _exit_in(ad)) else None
     if (state := _STATE_OF_STATUS.get(ad["JobStatus"])) is None:
         return None
     return _held(replace(status, state=state), ad, job) if state is State.HELD else replace(status, state=state)
@@ -161,6 +158,11 @@ def _terminated(event: Any, started: int | None) -> Outcome:
 
 def _exit_of(event: Any) -> Outcome:
     return _ended(event.get("ReturnValue"), None if event["TerminatedNormally"] else event["TerminatedBySignal"])
+
+
+def _exit_in(ad: Mapping[str, Any]) -> Outcome | None:
+    signal = ad.get("ExitSignal") if ad.get("ExitBySignal") else None
+    return _ended(ad.get("ExitCode"), signal) if signal or "ExitCode" in ad else None
 
 
 def _ended(exit_code: int | None, signal: int | None) -> Outcome:

@@ -17,8 +17,6 @@ def handle(request: str) -> str:
             os._exit(3)
         case ["hang"]:
             ctypes.PyDLL(None).sleep(60)  # with the GIL held, as the bindings do
-        case ["read", descriptor]:
-            return os.read(int(descriptor), 100).decode()
     return request
 
 

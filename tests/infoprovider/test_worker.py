@@ -7,7 +7,7 @@ import psutil
 import pytest
 from twisted.internet.defer import CancelledError, Deferred, gatherResults
 
-from infoprovider.worker import Worker, WorkerError, WorkerLost
+from infoprovider.worker import Worker, WorkerError
 from tests.lab import wait_until
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
@@ -54,9 +54,8 @@ def test_calls_made_at_once_each_get_their_own_reply(with_worker):
 def test_a_refusal_reaches_the_caller_and_the_child_lives_on(with_worker):
     async def test(worker):
         before = await worker.call("pid")
-        with pytest.raises(WorkerError, match="no such job") as caught:
+        with pytest.raises(WorkerError, match="no such job"):
             await worker.call("refuse")
-        assert not isinstance(caught.value, WorkerLost)
         assert await worker.call("pid") == before
 
     with_worker(test)
@@ -66,7 +65,7 @@ def test_a_refusal_reaches_the_caller_and_the_child_lives_on(with_worker):
 def test_a_lost_child_is_gone_and_replaced(with_worker, fault, deadline, cause):
     async def test(worker):
         before = await worker.call("pid")
-        with pytest.raises(WorkerLost, match=cause):
+        with pytest.raises(WorkerError, match=cause):
             await worker.call(fault, deadline)
         assert await worker.call("pid") != before
         assert not psutil.pid_exists(int(before))
@@ -90,16 +89,10 @@ def test_a_stopped_worker_starts_no_new_child(with_worker):
         pid = await worker.call("pid")
         await worker.stop()
         assert not psutil.pid_exists(int(pid))
-        with pytest.raises(WorkerLost, match="stopped"):
+        with pytest.raises(WorkerError, match="stopped"):
             await worker.call("pid")
 
     with_worker(test)
-
-
-def test_the_child_inherits_the_descriptors_it_is_given(with_worker, tmp_path):
-    (tmp_path / "note").write_text("hello")
-    with (tmp_path / "note").open() as note:
-        assert with_worker(lambda worker: worker.call(f"read {note.fileno()}"), descriptors=[note.fileno()]) == "hello"
 
 
 def test_a_stuck_child_dies_with_its_parent():

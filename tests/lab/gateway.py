@@ -72,9 +72,7 @@ class Gateway(Gatekeeper):
 
     def job(self, contact_or_id):
         """What the admin sees of a job."""
-        numbers = re.search(r"/(\d+)/(\d+)/$", contact_or_id)
-        job_id = "".join(f"{int(number):08x}" for number in numbers.groups()) if numbers else contact_or_id
-        return json.loads(succeeded(self.gridgate("admin", "show", job_id, "--json")).stdout)
+        return json.loads(succeeded(self.gridgate("admin", "show", job_id(contact_or_id), "--json")).stdout)
 
     def events(self, name):
         """The lines of the audit log for one kind of event."""
@@ -91,6 +89,11 @@ class Gateway(Gatekeeper):
 
     def command(self):
         return [GRIDGATE, "serve", "--config", self.config]
+
+
+def job_id(contact_or_id):
+    numbers = re.search(r"/(\d+)/(\d+)/$", contact_or_id)
+    return "".join(f"{int(number):08x}" for number in numbers.groups()) if numbers else contact_or_id
 
 
 def _as_toml(value):

@@ -5,8 +5,8 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from urllib.parse import urlsplit
 
+from tests.lab.gateway import job_id
 from tests.lab.gram_client import GramClient
 from tests.lab.user import succeeded
 from tests.lab.waiting import wait_until
@@ -34,7 +34,7 @@ class PoolJob:
 
     @property
     def id(self):
-        return "".join(f"{int(number):08x}" for number in urlsplit(self.contact).path.strip("/").split("/"))
+        return job_id(self.contact)
 
     def show(self):
         """What `gridgate admin show --json` prints, without the second that it takes to start."""

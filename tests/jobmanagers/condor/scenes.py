@@ -8,7 +8,7 @@ from pathlib import Path
 from twisted.internet.task import deferLater, react
 
 from infoprovider.collector import condor_head_node
-from infoprovider.worker import Worker, WorkerLost
+from infoprovider.worker import Worker, WorkerError
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.manager import CondorManager
 from jobmanagers.condor.pool_view import PoolView
@@ -51,7 +51,7 @@ async def answer_is_lost(stage):
     async def call_and_time_out(worker, request):
         reply = await call(worker, request)
         if isinstance(request, Submit) and not stage.troubles:
-            raise WorkerLost("no answer within 60 s")
+            raise WorkerError("no answer within 60 s")
         return reply
 
     Worker.call = call_and_time_out
