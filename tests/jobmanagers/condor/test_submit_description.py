@@ -77,7 +77,7 @@ def test_allowed_pairs_pass_through_and_the_site_can_allow_more():
 
 
 def test_the_manual_lists_every_allowed_command():
-    manual = (Path(__file__).parents[3] / "docs/placement.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/rsl.md").read_text()
     table = manual.partition("| Allowed | Commands |")[2].partition("\n\n")[0]
     assert set(re.findall(r"`(\w+)`", table)) == commands.ALLOWED
 
