@@ -1,8 +1,10 @@
 """The manual against the product."""
 
 import re
+import tomllib
 from pathlib import Path
 
+import msgspec
 import msgspec.inspect
 import pytest
 
@@ -11,6 +13,7 @@ from gateway.rsl.request import RESTART, SUBMIT
 
 TOP = Path(__file__).parents[1]
 PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/*.md"), *TOP.glob("certs-example/*.md")])
+SETTINGS = (TOP / "docs/configuration.md").read_text()
 
 
 def keys(kind):
@@ -25,8 +28,23 @@ def anchors(page):
 
 
 def test_every_setting_is_described():
-    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
-    assert set(keys(msgspec.inspect.type_info(Config))) - words == set()
+    assert set(keys(msgspec.inspect.type_info(Config))) - set(re.findall(r"\w+", SETTINGS)) == set()
+
+
+@pytest.mark.parametrize("table", ["gateway", "security", "fork", "condor", "info", "limits"])
+def test_each_number_and_switch_has_its_true_default(table):
+    section = SETTINGS.partition(f"## `[{table}]`")[2].partition("\n## ")[0]
+    stated = {}
+    for names, values in re.findall(r"^\| (`.*?) \| (.*?) \|", section, re.MULTILINE):
+        stated |= zip(re.findall(r"\w+", names), values.split(", "), strict=False)
+    defaults = msgspec.structs.asdict(getattr(Config(), table))
+    actual = {key: str(value).lower() for key, value in defaults.items() if isinstance(value, int | float)}
+    assert {key: stated.get(key) for key in actual} == actual
+
+
+def test_every_example_of_settings_is_valid():
+    examples = re.findall(r"```toml\n(.*?)```", "".join(page.read_text() for page in PAGES), re.DOTALL)
+    assert [msgspec.convert(tomllib.loads(example), Config) for example in examples]
 
 
 def test_every_rsl_attribute_is_described():
