@@ -15,7 +15,7 @@ from tests.lab import GRIDGATE, Gateway, Pool, need_programs, succeeded, wait_un
 DOCS = Path(__file__).parents[2] / "docs"
 EXAMPLES = {
     f"{page}: {section.splitlines()[0]}": example
-    for page in ("user-guide.md", "python.md")
+    for page in ("user-guide.md", "python.md", "http.md")
     for section in (DOCS / page).read_text().split("\n## ")
     for example in re.findall(r"```(sh|python)\n(.*?)```", section, re.DOTALL)
 }
@@ -24,7 +24,7 @@ EXAMPLES = {
 @pytest.fixture(scope="module")
 def outcomes(credentials, pool, tmp_path_factory):
     """The first example sets a newcomer up. The others then run together, each in a folder of its own."""
-    need_programs("globus-job-run", "arcsub")
+    need_programs("globus-job-run", "arcsub", "curl")
     alice, home = credentials.alice, tmp_path_factory.mktemp("home")
     (home / ".globus").mkdir()
     shutil.copy(alice.cert, home / ".globus/usercert.pem")
