@@ -22,6 +22,7 @@ from jobmanagers.faults import Cause, JobError
 
 PIECE = 1 << 20
 _BYTES = "application/octet-stream"
+_EXPIRED = "the job's files have expired"
 _LOOK_SECONDS = 0.2  # between looks at the output of a job that is followed
 
 
@@ -138,7 +139,7 @@ class Files:
         if not job.request.has_session:
             raise JobError(Cause.UNUSABLE_FILE, "the job has no directory of its own, so its files cannot be reached")
         if job.released:
-            raise JobError(Cause.UNUSABLE_FILE, "the job's files have expired")
+            raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
         return job
 
 
@@ -158,10 +159,11 @@ def _stream(job: Job, name: str) -> tuple[str, bytes]:
     path = os.path.normpath(description.stdout if name == "stdout" else description.stderr)
     if path == os.devnull:
         raise JobError(Cause.UNUSABLE_FILE, f"the job keeps no {name}, since its description names no file for it")
-    is_spooled = path == Spool(description.spool).file(name)
-    if job.released and (is_spooled or job.request.has_session):
-        raise JobError(Cause.UNUSABLE_FILE, "the job's files have expired")
-    root = description.spool if is_spooled else description.directory
+    if job.released and path.startswith(f"{description.spool}/"):
+        is_cached = any(entry.path == path and entry.tag for entry in job.request.staging.cache_entries)
+        gone = f"the job's {name} is in the GASS cache; use globus-job-get-output" if is_cached else _EXPIRED
+        raise JobError(Cause.UNUSABLE_FILE, gone)
+    root = description.spool if path == Spool(description.spool).file(name) else description.directory
     return root, os.path.relpath(path, root).encode()
 
 

@@ -5,7 +5,8 @@ import os
 import pytest
 from lxml import etree
 
-from tests.lab import wait_until
+from tests.lab import succeeded, wait_until
+from tests.lab.gateway import job_id
 from tests.lab.rest import ARC, Rest
 
 MIB = 1 << 20
@@ -170,3 +171,10 @@ def test_a_long_listing_is_whole_in_each_of_its_forms(rest):
     names = {each.text for each in dav.iterfind("{DAV:}response/*/*/{DAV:}displayname")}
     assert names - {None} == {each["name"] for each in rest.get(f"{ARC}/jobs/{id}/session").json["file"]}
     assert len(names) == 1004
+
+
+def test_output_that_only_globus_still_has_is_not_taken_for_none(rest, fork_gateway, alice):
+    submitted = alice.run("globus-job-submit", fork_gateway.contact("fork"), "/bin/echo", "kept")
+    id = job_id(succeeded(submitted).stdout.strip())
+    wait_until(lambda: fork_gateway.job(id)["files"] is None, "the job's own files to go")
+    assert "globus-job-get-output" in rest.get(f"/api/jobs/{id}/output/stdout").expect(404).message
