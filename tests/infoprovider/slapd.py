@@ -23,7 +23,8 @@ GLUE2GroupID: resource
 
 class Slapd(Daemon):
     def __init__(self):
-        need(all(path.exists() for path in [SLAPD, *SCHEMAS]), "needs slapd and glue-schema, which tests/run sets up")
+        installed = all(path.exists() for path in [SLAPD, *SCHEMAS])
+        need(installed, "needs slapd and glue-schema, which tests/run installs as root")
         need_programs("ldapadd", "ldapsearch")
         self.url = f"ldap://127.0.0.1:{free_port()}"
 

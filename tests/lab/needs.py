@@ -28,7 +28,13 @@ def need_root(purpose):
 def need_programs(*names):
     __tracebackhide__ = True
     for name in names:
-        need(shutil.which(name), f"needs {name}, which tests/run sets up")
+        need(shutil.which(name), f"needs {name}, which tests/run installs as root")
+
+
+def need_in_jobs(name):
+    """A job has the system's PATH, so it cannot find what a user has unpacked."""
+    __tracebackhide__ = True
+    need(shutil.which(name, path=os.defpath), f"needs {name} on a job's PATH, where tests/run installs it as root")
 
 
 def need_accounts(*names):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab import GRIDGATE, Gate, Gateway, shared_folder, succeeded, wait_until
 from tests.lab.issuer import Issuer
+from tests.lab.needs import need_in_jobs
 from tests.lab.rest import Rest
 from tests.lab.side_schedd import SideSchedd
 
@@ -116,6 +117,7 @@ def test_a_grid_job_with_only_a_token_gets_its_files_and_exit_code_back(lab):
 
 
 def test_a_grid_job_with_a_proxy_has_it_and_its_cores_and_memory(lab):
+    need_in_jobs("grid-proxy-info")
     ad = lab.ended("proxy")
     assert (ad["JobStatus"], ad["ExitCode"]) == (COMPLETED, 3), ad.get("HoldReason")
     assert f"proxy: {lab.user.subject}" in lab.read("proxy", "result")

@@ -12,6 +12,7 @@ import pytest
 from gateway.client import Client, Proxy
 from gateway.rsl.tree import quote
 from tests.lab import GRIDGATE, succeeded
+from tests.lab.needs import need_in_jobs
 
 
 @pytest.fixture
@@ -71,6 +72,7 @@ def test_run_shows_output_as_it_comes_and_ctrl_c_cancels(alice, options, gate, l
 
 
 def test_rsl_may_run_in_a_folder_of_the_sites_and_a_job_may_have_a_proxy(gridgate, workdir):
+    need_in_jobs("grid-proxy-info")
     rsl = f"\ufeff& (executable=/bin/sh) (directory={workdir})\r\n(arguments=-c 'pwd; grid-proxy-info -type')"
     said = succeeded(gridgate("run", "--delegate", "-f", "-", input=rsl)).stdout
     assert said == f"{workdir}\nRFC 3820 compliant limited proxy\n"

@@ -12,6 +12,7 @@ import pytest
 
 from tests.lab import shell, succeeded, wait_until
 from tests.lab.gram_client import both_services, both_services_on_gridgate
+from tests.lab.needs import need_in_jobs
 
 WHOAMI = "&(executable=/usr/bin/whoami)"
 
@@ -133,6 +134,7 @@ def test_a_job_gets_the_proxy_that_was_delegated(gram, flags, kind):
 
 
 def test_a_proxy_that_allows_one_more_below_it_can_delegate_either_kind(gram):
+    need_in_jobs("grid-proxy-info")
     gram = replace(gram, user=gram.user.with_proxy("-path-length", "1"))
     kinds = [gram.output(shell("grid-proxy-info -type"), *flags).split()[3] for flags in ([], ["-D"])]
     assert kinds == ["limited", "impersonation"]

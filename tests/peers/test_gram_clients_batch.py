@@ -1,21 +1,19 @@
 """Stock Globus clients cannot tell gridgate from GRAM5: jobs that outlive the client that sent them."""
 
-import os
 import re
-import shutil
 from dataclasses import replace
 
 import pytest
 
-from tests.lab import need, shell, succeeded, wait_until
+from tests.lab import shell, succeeded, wait_until
 from tests.lab.gram_client import both_services, both_services_on_gridgate
+from tests.lab.needs import need_in_jobs
 
 JOB_CONTACT = re.compile(r"https://[^/:]+:\d+/\d+/\d+/")
 
 
 def helper_job(gram, tool, *arguments):
     """Run one of the tools that work by sending a job, which calls Globus programs on the head node."""
-    need(shutil.which("globus-gass-cache", path=os.defpath), "needs globus-gass-cache-program installed by root")
     # Without -r they would call port 2119. It names the default service, whichever one ran the job.
     return gram.user.run(tool, "-r", gram.server.contact(), *arguments)
 
@@ -83,6 +81,7 @@ def test_another_identity_in_the_same_account_cannot_touch_a_job(gram, credentia
 
 
 def test_a_batch_submitter_learns_of_a_missing_executable(gram):
+    need_in_jobs("globus-gass-cache")
     submitted = gram.user.run("globus-job-submit", gram.server.contact(), "/no/such/program")
     assert ("error code 5)" in submitted.stdout + submitted.stderr) is gram.differs(gridgate=True, gram5=False)
     assert gram.globusrun("-F", "&(executable=/no/such/program)").returncode == gram.differs(gridgate=5, gram5=0)
@@ -90,6 +89,7 @@ def test_a_batch_submitter_learns_of_a_missing_executable(gram):
 
 @both_services_on_gridgate
 def test_a_submitted_jobs_output_is_kept_until_it_is_cleaned(gram, service):
+    need_in_jobs("globus-gass-cache")
     job = gram.job_submit("/bin/sh", "-c", "echo one; echo two; echo complaint >&2", service=service)
     gram.await_state(job, "DONE")
     assert gram.user.run("globus-job-status", job).stdout.splitlines()[0] == "DONE"
@@ -101,6 +101,7 @@ def test_a_submitted_jobs_output_is_kept_until_it_is_cleaned(gram, service):
 
 
 def test_a_running_jobs_output_can_be_read_and_outlives_a_cancel(gram, gate):
+    need_in_jobs("globus-gass-cache")
     job = gram.job_submit("/bin/sh", "-c", f"echo one; echo two; {gate.wait}")
     gate.await_job()
     assert succeeded(get_output(gram, job, "-tail", "1")).stdout == "two\n"
@@ -113,6 +114,7 @@ def test_a_running_jobs_output_can_be_read_and_outlives_a_cancel(gram, gate):
 
 
 def test_cleaning_a_running_job_ends_it(gram, gate):
+    need_in_jobs("globus-gass-cache")
     job = gram.job_submit("/bin/sh", "-c", gate.wait)
     gate.await_job()
     succeeded(clean(gram, job))

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,7 @@ def repository():
 
 @pytest.fixture(scope="module")
 def venv(repository):
+    need(find_spec("ensurepip"), "needs python3-venv, which tests/run installs as root")
     run(sys.executable, "-m", "venv", folder := repository.parent / "venv")
     return folder / "bin"
 

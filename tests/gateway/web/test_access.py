@@ -12,6 +12,7 @@ from gateway.web.routes import routes
 from gateway.web.visitors import Rule
 from tests.lab import Gateway, need_root, shared_folder, succeeded
 from tests.lab.issuer import ALL_SCOPES, Issuer, SigningKey
+from tests.lab.needs import need_in_jobs
 from tests.lab.rest import ARC, Rest, signed_chain
 
 ROUTES = routes(Mock())
@@ -167,6 +168,7 @@ def test_a_job_with_a_token_runs_without_a_proxy_or_the_token(client, gateway, c
 
 
 def test_a_tokens_bearer_may_bring_a_proxy(client, issuer, alice):
+    need_in_jobs("grid-proxy-info")
     rest = client(token=issuer.token())
     id = rest.script("grid-proxy-info -identity", delegation=rest.delegate(signer=alice))
     rest.wait(id)

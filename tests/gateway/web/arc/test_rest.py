@@ -8,6 +8,7 @@ from lxml import etree
 
 from tests.lab import Gateway, wait_until
 from tests.lab.file_server import FileServer
+from tests.lab.needs import need_in_jobs
 from tests.lab.rest import ARC, Rest, signed_chain
 
 TRUE = "&(executable=/bin/true)"
@@ -98,6 +99,7 @@ def test_an_input_is_fetched_from_its_url_or_the_job_fails_with_the_reason(rest,
 
 
 def test_outputs_are_sent_to_their_urls_with_the_proxy_that_a_target_names(rest, start):
+    need_in_jobs("grid-proxy-info")
     store, delegation = start(FileServer()), rest.delegate()
     url, script = f"http://localhost:{store.server_address[1]}", "grid-proxy-info -identity; echo made >made"
     target = "<OutputFile><Name>{}</Name><Target><URI>{}</URI><DelegationID>{}</DelegationID></Target></OutputFile>"
@@ -145,6 +147,7 @@ def test_a_site_without_a_pool_offers_the_fork_queue(rest):
 
 
 def test_a_renewal_reaches_running_held_and_waiting_jobs(rest, gate):
+    need_in_jobs("grid-proxy-info")
     delegation = rest.delegate(lifetime=timedelta(minutes=20))
     script = f"{gate.wait}; grid-proxy-info -timeleft"
     running, held = rest.script(script, delegation=delegation), rest.script(script, delegation=delegation, hold=True)
