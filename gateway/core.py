@@ -12,6 +12,7 @@ from gateway.jobs.deadlines import Deadlines
 from gateway.jobs.desk import Desk
 from gateway.jobs.intake import Intake
 from gateway.jobs.lifecycle import Lifecycle
+from gateway.jobs.recovery import Recovery
 from gateway.jobs.store import JobStore
 from gateway.launcher_link import LauncherLink
 from gateway.security.access import Access
@@ -38,6 +39,7 @@ class Core:
     store: JobStore
     agents: Agents
     lifecycle: Lifecycle
+    recovery: Recovery
     intake: Intake
     desk: Desk
     monitor: PoolMonitor
@@ -59,7 +61,8 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     await store.load()
     agents = Agents(reactor, config, launcher)
     lifecycle = Lifecycle(reactor, config, store, agents)
-    agents.on_news, agents.on_loss = lifecycle.hear, lifecycle.resume
+    recovery = Recovery(store, lifecycle, agents)
+    agents.on_news, agents.on_loss = lifecycle.hear, recovery.resume
     Deadlines(reactor, config, store, lifecycle, agents).start()
 
     async def make_rounds() -> None:
@@ -82,8 +85,9 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
         store=store,
         agents=agents,
         lifecycle=lifecycle,
+        recovery=recovery,
         intake=Intake(reactor, config, database, store, lifecycle, agents, monitor),
-        desk=Desk(reactor, store, lifecycle, agents),
+        desk=Desk(reactor, store, lifecycle, agents, recovery),
         monitor=monitor,
     )
 

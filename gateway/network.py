@@ -31,7 +31,7 @@ async def main(reactor: Any) -> None:
     await open_gram_door(reactor, core)
     await open_web_door(reactor, core)
     open_admin_socket(reactor, core)
-    core.lifecycle.start()
+    core.recovery.start()
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(core.store.live))
     await launcher.lost

@@ -9,6 +9,7 @@ from gateway.audit import audit
 from gateway.jobs.agents import Agents
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import Lifecycle, wrong_state
+from gateway.jobs.recovery import Recovery
 from gateway.jobs.store import JobStore
 from gateway.jobs.watchers import Watchers
 from jobmanagers.faults import Cause, Fault, JobError
@@ -20,11 +21,12 @@ _UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
 
 
 class Desk:
-    def __init__(self, clock: Any, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
+    def __init__(self, clock: Any, store: JobStore, lifecycle: Lifecycle, agents: Agents, recovery: Recovery) -> None:
         self._clock = clock
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
+        self._recovery = recovery
         self._watchers = Watchers(clock)
         lifecycle.subscribe(self._watchers.changed)
 
@@ -65,6 +67,7 @@ class Desk:
         if job.state is State.SUBMITTING:
             job = await self.wait(job, lambda latest: latest.state is not State.SUBMITTING, _ORDER_SECONDS)
         if job.state in BATCH:
+            await self._recovery.finished(job.account)
             await self._agents.have_done(job.account, Control(job.id, job.manager, action))
         elif not (holding and job.state in _UNSUBMITTED):
             raise wrong_state(job, f"take a {action}")

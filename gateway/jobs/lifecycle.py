@@ -22,7 +22,7 @@ from jobmanagers.states import BATCH, WITH_MANAGER, State
 Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
 
 _LONGEST_NEWS = 1 << 17  # bytes, of which the longest requirements take a small part
-_AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
+AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
 
 class Lifecycle:
@@ -41,17 +41,14 @@ class Lifecycle:
     def subscribe(self, listener: Listener) -> None:
         self._listeners.append(listener)
 
-    def start(self) -> None:
-        """Takes up the stored jobs."""
-        for account in {job.account for job in self._store.live.values()}:
-            self.resume(account)
-        self._give_turns()
+    def give_turns(self) -> None:
+        while job_id := self.turns.next_job():
+            job = self._store.live[job_id]
+            self._change(job, job)
 
-    def resume(self, account: str) -> None:
-        """Tells a new agent of all that its predecessor had in hand."""
-        for job in self._store.live.values():
-            if job.account == account and job.state in _AGENTS_WORK:
-                self._store.once_saved(partial(self._order, job))
+    def repeat_order(self, job: Job) -> None:
+        if job.state in AGENTS_WORK:
+            self._store.once_saved(partial(self._order, job))
 
     # What a job's owner can do.
 
@@ -65,7 +62,7 @@ class Lifecycle:
         """Undoes an acceptance that could not be saved, and of which nothing has therefore come."""
         self._store.delete(job.id)
         self.turns.note(replace(job, state=State.CANCELLED))
-        self._give_turns()
+        self.give_turns()
 
     def commit(self, job: Job) -> Job:
         """The owner's go-ahead, for a new job or a restarted one."""
@@ -196,7 +193,7 @@ class Lifecycle:
         self._store.put(job, lambda: self._follow_up(old, job))
         self.turns.note(job)
         if old.state in WITH_MANAGER:
-            self._give_turns()
+            self.give_turns()
         return job
 
     def _state_without_waiting(self, job: Job) -> State | None:
@@ -215,16 +212,12 @@ class Lifecycle:
         seconds = allowance(job, self._config)
         return replace(job, deadline=None if seconds is None else self._reactor.seconds() + seconds)
 
-    def _give_turns(self) -> None:
-        while job_id := self.turns.next_job():
-            self._change(self._store.live[job_id], self._store.live[job_id])
-
     def _follow_up(self, old: Job, job: Job) -> None:
         news = job.has_news_since(old) and job.state not in BATCH
         # An agent is told of an end only where it may be in the middle of a transfer.
         interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
         amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
-        if interrupted or (job.state in _AGENTS_WORK and (news or amended)):
+        if interrupted or (job.state in AGENTS_WORK and (news or amended)):
             self._order(job)
         if job.has_ended and not old.has_ended:
             _audit_end(job)
