@@ -15,7 +15,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from gateway.security.proxies import Chain
-from gateway.security.tls import Presenter, PromptTLS, peer_chain
+from gateway.security.tls import Presenter, PromptTLS
 from infoprovider.background import in_background
 from infoprovider.waits import Bell
 
@@ -104,7 +104,7 @@ class Stream(Protocol, TimeoutMixin):
 
     def handshakeCompleted(self) -> None:
         try:
-            self._chain = peer_chain(self.transport.getHandle())
+            self._chain: Chain = self.transport.peer_chain
         except ValueError:
             self._chain = ()
         self._secured = True

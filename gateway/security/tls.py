@@ -1,6 +1,7 @@
 """TLS as the grid speaks it."""
 
 import socket
+from functools import cached_property
 from typing import Any
 
 from OpenSSL import SSL
@@ -62,12 +63,13 @@ class PromptTLS(TLSMemoryBIOProtocol):
             self.transport.getHandle().setsockopt(socket.IPPROTO_TCP, _QUICK_ACK, 1)
         super().dataReceived(data)
 
-
-def peer_chain(connection: SSL.Connection) -> Chain:
-    """What the peer showed, unverified. OpenSSL lists a server's own certificate with the rest, a client's not."""
-    try:
-        leaf = connection.get_peer_certificate(as_cryptography=True)
-        rest = connection.get_peer_cert_chain(as_cryptography=True) or []
-    except UNREADABLE as error:
-        raise ValueError(str(error)) from None
-    return (leaf, *(each for each in rest if each != leaf)) if leaf else ()
+    @cached_property
+    def peer_chain(self) -> Chain:
+        """What the peer showed in the handshake, unverified. Raises ValueError."""
+        try:
+            leaf = self.getHandle().get_peer_certificate(as_cryptography=True)
+            rest = self.getHandle().get_peer_cert_chain(as_cryptography=True) or []
+        except UNREADABLE as error:
+            raise ValueError(str(error)) from None
+        # OpenSSL lists a server's own certificate with the rest, a client's not.
+        return (leaf, *(each for each in rest if each != leaf)) if leaf else ()

@@ -170,13 +170,14 @@ class Router:
     def _find(self, exchange: Exchange) -> tuple[Route, dict[str, str]]:
         path = _ARC_BASES.sub(ARC, exchange.path.decode("latin-1"))
         method = "GET" if exchange.method == b"HEAD" else exchange.method.decode("latin-1")
-        here = [(route, match) for route in self._routes if (match := route.pattern.fullmatch(path))]
-        for route, match in here:
-            if route.method == method and route.action in (None, exchange.options.get("action")):
+        for route in self._routes:
+            is_asked = route.method == method and route.action in (None, exchange.options.get("action"))
+            if is_asked and (match := route.pattern.fullmatch(path)):
                 return route, match.groupdict("")
-        if actions := [str(route.action) for route, _ in here if route.method == method]:
+        here = [route for route in self._routes if route.pattern.fullmatch(path)]
+        if actions := [str(route.action) for route in here if route.method == method]:
             raise JobError(Cause.BAD_VALUE, f"?action= must be one of {', '.join(actions)}")
-        if allowed := ", ".join(dict.fromkeys(route.method for route, _ in here)):
+        if allowed := ", ".join(dict.fromkeys(route.method for route in here)):
             message = f"this path takes only {allowed}"
             raise HttpError(HTTPStatus.METHOD_NOT_ALLOWED, Cause.UNSUPPORTED, message, {"Allow": allowed})
         raise HttpError(HTTPStatus.NOT_FOUND, Cause.UNSUPPORTED, "there is no such path; /api/openapi.json lists them")

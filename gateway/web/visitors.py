@@ -9,7 +9,7 @@ from gateway.config import TokenSettings
 from gateway.http_client import HttpClient
 from gateway.security.access import Access, Caller
 from gateway.security.proxies import Chain
-from gateway.security.tls import Presenter, peer_chain
+from gateway.security.tls import Presenter
 from gateway.security.token_keys import Document
 from gateway.security.tokens import Tokens
 from gateway.web.exchange import Exchange, HttpError
@@ -55,7 +55,7 @@ class Reception:
 
     async def _by_certificate(self, exchange: Exchange, rule: Rule) -> Visitor:
         try:
-            if not (chain := peer_chain(exchange.transport.getHandle())):
+            if not (chain := exchange.transport.peer_chain):
                 raise ValueError("show a grid certificate or proxy, or send a bearer token")
             identity = self._access.trust.identify(chain)
         except (ValueError, JobError) as error:
