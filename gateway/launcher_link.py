@@ -4,7 +4,7 @@ import os
 import socket
 from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IFileDescriptorReceiver, IProtocolFactory
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.protocols.basic import LineOnlyReceiver
@@ -14,7 +14,7 @@ from zope.interface import implementer
 from gateway.config import Config
 from gateway.encoding import decode, encode
 from gateway.launcher import Request
-from infoprovider.waits import shielded
+from infoprovider.waits import Turn, shielded
 from jobmanagers.faults import Cause, JobError
 
 
@@ -40,7 +40,7 @@ class LauncherLink(LineOnlyReceiver):
 
     def __init__(self, reactor: Any) -> None:
         self._reactor = reactor
-        self._turn = DeferredLock()
+        self._turn = Turn()
         self._descriptors: list[int] = []
         self._line: Deferred[bytes] = Deferred()
         self.lost: Deferred[None] = Deferred()

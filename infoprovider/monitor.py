@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred, DeferredLock, gatherResults
+from twisted.internet.defer import Deferred, gatherResults
 from twisted.logger import Logger
 
 from infoprovider.advertiser import Advertiser
@@ -19,7 +19,7 @@ from infoprovider.requests import CountWaiting, Survey
 from infoprovider.settings import InfoSettings
 from infoprovider.site import Site, TargetOverrides
 from infoprovider.summary import PoolSummary
-from infoprovider.waits import Bell, at_most
+from infoprovider.waits import Bell, Turn, at_most
 from infoprovider.worker import Worker, WorkerError
 
 _WORKER = "infoprovider.pool_worker"
@@ -45,7 +45,7 @@ class PoolMonitor(Service):
         self._loops: list[Deferred[None]] = []
         self._closers: list[Callable[[], Work]] = []
         self._surveyor: Worker[PoolSummary] | None = None
-        self._reading = DeferredLock()
+        self._reading = Turn()
         self._read_at = float("-inf")
         self.summary: PoolSummary | None = None
         """None until the collector first answers. After a failure it is the last good one, degraded."""

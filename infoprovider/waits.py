@@ -3,7 +3,7 @@
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from twisted.internet.defer import Deferred, ensureDeferred
+from twisted.internet.defer import Deferred, DeferredSemaphore, ensureDeferred
 
 T = TypeVar("T")
 
@@ -26,6 +26,29 @@ class Bell:
 
     def _forget(self, cancelled: Deferred[None]) -> None:
         self._waiting = [waiter for waiter in self._waiting if waiter is not cancelled]
+
+
+class Turn(DeferredSemaphore):
+    """A lock, or with more places a semaphore, that can have a long line.
+
+    Twisted's own run each waiter within the last one's release. A hundred that have nothing else to wait for overflow
+    the stack, and the lock is never free again.
+    """
+
+    def __init__(self, places: int = 1) -> None:
+        super().__init__(places)
+        self._releases = 0
+
+    @property
+    def is_taken(self) -> bool:
+        return not self.tokens
+
+    def release(self) -> None:
+        self._releases += 1
+        if self._releases == 1:
+            while self._releases:
+                super().release()
+                self._releases -= 1
 
 
 def at_most(clock: Any, seconds: float, work: Deferred[T] | Coroutine[Any, Any, T]) -> Deferred[T | None]:

@@ -14,11 +14,13 @@ from types import UnionType
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from twisted.internet.defer import CancelledError, Deferred, DeferredLock
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.error import ProcessExitedAlready
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure
+
+from infoprovider.waits import Turn
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -54,7 +56,7 @@ class Worker(Generic[Reply]):
         self._replies: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(reply_type)
         self._environment = dict(environment)
         self._deadline = deadline
-        self._turn = DeferredLock()
+        self._turn = Turn()
         self._child: _Child | None = None
         self._stopped = False
 

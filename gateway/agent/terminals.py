@@ -8,13 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from twisted.internet.defer import DeferredLock
-
 from gateway.agent import workspace
 from gateway.agent.messages import Advance
 from gateway.agent.transfers import Mover
 from gateway.request import STREAMS, JobRequest, Spool, Transfer
-from infoprovider.waits import shielded
+from infoprovider.waits import Turn, shielded
 
 
 def is_for_terminal(transfer: Transfer) -> bool:
@@ -27,7 +25,7 @@ class Terminals:
 
     def __init__(self, mover: Callable[[JobRequest], Mover]) -> None:
         self._mover = mover
-        self._turns: WeakValueDictionary[str, DeferredLock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, Turn] = WeakValueDictionary()
 
     async def catch_up(self, order: Advance) -> None:
         """Cancelling this leaves an upload to go on: if it were cut off, nobody would know how much had arrived."""
@@ -37,10 +35,10 @@ class Terminals:
             named[transfer] += 1
             name = hashlib.sha256(repr((transfer, named[transfer], order.restarts)).encode()).hexdigest()[:16]
             record = Spool(order.request.description.spool).file(f"sent-{name}")
-            turn = self._turns.setdefault(record, DeferredLock())
+            turn = self._turns.setdefault(record, Turn())
             await shielded(self._send_the_rest(order.request, transfer, record, turn))
 
-    async def _send_the_rest(self, request: JobRequest, transfer: Transfer, record: str, turn: DeferredLock) -> None:
+    async def _send_the_rest(self, request: JobRequest, transfer: Transfer, record: str, turn: Turn) -> None:
         async with turn:
             sent = size = 0
             with suppress(OSError, ValueError):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from twisted.internet.defer import DeferredSemaphore
 from twisted.internet.task import deferLater
 
 from gateway.audit import audit
@@ -17,6 +16,7 @@ from gateway.gram.contacts import Contacts
 from gateway.jobs.job import Callback, Job
 from gateway.stream import connect
 from infoprovider.background import in_background
+from infoprovider.waits import Turn
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 
@@ -44,7 +44,7 @@ class Callbacks:
         self._contacts = contacts
         self._lines: dict[str, dict[str, deque[tuple[bytes, bool]]]] = {}  # by job and URL: bodies, and if each is last
         self._ends: dict[str, int] = {}  # for each job whose end is on its lines, after how many restarts
-        self._turns: defaultdict[str, DeferredSemaphore] = defaultdict(lambda: DeferredSemaphore(AT_ONCE))
+        self._turns: defaultdict[str, Turn] = defaultdict(lambda: Turn(AT_ONCE))
 
     def start(self) -> None:
         self._lifecycle.subscribe(self._changed)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from twisted.internet.defer import DeferredLock
 from twisted.internet.interfaces import IProtocolFactory
 from twisted.logger import Logger
 
@@ -18,6 +17,7 @@ from gateway.jobs.store import JobStore
 from gateway.launcher_link import LauncherLink
 from gateway.security.proxies import Credential
 from gateway.security.tls import Presenter
+from infoprovider.waits import Turn
 from jobmanagers.faults import JobError
 
 log = Logger()
@@ -46,7 +46,7 @@ class Contacts:
         self._launcher = launcher
         self._serve = serve
         self._contacts: dict[str, _Contact] = {}
-        self._turn = DeferredLock()
+        self._turn = Turn()
 
     async def load(self) -> None:
         for owner, port, pem in await self._database.read("SELECT owner, port, proxy FROM contacts"):

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from twisted.internet.defer import DeferredLock
-
 from gateway.agent.messages import Ping
 from gateway.jobs.agents import Agents
 from gateway.jobs.lifecycle import AGENTS_WORK, Lifecycle
 from gateway.jobs.store import JobStore
 from infoprovider.background import in_background
+from infoprovider.waits import Turn
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 100
@@ -20,7 +19,7 @@ class Recovery:
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
-        self._under_way: defaultdict[str, DeferredLock] = defaultdict(DeferredLock)
+        self._under_way: defaultdict[str, Turn] = defaultdict(Turn)
 
     def start(self) -> None:
         """Takes up the stored jobs."""

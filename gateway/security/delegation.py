@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
-from twisted.internet.defer import DeferredLock, DeferredQueue
+from twisted.internet.defer import DeferredQueue
 from twisted.internet.threads import deferToThread
 
 from gateway.security.proxies import (
@@ -30,6 +30,7 @@ from gateway.security.proxies import (
 )
 from gateway.security.trust import Identity, Trust
 from infoprovider.background import in_background
+from infoprovider.waits import Turn
 from jobmanagers.faults import Cause, JobError
 
 STOCK = 32
@@ -63,7 +64,7 @@ class Delegations:
     def __init__(self) -> None:
         self._stock: DeferredQueue[Offer] = DeferredQueue()
         self._making = False
-        self._turns: defaultdict[str, DeferredLock] = defaultdict(DeferredLock)
+        self._turns: defaultdict[str, Turn] = defaultdict(Turn)
         self._decoy: Offer | None = None
         self._usual: dict[x509.Certificate, Credential] = {}  # these two are by client certificate
         self._go_betweens: dict[x509.Certificate, Offer] = {}

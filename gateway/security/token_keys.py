@@ -8,13 +8,12 @@ from typing import Any
 
 import jwt
 import msgspec
-from twisted.internet.defer import DeferredLock
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.config import IssuerSettings
 from infoprovider.background import in_background
-from infoprovider.waits import at_most, shielded
+from infoprovider.waits import Turn, at_most, shielded
 from jobmanagers.faults import Cause, JobError
 
 Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError
@@ -44,13 +43,13 @@ class IssuerKeys:
         self._keys: list[jwt.PyJWK] = []
         self._read_at = self._tried_at = float("-inf")
         self._problem = ""
-        self._reading = DeferredLock()
+        self._reading = Turn()
 
     async def key(self, key_id: str | None) -> jwt.PyJWK:
         is_due = self._clock.seconds() - self._read_at >= self._refresh_seconds
         if not self._find(key_id):
             await self._refresh()
-        elif is_due and not self._reading.locked:
+        elif is_due and not self._reading.is_taken:
             # A slow issuer keeps one caller waiting briefly. Then all go on with the keys that there are.
             await at_most(self._clock, PATIENCE_SECONDS, shielded(in_background(self._refresh())))
         if key := self._find(key_id):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThreadPool
 from twisted.web import http
 from twisted.web.resource import Resource
@@ -12,6 +12,7 @@ from infoprovider.formats.catalog import FORMATS, Format
 from infoprovider.formats.status_page import CONTENT_SECURITY_POLICY
 from infoprovider.monitor import PoolMonitor
 from infoprovider.summary import PoolSummary
+from infoprovider.waits import Turn
 
 
 def mount(root: Resource, reactor: Any, monitor: PoolMonitor) -> None:
@@ -31,7 +32,7 @@ class SummaryResource(Resource):
         self._reactor = reactor
         self._monitor = monitor
         self._format = published_as
-        self._turn = DeferredLock()
+        self._turn = Turn()
         self._rendered: tuple[PoolSummary | None, int | None] = None, None
         self._body = b""
 

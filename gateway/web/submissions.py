@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
-from twisted.internet.defer import DeferredLock
-
 from gateway.core import Core
 from gateway.job_ids import keyed_job_id, new_job_id
 from gateway.jobs.intake import note_refusal
@@ -18,6 +16,7 @@ from gateway.surroundings import surroundings
 from gateway.web.delegations import DelegationStore, is_proxy
 from gateway.web.reader import Reader
 from gateway.web.visitors import Visitor
+from infoprovider.waits import Turn
 from jobmanagers.faults import Cause, Fault, JobError
 
 
@@ -46,7 +45,7 @@ class Submissions:
         self._core = core
         self._reader = reader
         self._delegations = delegations
-        self._in_hand: WeakValueDictionary[str, DeferredLock] = WeakValueDictionary()
+        self._in_hand: WeakValueDictionary[str, Turn] = WeakValueDictionary()
 
     async def split(self, data: bytes, language: Language | None, most: int) -> list[Description]:
         return await self._reader.read(len(data), lambda: descriptions(data, language, most))
@@ -60,7 +59,7 @@ class Submissions:
             return await self._submit(visitor, new_job_id(), description, terms)
         job_id = keyed_job_id(visitor.caller.identity, terms.key)
         # A repeat may come while the first is still being checked, and must share its fate.
-        async with self._in_hand.setdefault(job_id, DeferredLock()):
+        async with self._in_hand.setdefault(job_id, Turn()):
             try:
                 earlier = await self._core.intake.repeated(job_id, description.source)
             except JobError as error:

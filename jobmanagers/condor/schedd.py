@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from twisted.internet.defer import DeferredLock
 from twisted.internet.task import deferLater
 
+from infoprovider.waits import Turn
 from infoprovider.worker import Worker, WorkerError
 from jobmanagers.condor.schedd_requests import AnyRequest, Reply
 from jobmanagers.faults import Cause, JobError
@@ -18,7 +18,7 @@ class Schedd:
     def __init__(self, reactor: Any, timeout: float, troubled: Troubled) -> None:
         self._reactor = reactor
         self._troubled = troubled
-        self._turn = DeferredLock()
+        self._turn = Turn()
         self._worker: Worker[Reply] = Worker(
             reactor, "jobmanagers.condor.schedd_worker", Reply, environment=os.environ, deadline=timeout
         )

@@ -1,5 +1,7 @@
 """Jobs sent over HTTPS to the mixed pool."""
 
+import time
+from tests.lab import wait_until
 import re
 
 import pytest
@@ -89,6 +91,19 @@ def test_an_impossible_job_is_refused_and_one_that_needs_a_busy_machine_says_why
     assert rest.action("status", second)[0]["state"] == "QUEUING"
     rest.order("clean", second, first)
     gate.await_empty()
+
+
+def test_many_impossible_jobs_in_one_request_are_each_refused_and_the_pool_is_still_read(rest):
+    def taken_at():
+        return rest.get("/info/summary.json").json["taken_at"]
+
+    rest.get(f"{ARC}/info").expect(200)
+    wait_until(lambda: taken_at() < time.time() - 3, "a reading old enough for a refusal to ask for a new one")
+    jobs = [{"description": "&(executable=/bin/true)(cores=999)"}] * 300
+    results = rest.request("POST", "/api/jobs", {"jobs": jobs}).expect(200).json["results"]
+    assert [result["error"]["cause"] for result in results] == ["no_machine"] * 300
+    last = taken_at()
+    wait_until(lambda: rest.try_submit(jobs[0]["description"]) and taken_at() > last, "another reading")
 
 
 def test_the_site_has_a_share_for_each_queue_with_its_limits_in_seconds(rest):
