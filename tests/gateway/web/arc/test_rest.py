@@ -168,6 +168,7 @@ def test_a_renewal_reaches_running_held_and_waiting_jobs(rest, gate):
 
 
 def test_a_renewal_reaches_a_job_that_is_still_being_checked(start, credentials, alice):
+    need_in_jobs("grid-proxy-info")
     gateway = start(Gateway(credentials))
     with Rest(gateway, alice) as rest, Rest(gateway, alice) as slow:
         rest.wait(rest.submit(TRUE))
