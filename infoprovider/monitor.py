@@ -142,7 +142,8 @@ class PoolMonitor(Service):
 
     def _publish(self, summary: PoolSummary) -> None:
         self.summary = summary
-        self._published.ring()
         for subscriber in self._subscribers:
             with log.failuresHandled("A subscriber to the pool's summary failed"):
                 subscriber(summary)
+        # Last, so that a job that waited for the first summary is checked by an agent that has seen it.
+        self._published.ring()

@@ -1,8 +1,7 @@
 """Jobs sent over HTTPS to the mixed pool."""
 
-import time
-from tests.lab import wait_until
 import re
+import time
 
 import pytest
 
