@@ -7,6 +7,7 @@ from lxml import etree
 
 from tests.lab import succeeded, wait_until
 from tests.lab.gateway import job_id
+from tests.lab.needs import need_in_jobs
 from tests.lab.rest import ARC, Rest
 
 MIB = 1 << 20
@@ -174,6 +175,7 @@ def test_a_long_listing_is_whole_in_each_of_its_forms(rest):
 
 
 def test_output_that_only_globus_still_has_is_not_taken_for_none(rest, fork_gateway, alice):
+    need_in_jobs("globus-gass-cache")
     submitted = alice.run("globus-job-submit", fork_gateway.contact("fork"), "/bin/echo", "kept")
     id = job_id(succeeded(submitted).stdout.strip())
     wait_until(lambda: fork_gateway.job(id)["files"] is None, "the job's own files to go")
