@@ -1,4 +1,4 @@
-"""tests/lab/enter python -m benchmarks --help"""
+"""benchmarks/run --help"""
 
 import importlib
 import multiprocessing
@@ -8,15 +8,20 @@ from pathlib import Path
 
 import click
 
+from benchmarks.figures import HEADINGS
 from tests import lab
 from tests.lab.network import only_loopback
 
 PARTS = ("gram", "arc", "scale", "pool_summary", "admission", "scarce", "commands", "soak", "steady")
 
 
+def print_row(cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
 def print_part(part, runs, only):
     for figure in importlib.import_module(f"benchmarks.{part}").figures(runs, lambda title: only in title):
-        print("|", " | ".join(figure.cells()), "|", flush=True)
+        print_row(figure.cells())
 
 
 @click.command(context_settings={"show_default": True})
@@ -33,7 +38,8 @@ def main(parts, runs, only):
     if not only_loopback():
         isolate = Path(lab.__file__).with_name("isolate")
         os.execv(isolate, [isolate, sys.executable, *sys.orig_argv[1:]])
-    print("| Work | gridgate: median (least to most) | Beside | Times as fast |\n|---|---|---|---|", flush=True)
+    print_row(HEADINGS)
+    print_row("---" for _ in HEADINGS)
     for part in parts or PARTS[:-1]:
         # A reactor runs, and HTCondor's bindings read their configuration, only once in a process.
         process = multiprocessing.Process(target=print_part, args=(part, runs, only))

@@ -55,5 +55,5 @@ def figures(_runs, _wanted):
             first.append(milliseconds(admission, job))
             views[0] = deepcopy(views[0])
             usual.append(milliseconds(admission, job))
-        yield Figure(f"Checks of a job, {SLOTS:,} slots: {title.lower()} (ms)", usual)
-        yield Figure(f"Checks of a job, {SLOTS:,} slots: {title.lower()}, the first time (ms)", first)
+        yield Figure(f"Checks of a job, {SLOTS:,} slots: {title.lower()} (ms)", usual, goal=2)
+        yield Figure(f"Checks of a job, {SLOTS:,} slots: {title.lower()}, the first time (ms)", first, goal=2)

@@ -114,23 +114,25 @@ class Row:
     title: str
     gridgate: Callable[[Credentials], float]
     other: Callable[[Credentials], float]
+    goal: float
     other_name: str = "ARC-CE"
 
 
-def beside_arc(title, work, jobs):
-    return Row(f"{title} ({jobs} jobs)", partial(rate, Gateway, work, jobs), partial(rate, ArcCe, work, jobs))
+def beside_arc(title, work, jobs, goal):
+    return Row(f"{title} ({jobs} jobs)", partial(rate, Gateway, work, jobs), partial(rate, ArcCe, work, jobs), goal)
 
 
 ROWS = [
-    beside_arc("submitted one by one, on one connection", one_by_one, 200),
-    beside_arc(f"submitted each on a new connection, {IN_FLIGHT} in flight", each_on_a_new_connection, 200),
-    beside_arc("submitted in one request", in_bulk, 500),
-    beside_arc("fork jobs finished", to_their_end, 200),
+    beside_arc("submitted one by one, on one connection", one_by_one, 200, goal=10),
+    beside_arc(f"submitted each on a new connection, {IN_FLIGHT} in flight", each_on_a_new_connection, 200, goal=10),
+    beside_arc("submitted in one request", in_bulk, 500, goal=2),
+    beside_arc("fork jobs finished", to_their_end, 200, goal=30),
     Row(
         "condor jobs finished (300 jobs)",
         partial(rate_through_the_pool, 300),
         partial(rate_of_the_pool_alone, 300),
-        "the pool alone",
+        goal=0.8,
+        other_name="the pool alone",
     ),
 ]
 
@@ -140,4 +142,4 @@ def figures(runs, wanted):
         credentials = Credentials(folder)
         for row in (row for row in ROWS if wanted(row.title)):
             ours, theirs = zip(*((row.gridgate(credentials), row.other(credentials)) for _ in range(runs)), strict=True)
-            yield Figure(f"REST, a second: {row.title}", ours, row.other_name, theirs, is_rate=True)
+            yield Figure(f"REST, a second: {row.title}", ours, row.other_name, theirs, is_rate=True, goal=row.goal)

@@ -19,6 +19,7 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from tests.lab import Credentials, Gateway, Gram5, GramClient, Pool, shared_folder, succeeded
 
+JOBS = 300
 IN_FLIGHT = 8
 CROWD = 50
 KIB = 1024
@@ -87,35 +88,38 @@ class Bench:
 class Row:
     title: str
     measure: Callable[[Bench], float]
+    goal: float | None
     is_rate: bool = False
 
 
-def latency(service):
-    return Row(f"One {service} job, submit to DONE (s)", partial(Bench.seconds_for_one_job, service=service))
+def latency(service, goal):
+    return Row(f"One {service} job, submit to DONE (s)", partial(Bench.seconds_for_one_job, service=service), goal)
 
 
 def rate(service, jobs):
     title = f"{service.capitalize()} jobs a second ({jobs} jobs, {IN_FLIGHT} in flight)"
-    return Row(title, partial(Bench.jobs_per_second, service=service, jobs=jobs), is_rate=True)
+    return Row(title, partial(Bench.jobs_per_second, service=service, jobs=jobs), goal=10, is_rate=True)
 
 
-def staging(title, files, size):
-    return Row(f"Stage in {title} (s)", partial(Bench.seconds_to_stage_in, files=files, size=size))
+def staging(title, files, size, goal):
+    return Row(f"Stage in {title} (s)", partial(Bench.seconds_to_stage_in, files=files, size=size), goal)
 
 
 ROWS = [
-    latency("fork"),
-    rate("fork", jobs=100),
+    latency("fork", goal=40),
+    rate("fork", jobs=JOBS),
     Row(
-        f"Fork jobs a second ({CROWD} identities, 6 jobs each)",
-        partial(Bench.jobs_per_second_from_the_crowd, jobs_each=6),
+        f"Fork jobs a second ({CROWD} identities, {JOBS // CROWD} jobs each)",
+        partial(Bench.jobs_per_second_from_the_crowd, jobs_each=JOBS // CROWD),
+        goal=5,
         is_rate=True,
     ),
-    latency("condor"),
-    Row("Time added to one condor job, beside GRAM5's whole (s)", Bench.seconds_added_to_a_condor_job),
-    rate("condor", jobs=50),
-    staging("1,000 files of 1 KiB", files=1000, size=KIB),
-    staging("one file of 512 MiB", files=1, size=512 * MIB),
+    latency("condor", goal=None),
+    Row("Time added to one condor job, beside GRAM5's whole (s)", Bench.seconds_added_to_a_condor_job, goal=20),
+    rate("condor", jobs=JOBS),
+    rate("condor", jobs=50),  # a burst, in which the pool's cycle and GRAM5's poll count for more
+    staging("1,000 files of 1 KiB", files=1000, size=KIB, goal=2),
+    staging("one file of 512 MiB", files=1, size=512 * MIB, goal=1),
 ]
 
 
@@ -147,4 +151,4 @@ def figures(runs, wanted):
         benches = list(start_benches(stack))
         for row in (row for row in ROWS if wanted(row.title)):
             ours, theirs = zip(*([row.measure(bench) for bench in benches] for _ in range(runs)), strict=True)
-            yield Figure(row.title, ours, "GRAM5", theirs, row.is_rate)
+            yield Figure(row.title, ours, "GRAM5", theirs, row.is_rate, row.goal)

@@ -5,11 +5,11 @@ import time
 from collections import defaultdict
 from contextlib import closing
 
-import psutil
-
+from benchmarks.cpu import cpu_seconds
 from benchmarks.figures import Figure
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
-from tests.lab.gram_wire import GramWire
+from tests.lab.gateway import job_id
+from tests.lab.gram_wire import GramWire, State
 from tests.lab.rest import Rest
 
 TRUE = "&(executable=/bin/true)(queue=fork)"
@@ -23,17 +23,20 @@ FULL = f"{STORED:,} jobs stored, {WAITING:,} waiting"
 def latencies(gateway, user, job):
     samples = defaultdict(list)
 
-    def timed(name, call, argument):
+    def timed(name, call, *arguments):
         start = time.perf_counter()
-        result = call(argument)
+        result = call(*arguments)
         samples[name].append(1000 * (time.perf_counter() - start))
         return result
 
+    wire = GramWire(user, gateway)
     with Rest(gateway, user) as rest:
+        # Each job ends before the next is sent, so that only the submission is timed.
         for _ in range(200):
-            timed("status", rest.job, job)
-            # Each job ends before the next is sent, so that only the submission is timed.
-            rest.wait(timed("submit", rest.submit, TRUE))
+            timed("status over REST", rest.job, job)
+            rest.wait(timed("submit over REST", rest.submit, TRUE))
+            rest.wait(job_id(contact := timed("submit over GRAM", wire.submit, TRUE)))
+            assert timed("status over GRAM", wire.query, contact, "status")["status"] == State.DONE
     return samples
 
 
@@ -55,12 +58,19 @@ def copy_in_the_store(gateway, job, copies):
         store.executemany(f"INSERT INTO jobs VALUES ({marks})", ([id, *columns, record.replace(job, id)] for id in ids))
 
 
-def cpu_seconds(gateway):
-    launcher = psutil.Process(gateway.process.pid)
-    return sum(sum(process.cpu_times()[:2]) for process in [launcher, *launcher.children(recursive=True)])
+def restart(gateway, user, contact):
+    """The seconds from the start of its command to the first status, and to the first submission."""
+    gateway.stop()
+    start = time.perf_counter()
+    gateway.start()
+    assert GramWire(user, gateway).query(contact, "status")["status"] == State.PENDING
+    answering = time.perf_counter() - start
+    with Rest(gateway, user) as rest:
+        rest.submit(TRUE)
+    return answering, time.perf_counter() - start
 
 
-def figures(_runs, _wanted):
+def figures(runs, _wanted):
     with shared_folder("scale") as folder, Pool(settings={"NEGOTIATOR_INTERVAL": 60, "SCHEDD_INTERVAL": 300}) as pool:
         credentials = Credentials(folder)
         alice = credentials.alice
@@ -73,14 +83,7 @@ def figures(_runs, _wanted):
             wait_until(lambda: gateway.job(contact)["state"] == "queued", "the last job to be queued")
             gateway.stop()
             copy_in_the_store(gateway, job, STORED - WAITING)
-
-            start = time.perf_counter()
-            gateway.start()
-            assert GramWire(alice, gateway).query(contact, "status")["status"] == 1
-            answering = time.perf_counter() - start
-            with Rest(gateway, alice) as rest:
-                rest.submit(TRUE)
-            accepting = time.perf_counter() - start
+            answering, accepting = zip(*(restart(gateway, alice, contact) for _ in range(runs)), strict=True)
 
             time.sleep(20)
             before = cpu_seconds(gateway)
@@ -89,8 +92,8 @@ def figures(_runs, _wanted):
             full = latencies(gateway, alice, job)
             (network,) = gateway.processes("gateway.network")
             for call, samples in full.items():
-                yield Figure(f"{FULL}: {call} over REST (ms)", samples, "empty", empty[call])
-            yield Figure(f"{FULL}: from a restart to the first status (s)", [answering])
-            yield Figure(f"{FULL}: from a restart to the first submission (s)", [accepting])
-            yield Figure(f"{FULL}: idle CPU of all the gateway's processes (%)", [idle])
-            yield Figure(f"{FULL}: the network process (MiB)", [network.memory_info().rss / 2**20])
+                yield Figure(f"{FULL}: {call} (ms)", samples, "empty", empty[call], goal=1 / 1.5)
+            yield Figure(f"{FULL}: from a restart to the first status (s)", answering, goal=3)
+            yield Figure(f"{FULL}: from a restart to the first submission (s)", accepting, goal=3)
+            yield Figure(f"{FULL}: idle CPU of all the gateway's processes (%)", [idle], goal=2)
+            yield Figure(f"{FULL}: the network process (MiB)", [network.memory_info().rss / 2**20], goal=250)
