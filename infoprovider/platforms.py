@@ -23,6 +23,8 @@ _ARCH_SPELLINGS = {
     "i386": ("INTEL", "i386", "i686", "x86"),
     "arm64": ("aarch64", "arm64"),
 }
+OS_FAMILIES = frozenset(_OPSYS_SPELLINGS)
+ARCHITECTURES = frozenset(_ARCH_SPELLINGS)
 _FAMILIES = {spelling.lower(): family for family, spellings in _OPSYS_SPELLINGS.items() for spelling in spellings}
 _ARCHES = {spelling.lower(): arch for arch, spellings in _ARCH_SPELLINGS.items() for spelling in spellings}
 

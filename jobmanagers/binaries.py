@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass
 
-from infoprovider.platforms import Platform
+from infoprovider.platforms import OS_FAMILIES, Platform
 
 HEADER_BYTES = 4096
 
@@ -24,7 +24,6 @@ _FIRST_JAVA_VERSION = 45
 # An "actually portable executable" passes for a Windows program, and runs anywhere.
 _PORTABLE = b"MZqFpD"
 
-_FAMILIES = {"linux", "macos", "windows"}
 _ARCHITECTURES = {*_ELF_MACHINES.values(), "ppc64le"}
 _ALSO_RUNS = {
     ("linux", "x86_64"): {"i386"},
@@ -48,13 +47,13 @@ class Binary:
     def may_run_on(self, platform: Platform) -> bool:
         """A system or processor that is not known here gets the benefit of the doubt."""
         if platform.os_family != self.os_family:
-            return platform.os_family not in _FAMILIES
+            return platform.os_family not in OS_FAMILIES
         if not self.arches or platform.arch not in _ARCHITECTURES:
             return True
         return not {platform.arch, *_ALSO_RUNS.get((platform.os_family, platform.arch), ())}.isdisjoint(self.arches)
 
     def unable_families(self) -> list[str]:
-        return sorted(_FAMILIES - {self.os_family})
+        return sorted(OS_FAMILIES - {self.os_family})
 
     def arches_that(self, *, can_run_it: bool) -> list[str]:
         """Of the known ones, under its own system."""

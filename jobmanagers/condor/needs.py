@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from infoprovider.formats import wording
 from infoprovider.platforms import (
+    ARCHITECTURES,
+    OS_FAMILIES,
     Platform,
     arch_clause,
     either,
@@ -20,8 +22,6 @@ from jobmanagers.condor.requirements import Clause, Give
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
-_FAMILIES = {"linux", "macos", "windows"}
-_ARCHITECTURES = {"x86_64", "i386", "arm64"}
 _NO_CONTAINER = "send the program itself, as a plain job"
 # What a machine must have, and what to do in a pool where none has it.
 _UNIVERSES = {
@@ -48,7 +48,7 @@ def platform_clause(name: str, pool: PoolView) -> Clause:
         return Clause(f"({expression})", f"platform {name}")
     offered = sorted(pool.platforms)
     message = f"there is no platform {name}" + (f"; this pool has {', '.join(offered)}" if offered else "")
-    raise JobError(Cause.NO_MACHINE, message + did_you_mean(word, [*offered, *_FAMILIES, *_ARCHITECTURES]), "platform")
+    raise JobError(Cause.NO_MACHINE, message + did_you_mean(word, [*offered, *OS_FAMILIES, *ARCHITECTURES]), "platform")
 
 
 def _own_names(platform: Platform) -> set[str]:
@@ -59,11 +59,11 @@ def _own_names(platform: Platform) -> set[str]:
 
 def _spelled_out(word: str, present: set[Platform]) -> str | None:
     """A clause from the name alone, since the pool may not be in view, or may grow."""
-    arches = _ARCHITECTURES | {each.arch for each in present}
+    arches = ARCHITECTURES | {each.arch for each in present}
     if normal_arch(word) in arches:
         return arch_clause(normal_arch(word))
     system, _, arch = word.partition("-")
-    if normal_os_family(system) in _FAMILIES | {each.os_family for each in present}:
+    if normal_os_family(system) in OS_FAMILIES | {each.os_family for each in present}:
         clause: str | None = os_family_clause(normal_os_family(system))
     else:
         clause = release_clause(system)
