@@ -1,6 +1,5 @@
 """The machines that the site's own requirements shut out, whatever the job. Importing this loads the bindings."""
 
-import re
 from collections.abc import Iterable
 from functools import cache
 
@@ -8,26 +7,28 @@ import classad2
 import htcondor2  # noqa: F401  It adds functions, such as stringListMember, that classad2 alone takes for errors.
 import msgspec
 
+from infoprovider.expressions import Condition, machine_attributes, printed, tree
 from infoprovider.slots import Ad, host_name, is_plain
 
 # What these say now is no guide to what the machine could take later.
-_PASSING = {"cpus", "memory", "gpus", "disk", "state", "activity", "loadavg", "totalloadavg", "keyboardidle"}
-_UNSETTLED = re.compile(r"\b(time|random|eval|formatTime)\(|\bCurrentTime\b", re.IGNORECASE)
-_STRING_OR_SCOPE = re.compile(r'("(?:\\.|[^"\\])*")|\btarget\.', re.IGNORECASE)
+_PASSING = {
+    *("cpus", "memory", "gpus", "disk", "totaldisk", "virtualmemory", "availablegpus", "numdynamicslots"),
+    *("state", "activity", "enteredcurrentstate", "enteredcurrentactivity", "remoteowner", "remoteuser"),
+    *("loadavg", "totalloadavg", "condorloadavg", "totalcondorloadavg", "keyboardidle", "consoleidle"),
+    *("clockmin", "clockday", "currenttime", "mycurrenttime", "lastheardfrom"),
+}
 
 
 class SiteClause:
     def __init__(self, text: str) -> None:
         """One that cannot be read shuts out nothing here: every submission says what is wrong with it."""
         try:
-            expression = classad2.ExprTree("true" if _UNSETTLED.search(text) else text)
-        except classad2.ClassAdException:
-            expression = classad2.ExprTree("true")
-        references = {name.lower() for name in classad2.ClassAd().externalRefs(expression) if name}
-        self._of_the_machine = {name.removeprefix("target.") for name in references if name.startswith("target.")}
-        names = {name.removeprefix("target.") for name in references} - _PASSING
-        self._names = sorted(name for name in names if "." not in name)
-        self._unscoped = classad2.ExprTree(_STRING_OR_SCOPE.sub(lambda found: found[1] or "", str(expression)))
+            expression = tree(printed(text))
+        except ValueError:
+            expression = tree("true")
+        self._condition = Condition(expression)
+        self._is_scoped = machine_attributes(classad2.ClassAd(), expression)
+        self._names = sorted(name for name in self._is_scoped.keys() - _PASSING if "." not in name)
 
     @property
     def attributes(self) -> tuple[str, ...]:
@@ -45,12 +46,7 @@ class SiteClause:
         return frozenset(host for host in closed if closed[host])
 
     def _rules_out(self, values: bytes) -> bool:
-        known = classad2.ClassAd()
-        for name, value in zip(self._names, msgspec.json.decode(values), strict=True):
-            if is_plain(value):
-                known[name] = value
-            # A bare name that the machine lacks may be the job's.
-            elif value is None and name in self._of_the_machine:
-                known[name] = classad2.ExprTree("undefined")
-        verdict = known.flatten(self._unscoped)
-        return verdict is False or verdict is classad2.Value.Undefined
+        given = zip(self._names, msgspec.json.decode(values), strict=True)
+        # A bare name that the machine lacks may be the job's.
+        known = {name: value for name, value in given if is_plain(value) or (value is None and self._is_scoped[name])}
+        return self._condition.rules_out(known)

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import classad2
 
+from infoprovider.expressions import Condition, ad_of, machine_attributes, printed, tree
+
 MAX_LENGTH = 16_000
 MAX_OPERATORS = 900  # HTCondor cannot evaluate a tree that is 1,000 deep
 
@@ -18,23 +20,14 @@ _ALSO_THE_JOBS = re.compile(
     rf"{_STRING.pattern}|'[^']*'|(?<![\w.])(FileSystemDomain|CondorVersion|CondorPlatform)\b(?!\()", re.IGNORECASE
 )
 _PLAIN = re.compile(r'[^\x00-\x1f\x7f\\$"]*')
+_tree = lru_cache(maxsize=1024)(tree)
 
 
 def parse(text: str) -> str:
-    """The expression as HTCondor prints it: on one line, without comments, safe to put in brackets.
-
-    Raises ValueError if the text is not one whole expression.
-    """
+    """The expression as HTCondor prints it. Raises ValueError if the text is too long, or not one whole expression."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
-    line = " ".join(text.splitlines())
-    # People paste values out of submit files, where \" stood for ".
-    for candidate in (line, line.replace('\\"', '"')):
-        printed = _reprint(candidate)
-        # The parser stops without complaint at what it cannot read, so see whether it gets past the end.
-        if printed and _reprint(f"({candidate}) && ({printed})") == f"({printed}) && ({printed})":
-            return printed
-    raise ValueError(f"{line[:200]!r} is not a ClassAd expression")
+    return printed(text)
 
 
 def about_the_machine(expression: str) -> str:
@@ -97,14 +90,13 @@ class JobAd:
 
     def __init__(self, attributes: Mapping[str, str]) -> None:
         self.key = tuple(attributes.items())
-        self._ad = _ad("\n".join(f"{name} = {value}" for name, value in attributes.items()))
+        self._ad = ad_of(attributes)
         self._references: dict[str, frozenset[str]] = {}
 
     def machine_attributes(self, expression: str) -> frozenset[str]:
         """In lower case."""
         if expression not in self._references:
-            names = self._ad.externalRefs(_tree(expression))  # of none, the bindings list an empty one
-            self._references[expression] = frozenset(name.lower().removeprefix("target.") for name in names if name)
+            self._references[expression] = frozenset(machine_attributes(self._ad, _tree(expression)))
         return self._references[expression]
 
     def is_true(self, expression: str, machine: classad2.ClassAd) -> bool:
@@ -115,18 +107,4 @@ class JobAd:
 @lru_cache(maxsize=1024)
 def rules_out(expression: str, **machine: str) -> bool:
     """Whether the expression is false of every machine with these values, whatever else is true of it."""
-    unscoped = re.sub(r"(?i)\btarget\.", "", expression)
-    return classad2.ClassAd(machine).flatten(_tree(unscoped)) is False
-
-
-@lru_cache(maxsize=1024)
-def _tree(expression: str) -> classad2.ExprTree:
-    return _ad(f"X = {expression}").lookup("X")
-
-
-def _reprint(text: str) -> str:
-    return str(_ad(f"X = {text}").printOld()).removeprefix("X = ").strip()
-
-
-def _ad(lines: str) -> classad2.ClassAd:
-    return classad2.parseOne(lines + "\n", classad2.ParserType.Old)
+    return Condition(_tree(expression)).rules_out(machine)

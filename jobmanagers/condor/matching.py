@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass
 
 import classad2
 
+from infoprovider.expressions import VOLATILE
 from infoprovider.formats import wording
 from infoprovider.summary import MachineClass, Presence, Size
 from jobmanagers.condor.expressions import JobAd
@@ -19,7 +20,6 @@ _MOST_REMEMBERED = 1024
 # A class has the sizes of its largest idle slot, which settles "at least" and nothing else.
 _SIZES = {name.lower(): name for name in ("Cpus", "Memory", "GPUs", "TotalMemory")}
 _AT_LEAST = re.compile(rf"\(*(target\.)?({'|'.join(_SIZES)}) >=? ([\d. *]+|target\.totalcpus)\)*", re.IGNORECASE)
-_VOLATILE = re.compile(r"\b(time|random|eval|formatTime)\(", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Matcher:
         if clause.origin is Origin.DEFAULT:
             # Classes may lump small file system domains together, but never with the default one.
             names -= {"filesystemdomain"}
-        hazy = _VOLATILE.search(f"{clause.expression} {job.key}") or (
+        hazy = VOLATILE.search(f"{clause.expression} {job.key}") or (
             names & _SIZES.keys() and not _AT_LEAST.fullmatch(clause.expression)
         )
         return {index for index, known in enumerate(self._known) if hazy or not names <= known}

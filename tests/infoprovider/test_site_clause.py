@@ -12,7 +12,7 @@ from tests.infoprovider.ads import HEAD, LINUX, NOW, SITE, partitioned, static
 
 ADS = [
     *partitioned("a", jobs=[(8, 16384)], Open=True),
-    static("b", Open="/Expr(Owner =!= undefined)/"),
+    static("b", ClockMin=600, Open="/Expr(Owner =!= undefined)/"),
     static("arm", system=LINUX | {"Arch": "aarch64"}),
 ]
 
@@ -34,6 +34,11 @@ def dump(requirements):
         ("Project =?= 1", set()),
         ("TARGET.Memory >= 1024", set()),
         ("time() < 0", set()),
+        ("CurrentTime < 0", set()),
+        ("TARGET.ClockMin > 1080", set()),
+        ('Arch != "aarch64" && time() > 0', {"arm"}),
+        (r'regexp("^\w$", TARGET.Machine)', {"arm"}),
+        (r"Arch != \"aarch64\"", {"arm"}),
         ("a ==", set()),
     ],
 )

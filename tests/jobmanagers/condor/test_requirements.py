@@ -91,3 +91,12 @@ def test_a_published_name_means_the_same_while_the_pool_is_out_of_view():
 def test_a_version_may_be_advertised_as_a_number(installed, suits):
     site = Site(summary_of([static(MATLAB_VERSION=installed)], software=MATLAB))
     assert bool(site.admission.analyse(job('(software="matlab>=9.5")'))[1].suitable) is suits
+
+
+def test_a_job_may_wait_for_a_time_to_come():
+    assert Site().admission.analyse(job(requiring("CurrentTime > 4000000000")))[1].suitable
+
+
+def test_a_job_that_waits_for_a_time_keeps_the_default_architecture():
+    requirements = Site().plan(requiring('OpSys == "LINUX" && time() > 4000000000')).requirements
+    assert 'TARGET.Arch == "X86_64"' in requirements
