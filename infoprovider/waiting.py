@@ -1,18 +1,37 @@
 """Which platforms the jobs in this host's schedd are waiting for. Importing this loads the bindings."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
 import classad2
 import htcondor2
 
 from infoprovider.errors import PoolError
-from infoprovider.summary import MachineClass, PoolSummary
+from infoprovider.expressions import Condition, machine_attributes
+from infoprovider.summary import MachineClass, PoolSummary, Value
 
 # Scheduler (7), grid (9) and local (12) universe jobs wait for no machine of the pool.
 _WAITING = "JobStatus == 1 && !member(JobUniverse, {7, 9, 12})"
 # Every job asks for disk, which no class describes.
 _AMPLE_DISK = {"Disk": 2**62}
+
+
+@dataclass(frozen=True)
+class _Class:
+    platform_name: str
+    ad: classad2.ClassAd
+    known: dict[str, Value | None]
+    """By name in lower case. None is an attribute that the machines lack."""
+
+    @classmethod
+    def of(cls, machines: MachineClass, fetched: Iterable[str]) -> Self:
+        attributes = machines.attributes | _AMPLE_DISK
+        lacking = dict.fromkeys(name.lower() for name in fetched if name not in machines.unknown)
+        known = lacking | {name.lower(): value for name, value in attributes.items()}
+        return cls(machines.platform.name, classad2.ClassAd(attributes), known)
 
 
 def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSummary:
@@ -24,12 +43,10 @@ def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSumma
         )
     except htcondor2.HTCondorException as error:
         raise PoolError(f"cannot query the schedd: {error}") from error
-    machines = [(each, classad2.ClassAd(each.attributes | _AMPLE_DISK)) for each in summary.classes]
-    fetched = {name.lower() for name in (*summary.class_attributes, *_AMPLE_DISK)}
+    classes = [_Class.of(each, summary.class_attributes) for each in summary.classes]
     waiting: Counter[str] = Counter()
     for job in groups:
-        unfetched = _machine_references(job) - fetched
-        for name in {each.platform.name for each, ad in machines if _may_run(job, each, ad, bool(unfetched))}:
+        for name in _platforms_for(job, classes):
             waiting[name] += job["JobCount"]
     return replace(
         summary,
@@ -40,11 +57,29 @@ def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSumma
     )
 
 
-def _machine_references(job: classad2.ClassAd) -> set[str]:
-    references = job.externalRefs(classad2.ExprTree("Requirements"))
-    return {name.lower().removeprefix("target.") for name in references if name}
+def _platforms_for(job: classad2.ClassAd, classes: Iterable[_Class]) -> set[str]:
+    """Those with a class that suits the job, or that may, if the job asks about something that is not known."""
+    # Requests for memory often use this, which a job lacks until it has run. It is not one of the machine's.
+    if "MemoryUsage" not in job:
+        job["MemoryUsage"] = None
+    requirements = classad2.ExprTree("Requirements")
+    try:
+        asked = machine_attributes(job, requirements).keys()
+    except ValueError:  # They refer to themselves.
+        return set()
+    condition = _condition(job)
+
+    def may_suit(machines: _Class) -> bool:
+        if condition is None or asked <= machines.known.keys():
+            return requirements.eval(scope=job, target=machines.ad) is True
+        return not condition.rules_out({name: machines.known[name] for name in asked & machines.known.keys()})
+
+    return {each.platform_name for each in classes if may_suit(each)}
 
 
-def _may_run(job: classad2.ClassAd, machines: MachineClass, ad: classad2.ClassAd, asks_unfetched: bool) -> bool:
-    verdict = classad2.ExprTree("MY.Requirements").eval(scope=job, target=ad)
-    return verdict is True or (verdict is classad2.Value.Undefined and (asks_unfetched or bool(machines.unknown)))
+def _condition(job: classad2.ClassAd) -> Condition | None:
+    """What the job asks of a machine. None if it has no such expression, or one whose text is not UTF-8."""
+    with suppress(KeyError, ValueError):
+        if isinstance(left := job.flatten(job.lookup("Requirements")), classad2.ExprTree):
+            return Condition(left)
+    return None
