@@ -35,7 +35,7 @@ class _Members:
 
 def listed_domains(hosts: Sequence[Host], wanted: set[str]) -> set[str]:
     """The file system domains to tell apart. By HTCondor's default every host has its own, which is too many."""
-    counts = Counter(domain for host in hosts for domain in host.filesystem_domains)
+    counts = Counter(domain for host in hosts for domain in host.by_domain)
     if len(counts) <= _MOST_DOMAINS:
         return set(counts)
     shared = sorted((-count, domain) for domain, count in counts.items() if count > 1)
@@ -45,8 +45,8 @@ def listed_domains(hosts: Sequence[Host], wanted: set[str]) -> set[str]:
 def machine_classes(hosts: Sequence[Host], domains: set[str]) -> tuple[MachineClass, ...]:
     alike: defaultdict[tuple[Machine, str | None], list[Host]] = defaultdict(list)
     for host in hosts:
-        for listed in host.filesystem_domains & domains or [None]:
-            alike[host.machine, listed].append(host)
+        for name, machine in host.by_domain.items():
+            alike[machine, name if name in domains else None].append(host)
     classes: defaultdict[_Key, _Members] = defaultdict(_Members)
     for (machine, domain), group in alike.items():
         keys = set()
@@ -56,7 +56,7 @@ def machine_classes(hosts: Sequence[Host], domains: set[str]) -> tuple[MachineCl
             classes[key].slots += count * len(group)
         for key in keys:
             classes[key].hosts += group
-    described = (_describe(key, members) for key, members in classes.items())
+    described = (_describe(key, members, domains) for key, members in classes.items())
     return tuple(sorted(described, key=lambda each: (each.platform, -each.machines, str(each.attributes))))
 
 
@@ -80,7 +80,7 @@ def _key(share: Share, domain: str | None) -> _Key:
     )
 
 
-def _describe(key: _Key, members: _Members) -> MachineClass:
+def _describe(key: _Key, members: _Members, domains: set[str]) -> MachineClass:
     memory = max(_reach(share).memory_mib for share in members.shares)
     attributes: dict[str, Value] = key.traits.attributes | {
         "Cpus": key.cores,
@@ -91,7 +91,8 @@ def _describe(key: _Key, members: _Members) -> MachineClass:
     }
     if key.partitionable:
         attributes["PartitionableSlot"] = True
-    if domain := min(members.hosts[0].filesystem_domains) if key.domain is None else key.domain:
+    # One of the unlisted domains stands for them all, so that a job which keeps to a listed one is seen not to fit.
+    if domain := min(members.hosts[0].by_domain.keys() - domains) if key.domain is None else key.domain:
         attributes["FileSystemDomain"] = domain
     speeds = [host.mips for host in members.hosts if host.mips]
     return MachineClass(

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TypeVar
 
 from infoprovider.classes import listed_domains, machine_classes
@@ -116,13 +117,10 @@ def _platform(platform: Platform, hosts: Sequence[Host], target: DefaultTarget, 
 
 
 def _reached(hosts: Sequence[Host], target: DefaultTarget) -> int:
-    suitable = {
-        machine
-        for machine in {host.machine for host in hosts}
-        if any(target.suits(offer.traits.attributes) for offer in set(machine.offers))
-    }
-    domain = target.filesystem_domain and target.filesystem_domain.lower()
-    return sum(host.machine in suitable and (not domain or domain in host.filesystem_domains) for host in hosts)
+    domain = (target.filesystem_domain or "").lower()
+    parts = Counter(host.by_domain.get(domain) if domain else host.machine for host in hosts)
+    suits = cache(lambda traits: target.suits(traits.attributes))
+    return sum(count for part, count in parts.items() if part and any(suits(offer.traits) for offer in part.offers))
 
 
 def _by_state(counts: Iterable[tuple[State, int]]) -> dict[State, int]:
@@ -148,7 +146,7 @@ def _memory_classes(machines: Counter[Machine]) -> tuple[MemoryClass, ...]:
 
 
 def _domains(hosts: Sequence[Host], listed: set[str]) -> tuple[FileSystemDomain, ...]:
-    counts = Counter(domain for host in hosts for domain in host.filesystem_domains if domain)
+    counts = Counter(domain for host in hosts for domain in host.by_domain if domain)
     named = sorted((-counts[domain], domain) for domain in listed & counts.keys())
     domains = [FileSystemDomain(printable(domain), -count) for count, domain in named]
     if others := counts.total() - sum(domain.machines for domain in domains):

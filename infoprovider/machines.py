@@ -1,14 +1,17 @@
 """From slots to machines, so that each core is counted exactly once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 from infoprovider.platforms import Platform
 from infoprovider.slots import Kind, Offer, Slot
 from infoprovider.summary import Presence, Size, State, Usage
+
+_Key = TypeVar("_Key")
 
 _NO_USAGE = Usage(0, 0, 0, 0)
 
@@ -56,34 +59,45 @@ class Machine:
 class Host(NamedTuple):
     name: str
     platform: Platform
-    filesystem_domains: set[str]
     mips: int | None
     absent: bool
     machine: Machine
-
-
-def assemble(slots: Iterable[Slot], min_free_memory_mib: int) -> list[Host]:
-    """One entry for each platform on each host. Absent slots make an entry only where no other slot is left."""
-    by_host: defaultdict[str, list[Slot]] = defaultdict(list)
-    for slot in slots:
-        by_host[slot.machine].append(slot)
-    machines: dict[tuple[tuple[_Family, ...], ...], Machine] = {}
-    share_of = cache(partial(_share, min_free_memory_mib=min_free_memory_mib))
-    hosts = []
-    for name, host_slots in by_host.items():
-        for members in _by_platform(host_slots):
-            startds = _startds(members)
-            if (machine := machines.get(startds)) is None:
-                shares = (share for startd in startds for share in _without_overlap(list(map(share_of, startd))))
-                machine = machines[startds] = Machine(tuple(slot.offer for slot in members), tuple(shares))
-            first, domains = members[0], {slot.filesystem_domain for slot in members}
-            absent = first.offer.presence is Presence.ABSENT
-            hosts.append(Host(name, first.offer.traits.platform, domains, first.mips, absent, machine))
-    return hosts
+    by_domain: dict[str, Machine]
+    """The part of the machine in each file system domain. Only a host with several startds can have more than one."""
 
 
 _Family = tuple[Offer, ...]
 """A slot, then the dynamic slots that were cut from it."""
+
+
+def assemble(slots: Iterable[Slot], min_free_memory_mib: int) -> list[Host]:
+    """One entry for each platform on each host. Absent slots make an entry only where no other slot is left."""
+    share_of = cache(partial(_share, min_free_memory_mib=min_free_memory_mib))
+
+    @cache
+    def machine_of(startds: tuple[tuple[_Family, ...], ...]) -> Machine:
+        offers = (offer for startd in startds for family in startd for offer in family)
+        shares = (share for startd in startds for share in _without_overlap(list(map(share_of, startd))))
+        return Machine(tuple(offers), tuple(shares))
+
+    hosts = []
+    for name, host_slots in _grouped(slots, attrgetter("machine")).items():
+        for members in _by_platform(host_slots):
+            first, machine = members[0], machine_of(_startds(members))
+            by_domain = {slot.filesystem_domain: machine for slot in members}
+            if len(by_domain) > 1:
+                parts = _grouped(members, attrgetter("filesystem_domain"))
+                by_domain = {domain: machine_of(_startds(part)) for domain, part in parts.items()}
+            absent = first.offer.presence is Presence.ABSENT
+            hosts.append(Host(name, first.offer.traits.platform, first.mips, absent, machine, by_domain))
+    return hosts
+
+
+def _grouped(slots: Iterable[Slot], key: Callable[[Slot], _Key]) -> dict[_Key, list[Slot]]:
+    groups = defaultdict(list)
+    for slot in slots:
+        groups[key(slot)].append(slot)
+    return groups
 
 
 def _by_platform(slots: list[Slot]) -> Iterable[list[Slot]]:
@@ -93,10 +107,7 @@ def _by_platform(slots: list[Slot]) -> Iterable[list[Slot]]:
     present = [slot for slot in slots if slot.offer.presence is not Presence.ABSENT] or slots
     if len({slot.offer.traits for slot in present}) == 1:
         return [present]
-    groups = defaultdict(list)
-    for slot in present:
-        groups[slot.offer.traits.platform].append(slot)
-    return groups.values()
+    return _grouped(present, attrgetter("offer.traits.platform")).values()
 
 
 def _startds(slots: list[Slot]) -> tuple[tuple[_Family, ...], ...]:

@@ -233,3 +233,10 @@ def test_the_totals_of_a_generated_pool_equal_its_truth(data):
     assert found == {family: counts for family, counts in truth.items() if counts["machines"]}
     for each in summary.platforms:
         assert sum(group.machines * group.cores for group in each.memory_classes) == each.cores.total
+
+
+def test_a_startd_is_only_in_its_own_file_system_domain():
+    summary = summary_of([static("x@a"), static("y@a", cores=8, OpSys="linux", FileSystemDomain="far")])
+    classes = [(each.attributes["FileSystemDomain"], each.attributes["Cpus"]) for each in summary.classes]
+    assert sorted(classes) == [("far", 8), ("site.example", 1)]
+    assert (summary.machines, summary.cores.total) == (1, 9)
