@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import resources
 from importlib.util import find_spec
+from io import BytesIO
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,19 +48,8 @@ def parse_dump(data: bytes, settings: InfoSettings, requirements: str = "") -> S
     rule = _site_clause(requirements) if requirements else None
     # PowerShell saves UTF-16, and Notepad a byte-order mark.
     text = data.decode(json.detect_encoding(data), errors="replace")
-    first = text.lstrip()[:1]
-    if not first:
-        return Slots([])
-    if first in "[{":
-        ads = _json_ads(text)
-    elif not find_spec("classad2"):
-        raise PoolError("only a -json dump can be read without the htcondor package, which exists for Linux alone")
-    else:
-        ads = (
-            _xml_ads(text)
-            if first == "<"
-            else list(_long_ads(text, (*projection(settings), *(rule.attributes if rule else ()))))
-        )
+    wanted = ("MyType", *projection(settings), *(rule.attributes if rule else ()))
+    ads = list(_ads(text, {name.lower() for name in wanted}))
     slots = read_slots(ads, settings)
     if slots.unreadable_ads and not slots.slots:
         raise PoolError("no ad has both a Name and Cpus; expected the output of condor_status -long, -json or -xml")
@@ -67,11 +57,26 @@ def parse_dump(data: bytes, settings: InfoSettings, requirements: str = "") -> S
 
 
 def _site_clause(requirements: str) -> "SiteClause":
-    if not find_spec("classad2"):
-        raise PoolError("[condor] requirements need the htcondor package, which exists for Linux alone")
+    _need_bindings("[condor] requirements need")
     from infoprovider.site_clause import SiteClause
 
     return SiteClause(requirements)
+
+
+def _ads(text: str, wanted: set[str]) -> Iterable[Ad]:
+    """Attributes that are not `wanted`, by name in lower case, may be left out. A full ad has hundreds."""
+    first = text.lstrip()[:1]
+    if not first:
+        return []
+    if first in "[{":
+        return _json_ads(text)
+    _need_bindings("only a -json dump can be read without")
+    return _xml_ads(text, wanted) if first == "<" else _long_ads(text, wanted)
+
+
+def _need_bindings(for_what: str) -> None:
+    if not find_spec("classad2"):
+        raise PoolError(f"{for_what} the htcondor package, which exists for Linux alone")
 
 
 def _json_ads(text: str) -> list[Ad]:
@@ -82,42 +87,46 @@ def _json_ads(text: str) -> list[Ad]:
     return [ad if isinstance(ad, dict) else {} for ad in ads]
 
 
-def _xml_ads(text: str) -> list[Ad]:
+def _xml_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
+    """The bindings stop in silence where a file is cut short, so lxml reads it and hands them one ad at a time."""
     from infoprovider.ad_json import parse_xml
 
-    # The bindings stop in silence where a file is cut short, so lxml checks it first.
+    elements = etree.iterparse(BytesIO(text.lstrip().encode()), tag="c", encoding="utf-8", resolve_entities=False)
     try:
-        root = etree.fromstring(text.lstrip().encode(), etree.XMLParser(encoding="utf-8", resolve_entities=False))
+        for _, element in elements:
+            if len(list(element.iterancestors())) == 1:
+                yield parse_xml(_legible_xml(element, wanted))
+                element.clear()
     except etree.XMLSyntaxError as error:
         raise PoolError(f"not the output of condor_status -xml: {error.msg}") from error
-    if root.tag != "classads":
-        raise PoolError(f"not the output of condor_status -xml: the root element is <{root.tag}>, not <classads>")
+    if (tag := elements.root.tag) != "classads":
+        raise PoolError(f"not the output of condor_status -xml: the root element is <{tag}>, not <classads>")
+
+
+def _legible_xml(ad: etree._Element, wanted: set[str]) -> str:
+    ad[:] = [each for each in ad.iterchildren("a") if each.get("n", "").lower() in wanted]
     # The bindings can loop for ever in a list. Nothing that is counted is one.
-    for nested in root.findall("c/a//l"):
+    for nested in list(ad.iter("l")):
         nested.clear()
         nested.tag, nested.text = "e", "{}"
-    for string in root.iter("s"):
+    for string in ad.iter("s"):
         string.text = string.text or ""  # They misread <s/>.
-    return [parse_xml(etree.tostring(ad, encoding="unicode", with_tail=False)) for ad in root.iterfind("c")]
+    return etree.tostring(ad, encoding="unicode", with_tail=False)
 
 
-def _long_ads(text: str, attributes: tuple[str, ...]) -> Iterator[Ad]:
+def _long_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
     """Only the lines that matter go to the bindings, which would drop the rest of an ad after any that they reject."""
     from infoprovider.ad_json import parse_long
 
-    wanted = {name.lower() for name in ("MyType", *attributes)}
-    lines = enumerate((line.strip() for line in re.split(r"\r*\n|\r", text.replace("\0", ""))), start=1)
-    for in_ad, block in groupby(
-        (each for each in lines if not each[1].startswith("#")), key=lambda each: bool(each[1])
-    ):
+    lines = map(str.strip, re.split(r"\r*\n|\r", text.replace("\0", "")))
+    numbered = (each for each in enumerate(lines, start=1) if not each[1].startswith("#"))
+    for in_ad, block in groupby(numbered, key=lambda each: bool(each[1])):
         if not in_ad:
             continue
         kept: dict[str, str] = {}
         for number, line in block:
             name = line.partition("=")[0].rstrip()
-            if kept.get(name.lower(), line) != line:
+            if name.lower() in wanted and kept.setdefault(name.lower(), line) != line:
                 raise PoolError(f"line {number}: a second {name} in one ad; ads must be separated by blank lines")
-            if name.lower() in wanted:
-                kept[name.lower()] = line
         ad = parse_long("\n".join(kept.values()))
         yield ad if len(ad) == len(kept) else {}

@@ -17,7 +17,8 @@ LONG = "\n".join(classad2.ClassAd(ad).printOld() for ad in ADS)
 XML = """<?xml version="1.0"?>
 <!DOCTYPE classads SYSTEM "classads.dtd">
 <classads>
-<c><a n="ChildCpus"><l></l></a><a n="Machine"><s></s></a><a n="Name"><s>slot1@a</s></a><a n="Cpus"><i>2</i></a></c>
+<c><a n="ChildCpus"><l></l></a><a n="GPUs"><l></l></a><a n="GPU0"><c><a n="Cpus"><i>9</i></a></c></a>
+<a n="Machine"><s></s></a><a n="Name"><s>slot1@a</s></a><a n="Cpus"><i>2</i></a></c>
 </classads>
 """
 
@@ -52,8 +53,9 @@ def test_a_dump_saved_on_windows_gives_the_same_summary(text, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_xml_with_an_empty_list_and_an_empty_string_is_read(encoding):
-    assert summary_of_dump(XML.encode(encoding)).cores.total == 2
+def test_xml_with_an_empty_list_an_empty_string_and_an_inner_ad_is_read(encoding):
+    summary = summary_of_dump(XML.encode(encoding))
+    assert (summary.cores.total, summary.unreadable_ads) == (2, 0)
 
 
 def test_a_line_of_no_interest_does_not_spoil_its_ad():
@@ -76,7 +78,7 @@ def test_an_empty_dump_is_an_empty_pool(data):
     [
         ("Name OpSys Arch State\nslot1@a LINUX X86_64 Unclaimed\n", "expected the output of condor_status -long"),
         (json.dumps(ADS)[:-20], "-json: Input data was truncated"),
-        (XML[:-20], "-xml: .* line 4"),
+        (XML[:-20], "-xml: .* line 5"),
         ("<html/>", "the root element is <html>"),
         ('Name = "a"\nCpus = 1\nName = "b"\n', "line 3: a second Name"),
     ],
