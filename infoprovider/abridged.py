@@ -1,8 +1,9 @@
 """Reading a pool with few attributes. A collector's time goes by the attribute, and most slots repeat another's."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
+
+from msgspec.structs import replace
 
 from infoprovider.platforms import any_of
 from infoprovider.settings import InfoSettings
@@ -12,7 +13,8 @@ Query = Callable[[str, tuple[str, ...]], Slots]
 """Reads the slots that satisfy a ClassAd clause, from these attributes alone."""
 
 _DYNAMIC = "DynamicSlot =?= true"
-_LATER_STATIC = "(DynamicSlot =!= true && PartitionableSlot =!= true && (SlotID > 1) =?= true)"
+_LATER_STATIC = "((SlotID > 1) =?= true && DynamicSlot =!= true && PartitionableSlot =!= true)"
+_LATER = f"({_DYNAMIC} || {_LATER_STATIC})"
 _OF_A_DYNAMIC_SLOT = ("Name", "State", "Activity", "Cpus", "Memory", "GPUs", "BackfillSlot", "Offline", "Absent")
 # OpSys, OpSysAndVer and Arch are not among these, so that a slot which a site has made different is noticed.
 _OF_THE_STARTD = {
@@ -26,7 +28,7 @@ _MOST_NAMES_IN_A_QUERY = 100
 def query_abridged(query: Query, settings: InfoSettings) -> Slots:
     """A dynamic slot is completed from its parent, and a startd's later static slots from its first."""
     everything = projection(settings)
-    full = query(f"!({_DYNAMIC}) && !{_LATER_STATIC}", everything)
+    full = query(f"!{_LATER}", everything)
     parents = {slot.name: slot for slot in full.slots if slot.offer.kind is Kind.PARTITIONABLE}
     siblings = {slot.startd: slot for slot in full.slots if slot.startd}
 
@@ -46,11 +48,11 @@ def query_abridged(query: Query, settings: InfoSettings) -> Slots:
 
     of_a_static_slot = tuple(name for name in everything if name not in _OF_THE_STARTD | _OF_A_PARENT)
     as_child, as_sibling = _completer(_child_offer), _completer(_sibling_offer)
-    parts = [
-        full,
-        read(_DYNAMIC, _OF_A_DYNAMIC_SLOT, lambda slot: as_child(slot, parents.get(slot.parent_name))),
-        read(_LATER_STATIC, of_a_static_slot, lambda slot: as_sibling(slot, siblings.get(slot.startd))),
-    ]
+    # Each query has the collector go through every ad, which is too much for the odd dynamic slot with no parent.
+    with_siblings = _LATER_STATIC if parents else _LATER
+    parts = [full, read(with_siblings, of_a_static_slot, lambda slot: as_sibling(slot, siblings.get(slot.startd)))]
+    if parents:
+        parts.append(read(_DYNAMIC, _OF_A_DYNAMIC_SLOT, lambda slot: as_child(slot, parents.get(slot.parent_name))))
     return Slots([slot for part in parts for slot in part.slots], sum(part.unreadable_ads for part in parts))
 
 

@@ -4,7 +4,9 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache
+
+import msgspec
 
 from infoprovider.machines import Host, Machine, Share
 from infoprovider.sizes import maximal, memory_step
@@ -14,7 +16,7 @@ from infoprovider.summary import MachineClass, Presence, Size, Value
 _MOST_DOMAINS = 12
 
 
-class _Key(NamedTuple):
+class _Key(msgspec.Struct, frozen=True, gc=False):
     traits: Traits
     domain: str | None
     presence: Presence
@@ -48,13 +50,13 @@ def machine_classes(hosts: Sequence[Host], domains: set[str]) -> tuple[MachineCl
         for name, machine in host.by_domain.items():
             alike[machine, name if name in domains else None].append(host)
     classes: defaultdict[_Key, _Members] = defaultdict(_Members)
+    key_of = cache(_key)
     for (machine, domain), group in alike.items():
-        keys = set()
-        for share, count in Counter(machine.shares).items():
-            keys.add(key := _key(share, domain))
+        keys = [key_of(share, domain) for share in machine.shares]
+        for key, share in zip(keys, machine.shares, strict=True):
             classes[key].shares.append(share)
-            classes[key].slots += count * len(group)
-        for key in keys:
+            classes[key].slots += len(group)
+        for key in set(keys):
             classes[key].hosts += group
     described = (_describe(key, members, domains) for key, members in classes.items())
     return tuple(sorted(described, key=lambda each: (each.platform, -each.machines, str(each.attributes))))

@@ -18,7 +18,7 @@ from infoprovider.slots import Ad, Slots, read_slots
 from infoprovider.summary import PoolSummary
 
 # A collector hides absent ads from any query that does not mention the attribute.
-_ABSENT_TOO = "(Absent =?= true || Absent =!= true)"
+_ABSENT_TOO = "(true || Absent)"
 
 
 def condor_head_node() -> HeadNode:

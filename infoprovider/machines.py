@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+import msgspec
 
 from infoprovider.platforms import Platform
 from infoprovider.slots import Kind, Offer, Slot
@@ -13,11 +14,11 @@ from infoprovider.summary import Presence, Size, State, Usage
 
 _Key = TypeVar("_Key")
 
+_STATES = tuple(State)
 _NO_USAGE = Usage(0, 0, 0, 0)
 
 
-@dataclass(frozen=True, eq=False)
-class Share:
+class Share(msgspec.Struct, frozen=True, eq=False, gc=False):
     """The part of a machine that one slot stands for, with any dynamic slots that were cut from it."""
 
     offer: Offer
@@ -30,33 +31,22 @@ class Share:
     memory_mib: int
 
 
-@dataclass(frozen=True, eq=False)
-class Machine:
+class Machine(msgspec.Struct, frozen=True, eq=False, gc=False):
     """A host's slots of one platform. Hosts in the same condition share one instance."""
 
     offers: tuple[Offer, ...]
     shares: tuple[Share, ...]
-
-    @cached_property
-    def cores(self) -> Usage:
-        return Usage.sum(share.cores for share in self.shares)
-
-    @cached_property
-    def gpus(self) -> Usage:
-        return Usage.sum(share.gpus for share in self.shares)
-
-    @property
-    def memory_mib(self) -> int:
-        return sum(share.memory_mib for share in self.shares)
+    cores: Usage
+    gpus: Usage
+    memory_mib: int
 
     @property
     def state(self) -> State:
-        states = {offer.state for offer in self.offers}
         # A partitionable slot stays Unclaimed, and its children's ads may not have arrived.
-        return State.CLAIMED if self.cores.busy else next(state for state in State if state in states)
+        return State.CLAIMED if self.cores.busy else min((offer.state for offer in self.offers), key=_STATES.index)
 
 
-class Host(NamedTuple):
+class Host(msgspec.Struct, frozen=True, gc=False):
     name: str
     platform: Platform
     mips: int | None
@@ -76,9 +66,14 @@ def assemble(slots: Iterable[Slot], min_free_memory_mib: int) -> list[Host]:
 
     @cache
     def machine_of(startds: tuple[tuple[_Family, ...], ...]) -> Machine:
-        offers = (offer for startd in startds for family in startd for offer in family)
-        shares = (share for startd in startds for share in _without_overlap(list(map(share_of, startd))))
-        return Machine(tuple(offers), tuple(shares))
+        shares = tuple(share for startd in startds for share in _without_overlap(list(map(share_of, startd))))
+        return Machine(
+            offers=tuple(offer for startd in startds for family in startd for offer in family),
+            shares=shares,
+            cores=Usage.sum(share.cores for share in shares),
+            gpus=Usage.sum(share.gpus for share in shares),
+            memory_mib=sum(share.memory_mib for share in shares),
+        )
 
     hosts = []
     for name, host_slots in _grouped(slots, attrgetter("machine")).items():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 from infoprovider.summary import Size
 
@@ -13,8 +14,10 @@ def memory_step(memory_mib: int) -> int:
 
 def maximal(sizes: Iterable[Size]) -> tuple[Size, ...]:
     """The sizes that no other holds, most cores first."""
+    # Memory is what differs from machine to machine, so this leaves few to compare.
+    most_memory = {(size.cores, size.gpus): size for size in sorted(set(sizes), key=attrgetter("memory_mib"))}
     kept: list[Size] = []
-    for size in sorted(set(sizes), reverse=True):
+    for size in sorted(most_memory.values(), reverse=True):
         if size.cores and not any(larger.holds(size) for larger in kept):
             kept.append(size)
     return tuple(kept)

@@ -49,8 +49,7 @@ class Traits:
     software: tuple[tuple[str, str | None], ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Offer:
+class Offer(msgspec.Struct, frozen=True, eq=False, gc=False):
     """All that a slot's ad says besides whose it is. Slots that agree share one instance, and are counted at once."""
 
     traits: Traits
@@ -110,22 +109,19 @@ def projection(settings: InfoSettings) -> tuple[str, ...]:
 
 def read_slots(ads: Iterable[Ad], settings: InfoSettings) -> Slots:
     """Ads of other daemons are passed over. A slot's ad without a name or a number of cores is unreadable."""
-    reader = _OfferReader(settings)
-    spellings = {name.lower(): name for name in ("MyType", *projection(settings))}
-    known = frozenset(spellings.values())
+    spelling = _Spelling(("MyType", *projection(settings)))
+    reader = _OfferReader(settings, spelling)
     slots, unreadable = [], 0
-    for ad in ads:
-        if not known.issuperset(ad):
-            ad = {name: value for key, value in ad.items() if (name := spellings.get(key.lower()))}
+    for ad in map(spelling.respelled, ads):
         if ad.get("BackfillSlot") is True or str(ad.get("MyType", "Machine")).lower() not in ("machine", "slot"):
             continue
-        offer, machine, mips = reader.read(ad), _text(ad.get("Machine")), ad.get("Mips")
+        offer, machine = reader.read(ad), _text(ad.get("Machine"))
         name = _text(ad.get("Name")) or machine
         if offer is None or not name:
             unreadable += 1
             continue
         domain = _text(ad.get("FileSystemDomain")).lower()
-        slots.append(Slot(name, host_name(machine, name), domain, _amount(mips), offer))
+        slots.append(Slot(name, host_name(machine, name), domain, _amount(ad.get("Mips")), offer))
     return Slots(slots, unreadable)
 
 
@@ -133,14 +129,29 @@ def host_name(machine: object, slot_name: object) -> str:
     return (_text(machine) or _text(slot_name).rpartition("@")[2]).lower()
 
 
+class _Spelling:
+    """Attribute names ignore case, and a dict's keys do not."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.by_lower_case = {name.lower(): name for name in names}
+        self._harmless = set(names)
+
+    def respelled(self, ad: Ad) -> Ad:
+        """The ad, with any of the names spelled as they were given."""
+        if self._harmless.issuperset(ad):
+            return ad
+        self._harmless.update(key for key in ad if key.lower() not in self.by_lower_case)
+        return {name: value for key, value in ad.items() if (name := self.by_lower_case.get(key.lower()))}
+
+
 class _OfferReader:
     """A big pool says the same few things over and over, so each is understood once."""
 
-    def __init__(self, settings: InfoSettings) -> None:
+    def __init__(self, settings: InfoSettings, spelling: _Spelling) -> None:
         self._settings = settings
         self._offer_names = _offer_attributes(settings)
         self._trait_names = _distinct(*_TRAITS, *settings.software.values())
-        self._spellings = {name.lower(): name for name in projection(settings)}
+        self._spelling = spelling
         self._offers: dict[bytes, Offer | None] = {}
         self._traits: dict[bytes, Traits] = {}
 
@@ -198,7 +209,7 @@ class _OfferReader:
         return tuple((package, None if value is True else printable(str(value))) for package, value in values if value)
 
     def _site_attribute(self, ad: Ad, name: str) -> Any:
-        return ad.get(self._spellings[name.lower()])
+        return ad.get(self._spelling.by_lower_case[name.lower()])
 
 
 def _offer_attributes(settings: InfoSettings) -> tuple[str, ...]:
@@ -232,7 +243,8 @@ def _total(ad: Ad, prefix: str, at_least: Size) -> Size:
 
 
 def is_plain(value: object) -> bool:
-    return not value.startswith("/Expr(") if isinstance(value, str) else isinstance(value, int | float)
+    """Whether it is a number, a boolean or text, and no expression or list."""
+    return isinstance(value, int | float) or _text(value) == value
 
 
 def _text(value: object) -> str:

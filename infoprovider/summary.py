@@ -1,9 +1,12 @@
 """The one model of a pool, from which every format is made."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
+
+import msgspec
+from msgspec.structs import astuple
 
 from infoprovider.platforms import HeadNode, Platform
 from infoprovider.site import DefaultTarget, Queue, Site
@@ -41,8 +44,7 @@ class Presence(StrEnum):
     """Gone silent and remembered by the collector: not capacity."""
 
 
-@dataclass(frozen=True, order=True)
-class Size:
+class Size(msgspec.Struct, frozen=True, order=True, gc=False):
     """What one job can get from one slot."""
 
     cores: int
@@ -56,8 +58,7 @@ class Size:
         return self.cores >= other.cores and self.memory_mib >= other.memory_mib and self.gpus >= other.gpus
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(msgspec.Struct, frozen=True, gc=False):
     """Cores or GPUs, each counted as exactly one of busy, free and unavailable."""
 
     total: int
@@ -70,8 +71,10 @@ class Usage:
 
     @classmethod
     def sum(cls, parts: Iterable[Self]) -> Self:
-        rows = [(0, 0, 0, 0), *((part.total, part.busy, part.free, part.unavailable) for part in parts)]
-        return cls(*map(sum, zip(*rows, strict=True)))
+        total = busy = free = 0
+        for part in parts:
+            total, busy, free = total + part.total, busy + part.busy, free + part.free
+        return cls(total, busy, free, total - busy - free)
 
 
 @dataclass(frozen=True)

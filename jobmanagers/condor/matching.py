@@ -4,9 +4,10 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import classad2
+from msgspec.structs import astuple
 
 from infoprovider.expressions import VOLATILE
 from infoprovider.formats import wording
