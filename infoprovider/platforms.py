@@ -133,8 +133,11 @@ def release_clause(release: str) -> str | None:
     if number := windows.get(release):
         old_name = f"WINNT{number // 100}{number % 100}"
         return f'(OpSys == "{old_name}" || OpSys == "WINDOWS" && OpSysMajorVer == {number})'
+    if macos := re.fullmatch(r"macos10\.([1-9][0-9]?)", release):
+        return f'(OpSys == "OSX" && OpSysMajorVer == {macos[1]} || OpSys == "macOS" && OpSysVer == 10{macos[1]:0>2})'
     if macos := re.fullmatch(r"macos([1-9][0-9])", release):
-        return f'OpSys == "macOS" && OpSysMajorVer == {macos[1]}'
+        major = int(macos[1])
+        return f'(OpSys == "macOS" && OpSysMajorVer == {major} || OpSys == "OSX" && OpSysMajorVer == {major + 5})'
     is_linux = re.fullmatch(r"(?!windows|macos)[a-z]+[0-9]+", release)
     return f'OpSys == "LINUX" && OpSysAndVer == "{release}"' if is_linux else None
 

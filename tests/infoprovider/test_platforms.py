@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infoprovider.platforms import arch_clause, identify, local_head_node, os_family_clause
+from infoprovider.platforms import arch_clause, identify, local_head_node, os_family_clause, release_clause
 from infoprovider.quoting import classad_string, rsl_string
 
 SPELLINGS = [
@@ -57,6 +57,13 @@ def test_a_family_clause_selects_every_spelling_of_the_family(family):
 def test_an_architecture_clause_selects_every_spelling_of_it(arch):
     for ad, _, _ in SPELLINGS:
         assert satisfies(ad, arch_clause(arch)) == (identify(ad)[0].arch == arch)
+
+
+@pytest.mark.parametrize("release", ["macos10.9", "macos10.15", "macos11", "macos15"])
+def test_a_macs_release_is_known_by_name_however_its_htcondor_numbers_it(release):
+    ads = [ad for ad, _, _ in SPELLINGS] + [{"OpSys": "OSX", "OpSysMajorVer": 9}]
+    clause = release_clause(release)
+    assert [ad for ad in ads if satisfies(ad, clause)] == [ad for ad in ads if identify(ad)[0].release == release]
 
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
