@@ -11,6 +11,7 @@ from infoprovider.abridged import query_abridged
 from infoprovider.ad_json import plain
 from infoprovider.counting import Setup, summarise
 from infoprovider.errors import PoolError
+from infoprovider.expressions import printed
 from infoprovider.platforms import HeadNode, identify
 from infoprovider.settings import InfoSettings
 from infoprovider.site_clause import SiteClause
@@ -70,8 +71,8 @@ def _constraint(settings: InfoSettings) -> str:
     if not settings.constraint:
         return _ABSENT_TOO
     try:
-        return f"({classad2.ExprTree(settings.constraint)}) && {_ABSENT_TOO}"
-    except classad2.ClassAdException as error:
+        return f"({printed(settings.constraint)}) && {_ABSENT_TOO}"
+    except ValueError as error:
         raise PoolError(f"[info] constraint is not a ClassAd expression: {settings.constraint}") from error
 
 
