@@ -18,8 +18,8 @@ from gateway.launcher_link import LauncherLink
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations
 from gateway.security.host import HostCredential
-from infoprovider.background import every
 from infoprovider.monitor import PoolMonitor
+from infoprovider.runtime.background import every
 from infoprovider.summary import PoolSummary
 from jobmanagers.condor.pool_view import PoolMemory, PoolView
 from jobmanagers.faults import in_words

@@ -14,7 +14,7 @@ from zope.interface import implementer
 from gateway.config import Config
 from gateway.encoding import decode, encode
 from gateway.launcher import Request
-from infoprovider.waits import Turn, shielded
+from infoprovider.runtime.waits import Turn, shielded
 from jobmanagers.faults import Cause, JobError
 
 

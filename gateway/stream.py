@@ -16,8 +16,8 @@ from zope.interface import implementer
 
 from gateway.security.proxies import Chain
 from gateway.security.tls import Presenter, PromptTLS
-from infoprovider.background import in_background
-from infoprovider.waits import Bell
+from infoprovider.runtime.background import in_background
+from infoprovider.runtime.waits import Bell
 
 _MOST_BUFFERED = 1 << 22
 _CLOSE_SECONDS = 5

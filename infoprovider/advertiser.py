@@ -4,8 +4,8 @@ from twisted.logger import Logger
 
 from infoprovider.formats.ress import cluster_ads
 from infoprovider.requests import Advertise
+from infoprovider.runtime.worker import Worker, WorkerError
 from infoprovider.summary import PoolSummary, Value
-from infoprovider.worker import Worker, WorkerError
 
 _WITHDRAWAL_SECONDS = 3
 log = Logger()

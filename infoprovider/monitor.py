@@ -12,15 +12,15 @@ from twisted.internet.defer import Deferred, gatherResults
 from twisted.logger import Logger
 
 from infoprovider.advertiser import Advertiser
-from infoprovider.background import Work, every
 from infoprovider.counting import Setup, summarise_without_pool
 from infoprovider.platforms import local_head_node
 from infoprovider.requests import CountWaiting, Survey
+from infoprovider.runtime.background import Work, every
+from infoprovider.runtime.waits import Bell, Turn, at_most
+from infoprovider.runtime.worker import Worker, WorkerError
 from infoprovider.settings import InfoSettings
 from infoprovider.site import Site, TargetOverrides
 from infoprovider.summary import PoolSummary
-from infoprovider.waits import Bell, Turn, at_most
-from infoprovider.worker import Worker, WorkerError
 
 _WORKER = "infoprovider.pool_worker"
 _SCHEDD_SECONDS = 5

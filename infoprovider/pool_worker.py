@@ -10,9 +10,9 @@ from infoprovider.errors import PoolError
 from infoprovider.formats.ress import AD_TYPE
 from infoprovider.quoting import classad_string
 from infoprovider.requests import Advertise, CountWaiting, Survey
+from infoprovider.runtime.worker import WorkerError, serve
 from infoprovider.summary import PoolSummary
 from infoprovider.waiting import with_waiting_jobs
-from infoprovider.worker import WorkerError, serve
 
 
 def handle(request: Survey | CountWaiting | Advertise) -> PoolSummary | None:

@@ -16,7 +16,7 @@ from gateway.agent.messages import Advance, Begin, Message
 from gateway.agent.staging import Stager
 from gateway.config import ManagerName
 from gateway.encoding import encode
-from infoprovider.background import Work, in_background
+from infoprovider.runtime.background import Work, in_background
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.fork.manager import ForkManager

@@ -18,7 +18,7 @@ from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import Mover
 from gateway.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
-from infoprovider.waits import at_most
+from infoprovider.runtime.waits import at_most
 from jobmanagers.faults import Cause, JobError, using_file
 
 AT_ONCE = 8  # transfers of one job

@@ -12,7 +12,7 @@ from gateway.agent import workspace
 from gateway.agent.messages import Advance
 from gateway.agent.transfers import Mover
 from gateway.request import STREAMS, JobRequest, Spool, Transfer
-from infoprovider.waits import Turn, shielded
+from infoprovider.runtime.waits import Turn, shielded
 
 
 def is_for_terminal(transfer: Transfer) -> bool:

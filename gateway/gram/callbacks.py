@@ -15,8 +15,8 @@ from gateway.gram.codes import Code, GramState, failure_code, gram_state, job_fi
 from gateway.gram.contacts import Contacts
 from gateway.jobs.job import Callback, Job
 from gateway.stream import connect
-from infoprovider.background import in_background
-from infoprovider.waits import Turn
+from infoprovider.runtime.background import in_background
+from infoprovider.runtime.waits import Turn
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 

@@ -17,7 +17,7 @@ from gateway.jobs.store import JobStore
 from gateway.launcher_link import LauncherLink
 from gateway.security.proxies import Credential
 from gateway.security.tls import Presenter
-from infoprovider.waits import Turn
+from infoprovider.runtime.waits import Turn
 from jobmanagers.faults import JobError
 
 log = Logger()

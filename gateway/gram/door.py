@@ -15,7 +15,7 @@ from gateway.gram.queries import Queries
 from gateway.gram.requests import RequestReader
 from gateway.gram.submissions import Submissions
 from gateway.security.tls import Presenter
-from infoprovider.background import every
+from infoprovider.runtime.background import every
 
 _TIDY_SECONDS = 600
 

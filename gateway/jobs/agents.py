@@ -18,7 +18,7 @@ from gateway.config import Config
 from gateway.encoding import decode
 from gateway.launcher_link import LauncherLink
 from gateway.surroundings import site_environment
-from infoprovider.background import in_background
+from infoprovider.runtime.background import in_background
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.faults import Cause, JobError
 

@@ -12,8 +12,8 @@ from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
 from gateway.config import ConfigError
-from infoprovider.background import in_background
-from infoprovider.waits import Bell
+from infoprovider.runtime.background import in_background
+from infoprovider.runtime.waits import Bell
 from jobmanagers.faults import Cause, JobError
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from gateway.jobs.agents import Agents
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import Lifecycle
 from gateway.jobs.store import JobStore
-from infoprovider.background import every, in_background
+from infoprovider.runtime.background import every, in_background
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 500

@@ -7,8 +7,8 @@ from gateway.agent.messages import Ping
 from gateway.jobs.agents import Agents
 from gateway.jobs.lifecycle import AGENTS_WORK, Lifecycle
 from gateway.jobs.store import JobStore
-from infoprovider.background import in_background
-from infoprovider.waits import Turn
+from infoprovider.runtime.background import in_background
+from infoprovider.runtime.waits import Turn
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 100

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from gateway.jobs.job import Job
-from infoprovider.waits import Bell, at_most
+from infoprovider.runtime.waits import Bell, at_most
 
 
 class Watchers:

@@ -22,7 +22,7 @@ from gateway.web.router import Router
 from gateway.web.routes import Handlers, routes
 from gateway.web.submissions import Submissions
 from gateway.web.visitors import Reception
-from infoprovider.background import every, in_background
+from infoprovider.runtime.background import every, in_background
 
 _TIDY_SECONDS = 600
 

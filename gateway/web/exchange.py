@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 from twisted.web.http import HTTPChannel
 from twisted.web.server import Request
 
-from infoprovider.waits import Bell
+from infoprovider.runtime.waits import Bell
 from jobmanagers.faults import Cause, JobError
 
 JSON = "application/json"

@@ -11,8 +11,8 @@ from twisted.web.server import NOT_DONE_YET, Request
 from infoprovider.formats.catalog import FORMATS, Format
 from infoprovider.formats.status_page import CONTENT_SECURITY_POLICY
 from infoprovider.monitor import PoolMonitor
+from infoprovider.runtime.waits import Turn
 from infoprovider.summary import PoolSummary
-from infoprovider.waits import Turn
 
 
 def mount(root: Resource, reactor: Any, monitor: PoolMonitor) -> None:

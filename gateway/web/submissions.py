@@ -16,7 +16,7 @@ from gateway.surroundings import surroundings
 from gateway.web.delegations import DelegationStore, is_proxy
 from gateway.web.reader import Reader
 from gateway.web.visitors import Visitor
-from infoprovider.waits import Turn
+from infoprovider.runtime.waits import Turn
 from jobmanagers.faults import Cause, Fault, JobError
 
 

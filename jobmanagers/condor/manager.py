@@ -11,7 +11,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThread
 from twisted.python.filepath import FilePath
 
-from infoprovider.background import every, in_background
+from infoprovider.runtime.background import every, in_background
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.patience import Patience
 from jobmanagers.condor.progress import Progress

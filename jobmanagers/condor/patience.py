@@ -6,7 +6,7 @@ its own with the negotiator.
 
 from typing import Any
 
-from infoprovider.background import every
+from infoprovider.runtime.background import every
 from jobmanagers.condor.schedd import Schedd
 from jobmanagers.condor.schedd_requests import StopChoosing
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from twisted.internet.task import deferLater
 
-from infoprovider.waits import Turn
-from infoprovider.worker import Worker, WorkerError
+from infoprovider.runtime.waits import Turn
+from infoprovider.runtime.worker import Worker, WorkerError
 from jobmanagers.condor.schedd_requests import AnyRequest, Reply
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.manager import Troubled

@@ -8,7 +8,7 @@ from typing import Any, assert_never
 
 import htcondor2
 
-from infoprovider.worker import WorkerError, serve
+from infoprovider.runtime.worker import WorkerError, serve
 from jobmanagers.condor.events import AD_ATTRIBUTES
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.schedd_requests import (

@@ -8,7 +8,7 @@ from pathlib import Path
 from twisted.internet.task import deferLater, react
 
 from infoprovider.collector import condor_head_node
-from infoprovider.worker import Worker, WorkerError
+from infoprovider.runtime.worker import Worker, WorkerError
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.manager import CondorManager
 from jobmanagers.condor.pool_view import PoolView

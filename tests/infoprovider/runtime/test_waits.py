@@ -2,7 +2,7 @@ import pytest
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
-from infoprovider.waits import Bell, Turn, at_most, shielded
+from infoprovider.runtime.waits import Bell, Turn, at_most, shielded
 
 
 @pytest.mark.parametrize("places", [1, 3])

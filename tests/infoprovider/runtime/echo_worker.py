@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from infoprovider.worker import WorkerError, serve
+from infoprovider.runtime.worker import WorkerError, serve
 
 
 def handle(request: str) -> str:

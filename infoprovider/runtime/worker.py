@@ -20,7 +20,7 @@ from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from infoprovider.waits import Turn
+from infoprovider.runtime.waits import Turn
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")

@@ -7,14 +7,14 @@ import psutil
 import pytest
 from twisted.internet.defer import CancelledError, Deferred, gatherResults
 
-from infoprovider.worker import Worker, WorkerError
+from infoprovider.runtime.worker import Worker, WorkerError
 from tests.lab import wait_until
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
 PARENT = """
 import os
 from twisted.internet import defer, task
-from infoprovider.worker import Worker
+from infoprovider.runtime.worker import Worker
 
 async def main(reactor):
     worker = Worker(reactor, "echo_worker", str, environment=os.environ, deadline=60)
