@@ -11,9 +11,8 @@ import click
 from click.core import ParameterSource
 
 from gateway.cli.terminal import TransferBar, note
-from gateway.client import Cause, Client, JobError, JobRecord, State, Unreachable
-from gateway.client.client import GATEWAY_VARIABLE, gateway_address
-from gateway.client.https import USUAL_PORT, Address
+from gateway.client import Cause, Client, JobError, JobRecord, State
+from gateway.client.address import GATEWAY_VARIABLE, USUAL_PORT, Address
 from gateway.job_ids import job_id_in
 from infoprovider.quoting import printable
 
@@ -49,8 +48,7 @@ class UserCommand(click.Command):
         try:
             return super().invoke(ctx)
         except JobError as error:
-            advice = "Check the address, or try later." if isinstance(error, Unreachable) else None
-            lines = [*str(error).split("\n"), advice or _ADVICE.get(error.fault.cause)]
+            lines = [*str(error).split("\n"), _ADVICE.get(error.fault.cause)]
         except BrokenPipeError:
             raise  # click ends quietly.
         except OSError as error:  # Files and connections raise `JobError`, which leaves the command's own output.
@@ -92,8 +90,8 @@ def _gateway_of(contact: str, ce: str | None) -> str | None:
     """A contact tells the host, but not its HTTPS port. The variable counts only if it names that host."""
     if click.get_current_context().get_parameter_source("ce") is ParameterSource.COMMANDLINE:
         return ce
-    host = gateway_address(contact).host
-    return ce if ce and gateway_address(ce).host == host else Address(host, USUAL_PORT).url
+    host = Address.parse(contact).host
+    return ce if ce and Address.parse(ce).host == host else Address(host, USUAL_PORT).url
 
 
 def by_gateway(jobs: Iterable[tuple[Client, str]]) -> dict[Client, list[str]]:

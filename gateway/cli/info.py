@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from gateway.client.client import GATEWAY_VARIABLE
+from gateway.client.address import GATEWAY_VARIABLE
 from gateway.client.pool_summary import fetch_summary
 from infoprovider.counting import Setup, summarise, summarise_without_pool
 from infoprovider.dumps import read_dump
@@ -21,6 +21,7 @@ from infoprovider.formats.table import print_summary
 from infoprovider.platforms import HeadNode, local_head_node
 from infoprovider.site import Site
 from infoprovider.summary import PoolSummary
+from jobmanagers.faults import JobError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -50,7 +51,7 @@ def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | N
         ce = os.environ.get(GATEWAY_VARIABLE)
     try:
         summary = fetch_summary(ce) if ce else read_pool(ads, pool, config)
-    except PoolError as error:
+    except (PoolError, JobError) as error:
         raise click.ClickException(str(error)) from error
     if format_name == "table":
         print_summary(Console(), summary, time.time())

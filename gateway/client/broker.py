@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Self
 
+from gateway.client.address import Address
 from gateway.client.client import Client
 from gateway.client.errors import CallError, Unreachable
-from gateway.client.https import Address
 from gateway.client.offers import Offer
 from gateway.client.request import Request
 from gateway.web.documents import JobRecord
@@ -83,5 +83,5 @@ class Broker:
 def _has_address(offer: Offer) -> bool:
     try:
         return bool(Address.parse(offer.url))
-    except ValueError:
+    except JobError:
         return False

@@ -8,16 +8,16 @@ from contextlib import suppress
 from dataclasses import replace
 from http.client import HTTPResponse
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 from urllib.parse import urlencode
 
 import msgspec
 
 from gateway.client import transfers
+from gateway.client.address import GATEWAY_VARIABLE, Address
 from gateway.client.connection import Call, Connection
-from gateway.client.credentials import Identity, Proxy, find_identity, find_proxy
+from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import CallError, NoReply, Refused
-from gateway.client.https import Address, find_ca_dir
 from gateway.client.request import Request
 from gateway.client.transfers import Progress, job_url
 from gateway.web import documents
@@ -25,11 +25,9 @@ from gateway.web.documents import FileRecord, JobRecord, NewJob, Order, Problem,
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED
 
-Document = TypeVar("Document")
 Stream = Literal["stdout", "stderr"]
 
-GATEWAY_VARIABLE = "GRIDGATE_CE"
-ID_LENGTH = 16
+_ID_LENGTH = 16
 _POLL_SECONDS = 30
 _BATCH_JOBS, _BATCH_BYTES = 200, 2 << 20  # well within a gateway's usual limits
 _LAST_WORD_SECONDS = 5
@@ -49,7 +47,7 @@ class Client:
     ) -> None:
         if not (url := url or os.environ.get(GATEWAY_VARIABLE)):
             raise JobError(Cause.MISSING_ATTRIBUTE, f"no gateway is named: give its URL, or set {GATEWAY_VARIABLE}")
-        self.address = gateway_address(url)
+        self.address = Address.parse(url)
         self._identity = identity or find_identity()
         self._connection = Connection(self.address, self._identity, str(ca_dir or find_ca_dir()), patience)
         self._progress = progress
@@ -90,7 +88,7 @@ class Client:
 
     def status(self, job_id: str) -> JobRecord:
         """The job, with `why`."""
-        return self._get(job_url(job_id), JobRecord)
+        return self._connection.ask(Call("GET", job_url(job_id)), JobRecord)
 
     def statuses(self, job_ids: Sequence[str]) -> list[JobRecord]:
         """Many jobs in one request, without `why`."""
@@ -99,11 +97,12 @@ class Client:
     def jobs(self, *, unfinished: bool = False, limit: int = 100, prefix: str = "") -> documents.JobList:
         """The newest `limit`, oldest first."""
         query = {"limit": limit, "prefix": prefix, "unfinished": "true" if unfinished else ""}
-        return self._get("/api/jobs?" + urlencode({name: v for name, v in query.items() if v}), documents.JobList)
+        path = "/api/jobs?" + urlencode({name: value for name, value in query.items() if value})
+        return self._connection.ask(Call("GET", path), documents.JobList)
 
     def resolve(self, short_id: str) -> str:
         """The id of the one job whose id starts so."""
-        if len(prefix := short_id.strip().lower()) >= ID_LENGTH:
+        if len(prefix := short_id.strip().lower()) >= _ID_LENGTH:
             return prefix
         found = self.jobs(prefix=prefix, limit=5) if prefix.isascii() and prefix.isalnum() else None
         if not found or not found.jobs:
@@ -151,7 +150,7 @@ class Client:
                 return
 
     def files(self, job_id: str) -> list[FileRecord]:
-        return self._get(f"{job_url(job_id)}/files", documents.FileList).files
+        return self._connection.ask(Call("GET", f"{job_url(job_id)}/files"), documents.FileList).files
 
     def download(self, file: FileRecord, target: str | Path) -> None:
         transfers.download(self._connection, file, Path(target), self._progress)
@@ -198,23 +197,10 @@ class Client:
     def _query(self, query: documents.Query) -> list[JobRecord]:
         return [_job(each) for each in self._results(_post("/api/status", query), len(query.ids))]
 
-    def _get(self, path: str, kind: type[Document]) -> Document:
-        return self._ask(Call("GET", path), kind)
-
     def _results(self, call: Call, count: int) -> list[Result]:
-        if len(results := self._ask(call, documents.Results).results if count else []) != count:
+        if len(results := self._connection.ask(call, documents.Results).results if count else []) != count:
             raise NoReply(f"{self.address.url}: it gave {len(results)} results for {count} jobs")
         return results
-
-    def _ask(self, call: Call, kind: type[Document]) -> Document:
-        return self._connection.send(call, lambda reply: msgspec.json.decode(reply.read(), type=kind))
-
-
-def gateway_address(url: str) -> Address:
-    try:
-        return Address.parse(url)
-    except ValueError as error:
-        raise JobError(Cause.BAD_VALUE, f"{url!r} is not a gateway's address: {error}") from None
 
 
 def _post(path: str, document: documents.Sent) -> Call:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from http.client import BadStatusLine, HTTPException, HTTPResponse, HTTPSConnection, RemoteDisconnected
 from typing import TypeVar
 
 import msgspec
 
+from gateway.client.address import USUAL_PORT, Address
 from gateway.client.credentials import Identity, Proxy
 from gateway.client.errors import NoReply, Refused, Unreachable
-from gateway.client.https import Address, explain, is_not_http, tls_context
 from gateway.web.documents import Problem, Refusal
 from jobmanagers.faults import Cause
 
@@ -24,6 +24,7 @@ _CONNECT_SECONDS = 15
 _SILENCE_SECONDS = 90  # more than the longest wait that a gateway makes
 _LONGEST_PAUSE_SECONDS = 2
 _LONGEST_REFUSAL = 65536  # bytes
+_PAGE_EXCUSE = "text/plain; charset=utf-8"  # in which a public page says why it is not ready
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,17 @@ class Call:
 class Connection:
     """Threads may share it. A gateway that has never been reached gets one try, and any other `patience` seconds."""
 
-    def __init__(self, address: Address, identity: Identity, ca_dir: str, patience: float) -> None:
+    def __init__(self, address: Address, identity: Identity | None, ca_dir: str, patience: float) -> None:
         self.address = address
         self._patience = patience
         self._identity = identity
         self._ca_dir = ca_dir
         self._idle: list[HTTPSConnection] = []
         self._was_reached = False
+
+    def ask(self, call: Call, kind: type[Answer]) -> Answer:
+        """The reply, which is JSON of that kind."""
+        return self.send(call, lambda reply: msgspec.json.decode(reply.read(), type=kind))
 
     def send(self, call: Call, read: Callable[[HTTPResponse], Answer]) -> Answer:
         in_doubt, give_up, pause = False, None, 0.0
@@ -79,7 +84,7 @@ class Connection:
 
     def _try(self, call: Call, read: Callable[[HTTPResponse], Answer]) -> Answer:
         headers = {"Accept": "application/json", **call.headers}
-        if not isinstance(self._identity, Proxy):
+        if self._identity and not isinstance(self._identity, Proxy):
             headers["Authorization"] = f"Bearer {self._identity.read()}"
         link, reusable = self._link(), False
         try:
@@ -103,7 +108,8 @@ class Connection:
     def _link(self) -> HTTPSConnection:
         with suppress(IndexError):
             return self._idle.pop()
-        context = tls_context(self._ca_dir)
+        context = ssl.create_default_context()
+        context.load_verify_locations(capath=self._ca_dir)
         if isinstance(self._identity, Proxy):
             self._identity.present(context)
         link = HTTPSConnection(self.address.host, self.address.port, timeout=_CONNECT_SECONDS, context=context)
@@ -117,13 +123,27 @@ class Connection:
         return link
 
     def _broken(self, error: Exception, was_sent: bool) -> "_Broken":
-        objects = isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or "")
-        is_lasting = objects or is_not_http(error) or isinstance(error, ssl.SSLCertVerificationError)
-        return _Broken(explain(error, self._ca_dir) + (self._advice() if objects else ""), was_sent, is_lasting)
+        is_lasting = True
+        if isinstance(error, BadStatusLine) and not isinstance(error, RemoteDisconnected):
+            is_gsi = str(error).startswith("\0")  # GSI follows its handshake with a zero byte.
+            port = "this is a GRAM port, for Globus's tools" if is_gsi else "it does not speak HTTP"
+            message = f"{port}; name the gateway's HTTPS port, which is usually {USUAL_PORT}"
+        elif isinstance(error, ssl.SSLCertVerificationError):
+            message = f"its certificate is not trusted: {error.verify_message} (X509_CERT_DIR is {self._ca_dir})"
+        elif isinstance(error, ssl.SSLError) and error.reason:
+            is_lasting = "ALERT" in error.reason
+            message = f"TLS failed: {error.reason.lower().replace('_', ' ')}{self._advice() if is_lasting else ''}"
+        else:
+            reason = getattr(error, "strerror", None) or str(error)
+            message, is_lasting = reason if was_sent else f"{reason}; check the address, or try later", False
+        return _Broken(message, was_sent, is_lasting)
 
     def _refusal(self, reply: HTTPResponse) -> Exception:
+        body = reply.read(_LONGEST_REFUSAL)
+        if reply.status == HTTPStatus.SERVICE_UNAVAILABLE and reply.getheader("Content-Type") == _PAGE_EXCUSE:
+            return _Broken(body.decode(errors="replace").strip(), was_sent=True, is_lasting=False)
         try:
-            problem = msgspec.json.decode(reply.read(_LONGEST_REFUSAL), type=Refusal).error
+            problem = msgspec.json.decode(body, type=Refusal).error
         except msgspec.DecodeError:
             message = f"it answered {reply.status} {reply.reason}, and not as a gridgate gateway does"
             return _Broken(message, was_sent=True, is_lasting=reply.status < HTTPStatus.BAD_GATEWAY)
@@ -135,7 +155,7 @@ class Connection:
 
     def _advice(self) -> str:
         remedy = "; `gridgate proxy` makes a new one" if isinstance(self._identity, Proxy) else ""
-        return f" (you showed {self._identity}{remedy})"
+        return f" (you showed {self._identity}{remedy})" if self._identity else ""
 
 
 class _Broken(Exception):

@@ -1,4 +1,4 @@
-"""What the client shows to say who is calling. Files are read at each use, so a long wait outlives a renewal."""
+"""Who is calling, and whom they trust. Files are read at each use, so a long wait outlives a renewal."""
 
 import os
 import re
@@ -77,6 +77,12 @@ def find_proxy() -> Proxy | None:
 
 def proxy_path() -> Path:
     return Path(os.environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{os.getuid()}")
+
+
+def find_ca_dir() -> str:
+    """Where the grid's tools look for authorities."""
+    own = os.path.expanduser("~/.globus/certificates")
+    return os.environ.get("X509_CERT_DIR") or (own if os.path.isdir(own) else "/etc/grid-security/certificates")
 
 
 def _is_own(path: Path) -> bool:

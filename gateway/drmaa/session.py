@@ -6,7 +6,7 @@ from threading import Lock
 from typing import ClassVar, Self
 
 from gateway.client import Client, Order
-from gateway.client.client import GATEWAY_VARIABLE
+from gateway.client.address import GATEWAY_VARIABLE
 from gateway.drmaa import const, errors
 from gateway.drmaa.const import JobControlAction, JobInfo, Version, as_text
 from gateway.drmaa.ledger import Ledger

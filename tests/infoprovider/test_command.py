@@ -12,7 +12,7 @@ import pytest
 from infoprovider.formats import summary_json
 from infoprovider.formats.catalog import FORMATS
 from tests.infoprovider.ads import NOW, recorded_summary
-from tests.lab import GRIDGATE, MACHINES, Pool, free_port, wait_until
+from tests.lab import GRIDGATE, MACHINES, Gateway, Pool, free_port, wait_until
 
 JOB = """
 executable = /bin/sleep
@@ -131,6 +131,13 @@ def test_a_gateway_is_asked_without_loading_a_reactor_or_the_bindings(fake_gatew
     assert all(each.recipe in done.stdout for each in recorded_summary().platforms)
     assert "gateway.client.pool_summary" in done.stderr
     assert not any(name in done.stderr for name in ("twisted", "htcondor2", "classad2"))
+
+
+def test_a_gateway_with_no_summary_yet_says_why(start, credentials):
+    site = start(Gateway(credentials, pool := start(Pool([]))))
+    pool.stop()
+    site.restart()
+    assert "No summary of the pool yet" in refusal("--ce", site.url, X509_CERT_DIR=str(credentials.ca_dir))
 
 
 def test_a_gateway_that_is_not_trusted_is_refused_with_the_way_to_trust_it(fake_gateway, tmp_path):
