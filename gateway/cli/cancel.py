@@ -2,11 +2,12 @@
 
 import click
 
-from gateway.cli.gateways import UserCommand, by_gateway, ce_option, find_job, jobs_argument
+from gateway.cli.failures import Command
+from gateway.cli.job_names import by_gateway, ce_option, find_job, jobs_argument
 from gateway.client import Order
 
 
-@click.command(cls=UserCommand)
+@click.command(cls=Command)
 @jobs_argument
 @ce_option
 @click.option("--remove", is_flag=True, help="Also remove the jobs and their files from the gateway.")

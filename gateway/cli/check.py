@@ -4,7 +4,8 @@ import click
 
 from gateway.admin import checks, pool_checks, token_checks
 from gateway.admin.checks import Level
-from gateway.cli.options import config_option
+from gateway.cli.failures import Command
+from gateway.cli.site_config import config_option
 from gateway.config import Config
 from infoprovider.quoting import printable
 
@@ -22,7 +23,7 @@ _CHECKS = {
 _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
 
 
-@click.command()
+@click.command(cls=Command)
 @config_option(required=True)
 def command(config: Config) -> None:
     """Find what is wrong with a site's set-up, and say how to mend it.

@@ -20,8 +20,8 @@ from twisted.internet import task
 
 from gateway import config as configuration
 from gateway.cli.init import CONFIG_NAME, write_site
-from gateway.cli.options import use_htcondor
 from gateway.cli.rsl import example_request
+from gateway.cli.site_config import use_htcondor
 from gateway.config import Config
 from gateway.gram.client import GramClient
 from gateway.gram.codes import GramState

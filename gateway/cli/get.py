@@ -4,15 +4,16 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.gateways import UserCommand, ce_option, find_job, job_argument, json_option
-from gateway.cli.terminal import note, print_json
+from gateway.cli.failures import Command
+from gateway.cli.job_names import ce_option, find_job, job_argument
+from gateway.cli.terminal import json_option, note, print_json
 from gateway.client import Cause, JobError, Order, download_all
 from gateway.client.results import job_folder
 from infoprovider.quoting import printable
 from jobmanagers.states import ENDED
 
 
-@click.command(cls=UserCommand)
+@click.command(cls=Command)
 @job_argument
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @ce_option

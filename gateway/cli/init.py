@@ -9,13 +9,14 @@ from pathlib import Path
 import click
 
 from gateway.accounts import own_account
+from gateway.cli.failures import Command
 from gateway.security.trial_credentials import LIFETIME, TrialFiles, write_trial_credentials
 
 CONFIG_NAME = "gridgate.toml"
 UNIT_NAME = "gridgate.service"
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--hostname", default="localhost", show_default=True, help="The name that clients will use.")
 def command(folder: Path, hostname: str) -> None:
@@ -25,10 +26,7 @@ def command(folder: Path, hostname: str) -> None:
     taken = [path for pattern in ("*.pem", "grid-mapfile", CONFIG_NAME, UNIT_NAME) for path in folder.glob(pattern)]
     if taken:
         raise click.ClickException(f"{taken[0]} exists, and would be overwritten; name a new folder")
-    try:
-        trial = write_site(folder.absolute(), hostname)
-    except OSError as error:
-        raise click.ClickException(f"{error.filename}: {error.strerror}") from None
+    trial = write_site(folder.absolute(), hostname)
     config, ca_dir, proxy = (shlex.quote(str(path)) for path in (folder / CONFIG_NAME, trial.ca_dir, trial.proxy))
     click.echo(
         f"Wrote {CONFIG_NAME}, and credentials that last {LIFETIME.days} days. Start the gateway:\n\n"

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import click
 from click.core import ParameterSource
 
-from gateway.cli.gateways import ce_option, collector_option, connect
+from gateway.cli.job_names import ce_option, collector_option, connect
 from gateway.client import Broker, Client, JobError, JobRecord, Needs, Request, command, from_rsl, query_offers
 from gateway.client.submit_request import CLUSTERS, from_submit_file
 from gateway.rsl import parser

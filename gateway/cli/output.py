@@ -4,11 +4,12 @@ import sys
 
 import click
 
-from gateway.cli.gateways import UserCommand, ce_option, find_job, job_argument
+from gateway.cli.failures import Command
+from gateway.cli.job_names import ce_option, find_job, job_argument
 from gateway.cli.terminal import Screen
 
 
-@click.command(cls=UserCommand)
+@click.command(cls=Command)
 @job_argument
 @ce_option
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.gateways import UserCommand
+from gateway.cli.failures import Command
 from gateway.cli.job_options import DURATION
-from gateway.cli.jobs import clock
+from gateway.cli.terminal import clock
 from gateway.client.credentials import proxy_path
 from jobmanagers.faults import Cause, JobError, using_file
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command(cls=UserCommand, context_settings={"show_default": True})
+@click.command(cls=Command, context_settings={"show_default": True})
 @click.option("--cert", type=_FILE, envvar="X509_USER_CERT", default="~/.globus/usercert.pem", show_envvar=True)
 @click.option("--key", type=_FILE, envvar="X509_USER_KEY", default="~/.globus/userkey.pem", show_envvar=True)
 @click.option("--out", type=_FILE, help="Default: $X509_USER_PROXY, or /tmp/x509up_uUID.")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.info import pool_options, read_pool
-from infoprovider.errors import PoolError
+from gateway.cli.failures import Command
+from gateway.cli.pool_sources import pool_options, read_pool
 from jobmanagers.condor.negotiator import negotiator_settings
 
 
-@click.command()
+@click.command(cls=Command)
 @pool_options
 def command(ads: Path | None, pool: str | None, config: Path | None) -> None:
     """Print negotiator settings that keep local users' small jobs off scarce machines.
@@ -18,10 +18,7 @@ def command(ads: Path | None, pool: str | None, config: Path | None) -> None:
     """
     if ads and pool:
         raise click.UsageError("give only one of --ads and --pool")
-    try:
-        summary = read_pool(ads, pool, config)
-    except PoolError as error:
-        raise click.ClickException(str(error)) from error
+    summary = read_pool(ads, pool, config)
     if not summary.machines:
         raise click.ClickException("there are no machines to work the settings out from")
     click.echo(negotiator_settings(summary.classes), nl=False)

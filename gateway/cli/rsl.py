@@ -10,7 +10,8 @@ import click
 from click.core import ParameterSource
 
 from gateway.accounts import own_account
-from gateway.cli.options import config_option, use_htcondor
+from gateway.cli.failures import Command
+from gateway.cli.site_config import config_option, use_htcondor
 from gateway.config import Config, QueueSettings
 from gateway.job_ids import contact_path, job_id_in
 from gateway.jobs.queues import Routed, route
@@ -32,7 +33,7 @@ EXAMPLE_ID = "0" * 16
 _ON_HEAD_NODE = "# This job runs on the head node, and has no submit description.\n"
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("file", type=click.File("rb"))
 @click.option("--json", "as_tree", is_flag=True, help="Only parse it, and print the tree.")
 @click.option("--submit", is_flag=True, help="Print the HTCondor submit description that it would become.")

@@ -11,8 +11,10 @@ from typing import Any
 
 import click
 
-from gateway.cli.gateways import WaitingCommand, by_gateway, exit_code, full_name
+from gateway.cli.failures import WaitingCommand
+from gateway.cli.job_names import by_gateway, full_name
 from gateway.cli.job_options import JOB_CONTEXT, JobOptions, job_options
+from gateway.cli.job_reports import exit_code
 from gateway.cli.terminal import Screen, note
 from gateway.client import Client, JobError, JobRecord, Order, Request, State, collect
 from gateway.client.client import Stream

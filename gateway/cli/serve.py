@@ -2,7 +2,7 @@
 
 import click
 
-from gateway.cli.options import config_option
+from gateway.cli.site_config import config_option
 from gateway.config import Config, ConfigError
 from gateway.launcher import Launcher
 

@@ -3,12 +3,13 @@
 import click
 import msgspec
 
-from gateway.cli.gateways import UserCommand, collector_option, json_option
-from gateway.cli.terminal import note, print_json, print_table
+from gateway.cli.failures import Command
+from gateway.cli.job_names import collector_option
+from gateway.cli.terminal import json_option, note, print_json, print_table
 from gateway.client import query_offers
 
 
-@click.command(cls=UserCommand)
+@click.command(cls=Command)
 @collector_option
 @json_option
 def command(collector: str | None, as_json: bool) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 import click
 import msgspec
 
-from gateway.cli.gateways import UserCommand, full_name, json_option
+from gateway.cli.failures import Command
+from gateway.cli.job_names import full_name
 from gateway.cli.job_options import JOB_CONTEXT, JobOptions, job_options
-from gateway.cli.terminal import note, print_json
+from gateway.cli.terminal import json_option, note, print_json
 from infoprovider.quoting import printable
 
 
-@click.command(cls=UserCommand, context_settings=JOB_CONTEXT)
+@click.command(cls=Command, context_settings=JOB_CONTEXT)
 @job_options
 @click.option("--key", metavar="TEXT", help="Makes a repeat harmless: the same key gives the same job.")
 @json_option

@@ -4,7 +4,8 @@ import codecs
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 import click
@@ -20,9 +21,15 @@ _CONTROL = re.compile(r"(\x1b\[[0-9;]{0,32}[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f
 _UNFINISHED_COLOUR = re.compile(r"\x1b(\[[0-9;]{0,32})?\Z")
 _WORTH_A_BAR = 4 << 20  # bytes
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 def note(text: str) -> None:
     click.echo("\n".join(map(printable, f"gridgate: {text}".split("\n"))), err=True)
+
+
+def clock(moment: float | None) -> str | None:
+    return None if moment is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
 def print_json(value: object) -> None:
@@ -44,6 +51,13 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]], *, head
     for row in cells:
         table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
     Console().print(table)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Those that have a value, with a row for each of its lines."""
+    lines = {title: str(value).split("\n") for title, value in fields.items() if value not in (None, "")}
+    rows = (("" if number else title, line) for title in lines for number, line in enumerate(lines[title]))
+    print_table(("", ""), rows, headed=False)
 
 
 class Screen:

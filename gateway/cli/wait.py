@@ -5,10 +5,11 @@ import time
 
 import click
 
-from gateway.cli.gateways import WaitingCommand, by_gateway, ce_option, exit_code, find_job, jobs_argument, json_option
+from gateway.cli.failures import WaitingCommand
+from gateway.cli.job_names import by_gateway, ce_option, find_job, jobs_argument
 from gateway.cli.job_options import DURATION
-from gateway.cli.jobs import print_jobs
-from gateway.cli.terminal import note, print_json
+from gateway.cli.job_reports import exit_code, print_jobs
+from gateway.cli.terminal import json_option, note, print_json
 
 _TIMED_OUT = 124  # as with `timeout`
 

@@ -2,12 +2,13 @@
 
 import click
 
-from gateway.cli.gateways import UserCommand, ce_option, find_job, job_argument, json_option
-from gateway.cli.terminal import print_json
+from gateway.cli.failures import Command
+from gateway.cli.job_names import ce_option, find_job, job_argument
+from gateway.cli.terminal import json_option, print_json
 from infoprovider.quoting import printable
 
 
-@click.command(cls=UserCommand)
+@click.command(cls=Command)
 @job_argument
 @ce_option
 @json_option

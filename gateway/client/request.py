@@ -19,7 +19,10 @@ PLACEHOLDER = ".gridgate-empty"
 """A gateway takes only files, so this one stands in a folder that has none."""
 
 MACHINES_OWN = "(condor_submit=(transfer_executable false))"
-_SEARCH_SCRIPT = Path(__file__).with_name("gridgate-search.bat")
+
+SEARCH_PROGRAM, SEARCH_SCRIPT = "/usr/bin/env", Path(__file__).with_name("gridgate-search.bat")
+"""Neither job manager searches PATH, so these do. The script is for Windows, which has no `env`."""
+
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
 
 
@@ -52,9 +55,8 @@ class Request:
         sent = Sent(Path(folder), self.uploads)
         for each in _several(inputs):
             sent.add(each)
-        rsl = (
-            self.rsl + relation("stdin", [] if stdin is None else [sent.add(stdin)]) + pairs("environment", environment)
-        )
+        rsl = self.rsl + relation("stdin", [] if stdin is None else [sent.add(stdin)])
+        rsl += pairs("environment", environment)
         results = {inner_path(name): Path(folder, name) for name in _several(outputs)}
         outputs = (*self.outputs, *_several(outputs))
         return replace(self, rsl=rsl, uploads=sent.files, outputs=outputs, results={**self.results, **results})
@@ -110,15 +112,12 @@ def program(words: Sequence[str], platforms: Sequence[str], sent: "Sent") -> str
     """The relations that start a command."""
     name, *arguments = words
     if "/" not in name and "\\" not in name:
-        # Neither job manager searches PATH, and Windows has no `env` to do it.
         if any(each.lower().startswith("win") for each in _several(platforms)):
-            return relation("executable", [sent.add(_SEARCH_SCRIPT, _SEARCH_SCRIPT.name)]) + relation(
-                "arguments", words
-            )
-        name, arguments = "/usr/bin/env", [name, *arguments]
+            return _invocation(sent.add(SEARCH_SCRIPT, SEARCH_SCRIPT.name), words)
+        name, arguments = SEARCH_PROGRAM, [name, *arguments]
     if is_absolute(name) and (is_installed(name) or not sent.holds(name)):
-        return relation("executable", [name]) + relation("arguments", arguments) + MACHINES_OWN
-    return relation("executable", [sent.add(name)]) + relation("arguments", arguments)
+        return _invocation(name, arguments) + MACHINES_OWN
+    return _invocation(sent.add(name), arguments)
 
 
 class Sent:
@@ -187,6 +186,10 @@ def relation(attribute: str, values: Iterable[object]) -> str:
 def pairs(attribute: str, values: Mapping[str, str]) -> str:
     words = "".join(f"({quote(first)} {quote(second)})" for first, second in values.items())
     return f"({attribute}={words})" if words else ""
+
+
+def _invocation(executable: str, arguments: Sequence[str]) -> str:
+    return relation("executable", [executable]) + relation("arguments", arguments)
 
 
 def _several(values: Iterable[PathName]) -> list[str]:

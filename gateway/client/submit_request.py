@@ -101,13 +101,10 @@ class _Job:
             if not is_sent or is_installed(path) or (in_image and is_absolute(path)):
                 return relation("executable", [path]) + MACHINES_OWN
             name = self._sent.add((self._folder / path).absolute(), PurePosixPath(path).name)
-            return relation("executable", [name]) + pairs(
-                "condor_submit", {"transfer_executable": "true"} if in_image else {}
-            )
+            return relation("executable", [name]) + ("(condor_submit=(transfer_executable true))" if in_image else "")
 
-        return self._take("executable", executable, "") + relation(
-            "arguments", self._take("arguments", split_arguments, [])
-        )
+        rsl = self._take("executable", executable, "")
+        return rsl + relation("arguments", self._take("arguments", split_arguments, []))
 
     def _environment(self) -> dict[str, str]:
         passed_on: dict[str, str] = self._take("getenv", _own_variables, {})

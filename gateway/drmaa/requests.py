@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.client import Needs, Request
-from gateway.client.request import MACHINES_OWN, Sent, is_installed, pairs, program, relation
+from gateway.client.request import MACHINES_OWN, SEARCH_PROGRAM, Sent, is_installed, pairs, program, relation
 from gateway.drmaa import errors
 from gateway.drmaa.const import PLACEHOLDER_HD, PLACEHOLDER_INCR, PLACEHOLDER_WD, JobSubmissionState
 from gateway.drmaa.start_time import start_time
@@ -71,7 +71,7 @@ class _Job:
         return Request(rsl, sent.files, results=results, new_files_to=folder)
 
     def at_the_site(self) -> Request:
-        name, *arguments = self._words if "/" in self._words[0] else ["/usr/bin/env", *self._words]
+        name, *arguments = self._words if "/" in self._words[0] else [SEARCH_PROGRAM, *self._words]
         paths = {"directory": self._directory, "executable": name} | self._streams
         rsl = "".join(f"({attribute}={_site_path(path)})" for attribute, path in paths.items())
         rsl += relation("arguments", arguments) + (MACHINES_OWN if is_installed(name) else "")

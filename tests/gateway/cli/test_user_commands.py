@@ -69,7 +69,7 @@ def test_a_mistake_is_told_with_its_remedy(words, message):
     ],
 )
 def test_a_job_contact_is_asked_about_at_its_own_host(option, variable, asked, monkeypatch):
-    monkeypatch.setattr("gateway.cli.gateways.connect", sys.exit)
+    monkeypatch.setattr("gateway.cli.job_names.connect", sys.exit)
     result = CliRunner().invoke(main, ["why", *option, "https://ce.test:50000/1/2/"], env={"GRIDGATE_CE": variable})
     assert result.output == f"{asked}\n"
 

@@ -1,0 +1,70 @@
+"""The pool as a dump, a collector or a site's settings give it. Each source imports only what it needs."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from gateway.cli.site_config import load_config
+from infoprovider.counting import Setup, summarise, summarise_without_pool
+from infoprovider.dumps import read_dump
+from infoprovider.errors import PoolError
+from infoprovider.platforms import HeadNode, local_head_node
+from infoprovider.site import Site
+from infoprovider.summary import PoolSummary
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def pool_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command the arguments of `read_pool`."""
+    ads = click.option("--ads", type=_FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
+    pool = click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT].")
+    config = click.option("--config", type=_FILE, help="Use the pool and the settings of this gridgate.toml.")
+    return ads(pool(config(command)))
+
+
+def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
+    setup, condor_config = _configured(config_file) if config_file else (Setup(Site(socket.gethostname())), None)
+    if condor_config:
+        os.environ["CONDOR_CONFIG"] = str(condor_config)  # The bindings read it when they are imported.
+    if ads:
+        slots = read_dump(ads, setup.settings, setup.overrides.requirements)
+        return summarise(slots, _head_node(condor_config), setup, ads.stat().st_mtime)
+    if config_file and not condor_config and not pool:
+        return summarise_without_pool(local_head_node(), setup, time.time())
+    return _ask_collector(setup, pool)
+
+
+def _configured(config_file: Path) -> tuple[Setup, Path | None]:
+    config = load_config(config_file)
+    return Setup(config.site(), config.info, config.condor.overrides), config.condor.config
+
+
+def _head_node(condor_config: Path | None) -> HeadNode:
+    if not condor_config:
+        return local_head_node()
+    from infoprovider.collector import condor_head_node
+
+    return condor_head_node()
+
+
+def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:
+    if not find_spec("htcondor2"):
+        raise PoolError(
+            "asking a collector needs the htcondor package, which exists for Linux alone; try --ce or --ads"
+        )
+    from infoprovider.collector import survey
+    from infoprovider.waiting import with_waiting_jobs
+
+    summary = survey(setup, pool)
+    # This host's schedd has nothing to say of another pool, and a host may have none.
+    if not pool:
+        with suppress(PoolError):
+            return with_waiting_jobs(summary, setup.settings.timeout_seconds)
+    return summary

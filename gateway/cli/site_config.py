@@ -1,0 +1,35 @@
+"""A site's gridgate.toml, for the commands that take one."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from gateway import config
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+
+def config_option(*, required: bool) -> Callable[[Function], Function]:
+    """Gives the command `config`: the file's settings, or without one the defaults."""
+    return click.option(
+        "--config",
+        type=click.Path(dir_okay=False, path_type=Path),
+        required=required,
+        callback=lambda _context, _option, path: load_config(path),
+        help="The site's gridgate.toml.",
+    )
+
+
+def load_config(path: Path | None) -> config.Config:
+    try:
+        return config.load(path)
+    except config.ConfigError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def use_htcondor(settings: config.Config) -> None:
+    """To be called before the bindings are imported, which is when they read their configuration."""
+    os.environ["CONDOR_CONFIG"] = str(settings.condor.config or os.devnull)
