@@ -160,6 +160,13 @@ def test_run_passes_on_its_standard_input_and_a_full_disk_loses_no_output(gridga
     assert gridgate("output", "--follow", job).stdout == "bb\n"
 
 
+@pytest.mark.parametrize(("closed", "shown"), [("<&-", "outerr"), (">&-", "err"), ("2>&-", "out")])
+def test_a_stream_that_is_closed_from_the_start_counts_as_dev_null(alice, options, closed, shown):
+    script = f"$0 jobs >&- && $0 run --stdin - sh -c 'cat; printf out; printf err >&2; exit 3' {closed}"
+    done = alice.run("sh", "-c", script, GRIDGATE, **options)
+    assert (done.returncode, done.stdout + done.stderr) == (3, shown)
+
+
 def test_a_key_repeats_a_submit_file_that_uses_its_cluster_and_any_encoding_can_list_it(gridgate, options):
     words, text = ["submit", "--key", uuid4().hex, "-f", "-"], "executable=/bin/true\nbatch_name=€$(Cluster)\nqueue"
     job = succeeded(gridgate(*words, input=text)).stdout
