@@ -1,5 +1,6 @@
 """DRMAA programs, against a gateway and its pool."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,6 +85,13 @@ def test_a_job_is_released_suspended_resumed_and_terminated(session, gate, queue
     session.control(session.JOB_IDS_SESSION_ALL, JobControlAction.TERMINATE)
     reaches(session, job, JobState.FAILED)
     assert not session.wait(job).hasExited
+
+
+def test_a_job_starts_no_sooner_than_its_start_time(session, tmp_path):
+    moment = int(time.time()) + 8
+    start_time = time.strftime("%Y/%m/%d %H:%M:%S +00:00", time.gmtime(moment))
+    assert session.wait(session.runJob(shell("date +%s", "condor", startTime=start_time, outputPath=":t"))).hasExited
+    assert int((tmp_path / "t").read_text()) >= moment
 
 
 def test_a_job_that_waits_for_its_start_time_can_be_held_and_aborted(session):
