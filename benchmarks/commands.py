@@ -1,129 +1,109 @@
-"""The time of each client command, from its start to its exit, and of each route that it uses.
+"""The time of each `gridgate` command, from its start to its exit."""
 
-Each row is measured on the smallest input, and on ten times the usual: 1,000 jobs, 1,000 files, 100 MiB.
-"""
-
+import json
 import os
-import time
-from collections import defaultdict
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+import tempfile
 
-from benchmarks.figures import Figure
-from gateway.cli import SECTIONS
-from gateway.client import Client, Needs, Order, Proxy, command
-from tests.lab import GRIDGATE, Credentials, Gateway, Pool, shared_folder, succeeded, wait_until
+from benchmarks.stopwatch import SMALL, Stopwatch
+from gateway.cli import COMMANDS
+from infoprovider.formats.catalog import FORMATS
+from tests.lab import GRIDGATE, succeeded, wait_until
 
 GIVE_UP_S = 900
 
 
-@dataclass(frozen=True)
-class Size:
-    title: str
-    jobs: int
-    files: int
-    file_bytes: int
-
-
-SMALL = Size("1 job, 1 file, 1 KiB", 1, 1, 1024)
-LARGE = Size("1,000 jobs, 1,000 files, 100 MiB", 1000, 1000, 100 << 20)
-
-
-class Bench:
-    """The measurements. Each fails unless the work was really done."""
-
-    def __init__(self, user, site, folder):
-        self.user, self.site, self.folder = user, site, folder
-        self.client = Client(site.url, Proxy(user.proxy), ca_dir=user.ca_dir)
-        self.samples = defaultdict(lambda: defaultdict(list))
-        self.size = SMALL
-
-    @contextmanager
-    def timing(self, row):
-        start = time.perf_counter()
-        yield
-        self.samples[row][self.size].append(time.perf_counter() - start)
+class Commands(Stopwatch):
+    def measure(self):
+        if self.size is SMALL:
+            self.start_up()
+        self.pool()
+        self.jobs()
+        self.files()
 
     def gridgate(self, row, *words):
-        environment = self.user.environment | {"GRIDGATE_CE": self.site.url}
-        with self.timing(f"gridgate {row}"):
-            return succeeded(
-                self.user.run(GRIDGATE, *words, env=environment, cwd=self.folder, timeout=GIVE_UP_S)
-            ).stdout
+        """The output goes to a file, since to read a pipe of 100 MiB would take longer than the command."""
+        options = {"env": self.user.environment | {"GRIDGATE_CE": self.site.url}, "cwd": self.folder}
+        with tempfile.TemporaryFile("w+") as output:
+            with self.timing(f"gridgate {row}"):
+                succeeded(self.user.run(GRIDGATE, *words, stdout=output, timeout=GIVE_UP_S, **options))
+            output.seek(0)
+            return output.read()
+
+    def admin(self, row, *words):
+        return self.gridgate(f"admin {row}", "admin", *words, "--config", self.site.config)
 
     def start_up(self):
-        self.gridgate("--help", "--help")
-        for name in [*SECTIONS["Jobs"], "sites", "proxy"]:
-            self.gridgate(f"{name} --help", name, "--help")
-        self.gridgate("proxy", "proxy", "--cert", self.user.cert, "--key", self.user.key, "--out", "proxy.pem")
-        self.gridgate("run, on the head node", "run", "--queue", "fork", "true")
+        for words in [["--help"], *([name, "--help"] for name in COMMANDS)]:
+            assert "Usage:" in self.gridgate(" ".join(words), *words)
+        own = ["--cert", self.user.cert, "--key", self.user.key]
+        assert self.user.subject in self.gridgate("proxy", "proxy", *own, "--out", "proxy.pem")
+        assert "Wrote" in self.gridgate("init", "init", tempfile.mkdtemp(dir=self.folder))
+        assert "DONE, exit code 0" in self.gridgate("demo", "demo")
+        for row, options in {
+            "on the head node": ["--queue", "fork"],
+            "in the pool": [],
+            "by a collector": ["--collector", self.site.pool.collector, "--platform", "macos"],
+        }.items():
+            assert self.gridgate(f"run, {row}", "run", *options, "echo", "ran") == "ran\n"
+        self.site.stop()
+        with self.timing("gridgate serve, until it has the pool's summary"):
+            self.site.start()
+            wait_until(lambda: self.rest.get("/").status == 200, "the summary")
 
-    def pool(self, collector):
-        assert "macos" in self.gridgate("sites", "sites", "--collector", collector)
-        self.gridgate("run, in the pool", "run", "true")
-        self.gridgate("run --collector", "run", "--collector", collector, "--platform", "macos", "true")
+    def pool(self):
+        pool, config = self.site.pool, ["--config", self.site.config]
+        for name in FORMATS:
+            assert "macos" in self.gridgate(f"info --ce --format {name}", "info", "--format", name)
+        if not (dump := self.folder / "ads").exists():
+            dump.write_text(pool.run("condor_status", "-long"))
+        assert "macos" in self.gridgate("info --ads", "info", "--ads", dump)
+        assert "macos" in self.gridgate("info --config", "info", *config)
+        assert "NEGOTIATOR_PRE_JOB_RANK" in self.gridgate("rank", "rank", *config)
+        assert "macos" in self.gridgate("sites", "sites", "--collector", pool.collector)
+        assert "macos" in self.gridgate("routes", "routes", "--ce", self.site.url)
+        assert "Schedd" in self.gridgate("check", "check", *config)
+        arguments = " x" * self.size.jobs
+        (self.folder / "rsl").write_text(f"&(executable=/bin/true)(platform=macos)(arguments={arguments})")
+        assert json.loads(self.gridgate("rsl --json", "rsl", "--json", "rsl"))
+        assert self.gridgate("rsl", "rsl", "rsl") == "rsl: ok\n"
+        assert "macOS" in self.gridgate("rsl --submit --config", "rsl", "--submit", "rsl", *config)
 
     def jobs(self):
-        count = self.size.jobs
+        count, submit = self.size.jobs, ["submit", "--queue", "fork", "--file", "jobs.sub"]
         (self.folder / "jobs.sub").write_text(f"executable = /bin/true\nqueue {count}\n")
-        ids = self.gridgate("submit (jobs)", "submit", "--queue", "fork", "--file", "jobs.sub").split()
-        self.client.wait_all(ids)
-        assert self.gridgate("wait (jobs, ended)", "wait", *ids).count("\tdone\t") == count
-        assert self.gridgate("jobs (jobs)", "jobs", "--limit", count).count("\tdone\t") == count
-        self.gridgate("status (jobs)", "status", *ids)
-        self.gridgate("why, by a short id (jobs)", "why", ids[0][:8])
+        ids = self.gridgate("submit (jobs)", *submit).split()
+        self.await_state(ids, "done")
+        for row, words in {"wait": ids, "status": ids, "jobs": ["--limit", count]}.items():
+            assert self.gridgate(f"{row} (jobs)", row, *words).count("\tdone") == count
+        assert len(json.loads(self.gridgate("status --json (jobs)", "status", "--json", *ids))) == count
+        assert self.gridgate("why, by a short id", "why", ids[0][:8]).startswith("done")
+        assert self.admin("jobs", "jobs", "--all", "--limit", count).count("\tdone") == count
+        assert "/bin/true" in self.admin("show", "show", ids[0])
+        assert self.user.subject in self.admin("usage", "usage")
         self.gridgate("cancel --remove (jobs)", "cancel", "--remove", *ids)
+        assert not self.rest.get("/api/jobs").json["total"]
 
-        with self.timing("POST /api/jobs (jobs, held)"):
-            held = replace(command(["true"], Needs(queue="fork")), hold=True)
-            ids = [job.id for job in self.client.submit_all([held] * count)]
-        with self.timing("GET /api/jobs (jobs)"):
-            assert len(self.client.jobs(limit=count).jobs) == count
-        with self.timing("GET /api/jobs/ID (jobs)"):
-            self.client.status(ids[0])
-        with self.timing("POST /api/status (jobs)"):
-            self.client.statuses(ids)
-        for order in (Order.CANCEL, Order.CLEAN):
-            with self.timing(f"POST /api/actions/{order} (jobs)"):
-                self.client.control(order, *ids)
+        ids = self.submit(count, "&(executable=/bin/true)(queue=fork)", hold=True)
+        assert f"draining. Unfinished jobs: {count}." in self.admin("drain", "drain")
+        assert "open" in self.admin("drain --undo", "drain", "--undo")
+        assert self.admin("cancel (jobs)", "cancel", *ids).count(": failed") == count
 
     def files(self):
         count, size = self.size.files, self.size.file_bytes
-        (many := self.folder / f"many-{count}").mkdir(exist_ok=True)
+        (self.folder / "many").mkdir(exist_ok=True)
         for number in range(count):
-            (many / str(number)).write_bytes(os.urandom(1024))
-        (self.folder / "one").write_bytes(b"0123456789abcde\n" * (size // 16))
-        job = self.gridgate("submit --input (files)", "submit", "--queue", "fork", "-i", many.name, "true").strip()
-        self.client.wait(job)
-        with self.timing("GET /api/jobs/ID/files (files)"):
-            self.client.files(job)
-        assert len(self.gridgate("get (files)", "get", "--remove", "--to", "got", job, many.name).split()) == count
+            (self.folder / "many" / str(number)).write_bytes(os.urandom(1024))
+        job = self.gridgate("submit --input (files)", "submit", "--queue", "fork", "-i", "many", "true").strip()
+        self.rest.wait(job)
+        assert len(self.gridgate("get (files)", "get", "--remove", "--to", "got", job, "many").split()) == count
 
+        (self.folder / "one").write_bytes(b"0123456789abcde\n" * (size // 16))
         job = self.gridgate("submit --input (bytes)", "submit", "--queue", "fork", "-i", "one", "cat", "one").strip()
-        self.client.wait(job)
+        self.rest.wait(job)
         assert len(self.gridgate("output (bytes)", "output", job)) == size
         self.gridgate("get (bytes)", "get", "--remove", "--to", "got", job, "one")
         assert (self.folder / "got/one").stat().st_size == size
 
 
 def figures(runs, _wanted):
-    with ExitStack() as stack:
-        folder = stack.enter_context(shared_folder("bench"))
-        credentials = Credentials(folder)
-        pool = stack.enter_context(Pool())
-        settings = {"info": {"central_collectors": [pool.collector]}}
-        bench = Bench(credentials.alice, stack.enter_context(Gateway(credentials, pool, settings)), folder)
-        # The gateway starts a process for a user at their first job. The rows are about the jobs after that.
-        bench.client.withdraw([bench.client.submit(command(["true"], Needs(queue="fork"))).id])
-        wait_until(lambda: pool.ads("condor_status", "-subsystem", "GridCluster"), "the site's ads")
-        for _ in range(runs):
-            bench.size = SMALL
-            bench.start_up()
-            bench.pool(pool.collector)
-            for bench.size in (SMALL, LARGE):
-                bench.jobs()
-                bench.files()
-    for row, by_size in bench.samples.items():
-        for size, seconds in by_size.items():
-            title = f"{row}: {size.title}" if len(by_size) > 1 else row
-            yield Figure(f"{title} (ms)", [1000 * each for each in seconds])
+    return Commands.figures(runs)

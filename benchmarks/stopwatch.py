@@ -1,0 +1,88 @@
+"""What `commands` and `routes` share: a site of each size, and the time of each piece of work on it."""
+
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from benchmarks.figures import Figure
+from benchmarks.pool_summary import fill
+from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
+from tests.lab.rest import ENDED, Rest
+
+
+@dataclass(frozen=True)
+class Size:
+    jobs: int
+    running: int
+    files: int
+    file_bytes: int
+    slots: int | None  # of generated ads, in place of the lab's seven machines
+
+
+SMALL = Size(jobs=1, running=1, files=1, file_bytes=1024, slots=None)
+LARGE = Size(jobs=1000, running=100, files=1000, file_bytes=100 << 20, slots=10_000)
+"""Ten times the usual."""
+
+
+class Stopwatch:
+    """A subclass has the measurements. Each fails unless the work was really done."""
+
+    def __init__(self, size, site, folder):
+        self.size, self.site, self.folder = size, site, folder
+        self.user = site.credentials.alice
+        self.rest = Rest(site, self.user)
+        self.samples = defaultdict(list)
+
+    @contextmanager
+    def timing(self, row):
+        start = time.perf_counter()
+        yield
+        self.samples[row].append(1000 * (time.perf_counter() - start))
+
+    def submit(self, count, description, **fields):
+        reply = self.rest.request("POST", "/api/jobs", {"jobs": [{"description": description, **fields}] * count})
+        return [each["id"] for each in reply.json["results"]]
+
+    def remove_jobs(self):
+        ids = [each["id"] for each in self.rest.get("/api/jobs?limit=10000").json["jobs"]]
+        self.rest.order("cancel", *ids)
+        self.rest.request("POST", "/api/status", {"ids": ids, "wait": 60})
+        self.rest.order("clean", *ids)
+
+    def await_state(self, ids, state):
+        def states():
+            query = {"ids": ids, "wait": 30 if state in ENDED else 0}
+            return {each["job"]["state"] for each in self.rest.request("POST", "/api/status", query).json["results"]}
+
+        wait_until(lambda: states() == {state}, f"the jobs to be {state}")
+
+    @classmethod
+    def figures(cls, runs):
+        """A row for each piece of work, on the small site and then on the large one."""
+        small, large = (cls._samples(size, runs) for size in (SMALL, LARGE))
+        for row in small:
+            yield Figure(f"{row} (ms)", small[row])
+            if row in large:
+                yield Figure(f"{row}, large (ms)", large[row])
+
+    @classmethod
+    def _samples(cls, size, runs):
+        with shared_folder("bench") as folder, Pool([], ["COLLECTOR", "SCHEDD"]) if size.slots else Pool() as pool:
+            if size.slots:
+                fill(pool, size.slots, "mixed")
+            settings = {
+                "info": {"central_collectors": [pool.collector]},
+                "condor": {"default_filesystem_domain": "*"},
+                "fork": {"max_running": size.running * 16 // 15},  # A sixteenth is kept from any one identity.
+            }
+            with Gateway(Credentials(folder), pool, settings) as site, (bench := cls(size, site, folder)).rest as rest:
+                # The gateway starts a process for a user at their first job. The rows are about the jobs after that.
+                rest.order("clean", rest.wait(rest.submit("&(executable=/bin/true)(queue=fork)"))["id"])
+                wait_until(lambda: pool.ads("condor_status", "-subsystem", "GridCluster"), "the site's ads")
+                for _ in range(runs):
+                    try:
+                        bench.measure()
+                    finally:
+                        bench.remove_jobs()
+                return bench.samples
