@@ -22,7 +22,7 @@ from gateway.client.request import (
 )
 from gateway.client.submit_file import Command, queued_jobs
 from gateway.client.submit_macros import split_arguments, split_environment
-from jobmanagers.condor.commands import check_allowed
+from jobmanagers.condor.commands import ALLOWED
 from jobmanagers.faults import Cause, JobError
 
 Value = TypeVar("Value")
@@ -165,13 +165,7 @@ class _Job:
 
 def _is_command(key: str, command: Command) -> bool:
     """A line that another uses as a macro is only that, unless its name is a command's too."""
-    if not command.is_macro:
-        return True
-    try:
-        check_allowed(key, command.value, "", ())
-    except JobError:
-        return False
-    return True
+    return not command.is_macro or key in ALLOWED or key[0] == "+"
 
 
 def _truth(text: str) -> bool:
