@@ -3,7 +3,7 @@
 import click
 
 from gateway.cli.failures import Command
-from gateway.cli.job_names import ce_option, find_job, jobs_argument
+from gateway.cli.job_names import by_gateway, ce_option, find_job, jobs_argument
 from gateway.cli.job_reports import print_job, print_jobs
 from gateway.cli.terminal import json_option, print_json
 
@@ -19,10 +19,11 @@ def command(names: tuple[str, ...], ce: str | None, as_json: bool) -> None:
     gridgate status 5d41
     gridgate status --json 5d41 | jq -r '.[0].state'
     """
-    jobs = [client.status(job_id) for client, job_id in (find_job(ce, name) for name in names)]
-    if as_json:
-        print_json(jobs)
-    elif len(jobs) > 1:
-        print_jobs(jobs)
+    named = [find_job(ce, name) for name in names]
+    if len(named) > 1 and not as_json:
+        # The table has no `why`, so one request to each gateway will do.
+        found = {client: iter(client.statuses(ids)) for client, ids in by_gateway(named).items()}
+        print_jobs(next(found[client]) for client, _ in named)
     else:
-        print_job(jobs[0])
+        jobs = [client.status(job_id) for client, job_id in named]
+        print_json(jobs) if as_json else print_job(jobs[0])

@@ -125,6 +125,12 @@ def test_cancel_ends_a_job_and_keeps_its_record(gridgate, gate):
     assert "\tcancelled\t" in done.stdout
 
 
+def test_several_jobs_are_shown_in_the_order_that_they_are_named(gridgate, fork_gateway):
+    a, b, c = succeeded(gridgate("submit", "-f", "-", input="executable=/bin/true\nqueue 3")).stdout.split()
+    table = succeeded(gridgate("status", c, f"{a}@localhost:{fork_gateway.https_port}", b)).stdout
+    assert [row[:8] for row in table.splitlines()[1:]] == [c[:8], a[:8], b[:8]]
+
+
 def test_when_one_job_of_a_file_is_refused_none_is_left(gridgate, left):
     text = "executable = /bin/true\nqueue\nrequest_gpus = 1\nqueue\n"
     assert gridgate("submit", "-f", "-", input=text).returncode == 1
