@@ -73,10 +73,12 @@ class Client:
             for batch in _batches(each.document(delegation) for each in requests):
                 self._place(batch, results)
             jobs = [_job(each) for each in results]
-            for request, job in zip(requests, jobs, strict=True):
-                # After a repeat, the gateway may already have some.
-                for name in request.uploads.keys() & set(job.awaited):
-                    transfers.upload(self._connection, job.id, name, request.uploads[name], self._progress)
+            awaited = (
+                (job.id, name, request.uploads[name])
+                for request, job in zip(requests, jobs, strict=True)
+                for name in request.uploads.keys() & set(job.awaited)  # After a repeat, the gateway may have some.
+            )
+            transfers.upload(self._connection, awaited, self._progress)
         except BaseException as error:
             if made := [(request, each.job) for request, each in zip(requests, results, strict=False) if each.job]:
                 # A job with the caller's own key may be from an earlier call, and a later one can take it up.

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.client import BadStatusLine, HTTPException, HTTPResponse, HTTPSConnection, RemoteDisconnected
+from threading import Event
 from typing import TypeVar
 
 import msgspec
@@ -37,6 +38,7 @@ class Call:
     headers: Mapping[str, str] = field(default_factory=dict)
     outlasts_outage: bool = True  # whether "unavailable" is a reason to ask again
     patience: float = math.inf  # where it is less than the connection's
+    abandoned: Event = field(default_factory=Event)  # once it is set, the call is not repeated
 
 
 class Connection:
@@ -74,7 +76,8 @@ class Connection:
             if give_up is not None and time.monotonic() >= give_up:
                 raise failure
             give_up = give_up or time.monotonic() + min(self._patience, call.patience)
-            time.sleep(pause)
+            if call.abandoned.wait(pause):
+                raise failure
             pause = min(2 * pause + 0.05, _LONGEST_PAUSE_SECONDS)
 
     def close(self) -> None:

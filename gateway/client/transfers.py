@@ -1,10 +1,12 @@
-"""One file to or from a job's directory, a piece at a time."""
+"""Files to and from a job's directory, a piece at a time."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from http.client import HTTPResponse, IncompleteRead
 from pathlib import Path
+from threading import Event
 from urllib.parse import quote
 
 from gateway.client.connection import Call, Connection
@@ -15,12 +17,37 @@ Progress = Callable[[str, int, int], None]
 """Is told a file's name, the bytes that have been moved, and its size."""
 
 _PIECE_BYTES = 1 << 20
+_MOST_AT_ONCE = 4
+_WORTH_A_CONNECTION = 25  # small files
 
 
-def upload(connection: Connection, job_id: str, name: str, source: Path, progress: Progress) -> None:
-    with using_file("input", source):
-        size = source.stat().st_size
+def upload(connection: Connection, files: Iterable[tuple[str, str, Path]], progress: Progress) -> None:
+    """Each is a job's id, a name and a source. Small ones go several at once, since each waits for the site's disk."""
+    small: list[Call] = []
+    for job_id, name, source in files:
+        with using_file("input", source):
+            size = source.stat().st_size
+        call = _put(job_id, name, source, size, progress)
+        small.append(call) if size <= _PIECE_BYTES else connection.send(call, HTTPResponse.read)
+    if (at_once := min(len(small) // _WORTH_A_CONNECTION, _MOST_AT_ONCE)) > 1:
+        _send_together(connection, small, at_once)
+    else:
+        for call in small:
+            connection.send(call, HTTPResponse.read)
 
+
+def _send_together(connection: Connection, calls: list[Call], at_once: int) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads, abandoned = ThreadPoolExecutor(at_once), Event()
+    try:
+        list(threads.map(lambda call: connection.send(replace(call, abandoned=abandoned), HTTPResponse.read), calls))
+    finally:
+        abandoned.set()
+        threads.shutdown(cancel_futures=True)
+
+
+def _put(job_id: str, name: str, source: Path, size: int, progress: Progress) -> Call:
     def pieces() -> Iterator[bytes]:
         sent = 0
         with using_file("input", source), source.open("rb") as file:
@@ -30,7 +57,7 @@ def upload(connection: Connection, job_id: str, name: str, source: Path, progres
         if sent < size:
             raise JobError(Cause.UNUSABLE_FILE, f"input {source} shrank while it was being sent")
 
-    connection.send(Call("PUT", _url(job_id, name), pieces, {"Content-Length": str(size)}), HTTPResponse.read)
+    return Call("PUT", f"{job_url(job_id)}/files/{quote(name)}", pieces, {"Content-Length": str(size)})
 
 
 def download(connection: Connection, file: FileRecord, target: Path, progress: Progress) -> None:
@@ -63,7 +90,3 @@ def download(connection: Connection, file: FileRecord, target: Path, progress: P
 
 def job_url(job_id: str) -> str:
     return f"/api/jobs/{quote(job_id, safe='')}"
-
-
-def _url(job_id: str, name: str) -> str:
-    return f"{job_url(job_id)}/files/{quote(name)}"

@@ -1,11 +1,13 @@
 """A lost reply or a gateway's restart neither loses a job nor runs it twice."""
 
+import signal
 from http.client import HTTPSConnection
 
+import psutil
 import pytest
 
 from gateway.client import Broker, Client, NoReply, Offer, Proxy, command
-from tests.lab import GRIDGATE, Gateway
+from tests.lab import GRIDGATE, Gateway, wait_until
 from tests.lab.issuer import Issuer
 
 
@@ -85,3 +87,24 @@ def test_run_with_a_token_rides_out_a_crash_of_the_gateway(start, credentials, a
         site.start()
         assert (run.stdout.read(), run.stderr.read(), run.wait(60)) == ("after\n", "", 7)
     assert len(site.events("job.accepted")) == 1
+
+
+def test_many_small_inputs_all_arrive_although_replies_are_lost(alice, fork_gateway, tmp_path, monkeypatch):
+    names = [f"{number:03}" for number in range(200)]
+    for name in names:
+        (tmp_path / name).write_text(name)
+    with Client(fork_gateway.url, Proxy(alice.proxy), ca_dir=alice.ca_dir) as client:
+        lose_replies(monkeypatch, iter([False, False, True] * 20))
+        job = client.submit(command(["cat", *names]).having(inputs=names, folder=tmp_path))
+        assert b"".join(client.output(job.id, follow=True)).decode() == "".join(names)
+
+
+def test_ctrl_c_ends_uploads_that_wait_for_a_gateway_to_come_back(start, credentials, alice, tmp_path):
+    site = start(Gateway(credentials))
+    for number in range(2000):
+        (tmp_path / str(number)).touch()
+    with alice.start(GRIDGATE, "submit", "--ce", site.url, "-i", tmp_path, "true") as submit:
+        wait_until(lambda: len(psutil.Process(submit.pid).threads()) > 1, "the uploads to start")
+        site.kill()
+        submit.send_signal(signal.SIGINT)
+        assert (submit.wait(60), submit.stderr.read()) == (130, "")
