@@ -63,9 +63,7 @@ _OPTIONS = [
     click.option("-i", "--input", "inputs", metavar="PATH", multiple=True, help="Send this file or folder."),
     click.option("-o", "--output", "outputs", metavar="PATH", multiple=True, help="A file or folder that it makes."),
     click.option("--stdin", metavar="FILE", help="Send this file as its standard input; - is your own."),
-    click.option(
-        "-e", "--env", "variables", metavar="NAME[=VALUE]", multiple=True, help="Set, or pass on, a variable."
-    ),
+    click.option("-e", "--env", "variables", metavar="NAME[=VALUE]", multiple=True, help="Set or pass on a variable."),
     click.option("--name", metavar="TEXT", help="A label for `gridgate jobs`."),
     click.option("--delegate", is_flag=True, help="Give the job a limited proxy of yours."),
     click.argument("words", metavar="[--] COMMAND...", nargs=-1, type=click.UNPROCESSED),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.site_config import load_config
+from gateway.cli.site_config import FILE, load_config
 from infoprovider.counting import Setup, summarise, summarise_without_pool
 from infoprovider.dumps import read_dump
 from infoprovider.errors import PoolError
@@ -18,19 +18,20 @@ from infoprovider.platforms import HeadNode, local_head_node
 from infoprovider.site import Site
 from infoprovider.summary import PoolSummary
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 def pool_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command the arguments of `read_pool`."""
-    ads = click.option("--ads", type=_FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
+    ads = click.option("--ads", type=FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
     pool = click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT].")
-    config = click.option("--config", type=_FILE, help="Use the pool and the settings of this gridgate.toml.")
+    config = click.option("--config", type=FILE, help="Use the pool and the settings of this gridgate.toml.")
     return ads(pool(config(command)))
 
 
 def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
-    setup, condor_config = _configured(config_file) if config_file else (Setup(Site(socket.gethostname())), None)
+    setup, condor_config = Setup(Site(socket.gethostname())), None
+    if config_file:
+        config = load_config(config_file)
+        setup, condor_config = Setup(config.site(), config.info, config.condor.overrides), config.condor.config
     if condor_config:
         os.environ["CONDOR_CONFIG"] = str(condor_config)  # The bindings read it when they are imported.
     if ads:
@@ -39,11 +40,6 @@ def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> P
     if config_file and not condor_config and not pool:
         return summarise_without_pool(local_head_node(), setup, time.time())
     return _ask_collector(setup, pool)
-
-
-def _configured(config_file: Path) -> tuple[Setup, Path | None]:
-    config = load_config(config_file)
-    return Setup(config.site(), config.info, config.condor.overrides), config.condor.config
 
 
 def _head_node(condor_config: Path | None) -> HeadNode:
@@ -56,9 +52,7 @@ def _head_node(condor_config: Path | None) -> HeadNode:
 
 def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:
     if not find_spec("htcondor2"):
-        raise PoolError(
-            "asking a collector needs the htcondor package, which exists for Linux alone; try --ce or --ads"
-        )
+        raise PoolError("asking a collector needs the htcondor package, which is for Linux alone; try --ce or --ads")
     from infoprovider.collector import survey
     from infoprovider.waiting import with_waiting_jobs
 

@@ -23,8 +23,6 @@ from infoprovider.quoting import printable
 
 _QUIET_SECONDS = 5  # without output, after which the gateway is asked why
 
-Placed = Sequence[tuple[Client, JobRecord]]
-
 _FOLLOWER = "follower"  # the name of each thread that reads a stream
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -66,20 +64,19 @@ def command(**given: Any) -> None:
     for number in _INTERRUPTIONS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
             signal.signal(number, _interrupt)
-    placed: Placed = []
+    sent: dict[Client, list[str]] = {}
     try:
         placed = options.submit(requests)
+        sent = by_gateway((client, job.id) for client, job in placed)
         ended = [_see_through(*placed[process], request, process) for process, request in enumerate(requests)]
     except (Interrupted, BrokenPipeError) as reason:
-        for client, ids in _ids(placed).items():
-            if not client.withdraw(ids):
-                _tell_where([each for each in placed if each[0] is client])
+        _tell_where({client: ids for client, ids in sent.items() if not client.withdraw(ids)})
         sys.exit(reason.exit_code if isinstance(reason, Interrupted) else 128 + signal.SIGPIPE)
     except (JobError, OSError):
-        _tell_where(placed)
+        _tell_where(sent)
         raise
     code = exit_code(ended)
-    for client, ids in _ids(placed).items():
+    for client, ids in sent.items():
         try:
             client.control(Order.CLEAN, *ids)
         except JobError as error:
@@ -93,13 +90,9 @@ def _interrupt(number: int, _frame: object) -> None:
     raise Interrupted(number)
 
 
-def _ids(placed: Placed) -> dict[Client, list[str]]:
-    return by_gateway((client, job.id) for client, job in placed)
-
-
-def _tell_where(placed: Placed) -> None:
-    for client, job in placed:
-        note(f"job {full_name(client, job.id)} is left at the gateway, for `gridgate get` or `gridgate cancel`")
+def _tell_where(left: dict[Client, list[str]]) -> None:
+    for name in (full_name(client, job_id) for client, ids in left.items() for job_id in ids):
+        note(f"job {name} is left at the gateway, for `gridgate get` or `gridgate cancel`")
 
 
 def _see_through(client: Client, job: JobRecord, request: Request, process: int) -> JobRecord:

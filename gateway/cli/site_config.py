@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,16 +12,13 @@ from gateway import config
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
+FILE = click.Path(dir_okay=False, path_type=Path)
+
 
 def config_option(*, required: bool) -> Callable[[Function], Function]:
     """Gives the command `config`: the file's settings, or without one the defaults."""
-    return click.option(
-        "--config",
-        type=click.Path(dir_okay=False, path_type=Path),
-        required=required,
-        callback=lambda _context, _option, path: load_config(path),
-        help="The site's gridgate.toml.",
-    )
+    option = partial(click.option, type=FILE, callback=lambda _context, _option, path: load_config(path))
+    return option("--config", required=required, help="The site's gridgate.toml.")
 
 
 def load_config(path: Path | None) -> config.Config:

@@ -159,8 +159,7 @@ class Client:
 
     def control(self, order: Order, *job_ids: str) -> None:
         """Gives the order to every job that can take it, and then raises for the first that cannot."""
-        selection = documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None)
-        self._give(order, selection)
+        self._give(order, documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None))
 
     def withdraw(self, job_ids: Sequence[str]) -> bool:
         """Cleans jobs on the way out of a failure, so neither waits long nor raises. Returns whether it could."""
@@ -212,9 +211,8 @@ def _post(path: str, document: documents.Sent) -> Call:
 
 def _job(result: Result) -> JobRecord:
     if result.job is None:
-        raise Refused(
-            result.error or Problem(Cause.UNAVAILABLE, "the gateway gave no reason"), definite=result.definite
-        )
+        problem = result.error or Problem(Cause.UNAVAILABLE, "the gateway gave no reason")
+        raise Refused(problem, definite=result.definite)
     return result.job
 
 

@@ -21,12 +21,11 @@ def append_events(log: Path, job: JobRecord, process: int) -> None:
     if job.started_at:
         events.append(event(1, job.started_at, f"Job executing on host: <{job.host or 'unknown'}>"))
     if job.exit_code is not None:
-        events.append(
-            event(5, job.ended_at, *_terminated(job, f"(1) Normal termination (return value {job.exit_code})"))
-        )
+        how = f"(1) Normal termination (return value {job.exit_code})"
+        events.append(event(5, job.ended_at, *_terminated(job, how)))
     elif job.signal:
-        how = (f"(0) Abnormal termination (signal {job.signal})", "(0) No core file")
-        events.append(event(5, job.ended_at, *_terminated(job, *how)))
+        how = f"(0) Abnormal termination (signal {job.signal})"
+        events.append(event(5, job.ended_at, *_terminated(job, how, "(0) No core file")))
     else:
         events.append(event(9, job.ended_at, "Job was aborted.", job.failure.message if job.failure else job.state))
     with using_file("log", log):

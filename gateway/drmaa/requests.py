@@ -27,9 +27,8 @@ def request_for(template: JobTemplate, index: int | None = None) -> Request:
     native, platforms = _native(template.nativeSpecification)
     job = _Job(template, index)
     # In DRMAA a working directory is the site's, and so is every path, unless files are to be transferred.
-    request = (
-        job.at_the_site() if template.workingDirectory and not template.transferFiles else job.from_here(platforms)
-    )
+    is_at_site = template.workingDirectory and not template.transferFiles
+    request = job.at_the_site() if is_at_site else job.from_here(platforms)
     return replace(
         request,
         rsl=f"&{request.rsl}{pairs('environment', template.jobEnvironment)}{_terms(template)}{native}",
