@@ -49,6 +49,7 @@ class Commands(Stopwatch):
         with self.timing("gridgate serve, until it has the pool's summary"):
             self.site.start()
             wait_until(lambda: self.rest.get("/").status == 200, "the summary")
+        self.warm_up()
 
     def pool(self):
         pool, config = self.site.pool, ["--config", self.site.config]

@@ -40,6 +40,11 @@ class Stopwatch:
         yield
         self.samples[row].append(1000 * (time.perf_counter() - start))
 
+    def warm_up(self):
+        """The gateway starts a process for a user at their first job. The rows are about the jobs after that."""
+        self.rest.wait(self.rest.submit("&(executable=/bin/true)(queue=fork)"))
+        self.remove_jobs()
+
     def submit(self, count, description, **fields):
         reply = self.rest.request("POST", "/api/jobs", {"jobs": [{"description": description, **fields}] * count})
         return [each["id"] for each in reply.json["results"]]
@@ -76,9 +81,8 @@ class Stopwatch:
                 "condor": {"default_filesystem_domain": "*"},
                 "fork": {"max_running": size.running * 16 // 15},  # A sixteenth is kept from any one identity.
             }
-            with Gateway(Credentials(folder), pool, settings) as site, (bench := cls(size, site, folder)).rest as rest:
-                # The gateway starts a process for a user at their first job. The rows are about the jobs after that.
-                rest.order("clean", rest.wait(rest.submit("&(executable=/bin/true)(queue=fork)"))["id"])
+            with Gateway(Credentials(folder), pool, settings) as site, (bench := cls(size, site, folder)).rest:
+                bench.warm_up()
                 wait_until(lambda: pool.ads("condor_status", "-subsystem", "GridCluster"), "the site's ads")
                 for _ in range(runs):
                     try:
