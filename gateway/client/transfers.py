@@ -23,25 +23,29 @@ _WORTH_A_CONNECTION = 25  # small files
 
 def upload(connection: Connection, files: Iterable[tuple[str, str, Path]], progress: Progress) -> None:
     """Each is a job's id, a name and a source. Small ones go several at once, since each waits for the site's disk."""
-    small: list[Call] = []
+    small: list[tuple[Call, str, int]] = []
     for job_id, name, source in files:
         with using_file("input", source):
             size = source.stat().st_size
-        call = _put(job_id, name, source, size, progress)
-        small.append(call) if size <= _PIECE_BYTES else connection.send(call, HTTPResponse.read)
-    if (at_once := min(len(small) // _WORTH_A_CONNECTION, _MOST_AT_ONCE)) > 1:
-        _send_together(connection, small, at_once)
-    else:
-        for call in small:
-            connection.send(call, HTTPResponse.read)
+        if 0 < size <= _PIECE_BYTES:
+            small.append((_put(job_id, name, source, size, lambda *_: None), name, size))
+        else:
+            connection.send(_put(job_id, name, source, size, progress), HTTPResponse.read)
+    if small:
+        _send_together(connection, small, progress)
 
 
-def _send_together(connection: Connection, calls: list[Call], at_once: int) -> None:
+def _send_together(connection: Connection, files: list[tuple[Call, str, int]], progress: Progress) -> None:
+    """`progress` is told on the caller's own thread."""
     from concurrent.futures import ThreadPoolExecutor
 
+    at_once = min(len(files) // _WORTH_A_CONNECTION or 1, _MOST_AT_ONCE)
     threads, abandoned = ThreadPoolExecutor(at_once), Event()
     try:
-        list(threads.map(lambda call: connection.send(replace(call, abandoned=abandoned), HTTPResponse.read), calls))
+        calls = (replace(call, abandoned=abandoned) for call, _, _ in files)
+        sent = threads.map(lambda call: connection.send(call, HTTPResponse.read), calls)
+        for (_, name, size), _ in zip(files, sent, strict=True):
+            progress(name, size, size)
     finally:
         abandoned.set()
         threads.shutdown(cancel_futures=True)
