@@ -13,12 +13,11 @@ from gateway.accounts import own_account
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option, use_htcondor
 from gateway.config import Config, QueueSettings
-from gateway.job_ids import contact_path, job_id_in
+from gateway.job_ids import contact_path
 from gateway.jobs.queues import Routed, route
 from gateway.request import JobRequest
 from gateway.rsl import parser
-from gateway.rsl.attributes import Attributes, relations
-from gateway.rsl.request import read_request
+from gateway.rsl.request import read_request, restart_target
 from gateway.rsl.symbols import gram_symbols
 from gateway.rsl.tree import Boolean, Specification, as_json
 from gateway.surroundings import surroundings
@@ -53,8 +52,8 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
             click.echo(json.dumps(as_json(tree)))
             return
         jobs = tree.terms if isinstance(tree, Boolean) and tree.operator == "+" and tree.terms else (tree,)
-        if jobs == (tree,) and (named := tuple(each for each in relations(tree) if each.key == "restart")):
-            _check_restart(tree, Attributes(Boolean("&", named, tree.place), ["restart"]), config)
+        if jobs == (tree,) and restart_target(tree):
+            example_request(parser.parse("&(executable=job)"), config, tree)
             click.echo(f"{'# ' * submit}{file.name}: ok, as a restart of a job that the gateway still has")
             return
         descriptions = _submit_descriptions([_routed(job, config, queues) for job in jobs], config, submit)
@@ -72,12 +71,6 @@ def example_request(tree: Specification, config: Config, *amendments: Specificat
     symbols = gram_symbols(config, "/CN=host", "/CN=you", EXAMPLE_ID, contact)
     symbols["GLOBUSRUN_GASS_URL"] = "https://localhost"
     return read_request([tree, *amendments], surroundings(EXAMPLE_ID, own_account(), config), symbols)
-
-
-def _check_restart(tree: Specification, named: Attributes, config: Config) -> None:
-    if not job_id_in(named.text("restart") or ""):
-        raise named.bad_value("restart", "must be a job contact")
-    example_request(parser.parse("&(executable=job)"), config, tree)
 
 
 def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings]) -> Routed:

@@ -4,15 +4,16 @@ from typing import Any
 
 from gateway.agent.messages import Check
 from gateway.audit import audit
-from gateway.config import Config, ManagerName
+from gateway.config import Config, ManagerName, QueueSettings
 from gateway.jobs.agents import Agents
 from gateway.jobs.database import Database
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import Lifecycle
-from gateway.jobs.queues import admits, route
+from gateway.jobs.queues import route
 from gateway.jobs.store import JobStore
 from gateway.request import JobRequest
 from gateway.security.access import Caller
+from gateway.security.names import comparable
 from infoprovider.monitor import PoolMonitor
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.states import State
@@ -118,6 +119,11 @@ class Intake:
             raise JobError(Cause.UNAVAILABLE, refusal)
         if self._store.live_by_owner[owner] >= (most := self._config.limits.jobs_per_identity):
             raise JobError(Cause.UNAVAILABLE, f"you have {most} unfinished jobs here, the most that the site allows")
+
+
+def admits(queue: QueueSettings, caller: Caller) -> bool:
+    listed = caller.account.name in queue.users or comparable(caller.identity) in map(comparable, queue.users)
+    return listed or bool(set(queue.groups) & set(caller.account.groups.values())) or not (queue.users or queue.groups)
 
 
 def note_refusal(caller: Caller, fault: Fault) -> None:

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 from gateway.config import ManagerName, QueueSettings
 from gateway.request import JobRequest
-from gateway.security.access import Caller
-from gateway.security.names import comparable
 from infoprovider.formats import wording
 from jobmanagers.condor.commands import Universe, absorb, commands, universe
 from jobmanagers.description import JobDescription, JobType
@@ -78,11 +76,6 @@ def _refuse_what_needs_a_pool(job: JobDescription, *, has_pool: bool) -> None:
         wish = f"job_type {job.job_type}" if attribute == "job_type" else attribute
         remedy = "; send the job to jobmanager-condor" if has_pool else ", and this site has no pool"
         raise JobError(Cause.UNSUPPORTED, f"{wish} cannot be honoured on the head node{remedy}", attribute)
-
-
-def admits(queue: QueueSettings, caller: Caller) -> bool:
-    listed = caller.account.name in queue.users or comparable(caller.identity) in map(comparable, queue.users)
-    return listed or bool(set(queue.groups) & set(caller.account.groups.values())) or not (queue.users or queue.groups)
 
 
 def _if_meant(seconds: int | None, most: int | None) -> int | None:

@@ -6,7 +6,8 @@ import pytest
 
 from gateway.cli.rsl import example_request
 from gateway.config import Config, QueueSettings
-from gateway.jobs.queues import admits, route
+from gateway.jobs.intake import admits
+from gateway.jobs.queues import route
 from gateway.rsl.parser import parse
 from jobmanagers.faults import JobError
 
