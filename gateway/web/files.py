@@ -5,6 +5,7 @@ import re
 import secrets
 from contextlib import suppress
 from http import HTTPStatus
+from pathlib import PurePath
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
@@ -159,11 +160,13 @@ def _stream(job: Job, name: str) -> tuple[str, bytes]:
     path = os.path.normpath(description.stdout if name == "stdout" else description.stderr)
     if path == os.devnull:
         raise JobError(Cause.UNUSABLE_FILE, f"the job keeps no {name}, since its description names no file for it")
+    if any(entry.path == path and entry.tag for entry in job.request.staging.cache_entries):
+        raise JobError(Cause.UNUSABLE_FILE, f"the job's {name} is in the GASS cache; use globus-job-get-output")
     if job.released and path.startswith(f"{description.spool}/"):
-        is_cached = any(entry.path == path and entry.tag for entry in job.request.staging.cache_entries)
-        gone = f"the job's {name} is in the GASS cache; use globus-job-get-output" if is_cached else _EXPIRED
-        raise JobError(Cause.UNUSABLE_FILE, gone)
+        raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
     root = description.spool if path == Spool(description.spool).file(name) else description.directory
+    if not PurePath(path).is_relative_to(os.path.normpath(root)):
+        raise JobError(Cause.NOT_AUTHORISED, f"the job's {name} is {path} on the head node, outside its directory")
     return root, os.path.relpath(path, root).encode()
 
 

@@ -178,5 +178,5 @@ def test_output_that_only_globus_still_has_is_not_taken_for_none(rest, fork_gate
     need_in_jobs("globus-gass-cache")
     submitted = alice.run("globus-job-submit", fork_gateway.contact("fork"), "/bin/echo", "kept")
     id = job_id(succeeded(submitted).stdout.strip())
-    wait_until(lambda: fork_gateway.job(id)["files"] is None, "the job's own files to go")
+    rest.wait(id)
     assert "globus-job-get-output" in rest.get(f"/api/jobs/{id}/output/stdout").expect(404).message
