@@ -1,8 +1,9 @@
-"""Typed values as JSON, for the store and between the gateway's processes."""
+"""Typed values as JSON, or as MessagePack where they carry the bytes of files."""
 
 from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -10,13 +11,19 @@ import msgspec
 T = TypeVar("T")
 
 encode = msgspec.json.Encoder(enc_hook=str).encode
+pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
-def decode(data: bytes | str | msgspec.Raw, kind: type[T]) -> T:
-    value: T = _decoder(cast(Hashable, kind)).decode(data)
+def decode(data: bytes | str, kind: type[T]) -> T:
+    value: T = _decoder(msgspec.json, cast(Hashable, kind)).decode(data)
+    return value
+
+
+def unpack(data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    value: T = _decoder(msgspec.msgpack, cast(Hashable, kind)).decode(data)
     return value
 
 
 @cache
-def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind, dec_hook=lambda _, text: Path(text))
+def _decoder(notation: ModuleType, kind: Any) -> Any:
+    return notation.Decoder(kind, dec_hook=lambda _, text: Path(text))

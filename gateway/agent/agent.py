@@ -15,7 +15,7 @@ from gateway.agent import messages, session, workspace
 from gateway.agent.messages import Advance, Begin, Message
 from gateway.agent.staging import Stager
 from gateway.config import ManagerName
-from gateway.encoding import encode
+from gateway.encoding import pack
 from infoprovider.runtime.background import Work, in_background
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.faults import Cause, Fault, JobError
@@ -93,7 +93,7 @@ class Agent:
             value, fault = await self._answer(ask.question), None
         except Exception as error:
             value, fault = None, _fault(error)
-        self._send(messages.Answer(ask.number, msgspec.Raw(encode(value)), fault))
+        self._send(messages.Answer(ask.number, msgspec.Raw(pack(value)), fault))
 
     async def _answer(self, question: messages.AnyQuestion) -> object:
         match question:

@@ -1,4 +1,4 @@
-"""What the network process and an agent say to each other: JSON, each message after its length."""
+"""What the network process and an agent say to each other: MessagePack, each message after its length."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +10,7 @@ from twisted.protocols.basic import Int32StringReceiver
 from twisted.python.failure import Failure
 
 from gateway.config import ManagerName
-from gateway.encoding import decode, encode
+from gateway.encoding import pack, unpack
 from gateway.request import JobRequest
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.condor.settings import CondorSettings
@@ -200,7 +200,7 @@ class Channel(Int32StringReceiver):
 
     def send(self, message: Message) -> None:
         if self.transport:
-            self.sendString(encode(message))
+            self.sendString(pack(message))
         else:
             self._early.append(message)
 
@@ -210,7 +210,7 @@ class Channel(Int32StringReceiver):
             self.send(message)
 
     def stringReceived(self, string: bytes) -> None:
-        self._receive(decode(string, self._incoming))
+        self._receive(unpack(string, self._incoming))
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._lost()

@@ -15,7 +15,7 @@ from gateway.accounts import records_dir
 from gateway.agent import messages
 from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, Staged, Trouble
 from gateway.config import Config
-from gateway.encoding import decode
+from gateway.encoding import unpack
 from gateway.launcher_link import LauncherLink
 from gateway.surroundings import site_environment
 from infoprovider.runtime.background import in_background
@@ -71,7 +71,7 @@ class Agents:
             answer = await answered.addTimeout(seconds, self._reactor)
             if answer.fault:
                 raise JobError.of(answer.fault)
-            return decode(answer.value, answer_type)
+            return unpack(answer.value, answer_type)
         except (TimedOut, msgspec.DecodeError):
             raise JobError(Cause.UNAVAILABLE, f"the agent of the account {account} does not answer") from None
         finally:

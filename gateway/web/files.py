@@ -21,7 +21,8 @@ from gateway.web.exchange import HttpError
 from gateway.web.router import Call
 from jobmanagers.faults import Cause, JobError
 
-PIECE = 1 << 20
+_PIECE = 1 << 18  # a longer message is copied many times over as it arrives
+_MOST_OUTPUT = 1 << 20  # in one reply
 _BYTES = "application/octet-stream"
 _EXPIRED = "the job's files have expired"
 _LOOK_SECONDS = 0.2  # between looks at the output of a job that is followed
@@ -49,7 +50,7 @@ class Files:
             return await self._agents.ask(job.account, question, Piece)
 
         wanted, has_body = exchange.header("Range"), exchange.method != b"HEAD"
-        piece = await read(0, PIECE if has_body and not wanted else 0)
+        piece = await read(0, _PIECE if has_body and not wanted else 0)
         part = _range(wanted, piece.file_size)
         start, end = part or (0, piece.file_size)
         exchange.setHeader("Accept-Ranges", "bytes")
@@ -59,7 +60,7 @@ class Files:
         await exchange.send(piece.data)
         start += len(piece.data)
         while has_body and start < end:
-            if not (data := (await read(start, min(PIECE, end - start))).data):
+            if not (data := (await read(start, min(_PIECE, end - start))).data):
                 raise JobError(Cause.UNUSABLE_FILE, "the file has shrunk")
             await exchange.send(data)
             start += len(data)
@@ -107,7 +108,7 @@ class Files:
         end = self._reactor.seconds() + min(asked.wait, MOST_WAIT_SECONDS)
         while True:
             # The job is looked at before its file, so that nothing written at its very end is missed.
-            question = ReadFile(*_stream(job, call.parts["stream"]), asked.offset, PIECE, missing_is_empty=True)
+            question = ReadFile(*_stream(job, call.parts["stream"]), asked.offset, _MOST_OUTPUT, missing_is_empty=True)
             piece = await self._agents.ask(job.account, question, Piece)
             if piece.data or job.has_ended or self._reactor.seconds() >= end:
                 break
@@ -121,9 +122,9 @@ class Files:
     async def _receive(self, call: Call, draft: str, *, executable: bool) -> None:
         exchange, path, offset, last = call.exchange, _bytes(_path(call)), 0, False
         while not last:
-            data = await exchange.read(PIECE)
+            data = await exchange.read(_PIECE)
             self._check_size(offset + len(data))
-            last = len(data) < PIECE
+            last = len(data) < _PIECE
             room = (self._limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
             # A job that has been cleaned meanwhile must not get its directory back.
             job = await self._job(call)
