@@ -12,7 +12,7 @@ from benchmarks.figures import HEADINGS
 from tests import lab
 from tests.lab.network import only_loopback
 
-PARTS = ("gram", "arc", "scale", "pool_summary", "admission", "scarce", "commands", "routes", "soak", "steady")
+PARTS = ("gram", "arc", "cpu", "scale", "pool_summary", "admission", "scarce", "commands", "routes", "soak", "steady")
 
 
 def print_row(cells):

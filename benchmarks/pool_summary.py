@@ -164,9 +164,9 @@ async def measure(reactor: Any, pool: Pool, cores: int, runs: int, title: str) -
     served = await seconds(lambda: get(FORMATS["json"].path), 200)
     await port.stopListening()
     return [
-        Figure(f"{title}: a refresh (s)", refresh, "condor_status -total", total),
-        Figure(f"{title}: the summary as JSON (s)", served, "condor_status -total", total),
-        Figure(f"{title}: the longest delay to a request (ms)", [1000 * stalls.longest]),
+        Figure(f"{title}: a refresh (s)", refresh, "condor_status -total", total, goal=1 / 2),
+        Figure(f"{title}: the summary as JSON (s)", served, "condor_status -total", total, goal=100),
+        Figure(f"{title}: the longest delay to a request (ms)", [1000 * stalls.longest], goal=20),
     ]
 
 
