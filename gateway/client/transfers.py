@@ -7,6 +7,7 @@ from functools import partial
 from http.client import HTTPResponse, IncompleteRead
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 from urllib.parse import quote
 
 from gateway.client.connection import Call, Connection
@@ -21,31 +22,42 @@ _MOST_AT_ONCE = 4
 _WORTH_A_CONNECTION = 25  # small files
 
 
+class _Upload(NamedTuple):
+    job_id: str
+    name: str
+    source: Path
+    size: int
+
+
 def upload(connection: Connection, files: Iterable[tuple[str, str, Path]], progress: Progress) -> None:
     """Each is a job's id, a name and a source. Small ones go several at once, since each waits for the site's disk."""
-    small: list[tuple[Call, str, int]] = []
-    for job_id, name, source in files:
-        with using_file("input", source):
-            size = source.stat().st_size
-        if 0 < size <= _PIECE_BYTES:
-            small.append((_put(job_id, name, source, size, lambda *_: None), name, size))
-        else:
-            connection.send(_put(job_id, name, source, size, progress), HTTPResponse.read)
-    if small:
-        _send_together(connection, small, progress)
+    sized = [_Upload(job_id, name, source, _size(source)) for job_id, name, source in files]
+    small = [each for each in sized if each.size <= _PIECE_BYTES]
+    if (at_once := min(len(small) // _WORTH_A_CONNECTION, _MOST_AT_ONCE)) > 1:
+        _send_together(connection, small, at_once, progress)
+        sized = [each for each in sized if each.size > _PIECE_BYTES]
+    for each in sized:
+        connection.send(_put(*each, progress), HTTPResponse.read)
 
 
-def _send_together(connection: Connection, files: list[tuple[Call, str, int]], progress: Progress) -> None:
+def _size(source: Path) -> int:
+    with using_file("input", source):
+        return source.stat().st_size
+
+
+def _send_together(connection: Connection, files: list[_Upload], at_once: int, progress: Progress) -> None:
     """`progress` is told on the caller's own thread."""
     from concurrent.futures import ThreadPoolExecutor
 
-    at_once = min(len(files) // _WORTH_A_CONNECTION or 1, _MOST_AT_ONCE)
+    def send(file: _Upload) -> _Upload:
+        connection.send(replace(_put(*file, lambda *_: None), abandoned=abandoned), HTTPResponse.read)
+        return file
+
     threads, abandoned = ThreadPoolExecutor(at_once), Event()
     try:
-        calls = (replace(call, abandoned=abandoned) for call, _, _ in files)
-        sent = threads.map(lambda call: connection.send(call, HTTPResponse.read), calls)
-        for (_, name, size), _ in zip(files, sent, strict=True):
-            progress(name, size, size)
+        for sent in threads.map(send, files):
+            if sent.size:
+                progress(sent.name, sent.size, sent.size)
     finally:
         abandoned.set()
         threads.shutdown(cancel_futures=True)
