@@ -61,7 +61,7 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     await store.load()
     agents = Agents(reactor, config, launcher)
     lifecycle = Lifecycle(reactor, config, store, agents)
-    recovery = Recovery(store, lifecycle, agents)
+    recovery = Recovery(database, store, lifecycle, agents)
     agents.on_news, agents.on_loss = lifecycle.hear, recovery.resume
     Deadlines(reactor, config, store, lifecycle, agents).start()
 

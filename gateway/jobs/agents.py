@@ -50,6 +50,7 @@ class Agents:
         self._launcher = launcher
         self._agents: dict[str, _Agent] = {}
         self._pauses: dict[str, float] = {}
+        self._down: set[str] = set()
         self._numbers = itertools.count()
         self._pool = PoolView()
 
@@ -85,6 +86,10 @@ class Agents:
     def trouble(self, account: str) -> str:
         """Why the account's agent cannot ask the schedd, if it cannot."""
         return self._agents[account].trouble if account in self._agents else ""
+
+    def is_down(self, account: str) -> bool:
+        """Whether its agent was lost, and `on_loss` is yet to be told."""
+        return account in self._down
 
     def any_trouble(self) -> bool:
         return any(agent.trouble for agent in self._agents.values())
@@ -149,12 +154,21 @@ class Agents:
         del self._agents[account]
         problem = f"the agent of the account {account} is not running: {reason}"
         log.warn("{problem}", problem=problem)
+        if account not in self._down:
+            self._down.add(account)
+            self._reactor.callLater(self._pause_after(account, agent), self._try_again, account)
         for answered in list(agent.unanswered.values()):
             answered.errback(JobError(Cause.UNAVAILABLE, problem))
-        # One that dies as soon as it starts is given ever longer before the next try.
+
+    def _pause_after(self, account: str, agent: _Agent) -> float:
+        """One that dies as soon as it starts is given ever longer before the next try."""
         short_lived = self._reactor.seconds() - agent.started_at < 1
-        pause = self._pauses[account] = min(2 * self._pauses.get(account, 0.1), _LONGEST_PAUSE) if short_lived else 0.1
-        self._reactor.callLater(pause, self.on_loss, account)
+        self._pauses[account] = min(2 * self._pauses.get(account, 0.1), _LONGEST_PAUSE) if short_lived else 0.1
+        return self._pauses[account]
+
+    def _try_again(self, account: str) -> None:
+        self._down.remove(account)
+        self.on_loss(account)
 
 
 class _AgentLog(LineOnlyReceiver):

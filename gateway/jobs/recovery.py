@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gateway.agent.messages import Ping
 from gateway.jobs.agents import Agents
+from gateway.jobs.database import Database
 from gateway.jobs.lifecycle import AGENTS_WORK, Lifecycle
 from gateway.jobs.store import JobStore
 from infoprovider.runtime.background import in_background
@@ -15,7 +16,8 @@ _AT_ONCE = 100
 
 
 class Recovery:
-    def __init__(self, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
+    def __init__(self, database: Database, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
+        self._database = database
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
@@ -32,16 +34,17 @@ class Recovery:
 
     async def finished(self, account: str) -> None:
         """Waits until the account's agent knows of all its jobs."""
-        async with self._under_way[account]:
-            await self._store.saved()
+        await self._under_way[account].run(lambda: None)
 
     async def _resume(self, account: str) -> None:
         async with self._under_way[account]:
             live = self._store.live
             job_ids = [job.id for job in live.values() if job.account == account and job.state in AGENTS_WORK]
-            # An agent that does not answer is replaced, and then this starts over.
-            with suppress(JobError):
-                for start in range(0, len(job_ids), _AT_ONCE):
-                    for job in filter(None, map(live.get, job_ids[start : start + _AT_ONCE])):
-                        self._lifecycle.repeat_order(job)
+            for start in range(0, len(job_ids), _AT_ONCE):
+                for job in filter(None, map(live.get, job_ids[start : start + _AT_ONCE])):
+                    self._lifecycle.repeat_order(job)
+                await self._database.settled()
+                with suppress(JobError):
                     await self._agents.have_done(account, Ping())
+                if self._agents.is_down(account):
+                    return  # This starts over with the next agent.
