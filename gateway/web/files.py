@@ -5,7 +5,6 @@ import re
 import secrets
 from contextlib import suppress
 from http import HTTPStatus
-from pathlib import PurePath
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
@@ -108,16 +107,29 @@ class Files:
         end = self._reactor.seconds() + min(asked.wait, MOST_WAIT_SECONDS)
         while True:
             # The job is looked at before its file, so that nothing written at its very end is missed.
-            question = ReadFile(*_stream(job, call.parts["stream"]), asked.offset, _MOST_OUTPUT, missing_is_empty=True)
-            piece = await self._agents.ask(job.account, question, Piece)
+            piece = await self._read_stream(job, call.parts["stream"], asked.offset)
             if piece.data or job.has_ended or self._reactor.seconds() >= end:
                 break
             job = await self._desk.find(job.id, job.owner)
-            job = await self._desk.wait(job, lambda latest: latest.has_ended, _LOOK_SECONDS)
+            if job.started_at:
+                job = await self._desk.wait(job, lambda latest: latest.has_ended, _LOOK_SECONDS)
+            else:
+                job = await self._desk.wait(job, _has_begun, end - self._reactor.seconds())
         is_complete = job.has_ended and asked.offset + len(piece.data) >= piece.file_size
         call.exchange.setHeader("Gridgate-Complete", str(is_complete).lower())
         call.exchange.start_reply(HTTPStatus.OK, _BYTES, len(piece.data))
         await call.exchange.send(piece.data)
+
+    async def _read_stream(self, job: Job, name: str, offset: int) -> Piece:
+        root, path = _stream(job, name)
+        question = ReadFile(root, os.path.relpath(path, root).encode(), offset, _MOST_OUTPUT, missing_is_empty=True)
+        try:
+            return await self._agents.ask(job.account, question, Piece)
+        except JobError as error:
+            if error.fault.cause is not Cause.NOT_AUTHORISED:
+                raise
+            message = f"the job's {name}, {path} on the head node, leads out of its directory"
+            raise JobError(Cause.NOT_AUTHORISED, message) from None
 
     async def _receive(self, call: Call, draft: str, *, executable: bool) -> None:
         exchange, path, offset, last = call.exchange, _bytes(_path(call)), 0, False
@@ -153,8 +165,12 @@ def _bytes(path: str) -> bytes:
     return path.encode(errors="surrogateescape")
 
 
-def _stream(job: Job, name: str) -> tuple[str, bytes]:
-    """The folder that the stream's file must be beneath, and its path from there."""
+def _has_begun(job: Job) -> bool:
+    return job.has_ended or job.started_at is not None
+
+
+def _stream(job: Job, name: str) -> tuple[str, str]:
+    """The folder that the stream's file must be beneath, and its path."""
     if name not in STREAMS:
         raise JobError(Cause.UNUSABLE_FILE, "a job's output is stdout or stderr")
     description = job.request.description
@@ -165,10 +181,8 @@ def _stream(job: Job, name: str) -> tuple[str, bytes]:
         raise JobError(Cause.UNUSABLE_FILE, f"the job's {name} is in the GASS cache; use globus-job-get-output")
     if job.released and path.startswith(f"{description.spool}/"):
         raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
-    root = description.spool if path == Spool(description.spool).file(name) else description.directory
-    if not PurePath(path).is_relative_to(os.path.normpath(root)):
-        raise JobError(Cause.NOT_AUTHORISED, f"the job's {name} is {path} on the head node, outside its directory")
-    return root, os.path.relpath(path, root).encode()
+    is_spooled = path in map(Spool(description.spool).file, STREAMS)
+    return description.spool if is_spooled else description.directory, path
 
 
 def _range(header: str, size: int) -> tuple[int, int] | None:

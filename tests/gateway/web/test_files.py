@@ -6,6 +6,7 @@ import pytest
 from lxml import etree
 
 from tests.lab import succeeded, wait_until
+from tests.lab.file_server import FileServer
 from tests.lab.gateway import job_id
 from tests.lab.needs import need_in_jobs
 from tests.lab.rest import ARC, Rest
@@ -180,3 +181,15 @@ def test_output_that_only_globus_still_has_is_not_taken_for_none(rest, fork_gate
     id = job_id(succeeded(submitted).stdout.strip())
     rest.wait(id)
     assert "globus-job-get-output" in rest.get(f"/api/jobs/{id}/output/stdout").expect(404).message
+
+
+def test_streams_that_share_a_url_can_each_be_read(rest, start):
+    url = f"{start(FileServer()).url}/log"
+    id = rest.submit(f"&(executable=/bin/echo)(arguments=both)(stdout={url})(stderr={url})")
+    rest.wait(id)
+    assert [rest.get(f"/api/jobs/{id}/output/{name}").body for name in ("stdout", "stderr")] == [b"both\n"] * 2
+
+
+def test_output_outside_the_jobs_directory_is_named(rest, workdir):
+    rest.wait(id := rest.submit(f"&(executable=/bin/true)(stdout={workdir}/out)"))
+    assert f"{workdir}/out on the head node" in rest.get(f"/api/jobs/{id}/output/stdout").expect(403).message
