@@ -74,7 +74,7 @@ class Client:
                 self._place(batch, results)
             jobs = [_job(each) for each in results]
             awaited = (
-                (job.id, name, request.uploads[name])
+                transfers.Upload(job.id, name, request.uploads[name])
                 for request, job in zip(requests, jobs, strict=True)
                 for name in request.uploads.keys() & set(job.awaited)  # After a repeat, the gateway may have some.
             )
@@ -124,8 +124,10 @@ class Client:
         """The jobs, once all or any of them have ended. Raises `TimeoutError`."""
         end = time.monotonic() + (math.inf if timeout is None else timeout)
         jobs: dict[str, JobRecord] = {}
-        # The first look does not wait, since the gateway would tell of an unknown job only when the others end.
+        # While it waits for all, the gateway would tell of an unknown job only when the others end.
         waiting, seconds = list(job_ids), 0.0
+        if until is Until.ANY_ENDED:
+            seconds = max(min(end - time.monotonic(), _POLL_SECONDS), 0)
         while waiting:
             jobs |= zip(waiting, self._query(documents.Query(waiting, seconds, until)), strict=True)
             waiting = [each for each in waiting if jobs[each].state not in ENDED]

@@ -22,22 +22,22 @@ _MOST_AT_ONCE = 4
 _WORTH_A_CONNECTION = 25  # small files
 
 
-class _Upload(NamedTuple):
+class Upload(NamedTuple):
     job_id: str
     name: str
     source: Path
-    size: int
 
 
-def upload(connection: Connection, files: Iterable[tuple[str, str, Path]], progress: Progress) -> None:
-    """Each is a job's id, a name and a source. Small ones go several at once, since each waits for the site's disk."""
-    sized = [_Upload(job_id, name, source, _size(source)) for job_id, name, source in files]
-    small = [each for each in sized if each.size <= _PIECE_BYTES]
+def upload(connection: Connection, files: Iterable[Upload], progress: Progress) -> None:
+    """Small ones go several at once, since each waits for the site's disk."""
+    small, large = list[Upload](), list[Upload]()
+    for file in files:
+        (small if _size(file.source) <= _PIECE_BYTES else large).append(file)
     if (at_once := min(len(small) // _WORTH_A_CONNECTION, _MOST_AT_ONCE)) > 1:
         _send_together(connection, small, at_once, progress)
-        sized = [each for each in sized if each.size > _PIECE_BYTES]
-    for each in sized:
-        connection.send(_put(*each, progress), HTTPResponse.read)
+        small = []
+    for file in small + large:
+        connection.send(_put(file, progress), HTTPResponse.read)
 
 
 def _size(source: Path) -> int:
@@ -45,25 +45,30 @@ def _size(source: Path) -> int:
         return source.stat().st_size
 
 
-def _send_together(connection: Connection, files: list[_Upload], at_once: int, progress: Progress) -> None:
+def _send_together(connection: Connection, files: list[Upload], at_once: int, progress: Progress) -> None:
     """`progress` is told on the caller's own thread."""
     from concurrent.futures import ThreadPoolExecutor
 
-    def send(file: _Upload) -> _Upload:
-        connection.send(replace(_put(*file, lambda *_: None), abandoned=abandoned), HTTPResponse.read)
-        return file
+    def send(file: Upload) -> list[tuple[str, int, int]]:
+        steps: list[tuple[str, int, int]] = []
+        call = _put(file, lambda name, moved, size: steps.append((name, moved, size)))
+        connection.send(replace(call, abandoned=abandoned), HTTPResponse.read)
+        return steps
 
     threads, abandoned = ThreadPoolExecutor(at_once), Event()
     try:
-        for sent in threads.map(send, files):
-            if sent.size:
-                progress(sent.name, sent.size, sent.size)
+        for steps in threads.map(send, files):
+            for step in steps:
+                progress(*step)
     finally:
         abandoned.set()
         threads.shutdown(cancel_futures=True)
 
 
-def _put(job_id: str, name: str, source: Path, size: int, progress: Progress) -> Call:
+def _put(upload: Upload, progress: Progress) -> Call:
+    job_id, name, source = upload
+    size = _size(source)
+
     def pieces() -> Iterator[bytes]:
         sent = 0
         with using_file("input", source), source.open("rb") as file:
