@@ -30,7 +30,7 @@ class Deadlines:
         every(self._reactor, 1, self._sweep)
 
     async def _sweep(self) -> None:
-        for job in await self._store.due(self._reactor.seconds(), _AT_ONCE + len(self._releasing)):
+        for job in await self._store.due(self._reactor.seconds(), _AT_ONCE, but_for=self._releasing):
             if not job.has_ended:
                 self._lifecycle.time_out(job)
             elif job.released:

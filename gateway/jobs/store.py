@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from gateway.encoding import decode, encode
 from gateway.jobs.database import Database
 from gateway.jobs.job import Job
-from jobmanagers.states import State
 
 _UNWANTED = "unwanted"  # stands in the state column, so that lists pass the job over
+_IS_WANTED = "state != 'unwanted'"
+_IS_UNFINISHED = "state NOT IN ('done', 'failed', 'cancelled', 'unwanted')"
 _PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
@@ -72,11 +73,17 @@ class JobStore:
         # It may have been accepted while the disk was being read.
         return self.live.get(job_id) or self._unsaved.get(job_id, next(iter(stored), None))
 
-    async def states(self, owner: str) -> dict[str, State]:
-        """Of all the owner's jobs, oldest first."""
+    async def ids(
+        self, owner: str, prefix: str = "", *, unfinished: bool = False, most: int = -1
+    ) -> tuple[list[str], int]:
+        """Of the owner's newest jobs, oldest first, and how many there are in all."""
         await self._database.try_saving()
-        rows = await self._database.read("SELECT id, state FROM jobs WHERE owner = ? ORDER BY submitted_at", owner)
-        return {job_id: State(state) for job_id, state in rows if state != _UNWANTED}
+        # The + has SQLite go by the index of ids, not of owners.
+        theirs = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if prefix else "owner = ?1 AND ?2 = ''"
+        found = f"FROM jobs WHERE {theirs} AND {_IS_UNFINISHED if unfinished else _IS_WANTED}"
+        ((total,),) = await self._database.read(f"SELECT count(*) {found}", owner, prefix)
+        newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?3"
+        return [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, most))], total
 
     async def get_many(self, job_ids: Collection[str]) -> dict[str, Job]:
         """For reading. Ask for a few hundred at a time, since records are decoded on the reactor."""
@@ -95,18 +102,19 @@ class JobStore:
     async def usage(self, since: float) -> list[Usage]:
         await self._database.try_saving()
         rows = await self._database.read(
-            "SELECT owner, count(*), sum(state NOT IN ('done', 'failed', 'cancelled', 'unwanted')),"
+            f"SELECT owner, count(*), sum({_IS_UNFINISHED}),"
             " sum(state = 'failed'), total(wall_seconds), total(cpu_seconds)"
             " FROM jobs WHERE submitted_at >= ? GROUP BY owner",
             since,
         )
         return [Usage(*row) for row in rows]
 
-    async def due(self, now: float, most: int) -> list[Job]:
+    async def due(self, now: float, most: int, but_for: Collection[str]) -> list[Job]:
         """None on a full disk: a job's files may go only once its end is saved. This saves what was in no hurry too."""
         if not await self._database.try_saving():
             return []
-        jobs = await self._select("WHERE deadline <= ? ORDER BY deadline LIMIT ?", now, most)
+        condition = "WHERE deadline <= ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY deadline LIMIT ?"
+        jobs = await self._select(condition, now, encode(list(but_for)).decode(), most)
         return [job for job in jobs if job.deadline is not None and job.deadline <= now]
 
     async def has_jobs(self, owner: str) -> bool:

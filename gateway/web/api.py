@@ -24,7 +24,7 @@ from gateway.web.orders import Orders
 from gateway.web.router import Call, problem
 from gateway.web.submissions import Refused, Submissions, Terms, refused
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.states import ENDED, State
+from jobmanagers.states import State
 
 
 class Listing(msgspec.Struct):
@@ -62,11 +62,10 @@ class Api:
 
     async def list(self, call: Call) -> None:
         asked, owner = call.options(Listing), call.caller.identity
-        states = await self._core.store.states(owner)
-        ids = [id for id in states if id.startswith(asked.prefix) and not (asked.unfinished and states[id] in ENDED)]
-        newest = ids[max(len(ids) - min(asked.limit, self._core.config.limits.bulk_ids), 0) :]
+        most = min(asked.limit, self._core.config.limits.bulk_ids)
+        newest, total = await self._core.store.ids(owner, asked.prefix, unfinished=asked.unfinished, most=most)
         jobs = [self._record(job) async for _, job in self._bulk.look_up(owner, newest) if isinstance(job, Job)]
-        call.answer(JobList(jobs, len(ids)))
+        call.answer(JobList(jobs, total))
 
     async def show(self, call: Call) -> None:
         asked, desk = call.options(Waiting), self._core.desk

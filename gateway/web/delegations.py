@@ -5,7 +5,6 @@ from http import HTTPStatus
 from typing import Any, TypeGuard
 
 from gateway.core import Core
-from gateway.jobs.job import Job
 from gateway.security.proxies import Credential
 from gateway.web.exchange import HttpError
 from jobmanagers.faults import Cause, JobError
@@ -32,11 +31,11 @@ class DelegationStore:
     def ids(self, owner: str) -> list[str]:
         return list(self._expiries.get(owner, ()))
 
-    def has(self, job: Job) -> bool:
-        return job.delegation in self._expiries.get(job.owner, ())
+    def has(self, owner: str, id: str | None) -> bool:
+        return id in self._expiries.get(owner, ())
 
     def check(self, owner: str, id: str) -> None:
-        if id not in self._expiries.get(owner, ()):
+        if not self.has(owner, id):
             raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, f"you have no delegation {id[:40]} here")
 
     async def proxy(self, owner: str, id: str | None) -> str | None:

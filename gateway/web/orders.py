@@ -56,7 +56,8 @@ class Orders:
 
     async def _restart(self, job: Job) -> Job:
         """A renewal passes over a job that has ended, so it takes its delegation's latest proxy now."""
-        proxy = await self._delegations.proxy(job.owner, job.delegation) if self._delegations.has(job) else job.proxy
+        is_kept = self._delegations.has(job.owner, job.delegation)
+        proxy = await self._delegations.proxy(job.owner, job.delegation) if is_kept else job.proxy
         job = await self._desk.find(job.id, job.owner)
         if job.state is not State.FAILED:
             raise wrong_state(job, "be restarted")

@@ -8,6 +8,7 @@ from typing import Any
 
 from twisted.internet import inotify
 from twisted.internet.defer import Deferred
+from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 from twisted.python.filepath import FilePath
 
@@ -26,6 +27,7 @@ from jobmanagers.manager import CANCELLED, Action, Reporter, Status, Troubled, f
 
 LOST = Fault(Cause.LOST, "how the job ended cannot be known: HTCondor's queue, history and event log do not say")
 _ACTIONS = {Action.HOLD: "Hold", Action.RELEASE: "Release", Action.SUSPEND: "Suspend", Action.RESUME: "Continue"}
+_READ_AT_ONCE = 200  # logs, before other work has its turn
 _READ_DELAY = 0.0001  # seconds for each copy: every reading ends with a look at them all
 
 
@@ -212,7 +214,9 @@ class CondorManager:
             queue = defaultdict(list)
             for ad in (await self._schedd.ask(ListQueue())).ads:
                 queue[ad.get(JOB_ID)].append(ad)
-            for followed, copies in before:
+            for number, (followed, copies) in enumerate(before, 1):
+                if not number % _READ_AT_ONCE:
+                    await deferLater(self._reactor, 0)
                 self._read(followed)
                 # The answer is out of date for a job that has changed meanwhile.
                 if self._follows(followed) and followed.progress.copies == copies:

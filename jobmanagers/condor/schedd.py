@@ -37,6 +37,8 @@ class Schedd:
         """Asks until there is an answer. However many requests wait, a schedd that is down gets one a second."""
         while True:
             async with self._turn:
+                # To cancel a call kills the worker, so cancels that came together must pass before the next is started.
+                await deferLater(self._reactor, 0)
                 try:
                     return await self.ask(request)
                 except JobError:

@@ -64,9 +64,11 @@ class DelegationCalls:
         subject = trust.identify(chain).subject if call.visitor.has_token else owner
         proxy = offer.credential(chain, subject, trust)
         self._offers[owner].pop(id, None)
+        is_renewal = self._store.has(owner, id)
         await self._store.keep(owner, id, proxy)
         audit("proxy.delegated", identity=owner, delegation=id, subject=subject)
-        await self._renew_jobs(owner, id, proxy.pem)
+        if is_renewal:
+            await self._renew_jobs(owner, id, proxy.pem)
         call.exchange.reply(HTTPStatus.OK)
 
     async def delete(self, call: Call) -> None:

@@ -42,7 +42,7 @@ class JobCalls:
 
     async def list(self, call: Call) -> None:
         owner, wanted = call.caller.identity, set(call.options(StateFilter).state.upper().split(",")) - {""}
-        ids = list(await self._core.store.states(owner))
+        ids, _ = await self._core.store.ids(owner)
         if wanted:
             found = self._bulk.look_up(owner, ids)
             ids = [id async for id, job in found if isinstance(job, Job) and arc_state(job) in wanted]
