@@ -1,4 +1,4 @@
-"""Typed values as JSON, or as MessagePack where they carry the bytes of files."""
+"""Typed values as JSON, or for an agent as MessagePack, in which the bytes of files travel as they are."""
 
 from collections.abc import Hashable
 from functools import cache

@@ -108,7 +108,7 @@ class Desk:
         return {
             State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
             State.PREPARING: "its input files are being fetched",
-            State.READY: self._lifecycle.turns.why_waiting(),
+            State.READY: self._lifecycle.places.why_waiting(),
             State.SUBMITTING: "it is being started",
             State.QUEUED: "it is in HTCondor's queue",
             State.RUNNING: f"it is running on {job.status.host or 'the pool'}",

@@ -12,8 +12,8 @@ from gateway.encoding import encode
 from gateway.jobs.agents import Agents
 from gateway.jobs.allowances import allowance
 from gateway.jobs.job import Callback, Job
+from gateway.jobs.places import Places
 from gateway.jobs.store import JobStore
-from gateway.jobs.turns import Turns
 from gateway.request import JobRequest
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Status
@@ -34,15 +34,15 @@ class Lifecycle:
         self._store = store
         self._agents = agents
         self._listeners: list[Listener] = []
-        self.turns = Turns(config.fork.max_running)
+        self.places = Places(config.fork.max_running)
         for job in store.live.values():
-            self.turns.note(job)
+            self.places.note(job)
 
     def subscribe(self, listener: Listener) -> None:
         self._listeners.append(listener)
 
-    def give_turns(self) -> None:
-        while job_id := self.turns.next_job():
+    def fill_places(self) -> None:
+        while job_id := self.places.next_job():
             job = self._store.live[job_id]
             self._change(job, job)
 
@@ -61,8 +61,8 @@ class Lifecycle:
     def withdraw(self, job: Job) -> None:
         """Undoes an acceptance that could not be saved, and of which nothing has therefore come."""
         self._store.delete(job.id)
-        self.turns.note(replace(job, state=State.CANCELLED))
-        self.give_turns()
+        self.places.note(replace(job, state=State.CANCELLED))
+        self.fill_places()
 
     def commit(self, job: Job) -> Job:
         """The owner's go-ahead, for a new job or a restarted one."""
@@ -191,9 +191,9 @@ class Lifecycle:
             unheard = job.has_ended and bool(job.callbacks) and not job.paused
             job = replace(self._with_deadline(job), announced=not unheard)
         self._store.put(job, lambda: self._follow_up(old, job))
-        self.turns.note(job)
+        self.places.note(job)
         if old.state in WITH_MANAGER:
-            self.give_turns()
+            self.fill_places()
         return job
 
     def _state_without_waiting(self, job: Job) -> State | None:
@@ -202,7 +202,7 @@ class Lifecycle:
             # Before a job runs again, its agent must forget the first run.
             case State.PREPARING if not (staging.fetch or staging.executables or job.restarts):
                 return State.READY
-            case State.READY if not job.on_hold and self.turns.may_start(job):
+            case State.READY if not job.on_hold and self.places.may_start(job):
                 return State.SUBMITTING
             case State.FINISHING if not (staging.deliver or staging.results or job.paused):
                 return job.verdict

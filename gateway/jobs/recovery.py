@@ -27,7 +27,7 @@ class Recovery:
         """Takes up the stored jobs."""
         for account in {job.account for job in self._store.live.values()}:
             self.resume(account)
-        self._lifecycle.give_turns()
+        self._lifecycle.fill_places()
 
     def resume(self, account: str) -> None:
         in_background(self._resume(account))
