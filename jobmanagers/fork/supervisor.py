@@ -56,6 +56,10 @@ def main() -> None:
         return
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    if sys.platform == "linux":
+        # A job keeps its share of the processors, but its start interrupts nobody.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     for line in sys.stdin:
         order: Order = json.loads(line)
         # If this fails, the agent finds neither a supervisor nor a record, and says so.
