@@ -93,12 +93,13 @@ def rate_through_the_pool(jobs, credentials):
         return rate(partial(Gateway, pool=pool), to_their_end, jobs, credentials)
 
 
-def rate_of_the_pool_alone(jobs, credentials):
-    """At its best: one cluster, on the machines that the gateway's jobs go to."""
+def rate_of_the_pool_alone(jobs, requirements, credentials):
+    """At its best: one cluster, in the head node's file system domain."""
     with Pool() as pool, shared_folder("direct", mode=0o777) as folder:
 
         def run(count):
-            lines = ["executable = /bin/true", "should_transfer_files = NO", f"log = {count}.log", f"queue {count}"]
+            lines = ["executable = /bin/true", "should_transfer_files = NO", f"log = {count}.log"]
+            lines += [f"requirements = {requirements}", f"queue {count}"]
             pool.submit("\n".join(lines), credentials.alice.account, folder)
             log = folder / f"{count}.log"
             wait_until(lambda: log.read_text().count("(return value 0)") == count, "the pool's jobs", GIVE_UP_S)
@@ -122,18 +123,19 @@ def beside_arc(title, work, jobs, goal):
     return Row(f"{title} ({jobs} jobs)", partial(rate, Gateway, work, jobs), partial(rate, ArcCe, work, jobs), goal)
 
 
+def beside_the_pool(name, requirements, jobs=300):
+    ours, theirs = partial(rate_through_the_pool, jobs), partial(rate_of_the_pool_alone, jobs, requirements)
+    return Row(f"condor jobs finished ({jobs} jobs)", ours, theirs, goal=0.8, other_name=name)
+
+
 ROWS = [
     beside_arc("submitted one by one, on one connection", one_by_one, 200, goal=10),
     beside_arc(f"submitted each on a new connection, {IN_FLIGHT} in flight", each_on_a_new_connection, 200, goal=10),
     beside_arc("submitted in one request", in_bulk, 500, goal=2),
     beside_arc("fork jobs finished", to_their_end, 200, goal=30),
-    Row(
-        "condor jobs finished (300 jobs)",
-        partial(rate_through_the_pool, 300),
-        partial(rate_of_the_pool_alone, 300),
-        goal=0.8,
-        other_name="the pool alone",
-    ),
+    # The gateway keeps small jobs off the one big machine for their first minute. A plain cluster takes it at once.
+    beside_the_pool("the pool alone, on the same 8 cores", "TARGET.TotalMemory <= 16384"),
+    beside_the_pool("the pool alone, on all 12 cores", "true"),
 ]
 
 
