@@ -52,8 +52,11 @@ class Record(TypedDict):
 
 def main() -> None:
     # Nothing below here is the gateway's child, so whatever kills the gateway's processes passes its jobs by.
+    parent = os.getpid()
     if os.fork():
-        return
+        os._exit(0)
+    while os.getppid() == parent:
+        time.sleep(0.001)
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     if sys.platform == "linux":
