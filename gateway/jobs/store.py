@@ -81,9 +81,12 @@ class JobStore:
         # The + has SQLite go by the index of ids, not of owners.
         theirs = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if prefix else "owner = ?1 AND ?2 = ''"
         found = f"FROM jobs WHERE {theirs} AND {_IS_UNFINISHED if unfinished else _IS_WANTED}"
-        ((total,),) = await self._database.read(f"SELECT count(*) {found}", owner, prefix)
         newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?3"
-        return [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, most))], total
+        job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, most))]
+        if len(job_ids) != most:
+            return job_ids, len(job_ids)
+        ((total,),) = await self._database.read(f"SELECT count(*) {found}", owner, prefix)
+        return job_ids, total
 
     async def get_many(self, job_ids: Collection[str]) -> dict[str, Job]:
         """For reading. Ask for a few hundred at a time, since records are decoded on the reactor."""
