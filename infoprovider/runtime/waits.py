@@ -15,7 +15,7 @@ class Bell:
         self._waiting: list[Deferred[None]] = []
 
     def wait(self) -> Deferred[None]:
-        self._waiting.append(waiter := Deferred[None](self._forget))
+        self._waiting.append(waiter := Deferred[None]())
         return waiter
 
     def ring(self) -> None:
@@ -23,9 +23,6 @@ class Bell:
         for waiter in waiting:
             if not waiter.called:
                 waiter.callback(None)
-
-    def _forget(self, cancelled: Deferred[None]) -> None:
-        self._waiting = [waiter for waiter in self._waiting if waiter is not cancelled]
 
 
 class Turn(DeferredSemaphore):
