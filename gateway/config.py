@@ -67,6 +67,8 @@ class SecuritySettings(Table, frozen=True):
     grid_mapfile: Path = _GRID_SECURITY / "grid-mapfile"
     ban_file: Path | None = None
     min_uid: Positive = 1000
+    signing_policies: dict[str, tuple[str, ...]] = {}
+    """For an authority with no policy file: the names that it may vouch for, by the authority's own name."""
 
 
 class LimitSettings(Table, frozen=True):
@@ -104,6 +106,7 @@ class TokenSettings(Table, frozen=True):
 
 
 class ForkSettings(Table, frozen=True):
+    enabled: bool = True
     max_running: Positive = 32
 
 
@@ -135,11 +138,18 @@ class Config(Table, frozen=True):
 
     def site(self) -> Site:
         queues = tuple(
-            Queue(name, each.max_wall_seconds, each.max_cpu_seconds, each.max_cores, each.max_memory_mib)
+            Queue(
+                name,
+                each.max_wall_seconds,
+                each.max_cpu_seconds,
+                each.max_cores,
+                each.max_memory_mib,
+                each.default_platform,
+            )
             for name, each in self.queues.items()
             if each.manager == "condor"
         )
-        return Site(self.gateway.hostname, self.gateway.gram_port, self.gateway.https_port, queues)
+        return Site(self.gateway.hostname, self.gateway.gram_port, self.gateway.https_port, queues, self.fork.enabled)
 
 
 def load(path: Path | None) -> Config:

@@ -15,6 +15,8 @@ class Queue:
     max_cpu_seconds: int | None = None
     max_cores: int | None = None
     max_memory_mib: int | None = None
+    default_platform: tuple[str, ...] = ()
+    """Where a request that names no platform goes. Empty, it goes to the site's default target."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Site:
     https_port: int = 8443
     queues: tuple[Queue, ...] = ()
     """The first is the one that a request gets if it names none."""
+    fork_enabled: bool = True
 
     @property
     def url(self) -> str:
