@@ -4,17 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from infoprovider.formats import wording
-from infoprovider.platforms import (
-    ARCHITECTURES,
-    OS_FAMILIES,
-    Platform,
-    arch_clause,
-    either,
-    normal_arch,
-    normal_os_family,
-    os_family_clause,
-    release_clause,
-)
+from infoprovider.platform_names import platform_requirements
+from infoprovider.platforms import ARCHITECTURES, OS_FAMILIES
 from jobmanagers.condor.commands import Universe
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.pool_view import PoolView
@@ -37,39 +28,13 @@ _UNIVERSES = {
 
 def platform_clause(name: str, pool: PoolView) -> Clause:
     """For a system, an architecture or `system-architecture`, where a system is a family, distribution or release."""
-    word = name.lower()
     present = {each.platform for each in pool.classes}
-    published = [
-        f"({pool.platforms[each.name]})"
-        for each in sorted(present)
-        if each.name in pool.platforms and word in _own_names(each)
-    ]
-    if expression := either(published) if published else _spelled_out(word, present):
+    if expression := platform_requirements(name, present, pool.platforms):
         return Clause(f"({expression})", f"platform {name}")
     offered = sorted(pool.platforms)
     message = f"there is no platform {name}" + (f"; this pool has {', '.join(offered)}" if offered else "")
-    raise JobError(Cause.NO_MACHINE, message + did_you_mean(word, [*offered, *OS_FAMILIES, *ARCHITECTURES]), "platform")
-
-
-def _own_names(platform: Platform) -> set[str]:
-    """The names that say more than its family, which also stands for machines that the gateway has yet to see."""
-    systems = {platform.name.rpartition("-")[0], platform.os_name} - {platform.os_family}
-    return systems | {f"{system}-{platform.arch}" for system in systems}
-
-
-def _spelled_out(word: str, present: set[Platform]) -> str | None:
-    """A clause from the name alone, since the pool may not be in view, or may grow."""
-    arches = ARCHITECTURES | {each.arch for each in present}
-    if normal_arch(word) in arches:
-        return arch_clause(normal_arch(word))
-    system, _, arch = word.partition("-")
-    if normal_os_family(system) in OS_FAMILIES | {each.os_family for each in present}:
-        clause: str | None = os_family_clause(normal_os_family(system))
-    else:
-        clause = release_clause(system)
-    if not clause or not arch:
-        return clause
-    return f"{clause} && {arch_clause(normal_arch(arch))}" if normal_arch(arch) in arches else None
+    suggestion = did_you_mean(name.lower(), [*offered, *OS_FAMILIES, *ARCHITECTURES])
+    raise JobError(Cause.NO_MACHINE, message + suggestion, "platform")
 
 
 def software_clauses(wanted: Software, attributes: Mapping[str, str]) -> Iterator[Clause]:
