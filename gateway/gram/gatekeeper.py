@@ -69,4 +69,4 @@ class Gatekeeper:
     async def _admit(self, identity: Identity, account: str | None) -> Caller:
         if identity.limited:
             raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may not start jobs")
-        return await self._access.admit(identity.subject, account)
+        return await self._access.admit(identity, account)

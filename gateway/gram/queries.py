@@ -61,7 +61,7 @@ class Queries:
             raise wire.Malformed("a query needs protocol-version 2 and a command")
         stream.allow(WORK_SECONDS)
         try:
-            caller = await self._access.admit(identity.subject)
+            caller = await self._access.admit(identity)
             if caller.identity != owner:
                 raise JobError(Cause.NOT_AUTHORISED, "the job contact is another identity's")
         except JobError as error:

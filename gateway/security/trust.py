@@ -26,11 +26,24 @@ _MOST_REMEMBERED = 2048
 
 
 @dataclass(frozen=True)
+class CertificateId:
+    """Names a certificate as a revocation list does."""
+
+    issuer: str
+    serial: str  # in hexadecimal, since it may be too long for a JSON number
+
+    @classmethod
+    def of(cls, certificate: x509.Certificate) -> "CertificateId":
+        return cls(subject_text(certificate.issuer), f"{certificate.serial_number:X}")
+
+
+@dataclass(frozen=True)
 class Identity:
     subject: str  # of the person or host behind any proxies
     chain: Chain  # without the authorities that are installed
     limited: bool
     valid_until: float
+    certificates: tuple[CertificateId, ...]  # the holder's and the intermediates', but not the proxies'
 
 
 class Trust:
@@ -65,6 +78,15 @@ class Trust:
         except (VerificationError, CertificateError):
             raise JobError(Cause.NOT_AUTHORISED, f"the server's certificate is not for {host}") from None
 
+    def is_revoked(self, certificate: CertificateId) -> bool:
+        """Return whether a list that its issuer signed names this certificate, even if the list has expired."""
+        serial = int(certificate.serial, 16)
+        return any(
+            serial in authority.revocations.serials
+            and subject_text(authority.certificate.subject) == certificate.issuer
+            for authority in self.authorities.values()
+        )
+
     def _identify(self, chain: Chain, now: float) -> Identity:
         if any(subject_text(each.subject).endswith(_LEGACY_PROXIES) and not proxy_policy(each) for each in chain):
             raise ValueError("this proxy is of the kind before RFC 3820; make another with -rfc")
@@ -80,7 +102,8 @@ class Trust:
         own = tuple(certificate for certificate in verified if certificate not in self.authorities)
         for certificate in own:
             _check_strength(certificate)
-        return Identity(subject_text(holder.subject), own, Policy.LIMITED in policies, valid_until)
+        certificates = tuple(map(CertificateId.of, verified[len(policies) : -1]))
+        return Identity(subject_text(holder.subject), own, Policy.LIMITED in policies, valid_until, certificates)
 
     def _check_issuers(self, verified: Chain, now: float) -> float:
         """Returns when the first of the revocation lists runs out."""

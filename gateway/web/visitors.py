@@ -60,7 +60,7 @@ class Reception:
             identity = self._access.trust.identify(chain)
         except (ValueError, JobError) as error:
             raise _unidentified(error) from None
-        caller = await self._access.admit(identity.subject)
+        caller = await self._access.admit(identity)
         if identity.limited and rule is not Rule.READ:
             raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {caller.identity} may not start or change jobs")
         return Visitor(caller)
