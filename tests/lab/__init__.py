@@ -6,10 +6,10 @@ from tests.lab.gate import Gate
 from tests.lab.gateway import GRIDGATE, Gateway
 from tests.lab.gram5 import Gram5
 from tests.lab.gram_client import GramClient, shell
-from tests.lab.machines import MACHINES, Machine
+from tests.lab.machines import MACHINES, Card, Machine
 from tests.lab.needs import IS_ROOT, need, need_programs, need_root
 from tests.lab.network import free_port
-from tests.lab.pool import Pool
+from tests.lab.pool import OLD, Pool
 from tests.lab.user import User, succeeded
 from tests.lab.waiting import wait_until
 
@@ -17,6 +17,8 @@ __all__ = [
     "GRIDGATE",
     "IS_ROOT",
     "MACHINES",
+    "OLD",
+    "Card",
     "Credentials",
     "Gate",
     "Gateway",

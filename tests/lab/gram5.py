@@ -6,7 +6,6 @@ from pathlib import Path
 from tests.lab.gatekeeper import Gatekeeper
 from tests.lab.needs import need, need_programs, need_root
 from tests.lab.network import only_loopback
-from tests.lab.pool import HTCONDOR
 
 
 class Gram5(Gatekeeper):
@@ -35,7 +34,7 @@ class Gram5(Gatekeeper):
         condor = {}
         if self.pool:
             self._add_service("jobmanager-condor", "-type condor")
-            condor = {tool: HTCONDOR / "bin" / tool for tool in ["condor_submit", "condor_rm"]}
+            condor = {tool: self.pool.release / "bin" / tool for tool in ["condor_submit", "condor_rm"]}
             condor["condor_config"] = self.pool.config
         (self.folder / "globus-condor.conf").write_text("".join(f'{key}="{path}"\n' for key, path in condor.items()))
 

@@ -1,11 +1,18 @@
 """The machines of the mixed pool.
 
 Each is a startd on this Linux host that advertises another platform. Matchmaking and file transfer are real; the
-operating system is not, so send them shell scripts.
+operating system is not, so send them shell scripts, or start the pool with `emulate`.
 """
 
 import shutil
 from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+
+from tests.lab.needs import IS_ROOT
+
+SITE = "site.example"
+"""The head node's UID_DOMAIN and FILESYSTEM_DOMAIN."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,21 @@ WINDOWS_XP = System("WINNT51", "WindowsXP", 501, 501, "WINNT51", "WINNT51")
 WINDOWS_10 = System("WINDOWS", "Windows10", 1000, 1000, "WINDOWS1000", "WINNT100")
 
 
+class Card(IntEnum):
+    """A GPU, by its number among those that condor_gpu_discovery can simulate."""
+
+    GTX_480 = 1  # 1.5 GB, capability 2.0
+    A100 = 4  # over 40 GB, capability 8.0
+
+
 @dataclass(frozen=True)
 class Machine:
+    """One startd. Vary one of `MACHINES` with `dataclasses.replace`.
+
+    A machine whose file system `domain` is not the head node's cannot see /home or the schedd's spool. Nor can one with
+    `hides_homes`. Hiding takes root. With another `uid_domain`, jobs run as nobody.
+    """
+
     name: str
     system: System
     arch: str
@@ -43,38 +63,34 @@ class Machine:
     mips: int
     partitionable: bool = False
     gpus: int = 0
+    card: Card = Card.A100
     java: bool = False
-    # Otherwise its starter believes itself in the head node's domain, whatever the startd advertises.
-    starter_knows_domain: bool = False
+    uid_domain: str = SITE
+    hides_homes: bool = False
     software: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)  # further lines of its own configuration
 
     @property
     def hostname(self):
         """The Machine attribute of its slots."""
         return f"{self.name}.example"
 
-    def configuration(self):
-        """The lines of a condor_config that make the master run this machine's startd."""
+    def master_settings(self, config):
+        """What makes the master run this machine's startd, which reads the file `config`, as its starters do."""
         daemon = self.name.replace("-", "_").upper()
-        lines = [
-            f"{daemon} = $(STARTD)",
-            f"{daemon}_ARGS = -f -local-name {daemon}",
-            f"DAEMON_LIST = $(DAEMON_LIST) {daemon}",
-            *(f"{daemon}.{key} = {value}" for key, value in self._startd_settings().items()),
-        ]
-        environment = " ".join(f"_CONDOR_{key}={value}" for key, value in self._environment_settings().items())
-        return [*lines, f'{daemon}_ENVIRONMENT = "{environment}"']
+        environment = f"CONDOR_CONFIG={config} LAB_STARTD=$(STARTD)"
+        if IS_ROOT and (self.hides_homes or self.domain != SITE):
+            environment += " LAB_HIDDEN='/home $(SPOOL)'"
+        return {
+            daemon: Path(__file__).with_name("run-startd"),
+            f"{daemon}_ARGS": f"-f -local-name {daemon}",
+            f"{daemon}_ENVIRONMENT": f'"{environment}"',
+            "DAEMON_LIST": f"$(DAEMON_LIST) {daemon}",
+            "DC_DAEMON_LIST": f"$(DC_DAEMON_LIST) {daemon}",
+        }
 
-    def _environment_settings(self):
-        """Settings that a local name does not reach: the starter reads JAVA, and resources are found by bare prefix."""
-        settings = {"FILESYSTEM_DOMAIN": self.domain} if self.starter_knows_domain else {}
-        if self.java and (java := shutil.which("java")):
-            settings["JAVA"] = java
-        if self.gpus:
-            settings["MACHINE_RESOURCE_GPUs"] = ",".join(f"GPU-{number}" for number in range(self.gpus))
-        return settings
-
-    def _startd_settings(self):
+    def startd_settings(self):
+        """Where this machine's configuration differs from the head node's."""
         attributes = {"Machine": f'"{self.hostname}"', "Mips": self.mips, "KFlops": self.mips * 100}
         attributes |= {name: f'"{version}"' for name, version in self.software.items()}
         settings = {
@@ -84,11 +100,13 @@ class Machine:
             "STARTD_LOG": f"$(LOG)/StartLog.{self.name}",
             "STARTD_ADDRESS_FILE": f"$(LOG)/.startd_address.{self.name}",
             "STARTD_CLAIM_ID_FILE": f"$(LOG)/.startd_claim_id.{self.name}",
+            "STARTER_LOG": f"$(LOG)/StarterLog.{self.name}",
             "EXECUTE": f"$(LOCAL_DIR)/execute/{self.name}",
             "ARCH": self.arch,
             "NUM_CPUS": self.cores,
             "MEMORY": self.memory_mib,
             "FILESYSTEM_DOMAIN": self.domain,
+            "UID_DOMAIN": self.uid_domain,
             "OPSYS": self.system.opsys,
             "OPSYSNAME": self.system.name,
             "OPSYSSHORTNAME": self.system.name,
@@ -98,10 +116,16 @@ class Machine:
             "OPSYSVER": self.system.version,
             "OPSYSANDVER": self.system.and_version,
         }
-        return settings | ({"NUM_SLOTS_TYPE_1": 1} if self.partitionable else {"NUM_SLOTS_TYPE_2": self.cores})
+        if self.partitionable:
+            settings["NUM_SLOTS_TYPE_1"] = 1
+        else:
+            settings["NUM_SLOTS_TYPE_2"] = self.cores
+        if self.java and (java := shutil.which("java")):
+            settings["JAVA"] = java
+        if self.gpus:
+            settings["STARTD_DETECT_GPUS"] = f"-properties -extra -simulate:{self.card.value},{self.gpus}"
+        return settings | self.settings
 
-
-SITE = "site.example"
 
 # fmt: off
 MACHINES = {machine.name: machine for machine in [
@@ -112,8 +136,8 @@ MACHINES = {machine.name: machine for machine in [
     Machine("linux-far", DEBIAN,     "X86_64",  2,  4096, "far.example",   24800),
     Machine("linux-arm", UBUNTU,     "aarch64", 2,  4096, SITE,            18000),
     Machine("mac",       MACOS,      "arm64",   4,  8192, "mac.example",   30000, partitionable=True,
-            starter_knows_domain=True, software={"MATLAB_VERSION": "9.9"}),
+            software={"MATLAB_VERSION": "9.9"}),
     Machine("winxp",     WINDOWS_XP, "INTEL",   1,  1024, "winxp.example",  3000),
-    Machine("win10",     WINDOWS_10, "X86_64",  2,  8192, "win10.example", 22000, starter_knows_domain=True),
+    Machine("win10",     WINDOWS_10, "X86_64",  2,  8192, "win10.example", 22000),
 ]}
 # fmt: on

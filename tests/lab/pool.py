@@ -12,27 +12,46 @@ from pathlib import Path
 from tests.lab.daemon import Daemon
 from tests.lab.folders import CACHE
 from tests.lab.machines import MACHINES
-from tests.lab.needs import IS_ROOT, need
+from tests.lab.needs import IS_ROOT, need, need_programs
 from tests.lab.network import free_port
 
-HTCONDOR = CACHE / "htcondor"
+CURRENT = CACHE / "htcondor-forky"
+"""HTCondor 25, or whatever Debian's testing has moved on to."""
+OLD = CACHE / "htcondor-trixie"
+"""HTCondor 23.9."""
 
 
 class Pool(Daemon):
-    """Started by root, it runs jobs as whoever submitted them; started by a user, as that user.
+    """A pool with HTCondor's recommended security. Started by a user other than root, it runs all jobs as that user.
 
     `Pool()` is the mixed pool, `Pool([MACHINES["linux-a"]])` a small one, and `Pool([], daemons=["COLLECTOR"])` a lone
-    collector. `settings` are further lines of its configuration.
+    collector. `settings` are further lines of its configuration. `second_collector` is a lone collector that the pool
+    lists after its own. With `emulate`, Windows machines run their jobs under Wine, and Arm machines under QEMU.
     """
 
     stop_signal = signal.SIGQUIT  # HTCondor's fast shutdown
 
-    def __init__(self, machines=None, daemons=("COLLECTOR", "NEGOTIATOR", "SCHEDD"), settings=None):
-        need((HTCONDOR / ".complete").exists(), f"needs HTCondor in {HTCONDOR}, which tests/run unpacks")
+    def __init__(
+        self,
+        machines=None,
+        daemons=("COLLECTOR", "NEGOTIATOR", "SCHEDD"),
+        settings=None,
+        *,
+        release=CURRENT,
+        second_collector=None,
+        emulate=False,
+    ):
+        need((release / ".complete").exists(), f"needs HTCondor in {release}, which tests/run unpacks")
+        if emulate:
+            need_programs("wine", "qemu-aarch64")
         self.machines = list(MACHINES.values() if machines is None else machines)
         self.daemons = daemons
         self.settings = settings or {}
-        self.collector = f"127.0.0.1:{free_port()}"
+        self.release = release
+        self.second_collector = second_collector
+        self.emulate = emulate
+        self.port = free_port()
+        self.collector = f"127.0.0.1:{self.port}"
 
     @property
     def config(self):
@@ -40,7 +59,7 @@ class Pool(Daemon):
 
     @property
     def environment(self):
-        return os.environ | {"CONDOR_CONFIG": str(self.config), "PATH": f"{HTCONDOR}/bin:{os.environ['PATH']}"}
+        return os.environ | {"CONDOR_CONFIG": str(self.config), "PATH": f"{self.release}/bin:{os.environ['PATH']}"}
 
     def run(self, *command, account=None, check=True, **options):
         """Run a condor_* tool and return its output. Name an `account` to submit: the schedd refuses root."""
@@ -73,33 +92,51 @@ class Pool(Daemon):
             process.resume()
 
     def configure(self):
-        own = {
-            "RELEASE_DIR": HTCONDOR / "usr",
-            "LOCAL_DIR": self.folder,
-            "COLLECTOR_HOST": self.collector,
-            "DAEMON_LIST": " ".join(["MASTER", *self.daemons]),
-        }
+        # Debian's own unprivileged account stands in for "condor".
+        account = pwd.getpwnam("daemon") if IS_ROOT else pwd.getpwuid(os.geteuid())
+        self._make_folders(account)
+        # The name that each release's package uses.
+        security = "recommended_v9_0" if self.release == OLD else "recommended"
+        parts = [
+            Path(__file__).with_name("condor_config").read_text(),
+            f"use security:{security}({account.pw_name})\n",
+            _as_config(self._own_settings(account)),
+        ]
+        for machine in self.machines:
+            config = self.folder / f"condor_config.{machine.name}"
+            config.write_text(f"include : {self.config}\n{_as_config(machine.startd_settings())}")
+            parts.append(_as_config(machine.master_settings(config)))
+        self.config.write_text("".join([*parts, _as_config(self.settings)]))
+
+    def _make_folders(self, account):
         for name in ["passwords", "tokens"]:
             (self.folder / name).mkdir()
-        writable = ["log", "spool", "lock", "run", "execute", *(f"execute/{each.name}" for each in self.machines)]
-        for name in writable:
+        for name in ["log", "spool", "lock", "run", "execute", *(f"execute/{each.name}" for each in self.machines)]:
             (self.folder / name).mkdir()
+            shutil.chown(self.folder / name, account.pw_uid, account.pw_gid)
+        if self.emulate:
+            shutil.copy(Path(__file__).with_name("emulate"), self.folder)  # jobs may be unable to read the checkout
+            (self.folder / "wine").mkdir()
+            (self.folder / "wine").chmod(0o1777)
+
+    def _own_settings(self, account):
+        settings = {
+            "RELEASE_DIR": self.release / "usr",
+            "LOCAL_DIR": self.folder,
+            "COLLECTOR_HOST": self.collector,
+            "SHARED_PORT_PORT": self.port,
+            "DAEMON_LIST": " ".join(["MASTER", *self.daemons]),
+        }
         if IS_ROOT:
-            # Debian's own unprivileged account stands in for "condor".
-            daemon = pwd.getpwnam("daemon")
-            own["CONDOR_IDS"] = f"{daemon.pw_uid}.{daemon.pw_gid}"
-            for name in writable:
-                shutil.chown(self.folder / name, daemon.pw_uid, daemon.pw_gid)
-        lines = [
-            Path(__file__).with_name("condor_config").read_text(),
-            *(f"{key} = {value}" for key, value in own.items()),
-            *(line for machine in self.machines for line in machine.configuration()),
-            *(f"{key} = {value}" for key, value in self.settings.items()),
-        ]
-        self.config.write_text("\n".join(lines) + "\n")
+            settings["CONDOR_IDS"] = f"{account.pw_uid}.{account.pw_gid}"
+        if self.second_collector:
+            settings["COLLECTOR_HOST"] = f"{self.collector}, {self.second_collector.collector}"
+        if self.emulate:
+            settings["USER_JOB_WRAPPER"] = self.folder / "emulate"
+        return settings
 
     def command(self):
-        return ["env", f"CONDOR_CONFIG={self.config}", HTCONDOR / "bin/condor_master", "-f"]
+        return ["env", f"CONDOR_CONFIG={self.config}", self.release / "bin/condor_master", "-f"]
 
     def is_ready(self):
         try:
@@ -109,3 +146,7 @@ class Pool(Daemon):
         except RuntimeError:
             return False
         return len(slots) >= sum(1 if machine.partitionable else machine.cores for machine in self.machines)
+
+
+def _as_config(settings):
+    return "".join(f"{key} = {value}\n" for key, value in settings.items())
