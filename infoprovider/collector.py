@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import classad2
 import htcondor2
@@ -12,6 +13,7 @@ from infoprovider.ad_json import plain
 from infoprovider.counting import Setup, summarise
 from infoprovider.errors import PoolError
 from infoprovider.expressions import printed
+from infoprovider.failover import ask_collectors, prefer_another_collector
 from infoprovider.platforms import HeadNode, identify
 from infoprovider.settings import InfoSettings
 from infoprovider.site_clause import SiteClause
@@ -39,18 +41,19 @@ def condor_head_node() -> HeadNode:
 
 
 def query_slots(settings: InfoSettings, collector: str | None = None, requirements: str = "") -> Slots:
-    """The slots at `collector` (HOST[:PORT]), or at the one that HTCondor's configuration names."""
-    address = collector or htcondor2.param.get("COLLECTOR_HOST")
-    if not address:
-        raise PoolError("HTCondor's configuration names no collector; set CONDOR_CONFIG, or give another source")
+    """The slots at one of the collectors in `collector` (HOST[:PORT],...), or in HTCondor's configuration."""
     site = _constraint(settings)
-    htcondor2.param["QUERY_TIMEOUT"] = str(int(settings.timeout_seconds) + 1)
+    read = partial(_read_slots, settings, site, requirements)
+    slots = ask_collectors(read, settings.timeout_seconds, collector)
+    if not slots.slots:
+        # It may have just restarted, while another still knows the machines.
+        prefer_another_collector(collector)
+    return slots
 
+
+def _read_slots(settings: InfoSettings, site: str, requirements: str, address: str) -> Slots:
     def ads_of(clause: str, attributes: tuple[str, ...]) -> Iterator[Ad]:
-        try:
-            ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, f"{clause} && {site}", list(attributes))
-        except htcondor2.HTCondorException as error:
-            raise PoolError(f"cannot query the collector at {address}: {error}") from error
+        ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, f"{clause} && {site}", list(attributes))
         return _consume(ads)
 
     slots = query_abridged(lambda clause, attributes: read_slots(ads_of(clause, attributes), settings), settings)

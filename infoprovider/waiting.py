@@ -11,6 +11,7 @@ import htcondor2
 
 from infoprovider.errors import PoolError
 from infoprovider.expressions import Condition, machine_attributes
+from infoprovider.failover import find_schedd
 from infoprovider.summary import MachineClass, PoolSummary, Value
 
 # Scheduler (7), grid (9) and local (12) universe jobs wait for no machine of the pool.
@@ -38,7 +39,7 @@ def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSumma
     """One query, which the schedd answers with an ad for each group of like jobs, however many wait."""
     htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(timeout_seconds) + 1)
     try:
-        groups = htcondor2.Schedd().query(
+        groups = find_schedd(timeout_seconds).query(
             _WAITING, ["JobStatus", "JobUniverse", "Requirements"], opts=htcondor2.QueryOpt.GroupBy
         )
     except htcondor2.HTCondorException as error:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import field
 
 from gateway.client.errors import Unreachable
+from infoprovider.errors import PoolError
 from jobmanagers.faults import Cause, JobError
 
 _QUERY_SECONDS = 20
@@ -46,7 +47,7 @@ def query_offers(collector: str) -> list[Offer]:
 
 
 def query_ads(collector: str) -> list[Mapping[str, Any]]:
-    """`collector` is HOST[:PORT]. This alone in the client needs the `htcondor` package."""
+    """`collector` is HOST[:PORT], or several. This alone in the client needs the `htcondor` package."""
     if not find_spec("htcondor2"):
         message = "asking a collector needs the htcondor package, which exists for Linux alone; name a gateway instead"
         raise JobError(Cause.UNSUPPORTED, message)
@@ -55,11 +56,14 @@ def query_ads(collector: str) -> list[Mapping[str, Any]]:
     import htcondor2
 
     from infoprovider.ad_json import plain
+    from infoprovider.failover import ask_collectors
     from infoprovider.formats.ress import AD_TYPE
 
-    htcondor2.param["QUERY_TIMEOUT"] = str(_QUERY_SECONDS)
+    def query(address: str) -> list[Mapping[str, Any]]:
+        ads = htcondor2.Collector(address).query(htcondor2.AdType.Any, f'MyType == "{AD_TYPE}"')
+        return [plain(ad) for ad in ads]
+
     try:
-        ads = htcondor2.Collector(collector).query(htcondor2.AdType.Any, f'MyType == "{AD_TYPE}"')
-    except htcondor2.HTCondorException as error:
-        raise Unreachable(f"cannot query the collector at {collector}: {error}") from None
-    return [plain(ad) for ad in ads]
+        return ask_collectors(query, _QUERY_SECONDS, collector)
+    except PoolError as error:
+        raise Unreachable(str(error)) from None
