@@ -19,6 +19,8 @@ from jobmanagers.faults import Fault
 from jobmanagers.manager import Action, Status
 from jobmanagers.states import State
 
+LONGEST_PATH = 14_000  # characters, as spelled in a URL; a request's line and headers may have 16 KiB
+
 
 class Message(msgspec.Struct, frozen=True, tag=True):
     pass
@@ -97,6 +99,7 @@ class FileQuestion(Message, frozen=True):
 
     root: str
     path: bytes
+    root_was_made: bool  # If so, a missing root means that the site's storage is away.
 
 
 class ReadFile(FileQuestion, frozen=True):
@@ -121,8 +124,11 @@ class DropDraft(Message, frozen=True):
 
 
 class ListFiles(FileQuestion, frozen=True):
+    """Asks for one page of a listing, which is in depth-first order with sorted names."""
+
     depth: int | None
-    most: int
+    limit: int
+    after: bytes | None  # the last path of the page before
 
 
 class RemoveFile(FileQuestion, frozen=True):
@@ -155,13 +161,24 @@ class Piece(msgspec.Struct, frozen=True):
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """A list of these answers `ListFiles`."""
+    """A file or folder of a listing, or something that cannot be fetched."""
 
     path: bytes
-    is_folder: bool
-    size: int
-    modified: float
-    executable: bool
+    is_folder: bool = False
+    size: int = 0
+    modified: float = 0
+    executable: bool = False
+    is_input: bool = False  # it was uploaded, and has not changed since
+    is_empty_folder: bool = False
+    problem: str = ""  # why it cannot be fetched
+    unreadable: bool = False  # the problem is an error, and not that it is a link or a special file
+
+
+class Page(msgspec.Struct, frozen=True):
+    """Answers `ListFiles`. The first page starts with the path that was asked about."""
+
+    entries: list[Entry]
+    is_last: bool
 
 
 class Reported(Message, frozen=True):

@@ -1,10 +1,10 @@
 """The folders and small files that a job is given, and their removal."""
 
 import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.agent.folders import remove_tree
 from gateway.request import JobRequest, Spool
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
@@ -63,21 +63,17 @@ def replace_file(path: str, content: bytes) -> None:
 
 
 def remove(request: JobRequest) -> None:
+    """Remove a job's files. Raises `JobError` if its spool may still be there, as when the home is not mounted."""
     for path in request.staging.clean_up:
         with suppress(OSError):
             os.unlink(path)
-    for folder in filter(None, (request.staging.scratch, request.description.spool)):
-        _remove_tree(folder)
-
-
-def _remove_tree(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.isdir(folder) and not os.path.islink(folder):
-        # A job may leave folders that it has made read-only.
-        with suppress(OSError):
-            os.chmod(folder, 0o700)
-            for parent, children, _ in os.walk(folder):
-                for child in (os.path.join(parent, name) for name in children):
-                    if not os.path.islink(child):
-                        os.chmod(child, 0o700)
-        shutil.rmtree(folder, ignore_errors=True)
+    spool = Spool(request.description.spool)
+    # The proxy must not outlive the job behind some file that cannot be removed.
+    with suppress(OSError):
+        os.unlink(spool.proxy)
+    with using_file("cannot remove", spool.folder):
+        remove_tree(spool.folder)
+    if scratch := request.staging.scratch:
+        # The request chose the folder above it, which may never have existed.
+        with using_file("cannot remove", scratch), suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            remove_tree(scratch)

@@ -11,13 +11,13 @@ MOST_FILES = 2000  # that one job names; each upload saves the whole list again
 _LONGEST_PATH = 1024
 
 
-def relative(name: str) -> str:
+def relative(name: str, limit: int = _LONGEST_PATH) -> str:
     """A path in a job's directory, in its one spelling. The directory itself is the empty one."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if ".." in parts or name.startswith("/"):
         raise JobError(Cause.BAD_VALUE, f"{name[:200]!r} leads out of the job's directory")
-    if "\0" in name or len(name) > _LONGEST_PATH:
-        raise JobError(Cause.BAD_VALUE, f"{name[:200]!r} has a NUL in it, or more than {_LONGEST_PATH} characters")
+    if "\0" in name or len(name) > limit:
+        raise JobError(Cause.BAD_VALUE, f"{name[:200]!r} has a NUL in it, or more than {limit} characters")
     return "/".join(parts)
 
 

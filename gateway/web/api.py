@@ -129,4 +129,5 @@ class Api:
             requirements=status.requirements or None,
             stale=self._core.desk.staleness(job) or None,
             why=why,
+            has_directory=job.request.has_session,
         )

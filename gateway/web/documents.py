@@ -109,6 +109,7 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     requirements: str | None
     stale: str | None
     why: str | None = None
+    has_directory: bool = True  # of its own, whose files can be fetched
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
@@ -134,16 +135,28 @@ class JobList(Struct, frozen=True):
 
 
 class FileRecord(Struct, frozen=True):
-    """A file in a job's directory. `url` is the path to GET it from."""
+    """A file in a job's directory. `url` is the path to GET it from. An `input` is an upload that has not changed."""
 
     path: str
     url: str
     size: int
     modified: float
     executable: bool
+    input: bool = False
+
+
+class Skipped(Struct, frozen=True):
+    """Something in a job's directory that cannot be fetched: a link, a special file, or what is `unreadable`."""
+
+    path: str
+    reason: str
+    unreadable: bool
 
 
 class FileList(Struct, frozen=True):
-    """Every plain file in a job's directory and below it."""
+    """What is in a job's directory and below it. `next` is the path to GET the next page from, if there is one."""
 
     files: list[FileRecord]
+    empty_folders: list[str] = []
+    skipped: list[Skipped] = []
+    next: str | None = None

@@ -3,25 +3,41 @@
 import os
 import re
 import secrets
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Annotated, Any
-from urllib.parse import quote, unquote
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl, quote, unquote
 
 import msgspec
 
-from gateway.agent.messages import DropDraft, Entry, ListFiles, Piece, ReadFile, RemoveFile, WriteFile
+from gateway.agent.messages import (
+    LONGEST_PATH,
+    DropDraft,
+    Entry,
+    ListFiles,
+    Page,
+    Piece,
+    ReadFile,
+    RemoveFile,
+    SessionQuestion,
+    WriteFile,
+)
 from gateway.core import Core
 from gateway.jobs.job import Job
 from gateway.languages.session_files import inside, relative
 from gateway.request import STREAMS, Spool
-from gateway.web.documents import MOST_WAIT_SECONDS, FileList, FileRecord
+from gateway.web.documents import MOST_WAIT_SECONDS, FileList, FileRecord, Skipped
 from gateway.web.exchange import HttpError
 from gateway.web.router import Call
 from jobmanagers.faults import Cause, JobError
 
+T = TypeVar("T")
+
+_PAGE_ENTRIES = 10_000
 _PIECE = 1 << 18  # a longer message is copied many times over as it arrives
 _MOST_OUTPUT = 1 << 20  # in one reply
+_LONGEST_LISTING = 32 << 20  # bytes of paths, in a reply that is not paged
 _BYTES = "application/octet-stream"
 _EXPIRED = "the job's files have expired"
 _LOOK_SECONDS = 0.2  # between looks at the output of a job that is followed
@@ -30,6 +46,12 @@ _LOOK_SECONDS = 0.2  # between looks at the output of a job that is followed
 class Following(msgspec.Struct):
     offset: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
     wait: Annotated[float, msgspec.Meta(ge=0)] = 0
+
+
+class Paging(msgspec.Struct):
+    path: str = ""
+    limit: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    after: str | None = None
 
 
 class Files:
@@ -45,8 +67,8 @@ class Files:
         job, exchange, path = await self._job(call), call.exchange, _bytes(_path(call))
 
         async def read(offset: int, size: int) -> Piece:
-            question = ReadFile(job.request.description.directory, path, offset, size)
-            return await self._agents.ask(job.account, question, Piece)
+            question = ReadFile(job.request.description.directory, path, _has_files(job), offset, size)
+            return await self._ask(job, question, Piece)
 
         wanted, has_body = exchange.header("Range"), exchange.method != b"HEAD"
         piece = await read(0, _PIECE if has_body and not wanted else 0)
@@ -84,30 +106,56 @@ class Files:
 
     async def remove(self, call: Call) -> None:
         job = await self._job(call)
-        question = RemoveFile(job.request.description.directory, _bytes(_path(call)))
-        await self._agents.have_done(job.account, question)
+        question = RemoveFile(job.request.description.directory, _bytes(_path(call)), _has_files(job))
+        await self._ask(job, question, type(None))
         call.exchange.reply(HTTPStatus.OK)
 
-    async def entries(self, call: Call, depth: int | None) -> list[Entry]:
-        """The path itself, and then what is in it."""
-        job = await self._job(call)
-        question = ListFiles(job.request.description.directory, _bytes(_path(call)), depth, self._limits.bulk_ids)
-        return await self._agents.ask(job.account, question, list[Entry])
+    async def entries(self, call: Call, depth: int | None, path: bytes | None = None) -> AsyncIterator[Entry]:
+        """Yield the path itself, by default that of the URL, and then what is in it."""
+        if path is None:
+            path = _bytes(_path(call))
+        after = None
+        while True:
+            page = await self._page(call, path, depth, _PAGE_ENTRIES, after)
+            for entry in page.entries:
+                yield entry
+            if page.is_last:
+                return
+            after = page.entries[-1].path
+
+    async def all_entries(self, call: Call, depth: int | None, path: bytes | None = None) -> list[Entry]:
+        """Gather `entries` for a reply that is made in memory, and so has a limit."""
+        gathered, size = [], 0
+        async for entry in self.entries(call, depth, path):
+            gathered.append(entry)
+            size += len(entry.path)
+            if len(gathered) > self._limits.bulk_ids + 1 or size > _LONGEST_LISTING:
+                problem = f"the folder has more than {len(gathered) - 2} entries, too many for one reply"
+                raise JobError(Cause.LIMIT, f"{problem}; list it in pages, with ?limit= under /api")
+        return gathered
 
     async def listing(self, call: Call) -> None:
-        def record(entry: Entry) -> FileRecord:
-            url = f"/api/jobs/{call.parts['id']}/files/{quote(entry.path)}"
-            path = entry.path.decode(errors="backslashreplace")
-            return FileRecord(path, url, entry.size, entry.modified, entry.executable)
-
-        call.answer(FileList([record(each) for each in await self.entries(call, None) if not each.is_folder]))
+        asked, url = call.options(Paging), f"/api/jobs/{call.parts['id']}/files"
+        # These two are read again, because a file's name need not be UTF-8, and `after` may be empty.
+        query = call.exchange.uri.decode(errors="surrogateescape").partition("?")[2]
+        names = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+        path, following = _bytes(_relative(names.get("path", ""))), None
+        if asked.limit is None:
+            entries = await self.all_entries(call, None, path)
+        else:
+            after = _bytes(names["after"]) if "after" in names else None
+            page = await self._page(call, path, None, min(asked.limit, _PAGE_ENTRIES), after)
+            entries = page.entries
+            if not page.is_last:
+                following = f"{url}?path={quote(path)}&limit={asked.limit}&after={quote(entries[-1].path)}"
+        call.answer(_file_list(url, entries, following))
 
     async def follow(self, call: Call) -> None:
         asked, job = call.options(Following), await self._desk.find(call.parts["id"], call.caller.identity)
         end = self._reactor.seconds() + min(asked.wait, MOST_WAIT_SECONDS)
         while True:
             # The job is looked at before its file, so that nothing written at its very end is missed.
-            piece = await self._read_stream(job, call.parts["stream"], asked.offset)
+            piece = await self._read_stream(job, call.parts["stream"], asked.offset, may_wait=asked.wait > 0)
             if piece.data or job.has_ended or self._reactor.seconds() >= end:
                 break
             job = await self._desk.find(job.id, job.owner)
@@ -120,16 +168,35 @@ class Files:
         call.exchange.start_reply(HTTPStatus.OK, _BYTES, len(piece.data))
         await call.exchange.send(piece.data)
 
-    async def _read_stream(self, job: Job, name: str, offset: int) -> Piece:
+    async def _read_stream(self, job: Job, name: str, offset: int, *, may_wait: bool) -> Piece:
         root, path = _stream(job, name)
-        question = ReadFile(root, os.path.relpath(path, root).encode(), offset, _MOST_OUTPUT, missing_is_empty=True)
+        # A job that has exited has made its streams. Any other may not have, or they may still be on its machine.
+        may_be_missing = not job.has_ended or job.outcome.exit_code is None
+        inner = os.path.relpath(path, root).encode()
+        question = ReadFile(root, inner, _has_files(job), offset, _MOST_OUTPUT, missing_is_empty=may_be_missing)
         try:
-            return await self._agents.ask(job.account, question, Piece)
+            return await self._ask(job, question, Piece)
         except JobError as error:
-            if error.fault.cause is not Cause.NOT_AUTHORISED:
-                raise
-            message = f"the job's {name}, {path} on the head node, leads out of its directory"
-            raise JobError(Cause.NOT_AUTHORISED, message) from None
+            if error.fault.cause is Cause.NOT_AUTHORISED:
+                message = f"the job's {name}, {path} on the head node, leads out of its directory"
+                raise JobError(Cause.NOT_AUTHORISED, message) from None
+            if error.fault.cause is Cause.TRANSFER and may_wait and not job.has_ended:
+                # A client asks again after this cause, so it follows a running job through an outage.
+                raise JobError(Cause.UNAVAILABLE, str(error)) from None
+            raise
+
+    async def _page(self, call: Call, path: bytes, depth: int | None, limit: int, after: bytes | None) -> Page:
+        job = await self._job(call)
+        question = ListFiles(job.request.description.directory, path, _has_files(job), depth, limit, after)
+        return await self._ask(job, question, Page)
+
+    async def _ask(self, job: Job, question: SessionQuestion, answer_type: type[T]) -> T:
+        try:
+            return await self._agents.ask(job.account, question, answer_type)
+        except JobError as error:
+            if error.fault.cause is Cause.TRANSFER:
+                raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, Cause.TRANSFER, str(error)) from None
+            raise
 
     async def _receive(self, call: Call, draft: str, *, executable: bool) -> None:
         exchange, path, offset, last = call.exchange, _bytes(_path(call)), 0, False
@@ -140,8 +207,9 @@ class Files:
             room = (self._limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
             # A job that has been cleaned meanwhile must not get its directory back.
             job = await self._job(call)
-            question = WriteFile(job.request.description.directory, path, draft, offset, data, last, executable, room)
-            await self._agents.have_done(job.account, question)
+            root = job.request.description.directory
+            question = WriteFile(root, path, _has_files(job), draft, offset, data, last, executable, room)
+            await self._ask(job, question, type(None))
             offset += len(data)
 
     def _check_size(self, size: int) -> None:
@@ -158,7 +226,35 @@ class Files:
 
 
 def _path(call: Call) -> str:
-    return relative(unquote(call.parts.get("path", ""), errors="surrogateescape"))
+    return _relative(unquote(call.parts.get("path", ""), errors="surrogateescape"))
+
+
+def _relative(path: str) -> str:
+    """A job may make a longer path than a request may declare."""
+    return relative(path, LONGEST_PATH)
+
+
+def _has_files(job: Job) -> bool:
+    """Whether the job's directory is known to have been made."""
+    outcome = job.outcome
+    has_run = job.started_at is not None or outcome.exit_code is not None or outcome.signal is not None
+    return has_run or bool(job.uploaded)
+
+
+def _file_list(url: str, entries: list[Entry], following: str | None) -> FileList:
+    listing = FileList([], [], [], following)
+    for entry in entries:
+        path = entry.path.decode(errors="backslashreplace")
+        if entry.problem:
+            listing.skipped.append(Skipped(path, entry.problem, entry.unreadable))
+        elif not entry.is_folder:
+            own_url = f"{url}/{quote(entry.path)}"
+            listing.files.append(
+                FileRecord(path, own_url, entry.size, entry.modified, entry.executable, entry.is_input)
+            )
+        elif entry.is_empty_folder and path:
+            listing.empty_folders.append(path)
+    return listing
 
 
 def _bytes(path: str) -> bytes:

@@ -1,6 +1,7 @@
 """ARC's listings of a job's directory: WebDAV's for its clients, and a plain one for a GET of a folder."""
 
 import os
+from collections.abc import AsyncIterator
 from email.utils import formatdate
 from http import HTTPStatus
 from urllib.parse import quote
@@ -10,6 +11,7 @@ from gateway.web.arc import wire
 from gateway.web.files import Files
 from gateway.web.router import Call
 from infoprovider.formats.wording import timestamp
+from jobmanagers.faults import Cause, JobError
 
 
 class SessionCalls:
@@ -17,7 +19,8 @@ class SessionCalls:
         self._files = files
 
     async def get(self, call: Call) -> None:
-        top, *entries = await self._files.entries(call, 1)
+        top, *entries = await self._files.all_entries(call, 1)
+        _check(top)
         if not top.is_folder:
             await self._files.download(call)
             return
@@ -28,12 +31,24 @@ class SessionCalls:
     async def propfind(self, call: Call) -> None:
         # The body names the properties that are wanted, and there are so few that all are given.
         await call.body()
-        entries = await self._files.entries(call, {"0": 0, "1": 1}.get(call.exchange.header("Depth")))
+        depth = {"0": 0, "1": 1}.get(call.exchange.header("Depth"))
         base = call.exchange.path.decode("latin-1").partition("/session")[0]
         # ARC's clients take an href for a name as it stands, and would escape it a second time.
         spell = _text if call.exchange.header("User-Agent") == "ARC" else quote
-        responses = wire.at_hand(_response(f"{base}/session/{spell(each.path)}", each) for each in entries)
-        await wire.send_xml_records(call, HTTPStatus.OK, "{DAV:}multistatus", "response", responses)
+
+        async def responses() -> AsyncIterator[wire.Record]:
+            async for entry in self._files.entries(call, depth):
+                # A link or special file is offered as a file. To fetch it fails, so `arcget` keeps the job.
+                if entry.unreadable:
+                    _check(entry)
+                yield _response(f"{base}/session/{spell(entry.path)}", entry)
+
+        await wire.send_xml_records(call, HTTPStatus.OK, "{DAV:}multistatus", "response", responses())
+
+
+def _check(entry: Entry) -> None:
+    if entry.problem:
+        raise JobError(Cause.UNUSABLE_FILE, f"{_text(entry.path)[:200]}: {entry.problem}")
 
 
 def _response(url: str, entry: Entry) -> wire.Record:

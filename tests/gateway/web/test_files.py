@@ -1,6 +1,7 @@
 """A job's directory: moving files in and out of it, and never beyond it."""
 
 import os
+from pathlib import Path
 
 import pytest
 from lxml import etree
@@ -152,18 +153,95 @@ def test_a_folder_is_listed_and_a_file_removed(rest, job):
     assert rest.get(f"{session}/sub/").json == {"file": [], "dir": []}
 
 
-def test_a_locked_folder_or_an_endless_chain_of_links_does_not_hide_the_other_files(rest):
+def test_what_cannot_be_fetched_is_listed_with_the_reason(rest, linked):
+    skipped = rest.get(f"/api/jobs/{linked}/files").json["skipped"]
+    assert {each["path"] for each in skipped} == {
+        "folder",
+        "pipe",
+        "loop",
+        "outside",
+        "secret",
+        "up",
+        "dangling",
+        "out",
+    }
+    assert not any(each["unreadable"] for each in skipped)
+    offered = {each["name"] for each in rest.get(f"{ARC}/jobs/{linked}/session").json["file"]}
+    assert offered >= {"folder", "pipe", "outside"}
+    assert "link to a folder" in rest.get(f"{ARC}/jobs/{linked}/session/folder").expect(404).message
+
+
+def test_a_locked_folder_or_an_endless_chain_of_links_is_named_and_hides_no_other_file(rest):
     chain = "import os\nfor n in range(1100): os.symlink(str(n + 1), f'links/{n}')"
-    id = rest.script(f'mkdir locked links; chmod 0 locked; /usr/bin/python3 -c "{chain}"')
+    id = rest.script(f'mkdir locked blind links; chmod 0 locked; chmod 400 blind; /usr/bin/python3 -c "{chain}"')
     assert rest.wait(id)["exit_code"] == 0
-    assert [each["path"] for each in rest.get(f"/api/jobs/{id}/files").json["files"]] == ["err", "job.sh", "out"]
+    listing = rest.get(f"/api/jobs/{id}/files").json
+    assert [each["path"] for each in listing["files"]] == ["err", "job.sh", "out"]
+    assert [each["path"] for each in listing["skipped"] if each["unreadable"]] == ["blind", "locked"]
     assert "symbolic links" in rest.get(f"/api/jobs/{id}/files/links/0").expect(404).message
+    for method, path in [("GET", "locked"), ("PROPFIND", "locked"), ("PROPFIND", "")]:
+        assert "Permission denied" in rest.request(method, f"{ARC}/jobs/{id}/session/{path}").expect(404).message
 
 
-def test_folders_that_nest_past_any_path_are_refused_as_a_limit(rest):
-    id = rest.script(f"mkdir -p {'/'.join(['d' * 200] * 25)}")
+@pytest.mark.parametrize("name", ["d", "level"])
+def test_folders_1200_deep_are_listed_fetched_and_cleaned(rest, name):
+    dig = f"import os\nfor _ in range(1200): os.mkdir('{name}'); os.chdir('{name}')\nopen('f', 'w').write('deep')"
+    id = rest.script(f'pwd; /usr/bin/python3 -c "{dig}"; chmod 500 {name}/{name}')
     rest.wait(id)
-    assert "4096 bytes" in rest.get(f"/api/jobs/{id}/files").expect(413).message
+    spool = Path(rest.file(id, "out").decode().strip()).parent
+    (file,) = rest.get(f"/api/jobs/{id}/files?path={name}").json["files"]
+    assert (file["path"], rest.get(file["url"]).body) == (f"{name}/" * 1200 + "f", b"deep")
+    rest.order("clean", id)
+    wait_until(lambda: not spool.exists(), "the job's files to be removed")
+
+
+def test_a_path_too_long_for_any_request_is_named_as_unreadable(rest):
+    id = rest.script(f"mkdir -p {'/'.join(['d' * 200] * 80)}")
+    rest.wait(id)
+    (skipped,) = rest.get(f"/api/jobs/{id}/files").json["skipped"]
+    assert (skipped["unreadable"], "too long" in skipped["reason"]) == (True, True)
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3, 100])
+def test_the_pages_of_a_listing_hold_everything_once(rest, limit):
+    id = rest.script("mkdir -p a/b/c a.b empty; touch a/b/c/1 a/b/2 a/z a.b/3 \"$(printf 'a/\\377')\"; mkfifo a/p")
+    rest.wait(id)
+    pages = [rest.get(f"/api/jobs/{id}/files?limit={limit}").json]
+    while pages[-1]["next"]:
+        pages.append(rest.get(pages[-1]["next"]).json)
+    whole = rest.get(f"/api/jobs/{id}/files").json
+    for kind, count in [("files", 8), ("skipped", 1), ("empty_folders", 1)]:
+        assert [each for page in pages for each in page[kind]] == whole[kind]
+        assert len(whole[kind]) == count
+    assert max(len(page["files"]) for page in pages) <= limit
+
+
+def test_an_upload_is_an_input_until_the_job_changes_it(rest):
+    script = "printf new >same-size; cp -p kept moved"
+    id = rest.submit(f'&(executable=/bin/sh)(arguments=-c "{script}")', uploads=["kept", "same-size", "moved"])
+    for name, content in [("kept", "old"), ("same-size", "old"), ("moved", "other")]:
+        rest.request("PUT", f"/api/jobs/{id}/files/{name}", content).expect(200)
+    rest.wait(id)
+    assert [each["path"] for each in rest.get(f"/api/jobs/{id}/files").json["files"] if each["input"]] == ["kept"]
+
+
+def test_a_spool_that_is_away_is_an_error_and_never_empty(rest):
+    id = rest.script("pwd")
+    rest.wait(id)
+    spool = Path(rest.file(id, "out").decode().strip()).parent
+    away = spool.rename(f"{spool}.away")
+    for path in ("files", "files/out", "output/stdout"):
+        assert "cannot be reached" in rest.get(f"/api/jobs/{id}/{path}").expect(503).message
+    for method in ("GET", "PROPFIND"):
+        rest.request(method, f"{ARC}/jobs/{id}/session").expect(503)
+    away.rename(spool)
+    assert rest.file(id, "out")
+
+
+@pytest.mark.parametrize(("script", "reason"), [("rm out", "No such file"), ("chmod 0 out", "Permission denied")])
+def test_output_that_cannot_be_read_is_an_error(rest, script, reason):
+    rest.wait(id := rest.script(f"echo lost; {script}"))
+    assert reason in rest.get(f"/api/jobs/{id}/output/stdout").expect(404).message
 
 
 def test_a_long_listing_is_whole_in_each_of_its_forms(rest):

@@ -1,0 +1,31 @@
+"""The record of a job's uploads, by which a listing tells an unchanged input from a result."""
+
+import os
+from contextlib import suppress
+
+from gateway.request import Spool
+
+_BACKDATE_NS = 2 * 10**9  # so that any later write changes the time, even where times are whole seconds
+
+
+def record_input(session: str, path: bytes, fd: int) -> None:
+    """Record a file that has just been written in full."""
+    moment = os.fstat(fd).st_mtime_ns - _BACKDATE_NS
+    os.utime(fd, ns=(moment, moment))
+    with open(_record(session), "ab") as record:
+        record.write(stamp(path, os.fstat(fd)) + b"\n")
+
+
+def input_stamps(session: str) -> set[bytes]:
+    """Return the `stamp` of each input as it was uploaded."""
+    with suppress(FileNotFoundError), open(_record(session), "rb") as record:
+        return set(record.read().splitlines())
+    return set()
+
+
+def stamp(path: bytes, status: os.stat_result) -> bytes:
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {path.hex()}".encode()
+
+
+def _record(session: str) -> str:
+    return Spool(os.path.dirname(session)).file("inputs")

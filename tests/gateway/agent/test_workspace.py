@@ -1,0 +1,35 @@
+"""Removing a job's files."""
+
+import pytest
+
+from gateway.agent import workspace
+from gateway.request import JobRequest
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import JobError
+
+
+def job_in(spool):
+    return JobRequest(JobDescription(executable="/bin/true", directory=f"{spool}/session", spool=str(spool)))
+
+
+def test_removal_fails_while_the_home_is_away_and_works_once_it_is_back(tmp_path):
+    spool = tmp_path / "home/.gridgate/1"
+    (spool / "session").mkdir(parents=True)
+    (tmp_path / "home").rename(tmp_path / "away")
+    with pytest.raises(JobError, match="No such file"):
+        workspace.remove(job_in(spool))
+    (tmp_path / "away").rename(tmp_path / "home")
+    for _ in range(2):
+        workspace.remove(job_in(spool))
+    assert list(spool.parent.iterdir()) == []
+
+
+def test_removal_follows_no_link(tmp_path):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept/file").touch()
+    (tmp_path / "1/session").mkdir(parents=True)
+    for link in ("1/session/link", "2"):
+        (tmp_path / link).symlink_to(tmp_path / "kept")
+    for spool in ("1", "2"):
+        workspace.remove(job_in(tmp_path / spool))
+    assert sorted(each.name for each in tmp_path.rglob("*")) == ["file", "kept"]
