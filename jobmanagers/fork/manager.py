@@ -1,5 +1,6 @@
 """The fork job manager: orders supervisors, and learns of a job's end when its supervisor's FIFO closes."""
 
+import errno
 import json
 import os
 import signal
@@ -13,12 +14,14 @@ from typing import Any
 from twisted.internet.abstract import FileDescriptor
 from twisted.internet.main import CONNECTION_DONE
 from twisted.internet.protocol import ProcessProtocol
+from twisted.internet.threads import deferToThreadPool
 from twisted.python.failure import Failure
 
-from jobmanagers.description import JobDescription
+from infoprovider.runtime.background import in_background
+from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
-from jobmanagers.fork import supervisor
+from jobmanagers.fork import marks, supervisor
 from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, exceeded, killed_by
 from jobmanagers.states import State
 
@@ -37,6 +40,7 @@ class ForkManager:
         self._ordered: dict[str, JobDescription] = {}
         self._cancelled_early: set[str] = set()
         self._running: dict[str, _Control] = {}
+        self._lost: set[str] = set()  # jobs whose processes are being killed
         records.mkdir(exist_ok=True)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
@@ -48,7 +52,7 @@ class ForkManager:
         return job_id in self._ordered or self._control(job_id).exists()
 
     def submit(self, job_id: str, job: JobDescription) -> None:
-        if job_id in self._ordered or job_id in self._running:
+        if job_id in self._ordered or job_id in self._running or job_id in self._lost:
             return
         if not self.was_given(job_id):
             self.check(job, files_ready=True)
@@ -127,17 +131,37 @@ class ForkManager:
                 outcome = _outcome(self._record(job_id).read_bytes(), job)
             except FileNotFoundError:
                 outcome = Outcome(fault=if_no_record)
-            self._report(job_id, Status(State.FINISHING, host=socket.gethostname(), outcome=outcome))
+            if outcome.fault is LOST:
+                self._lost.add(job_id)
+                in_background(self._end_lost_job(job_id))
+            else:
+                self._report_end(job_id, outcome)
 
+        if job_id in self._lost:
+            return False
         if job_id not in self._running:
             try:
                 # This fails at once unless a supervisor has the other end open.
                 descriptor = os.open(self._control(job_id), os.O_WRONLY | os.O_NONBLOCK)
-            except OSError:
+            except OSError as error:
+                if error.errno not in (errno.ENXIO, errno.ENOENT):
+                    raise  # The supervisor may be alive, so its job must not be killed as lost.
                 ended()
                 return False
             self._running[job_id] = _Control(self._reactor, descriptor, ended)
         return True
+
+    async def _end_lost_job(self, job_id: str) -> None:
+        """Kill what a dead supervisor left running, and only then give up the job's place."""
+        job_number = marks.job_number(str(self._record(job_id)))
+        try:
+            await deferToThreadPool(self._reactor, self._reactor.getThreadPool(), marks.kill_marked, job_number)
+        finally:
+            self._lost.remove(job_id)
+            self._report_end(job_id, Outcome(fault=LOST))
+
+    def _report_end(self, job_id: str, outcome: Outcome) -> None:
+        self._report(job_id, Status(State.FINISHING, host=socket.gethostname(), outcome=outcome))
 
     def _control(self, job_id: str) -> Path:
         return self._records / f"{job_id}.control"
@@ -153,20 +177,34 @@ def _outcome(content: bytes, job: JobDescription) -> Outcome:
         return Outcome(fault=LOST)
     if "error" in record:
         return Outcome(fault=Fault(Cause.SCHEDULER, f"the job could not be started: {record['error']}"))
-    status, limits = record["status"], job.resources
-    fault = None
-    if record.get("ended_by") == "cancel":
-        fault = CANCELLED
-    elif record.get("ended_by") == "wall_time":
-        fault = exceeded("max_wall_time", limits)
-    elif limits.cpu_time and status in (-signal.SIGXCPU, -signal.SIGKILL) and record["cpu_time"] > limits.cpu_time - 1:
-        fault = exceeded("max_cpu_time", limits)
-    elif status < 0:
-        fault = killed_by(-status)
-    exit_code = None if fault else status
+    status = record["status"]
+    fault = _fault(record, job.resources)
     return Outcome(
-        exit_code, -status if status < 0 else None, fault, record["wall_time"], record["cpu_time"], record["memory"]
+        exit_code=None if fault else status,
+        signal=-status if status < 0 else None,
+        fault=fault,
+        wall_time=record["wall_time"],
+        cpu_time=record["cpu_time"],
+        memory=record["memory"],
     )
+
+
+def _fault(record: supervisor.Record, limits: Resources) -> Fault | None:
+    status, ended_by = record["status"], record.get("ended_by")
+    if ended_by == "cancel":
+        return CANCELLED
+    if ended_by in ("wall_time", "cpu_time", "memory"):
+        return exceeded(f"max_{ended_by}", limits)
+    if ended_by:
+        return Fault(Cause.SIGNAL, f"the job was ended because its supervisor on the head node got {ended_by}")
+    # An earlier release's supervisor leaves the CPU limit to the kernel, and does not record that it was passed.
+    if "ended_by" not in record and limits.cpu_time:
+        near_limit = record["cpu_time"] > limits.cpu_time - 1
+        if near_limit and status in (-signal.SIGXCPU, -signal.SIGKILL):
+            return exceeded("max_cpu_time", limits)
+    if status < 0:
+        return killed_by(-status)
+    return None
 
 
 class _Spawner(ProcessProtocol):

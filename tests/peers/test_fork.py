@@ -1,6 +1,8 @@
 """Jobs on the head node, sent by Globus's own client."""
 
 import os
+import signal
+import socket
 import sys
 
 import psutil
@@ -82,6 +84,66 @@ def test_death_by_a_signal_is_not_mistaken_for_an_exit_code(client):
 def test_what_a_job_leaves_running_ends_with_it(client):
     stray = int(client.output(shell("sleep 100 >/dev/null 2>&1 & echo $!")))
     wait_until(lambda: not psutil.pid_exists(stray) or psutil.Process(stray).status() == "zombie", "the stray to end")
+
+
+def test_a_daemon_ends_with_the_job_that_started_it(client, gate, workdir):
+    job = client.submit(shell(f"setsid --fork {gate.wait}; until [ -e {workdir}/go ]; do sleep 0.05; done"))
+    gate.await_job()
+    (workdir / "go").touch()
+    assert ended(client, job)["exit_code"] == 0
+    assert not gate.is_occupied()
+
+
+def test_a_job_whose_processes_together_pass_the_memory_limit_fails_and_keeps_its_output(client, workdir):
+    hog = f"setsid {sys.executable} -Sc 'import time; held = bytes([1]) * (70 << 20); time.sleep(20)'"
+    script = f"echo started; for n in 1 2 3 4 5 6 7 8; do {hog} & done; wait"
+    job = ended(client, client.submit(shell(script) + f"(max_memory=100)(stdout={workdir}/out)"))
+    assert job["state"] == "failed"
+    assert "100 MiB of memory" in job["why"]
+    assert (workdir / "out").read_text() == "started\n"
+
+
+@pytest.mark.parametrize(("number", "why"), [(signal.SIGTERM, "got SIGTERM"), (signal.SIGKILL, "cannot be known")])
+def test_a_job_does_not_outlive_its_supervisor(client, gate, workdir, number, why):
+    job = client.submit(shell(f"echo $PPID >{workdir}/supervisor; env -i setsid --fork {gate.wait}; {gate.wait}"))
+    gate.await_job()
+    psutil.Process(int((workdir / "supervisor").read_text())).send_signal(number)
+    assert why in ended(client, job)["why"]
+    wait_until(lambda: not gate.is_occupied(), "the job's processes to end", timeout=10)
+
+
+def test_a_job_whose_supervisor_was_killed_while_the_gateway_was_down_is_ended_and_no_other(
+    start, credentials, alice, gate, workdir
+):
+    client = GramClient(alice, start(Gateway(credentials)))
+    other = client.submit(shell(f"until [ -e {workdir}/go ]; do sleep 0.1; done; exit 4"))
+    job = client.submit(shell(f"echo $PPID >{workdir}/supervisor; {gate.wait}"))
+    gate.await_job()
+    client.server.kill()
+    psutil.Process(int((workdir / "supervisor").read_text())).kill()
+    client.server.start()
+
+    assert "cannot be known" in ended(client, job)["why"]
+    wait_until(lambda: not gate.is_occupied(), "the job's processes to end", timeout=10)
+    (workdir / "go").touch()
+    assert ended(client, other)["exit_code"] == 4
+
+
+@pytest.mark.parametrize("how", ["the agent is killed", "the gateway is stopped"])
+def test_a_transfer_does_not_outlive_its_agent(start, credentials, alice, how):
+    client = GramClient(alice, start(Gateway(credentials)))
+    with socket.create_server(("127.0.0.1", 0)) as silent_server:
+        url = f"gsiftp://127.0.0.1:{silent_server.getsockname()[1]}/input"
+        client.submit(f"&(executable=/bin/true)(file_stage_in=({url} $(HOME)/never-fetched))", "-F")
+        silent_server.settimeout(60)
+        connection, _ = silent_server.accept()
+        with connection:
+            if how == "the agent is killed":
+                client.server.processes("gateway.agent")[0].kill()
+            else:
+                client.server.stop()
+            connection.settimeout(10)
+            assert connection.recv(1) == b""
 
 
 def test_a_job_that_ignores_sigterm_is_still_cancelled(client, gate):

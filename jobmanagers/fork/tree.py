@@ -1,0 +1,144 @@
+"""All the processes of one job. Their supervisor is a subreaper, so they stay its descendants whatever they do."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobmanagers.fork import linux, marks, processes
+from jobmanagers.fork.usage import Usage
+
+_REAP_BATCH = 256  # so that a job that forks without end cannot keep its supervisor from other work
+_KILL_SECONDS = 10  # after this, a process is stuck in the kernel or belongs to another user
+_STOP_ROUNDS = 50
+_PAUSE_SECONDS = 0.005
+
+
+class ProcessTree:
+    def __init__(self, job_number: int) -> None:
+        processes.check_kernel()
+        linux.become_subreaper()
+        self._job_number = job_number
+        # A Popen that is dropped would reap its process, and take the figures with it.
+        self._started: list[subprocess.Popen[bytes]] = []
+        self._copy_by_pid: dict[int, int] = {}
+        self._suspended = False
+        self.usage: list[Usage] = []  # of each copy
+        self.is_empty = True
+
+    @property
+    def has_running_copy(self) -> bool:
+        """Whether the first process of any copy is still there."""
+        return bool(self._copy_by_pid)
+
+    @property
+    def statuses(self) -> list[int]:
+        """Each copy's exit code, or minus its signal. One that is stuck in the kernel will die of its SIGKILL."""
+        return [-signal.SIGKILL if each.returncode is None else each.returncode for each in self._started]
+
+    def start_copy(self, spawn: Callable[[], subprocess.Popen[bytes]]) -> None:
+        copy = len(self._started)
+        marks.set_mark(self._job_number, copy)
+        process = spawn()
+        self._started.append(process)
+        self._copy_by_pid[process.pid] = copy
+        self.usage.append(Usage())
+        self.is_empty = False
+
+    def reap(self, group_signal: int | None = None) -> bool:
+        """Collect children that have ended, and send `group_signal` to their groups. Return whether more may wait."""
+        if group_signal is None and self._suspended:
+            group_signal = signal.SIGSTOP
+        for _ in range(_REAP_BATCH):
+            try:
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:
+                self.is_empty = True
+                return False
+            if ended is None:
+                return False
+            if group_signal:
+                _signal_group_of(ended.si_pid, group_signal)
+            copy = self._copy_of_child(ended.si_pid)
+            _, status, usage = os.wait4(ended.si_pid, 0)
+            self.usage[copy].add_reaped(usage)
+            if self._copy_by_pid.pop(ended.si_pid, None) is not None:
+                self._started[copy].returncode = os.waitstatus_to_exitcode(status)
+        return True
+
+    def sample(self) -> bool:
+        """Bring `usage` up to date. Return whether the processes or their memory changed since the last sample."""
+        copy_by_pid: dict[int, int] = {}
+        members: list[list[processes.Process]] = [[] for _ in self.usage]
+        for process in processes.descendants():
+            copy = copy_by_pid.get(process.parent)
+            if copy is None:
+                copy = self._copy_of_child(process.pid)
+            copy_by_pid[process.pid] = copy
+            members[copy].append(process)
+            if self._suspended and process.is_running:
+                process.send_signal(signal.SIGSTOP)
+        changes = [usage.add_sample(each) for usage, each in zip(self.usage, members, strict=True)]
+        return any(changes)
+
+    def suspend(self) -> None:
+        """Stop each process after its parent, or a shell with job control would see its command stop, and go on.
+
+        Any that are left running are stopped by the next `sample`.
+        """
+        self._suspended = True
+        for _ in range(_STOP_ROUNDS):
+            self.reap()
+            running = {each.pid: each for each in processes.descendants() if each.is_running}
+            if not running:
+                return
+            for process in running.values():
+                if process.parent not in running:
+                    process.send_signal(signal.SIGSTOP)
+            time.sleep(_PAUSE_SECONDS)
+
+    def resume(self) -> None:
+        self._suspended = False
+        for process in reversed(processes.descendants()):
+            process.send_signal(signal.SIGCONT)
+
+    def terminate(self) -> None:
+        """Ask every process to end."""
+        for process in processes.descendants():
+            process.send_signal(signal.SIGTERM)
+        self.resume()
+
+    def kill(self) -> None:
+        """Kill every process, and wait until they are gone."""
+        deadline = time.monotonic() + _KILL_SECONDS
+        while not self.is_empty and time.monotonic() < deadline:
+            # Our own children first, newest first: that is quick enough to catch one that keeps forking and exiting.
+            for pid in reversed(processes.own_children()):
+                with suppress(PermissionError):
+                    os.kill(pid, signal.SIGKILL)
+            if self.reap(signal.SIGKILL):
+                continue
+            for process in processes.descendants():
+                process.send_signal(signal.SIGKILL)
+            if not self.is_empty:
+                time.sleep(_PAUSE_SECONDS)
+
+    def _copy_of_child(self, pid: int) -> int:
+        """An orphan that has dropped its mark counts towards the first copy."""
+        if pid in self._copy_by_pid:
+            return self._copy_by_pid[pid]
+        if len(self.usage) > 1:
+            copy = marks.marked_copy(pid, self._job_number)
+            if copy is not None and copy < len(self.usage):
+                return copy
+        return 0
+
+
+def _signal_group_of(zombie: int, number: int) -> None:
+    """Signal a whole group, which no fork can outrun. Its id cannot be reused until the zombie in it is reaped."""
+    group = os.getpgid(zombie)
+    if group != os.getpgrp():
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
