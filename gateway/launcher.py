@@ -13,8 +13,8 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -71,6 +71,8 @@ class Launcher:
                 return 1
             if not self._stopping:
                 time.sleep(max(0, started + 1 - time.monotonic()))
+        for agents in self._agents.values():
+            _kill_agents(agents)
         return 0
 
     def _lock_state(self) -> int:
@@ -160,8 +162,7 @@ class Launcher:
             self._port_list.write_text("".join(f"{port}\n" for port in self._sockets if port not in doors))
 
     def _start_agent(self, account: Account) -> list[socket.socket]:
-        for earlier in self._agents[account.name]:
-            earlier.kill()
+        _kill_agents(self._agents[account.name])
         self._make_folder(records_dir(account.name, self._config), account)
         environment = {"HOME": account.home, "LOGNAME": account.name, "PATH": os.defpath}
         environment |= {name: os.environ[name] for name in _PYTHONS_OWN if name in os.environ}
@@ -186,10 +187,35 @@ class Launcher:
             raise ConfigError(f"{account.name} cannot run {sys.executable}: install where all can read it") from None
 
     def _reap_agents(self, *_: object) -> None:
-        for agents in list(self._agents.values()):
-            agents[:] = [agent for agent in agents if agent.poll() is None]
+        with _sigchld_blocked():
+            for agents in list(self._agents.values()):
+                for agent in list(agents):
+                    if os.waitid(os.P_PID, agent.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                        _kill_agents([agent])
+                        agent.wait()
+                        agents.remove(agent)
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
         if self._network:
             self._network.terminate()
+
+
+def _kill_agents(agents: list[subprocess.Popen[bytes]]) -> None:
+    """Kill agents with their process groups, which hold their transfers but not their fork jobs.
+
+    The agents must not have been reaped: until then, nothing else can have their groups' ids.
+    """
+    with _sigchld_blocked():
+        for agent in agents:
+            os.killpg(agent.pid, signal.SIGKILL)
+
+
+@contextmanager
+def _sigchld_blocked() -> Iterator[None]:
+    """Keep the signal's handler from reaping an agent meanwhile."""
+    earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier_mask)
