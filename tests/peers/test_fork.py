@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.lab import IS_ROOT, Gateway, GramClient, need_root, shell, succeeded, wait_until
+from tests.lab import IS_ROOT, Gate, Gateway, GramClient, need_root, shell, succeeded, wait_until
 
 
 @pytest.fixture
@@ -87,9 +87,10 @@ def test_what_a_job_leaves_running_ends_with_it(client):
 
 
 def test_a_daemon_ends_with_the_job_that_started_it(client, gate, workdir):
-    job = client.submit(shell(f"setsid --fork {gate.wait}; until [ -e {workdir}/go ]; do sleep 0.05; done"))
+    (workdir / "wait").touch()
+    job = client.submit(shell(f"setsid --fork {gate.wait}; while [ -e {workdir}/wait ]; do sleep 0.05; done"))
     gate.await_job()
-    (workdir / "go").touch()
+    (workdir / "wait").unlink()
     assert ended(client, job)["exit_code"] == 0
     assert not gate.is_occupied()
 
@@ -116,7 +117,9 @@ def test_a_job_whose_supervisor_was_killed_while_the_gateway_was_down_is_ended_a
     start, credentials, alice, gate, workdir
 ):
     client = GramClient(alice, start(Gateway(credentials)))
-    other = client.submit(shell(f"until [ -e {workdir}/go ]; do sleep 0.1; done; exit 4"))
+    (workdir / "other").mkdir()
+    other_gate = Gate(workdir / "other")
+    other = client.submit(shell(f"{other_gate.wait}; exit 4"))
     job = client.submit(shell(f"echo $PPID >{workdir}/supervisor; {gate.wait}"))
     gate.await_job()
     client.server.kill()
@@ -125,7 +128,7 @@ def test_a_job_whose_supervisor_was_killed_while_the_gateway_was_down_is_ended_a
 
     assert "cannot be known" in ended(client, job)["why"]
     wait_until(lambda: not gate.is_occupied(), "the job's processes to end", timeout=10)
-    (workdir / "go").touch()
+    other_gate.open()
     assert ended(client, other)["exit_code"] == 4
 
 
