@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from typing import TypeVar
 
 import click
 from click.core import ParameterSource
 
-from gateway.cli.terminal import TransferBar
+from gateway.cli.terminal import TransferBar, note
 from gateway.client import Client
 from gateway.client.address import GATEWAY_VARIABLE, USUAL_PORT, Address
 from gateway.job_ids import job_id_in
 from infoprovider.quoting import printable
+
+T = TypeVar("T")
 
 ce_option = click.option(
     "--ce", metavar="URL", envvar=GATEWAY_VARIABLE, show_envvar=True, help="The gateway: https://HOST:PORT."
@@ -33,7 +36,8 @@ def connect(ce: str | None) -> Client:
     context = click.get_current_context()
     clients: dict[str, Client] = context.meta.setdefault("gridgate.clients", {})
     if ce not in clients:
-        clients[ce] = context.with_resource(Client(ce, progress=context.with_resource(closing(TransferBar()))))
+        bar = context.with_resource(closing(TransferBar()))
+        clients[ce] = context.with_resource(Client(ce, progress=bar, warn=note))
     return clients[ce]
 
 
@@ -54,10 +58,10 @@ def _gateway_of(contact: str, ce: str | None) -> str | None:
     return ce if ce and Address.parse(ce).host == host else Address(host, USUAL_PORT).url
 
 
-def by_gateway(jobs: Iterable[tuple[Client, str]]) -> dict[Client, list[str]]:
-    groups: dict[Client, list[str]] = {}
-    for client, job_id in jobs:
-        groups.setdefault(client, []).append(job_id)
+def by_gateway(jobs: Iterable[tuple[Client, T]]) -> dict[Client, list[T]]:
+    groups: dict[Client, list[T]] = {}
+    for client, job in jobs:
+        groups.setdefault(client, []).append(job)
     return groups
 
 

@@ -36,4 +36,4 @@ def command(key: str | None, as_json: bool, **given: Any) -> None:
     else:
         click.echo("\n".join(printable(job.id) for _, job in placed))
     if log := requests[0].log:
-        note(f"only `gridgate run` stays to write {log}; follow this with `gridgate wait`, and then `gridgate get`")
+        note(f"{log} is written by `gridgate get`, once a job has ended; `gridgate wait` waits for that")

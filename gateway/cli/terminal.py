@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
 import click
@@ -25,7 +26,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def note(text: str) -> None:
-    click.echo("\n".join(map(printable, f"gridgate: {text}".split("\n"))), err=True)
+    # After a hang-up there is no terminal, and results must be saved all the same.
+    with suppress(OSError):
+        click.echo("\n".join(map(printable, f"gridgate: {text}".split("\n"))), err=True)
 
 
 def clock(moment: float | None) -> str | None:

@@ -1,10 +1,11 @@
 """One gateway, and the caller's jobs there."""
 
+import logging
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from http.client import HTTPResponse
 from pathlib import Path
@@ -15,13 +16,15 @@ import msgspec
 
 from gateway.client import transfers
 from gateway.client.address import GATEWAY_VARIABLE, Address
-from gateway.client.connection import Call, Connection
+from gateway.client.connection import HURRIED_SECONDS, Call, Connection, in_a_hurry
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import CallError, NoReply, Refused
+from gateway.client.receipts import Receipt, Receipts
 from gateway.client.request import Request
 from gateway.client.transfers import Progress, job_url
 from gateway.web import documents
-from gateway.web.documents import FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
+from gateway.web.documents import FileList, FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
+from infoprovider.quoting import printable
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED
 
@@ -30,7 +33,9 @@ Stream = Literal["stdout", "stderr"]
 _ID_LENGTH = 16
 _POLL_SECONDS = 30
 _BATCH_JOBS, _BATCH_BYTES = 200, 2 << 20  # well within a gateway's usual limits
-_LAST_WORD_SECONDS = 5
+_PAGE_ENTRIES = 10_000
+
+log = logging.getLogger("gateway.client")
 
 
 class Client:
@@ -44,6 +49,7 @@ class Client:
         ca_dir: str | Path | None = None,
         patience: float = 300,
         progress: Progress = lambda name, moved, size: None,
+        warn: Callable[[str], None] = log.warning,
     ) -> None:
         if not (url := url or os.environ.get(GATEWAY_VARIABLE)):
             raise JobError(Cause.MISSING_ATTRIBUTE, f"no gateway is named: give its URL, or set {GATEWAY_VARIABLE}")
@@ -51,6 +57,8 @@ class Client:
         self._identity = identity or find_identity()
         self._connection = Connection(self.address, self._identity, str(ca_dir or find_ca_dir()), patience)
         self._progress = progress
+        self._warn = warn
+        self.receipts = Receipts(self.address, self.warn)
 
     def __enter__(self) -> Self:
         return self
@@ -61,18 +69,26 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
+    def warn(self, message: str) -> None:
+        """Tell the user of something that is left behind, or is not where they may expect it."""
+        self._warn(printable(message))
+
     def submit(self, request: Request) -> JobRecord:
         """Returns once the job and its input files are with the gateway."""
         return self.submit_all([request])[0]
 
     def submit_all(self, requests: Sequence[Request]) -> list[JobRecord]:
         """All or none: after a failure or an interrupt, the jobs that were made are withdrawn."""
+        began = time.time()
         delegation = self._delegate() if any(each.delegate for each in requests) else None
         results: list[Result] = []
         try:
             for batch in _batches(each.document(delegation) for each in requests):
                 self._place(batch, results)
             jobs = [_job(each) for each in results]
+            for request, job in zip(requests, jobs, strict=True):
+                if not (request.key and self.receipts.load(job)):
+                    self.receipts.save(job.id, Receipt.of(request, job, began))
             awaited = (
                 transfers.Upload(job.id, name, request.uploads[name])
                 for request, job in zip(requests, jobs, strict=True)
@@ -83,6 +99,7 @@ class Client:
             if made := [(request, each.job) for request, each in zip(requests, results, strict=False) if each.job]:
                 # A job with the caller's own key may be from an earlier call, and a later one can take it up.
                 self.withdraw([job.id for request, job in made if not request.key])
+                self._name_as_left([job.id for request, job in made if request.key], "it has a key")
                 if isinstance(error, CallError):
                     error.definite = False
             raise
@@ -137,13 +154,15 @@ class Client:
                 raise TimeoutError(f"job {waiting[0]} is still {jobs[waiting[0]].state}")
         return [jobs[each] for each in job_ids]
 
-    def output(self, job_id: str, stream: Stream = "stdout", *, follow: bool = False) -> Iterator[bytes]:
+    def output(
+        self, job_id: str, stream: Stream = "stdout", *, follow: bool = False, offset: int = 0
+    ) -> Iterator[bytes]:
         """What the job has written so far; with `follow`, all that it writes until its end."""
 
         def read(reply: HTTPResponse) -> tuple[bytes, bool]:
             return reply.read(), reply.headers.get("Gridgate-Complete") == "true"
 
-        offset, complete = 0, False
+        complete = False
         while not complete:
             path = f"{job_url(job_id)}/output/{stream}?offset={offset}&wait={_POLL_SECONDS if follow else 0}"
             piece, complete = self._connection.send(Call("GET", path), read)
@@ -153,8 +172,31 @@ class Client:
             elif not follow:
                 return
 
+    def listing(self, job_id: str, path: str = "") -> FileList:
+        """Return all that is in the job's directory, or in one file or folder of it."""
+        whole = FileList([], [], [])
+        url: str | None = f"{job_url(job_id)}/files?" + urlencode({"path": os.fsencode(path), "limit": _PAGE_ENTRIES})
+        while url:
+            page = self._connection.ask(Call("GET", url), FileList)
+            whole.files.extend(page.files)
+            whole.empty_folders.extend(page.empty_folders)
+            whole.skipped.extend(page.skipped)
+            url = page.next
+        return whole
+
     def files(self, job_id: str) -> list[FileRecord]:
-        return self._connection.ask(Call("GET", f"{job_url(job_id)}/files"), documents.FileList).files
+        """Return the job's plain files. Raises if part of its directory cannot be read, and warns of other things."""
+        listing = self.listing(job_id)
+        for each in listing.skipped:
+            message = f"{each.path[:200]} of job {job_id} cannot be fetched: {each.reason}"
+            if each.unreadable:
+                raise Refused(Problem(Cause.UNUSABLE_FILE, message))
+            self.warn(message)
+        return listing.files
+
+    def draft(self, file: FileRecord, folder: int, target: Path) -> AbstractContextManager[str]:
+        """Download a file into an open folder, under a temporary name that lasts as long as the context."""
+        return transfers.draft(self._connection, file, folder, target, self._progress)
 
     def download(self, file: FileRecord, target: str | Path) -> None:
         transfers.download(self._connection, file, Path(target), self._progress)
@@ -163,17 +205,40 @@ class Client:
         """Gives the order to every job that can take it, and then raises for the first that cannot."""
         self._give(order, documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None))
 
-    def withdraw(self, job_ids: Sequence[str]) -> bool:
-        """Cleans jobs on the way out of a failure, so neither waits long nor raises. Returns whether it could."""
+    def withdraw(self, job_ids: Sequence[str]) -> None:
+        """Cancel jobs after a failure, and remove those that have no results. Never raises or waits long."""
+        left, reason = list(job_ids), "it has run, and may have results"
         try:
-            self._give(Order.CLEAN, documents.Selection(list(job_ids)), _LAST_WORD_SECONDS)
-        except JobError:
-            return False
-        return True
+            with in_a_hurry():
+                self.control(Order.CANCEL, *left)
+                with suppress(TimeoutError):
+                    self.wait_all(left, HURRIED_SECONDS)
+                empty = [job.id for job in self.statuses(left) if not self._may_have_results(job)]
+                self.control(Order.CLEAN, *empty)
+            left = sorted(set(left) - set(empty))
+        except JobError as error:
+            reason = str(error)
+        finally:
+            self._name_as_left(left, reason)
 
-    def _give(self, order: Order, selection: documents.Selection, patience: float = math.inf) -> None:
-        call = replace(_post(f"/api/actions/{order}", selection), patience=patience)
-        for result in self._results(call, len(selection.ids)):
+    def _may_have_results(self, job: JobRecord) -> bool:
+        if job.started_at is None and job.exit_code is None:
+            return False
+        if job.state not in ENDED or not job.has_directory:
+            return True
+        listing = self.listing(job.id)
+        return bool(listing.skipped) or any(file.size and not file.input for file in listing.files)
+
+    def _name_as_left(self, job_ids: Sequence[str], reason: str) -> None:
+        for job_id in job_ids:
+            self.warn(f"job {job_id}@{self.address} is left at the gateway: {reason}")
+
+    def _give(self, order: Order, selection: documents.Selection) -> None:
+        results = self._results(_post(f"/api/actions/{order}", selection), len(selection.ids))
+        for job_id, result in zip(selection.ids, results, strict=True):
+            if order is Order.CLEAN and result.job:
+                self.receipts.forget(job_id)
+        for result in results:
             # A job that is not there is as clean as can be, and is so after a repeat.
             if result.error and (order, result.error.cause) != (Order.CLEAN, Cause.UNKNOWN_JOB):
                 raise Refused(result.error)
@@ -184,8 +249,8 @@ class Client:
             results += (placed := self._results(call, len(batch)))
         except KeyboardInterrupt:
             # The jobs may have been made, and only the same keys can tell their ids.
-            with suppress(JobError):
-                results += self._results(replace(call, patience=_LAST_WORD_SECONDS), len(batch))
+            with suppress(JobError), in_a_hurry():
+                results += self._results(call, len(batch))
             raise
         for result in placed:
             _job(result)

@@ -3,8 +3,9 @@
 import math
 import ssl
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.client import BadStatusLine, HTTPException, HTTPResponse, HTTPSConnection, RemoteDisconnected
@@ -26,6 +27,19 @@ _SILENCE_SECONDS = 90  # more than the longest wait that a gateway makes
 _LONGEST_PAUSE_SECONDS = 2
 _LONGEST_REFUSAL = 65536  # bytes
 _PAGE_EXCUSE = "text/plain; charset=utf-8"  # in which a public page says why it is not ready
+HURRIED_SECONDS = 5
+
+_patience = ContextVar("patience", default=math.inf)
+
+
+@contextmanager
+def in_a_hurry() -> Iterator[None]:
+    """Have this thread's calls wait only briefly for a gateway that is away, as on the way out of a failure."""
+    token = _patience.set(HURRIED_SECONDS)
+    try:
+        yield
+    finally:
+        _patience.reset(token)
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,6 @@ class Call:
     body: Callable[[], bytes | Iterable[bytes] | None] = lambda: None
     headers: Mapping[str, str] = field(default_factory=dict)
     outlasts_outage: bool = True  # whether "unavailable" is a reason to ask again
-    patience: float = math.inf  # where it is less than the connection's
     abandoned: Event = field(default_factory=Event)  # once it is set, the call is not repeated
 
 
@@ -75,7 +88,7 @@ class Connection:
             # The first repeat is always made: the gateway may only have closed a connection that lay idle.
             if give_up is not None and time.monotonic() >= give_up:
                 raise failure
-            give_up = give_up or time.monotonic() + min(self._patience, call.patience)
+            give_up = give_up or time.monotonic() + min(self._patience, _patience.get())
             if call.abandoned.wait(pause):
                 raise failure
             pause = min(2 * pause + 0.05, _LONGEST_PAUSE_SECONDS)

@@ -41,6 +41,7 @@ class Request:
     hold: bool = False
     delegate: bool = False
     key: str | None = None  # by default, each submission has a new one
+    process: int = 0  # its number among the jobs of a submit file
 
     def having(
         self,

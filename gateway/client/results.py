@@ -1,108 +1,262 @@
-"""Bringing a job's files here. The names come from the gateway, so none of them may choose where it lands."""
+"""Bringing a job's files here. The names come from the gateway, so none of them may choose a file to replace."""
 
-import filecmp
+import itertools
 import os
-import tempfile
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path, PurePosixPath
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 from gateway.client.client import Client
+from gateway.client.receipts import Receipt
 from gateway.client.request import PLACEHOLDER, STDERR, STDOUT, PathName, Request, inner_path
-from gateway.web.documents import FileRecord
-from jobmanagers.faults import Cause, JobError, using_file
+from gateway.client.saving import Place, make_folder, save
+from gateway.client.user_log import append_events
+from gateway.web.documents import FileList, FileRecord, JobRecord, Skipped
+from jobmanagers.faults import Cause, JobError
+from jobmanagers.states import ENDED, State
 
 SHORT_ID_LENGTH = 8
-_WORTH_COMPARING = 16 << 20  # bytes
+_MAX_NAMED = 10  # files that are named in warnings, of each kind
 
 
 @dataclass(frozen=True)
 class Collected:
+    """`asked` are the files that went where the request says. What is `skipped` is still only at the gateway."""
+
     asked: list[Path]
     others: list[Path]
     others_folder: Path
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def collect(
+    client: Client,
+    job: str | JobRecord,
+    request: Request | None = None,
+    *,
+    to: PathName | None = None,
+    only: Iterable[str] = (),
+    inputs: bool = False,
+    streams: bool = False,
+) -> Collected:
+    """Put a job's results where its request wants them, and whatever else it made into a folder of its own.
+
+    Without `request`, this machine's receipt for the job says what it wanted. `to` stands in for the folder that the
+    job was submitted from, and for the job's own. Unchanged inputs are fetched only with `inputs` or by `only`, and
+    the streams that the request names no file for only with `streams`.
+    """
+    if isinstance(job, str):
+        job = client.statuses([job])[0]
+    receipt = _receipt(client, job, request)
+    layout = _Layout(job, receipt, None if to is None else Path(to))
+    fetch = _Fetch(client, job.id, layout.own_folder, receipt.early_copies)
+    only = list(only)
+    listing = _listing(client, job.id, only) if job.has_directory else FileList([])
+    asked, others = [], []
+    for file in listing.files:
+        name = _local_name(file)
+        is_wanted = only or layout.is_declared(name) or _is_result(file, inputs=inputs, streams=streams)
+        if not is_wanted or name.rpartition("/")[2] == PLACEHOLDER:
+            continue
+        place, is_asked = layout.place(name)
+        if place and (path := fetch.file(file, place)):
+            if is_asked and path == place.path:
+                asked.append(path)
+            else:
+                others.append(path)
+    for name in listing.empty_folders:
+        fetch.folder(name, layout.place(inner_path(name), is_folder=True)[0])
+    if job.state not in ENDED:
+        client.receipts.save(job.id, replace(receipt, early_copies=receipt.early_copies | fetch.stamps))
+    elif receipt.log and not only:
+        append_events(layout.local(receipt.log), job, receipt.process)
+        client.receipts.save(job.id, replace(receipt, log=None))
+    fetch.finish(listing.skipped)
+    return Collected(asked, others, layout.others_folder, listing.skipped)
 
 
 def download_all(client: Client, job_id: str, folder: PathName, only: Iterable[str] = ()) -> list[Path]:
-    """Copies the job's directory, or `only` some files and folders of it, into `folder`."""
-    files, wanted = client.files(job_id), {inner_path(each) for each in only}
-    if missing := wanted - {part for file in files for part in _lineage(file.path)}:
-        raise JobError(Cause.UNUSABLE_FILE, f"job {job_id} has no file {min(missing)}")
-    chosen = [file for file in files if not wanted or not wanted.isdisjoint(_lineage(file.path))]
-    return _fetch(client, [(file, _inside(Path(folder), file.path)) for file in chosen])
+    """Copy the job's directory, or `only` some files and folders of it, into `folder`. Nothing is replaced."""
+    listing = _listing(client, job_id, list(only))
+    fetch = _Fetch(client, job_id, Path(folder, job_folder(job_id)), {})
+    paths = [fetch.file(file, Place(Path(folder), _local_name(file))) for file in listing.files]
+    for name in listing.empty_folders:
+        fetch.folder(name, Place(Path(folder), inner_path(name)))
+    fetch.finish(listing.skipped)
+    return [path for path in paths if path]
 
 
-def collect(client: Client, job_id: str, request: Request) -> Collected:
-    """Puts a job's results where its request wants them, and whatever else it made into a folder of its own."""
-    asked, others = [], []
-    started = cache(lambda: client.status(job_id).started_at)
-    others_folder = (request.new_files_to or Path()) / job_folder(job_id)
-    for file in () if request.names_directory else client.files(job_id):
-        if PurePosixPath(file.path).name == PLACEHOLDER:
-            continue
-        if named := next((part for part in _lineage(file.path) if part in request.results), None):
-            target, rest = request.results[named], file.path[len(named) + 1 :]
-            asked.append((file, _inside(target, rest) if rest else _followed(target)))
-        elif file.path in (STDOUT, STDERR):
-            continue
-        elif source := request.uploads.get(file.path):
-            if _was_changed(client, file, source, started()):
-                others.append((file, _inside(others_folder, file.path)))
-        elif request.new_files_to and "/" not in file.path and not file.path.startswith("."):
-            asked.append((file, _inside(request.new_files_to, file.path)))
-        else:
-            others.append((file, _inside(others_folder, file.path)))
-    written = _fetch(client, asked + others)
-    return Collected(written[: len(asked)], written[len(asked) :], others_folder)
+def results_besides(client: Client, job_id: str, paths: Iterable[str]) -> list[str]:
+    """Return the names of the job's results that are not among these files and folders."""
+    listing, given = client.listing(job_id), {inner_path(each) for each in paths}
+    names = [_local_name(file) for file in listing.files if _is_result(file, inputs=False, streams=True)]
+    names += [each.path for each in listing.skipped]
+    return [name for name in names if not _enclosing(name, given)]
 
 
 def job_folder(job_id: str) -> Path:
     return Path("job-" + "".join(filter(str.isalnum, job_id[:SHORT_ID_LENGTH])))
 
 
-def _was_changed(client: Client, file: FileRecord, source: Path, started_at: float | None) -> bool:
-    """Whether the job wrote to one of its inputs. HTCondor gives the time of its start to the second."""
-    if started_at is None:
-        return False
-    if file.modified > started_at + 1 or not os.path.isfile(source) or source.stat().st_size != file.size:
-        return True
-    if file.modified < started_at - 1 or file.size > _WORTH_COMPARING:
-        return False
-    # So near the start, its time may be that of the upload or of a quick job's change.
-    with using_file("input", source), tempfile.TemporaryDirectory() as folder:
-        client.download(file, copy := Path(folder, "copy"))
-        return not filecmp.cmp(source, copy, shallow=False)
+class _Layout:
+    """Says where each of a job's files belongs here."""
+
+    def __init__(self, job: JobRecord, receipt: Receipt, to: Path | None) -> None:
+        self._receipt = receipt
+        self._to = to
+        self._new_files_to = self.local(receipt.new_files_to) if receipt.new_files_to else None
+        self.own_folder = (to or self._new_files_to or Path()) / job_folder(job.id)
+        self.others_folder = to or self.own_folder
+        # What a cancelled or unfinished job has written may be partial, and so replaces nothing.
+        self._replace_older_than = receipt.made_at if job.state in (State.DONE, State.FAILED) else 0
+
+    def is_declared(self, name: str) -> bool:
+        return _enclosing(name, self._receipt.results) is not None
+
+    def place(self, name: str, *, is_folder: bool = False) -> tuple[Place | None, bool]:
+        """Return the place, and whether the request asks for it. None is for a file that it sends to /dev/null."""
+        if declared := _enclosing(name, self._receipt.results):
+            return self._declared_place(self._receipt.results[declared], name[len(declared) + 1 :], is_folder), True
+        is_plain = not is_folder and "/" not in name and not name.startswith(".") and name not in (STDOUT, STDERR)
+        if self._new_files_to and is_plain:
+            return Place(self._new_files_to, name), True
+        return Place(self.others_folder, name), False
+
+    def local(self, path: str) -> Path:
+        """Return a path of the receipt, moved to the folder that stands in, or else as short as it can be written."""
+        if self._to and self._receipt.folder and (inner := _within(path, self._receipt.folder)):
+            return self._to / inner
+        return _within(path, os.getcwd()) or Path(path)
+
+    def _declared_place(self, named: str, inner: str, is_folder: bool) -> Place | None:
+        if named == os.devnull:
+            return None
+        target = self.local(named)
+        real = Path(os.path.realpath(target))
+        # To send results to the folder of the submission, as `transfer_output_files = out/` does, names no file there.
+        is_broad = Path(self._receipt.folder or "/").is_relative_to(real)
+        is_named = real == Path(os.path.realpath(named)) and not is_broad
+        older_than = self._replace_older_than if is_named else 0
+        if inner:
+            return Place(target, inner, older_than)
+        # A link that the user named as the place for a result is written through, not replaced.
+        if target.is_symlink():
+            target = real
+        return Place(target.parent, target.name or ".", older_than, is_declared_file=not is_folder)
 
 
-def _lineage(name: str) -> list[str]:
-    """The path, and then each folder that holds it."""
-    path = PurePosixPath(inner_path(name))
-    return [each.as_posix() for each in (path, *path.parents[:-1])]
+class _Fetch:
+    """Saves files. One that cannot be had does not keep back the rest: `finish` raises its fault."""
 
+    def __init__(self, client: Client, job_id: str, own_folder: Path, early_copies: dict[str, str]) -> None:
+        self._client = client
+        self._job_id = job_id
+        self._own_folder = own_folder
+        self._early_copies = early_copies
+        self._faults: list[JobError] = []
+        self._diverted: list[str] = []
+        self.stamps: dict[str, str] = {}
 
-def _followed(target: Path) -> Path:
-    """A link that the user named as the place for a result is written through, not replaced."""
-    return Path(os.path.realpath(target)) if os.path.islink(target) else target
-
-
-def _inside(folder: Path, name: str) -> Path:
-    target = folder / inner_path(name)
-    if not Path(os.path.realpath(target.parent)).is_relative_to(os.path.realpath(folder)):
-        raise JobError(Cause.UNUSABLE_FILE, f"{name!a} would be written through a link that leads out of {folder}")
-    return target
-
-
-def _fetch(client: Client, plan: list[tuple[FileRecord, Path]]) -> list[Path]:
-    """One file that cannot be had does not keep back the rest; its fault is raised after them."""
-    faults = []
-    for file, target in plan:
+    def file(self, file: FileRecord, wanted: Place) -> Path | None:
         try:
-            client.download(file, target)
+            for place in self._places(wanted, _local_name(file)):
+                stamp = save(self._client, file, place, self._early_copies.get(file.url))
+                if stamp is not None:
+                    break
         except JobError as error:
-            if error.fault.cause is not Cause.UNUSABLE_FILE:
-                raise
-            faults.append(error)
-    if faults:
-        raise faults[0]
-    return [target for _, target in plan]
+            self._note(error)
+            return None
+        self.stamps[file.url] = stamp or ""
+        if place is not wanted:
+            self._diverted.append(f"{wanted.path} is kept as it is, and the job's {file.path} is in {place.path}")
+        return place.path
+
+    def folder(self, name: str, wanted: Place | None) -> None:
+        try:
+            for place in self._places(wanted, inner_path(name)) if wanted else []:
+                if make_folder(place):
+                    break
+        except JobError as error:
+            self._note(error)
+
+    def finish(self, skipped: list[Skipped]) -> None:
+        self._warn(self._diverted)
+        left = f"of job {self._job_id} is not fetched"
+        self._warn([f"{each.path[:200]} {left}: {each.reason}" for each in skipped if not each.unreadable])
+        for each in skipped:
+            if each.unreadable:
+                self._faults.append(JobError(Cause.UNUSABLE_FILE, f"{each.path[:200]} {left}: {each.reason}"))
+        self._warn([str(fault) for fault in self._faults[1:]])
+        if self._faults:
+            raise self._faults[0]
+
+    def _places(self, wanted: Place, name: str) -> Iterator[Place]:
+        yield wanted
+        yield Place(self._own_folder, name)
+        for number in itertools.count(2):
+            yield Place(Path(f"{self._own_folder}.{number}"), name)
+
+    def _note(self, error: JobError) -> None:
+        if error.fault.cause is not Cause.UNUSABLE_FILE:
+            raise error
+        self._faults.append(error)
+
+    def _warn(self, messages: list[str]) -> None:
+        for message in messages[:_MAX_NAMED]:
+            self._client.warn(message)
+        if len(messages) > _MAX_NAMED:
+            self._client.warn(f"the same goes for {len(messages) - _MAX_NAMED} more")
+
+
+def _receipt(client: Client, job: JobRecord, request: Request | None) -> Receipt:
+    kept = client.receipts.load(job)
+    if request is None:
+        return kept or Receipt(job.submitted_at)
+    given = Receipt.of(request, job)
+    if kept is None:
+        return given
+    return replace(given, made_at=kept.made_at, log=kept.log, early_copies=kept.early_copies)
+
+
+def _listing(client: Client, job_id: str, only: list[str]) -> FileList:
+    if not only:
+        return client.listing(job_id)
+    paths = list(dict.fromkeys(map(inner_path, only)))
+    joined = FileList([], [], [])
+    for path in paths:
+        if not _enclosing(path.rpartition("/")[0], paths):
+            listing = client.listing(job_id, path)
+            # An earlier gateway lists everything, whatever path it is asked about.
+            joined.files.extend(file for file in listing.files if _enclosing(_local_name(file), [path]))
+            joined.empty_folders.extend(listing.empty_folders)
+            joined.skipped.extend(listing.skipped)
+    return joined
+
+
+def _is_result(file: FileRecord, *, inputs: bool, streams: bool) -> bool:
+    if file.path in (STDOUT, STDERR):
+        return streams and file.size > 0
+    return inputs or not file.input
+
+
+def _local_name(file: FileRecord) -> str:
+    """Return the file's path with the bytes that the job gave it. macOS takes only UTF-8, so there it has escapes."""
+    raw = unquote_to_bytes(file.url.partition("/files/")[2])
+    if sys.platform != "darwin" and raw.decode(errors="backslashreplace") == file.path:
+        return inner_path(os.fsdecode(raw))
+    return inner_path(file.path)
+
+
+def _enclosing(name: str, candidates: Collection[str]) -> str | None:
+    """Return the path itself or the nearest folder that holds it, if one is among the candidates."""
+    while name and name not in candidates:
+        name = name.rpartition("/")[0]
+    return name or None
+
+
+def _within(path: str, folder: str) -> Path | None:
+    if Path(path).is_relative_to(folder) and ".." not in Path(path).parts:
+        return Path(path).relative_to(folder)
+    return None

@@ -45,7 +45,7 @@ def from_submit_file(text: str, folder: PathName = ".", cluster: int | None = No
     """One request for each job that the text queues. Relative paths start from `folder`."""
     # A job has no cluster yet, so $(Cluster) is another number that differs from one submission to the next.
     jobs = queued_jobs(text, Path(folder), time.time_ns() // 10**6 % CLUSTERS if cluster is None else cluster)
-    return [_Job(commands, Path(folder)).request() for commands in jobs]
+    return [replace(_Job(commands, Path(folder)).request(), process=number) for number, commands in enumerate(jobs)]
 
 
 class _Job:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from http.client import HTTPResponse, IncompleteRead
@@ -81,9 +82,10 @@ def _put(upload: Upload, progress: Progress) -> Call:
     return Call("PUT", f"{job_url(job_id)}/files/{quote(name)}", pieces, {"Content-Length": str(size)})
 
 
-def download(connection: Connection, file: FileRecord, target: Path, progress: Progress) -> None:
-    """The target is replaced only by a whole file."""
-    part = target.with_name(f".gridgate-{os.urandom(6).hex()}")
+@contextmanager
+def draft(connection: Connection, file: FileRecord, folder: int, target: Path, progress: Progress) -> Iterator[str]:
+    """Download a file into an open folder, and give its temporary name there. `target` is for messages."""
+    name = f".gridgate-{os.urandom(6).hex()}"
     writing = partial(using_file, "cannot write", target)
 
     def save(reply: HTTPResponse) -> None:
@@ -97,16 +99,29 @@ def download(connection: Connection, file: FileRecord, target: Path, progress: P
         if reply.length:  # http.client takes a closed connection for the end of the body.
             raise IncompleteRead(b"", reply.length)
 
-    with writing():
+    opener = partial(os.open, mode=0o777 if file.executable else 0o666, dir_fd=folder)
+    try:
+        with writing(), open(name, "xb", opener=opener) as copy:
+            if file.size:
+                connection.send(Call("GET", file.url), save)
+        yield name
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
+
+
+def download(connection: Connection, file: FileRecord, target: Path, progress: Progress) -> None:
+    """The target is replaced only by a whole file."""
+    with using_file("cannot write", target):
         if target.exists() and not target.is_file():
             raise JobError(Cause.UNUSABLE_FILE, f"cannot write {target}: it is there, and is not a plain file")
         target.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(target.parent, os.O_RDONLY)
         try:
-            with open(part, "xb", opener=partial(os.open, mode=0o777 if file.executable else 0o666)) as copy:
-                connection.send(Call("GET", file.url), save)
-            part.replace(target)
+            with draft(connection, file, folder, target, progress) as name:
+                os.replace(name, target, src_dir_fd=folder)
         finally:
-            part.unlink(missing_ok=True)
+            os.close(folder)
 
 
 def job_url(job_id: str) -> str:

@@ -20,14 +20,14 @@ class Ledger:
         self.client = client
         self._lock = RLock()
         self._unreaped: dict[str, None] = {}
-        self._undelivered: dict[str, Request] = {}
+        self._delivered_ids: set[str] = set()
+        self._incomplete: set[str] = set()  # jobs with something that cannot be fetched
         self._ended: deque[JobRecord] = deque()  # seen by a wait for any job, which gives one at a time
 
     def submit(self, requests: Sequence[Request]) -> list[str]:
         ids = [job.id for job in self.client.submit_all(requests)]
         with self._lock:
             self._unreaped |= dict.fromkeys(ids)
-            self._undelivered |= zip(ids, requests, strict=True)
         return ids
 
     def unreaped(self) -> list[str]:
@@ -35,21 +35,27 @@ class Ledger:
             return list(self._unreaped)
 
     def status(self, job_id: str) -> JobRecord:
-        return self._delivered(*self.client.statuses([job_id]))
+        (job,) = self.client.statuses([job_id])
+        # To ask about a job that was submitted elsewhere is no reason to write its files here.
+        if job.state in ENDED and self.client.receipts.load(job):
+            self._delivered(job)
+        return job
 
     def synchronize(self, job_ids: Sequence[str], timeout: float | None) -> list[JobRecord]:
         return [self._delivered(job) for job in self.client.wait_all(job_ids, timeout)]
 
     def deliver_ended(self) -> None:
-        if self._undelivered:
-            for job in self.client.statuses(list(self._undelivered)):
-                self._delivered(job)
+        for job in self.client.statuses([each for each in self.unreaped() if each not in self._delivered_ids]):
+            self._delivered(job)
 
     def reap(self, job_ids: Sequence[str]) -> None:
         with self._lock:
-            self.client.control(Order.CLEAN, *job_ids)
+            self.client.control(Order.CLEAN, *(each for each in job_ids if each not in self._incomplete))
             for each in job_ids:
                 self._unreaped.pop(each, None)
+                self._delivered_ids.discard(each)
+                if each in self._incomplete:
+                    self.client.warn(f"job {each} is left at the gateway, for `gridgate cancel --remove`")
 
     def reap_any(self, timeout: float | None) -> JobRecord:
         end = time.monotonic() + (float("inf") if timeout is None else timeout)
@@ -78,7 +84,11 @@ class Ledger:
 
     def _delivered(self, job: JobRecord) -> JobRecord:
         with self._lock:
-            if job.state in ENDED and job.id in self._undelivered:
-                collect(self.client, job.id, self._undelivered[job.id])
-                del self._undelivered[job.id]
+            if job.state in ENDED and job.id not in self._delivered_ids:
+                files = collect(self.client, job, streams=True)
+                self._delivered_ids.add(job.id)
+                if files.skipped:
+                    self._incomplete.add(job.id)
+                if files.others:
+                    self.client.warn(f"files that job {job.id} made are in {files.others_folder}")
         return job

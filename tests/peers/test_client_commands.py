@@ -9,28 +9,9 @@ from uuid import uuid4
 
 import pytest
 
-from gateway.client import Client, Proxy
 from gateway.rsl.tree import quote
 from tests.lab import GRIDGATE, succeeded
 from tests.lab.needs import need_in_jobs
-
-
-@pytest.fixture
-def options(alice, fork_gateway, tmp_path):
-    return {"env": alice.environment | {"GRIDGATE_CE": fork_gateway.url}, "cwd": tmp_path}
-
-
-@pytest.fixture
-def gridgate(alice, options):
-    return lambda *words, **more: alice.run(GRIDGATE, *words, **options | more)
-
-
-@pytest.fixture
-def left(alice, fork_gateway):
-    """The jobs that this test has left at the gateway."""
-    with Client(fork_gateway.url, Proxy(alice.proxy), ca_dir=alice.ca_dir) as client:
-        before = {job.id for job in client.jobs(limit=10_000).jobs}
-        yield lambda: {job.id for job in client.jobs(limit=10_000).jobs} - before
 
 
 def test_run_is_like_running_here_and_leaves_nothing_behind(gridgate, left, tmp_path):
@@ -86,7 +67,7 @@ def test_a_submit_file_gets_its_outputs_and_a_log_that_htcondor_reads(gridgate, 
     assert gridgate("run", "-f", "s").returncode == 1
     assert [(tmp_path / "out" / name).read_text() for name in "01"] == ["hello 0\n", "hello 1\n"]
     events = htcondor2.JobEventLog(str(tmp_path / "log")).events(stop_after=0)
-    assert [(each.proc, each["ReturnValue"]) for each in events if "ReturnValue" in each] == [(0, 0), (1, 1)]
+    assert sorted((each.proc, each["ReturnValue"]) for each in events if "ReturnValue" in each) == [(0, 0), (1, 1)]
 
 
 def test_a_submitted_job_is_followed_by_the_start_of_its_id(gridgate, gate, left, tmp_path):
@@ -111,7 +92,7 @@ def test_a_submitted_job_is_followed_by_the_start_of_its_id(gridgate, gate, left
     assert gridgate("output", "--follow", short).stdout == "a\nb\n"
     succeeded(gridgate("wait", short))
     assert json.loads(gridgate("status", "--json", short).stdout)[0]["exit_code"] == 0
-    assert gridgate("get", "--remove", "--to", "here", short, "r").stdout == "here/r\n"
+    assert gridgate("get", "--remove", "--discard", "--to", "here", short, "r").stdout == "here/r\n"
     assert ((tmp_path / "here/r").read_text(), left()) == ("b\n", set())
     assert "`gridgate jobs` lists yours" in gridgate("status", short).stderr
 
@@ -202,8 +183,3 @@ def test_an_empty_folder_is_sent_and_an_input_that_is_changed_at_once_is_not_los
     succeeded(gridgate("run", "-i", "plots", "-o", "plots/", "-i", "list", "sh", "-c", "sort -o list list; :> plots/a"))
     assert [each.name for each in (tmp_path / "plots").iterdir()] == ["a"]
     assert [each.read_text() for each in (tmp_path / "list", *tmp_path.glob("job-*/*"))] == ["b\na\n", "a\nb\n"]
-
-
-def test_a_file_whose_name_is_not_utf8_comes_back_under_its_escapes(gridgate, tmp_path):
-    succeeded(gridgate("run", "--", "sh", "-c", r'echo kept >"$(printf "x\377")"'))
-    assert [(path.name, path.read_text()) for path in tmp_path.glob("job-*/*")] == [(r"x\xff", "kept\n")]

@@ -107,4 +107,6 @@ def test_ctrl_c_ends_uploads_that_wait_for_a_gateway_to_come_back(start, credent
         wait_until(lambda: len(psutil.Process(submit.pid).threads()) > 1, "the uploads to start")
         site.kill()
         submit.send_signal(signal.SIGINT)
-        assert (submit.wait(60), submit.stderr.read()) == (130, "")
+        assert submit.wait(60) == 130
+        (said,) = submit.stderr.read().splitlines()
+        assert "is left at the gateway" in said

@@ -56,6 +56,21 @@ def test_bulk_jobs_have_their_own_paths_and_each_is_reaped_once(session, tmp_pat
             session.wait(gone)
 
 
+@pytest.mark.parametrize("remembers", [True, False])
+def test_a_later_session_brings_the_files_back(session, gate, tmp_path, monkeypatch, remembers):
+    job = session.runJob(shell(f"{gate.wait}; echo said; echo made >new", outputPath=":out"))
+    session.exit()
+    gate.open()
+    (later := tmp_path / "later").mkdir()
+    monkeypatch.chdir(later)
+    if not remembers:
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "other-machine"))
+    session.initialize()
+    assert session.wait(job).exitStatus == 0
+    folder, stdout = (tmp_path, "out") if remembers else (later / f"job-{job[:8]}", "drmaa.stdout")
+    assert [(folder / name).read_text() for name in (stdout, "new")] == ["said\n", "made\n"]
+
+
 def test_synchronize_keeps_the_records_unless_told_to_dispose_of_them(session):
     killed, other = session.runJob(shell("kill -TERM $$")), session.runJob(shell("true"))
     session.synchronize([session.JOB_IDS_SESSION_ALL], session.TIMEOUT_WAIT_FOREVER, False)

@@ -7,7 +7,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from gateway.client import Client, JobError, NoReply, Refused, Request, Token, Unreachable, collect, download_all
+from gateway.client import (
+    Client,
+    JobError,
+    JobRecord,
+    NoReply,
+    Refused,
+    Request,
+    Token,
+    Unreachable,
+    collect,
+    download_all,
+)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -47,22 +58,32 @@ def listing(name):
     return 200, json.dumps({"files": [file]}).encode(), 0
 
 
+def ended(job_id):
+    return JobRecord(**dict.fromkeys(JobRecord.__struct_fields__) | {"id": job_id, "state": "done", "has_directory": 1})
+
+
 WHOLE, CUT_SHORT = (200, b"data", 0), (200, b"da", 2)
 
 
-@pytest.mark.parametrize("name", ["../out", "a/../../out", "{top}/out", "link/out", "", "a\0b"])
+@pytest.mark.parametrize("name", ["../out", "a/../../out", "{top}/out", "", "a\0b"])
 def test_no_name_leads_out_of_the_folder(answering, tmp_path, name):
     (folder := tmp_path / "to").mkdir()
-    (folder / "link").symlink_to(tmp_path)
-    with pytest.raises(JobError, match=r"not a path inside|leads out"):
+    with pytest.raises(JobError, match="not a path inside"):
         download_all(answering(listing(name.format(top=tmp_path)), WHOLE), "1", folder)
+    assert [each.name for each in tmp_path.iterdir()] == ["to"]
+
+
+def test_no_link_here_is_followed(answering, tmp_path):
+    (folder := tmp_path / "to").mkdir()
+    (folder / "link").symlink_to(tmp_path)
+    assert download_all(answering(listing("link/out"), WHOLE), "1", folder) == [folder / "job-1/link/out"]
     assert [each.name for each in tmp_path.iterdir()] == ["to"]
 
 
 def test_a_file_that_was_not_asked_for_replaces_none_of_the_users(answering, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    collect(answering(listing("notes"), WHOLE), "../12345", Request(""))
-    collect(answering(listing(".profile"), WHOLE), "12345", Request("", new_files_to=tmp_path))
+    collect(answering(listing("notes"), WHOLE), ended("../12345"), Request(""))
+    collect(answering(listing(".profile"), WHOLE), ended("12345"), Request("", new_files_to=tmp_path))
     assert {str(each.relative_to(tmp_path)) for each in tmp_path.rglob("*")} == {
         "job-12345",
         "job-12345/notes",

@@ -1,0 +1,247 @@
+"""Following the jobs of `gridgate run`: showing their output in order, and fetching their files as they end."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from queue import Empty, Queue
+
+from gateway.cli.job_names import by_gateway, full_name
+from gateway.cli.terminal import Screen, note
+from gateway.client import Cause, Client, JobError, JobRecord, Order, Request, State, collect, download_all
+from gateway.client.client import Stream
+from gateway.client.request import is_absolute
+from gateway.client.results import job_folder
+from infoprovider.quoting import printable
+from jobmanagers.states import ENDED
+
+FOLLOWER = "follower"  # the name of each thread that reads a stream
+
+_QUIET_SECONDS = 5  # without output, after which the gateway is asked why
+_POLL_SECONDS = 1  # between looks at the jobs that are not being shown, for each `_JOBS_PER_POLL` of them
+_JOBS_PER_POLL = 500
+_CANCEL_SECONDS = 60  # that cancelled jobs are given to end and send back what they have written
+_STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+
+
+@dataclass
+class Followed:
+    client: Client
+    record: JobRecord
+    request: Request
+    unshown: dict[Stream, int] = field(default_factory=dict)  # the offset in each stream that is not all shown yet
+    is_collected: bool = False
+    must_stay: bool = False  # something of it could not be fetched
+    is_removed: bool = False
+
+    def __post_init__(self) -> None:
+        for stream in _STREAMS:
+            # A stream that the request sends to a file here is not shown as well.
+            if getattr(self.record, stream) not in (None, *self.request.results):
+                self.unshown[stream] = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self.record.state in ENDED
+
+
+class Run:
+    def __init__(self, jobs: Sequence[Followed]) -> None:
+        self.jobs = jobs
+        self.has_failed = False  # some result could not be read or written
+        self._next_poll = 0.0
+
+    def follow(self) -> None:
+        for job in self.jobs:
+            if job.unshown or not job.has_ended:
+                self._show(job)
+            if not job.has_ended:
+                job.record = job.client.wait(job.record.id)
+            self._collect(job)
+
+    def cancel(self) -> None:
+        """Cancel the unfinished jobs, and save all that each job has written."""
+        groups = _by_client([job for job in self.jobs if not job.has_ended])
+        for client, jobs in groups.items():
+            _update(jobs, client.statuses(_ids(jobs)))
+            # A job that is finishing has run, and to cancel it would only stop the delivery of its output.
+            client.control(Order.CANCEL, *_ids([job for job in jobs if job.record.state is not State.FINISHING]))
+        self._save_ended()
+        end = time.monotonic() + _CANCEL_SECONDS
+        for client, jobs in groups.items():
+            try:
+                _update(jobs, client.wait_all(_ids(jobs), end - time.monotonic()))
+            except TimeoutError:
+                _update(jobs, client.statuses(_ids(jobs)))
+        self._save_ended()
+
+    def remove_fetched(self) -> None:
+        """Remove from the gateways the jobs whose results are all here."""
+        fetched = [job for job in self.jobs if job.is_collected and not (job.unshown or job.must_stay)]
+        for client, jobs in _by_client(fetched).items():
+            try:
+                client.control(Order.CLEAN, *_ids(jobs))
+            except JobError as error:
+                note(f"the results are here, but the gateway still has a copy: {error}")
+            else:
+                for job in jobs:
+                    job.is_removed = True
+
+    def name_those_left(self) -> None:
+        for job in self.jobs:
+            if not job.is_removed:
+                name = full_name(job.client, job.record.id)
+                note(f"job {name} is left at the gateway, for `gridgate get` or `gridgate cancel --remove`")
+
+    def _show(self, job: Followed) -> None:
+        screens = {"stdout": Screen(sys.stdout), "stderr": Screen(sys.stderr)}
+        next_look = time.monotonic() + _QUIET_SECONDS
+        for arrival in _arrivals(job.client, job.record.id, list(job.unshown)):
+            if arrival:
+                next_look = time.monotonic() + _QUIET_SECONDS
+                self._take(job, *arrival, screens[arrival[0]])
+            elif time.monotonic() >= next_look:
+                _look_in(job)
+                next_look = time.monotonic() + _QUIET_SECONDS
+            self._poll_others(job)
+
+    def _take(self, job: Followed, stream: Stream, piece: bytes | JobError, screen: Screen) -> None:
+        if isinstance(piece, JobError):
+            if is_absolute(getattr(job.record, stream)) and piece.fault.cause is Cause.NOT_AUTHORISED:
+                note(str(piece))  # The request sent it to a file of the site's, which outlasts the job.
+            else:
+                self._fail(job, piece)
+            del job.unshown[stream]
+        elif not piece:
+            del job.unshown[stream]
+        else:
+            try:
+                screen.write(piece)
+            except BrokenPipeError:
+                del job.unshown[stream]  # Its reader, such as `head`, wants no more of it.
+                raise
+            job.unshown[stream] += len(piece)
+
+    def _poll_others(self, shown: Followed) -> None:
+        if time.monotonic() < self._next_poll:
+            return
+        others = [job for job in self.jobs if job is not shown and not job.has_ended]
+        for client, jobs in _by_client(others).items():
+            _update(jobs, client.statuses(_ids(jobs)))
+        for job in others:
+            if job.has_ended:
+                self._collect(job)
+        self._next_poll = time.monotonic() + _POLL_SECONDS * (1 + len(others) // _JOBS_PER_POLL)
+
+    def _save_ended(self) -> None:
+        for job in self.jobs:
+            if job.has_ended:
+                self._collect(job)
+                for stream in list(job.unshown):
+                    self._save_stream(job, stream)
+
+    def _save_stream(self, job: Followed, stream: Stream) -> None:
+        """Save a stream in the job's folder, unless all of it has been shown."""
+        client, job_id, name = job.client, job.record.id, getattr(job.record, stream)
+        try:
+            has_more = any(client.output(job_id, stream, offset=job.unshown[stream]))
+            if has_more and (is_absolute(name) or not job.record.has_directory):
+                job.must_stay = True
+            elif has_more:
+                for path in download_all(client, job_id, job_folder(job_id), [name]):
+                    note(f"the {stream} of job {job_id} is in {path}")
+        except JobError as error:
+            self._fail(job, error)
+        del job.unshown[stream]
+
+    def _collect(self, job: Followed) -> None:
+        if job.is_collected:
+            return
+        try:
+            files = collect(job.client, job.record)
+        except JobError as error:
+            self._fail(job, error)
+        else:
+            job.must_stay |= bool(files.skipped)
+            if files.others:
+                note(f"the other files that the job made are in {files.others_folder}")
+        job.is_collected = True
+
+    def _fail(self, job: Followed, error: JobError) -> None:
+        """Note a fault of one job's files, which keeps back no other job's. Any other fault is raised."""
+        if error.fault.cause not in (Cause.UNUSABLE_FILE, Cause.NOT_AUTHORISED, Cause.TRANSFER):
+            raise error
+        note(str(error))
+        job.must_stay = self.has_failed = True
+
+
+def _by_client(jobs: Sequence[Followed]) -> dict[Client, list[Followed]]:
+    return by_gateway((job.client, job) for job in jobs)
+
+
+def _ids(jobs: Sequence[Followed]) -> list[str]:
+    return [job.record.id for job in jobs]
+
+
+def _update(jobs: Sequence[Followed], records: Sequence[JobRecord]) -> None:
+    for job, record in zip(jobs, records, strict=True):
+        job.record = record
+
+
+def _look_in(followed: Followed) -> None:
+    """Tell a person why nothing is happening, and give up a job that HTCondor has found it cannot run."""
+    before, job = followed.record, followed.client.status(followed.record.id)
+    followed.record = job
+    may_be_released = job.on_hold or "periodic_release" in followed.request.rsl.lower()
+    is_stuck = job.state is State.HELD and not may_be_released
+    is_waiting = job.state in (State.READY, State.QUEUED, State.HELD, State.SUSPENDED)
+    if is_stuck or (is_waiting and job.why != before.why and sys.stderr.isatty()):
+        note(printable(f"job {job.id} is {job.state}: {job.why}"))
+    if is_stuck:
+        followed.client.control(Order.CANCEL, job.id)
+
+
+def _arrivals(
+    client: Client, job_id: str, streams: Sequence[Stream]
+) -> Iterator[tuple[Stream, bytes | JobError] | None]:
+    """Yield the streams' output until the job's end, and None now and then while there is none.
+
+    Each stream ends with an empty piece or with its error.
+    """
+    arrivals: Queue[tuple[Stream, bytes | JobError] | Exception | None] = Queue(maxsize=4)
+
+    def follow(stream: Stream | None) -> None:
+        try:
+            if stream is None or not read(stream):
+                client.wait(job_id)
+        except Exception as error:
+            arrivals.put(error)
+        arrivals.put(None)
+
+    def read(stream: Stream) -> bool:
+        try:
+            for piece in client.output(job_id, stream, follow=True):
+                arrivals.put((stream, piece))
+        except JobError as error:
+            arrivals.put((stream, error))
+            return False
+        arrivals.put((stream, b""))
+        return True
+
+    sources: Sequence[Stream | None] = streams or [None]
+    followers = [threading.Thread(None, follow, FOLLOWER, [each], daemon=True) for each in sources]
+    for each in followers:
+        each.start()
+    while followers:
+        try:
+            arrival = arrivals.get(timeout=_POLL_SECONDS)
+        except Empty:
+            yield None
+            continue
+        if isinstance(arrival, Exception):
+            raise arrival
+        if arrival:
+            yield arrival
+        else:
+            followers.pop()
