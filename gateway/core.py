@@ -1,6 +1,7 @@
 """What both doors stand on, put together."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gateway.config import Config, ConfigError
@@ -20,7 +21,8 @@ from gateway.security.delegation import Delegations
 from gateway.security.host import HostCredential
 from infoprovider.monitor import PoolMonitor
 from infoprovider.runtime.background import every
-from infoprovider.summary import PoolSummary
+from infoprovider.status import REFUSALS, Status
+from infoprovider.summary import Daemon, PoolSummary, ServingState
 from jobmanagers.condor.pool_view import PoolMemory, PoolView
 from jobmanagers.faults import in_words
 
@@ -72,6 +74,8 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
 
     monitor = PoolMonitor(reactor, config.info, config.condor.config, config.condor.overrides, config.site())
     await _show_agents_the_pool(reactor, config, database, monitor, agents)
+    intake = Intake(reactor, config, database, store, lifecycle, agents, monitor)
+    monitor.follow_gateway(partial(_status, intake, agents))
     monitor.startService()
 
     return Core(
@@ -86,10 +90,20 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
         agents=agents,
         lifecycle=lifecycle,
         recovery=recovery,
-        intake=Intake(reactor, config, database, store, lifecycle, agents, monitor),
+        intake=intake,
         desk=Desk(reactor, store, lifecycle, agents, recovery),
         monitor=monitor,
     )
+
+
+def _status(intake: Intake, agents: Agents) -> Status:
+    unreachable = (Daemon.SCHEDD,) if agents.any_trouble() else ()
+    refusal = intake.refusal()
+    if not refusal:
+        return Status(ServingState.PRODUCTION, unreachable)
+    if refusal == REFUSALS[ServingState.DRAINING]:
+        return Status(ServingState.DRAINING, unreachable)
+    return Status(ServingState.CLOSED, unreachable)
 
 
 async def _show_agents_the_pool(

@@ -1,10 +1,13 @@
 """Keeping the site's ads at one central collector."""
 
+import time
+
 from twisted.logger import Logger
 
 from infoprovider.formats.ress import cluster_ads
 from infoprovider.requests import Advertise
 from infoprovider.runtime.worker import Worker, WorkerError
+from infoprovider.status import Status
 from infoprovider.summary import PoolSummary, Value
 
 _WITHDRAWAL_SECONDS = 3
@@ -14,14 +17,24 @@ log = Logger()
 class Advertiser:
     """Each central collector has a worker of its own, so a dead one holds up no other."""
 
-    def __init__(self, collector: str, worker: Worker[None], lifetime_seconds: int) -> None:
+    def __init__(self, collector: str, worker: Worker[None], interval_seconds: float, lifetime_seconds: int) -> None:
         self._collector = collector
         self._worker = worker
+        self._interval_seconds = interval_seconds
+        self._due_at = 0.0
+        self._status: Status | None = None  # as last sent
         self._lifetime_seconds = lifetime_seconds
         self._names: set[str] = set()  # of the ads that the collector may hold
 
-    async def renew(self, summary: PoolSummary) -> None:
-        """Sends an ad for each platform, and withdraws those of platforms that have left the pool."""
+    async def renew_if_due(self, summary: PoolSummary) -> None:
+        """Sends an ad for each platform, and withdraws those of platforms that have left the pool.
+
+        That is due once in each interval, and whenever the site's status changes.
+        """
+        status = Status(summary.serving_state, summary.unreachable)
+        if status == self._status and time.monotonic() < self._due_at:
+            return
+        self._status, self._due_at = status, time.monotonic() + self._interval_seconds
         await self._replace([ad | {"ClassAdLifetime": self._lifetime_seconds} for ad in cluster_ads(summary)])
 
     async def stop(self) -> None:

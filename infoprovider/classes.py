@@ -11,7 +11,7 @@ import msgspec
 from infoprovider.machines import Host, Machine, Share
 from infoprovider.sizes import maximal, memory_step
 from infoprovider.slots import Kind, Traits
-from infoprovider.summary import MachineClass, Presence, Size, Value
+from infoprovider.summary import MachineClass, Presence, Value
 
 _MOST_DOMAINS = 12
 
@@ -62,13 +62,8 @@ def machine_classes(hosts: Sequence[Host], domains: set[str]) -> tuple[MachineCl
     return tuple(sorted(described, key=lambda each: (each.platform, -each.machines, str(each.attributes))))
 
 
-def _reach(share: Share) -> Size:
-    """A dynamic slot whose parent is missing will be returned to a slot that may be as large as its startd."""
-    return share.offer.startd_size if share.offer.kind is Kind.DYNAMIC else share.size
-
-
 def _key(share: Share, domain: str | None) -> _Key:
-    offer, size = share.offer, _reach(share)
+    offer, size = share.offer, share.potential
     return _Key(
         traits=offer.traits,
         domain=domain,
@@ -83,7 +78,7 @@ def _key(share: Share, domain: str | None) -> _Key:
 
 
 def _describe(key: _Key, members: _Members, domains: set[str]) -> MachineClass:
-    memory = max(_reach(share).memory_mib for share in members.shares)
+    memory = max(share.potential.memory_mib for share in members.shares)
     attributes: dict[str, Value] = key.traits.attributes | {
         "Cpus": key.cores,
         "Memory": memory,

@@ -82,4 +82,18 @@ def _constraint(settings: InfoSettings) -> str:
 def _consume(ads: list[classad2.ClassAd]) -> Iterator[Ad]:
     """Frees each ad once it is read."""
     while ads:
-        yield plain(ads.pop())
+        ad = ads.pop()
+        attributes = plain(ad)
+        has_policy = isinstance(attributes.get("Start"), str)
+        if has_policy and attributes.get("State") == "Unclaimed" and _starts_nothing(ad):
+            attributes = {**attributes, "Start": False}
+        yield attributes
+
+
+def _starts_nothing(ad: classad2.ClassAd) -> bool:
+    """Whether its Start is false for every job. The collector sends along the attributes that Start uses."""
+    start = ad.lookup("Start")
+    try:
+        return isinstance(start, classad2.ExprTree) and ad.flatten(start) is False
+    except ValueError:  # The bindings cannot flatten some expressions with an ad inside.
+        return False

@@ -3,16 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import TypeVar
 
 from infoprovider.classes import listed_domains, machine_classes
 from infoprovider.machines import Host, Machine, assemble
 from infoprovider.platforms import HeadNode, Platform, either
 from infoprovider.quoting import printable, rsl_string
+from infoprovider.reach import machines_reached
 from infoprovider.settings import InfoSettings
 from infoprovider.site import DefaultTarget, Site, TargetOverrides
-from infoprovider.sizes import maximal, memory_step
+from infoprovider.sizes import largest_in_queue, maximal, memory_step
 from infoprovider.slots import Slots, class_attributes
 from infoprovider.summary import (
     FileSystemDomain,
@@ -21,6 +21,8 @@ from infoprovider.summary import (
     MemoryClass,
     PlatformSummary,
     PoolSummary,
+    QueueReach,
+    ServingState,
     Software,
     State,
     Usage,
@@ -48,8 +50,9 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
     by_platform: defaultdict[Platform, list[Host]] = defaultdict(list)
     for host in hosts:
         by_platform[host.platform].append(host)
+    known = {host.platform for host in all_hosts}
     platforms = [
-        _platform(platform, members, target, domains)
+        _platform(platform, members, setup.site, target, domains, known)
         for platform, members in by_platform.items()
         if not all(host.absent for host in members)
     ]
@@ -81,16 +84,31 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
 
 
 def summarise_without_pool(head_node: HeadNode, setup: Setup, taken_at: float) -> PoolSummary:
-    return replace(summarise(Slots([]), head_node, setup, taken_at), health=Health.NO_POOL)
+    summary = replace(summarise(Slots([]), head_node, setup, taken_at), health=Health.NO_POOL)
+    if not setup.site.fork_enabled:
+        return replace(summary, serving_state=ServingState.CLOSED)
+    return summary
 
 
-def _platform(platform: Platform, hosts: Sequence[Host], target: DefaultTarget, domains: set[str]) -> PlatformSummary:
+def _platform(
+    platform: Platform,
+    hosts: Sequence[Host],
+    site: Site,
+    target: DefaultTarget,
+    domains: set[str],
+    known: set[Platform],
+) -> PlatformSummary:
     present = [host for host in hosts if not host.absent]
     machines = Counter(host.machine for host in present)
     shares = [share for machine in machines for share in set(machine.shares)]
     offers = _tally((offer, count) for machine, count in machines.items() for offer in machine.offers)
     requirements = either(sorted({offer.traits.clause for offer in offers}))
-    default_machines = _reached(present, target)
+    largest = maximal(share.size for share in shares)
+    queues = {
+        queue.name: QueueReach(machines_reached(present, queue, target, known), largest_in_queue(largest, queue))
+        for queue in site.queues or (site.default_queue,)
+    }
+    default = queues[site.default_queue.name]
     return PlatformSummary(
         name=platform.name,
         os_family=platform.os_family,
@@ -103,24 +121,19 @@ def _platform(platform: Platform, hosts: Sequence[Host], target: DefaultTarget, 
         machines_by_state=_by_state((machine.state, count) for machine, count in machines.items()),
         slots_by_state=_by_state((offer.state, count) for offer, count in offers.items()),
         memory_classes=_memory_classes(machines),
-        largest_jobs=maximal(share.size for share in shares),
-        largest_jobs_now=maximal(share.free for share in shares if share.free),
+        largest_jobs=default.largest_jobs,
+        largest_jobs_now=largest_in_queue({share.free for share in shares if share.free}, site.default_queue),
         filesystem_domains=_domains(present, domains),
         software=_software(machines),
         jobs=Jobs(sum(count for offer, count in offers.items() if offer.running)),
         requirements=requirements,
         recipe=f"(condorsubmit=(requirements {rsl_string(requirements)})"
         "(should_transfer_files YES)(when_to_transfer_output ON_EXIT))",
-        default_machines=default_machines,
-        reached_by_default=default_machines > 0,
+        default_machines=default.default_machines,
+        reached_by_default=default.default_machines > 0,
+        queues=queues,
+        is_default_system=any(target.suits(traits.attributes) for traits in {offer.traits for offer in offers}),
     )
-
-
-def _reached(hosts: Sequence[Host], target: DefaultTarget) -> int:
-    domain = (target.filesystem_domain or "").lower()
-    parts = Counter(host.by_domain.get(domain) if domain else host.machine for host in hosts)
-    suits = cache(lambda traits: target.suits(traits.attributes))
-    return sum(count for part, count in parts.items() if part and any(suits(offer.traits) for offer in part.offers))
 
 
 def _by_state(counts: Iterable[tuple[State, int]]) -> dict[State, int]:

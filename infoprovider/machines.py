@@ -30,6 +30,11 @@ class Share(msgspec.Struct, frozen=True, eq=False, gc=False):
     gpus: Usage
     memory_mib: int
 
+    @property
+    def potential(self) -> Size:
+        """As `size`, but a dynamic slot whose parent is missing may return to a slot as large as its startd."""
+        return self.offer.startd_size if self.offer.kind is Kind.DYNAMIC else self.size
+
 
 class Machine(msgspec.Struct, frozen=True, eq=False, gc=False):
     """A host's slots of one platform. Hosts in the same condition share one instance."""

@@ -14,16 +14,20 @@ from twisted.logger import Logger
 from infoprovider.advertiser import Advertiser
 from infoprovider.counting import Setup, summarise_without_pool
 from infoprovider.platforms import local_head_node
-from infoprovider.requests import CountWaiting, Survey
+from infoprovider.requests import CountWaiting, PingSchedd, Survey
 from infoprovider.runtime.background import Work, every
 from infoprovider.runtime.waits import Bell, Turn, at_most
 from infoprovider.runtime.worker import Worker, WorkerError
 from infoprovider.settings import InfoSettings
 from infoprovider.site import Site, TargetOverrides
-from infoprovider.summary import PoolSummary
+from infoprovider.status import Status
+from infoprovider.summary import Daemon, PoolSummary, ServingState
 
 _WORKER = "infoprovider.pool_worker"
 _SCHEDD_SECONDS = 5
+_PING_INTERVAL_SECONDS = 3
+_PING_TIMEOUT_SECONDS = 10
+_STATUS_INTERVAL_SECONDS = 1
 _MOMENT_SECONDS = 2
 _FIRST_LOOK_SECONDS = 3
 _RENEWALS_IN_A_LIFETIME = 3
@@ -48,9 +52,34 @@ class PoolMonitor(Service):
         self._reading = Turn()
         self._read_at = float("-inf")
         self.summary: PoolSummary | None = None
-        """None until the collector first answers. After a failure it is the last good one, degraded."""
+        """None until the collector first answers; after a failure, the last good one. Publish `public_summary`."""
         self.problem: str | None = None
-        """Why the last refresh failed."""
+        """Why the last refresh failed. It may name internal addresses."""
+        self._schedd_is_down = False
+        self._gateway_status: Callable[[], Status] = Status
+        self._public: tuple[PoolSummary, Status, PoolSummary] | None = None  # the last, after what it was made from
+
+    def follow_gateway(self, status: Callable[[], Status]) -> None:
+        """`status` tells what the gateway knows and the monitor cannot. It is called often, so it must be quick."""
+        self._gateway_status = status
+
+    def status(self) -> Status:
+        """The site's status at this moment."""
+        gateway = self._gateway_status()
+        failing = {Daemon.COLLECTOR: self.problem is not None, Daemon.SCHEDD: self._schedd_is_down}
+        unreachable = tuple(daemon for daemon in Daemon if failing[daemon] or daemon in gateway.unreachable)
+        if self._condor_config is None and not self._setup.site.fork_enabled:
+            return Status(ServingState.CLOSED)
+        return Status(gateway.serving_state, unreachable)
+
+    def public_summary(self) -> PoolSummary | None:
+        """The summary with the site's status at this moment. It is the same object until either changes."""
+        if self.summary is None:
+            return None
+        status = self.status()
+        if self._public is None or self._public[0] is not self.summary or self._public[1] != status:
+            self._public = self.summary, status, status.applied_to(self.summary)
+        return self._public[2]
 
     def subscribe(self, subscriber: Callable[[PoolSummary], object]) -> None:
         """`subscriber` is called with each new value of `summary`."""
@@ -84,11 +113,16 @@ class PoolMonitor(Service):
         self._closers.append(surveyor.stop)
         self._surveyor = surveyor
         self._repeat(self._refresh, self._settings.refresh_seconds)
-        lifetime = int(_RENEWALS_IN_A_LIFETIME * self._settings.advertise_seconds + self._settings.timeout_seconds)
+        # The schedd has a worker of its own, so that a silent collector does not hide its state.
+        pinger: Worker[None] = new_worker(type(None))
+        self._closers.append(pinger.stop)
+        self._repeat(partial(self._ping_schedd, pinger), min(_PING_INTERVAL_SECONDS, self._settings.refresh_seconds))
+        interval = self._settings.advertise_seconds
+        lifetime = int(_RENEWALS_IN_A_LIFETIME * interval + self._settings.timeout_seconds)
         for collector in self._settings.central_collectors:
-            advertiser = Advertiser(collector, new_worker(type(None)), lifetime)
+            advertiser = Advertiser(collector, new_worker(type(None)), interval, lifetime)
             self._closers.append(advertiser.stop)
-            self._repeat(partial(self._advertise, advertiser), self._settings.advertise_seconds)
+            self._repeat(partial(self._advertise, advertiser), min(_STATUS_INTERVAL_SECONDS, interval))
 
     def stopService(self) -> Deferred[list[None]]:
         super().stopService()
@@ -101,7 +135,22 @@ class PoolMonitor(Service):
         self._loops.append(every(self._reactor, seconds, step, now=True))
 
     async def _advertise(self, advertiser: Advertiser) -> None:
-        await advertiser.renew(await self.ready())
+        await self.ready()
+        if summary := self.public_summary():
+            await advertiser.renew_if_due(summary)
+
+    async def _ping_schedd(self, worker: Worker[None]) -> None:
+        seconds = min(_PING_TIMEOUT_SECONDS, self._settings.timeout_seconds)
+        try:
+            await worker.call(PingSchedd(seconds), seconds)
+        except WorkerError as error:
+            if not self._schedd_is_down:
+                log.warn("The schedd cannot be reached: {error}", error=error)
+            self._schedd_is_down = True
+        else:
+            if self._schedd_is_down:
+                log.info("The schedd can be reached again")
+            self._schedd_is_down = False
 
     async def _refresh(self, unless_within: float = 0) -> None:
         async with self._reading:
@@ -120,8 +169,9 @@ class PoolMonitor(Service):
             return
         seconds = min(_SCHEDD_SECONDS, self._settings.timeout_seconds)
         # A schedd in trouble makes the waiting jobs unknown, and says nothing about the machines.
-        with suppress(WorkerError):
-            summary = await worker.call(CountWaiting(summary, seconds), seconds)
+        if not self._schedd_is_down:
+            with suppress(WorkerError):
+                summary = await worker.call(CountWaiting(summary, seconds), seconds)
         if self.problem:
             log.info("The pool can be read again")
         self.problem = None

@@ -9,19 +9,22 @@ from infoprovider.collector import survey
 from infoprovider.errors import PoolError
 from infoprovider.formats.ress import AD_TYPE
 from infoprovider.quoting import classad_string
-from infoprovider.requests import Advertise, CountWaiting, Survey
+from infoprovider.requests import Advertise, CountWaiting, PingSchedd, Survey
 from infoprovider.runtime.worker import WorkerError, serve
 from infoprovider.summary import PoolSummary
-from infoprovider.waiting import with_waiting_jobs
+from infoprovider.waiting import ping_schedd, with_waiting_jobs
 
 
-def handle(request: Survey | CountWaiting | Advertise) -> PoolSummary | None:
+def handle(request: Survey | CountWaiting | PingSchedd | Advertise) -> PoolSummary | None:
     try:
         if isinstance(request, Survey):
             return survey(request.setup)
         if isinstance(request, CountWaiting):
             return with_waiting_jobs(request.summary, request.timeout_seconds)
-        _advertise(request)
+        if isinstance(request, PingSchedd):
+            ping_schedd(request.timeout_seconds)
+        else:
+            _advertise(request)
     except (PoolError, htcondor2.HTCondorException) as error:
         raise WorkerError(str(error)) from error
     finally:
@@ -45,4 +48,4 @@ def _invalidation(name: str) -> classad2.ClassAd:
 if __name__ == "__main__":
     # Collecting once after each request, rather than while a big pool's ads pile up, keeps the cost linear.
     gc.disable()
-    serve(handle, Survey | CountWaiting | Advertise)
+    serve(handle, Survey | CountWaiting | PingSchedd | Advertise)

@@ -19,6 +19,12 @@ class CountWaiting(msgspec.Struct, frozen=True, tag=True):
     timeout_seconds: float
 
 
+class PingSchedd(msgspec.Struct, frozen=True, tag=True):
+    """See that the schedd answers. The reply is null."""
+
+    timeout_seconds: float
+
+
 class Advertise(msgspec.Struct, frozen=True, tag=True):
     """Send ads to a central collector, and take back those with the names in `withdraw`. The reply is null."""
 

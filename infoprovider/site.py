@@ -17,6 +17,7 @@ class Queue:
     max_memory_mib: int | None = None
     default_platform: tuple[str, ...] = ()
     """Where a request that names no platform goes. Empty, it goes to the site's default target."""
+    default_memory_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Site:
     queues: tuple[Queue, ...] = ()
     """The first is the one that a request gets if it names none."""
     fork_enabled: bool = True
+
+    @property
+    def default_queue(self) -> Queue:
+        return self.queues[0] if self.queues else Queue("default")
 
     @property
     def url(self) -> str:
@@ -49,7 +54,13 @@ class DefaultTarget:
 
     def suits(self, ad: Mapping[str, object]) -> bool:
         """Whether a machine has the right system and architecture, wherever its files are."""
-        return _among(str(ad.get("OpSys")), self.opsys) and _among(str(ad.get("Arch")), self.arch)
+        return self.has_system(ad) and self.has_arch(ad)
+
+    def has_system(self, ad: Mapping[str, object]) -> bool:
+        return _among(str(ad.get("OpSys")), self.opsys)
+
+    def has_arch(self, ad: Mapping[str, object]) -> bool:
+        return _among(str(ad.get("Arch")), self.arch)
 
 
 @dataclass(frozen=True)

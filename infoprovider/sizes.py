@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from operator import attrgetter
 
+from infoprovider.site import Queue
 from infoprovider.summary import Size
 
 
@@ -21,3 +22,8 @@ def maximal(sizes: Iterable[Size]) -> tuple[Size, ...]:
         if size.cores and not any(larger.holds(size) for larger in kept):
             kept.append(size)
     return tuple(kept)
+
+
+def largest_in_queue(sizes: Iterable[Size], queue: Queue) -> tuple[Size, ...]:
+    """The maximal sizes that a job of the queue can get from slots of these sizes."""
+    return maximal(size.limited_by(queue) for size in sizes)

@@ -1,7 +1,7 @@
 """The one model of a pool, from which every format is made."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
@@ -17,9 +17,24 @@ Value = bool | int | float | str
 class Health(StrEnum):
     OK = "ok"
     DEGRADED = "degraded"
-    """The figures are the last good ones."""
+    """The collector or the schedd cannot be reached."""
     NO_POOL = "no-pool"
     """The gateway runs fork jobs only."""
+
+
+class ServingState(StrEnum):
+    """Whether the site takes new jobs, in GLUE's words."""
+
+    PRODUCTION = "production"
+    DRAINING = "draining"
+    """Its admin has stopped new jobs."""
+    CLOSED = "closed"
+    """A fault has stopped them."""
+
+
+class Daemon(StrEnum):
+    COLLECTOR = "collector"
+    SCHEDD = "schedd"
 
 
 class State(StrEnum):
@@ -56,6 +71,11 @@ class Size(msgspec.Struct, frozen=True, order=True, gc=False):
 
     def holds(self, other: "Size") -> bool:
         return self.cores >= other.cores and self.memory_mib >= other.memory_mib and self.gpus >= other.gpus
+
+    def limited_by(self, queue: Queue) -> "Size":
+        cores = min(self.cores, queue.max_cores or self.cores)
+        memory = min(self.memory_mib, queue.max_memory_mib or self.memory_mib)
+        return Size(cores, memory, self.gpus)
 
 
 class Usage(msgspec.Struct, frozen=True, gc=False):
@@ -118,6 +138,14 @@ class Jobs:
 
 
 @dataclass(frozen=True)
+class QueueReach:
+    """What a job of one queue can get from one platform."""
+
+    default_machines: int
+    largest_jobs: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
 class PlatformSummary:
     name: str
     os_family: str
@@ -131,7 +159,7 @@ class PlatformSummary:
     slots_by_state: dict[State, int]
     memory_classes: tuple[MemoryClass, ...]
     largest_jobs: tuple[Size, ...]
-    """The maximal sizes that fit at all: a job fits if one of them holds it."""
+    """The maximal sizes that the default queue gives at all: a job fits if one of them holds it."""
     largest_jobs_now: tuple[Size, ...]
     filesystem_domains: tuple[FileSystemDomain, ...]
     software: tuple[Software, ...]
@@ -142,15 +170,23 @@ class PlatformSummary:
     default_machines: int
     """How many of the machines a request with no overrides can reach."""
     reached_by_default: bool
+    queues: dict[str, QueueReach] = field(default_factory=dict)
+    """By the queue's name."""
+    is_default_system: bool | None = None
+    """Whether it has the default target's system and architecture. None from a gateway that does not say."""
 
     @property
     def platform(self) -> Platform:
         return Platform(self.os_family, self.release, self.arch)
 
+    def in_queue(self, queue: Queue) -> QueueReach:
+        """A summary that lists no queues has one set of figures for all."""
+        return self.queues.get(queue.name) or QueueReach(self.default_machines, self.largest_jobs)
+
     def largest_job(self, queue: Queue) -> Size:
         """The most of each resource that one job of the queue can get, though not always all at once."""
-        cores, memory, gpus = map(max, zip((0, 0, 0), *map(astuple, self.largest_jobs), strict=True))
-        return Size(min(cores, queue.max_cores or cores), min(memory, queue.max_memory_mib or memory), gpus)
+        sizes = map(astuple, self.in_queue(queue).largest_jobs)
+        return Size(*map(max, zip((0, 0, 0), *sizes, strict=True))).limited_by(queue)
 
 
 @dataclass(frozen=True)
@@ -196,6 +232,8 @@ class PoolSummary:
     unreadable_ads: int
     shut_out_machines: int = 0
     """Those that the site's requirements keep every job from. They are in no other figure."""
+    serving_state: ServingState = ServingState.PRODUCTION
+    unreachable: tuple[Daemon, ...] = ()
     classes: tuple[MachineClass, ...] = ()
     """For matching; no format publishes these."""
     class_attributes: tuple[str, ...] = ()
@@ -205,4 +243,5 @@ class PoolSummary:
         return max(now - self.taken_at, 0)
 
     def degraded(self, problem: str) -> Self:
-        return replace(self, health=Health.DEGRADED, problem=problem)
+        """These figures as the last good ones, since the collector cannot be read."""
+        return replace(self, health=Health.DEGRADED, problem=problem, unreachable=(Daemon.COLLECTOR,))

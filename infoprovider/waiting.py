@@ -1,10 +1,11 @@
 """Which platforms the jobs in this host's schedd are waiting for. Importing this loads the bindings."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import classad2
 import htcondor2
@@ -18,6 +19,8 @@ from infoprovider.summary import MachineClass, PoolSummary, Value
 _WAITING = "JobStatus == 1 && !member(JobUniverse, {7, 9, 12})"
 # Every job asks for disk, which no class describes.
 _AMPLE_DISK = {"Disk": 2**62}
+# HTCondor 25 puts this before that request. No class has the version, so it would leave every job's match in doubt.
+_OR_A_NEW_STARTD = re.compile(r'versionGE\(split\(TARGET\.CondorVersion\)\[1\],"[0-9.]+"\) \|\| (?=\(TARGET\.Disk >=)')
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,8 @@ class _Class:
 
 def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSummary:
     """One query, which the schedd answers with an ad for each group of like jobs, however many wait."""
-    htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(timeout_seconds) + 1)
-    try:
-        groups = find_schedd(timeout_seconds).query(
-            _WAITING, ["JobStatus", "JobUniverse", "Requirements"], opts=htcondor2.QueryOpt.GroupBy
-        )
-    except htcondor2.HTCondorException as error:
-        raise PoolError(f"cannot query the schedd: {error}") from error
+    attributes = ["JobStatus", "JobUniverse", "Requirements"]
+    groups = _query(_WAITING, attributes, timeout_seconds, opts=htcondor2.QueryOpt.GroupBy)
     classes = [_Class.of(each, summary.class_attributes) for each in summary.classes]
     waiting: Counter[str] = Counter()
     for job in groups:
@@ -58,11 +56,26 @@ def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSumma
     )
 
 
+def ping_schedd(timeout_seconds: float) -> None:
+    """Raise PoolError unless the schedd answers a query, which ends at its first job."""
+    _query("true", ["ClusterId"], timeout_seconds, limit=1)
+
+
+def _query(constraint: str, attributes: list[str], timeout_seconds: float, **options: Any) -> list[classad2.ClassAd]:
+    htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(timeout_seconds) + 1)
+    try:
+        return list(find_schedd(timeout_seconds).query(constraint, attributes, **options))
+    except htcondor2.HTCondorException as error:
+        raise PoolError(f"cannot query the schedd: {error}") from error
+
+
 def _platforms_for(job: classad2.ClassAd, classes: Iterable[_Class]) -> set[str]:
     """Those with a class that suits the job, or that may, if the job asks about something that is not known."""
     # Requests for memory often use this, which a job lacks until it has run. It is not one of the machine's.
     if "MemoryUsage" not in job:
         job["MemoryUsage"] = None
+    with suppress(KeyError, ValueError):
+        job["Requirements"] = classad2.ExprTree(_OR_A_NEW_STARTD.sub("", repr(job.lookup("Requirements"))))
     requirements = classad2.ExprTree("Requirements")
     try:
         asked = machine_attributes(job, requirements).keys()

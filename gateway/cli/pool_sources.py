@@ -16,30 +16,39 @@ from infoprovider.dumps import read_dump
 from infoprovider.errors import PoolError
 from infoprovider.platforms import HeadNode, local_head_node
 from infoprovider.site import Site
-from infoprovider.summary import PoolSummary
+from infoprovider.status import Status
+from infoprovider.summary import Daemon, PoolSummary, ServingState
 
 
 def pool_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command the arguments of `read_pool`."""
     ads = click.option("--ads", type=FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
-    pool = click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT].")
+    pool = click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT][,...].")
     config = click.option("--config", type=FILE, help="Use the pool and the settings of this gridgate.toml.")
     return ads(pool(config(command)))
 
 
 def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
-    setup, condor_config = Setup(Site(socket.gethostname())), None
+    setup, condor_config, is_draining = Setup(Site(socket.gethostname())), None, False
     if config_file:
         config = load_config(config_file)
         setup, condor_config = Setup(config.site(), config.info, config.condor.overrides), config.condor.config
+        is_draining = os.path.exists(config.gateway.own_dir / "draining")
     if condor_config:
         os.environ["CONDOR_CONFIG"] = str(condor_config)  # The bindings read it when they are imported.
     if ads:
         slots = read_dump(ads, setup.settings, setup.overrides.requirements)
         return summarise(slots, _head_node(condor_config), setup, ads.stat().st_mtime)
     if config_file and not condor_config and not pool:
-        return summarise_without_pool(local_head_node(), setup, time.time())
-    return _ask_collector(setup, pool)
+        summary = summarise_without_pool(local_head_node(), setup, time.time())
+    else:
+        summary = _ask_collector(setup, pool)
+    if config_file and not pool:
+        # This is the site itself, so its state counts too.
+        has_lost_schedd = condor_config is not None and summary.jobs.waiting is None
+        state = ServingState.DRAINING if is_draining else summary.serving_state
+        return Status(state, (Daemon.SCHEDD,) if has_lost_schedd else ()).applied_to(summary)
+    return summary
 
 
 def _head_node(condor_config: Path | None) -> HeadNode:

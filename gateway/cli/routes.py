@@ -5,8 +5,8 @@ import re
 import click
 
 from gateway.cli.failures import Command
-from gateway.client.job_router import Ad, malformed_attribute, router_settings
-from gateway.client.offers import query_ads
+from gateway.client.job_router import Ad, malformed_attribute, router_settings, state_of
+from gateway.client.offers import NOT_ACCEPTING, query_ads
 from gateway.client.pool_summary import fetch_summary
 from infoprovider.formats.ress import cluster_ads
 
@@ -30,11 +30,16 @@ def command(gateways: tuple[str, ...], pool: str | None, token_file: str | None)
     ads += query_ads(pool) if pool else []
     usable = list(filter(_is_usable, ads))
     if not usable:
-        raise click.ClickException("no platform is published there, so there is nothing to route to")
+        raise click.ClickException("no platform that takes jobs is published there, so there is nothing to route to")
     click.echo(router_settings(usable, token_file))
 
 
 def _is_usable(ad: Ad) -> bool:
     if odd := malformed_attribute(ad):
-        click.echo(f"Passing over {str(ad.get('Name'))[:100]!r}: its {odd} is missing or malformed", err=True)
-    return not odd
+        reason = f"its {odd} is missing or malformed"
+    elif state_of(ad) in NOT_ACCEPTING:
+        reason = f"the site is {state_of(ad)}; run this again once it takes jobs"
+    else:
+        return True
+    click.echo(f"Passing over {str(ad.get('Name'))[:100]!r}: {reason}", err=True)
+    return False

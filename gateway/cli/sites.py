@@ -13,7 +13,7 @@ from gateway.client import query_offers
 @collector_option
 @json_option
 def command(collector: str | None, as_json: bool) -> None:
-    """List the sites that a central collector knows, with their platforms and free cores.
+    """List the sites that a central collector knows, with their platforms, state and free cores.
 
     \b
     gridgate sites --collector grid.example.org
@@ -22,9 +22,12 @@ def command(collector: str | None, as_json: bool) -> None:
         raise click.UsageError("name the collector with --collector HOST[:PORT], or set GRIDGATE_COLLECTOR")
     offers = query_offers(collector)
     if as_json:
-        print_json([msgspec.structs.asdict(each) for each in offers])
+        print_json([msgspec.structs.asdict(each) | {"state": each.state} for each in offers])
     elif offers:
-        rows = ((each.site, each.url, each.platform, each.free_cores, each.cores, each.software) for each in offers)
-        print_table(("Site", "Gateway", "Platform", "Free", "Cores", "Software"), rows)
+        rows = (
+            (each.site, each.url, each.platform, each.state, each.free_cores, each.cores, each.software)
+            for each in offers
+        )
+        print_table(("Site", "Gateway", "Platform", "State", "Free", "Cores", "Software"), rows)
     else:
         note(f"no site advertises itself to {collector}")

@@ -7,7 +7,7 @@ from typing import Self
 from gateway.client.address import Address
 from gateway.client.client import Client
 from gateway.client.errors import CallError, Unreachable
-from gateway.client.offers import Offer
+from gateway.client.offers import NOT_ACCEPTING, Offer
 from gateway.client.request import Request
 from gateway.web.documents import JobRecord
 from infoprovider.quoting import printable
@@ -41,10 +41,11 @@ class Broker:
             raise JobError(Cause.NO_MACHINE, "no site advertises itself to that collector")
         demand = Demand(request)
 
-        def merit(offer: Offer) -> tuple[bool, int]:
+        def merit(offer: Offer) -> tuple[bool, bool, bool, int]:
+            # A site that takes no jobs is still asked last, since it may have opened since its ad was read.
             free = offer.free_cores - self._taken[offer]
             has_room = free >= demand.resources.cores and offer.free_gpus >= demand.resources.gpus
-            return has_room, free - offer.waiting_jobs
+            return offer.state not in NOT_ACCEPTING, offer.state == "production", has_room, free - offer.waiting_jobs
 
         refusals: dict[str, str] = {}
         for offer in sorted(demand.suitable(self._offers), key=merit, reverse=True):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gateway.client.offers import site_state
 from infoprovider.quoting import classad_string
 
 Ad = Mapping[str, Any]
@@ -35,10 +36,16 @@ def malformed_attribute(ad: Ad) -> str | None:
     return next(odd, None)
 
 
+def state_of(ad: Ad) -> str:
+    return site_state(str(ad.get("GlueCEStateStatus", "Production")), str(ad.get("GridgateHealth", "ok")))
+
+
 def router_settings(ads: Sequence[Ad], token_file: str | None) -> str:
-    """The router takes the first route that fits and has room, so the largest come first."""
+    """The router takes the first route that fits and has room, so the largest come first, and degraded sites last."""
     routes = {}
-    for ad in sorted(ads, key=lambda ad: (-int(ad["GlueCEInfoTotalCPUs"]), str(ad.get("Name")))):
+    for ad in sorted(
+        ads, key=lambda ad: (state_of(ad) != "production", -int(ad["GlueCEInfoTotalCPUs"]), str(ad.get("Name")))
+    ):
         name = re.sub(r"\W", "_", f"gridgate_{ad['GridgateURL'].removeprefix('https://')}_{ad['GlueSubClusterName']}")
         body = "".join(f"  {line}\n" for line in _route(ad, token_file))
         routes[name] = f"JOB_ROUTER_ROUTE_{name} @=route\n{body}@route\n"

@@ -65,7 +65,9 @@ class Demand:
         asked = self.resources
         defaults: dict[str, list[Offer]] = {each.url: [] for each in offers}
         for each in offers:
-            defaults[each.url] += [each] if each.is_default else []
+            # A queue's default platform plays no part once the request names one.
+            if each.is_default_system or (each.is_default_system is None and each.is_default):
+                defaults[each.url].append(each)
         # An expression of the request's own is left for each site to judge, as are the limits of a queue that it names.
         if "requirements" not in self._commands:
             if self._platforms:
@@ -78,7 +80,7 @@ class Demand:
         if self._software:
             names = " and ".join(each.name + ",".join(map("".join, each.versions)) for each in self._software)
             yield f"{names} on such a machine", lambda offer: all(_has(offer, each) for each in self._software)
-        yield f"{asked.gpus} GPUs on such a machine", lambda offer: offer.gpus >= asked.gpus
+        yield f"{asked.gpus} GPUs on such a machine", lambda offer: (offer.max_gpus or offer.gpus) >= asked.gpus
         if not self._queue:
             yield f"{asked.cores} cores on one such machine", lambda offer: offer.max_cores >= asked.cores
             yield f"{asked.memory} MiB on one such machine", lambda offer: offer.max_memory_mib >= asked.memory

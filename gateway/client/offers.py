@@ -13,6 +13,8 @@ from gateway.client.errors import Unreachable
 from infoprovider.errors import PoolError
 from jobmanagers.faults import Cause, JobError
 
+NOT_ACCEPTING = ("draining", "closed")
+
 _QUERY_SECONDS = 20
 
 
@@ -36,6 +38,22 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     max_wall_minutes: int | None = field(name="GlueCEPolicyMaxWallClockTime", default=None)
     software: str = field(name="GlueHostApplicationSoftwareRunTimeEnvironment", default="")
     recipe: str = field(name="GridgateRecipe")
+    status: str = field(name="GlueCEStateStatus", default="Production")
+    health: str = field(name="GridgateHealth", default="ok")
+    is_default_system: bool | None = field(name="GridgateIsDefaultSystem", default=None)
+    max_gpus: int | None = field(name="GridgateMaxGPUsPerJob", default=None)
+
+    @property
+    def state(self) -> str:
+        """`production`, `degraded`, `draining` or `closed`."""
+        return site_state(self.status, self.health)
+
+
+def site_state(status: str, health: str) -> str:
+    """One word for a cluster ad's GlueCEStateStatus and GridgateHealth."""
+    if status.lower() in NOT_ACCEPTING:
+        return status.lower()
+    return "production" if (status.lower(), health) == ("production", "ok") else "degraded"
 
 
 def query_offers(collector: str) -> list[Offer]:

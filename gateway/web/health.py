@@ -1,4 +1,4 @@
-"""`/health` and `/metrics`. They are public, so they name no user."""
+"""`/health` and `/metrics`. They are public, so they name no user, path or address."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ from twisted.web.server import Request
 from gateway import audit
 from gateway.core import Core
 from gateway.encoding import encode
+from infoprovider.status import REFUSALS
+from infoprovider.summary import Daemon, ServingState
 
 
 def mount(root: Resource, reactor: Any, core: Core) -> None:
@@ -29,13 +31,15 @@ class _Health(Resource):
         self._core = core
 
     def render_GET(self, request: Request) -> bytes:
-        refusal = self._core.intake.refusal()
-        troubles = {"collector": bool(self._core.monitor.problem), "schedd": self._core.agents.any_trouble()}
-        unreachable = [daemon for daemon, troubled in troubles.items() if troubled]
-        request.setResponseCode(http.SERVICE_UNAVAILABLE if refusal else http.OK)
+        status = self._core.monitor.status()
+        refusal = REFUSALS.get(status.serving_state)
+        if refusal:
+            word = "closed"
+            request.setResponseCode(http.SERVICE_UNAVAILABLE)
+        else:
+            word = "degraded" if status.unreachable else "ok"
         request.setHeader("Content-Type", "application/json")
-        status = "closed" if refusal else "degraded" if unreachable else "ok"
-        return encode({"status": status, "reason": refusal or None, "unreachable": unreachable}) + b"\n"
+        return encode({"status": word, "reason": refusal, "unreachable": status.unreachable}) + b"\n"
 
 
 class _Figures(Collector):
@@ -53,7 +57,13 @@ class _Figures(Collector):
         for labels, count in Counter((job.queue, job.state) for job in core.store.live.values()).items():
             jobs.add_metric(labels, count)
         yield jobs
-        yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", not core.intake.refusal())
+        status = core.monitor.status()
+        accepting = status.serving_state is ServingState.PRODUCTION
+        yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", accepting)
+        unreachable = GaugeMetricFamily("gridgate_unreachable", "Whether a daemon fails to answer", labels=["daemon"])
+        for daemon in Daemon:
+            unreachable.add_metric([daemon], daemon in status.unreachable)
+        yield unreachable
         yield GaugeMetricFamily("gridgate_host_certificate_expiry_seconds", "Since the epoch", core.host.expires)
         if summary := core.monitor.summary:
             age = summary.age(self._reactor.seconds())

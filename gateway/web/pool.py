@@ -12,7 +12,8 @@ from infoprovider.formats.catalog import FORMATS, Format
 from infoprovider.formats.status_page import CONTENT_SECURITY_POLICY
 from infoprovider.monitor import PoolMonitor
 from infoprovider.runtime.waits import Turn
-from infoprovider.summary import PoolSummary
+from infoprovider.status import PROBLEMS
+from infoprovider.summary import Daemon, PoolSummary
 
 
 def mount(root: Resource, reactor: Any, monitor: PoolMonitor) -> None:
@@ -22,6 +23,11 @@ def mount(root: Resource, reactor: Any, monitor: PoolMonitor) -> None:
     for each in FORMATS.values():
         folder, _, name = each.path.rpartition("/")
         folders[folder].putChild(name.encode(), SummaryResource(reactor, monitor, each))
+
+
+def why_no_summary(monitor: PoolMonitor) -> str:
+    reason = PROBLEMS[Daemon.COLLECTOR] if monitor.problem else "the collector is being asked"
+    return f"No summary of the pool yet: {reason}"
 
 
 class SummaryResource(Resource):
@@ -40,12 +46,12 @@ class SummaryResource(Resource):
         request.setHeader("Cache-Control", "no-cache")
         request.setHeader("X-Content-Type-Options", "nosniff")
         request.setHeader("Content-Security-Policy", CONTENT_SECURITY_POLICY)
-        summary = self._monitor.summary
+        summary = self._monitor.public_summary()
         if summary is None:
             request.setResponseCode(http.SERVICE_UNAVAILABLE)
             request.setHeader("Content-Type", "text/plain; charset=utf-8")
             request.setHeader("Retry-After", "5")
-            return f"No summary of the pool yet: {self._monitor.problem or 'the collector is being asked'}\n".encode()
+            return f"{why_no_summary(self._monitor)}\n".encode()
         request.setHeader("Content-Type", self._format.media_type)
         gone: list[object] = []
         request.notifyFinish().addErrback(gone.append)

@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 from infoprovider.platforms import Platform
 from infoprovider.site import Queue
-from infoprovider.summary import Health, Jobs, MemoryClass, PlatformSummary, PoolSummary, Usage
+from infoprovider.summary import Daemon, Health, Jobs, MemoryClass, PlatformSummary, PoolSummary, ServingState, Usage
 
 Attributes = Mapping[str, str | int | Sequence[str] | None]
 
@@ -77,9 +77,19 @@ def entities(summary: PoolSummary) -> list[Entity]:
         own={"TotalJobs": jobs.total, "RunningJobs": jobs.running, "WaitingJobs": jobs.waiting} if has_pool else {},
     )
     https = _https_endpoint(summary, service)
-    found = [service, https, *_head_node(summary, service, https)]
-    found += _pool(summary, service, https) if has_pool else ()
+    found = [service, https]
+    if summary.site.fork_enabled:
+        found += _head_node(summary, service, https)
+    if has_pool:
+        found += _pool(summary, service, https)
     return found + list(_policies(summary, found))
+
+
+def pool_serving_state(summary: PoolSummary) -> str:
+    """The state of the pool's queues. While the schedd is away they are `queueing`: they take jobs, and start none."""
+    if summary.serving_state is ServingState.PRODUCTION and Daemon.SCHEDD in summary.unreachable:
+        return "queueing"
+    return summary.serving_state.value
 
 
 def _child(parent: Entity, kind: Kind, *name_parts: str) -> tuple[Kind, str, str, Entity]:
@@ -96,7 +106,7 @@ def _id_part(text: str, longest: int = 32) -> str:
 def _head_node(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
     """It has a manager of its own, so that no reader takes it for part of the pool."""
     head = summary.head_node
-    yield (endpoint := _endpoint(summary, service, "fork", problem=None))
+    yield (endpoint := _endpoint(summary, service, "fork", summary.serving_state.value, problem=None))
     yield (manager := _manager(service, "fork", head.cores))
     yield (
         environment := Entity(
@@ -105,17 +115,17 @@ def _head_node(summary: PoolSummary, service: Entity, https: Entity) -> Iterator
         )
     )
     links = [endpoint, https, environment]
-    yield Entity(*_child(service, Kind.SHARE, "fork"), links, own={"ServingState": "production"})
+    yield Entity(*_child(service, Kind.SHARE, "fork"), links, own={"ServingState": summary.serving_state.value})
 
 
 def _pool(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
-    yield (endpoint := _endpoint(summary, service, "condor", summary.problem))
+    yield (endpoint := _endpoint(summary, service, "condor", pool_serving_state(summary), summary.problem))
     yield (manager := _manager(service, "condor", summary.cores.total))
     for platform in summary.platforms:
         environments = [_environment(summary, manager, platform, each) for each in platform.memory_classes]
         yield from environments
         for queue in summary.site.queues or (Queue(""),):
-            yield _share(service, [endpoint, https, *environments], platform, queue)
+            yield _share(summary, service, [endpoint, https, *environments], platform, queue)
         for software in platform.software:
             yield Entity(
                 *_child(manager, Kind.APPLICATION, platform.name, software.name, *filter(None, [software.version])),
@@ -125,7 +135,9 @@ def _pool(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Enti
             )
 
 
-def _endpoint(summary: PoolSummary, service: Entity, job_manager: str, problem: str | None) -> Entity:
+def _endpoint(
+    summary: PoolSummary, service: Entity, job_manager: str, serving_state: str, problem: str | None
+) -> Entity:
     return Entity(
         *_child(service, Kind.ENDPOINT, job_manager),
         inherited={
@@ -137,15 +149,16 @@ def _endpoint(summary: PoolSummary, service: Entity, job_manager: str, problem: 
             "QualityLevel": "production",
             "HealthState": "warning" if problem else "ok",
             "HealthStateInfo": problem,
-            "ServingState": "production",
+            "ServingState": serving_state,
         },
         own={"JobDescription": "globus:rsl"},
     )
 
 
 def _https_endpoint(summary: PoolSummary, service: Entity) -> Entity:
-    """ARC's broker passes over any endpoint that is not `ok`, and this one takes jobs while the pool cannot be read."""
-    endpoint = _endpoint(summary, service, "https", problem=None)
+    """ARC's broker passes over any endpoint that is not `ok`, and jobs still run while the collector cannot be read."""
+    problem = summary.problem if Daemon.SCHEDD in summary.unreachable else None
+    endpoint = _endpoint(summary, service, "https", pool_serving_state(summary), problem)
     own_facts = {
         "URL": f"{summary.site.url}/arex",
         "Capability": ["executionmanagement.jobcreation", _JOB_EXECUTION, "executionmanagement.jobmanager"],
@@ -189,16 +202,18 @@ def _hardware(summary: PoolSummary, platform: Platform, cores: int, memory: int,
     }
 
 
-def _share(service: Entity, links: list[Entity], platform: PlatformSummary, queue: Queue) -> Entity:
+def _share(
+    summary: PoolSummary, service: Entity, links: list[Entity], platform: PlatformSummary, queue: Queue
+) -> Entity:
     """GLUE has free slots only on a share, so each platform has its own in every queue."""
     return Entity(
         *_child(service, Kind.SHARE, platform.name, *filter(None, [queue.name])),
         links,
-        own=_share_figures(queue, [platform], platform.jobs, platform.cores),
+        own=_share_figures(summary, queue, [platform], platform.jobs, platform.cores),
         other_info={
             "GridgatePlatform": platform.name,
             "RSL": platform.recipe,
-            "ReachedByDefault": _BOOLEANS[platform.reached_by_default],
+            "ReachedByDefault": _BOOLEANS[platform.in_queue(queue).default_machines > 0],
             "FreeGPUs": platform.gpus.free,
         },
     )
@@ -206,11 +221,13 @@ def _share(service: Entity, links: list[Entity], platform: PlatformSummary, queu
 
 def queue_share(summary: PoolSummary, service: Entity, queue: Queue) -> Entity:
     """A queue over the whole pool, for readers that take a share for a queue."""
-    figures = _share_figures(queue, summary.platforms, summary.jobs, summary.cores)
+    figures = _share_figures(summary, queue, summary.platforms, summary.jobs, summary.cores)
     return Entity(*_child(service, Kind.SHARE, queue.name), own=figures)
 
 
-def _share_figures(queue: Queue, platforms: Sequence[PlatformSummary], jobs: Jobs, cores: Usage) -> Attributes:
+def _share_figures(
+    summary: PoolSummary, queue: Queue, platforms: Sequence[PlatformSummary], jobs: Jobs, cores: Usage
+) -> Attributes:
     largest = [platform.largest_job(queue) for platform in platforms]
     return {
         "MappingQueue": queue.name or None,
@@ -218,7 +235,7 @@ def _share_figures(queue: Queue, platforms: Sequence[PlatformSummary], jobs: Job
         "MaxCPUTime": queue.max_cpu_seconds,
         "MaxSlotsPerJob": max((each.cores for each in largest), default=None),
         "MaxMainMemory": max((each.memory_mib for each in largest), default=None),
-        "ServingState": "production",
+        "ServingState": pool_serving_state(summary),
         "TotalJobs": jobs.total,
         "RunningJobs": jobs.running,
         "WaitingJobs": jobs.waiting,

@@ -1,7 +1,6 @@
 """GLUE 2.0 as ARC's clients read it: each entity inside its parent, and a share for each queue."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from infoprovider.formats.glue2 import ARC_REST, Entity, Kind, entities, queue_share
@@ -11,7 +10,7 @@ from infoprovider.summary import Health, PoolSummary
 Tree = Mapping[str, Any]  # by element name: text, a tree, or a list of either; None for what is not known
 
 
-def tree(summary: PoolSummary, *, is_open: bool) -> Tree:
+def tree(summary: PoolSummary) -> Tree:
     """The content of `InfoRoot`.
 
     ARC's broker picks a share at random for a job that names no queue, and reads only the first manager. So where there
@@ -20,14 +19,12 @@ def tree(summary: PoolSummary, *, is_open: bool) -> Tree:
     service, *others = entities(summary)
     has_pool = summary.health is not Health.NO_POOL
     (endpoint,) = (each for each in others if each.inherited.get("InterfaceName") == ARC_REST)
-    if not is_open:
-        endpoint = replace(endpoint, inherited={**endpoint.inherited, "ServingState": "draining"})
-    manager = [each for each in others if each.kind is Kind.MANAGER][-1]
+    managers = [each for each in others if each.kind is Kind.MANAGER]
     own_shares = [queue_share(summary, service, queue) for queue in summary.site.queues]
     shares = own_shares if has_pool else [each for each in others if each.kind is Kind.SHARE]
 
     def children(kind: Kind) -> Iterator[Entity]:
-        return (each for each in others if each.kind is kind and each.parent is manager)
+        return (each for each in others if each.kind is kind and each.parent in managers[-1:])
 
     defaults = {platform.name for platform in summary.platforms if platform.reached_by_default}
     environments = sorted(
@@ -37,14 +34,15 @@ def tree(summary: PoolSummary, *, is_open: bool) -> Tree:
         **_fields(service),
         "ComputingEndpoint": _fields(endpoint),
         "ComputingShare": [_fields(each) for each in shares],
-        "ComputingManager": {
-            **_fields(manager),
+    }
+    if managers:
+        nested["ComputingManager"] = {
+            **_fields(managers[-1]),
             "ExecutionEnvironments": {"ExecutionEnvironment": [_fields(each) for each in environments]},
             "ApplicationEnvironments": {
                 "ApplicationEnvironment": [*map(_fields, children(Kind.APPLICATION)), {"AppName": "ENV/PROXY"}]
             },
-        },
-    }
+        }
     domain = {"ID": summary.site_name, "Name": summary.site_name, "Services": {"ComputingService": nested}}
     return {f"{{{NAMESPACE}}}Domains": {"AdminDomain": domain}}
 

@@ -1,6 +1,6 @@
 """Whole-cluster ClassAds, one for each platform, with the GLUE 1.3 names that OSG's ReSS used."""
 
-from infoprovider.site import Queue
+from infoprovider.formats.glue2 import pool_serving_state
 from infoprovider.summary import PlatformSummary, PoolSummary, Value
 
 AD_TYPE = "GridCluster"
@@ -19,7 +19,7 @@ def render(summary: PoolSummary, now: float) -> bytes:
 
 def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
     site, jobs = summary.site, platform.jobs
-    queue = site.queues[0] if site.queues else Queue("default")
+    queue = site.default_queue
     name = f"{site.contact('condor')}-{platform.name}"
     # ReSS describes one kind of host. A job that fits the commonest is not kept waiting for a scarce one.
     typical = max(platform.memory_classes, key=lambda each: each.machines)
@@ -40,7 +40,7 @@ def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
         "GlueCEInfoLRMSType": "condor",
         "GlueCEAccessControlBaseRule": ",".join(f"VO:{vo}" for vo in summary.vos) or None,
         "GlueCEInfoTotalCPUs": platform.cores.total,
-        "GlueCEStateStatus": "Production",
+        "GlueCEStateStatus": pool_serving_state(summary).capitalize(),
         "GlueCEStateFreeCPUs": platform.cores.free,
         "GlueCEStateFreeJobSlots": platform.cores.free,
         "GlueCEStateRunningJobs": jobs.running,
@@ -67,9 +67,11 @@ def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
         "GridgateTotalGPUs": platform.gpus.total,
         "GridgateFreeGPUs": platform.gpus.free,
         "GridgateMaxMemoryPerJob": largest.memory_mib,
+        "GridgateMaxGPUsPerJob": largest.gpus,
         "GridgateRequirements": platform.requirements,
         "GridgateRecipe": platform.recipe,
         "GridgateReachedByDefault": platform.reached_by_default,
+        "GridgateIsDefaultSystem": platform.is_default_system,
         "GridgateHealth": summary.health.value,
         "GridgateTakenAt": int(summary.taken_at),
     }

@@ -19,6 +19,8 @@ _NUMBER_COLUMNS = ("Machines", "Cores", "Busy", "Free", "Unavailable")
 def print_summary(console: Console, summary: PoolSummary, now: float | None, *, details: bool = True) -> None:
     """With `details`, each platform's sizes, software and recipe follow the table. A recording has no `now`."""
     console.print(_text(summary.site_name, "bold"))
+    if warning := wording.serving(summary):
+        console.print(_text(warning, "bold yellow"))
     if now is not None:
         style = "bold yellow" if summary.health is Health.DEGRADED else ""
         console.print(_text(wording.freshness(summary, now), style))
@@ -31,11 +33,8 @@ def print_summary(console: Console, summary: PoolSummary, now: float | None, *, 
         console.print(_text("The pool has no machines."))
     if omissions := wording.omissions(summary):
         console.print(_text(omissions))
-    head = summary.head_node
-    hardware = wording.size(Size(head.cores, head.memory_mib, 0))
-    console.print()
-    console.print(_text("Head node, where fork jobs run", "bold"))
-    console.print(_text(f"{head.hostname}: {head.platform.name}, {hardware}. {wording.head_node_difference(summary)}"))
+    if summary.site.fork_enabled:
+        _print_head_node(console, summary)
     if details:
         for platform in summary.platforms:
             _print_platform(console, platform)
@@ -44,6 +43,14 @@ def print_summary(console: Console, summary: PoolSummary, now: float | None, *, 
 def render(summary: PoolSummary, now: float) -> bytes:
     print_summary(Console(file=(text := StringIO()), width=100, color_system=None), summary, now)
     return text.getvalue().encode()
+
+
+def _print_head_node(console: Console, summary: PoolSummary) -> None:
+    head = summary.head_node
+    hardware = wording.size(Size(head.cores, head.memory_mib, 0))
+    console.print()
+    console.print(_text("Head node, where fork jobs run", "bold"))
+    console.print(_text(f"{head.hostname}: {head.platform.name}, {hardware}. {wording.head_node_difference(summary)}"))
 
 
 def _print_platforms(console: Console, summary: PoolSummary) -> None:
@@ -90,7 +97,7 @@ def _numbers(machines: int, cores: Usage) -> list[str]:
 def _print_platform(console: Console, platform: PlatformSummary) -> None:
     grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, text in wording.details(platform).items():
-        grid.add_row(label, _text(text))
+        grid.add_row(_text(label), _text(text))
     console.print()
     console.print(_text(f"{platform.name}: {platform.platform.title}", "bold"))
     console.print(Padding(grid, (0, 0, 0, 2), expand=False))

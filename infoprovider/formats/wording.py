@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from infoprovider.summary import Health, Jobs, PlatformSummary, PoolSummary, Size, State, Usage
+from infoprovider.summary import Daemon, Health, Jobs, PlatformSummary, PoolSummary, ServingState, Size, State, Usage
 
 
 def count(number: int, noun: str) -> str:
@@ -25,20 +25,36 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def serving(summary: PoolSummary) -> str:
+    """A warning if the site takes no new jobs."""
+    if summary.serving_state is ServingState.PRODUCTION:
+        return ""
+    return f"{summary.serving_state.capitalize()}: the site takes no new jobs for now."
+
+
 def freshness(summary: PoolSummary, now: float) -> str:
     if summary.health is Health.NO_POOL:
+        if not summary.site.fork_enabled:
+            return "There is no HTCondor pool."
         return "There is no HTCondor pool: this gateway runs fork jobs only."
     age = _duration(int(summary.age(now)))
-    if summary.health is Health.DEGRADED:
-        return f"Degraded: {str(summary.problem).rstrip('.')}. These are the last good figures, {age} old."
-    return f"The figures are {age} old."
+    if summary.health is Health.OK:
+        return f"The figures are {age} old."
+    problem = f"Degraded: {str(summary.problem).rstrip('.')}."
+    if summary.unreachable == (Daemon.SCHEDD,):
+        return f"{problem} The figures are {age} old."
+    return f"{problem} These are the last good figures, {age} old."
 
 
 def reach(platform: PlatformSummary) -> str:
     """Whether a request with no overrides goes there."""
-    if platform.default_machines == platform.machines:
+    return _how_many(platform.default_machines, platform.machines)
+
+
+def _how_many(reached: int, machines: int) -> str:
+    if reached == machines:
         return "yes"
-    return f"{platform.default_machines:,} of {platform.machines:,}" if platform.reached_by_default else "no"
+    return f"{reached:,} of {machines:,}" if reached else "no"
 
 
 def head_node_difference(summary: PoolSummary) -> str:
@@ -83,6 +99,12 @@ def details(platform: PlatformSummary) -> dict[str, str]:
         "File systems": ", ".join(domains),
         "Software": ", ".join(software),
     }
+    # The lines above are for the default queue, which is the first.
+    queues = list(platform.queues.items())
+    for name, queue in queues[1:]:
+        if queue != queues[0][1]:
+            reached = _how_many(queue.default_machines, platform.machines)
+            lines[f"Queue {name}"] = f"largest job {_sizes(queue.largest_jobs)}. Reached by default: {reached}"
     return {label: text for label, text in lines.items() if text}
 
 

@@ -6,7 +6,7 @@ import classad2
 import pytest
 
 from infoprovider.formats import summary_json
-from tests.infoprovider.ads import MAC, partitioned, static, summary_of
+from tests.infoprovider.ads import MAC, cores, partitioned, static, summary_of
 from tests.lab import GRIDGATE, Pool, wait_until
 
 ADS = [
@@ -41,3 +41,16 @@ def test_a_backslash_in_the_constraint_means_what_it_does_to_condor_status(read,
     config = tmp_path / "gridgate.toml"
     config.write_text(r"""info.constraint = 'regexp("^node\d", Machine)'""" + "\ncondor.enabled = false")
     assert read([static("node1"), static("guest")], "--config", config).machines == 1
+
+
+def test_cores_are_free_only_if_the_machines_policy_could_start_some_job(read):
+    policies = {
+        "in-use": "KeyboardIdle > 900 && TARGET.RequestCpus < 4",
+        "picky": 'TARGET.Owner =?= "alice"',
+        "picky-unscoped": "KeyboardIdle < 900 && WantGPU =?= true && !isUndefined(Project)",
+    }
+    ads = [
+        static(name, cores=2**number, KeyboardIdle=3, Start=classad2.ExprTree(policy))
+        for number, (name, policy) in enumerate(policies.items())
+    ]
+    assert cores(read(ads)) == (0, 6, 1)

@@ -49,7 +49,7 @@ def connections(server):
     return count
 
 
-def test_every_refresh_succeeds_and_a_silent_collector_is_tried_once(collector, monitored, silent, broken):
+def test_every_refresh_succeeds_and_a_silent_collector_is_not_tried_again(collector, monitored, silent, broken):
     collector.advertise([static()])
 
     async def test(monitor, until):
@@ -59,7 +59,7 @@ def test_every_refresh_succeeds_and_a_silent_collector_is_tried_once(collector, 
         assert (monitor.problem, {(each.health, each.machines) for each in seen}) == (None, {(Health.OK, 1)})
 
     monitored(config_with(collector, f"{broken}, {collector.collector}"), test, timeout_seconds=8)
-    assert connections(silent) == 1
+    assert connections(silent) <= 2, "once for the machines, and once for the schedd"
 
 
 def test_another_collector_is_asked_when_the_first_is_empty_or_hangs(start, collector, monitored):

@@ -11,6 +11,8 @@ from infoprovider.counting import Setup, summarise_without_pool
 from infoprovider.formats import glue2_xml, ress, summary_json
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.site import Queue, Site
+from infoprovider.status import Status
+from infoprovider.summary import Daemon, ServingState
 from tests.infoprovider.ads import (
     HEAD,
     HOSTILE,
@@ -30,6 +32,8 @@ SUMMARIES = {
     "mixed": recorded_summary(),
     "queues": recorded_summary(QUEUES, vos=("cms", "atlas"), site_name="EXAMPLE", outbound_network=True),
     "degraded": recorded_summary().degraded(HOSTILE),
+    "draining": Status(ServingState.DRAINING, (Daemon.SCHEDD,)).applied_to(recorded_summary()),
+    "no-schedd": Status(unreachable=(Daemon.SCHEDD,)).applied_to(recorded_summary(replace(SITE, fork_enabled=False))),
     "hostile": hostile_summary(),
     "empty": summary_of([]),
     "fork-only": summarise_without_pool(HEAD, Setup(SITE), NOW),

@@ -86,13 +86,14 @@ def test_a_collector_that_stops_and_comes_back_empty_does_not_make_a_pool_of_zer
     monitored(collector.config, test)
 
 
-def test_a_hung_schedd_makes_waiting_jobs_unknown_and_degrades_nothing(start, monitored):
+def test_a_hung_schedd_degrades_the_site_but_leaves_the_machines_known(start, monitored):
     pool = start(Pool([], daemons=["COLLECTOR", "SCHEDD"]))
 
     async def test(monitor, until):
         await until(lambda: monitor.summary and monitor.summary.jobs.waiting == 0)
         with pool.hung("schedd"):
             await until(lambda: monitor.summary.jobs.waiting is None)
+            await until(lambda: monitor.public_summary().health is Health.DEGRADED)
             assert monitor.summary.health is Health.OK
 
     monitored(pool.config, test, timeout_seconds=2)

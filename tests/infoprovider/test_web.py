@@ -23,8 +23,9 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 @pytest.fixture
 def monitor():
-    """The two attributes of a PoolMonitor that the pages read, for a test to set."""
-    return SimpleNamespace(summary=recorded_summary(), problem=None)
+    """What the pages read of a PoolMonitor, for a test to set."""
+    monitor = SimpleNamespace(summary=recorded_summary(), problem=None, public_summary=lambda: monitor.summary)
+    return monitor
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def test_before_the_first_answer_there_is_a_reason_and_no_figures(visit, monitor
         with caught.value as response:
             return response.code, response.read()
 
-    assert visit(client) == (503, b"No summary of the pool yet: no answer within 20 s\n")
+    assert visit(client) == (503, b"No summary of the pool yet: the pool cannot be read from its collector\n")
 
 
 def test_a_visitor_sees_each_platform_and_copies_a_recipe(browse, monitor):

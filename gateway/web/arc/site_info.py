@@ -4,6 +4,7 @@ from twisted.internet.threads import deferToThread
 
 from gateway.core import Core
 from gateway.web.arc import wire
+from gateway.web.pool import why_no_summary
 from gateway.web.router import Call
 from infoprovider.formats import glue2_nested
 from jobmanagers.faults import Cause, JobError
@@ -19,7 +20,8 @@ class SiteCalls:
     async def info(self, call: Call) -> None:
         monitor = self._core.monitor
         await monitor.first_look()
-        if monitor.summary is None:
-            raise JobError(Cause.UNAVAILABLE, f"the pool has not been read yet: {monitor.problem or 'try again'}")
-        site = await deferToThread(glue2_nested.tree, monitor.summary, is_open=not self._core.intake.refusal())
+        summary = monitor.public_summary()
+        if summary is None:
+            raise JobError(Cause.UNAVAILABLE, why_no_summary(monitor))
+        site = await deferToThread(glue2_nested.tree, summary)
         await wire.send(call, "InfoRoot", site)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
+from msgspec.structs import replace
 
 from gateway.client import Broker, Cause, JobError, Needs, NoReply, Offer, Refused, Unreachable, command
 from gateway.web.documents import Problem
@@ -40,9 +41,9 @@ class Site:
             raise self.fault
 
 
-def place(needs, jobs=1, asked=None, **faults):
+def place(needs, jobs=1, asked=None, offers=OFFERS, **faults):
     asked = [] if asked is None else asked
-    broker = Broker(OFFERS, lambda url: Site(url[8], asked, faults.get(url[8])))
+    broker = Broker(offers, lambda url: Site(url[8], asked, faults.get(url[8])))
     for _ in range(jobs):
         broker.submit(command(["date"], needs))
     return "".join(site for site, _ in asked)
@@ -67,6 +68,26 @@ def test_a_job_goes_to_the_freest_site_that_has_what_it_needs(needs, site):
 
 def test_jobs_spread_as_they_use_up_the_room():
     assert place(Needs(cores=3), jobs=3) == "bab"
+
+
+@pytest.mark.parametrize(
+    "state", [{"status": "Draining"}, {"status": "Closed"}, {"status": "Queueing"}, {"health": "degraded"}]
+)
+def test_a_site_that_is_not_in_production_comes_last_however_free(state):
+    offers = [replace(each, **state) if each.site == "b" else each for each in OFFERS]
+    assert place(Needs(), jobs=6, offers=offers) == "aaaaaa"
+    assert place(Needs(), offers=offers, a=Unreachable("refused")) == "ab"
+
+
+def test_a_queues_default_platform_does_not_change_what_a_name_means():
+    offers = [
+        replace(offer("a", "debian12-x86_64", "linux", 1), is_default_system=True),
+        replace(offer("a", "ubuntu24-arm64", "linux", 50), is_default_system=False),
+        replace(offer("a", "macos14-arm64", "macos", 60, default=True), is_default_system=False),
+    ]
+    for name, platform in [("linux", "debian12-x86_64"), ("arm64", "ubuntu24-arm64")]:
+        place(Needs([name]), asked=(asked := []), offers=offers)
+        assert platform in asked[0][1]
 
 
 def test_only_the_placement_of_a_recipe_is_added():
