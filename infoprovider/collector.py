@@ -17,7 +17,8 @@ from infoprovider.failover import ask_collectors, prefer_another_collector
 from infoprovider.platforms import HeadNode, identify
 from infoprovider.settings import InfoSettings
 from infoprovider.site_clause import SiteClause
-from infoprovider.slots import Ad, Slots, read_slots
+from infoprovider.slots import Ad, Slots, has_start_policy, read_slots
+from infoprovider.start_policy import starts_nothing
 from infoprovider.summary import PoolSummary
 
 # A collector hides absent ads from any query that does not mention the attribute.
@@ -84,16 +85,7 @@ def _consume(ads: list[classad2.ClassAd]) -> Iterator[Ad]:
     while ads:
         ad = ads.pop()
         attributes = plain(ad)
-        has_policy = isinstance(attributes.get("Start"), str)
-        if has_policy and attributes.get("State") == "Unclaimed" and _starts_nothing(ad):
+        # The collector sends along the attributes that Start uses.
+        if has_start_policy(attributes) and starts_nothing(ad):
             attributes = {**attributes, "Start": False}
         yield attributes
-
-
-def _starts_nothing(ad: classad2.ClassAd) -> bool:
-    """Whether its Start is false for every job. The collector sends along the attributes that Start uses."""
-    start = ad.lookup("Start")
-    try:
-        return isinstance(start, classad2.ExprTree) and ad.flatten(start) is False
-    except ValueError:  # The bindings cannot flatten some expressions with an ad inside.
-        return False

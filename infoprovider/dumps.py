@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib import resources
 from importlib.util import find_spec
 from io import BytesIO
@@ -16,8 +17,9 @@ from lxml import etree
 
 from infoprovider.errors import PoolError
 from infoprovider.platforms import HeadNode
+from infoprovider.quoting import classad_string
 from infoprovider.settings import InfoSettings
-from infoprovider.slots import Ad, Slots, projection, read_slots
+from infoprovider.slots import Ad, Slots, has_start_policy, is_plain, projection, read_slots
 
 if TYPE_CHECKING:
     from infoprovider.site_clause import SiteClause
@@ -84,7 +86,50 @@ def _json_ads(text: str) -> list[Ad]:
         ads = msgspec.json.decode(text, type=list[object])
     except (msgspec.DecodeError, RecursionError) as error:
         raise PoolError(f"not the output of condor_status -json: {error}") from error
-    return [ad if isinstance(ad, dict) else {} for ad in ads]
+    slots: list[Ad] = [ad if isinstance(ad, dict) else {} for ad in ads]
+    if not find_spec("classad2"):
+        return slots
+    return [_with_start_settled(ad, partial(_json_expressions, ad)) for ad in slots]
+
+
+def _with_start_settled(ad: Ad, expressions: Callable[[], Mapping[str, str]]) -> Ad:
+    """Replace a Start that is false for every job with false. `expressions` gives the text of the whole ad."""
+    if not has_start_policy(ad):
+        return ad
+    from infoprovider.start_policy import starts_nothing_in_dump
+
+    return {**ad, "Start": False} if starts_nothing_in_dump(expressions()) else ad
+
+
+def _json_expressions(ad: Ad) -> dict[str, str]:
+    texts = {}
+    for name, value in ad.items():
+        if isinstance(value, str) and is_plain(value):
+            texts[name.lower()] = classad_string(value)
+        elif isinstance(value, str):
+            texts[name.lower()] = value.removeprefix("/Expr(").removesuffix(")/")
+        elif is_plain(value):
+            texts[name.lower()] = str(value)
+    return texts
+
+
+def _xml_expressions(attributes: list[etree._Element]) -> dict[str, str]:
+    texts = {}
+    for attribute in attributes:
+        name = attribute.get("n", "").lower()
+        for value in attribute.iterchildren("s", "b", "i", "r", "e"):
+            if value.tag == "s":
+                texts[name] = classad_string(value.text or "")
+            elif value.tag == "b":
+                texts[name] = str(value.get("v") == "t")
+            else:
+                texts[name] = value.text or ""
+    return texts
+
+
+def _long_expressions(lines: list[tuple[int, str]]) -> dict[str, str]:
+    assignments = (line.partition("=") for _, line in lines)
+    return {name.strip().lower(): text for name, _, text in assignments}
 
 
 def _xml_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
@@ -95,7 +140,8 @@ def _xml_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
     try:
         for _, element in elements:
             if len(list(element.iterancestors())) == 1:
-                yield parse_xml(_legible_xml(element, wanted))
+                expressions = partial(_xml_expressions, list(element))
+                yield _with_start_settled(parse_xml(_legible_xml(element, wanted)), expressions)
                 element.clear()
     except etree.XMLSyntaxError as error:
         raise PoolError(f"not the output of condor_status -xml: {error.msg}") from error
@@ -120,13 +166,14 @@ def _long_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
 
     lines = map(str.strip, re.split(r"\r*\n|\r", text.replace("\0", "")))
     numbered = (each for each in enumerate(lines, start=1) if not each[1].startswith("#"))
-    for in_ad, block in groupby(numbered, key=lambda each: bool(each[1])):
+    for in_ad, group in groupby(numbered, key=lambda each: bool(each[1])):
         if not in_ad:
             continue
+        block = list(group)
         kept: dict[str, str] = {}
         for number, line in block:
             name = line.partition("=")[0].rstrip()
             if name.lower() in wanted and kept.setdefault(name.lower(), line) != line:
                 raise PoolError(f"line {number}: a second {name} in one ad; ads must be separated by blank lines")
         ad = parse_long("\n".join(kept.values()))
-        yield ad if len(ad) == len(kept) else {}
+        yield _with_start_settled(ad, partial(_long_expressions, block)) if len(ad) == len(kept) else {}

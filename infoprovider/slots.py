@@ -125,6 +125,11 @@ def read_slots(ads: Iterable[Ad], settings: InfoSettings) -> Slots:
     return Slots(slots, unreadable)
 
 
+def has_start_policy(ad: Ad) -> bool:
+    """Whether the slot is idle and has an expression for Start, which then decides whether its cores are free."""
+    return ad.get("State") == State.UNCLAIMED and isinstance(ad.get("Start"), str)
+
+
 def host_name(machine: object, slot_name: object) -> str:
     return (_text(machine) or _text(slot_name).rpartition("@")[2]).lower()
 

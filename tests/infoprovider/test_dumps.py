@@ -99,3 +99,17 @@ def test_a_damaged_dump_is_read_or_refused_and_never_crashes(text, data):
     else:
         return
     assert "condor_status" in cause or "line" in cause
+
+
+POLICY_XML = """<classads><c><a n="Name"><s>a</s></a><a n="Cpus"><i>1</i></a><a n="State"><s>Unclaimed</s></a>
+<a n="Start"><e>Quiet &amp;&amp; TARGET.RequestCpus &lt; 4</e></a><a n="KeyboardIdle"><i>{idle}</i></a>
+<a n="Quiet"><e>keyboardidle &gt; 900 || Mode == "night" || Lent</e></a>
+<a n="Mode"><s>day</s></a><a n="Lent"><b v="f"/></a></c></classads>"""
+
+
+@pytest.mark.parametrize(("idle", "expected"), [(3, (0, 0, 1)), (1000, (0, 1, 0))])
+def test_cores_in_a_dump_are_free_only_if_the_machines_policy_could_start_some_job(idle, expected):
+    xml = POLICY_XML.format(idle=idle)
+    ad = classad2.parseOne(xml.removeprefix("<classads>").removesuffix("</classads>"), classad2.ParserType.XML)
+    for dump in (xml, ad.printOld(), f"[{ad.printJson()}]"):
+        assert cores(summary_of_dump(dump.encode())) == expected
