@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from benchmarks.figures import Figure
 from benchmarks.pool_summary import fill
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
+from tests.lab.pool import ACCEPT_SITES
 from tests.lab.rest import ENDED, Rest
 
 
@@ -73,7 +74,8 @@ class Stopwatch:
 
     @classmethod
     def _samples(cls, size, runs):
-        with shared_folder("bench") as folder, Pool([], ["COLLECTOR", "SCHEDD"]) if size.slots else Pool() as pool:
+        pool = Pool([], ["COLLECTOR", "SCHEDD"], ACCEPT_SITES) if size.slots else Pool(settings=ACCEPT_SITES)
+        with shared_folder("bench") as folder, pool:
             if size.slots:
                 fill(pool, size.slots, "mixed")
             settings = {

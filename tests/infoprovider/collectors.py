@@ -2,9 +2,6 @@
 
 from tests.lab import Pool, wait_until
 
-# What the manual tells the admin of a central collector.
-ACCEPT_SITES = {"ALLOW_DAEMON": "$(ALLOW_DAEMON) gridgate@site.example"}
-
 
 class Collector(Pool):
     def __init__(self):

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from infoprovider.formats.catalog import FORMATS
-from tests.infoprovider.collectors import ACCEPT_SITES
 from tests.lab import GRIDGATE, MACHINES, Gateway, Pool, succeeded, wait_until
 from tests.lab.needs import IS_ROOT
+from tests.lab.pool import ACCEPT_SITES
 from tests.lab.rest import Rest
 
 DOCS = Path(__file__).parents[2] / "docs"

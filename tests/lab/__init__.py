@@ -9,7 +9,7 @@ from tests.lab.gram_client import GramClient, shell
 from tests.lab.machines import MACHINES, Card, Machine
 from tests.lab.needs import IS_ROOT, need, need_programs, need_root
 from tests.lab.network import free_port
-from tests.lab.pool import OLD, Pool
+from tests.lab.pool import OLD, CentralCollector, Pool
 from tests.lab.user import User, succeeded
 from tests.lab.waiting import wait_until
 
@@ -19,6 +19,7 @@ __all__ = [
     "MACHINES",
     "OLD",
     "Card",
+    "CentralCollector",
     "Credentials",
     "Gate",
     "Gateway",

@@ -19,6 +19,8 @@ CURRENT = CACHE / "htcondor-forky"
 """HTCondor 25, or whatever Debian's testing has moved on to."""
 OLD = CACHE / "htcondor-trixie"
 """HTCondor 23.9."""
+ACCEPT_SITES = {"ALLOW_DAEMON": "$(ALLOW_DAEMON) gridgate@site.example"}
+"""What the manual tells the admin of a central collector to set."""
 
 
 class Pool(Daemon):
@@ -118,6 +120,7 @@ class Pool(Daemon):
             shutil.copy(Path(__file__).with_name("emulate"), self.folder)  # jobs may be unable to read the checkout
             (self.folder / "wine").mkdir()
             (self.folder / "wine").chmod(0o1777)
+            (self.folder / "wine32").symlink_to(CACHE / "wine32")
 
     def _own_settings(self, account):
         settings = {
@@ -146,6 +149,13 @@ class Pool(Daemon):
         except RuntimeError:
             return False
         return len(slots) >= sum(1 if machine.partitionable else machine.cores for machine in self.machines)
+
+
+class CentralCollector(Pool):
+    """A lone collector that takes the ads of gateways."""
+
+    def __init__(self):
+        super().__init__([], ["COLLECTOR"], ACCEPT_SITES)
 
 
 def _as_config(settings):

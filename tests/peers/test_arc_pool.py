@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.lab import GRIDGATE, MACHINES, Gateway, Pool, succeeded, wait_until
+from tests.lab import GRIDGATE, MACHINES, CentralCollector, Gateway, Pool, succeeded, wait_until
 from tests.lab.rest import ARC, Rest
 
 SETTINGS = {"info": {"software": {"matlab": "MATLAB_VERSION"}}, "queues": {"long": {"max_wall_seconds": 48 * 3600}}}
@@ -19,7 +19,7 @@ PLACES = {
 
 @pytest.fixture(scope="module")
 def central():
-    with Pool([], daemons=["COLLECTOR"]) as collector:
+    with CentralCollector() as collector:
         yield collector
 
 

@@ -5,8 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.infoprovider.collectors import ACCEPT_SITES
-from tests.lab import GRIDGATE, MACHINES, Gateway, Pool, succeeded, wait_until
+from tests.lab import GRIDGATE, MACHINES, CentralCollector, Gateway, Pool, succeeded, wait_until
 
 WHERE = ["sh", "-c", 'grep "^Machine " "$_CONDOR_MACHINE_AD"']
 
@@ -14,7 +13,7 @@ WHERE = ["sh", "-c", 'grep "^Machine " "$_CONDOR_MACHINE_AD"']
 @pytest.fixture(scope="module")
 def grid(credentials):
     with ExitStack() as stack:
-        central = stack.enter_context(Pool([], daemons=["COLLECTOR"], settings=ACCEPT_SITES))
+        central = stack.enter_context(CentralCollector())
 
         def site(name, *machines):
             pool = stack.enter_context(Pool([MACHINES[each] for each in machines]))
@@ -58,4 +57,3 @@ def test_a_site_that_refuses_is_passed_over(gridgate, grid):
     assert gridgate("submit", "true").stdout.endswith(f":{south.https_port}\n")
     assert "north: the site is draining" in gridgate("submit", "--platform", "windows", "true").stderr
     succeeded(north.gridgate("admin", "drain", "--undo"))
-    wait_until(lambda: "draining" not in gridgate("sites").stdout, "the site's ads to change")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import GRIDGATE, Gateway, Pool, need_programs, succeeded, wait_until
+from tests.lab import GRIDGATE, CentralCollector, Gateway, need_programs, succeeded, wait_until
 
 DOCS = Path(__file__).parents[2] / "docs"
 EXAMPLES = {
@@ -29,7 +29,7 @@ def outcomes(credentials, pool, tmp_path_factory):
     (home / ".globus").mkdir()
     shutil.copy(alice.cert, home / ".globus/usercert.pem")
     shutil.copy(alice.key, home / ".globus/userkey.pem")
-    with Pool([], daemons=["COLLECTOR"]) as central:
+    with CentralCollector() as central:
         info = {"software": {"matlab": "MATLAB_VERSION"}, "central_collectors": [central.collector]}
         with Gateway(credentials, pool, {"info": info}) as site:
             wait_until(lambda: "windows10" in str(central.ads("condor_status", "-any")), "the site's ads")
