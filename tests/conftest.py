@@ -1,5 +1,6 @@
 """The lab as fixtures. Session fixtures are shared, so a test that stops, hangs or reconfigures one starts its own."""
 
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -9,6 +10,17 @@ from tests.lab.daemon import Daemon
 from tests.lab.needs import IN_CI, NOT_OURS
 
 LOG_LINES_SHOWN = 60
+
+
+def pytest_configure():
+    """Keep the programs that tests start from inheriting ignored or blocked signals.
+
+    A shell's `&` ignores SIGINT and SIGQUIT, and nohup ignores SIGHUP. A handler, unlike that, is not inherited.
+    """
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM]:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
