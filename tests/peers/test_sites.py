@@ -57,3 +57,4 @@ def test_a_site_that_refuses_is_passed_over(gridgate, grid):
     assert gridgate("submit", "true").stdout.endswith(f":{south.https_port}\n")
     assert "north: the site is draining" in gridgate("submit", "--platform", "windows", "true").stderr
     succeeded(north.gridgate("admin", "drain", "--undo"))
+    wait_until(lambda: "draining" not in gridgate("sites").stdout, "the site's ads to change")
