@@ -18,6 +18,8 @@ from gateway.accounts import Account, job_account, network_account, process_opti
 from gateway.admin.messages import connect
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
 from gateway.config import Config, ConfigError
+from gateway.security.access import read_rules
+from gateway.security.authorities import Authorities
 from gateway.security.gridmap import read_gridmap
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
@@ -62,24 +64,22 @@ def problem(text: str, remedy: str) -> Finding:
 def authorities(config: Config) -> Iterator[Finding]:
     folder, now = config.security.ca_dir, time.time()
     try:
-        installed = Trust(folder).authorities.values()
+        found = Authorities(folder, config.security.signing_policies)
     except OSError as error:
         yield problem(f"{folder}: {error.strerror}", "set security.ca_dir to the folder of trusted authorities")
         return
+    yield from (problem(text, remedy) for text, remedy in found.problems())
+    yield from (warning(text, remedy) for text, remedy in found.warnings())
+    installed = found.installed.values()
     if not installed:
         yield problem(f"{folder} holds no authority", f"put their certificates there, and run: openssl rehash {folder}")
         return
     yield ok(f"{len(installed)} trusted in {folder}")
     for authority in installed:
-        name = subject_text(authority.certificate.subject)
         if authority.certificate.not_valid_after_utc.timestamp() < now:
-            yield warning(f"{name} has expired", "update or remove it")
+            yield warning(f"{authority.name} has expired", "update or remove it")
         if trouble := authority.revocation_problem(now):
             yield problem(f"{trouble}; its users are refused", "run fetch-crl, and have it run every few hours")
-        if authority.namespaces is None:
-            yield warning(f"{name} has no signing policy, so it may vouch for any name", "install its .signing_policy")
-        elif not authority.namespaces:
-            yield problem(f"the signing policy of {name} allows no name", "mend or reinstall its .signing_policy")
 
 
 def host_credential(config: Config) -> Iterator[Finding]:
@@ -95,7 +95,7 @@ def host_credential(config: Config) -> Iterator[Finding]:
     if key.stat().st_mode & 0o077:
         yield problem(f"others can read {key}", f"chmod 600 {key}")
     try:
-        Trust(config.security.ca_dir).check_server(credential.chain, hostname)
+        Trust(config.security.ca_dir, config.security.signing_policies).check_server(credential.chain, hostname)
     except (JobError, OSError) as error:
         remedy = f"get a current certificate for {hostname} from a trusted authority, or correct gateway.hostname"
         yield problem(f"clients would not accept {cert}: {error}", remedy)
@@ -125,6 +125,25 @@ def mappings(config: Config) -> Iterator[Finding]:
             yield warning(text, "give each an account of its own, unless they trust each other")
     text = f"{len(gridmap.accounts)} in {path}"
     yield ok(text) if gridmap.accounts else warning(text, "add a line for each user who has a certificate")
+
+
+def bans(config: Config) -> Iterator[Finding]:
+    path = config.security.ban_file
+    if path is None:
+        return
+    try:
+        unmatched = read_rules(config).bans.unmatched
+    except OSError as error:
+        # The other checks report the other files.
+        if error.filename == str(path):
+            yield problem(in_words(error), "correct it; until then nobody is let in")
+        return
+    if unmatched:
+        lines = ", ".join(map(str, unmatched))
+        text = f"{path}: the name on line {lines} is neither in the grid-mapfile nor an installed authority"
+        yield warning(text, "check its spelling; if it is right, the ban applies should that name be mapped")
+    else:
+        yield ok(f"every line of {path} applies")
 
 
 def permissions(config: Config) -> Iterator[Finding]:

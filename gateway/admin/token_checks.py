@@ -8,6 +8,7 @@ from gateway.accounts import job_account, network_account
 from gateway.admin.checks import Finding, ok, problem, run_as
 from gateway.config import Config, ConfigError, IssuerSettings
 from gateway.security.token_keys import signing_keys
+from gateway.security.tokens import mapping_problems
 from jobmanagers.faults import JobError
 
 _SAVE_KEYS = "save there the document at the issuer's jwks_uri, or leave keys_file out to have the issuer asked"
@@ -37,6 +38,8 @@ def _keys(path: Path, config: Config) -> Iterator[Finding]:
 
 
 def _accounts(issuer: IssuerSettings, config: Config) -> Iterator[Finding]:
+    for text in mapping_problems(issuer):
+        yield problem(f"{issuer.url}: {text}", "correct the entry in tokens.issuers")
     for name in sorted(issuer.accounts):
         try:
             job_account(name, config)

@@ -13,6 +13,7 @@ _CHECKS = {
     "Authorities": checks.authorities,
     "Host certificate": checks.host_credential,
     "Mappings": checks.mappings,
+    "Bans": checks.bans,
     "Tokens": token_checks.issuers,
     "Permissions": checks.permissions,
     "Ports": checks.ports,

@@ -6,7 +6,7 @@ from gateway.config import Config, ManagerName
 from gateway.gram import gsi, wire
 from gateway.gram.conversation import WORK_SECONDS, refused
 from gateway.gram.submissions import Submissions, refusal, too_large
-from gateway.security.access import Access, Caller
+from gateway.security.access import Access
 from gateway.security.delegation import Delegations, Offer
 from gateway.security.trust import Identity
 from gateway.stream import Stream
@@ -35,7 +35,8 @@ class Gatekeeper:
         stream.allow(WORK_SECONDS)
         service, _, account = target.removeprefix("ping").lstrip("/").partition("@")
         try:
-            caller = await self._admit(identity, account or None)
+            self._check(identity)
+            caller = await self._access.admit(identity, account or None)
         except JobError as error:
             refused(stream, error, identity)
             return wire.reply(status=HTTPStatus.FORBIDDEN)
@@ -61,12 +62,12 @@ class Gatekeeper:
 
     async def _offer(self, identity: Identity) -> Offer:
         try:
-            await self._admit(identity, None)
+            self._check(identity)
         except JobError:
             return await self._delegations.decoy()
         return await self._delegations.offer(identity)
 
-    async def _admit(self, identity: Identity, account: str | None) -> Caller:
+    def _check(self, identity: Identity) -> None:
         if identity.limited:
             raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may not start jobs")
-        return await self._access.admit(identity, account)
+        self._access.check(identity)

@@ -16,7 +16,6 @@ from gateway.jobs.lifecycle import wrong_state
 from gateway.rsl.attributes import Attributes
 from gateway.rsl.parser import parse
 from gateway.rsl.request import STDIO_UPDATE
-from gateway.security.access import Caller
 from gateway.security.trust import Identity
 from gateway.stream import Stream
 from jobmanagers.faults import Cause, JobError
@@ -60,10 +59,14 @@ class Queries:
         if fields.get("protocol-version") != b"2" or "" not in fields:
             raise wire.Malformed("a query needs protocol-version 2 and a command")
         stream.allow(WORK_SECONDS)
+        command, _, argument = fields[""].decode(errors="replace").partition(" ")
         try:
-            caller = await self._access.admit(identity)
-            if caller.identity != owner:
+            self._access.check(identity)
+            if identity.subject != owner:
                 raise JobError(Cause.NOT_AUTHORISED, "the job contact is another identity's")
+            # Every job holds a limited proxy, so one that is stolen from a job must not control its owner's others.
+            if identity.limited and not _only_reads(command, argument):
+                raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may ask about a job, but not change it")
         except JobError as error:
             refused(stream, error, identity)
             return _answer(GramState.FAILED, Code.NOT_YOURS, 0, {})
@@ -72,9 +75,8 @@ class Queries:
         except JobError as error:
             # With a version in it, globusrun would print this answer as DONE.
             return wire.reply(wire.body({"status": 0, "failure-code": error_code(error.fault), "job-failure-code": 0}))
-        command, _, argument = fields[""].decode(errors="replace").partition(" ")
         try:
-            job = await self._carry_out(caller, job, command, argument, stream)
+            job = await self._carry_out(identity, job, command, argument, stream)
             await (self._database.settled() if command == "status" else self._database.saved())
         except Denied as denied:
             state = gram_state(job) if denied.code is Code.UNIMPLEMENTED else GramState.FAILED
@@ -90,7 +92,7 @@ class Queries:
         }
         return _answer(gram_state(job), Code.OK, failure_code(job), details)
 
-    async def _carry_out(self, caller: Caller, job: Job, command: str, argument: str, stream: Stream) -> Job:
+    async def _carry_out(self, identity: Identity, job: Job, command: str, argument: str, stream: Stream) -> Job:
         first, _, rest = argument.partition(" ")
         match command:
             case "status":
@@ -103,7 +105,7 @@ class Queries:
             case "unregister":
                 return self._unregister(job, argument)
             case "signal":
-                return await self._signal(caller, job, _number(first), rest)
+                return await self._signal(identity, job, _number(first), rest)
             case "renew":
                 return await self._renew(job, stream)
         raise Denied(Code.UNKNOWN_QUERY)
@@ -117,7 +119,7 @@ class Queries:
         awaits_commit = job.request.two_phase and job.state is State.DONE
         return self._lifecycle.let_go(job) if awaits_commit and not others else job
 
-    async def _signal(self, caller: Caller, job: Job, signal: int, argument: str) -> Job:
+    async def _signal(self, identity: Identity, job: Job, signal: int, argument: str) -> Job:
         if signal in (Signal.COMMIT, Signal.EXTEND_COMMIT, Signal.COMMIT_END) and not job.request.two_phase:
             raise Denied(Code.NOT_TWO_PHASE)
         if Signal.CANCEL <= signal <= Signal.PRIORITY and not argument:
@@ -134,7 +136,7 @@ class Queries:
             case Signal.EXTEND_COMMIT:
                 return self._lifecycle.put_off_commit(job, _number(argument))
             case Signal.STDIO_UPDATE:
-                return self._update_stdio(caller, job, argument)
+                return await self._update_stdio(identity, job, argument)
             case Signal.STDIO_SIZE:
                 return await self._check_sizes(job, [_number(word) for word in argument.split()[:2]])
             case Signal.STOP:
@@ -153,7 +155,9 @@ class Queries:
             action = Action.RESUME if job.state is State.SUSPENDED else Action.RELEASE
         return await self._desk.control(job, action)
 
-    def _update_stdio(self, caller: Caller, job: Job, text: str) -> Job:
+    async def _update_stdio(self, identity: Identity, job: Job, text: str) -> Job:
+        caller = await self._access.admit(identity, job.account)
+        job = await self._desk.find(job.id, job.owner)  # It may have changed while the account was looked up.
         if job.has_ended:
             raise wrong_state(job, "have its output sent elsewhere; restart it instead")
         try:
@@ -180,6 +184,10 @@ class Queries:
         await self._contacts.open(job.owner, proxy)
         audit("job.renewed", job=job.id, identity=job.owner)
         return await self._desk.renew(job.id, job.owner, proxy.pem)
+
+
+def _only_reads(command: str, argument: str) -> bool:
+    return command == "status" or (command == "signal" and argument.startswith(f"{Signal.STDIO_SIZE} "))
 
 
 def _number(word: str) -> int:

@@ -1,6 +1,7 @@
 """The site's rules on who may come in, kept in step with the files that state them."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.accounts import Account, job_account
-from gateway.config import Config
-from gateway.security.gridmap import GridMap, read_bans, read_gridmap
-from gateway.security.names import comparable
+from gateway.config import Config, ConfigError
+from gateway.security.bans import Bans, read_bans
+from gateway.security.gridmap import GridMap, read_gridmap
+from gateway.security.tokens import mapping_problems
 from gateway.security.trust import CertificateId, Identity, Trust
 from jobmanagers.faults import Cause, JobError
 
@@ -32,18 +34,38 @@ class Caller:
 class Rules:
     trust: Trust
     gridmap: GridMap
-    banned: frozenset[str]
+    bans: Bans
 
-    def ban(self, identity: str) -> str:
-        return f"{identity} is banned from this site" if comparable(identity) in self.banned else ""
+    def complaints(self) -> list[str]:
+        """Return what the admin should know of the files, in words for the log."""
+        authorities, now = self.trust.authorities, time.time()
+        findings = [f"{text}; {remedy}" for text, remedy in (*authorities.problems(), *authorities.warnings())]
+        lists = [authority.revocation_problem(now) for authority in authorities.installed.values()]
+        return [*self.gridmap.problems, *findings, *filter(None, lists)]
+
+
+def read_rules(config: Config) -> Rules:
+    """Read the grid-mapfile, the authorities and the bans. Raises OSError."""
+    settings = config.security
+    gridmap = read_gridmap(settings.grid_mapfile)
+    trust = Trust(settings.ca_dir, settings.signing_policies, gridmap.identity_of)
+    bans = Bans()
+    if settings.ban_file:
+        authorities = [authority.name for authority in trust.authorities.installed.values()]
+        bans = read_bans(settings.ban_file, gridmap, authorities, [issuer.url for issuer in config.tokens.issuers])
+    return Rules(trust, gridmap, bans)
 
 
 class Access:
     def __init__(self, config: Config) -> None:
-        """Raises OSError if a file cannot be read."""
+        """Raises OSError if a file cannot be read, and ConfigError for a mapping of tokens that can never apply."""
+        for issuer in config.tokens.issuers:
+            if problems := "; ".join(mapping_problems(issuer)):
+                raise ConfigError(f"tokens.issuers: {issuer.url}: {problems}")
         self._config = config
         self._accounts: dict[str, Account] = {}
         self._subscribers: list[Callable[[], object]] = []
+        self._logged: set[str] = set()
         self._version = self._files_version()
         self._rules: Rules | None = self._read_rules()
 
@@ -51,20 +73,17 @@ class Access:
     def trust(self) -> Trust:
         return self._current().trust
 
+    def check(self, identity: Identity) -> None:
+        """Raise `JobError` unless the certificate's holder is mapped and not banned. No account is looked up."""
+        self._account_names(identity.subject)
+        self._check_bans(identity.subject, identity.certificates)
+
     async def admit(self, identity: Identity, wanted: str | None = None) -> Caller:
-        """The certificate's holder, in the account that they ask for or else their first."""
-        subject = identity.subject
-        names = self._current().gridmap.accounts_of(subject)
-        if not names:
-            raise JobError(Cause.NOT_AUTHORISED, f"{subject} is not in this site's grid-mapfile")
-        caller = await self.admit_as(subject, wanted if wanted in names else names[0], identity.certificates)
-        if wanted not in (None, caller.account.name):
-            raise JobError(Cause.NOT_AUTHORISED, f"{subject} may not use the account {wanted}")
-        return caller
+        """Return the certificate's holder, in the account that they ask for or else their first."""
+        return await self._admit_mapped(identity.subject, wanted, identity.certificates)
 
     async def admit_as(self, identity: str, name: str, certificates: tuple[CertificateId, ...] = ()) -> Caller:
-        if ban := self._current().ban(identity):
-            raise JobError(Cause.NOT_AUTHORISED, ban)
+        self._check_bans(identity, certificates)
         if (account := self._accounts.get(name)) is None:
             account = self._accounts[name] = await deferToThread(job_account, name, self._config)
         return Caller(identity, account, certificates)
@@ -76,7 +95,7 @@ class Access:
         """
         if self._rules is None:
             return ""
-        if ban := self._rules.ban(identity):
+        if ban := self._rules.bans.reason(identity, [each.issuer for each in certificates]):
             return ban
         for certificate in certificates:
             if self._rules.trust.is_revoked(certificate):
@@ -109,14 +128,32 @@ class Access:
             raise JobError(Cause.UNAVAILABLE, "the site cannot read its access rules; its admin must mend them")
         return self._rules
 
+    async def _admit_mapped(self, subject: str, wanted: str | None, certificates: tuple[CertificateId, ...]) -> Caller:
+        names = self._account_names(subject)
+        caller = await self.admit_as(subject, wanted if wanted in names else names[0], certificates)
+        if wanted not in (None, caller.account.name):
+            raise JobError(Cause.NOT_AUTHORISED, f"{subject} may not use the account {wanted}")
+        return caller
+
+    def _account_names(self, subject: str) -> tuple[str, ...]:
+        names = self._current().gridmap.accounts_of(subject)
+        if not names:
+            raise JobError(Cause.NOT_AUTHORISED, f"{subject} is not in this site's grid-mapfile")
+        return names
+
+    def _check_bans(self, identity: str, certificates: Sequence[CertificateId]) -> None:
+        if ban := self._current().bans.reason(identity, [each.issuer for each in certificates]):
+            raise JobError(Cause.NOT_AUTHORISED, ban)
+
     def _read_rules(self) -> Rules:
-        settings = self._config.security
-        gridmap = read_gridmap(settings.grid_mapfile)
-        for problem in gridmap.problems:
-            log.warn("{problem}", problem=problem)
-        return Rules(
-            Trust(settings.ca_dir), gridmap, read_bans(settings.ban_file) if settings.ban_file else frozenset()
-        )
+        rules = read_rules(self._config)
+        # fetch-crl changes the folder many times in each run, so a complaint is logged only when it is new.
+        complaints = rules.complaints()
+        for complaint in complaints:
+            if complaint not in self._logged:
+                log.warn("{complaint}", complaint=complaint)
+        self._logged = set(complaints)
+        return rules
 
     def _files_version(self) -> list[tuple[int, ...]]:
         settings = self._config.security

@@ -1,119 +1,180 @@
-"""A hashed folder of certificate authorities, with the signing policy and revocation list of each."""
+"""The installed certificate authorities, with the signing policies and revocation lists of each."""
 
-import re
-import shlex
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cryptography import x509
+from OpenSSL.crypto import X509
 
+from gateway.security.ca_files import (
+    POLICY_SUFFIXES,
+    find_ca_files,
+    is_revocation_list,
+    names_revocation_list,
+    read_ca_file,
+)
 from gateway.security.names import comparable, subject_text, unescape
-from gateway.security.proxies import UNREADABLE
+from gateway.security.proxies import Chain
+from gateway.security.revocations import Revocations, read_revocations
+from gateway.security.signing_policies import SigningPolicy, namespaces_rules, signing_policy_rules, wildcard_rules
 
-
-@dataclass(frozen=True)
-class Revocations:
-    serials: frozenset[int] = frozenset()
-    valid_until: float = float("inf")
-    problem: str = ""  # why the list cannot be relied on
+SETTING = "security.signing_policies"
+SitePolicies = Mapping[str, Sequence[str]]  # that setting's value
 
 
 @dataclass(frozen=True)
 class Authority:
     certificate: x509.Certificate
-    namespaces: tuple[str, ...] | None  # patterns for the subjects that it may sign; None if it has no policy
+    policies: tuple[SigningPolicy, ...]  # from its own files and the setting; they may also speak of its intermediates
     revocations: Revocations
 
-    def objection(self, issued: x509.Certificate, now: float, *, direct: bool) -> str:
-        """Any reason to distrust a certificate that it signed, directly or through an intermediate."""
-        subject, name = subject_text(issued.subject), subject_text(self.certificate.subject)
-        if self.namespaces is not None and not any(fnmatchcase(comparable(subject), p) for p in self.namespaces):
-            return f"the signing policy of {name} does not let it sign {subject}"
-        if problem := self.revocation_problem(now):
-            return problem
-        revoked = direct and issued.serial_number in self.revocations.serials
-        return f"the certificate of {subject} is revoked" if revoked else ""
+    @property
+    def name(self) -> str:
+        return subject_text(self.certificate.subject)
 
     def revocation_problem(self, now: float) -> str:
-        name, until = subject_text(self.certificate.subject), self.revocations.valid_until
-        if until < now:
-            return f"the revocation list of {name} ran out on {datetime.fromtimestamp(until, UTC):%F}: run fetch-crl"
-        return self.revocations.problem and f"the revocation list of {name} {self.revocations.problem}"
+        """Return why its revocation list cannot be relied on, or ""."""
+        if self.revocations.valid_until < now:
+            end = datetime.fromtimestamp(self.revocations.valid_until, UTC)
+            return f"the revocation list of {self.name} ran out on {end:%F}: run fetch-crl"
+        if self.revocations.problem:
+            return f"the revocation list of {self.name} {self.revocations.problem}"
+        return ""
 
 
-def read_authorities(folder: Path) -> Iterator[Authority]:
-    """One for each certificate in a `<hash>.<n>` file.
+class Authorities:
+    """The CA folder as it was when this was made."""
 
-    IGTF installs each under two hashes, and fetch-crl may write its list under either. A reissued authority is
-    `<hash>.1`, while its list stays `<hash>.r0`. So all the files under any hash of a name speak for that name.
-    """
-    certificates: dict[x509.Certificate, None] = {}
-    hashes: dict[x509.Name, set[str]] = defaultdict(set)
-    beside: dict[str, list[Path]] = defaultdict(list)
-    for path in sorted(folder.iterdir()):
-        beside[path.stem].append(path)
-        if re.fullmatch(r"[0-9a-f]{8}\.\d+", path.name):
-            with suppress(*UNREADABLE):
-                certificate = x509.load_pem_x509_certificate(_content(path))
-                hashes[certificate.subject].add(path.stem)
-                certificates[certificate] = None
-    for certificate in certificates:
-        paths = [path for stem in sorted(hashes[certificate.subject]) for path in beside[stem]]
-        policies = [path for path in paths if path.suffix == ".signing_policy"]
-        lists = [path for path in paths if re.fullmatch(r"\.r\d+", path.suffix)]
-        yield Authority(certificate, _namespaces(policies, certificate), _revocations(lists, certificate))
+    def __init__(self, folder: Path, site_policies: SitePolicies) -> None:
+        self._files = find_ca_files(folder)
+        self._site_policies = site_policies
+        self.installed = {
+            certificate: _read_authority(certificate, paths, site_policies)
+            for certificate, paths in self._files.beside.items()
+        }
+
+    def check_issuers(self, chain: Chain, now: float) -> float:
+        """Check each certificate of a verified chain, which has no proxies, against the rules for its issuer.
+
+        Returns when the first of the revocation lists runs out. Raises ValueError with the reason for any doubt.
+        """
+        valid_until = float("inf")
+        for position, issued in enumerate(chain[:-1], 1):
+            issuer = chain[position]
+            above = [self.installed[each] for each in chain[position:] if each in self.installed]
+            authority = above[0]
+            is_direct = issuer == authority.certificate
+            _check_policies(issued, authority.certificate, above)
+            if problem := authority.revocation_problem(now):
+                raise ValueError(problem)
+            if not is_direct:
+                self._check_uninstalled(issued, issuer, above)
+            elif issued.serial_number in authority.revocations.serials:
+                raise ValueError(f"the certificate of {subject_text(issued.subject)} is revoked")
+            valid_until = min(valid_until, authority.revocations.valid_until)
+        return valid_until
+
+    def _check_uninstalled(self, issued: x509.Certificate, issuer: x509.Certificate, above: list[Authority]) -> None:
+        """Check what an intermediate that came with the chain has signed. No revocation list is read for it."""
+        if _policies_for(issuer, above):
+            _check_policies(issued, issuer, above)
+        stem = f"{X509.from_cryptography(issuer).subject_name_hash():08x}"
+        if above[0].revocations.named_in or any(path.stem == stem for path in self._files.unused):
+            name = subject_text(issuer.subject)
+            raise ValueError(f"the authority {name} is not installed here, so its revocations cannot be checked")
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        """Yield each fault in the authorities' certificates and policies that shuts users out, with its remedy."""
+        for path, reason in self._files.unreadable.items():
+            yield f"{path} is passed over: {reason}", "reinstall or remove it"
+        for authority in self.installed.values():
+            for policy in authority.policies:
+                if policy.problem:
+                    yield f"{authority.name} vouches for nobody: {policy.source}: {policy.problem}", "correct it"
+            if not authority.policies and not _policies_for(authority.certificate, self._above(authority)):
+                remedy = f"install its .signing_policy, or list its names in {SETTING}"
+                yield f"{authority.name} has no signing policy, so it vouches for nobody", remedy
+        for name in self._site_policies:
+            if comparable(unescape(name)) not in self._names():
+                remedy = "write the authority's name as /O=Site/CN=Authority, or remove the entry"
+                yield f"{SETTING}: {name} is not an installed authority", remedy
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        """Yield each file or rule that may not have the effect that was meant, with its remedy."""
+        for path, reason in self._files.unused.items():
+            yield f"{path} is passed over: {reason}", "correct that, or remove the file"
+        names = self._names()
+        for authority in self.installed.values():
+            sources = [policy.source for policy in authority.policies]
+            if SETTING in sources and len(sources) > 1:
+                text = f"{authority.name} has a policy in {sources[0]}, which {SETTING} can narrow but not widen"
+                yield text, "keep one of the two"
+            for policy in authority.policies:
+                for issuer in sorted({rule.issuer for rule in policy.rules if not rule.permits} - names):
+                    yield f"{policy.source} has a DENY for {issuer}, which is not installed", "check that name"
+
+    def _names(self) -> set[str]:
+        return {comparable(authority.name) for authority in self.installed.values()}
+
+    def _above(self, authority: Authority) -> list[Authority]:
+        """Return the authority and the installed ones that it descends from, going by their names."""
+        found = [authority]
+        for each in found:
+            issuer = each.certificate.issuer
+            found += [one for one in self.installed.values() if one.certificate.subject == issuer and one not in found]
+        return found
 
 
-def _content(path: Path) -> bytes:
-    """A dangling link or a closed file is one authority's fault. Any other error may pass, so it is raised."""
+def _policies_for(issuer: x509.Certificate, above: Sequence[Authority]) -> list[SigningPolicy]:
+    """Return the policies that bind an issuer: all of its own, and those further up that name it."""
+    return [
+        policy
+        for authority in above
+        for policy in authority.policies
+        if authority.certificate == issuer or policy.rules_for(issuer.subject)
+    ]
+
+
+def _check_policies(issued: x509.Certificate, issuer: x509.Certificate, above: Sequence[Authority]) -> None:
+    name, subject = subject_text(issuer.subject), subject_text(issued.subject)
+    policies = _policies_for(issuer, above)
+    if not policies:
+        raise ValueError(f"{name} has no signing policy at this site, so it may not vouch for {subject}")
+    for policy in policies:
+        if not policy.allows(issuer.subject, issued.subject):
+            source = f"{policy.source}: {policy.problem}" if policy.problem else policy.source
+            raise ValueError(f"the signing policy of {name} does not let it sign {subject} ({source})")
+
+
+def _read_authority(certificate: x509.Certificate, paths: list[Path], site_policies: SitePolicies) -> Authority:
+    name = subject_text(certificate.subject)
+    # IGTF's files under the hashes are links to the one under the alias.
+    policy_files = {os.path.realpath(path): path for path in paths if path.suffix in POLICY_SUFFIXES}
+    policies = [_read_policy(path, certificate.subject) for path in policy_files.values()]
+    for key, patterns in site_policies.items():
+        if comparable(unescape(key)) == comparable(name):
+            try:
+                policies.append(SigningPolicy(SETTING, tuple(wildcard_rules(name, patterns))))
+            except ValueError as error:
+                policies.append(SigningPolicy(SETTING, problem=str(error)))
+    named_in = next((path.name for path in paths if names_revocation_list(path)), "")
+    lists = [path for path in paths if is_revocation_list(path)]
+    return Authority(certificate, tuple(policies), read_revocations(lists, certificate, named_in))
+
+
+def _read_policy(path: Path, authority: x509.Name) -> SigningPolicy:
     try:
-        return path.read_bytes()
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise ValueError(error.strerror) from None
-
-
-def _namespaces(paths: list[Path], authority: x509.Certificate) -> tuple[str, ...] | None:
-    """A policy that cannot be read allows nothing."""
-    try:
-        policies = [_content(path).decode("utf-8-sig") for path in paths]
-        patterns = [each for policy in policies for each in _allowed(policy, subject_text(authority.subject))]
-    except ValueError:
-        return ()
-    return tuple(dict.fromkeys(pattern.replace("[", "[[]") for pattern in patterns)) if paths else None
-
-
-def _allowed(policy: str, authority: str) -> Iterator[str]:
-    words = shlex.split(policy, comments=True)
-    applies = False
-    for keyword, _, value in zip(words[::3], words[1::3], words[2::3], strict=True):
-        match keyword.lower():
-            case "access_id_ca":
-                applies = comparable(unescape(value)) == comparable(authority)
-            case "cond_subjects":
-                patterns = re.findall(r'"([^"]*)"', value) or [value]
-                yield from (comparable(unescape(pattern)) for pattern in patterns if applies)
-            case "pos_rights":
-                pass
-            case _:
-                raise ValueError(f"{keyword} may be meant to forbid something")
-
-
-def _revocations(paths: list[Path], authority: x509.Certificate) -> Revocations:
-    """A list that another key signed may be that of a namesake, so it counts only where there is no other."""
-    ends, serials = [], set()
-    for path in paths:
-        try:
-            crl = x509.load_pem_x509_crl(_content(path))
-            if crl.is_signature_valid(authority.public_key()):  # type: ignore[arg-type]
-                ends.append(crl.next_update_utc.timestamp() if crl.next_update_utc else float("inf"))
-                serials |= {entry.serial_number for entry in crl}
-        except UNREADABLE:
-            return Revocations(problem=f"cannot be read from {path.name}")
-    if paths and not ends:
-        return Revocations(problem="is not signed by it")
-    return Revocations(frozenset(serials), max(ends, default=float("inf")))
+        text = read_ca_file(path).decode()
+        if path.suffix == ".namespaces":
+            rules = namespaces_rules(text, subject_text(authority))
+        else:
+            rules = signing_policy_rules(text)
+        policy = SigningPolicy(path.name, tuple(rules))
+    except ValueError as error:
+        return SigningPolicy(path.name, problem=str(error))
+    if not any(rule.permits for rule in policy.rules_for(authority)):
+        return SigningPolicy(path.name, policy.rules, "it permits this authority no name")
+    return policy

@@ -1,5 +1,6 @@
 """Bearer tokens of the WLCG and SciTokens profiles. Each refusal has its own reason, and none quotes the token."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -77,6 +78,23 @@ class Tokens:
             raise _refusal(f"has a signature that is not from {claims.iss}") from None
         except jwt.PyJWTError as error:
             raise _refusal(f"is malformed: {error}") from None
+
+
+def mapping_problems(issuer: IssuerSettings) -> Iterator[str]:
+    """Yield what is wrong with each entry of `subjects` and `groups` that can never apply."""
+    for subject in issuer.subjects:
+        if not subject or not subject.isprintable() or subject != subject.strip():
+            yield f"no token has the subject {subject!r}"
+        elif subject.startswith(f"{issuer.url},"):
+            yield f"the subject {subject!r} must be written without its issuer"
+    for group in issuer.groups:
+        if not group.startswith("/") or group.endswith("/") or group != group.strip():
+            yield f"no token has the group {group!r}; a group is written as /vo or /vo/group"
+    for name, account in (*issuer.subjects.items(), *issuer.groups.items()):
+        if "*" in name:
+            yield f"{name!r} has a wildcard, which is not supported; `account` maps all other tokens"
+        if not account:
+            yield f"{name!r} is mapped to no account; to shut someone out, use security.ban_file"
 
 
 def _unverified(token: str) -> tuple[dict[str, Any], _Claims]:

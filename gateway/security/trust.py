@@ -2,9 +2,9 @@
 
 import ssl
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 from cryptography import x509
@@ -14,14 +14,13 @@ from service_identity import CertificateError, VerificationError
 from service_identity.cryptography import verify_certificate_hostname, verify_certificate_ip_address
 from twisted.internet.abstract import isIPAddress, isIPv6Address
 
-from gateway.security.authorities import read_authorities
-from gateway.security.names import is_ambiguous, subject_text
+from gateway.security.authorities import Authorities, SitePolicies
+from gateway.security.names import LEGACY_PROXY_ENDINGS, comparable, is_ambiguous, subject_text
 from gateway.security.proxies import UNREADABLE, Chain, Policy, expiry, proxy_policy
 from jobmanagers.faults import Cause, JobError
 
 LEAST_RSA_BITS = 2048
 _BROKEN_HASHES = ("md5", "sha1")
-_LEGACY_PROXIES = ("/CN=proxy", "/CN=limited proxy")
 _MOST_REMEMBERED = 2048
 
 
@@ -49,8 +48,15 @@ class Identity:
 class Trust:
     """The CA folder as it was when this was made. Making one reads every file in it."""
 
-    def __init__(self, ca_dir: Path) -> None:
-        self.authorities = {authority.certificate: authority for authority in read_authorities(ca_dir)}
+    def __init__(
+        self,
+        ca_dir: Path,
+        signing_policies: SitePolicies | None = None,
+        identity_of: Callable[[x509.Name], str] = subject_text,
+    ) -> None:
+        """`signing_policies` is the setting of that name, and `identity_of` spells a caller's name."""
+        self.authorities = Authorities(ca_dir, signing_policies or {})
+        self._identity_of = identity_of
         self._store = self._new_store()
         self._store.set_flags(X509StoreFlags.ALLOW_PROXY_CERTS)
         self._known: dict[Chain, Identity] = {}
@@ -68,9 +74,9 @@ class Trust:
         return identity
 
     def check_server(self, chain: Chain, host: str) -> None:
-        """A file server may have its certificate from a grid authority, or from one that the system trusts."""
+        """Check that a server is `host`, on the word of the system's authorities or else of the grid's."""
         try:
-            self._check_issuers(_verified(self._web_store, chain), time.time())
+            self._check_server_chain(chain)
             by_address = isIPAddress(host) or isIPv6Address(host)
             (verify_certificate_ip_address if by_address else verify_certificate_hostname)(chain[0], host)
         except UNREADABLE as error:
@@ -82,50 +88,53 @@ class Trust:
         """Return whether a list that its issuer signed names this certificate, even if the list has expired."""
         serial = int(certificate.serial, 16)
         return any(
-            serial in authority.revocations.serials
-            and subject_text(authority.certificate.subject) == certificate.issuer
-            for authority in self.authorities.values()
+            serial in authority.revocations.serials and comparable(authority.name) == comparable(certificate.issuer)
+            for authority in self.authorities.installed.values()
         )
 
     def _identify(self, chain: Chain, now: float) -> Identity:
-        if any(subject_text(each.subject).endswith(_LEGACY_PROXIES) and not proxy_policy(each) for each in chain):
+        if any(subject_text(each.subject).endswith(LEGACY_PROXY_ENDINGS) and not proxy_policy(each) for each in chain):
             raise ValueError("this proxy is of the kind before RFC 3820; make another with -rfc")
         # OpenSSL checks dates, signatures, and that each proxy has its signer's name and obeys its path length.
         verified = _verified(self._store, chain)
         policies = [policy for certificate in verified if (policy := proxy_policy(certificate))]
-        valid_until = min(expiry(verified), self._check_issuers(verified[len(policies) :], now))
+        valid_until = min(expiry(verified), self.authorities.check_issuers(verified[len(policies) :], now))
         holder = verified[len(policies)]
-        if holder in self.authorities:
+        if holder in self.authorities.installed:
             raise ValueError(f"{subject_text(holder.subject)} is an authority, not a caller")
         if is_ambiguous(holder.subject):
             raise ValueError(f"one part of {subject_text(holder.subject)} poses as two")
-        own = tuple(certificate for certificate in verified if certificate not in self.authorities)
+        own = tuple(certificate for certificate in verified if certificate not in self.authorities.installed)
         for certificate in own:
             _check_strength(certificate)
         certificates = tuple(map(CertificateId.of, verified[len(policies) : -1]))
-        return Identity(subject_text(holder.subject), own, Policy.LIMITED in policies, valid_until, certificates)
+        return Identity(self._identity_of(holder.subject), own, Policy.LIMITED in policies, valid_until, certificates)
 
-    def _check_issuers(self, verified: Chain, now: float) -> float:
-        """Returns when the first of the revocation lists runs out."""
-        valid_until = float("inf")
-        for position, (issued, issuer) in enumerate(pairwise(verified), 1):
-            # An intermediate that came with the chain is bound by the policy of the installed authority above it.
-            authority = next(filter(None, map(self.authorities.get, verified[position:])), None)
-            if authority:
-                if objection := authority.objection(issued, now, direct=issuer == authority.certificate):
-                    raise ValueError(objection)
-                valid_until = min(valid_until, authority.revocations.valid_until)
-        return valid_until
+    def _check_server_chain(self, chain: Chain) -> None:
+        # The system's store goes first and alone. IGTF has some web roots too, whose policies allow only grid names.
+        try:
+            verified = _verified(self._system_store, chain)
+        except ValueError:
+            self.authorities.check_issuers(_verified(self._server_store, chain), time.time())
+            return
+        for certificate in verified[:-1]:
+            if self.is_revoked(CertificateId.of(certificate)):
+                raise ValueError(f"the certificate of {subject_text(certificate.subject)} is revoked")
 
     def _new_store(self) -> X509Store:
         store = X509Store()
-        for certificate in self.authorities:
+        for certificate in self.authorities.installed:
             store.add_cert(X509.from_cryptography(certificate))
         return store
 
     @cached_property
-    def _web_store(self) -> X509Store:
-        store, system = self._new_store(), ssl.get_default_verify_paths()
+    def _server_store(self) -> X509Store:
+        """The grid's authorities, in a store that allows no proxies."""
+        return self._new_store()
+
+    @cached_property
+    def _system_store(self) -> X509Store:
+        store, system = X509Store(), ssl.get_default_verify_paths()
         if system.cafile or system.capath:
             store.load_locations(system.cafile, system.capath)
         return store

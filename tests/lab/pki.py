@@ -63,7 +63,8 @@ class Holder:
         length = b"" if path_length is None else bytes([2, 1, path_length])
         info = _sequence(length + _sequence(policy))
         extension = x509.UnrecognizedExtension(x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14"), info)
-        own = name(subject) if subject else x509.Name([*self.certificate.subject, *name(f"CN={len(self.chain)}")])
+        last = name(f"CN={len(self.chain)}").rdns
+        own = name(subject) if subject else x509.Name([*self.certificate.subject.rdns, *last])
         return self._issue(own, key or key_for(len(self.chain)), [extension], **terms)
 
     def crl(self, *revoked, days=1):

@@ -6,6 +6,9 @@ import socket
 import pytest
 
 from tests.lab import Gateway, free_port, need_root, shared_folder
+from tests.lab.gram_wire import GramWire
+from tests.lab.pki import Holder
+from tests.lab.user import openssl
 
 
 @pytest.fixture
@@ -63,6 +66,44 @@ def test_each_fault_in_the_credentials_has_its_remedy(site, credentials, workdir
 def test_an_empty_folder_of_authorities_is_a_problem(site, workdir):
     (workdir / "none").mkdir()
     assert "holds no authority" in findings(site(security={"ca_dir": workdir / "none"}), "problem")[0]
+
+
+def test_check_and_the_log_name_each_authority_and_file_that_has_no_effect(start, credentials, workdir):
+    folder = shutil.copytree(credentials.ca_dir, workdir / "certificates")
+    Holder.root("O=Lab,CN=No policy").install(folder).with_suffix(".signing_policy").unlink()
+    Holder.root("O=Lab,CN=Allowed").install(folder).with_suffix(".signing_policy").unlink()
+    Holder.root("O=Lab,CN=No list").install(folder).with_suffix(".crl_url").write_text("http://ca.example/crl")
+    Holder.root("O=Lab,CN=Unhashed").install(folder, stem="unhashed").rename(folder / "unhashed.pem")
+    (folder / "12345678.0").write_text("no certificate")
+    policies = {"/O=Lab/CN=Allowed": ["/O=Lab/*"], "/O=Lab/CN=Mistyped": ["/O=Lab/*"]}
+    gateway = start(Gateway(credentials, settings={"security": {"ca_dir": folder, "signing_policies": policies}}))
+
+    problems = ["12345678.0 is passed over", "No policy has no signing policy", "Mistyped is not", "No list is missing"]
+    for finding, words in zip(findings(gateway, "problem"), problems, strict=True):
+        assert words in finding
+        assert words in gateway.log()
+    for told in (str(findings(gateway, "warning")), gateway.log()):
+        assert "unhashed.pem is passed over" in told
+        assert "unhashed.signing_policy is passed over" in told
+
+
+def test_an_authority_with_serial_number_0_works_without_a_warning(start, credentials, workdir):
+    folder, root = shutil.copytree(credentials.ca_dir, workdir / "certificates"), Holder.root()
+    key = root.as_user(workdir, folder).key
+    root.install(folder).write_text(openssl("req", "-x509", "-key", key, "-subj", "/O=Lab/CN=Root", "-set_serial", "0"))
+    gateway = start(Gateway(credentials, settings={"security": {"ca_dir": folder}}))
+    alice = root.person("O=Lab,CN=User Alice").proxy().as_user(workdir, folder)
+    assert GramWire(alice, gateway).ping().http_status == 200
+    assert findings(gateway, "problem") == []
+    assert "serial number" not in gateway.log()
+
+
+def test_a_ban_that_can_match_nobody_is_a_problem_and_one_that_matches_nobody_now_a_warning(site, workdir):
+    (workdir / "bans").write_text("CN=User Alice,O=Lab\nCN=User Alicia,O=Lab\n")
+    gateway = site(security={"ban_file": workdir / "bans"})
+    assert any("the name on line 2 is neither" in each for each in findings(gateway, "warning"))
+    (workdir / "bans").write_text("# people\ngridalice\n")
+    assert "bans: line 2: gridalice is not a name" in findings(gateway, "problem")[0]
 
 
 def test_mappings_to_accounts_that_jobs_may_not_have_are_problems(site, workdir):

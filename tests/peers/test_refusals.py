@@ -142,6 +142,42 @@ def test_a_job_is_closed_to_another_identity_in_the_same_account(site, credentia
     assert alice.query(job, "cancel")["failure-code"] == 0
 
 
+def test_a_limited_proxy_may_ask_about_a_job_but_not_change_it(site, gate, workdir):
+    ada = site.root.person(ADA).proxy()
+    owner, limited = site.wire(ada), site.wire(ada.proxy(LIMITED).proxy())
+    job = owner.submit(shell(f"{gate.wait}; echo secret") + f"(stdout={workdir}/out)")
+    owner.await_state(job, State.ACTIVE)
+    redirection = f"(stdout={workdir}/stolen)"
+    listener = "https://localhost:1/"
+    changes = [f"signal 7 &{redirection}", f"register 255 {listener}", f"unregister {listener}", "cancel", "renew"]
+    for command in (*changes, "signal 1 x", "signal 2 x", "signal 9", "signal 10"):
+        with site.logging("a limited proxy may ask about a job, but not change it"):
+            assert limited.query(job, command)["failure-code"] == NOT_YOURS
+    assert limited.request(f"&(restart={job}){redirection}").http_status == 403
+    assert site.user(ada.proxy(LIMITED)).run("globusrun", "-status", job).stdout == "ACTIVE\n"
+    gate.open()
+    limited.await_state(job, State.DONE)
+    assert limited.query(job, "signal 8 7")["failure-code"] == 0
+    assert not (workdir / "stolen").exists()
+
+
+def test_a_stdio_update_uses_the_jobs_account(site, bob, gate, workdir):
+    both = site.wire(site.root.person("O=Lab,CN=Both").proxy())
+    job = both.submit(shell(f"{gate.wait}; echo out") + f"(stdout={workdir}/first)", f"fork@{bob.account}")
+    both.await_state(job, State.ACTIVE)
+    assert both.query(job, f"signal 7 &(stdout={workdir}/$(LOGNAME))")["failure-code"] == 0
+    gate.open()
+    both.await_state(job, State.DONE)
+    assert (workdir / bob.account).read_text() == "out\n"
+
+
+def test_a_second_account_works_while_the_first_does_not(site, bob):
+    site.map("/O=Lab/CN=Moved", f"missing,{bob.account}")
+    moved = site.wire(site.root.person("O=Lab,CN=Moved").proxy())
+    wait_until(lambda: moved.ping(f"jobmanager@{bob.account}").http_status == 200, "the new mapping")
+    assert moved.await_state(moved.submit(TRUE, f"fork@{bob.account}"), State.DONE)["exit-code"] == 0
+
+
 def test_a_proxy_with_voms_attributes_runs_a_job(site, credentials, alice, workdir):
     need_programs("voms-proxy-fake")
     holder = ["-cert", alice.cert, "-key", alice.key, "-certdir", alice.ca_dir, "-out", workdir / "proxy"]

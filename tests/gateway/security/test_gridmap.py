@@ -1,10 +1,11 @@
 from pathlib import Path
 
 import pytest
+from cryptography import x509
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.security.gridmap import read_bans, read_gridmap
+from gateway.security.gridmap import read_gridmap
 from gateway.security.names import subject_text
 from tests.lab.pki import Holder
 from tests.lab.user import openssl
@@ -65,6 +66,7 @@ def test_a_subject_that_only_looks_alike_gets_nothing(file, subject):
     "subject",
     [
         "DC=org,C=FR,ST=Ain,L=Bourg,STREET=1 Rue,O=A\\, B,OU=x\\+y,UID=ez,CN=Émile Zola #1,emailAddress=e@z.fr",
+        "O=Lab,CN=Ada King+UID=a,OU=x",
         "CN=host/ce.example.org,2.5.4.5=7,2.5.4.42=A,2.5.4.4=B,2.5.4.12=Dr,2.5.4.13=robot,2.5.4.15=x,2.5.4.43=AB",
     ],
 )
@@ -84,6 +86,13 @@ def test_a_subject_pasted_from_openssl_matches_its_certificate(file, tmp_path, s
         ("“/CN=Ada” ada", "in quotes"),
         (f'"{ADA}" ada/..', "in quotes"),
         (f'"{ADA}" .atlas', "pool accounts"),
+        ('"CN=Ada King,O=Lab" ada', "not a name of the form"),
+        ('"https://issuer.example,ada" ada', "tokens.issuers"),
+        ('"/O=Lab/*" ada', "wildcards"),
+        ('"/atlas/Role=pilot" ada', "not a name of the form"),
+        ('"/O=Lab/NC=Ada" ada', "NC= is not a known part"),
+        (f'"{ADA}/CN=proxy" ada', "name of a proxy"),
+        (r'"/CN=\xC9mile" emile', "not UTF-8"),
         ('"/CN=Émile" emile'.encode("latin-1"), "not UTF-8"),
     ],
 )
@@ -95,19 +104,19 @@ def test_a_bad_line_maps_nobody_is_named_and_spares_the_rest(file, line, problem
     assert list(gridmap.accounts.values()) == [("bob",)]
 
 
-@pytest.mark.parametrize("text", [ADA, f'\ufeff"{ADA}"\r\n', f'"{ADA}" ada,lab', f" {ADA.upper()}  # stolen laptop"])
-def test_a_ban_may_be_typed_in_many_ways(file, text):
-    assert read_bans(file(text)) == {ADA.lower()}
-
-
-@pytest.mark.parametrize("text", [f'"{ADA}', f"“{ADA}”", f"'{ADA}'", f'"{ADA}" "/CN=Bob"', ADA.encode("utf-16")])
-def test_a_ban_that_cannot_be_read_is_an_error(file, text):
-    with pytest.raises(OSError, match="line 1: "):
-        read_bans(file(text))
-
-
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.text(st.characters(exclude_categories=["Cs"]), min_size=1), st.binary(max_size=30))
-def test_any_escaped_subject_is_mapped_whatever_follows_its_line(file, subject, rubbish):
+@given(
+    st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\ufffd*/+"), min_size=1),
+    st.binary(max_size=30),
+)
+def test_any_escaped_subject_is_mapped_whatever_follows_its_line(file, common_name, rubbish):
+    subject = f"/CN={common_name}"
     escaped = "".join(f"\\x{byte:02X}" for byte in subject.encode())
     assert read_gridmap(file(f'"{escaped}" ada\n'.encode() + rubbish)).accounts_of(subject) == ("ada",)
+
+
+def test_a_part_with_two_values_is_written_as_openssl_writes_it(tmp_path):
+    holder = Holder.root("O=Lab,CN=Ada King+UID=a")
+    cert = holder.as_user(tmp_path, tmp_path).cert
+    shown = openssl("x509", "-in", cert, "-noout", "-subject", "-nameopt", "compat").removeprefix("subject=")
+    assert subject_text(x509.load_pem_x509_certificate(cert.read_bytes()).subject) == shown

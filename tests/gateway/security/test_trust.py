@@ -74,6 +74,7 @@ FAULTS = {
     "unknown policy": (lambda root: root.person(ADA).proxy(UNKNOWN), "policy 1.2.3.4"),
     "short key": (lambda root: root.person(ADA).proxy(key=key_for("short", 1024)), "a key of 1024 bits"),
     "slash in a name": (lambda root: root.person("O=Lab/CN=Ada"), "poses as two"),
+    "plus in a name": (lambda root: root.person("O=Lab,CN=Ada\\+UID=a"), "poses as two"),
 }
 
 
@@ -126,3 +127,20 @@ def test_a_chain_with_any_byte_changed_is_refused_in_words(root, trust):
             if damaged:
                 tried += bool(refusal(trust, (*chain[:index], damaged, *chain[index + 1 :])))
     assert tried > 1000
+
+
+def test_a_web_certificate_needs_only_the_systems_trust_even_if_the_grid_has_its_root(root, tmp_path, monkeypatch):
+    names = [x509.SubjectAlternativeName([x509.DNSName("files.example")])]
+    server, revoked = (root.person("CN=files.example", extensions=names) for _ in range(2))
+    path = root.install(tmp_path)
+    path.with_suffix(".r0").write_bytes(root.crl(revoked, days=-1))
+    with pytest.raises(JobError, match="signing policy"):
+        Trust(tmp_path).check_server(server.chain, "files.example")
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
+    trust = Trust(tmp_path)
+    trust.check_server(server.chain, "files.example")
+    assert "signing policy" in refusal(trust, server.chain)
+    with pytest.raises(JobError, match="not for other"):
+        trust.check_server(server.chain, "other.example")
+    with pytest.raises(JobError, match="is revoked"):
+        trust.check_server(revoked.chain, "files.example")

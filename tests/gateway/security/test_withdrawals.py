@@ -1,15 +1,20 @@
 """Bans and revocations, as they apply to callers and to the jobs that they have left behind."""
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from twisted.internet.defer import Deferred, maybeDeferred
 
-from gateway.config import Config, SecuritySettings
+from gateway.config import Config, ConfigError, IssuerSettings, SecuritySettings, TokenSettings
 from gateway.encoding import decode, encode
 from gateway.security import access
 from gateway.security.trust import CertificateId
+from jobmanagers.faults import JobError
 from tests.lab.pki import Holder
+from tests.lab.user import openssl
 
 ADA = "/O=Lab/CN=Ada"
+ISSUER = "https://issuer.example/vo/"
 
 
 def result(coroutine):
@@ -32,8 +37,10 @@ class Site:
         self.bans, self.mapfile = folder / "bans", folder / "grid-mapfile"
         self.bans.touch()
         self.mapfile.write_text(f'"{ADA}" ada\n')
-        settings = SecuritySettings(ca_dir=folder, grid_mapfile=self.mapfile, ban_file=self.bans)
-        self.access = access.Access(Config(security=settings))
+        security = SecuritySettings(ca_dir=folder, grid_mapfile=self.mapfile, ban_file=self.bans)
+        tokens = TokenSettings((IssuerSettings(ISSUER, account="pilot"),))
+        self.config = Config(security=security, tokens=tokens)
+        self.access = access.Access(self.config)
         self.stored = encode(self.admit(self.ada).certificates)
 
     def admit(self, holder):
@@ -88,3 +95,110 @@ def test_subscribers_are_called_once_the_new_rules_apply(site):
     site.bans.write_text(ADA)
     site.withdrawn()
     assert seen == [f"{ADA} is banned from this site"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ADA,
+        f'\ufeff"{ADA}"\r\n',
+        f'"{ADA}" ada,lab',
+        f" {ADA.upper()}  # stolen laptop",
+        "CN=Ada,O=Lab",
+        '"cn=Ada, o=Lab" # since "May"',
+        "CN=Ada;OID.2.5.4.10=#0C034C6162",
+        "subject=O = Lab, CN = Ada",
+        "/O=Lab/CN=Branch",
+        "issuer=CN=Root,O=Lab",
+    ],
+)
+def test_a_ban_may_be_typed_in_many_ways_and_may_name_an_authority(site, text):
+    site.bans.write_text(text)
+    with pytest.raises(JobError, match="is banned"):
+        site.admit(site.ada)
+    assert "is banned" in site.withdrawn()
+    assert site.access.withdrawn("/O=Lab/CN=Bob", ()) == ""
+
+
+@pytest.mark.parametrize("style", ["compat", "RFC2253", "oneline", "RFC2253,-esc_msb", "RFC2253,oid"])
+def test_a_ban_pasted_from_openssl_holds(site, tmp_path_factory, style):
+    holder = site.branch.person("O=Lab,OU=A\\, B\\+C,STREET=1 Rue,CN=Émile Zola #1+UID=ez,emailAddress=e@z.fr")
+    site.mapfile.write_text(f'"{site.access.trust.identify(holder.chain).subject}" ada')
+    site.admit(holder)
+    cert = holder.as_user(tmp_path_factory.mktemp("user"), None).cert
+    site.bans.write_text(openssl("x509", "-in", cert, "-noout", "-subject", "-nameopt", style))
+    with pytest.raises(JobError, match="is banned"):
+        site.admit(holder)
+
+
+@pytest.mark.parametrize(
+    "text", [ISSUER, ISSUER.rstrip("/"), f'"{ISSUER}"', f"{ISSUER},eve", f"{ISSUER}, eve # stolen"]
+)
+def test_a_ban_may_name_a_tokens_subject_or_its_whole_issuer(site, text):
+    site.bans.write_text(text)
+    assert "is banned" in site.withdrawn(f"{ISSUER},eve")
+    assert bool(site.withdrawn(f"{ISSUER},bob")) == ("eve" not in text)
+    assert site.withdrawn(f"{ISSUER}other,eve") == site.withdrawn(ADA) == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f'"{ADA}', f"“{ADA}”", f"'{ADA}'", f'"{ADA}" "/CN=Bob"', f'"{ADA}" /CN=Bob', f"{ADA} /CN=Bob", f"{ADA} ada"),
+        *("ada", "Ada King", "/O=Lab/*", "/O=Lab", "CN=Ada", "/O=Lab/NC=Ada", f"{ADA}/", "CN=King, Ada,O=Lab"),
+        *(f"{ADA}/CN=proxy", f"{ADA}/CN=1234567", "CN=1234567,CN=Ada,O=Lab", "/atlas/Role=pilot"),
+        *("https://other.example", "issuer.example/vo/,eve", f"{ISSUER},", f"{ISSUER},*", f"{ISSUER} eve"),
+        ADA.encode("utf-16"),
+    ],
+)
+def test_a_ban_that_can_match_nobody_is_an_error(site, text):
+    site.bans.write_bytes(text.encode() if isinstance(text, str) else text)
+    with pytest.raises(OSError, match="line 1: "):
+        access.Access(site.config)
+
+
+@settings(derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(["/O=Lab", "CN=", "Bob", ISSUER, "#0c", "\\C3", *' "\\,+#=/\n'])))
+def test_any_ban_file_spares_others_or_names_its_bad_line(site, pieces):
+    site.bans.write_text("".join(pieces))
+    try:
+        outcome = access.Access(site.config).withdrawn(ADA, ())
+    except OSError as error:
+        outcome = error.strerror
+    assert outcome == "" or outcome.startswith("line ")
+
+
+CURRENT, OLDER = "/O=Lab/CN=Ada+UID=ada.king", "/O=Lab/CN=Ada/UID=ada.king"
+
+
+@pytest.mark.parametrize(
+    ("lines", "identity"),
+    [([CURRENT], CURRENT), (["/O=Lab/UID=ada.king + CN=Ada"], CURRENT), ([OLDER], OLDER), ([CURRENT, OLDER], OLDER)],
+)
+def test_a_part_with_two_values_keeps_the_spelling_that_maps_it_and_is_banned_in_any(site, lines, identity):
+    holder = site.branch.person("O=Lab,CN=Ada+UID=ada.king")
+    site.mapfile.write_text("".join(f'"{line}" ada\n' for line in lines))
+    assert site.admit(holder).identity == identity
+    for ban in (CURRENT, OLDER, "UID=ada.king+CN=Ada,O=Lab"):
+        site.bans.write_text(ban)
+        assert "is banned" in site.withdrawn(identity)
+
+
+def test_a_line_for_a_part_with_two_values_does_not_map_a_name_with_two_parts(site):
+    site.mapfile.write_text(f'"{CURRENT}" ada\n')
+    with pytest.raises(JobError, match="not in this site's grid-mapfile"):
+        site.admit(site.branch.person("O=Lab,CN=Ada,UID=ada.king"))
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        *({"subjects": {subject: "pilot"}} for subject in ("", "eve ", "*", f"{ISSUER},eve")),
+        *({"groups": {group: "pilot"}} for group in ("cms", "/cms/", "/cms/*")),
+        {"subjects": {"eve": ""}, "account": "pilot"},
+    ],
+)
+def test_a_mapping_of_tokens_that_can_never_apply_is_an_error(site, mapping):
+    tokens = TokenSettings((IssuerSettings(ISSUER, **mapping),))
+    with pytest.raises(ConfigError, match=ISSUER):
+        access.Access(Config(security=site.config.security, tokens=tokens))

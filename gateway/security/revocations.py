@@ -1,0 +1,66 @@
+"""An authority's revocation lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+
+from gateway.security.ca_files import read_ca_file
+from gateway.security.proxies import UNREADABLE
+
+_SHA1_SIGNATURES = (x509.SignatureAlgorithmOID.RSA_WITH_SHA1, x509.SignatureAlgorithmOID.ECDSA_WITH_SHA1)
+
+
+@dataclass(frozen=True)
+class Revocations:
+    serials: frozenset[int] = frozenset()
+    valid_until: float = float("inf")
+    problem: str = ""  # why the list cannot be relied on
+    named_in: str = ""  # the file that says that the authority publishes a list, if one does
+
+
+def read_revocations(paths: Sequence[Path], authority: x509.Certificate, named_in: str) -> Revocations:
+    """Read an authority's lists. One that another key signed may be a namesake's, so it is a fault only if alone."""
+    ends: list[float] = []
+    serials: set[int] = set()
+    unreadable = unsigned = ""
+    for path in paths:
+        try:
+            crl = x509.load_pem_x509_crl(read_ca_file(path))
+            if crl.signature_algorithm_oid == x509.SignatureAlgorithmOID.RSA_WITH_MD5:
+                unsigned = f"is signed with MD5, which can be forged ({path.name})"
+            elif _is_signed_by(crl, authority):
+                ends.append(crl.next_update_utc.timestamp() if crl.next_update_utc else float("inf"))
+                serials |= {entry.serial_number for entry in crl}
+            else:
+                unsigned = f"is not signed by it ({path.name})"
+        except UNREADABLE:
+            unreadable = f"cannot be read from {path.name}"
+    if unreadable or ends:
+        problem = unreadable
+    elif named_in and not paths:
+        problem = f"is missing, though {named_in} names one: run fetch-crl"
+    else:
+        problem = unsigned
+    return Revocations(frozenset(serials), max(ends, default=float("inf")), problem, named_in)
+
+
+def _is_signed_by(crl: x509.CertificateRevocationList, authority: x509.Certificate) -> bool:
+    key = authority.public_key()
+    if crl.signature_algorithm_oid not in _SHA1_SIGNATURES:
+        return crl.is_signature_valid(key)  # type: ignore[arg-type]
+    # Some authorities still sign their lists with SHA-1, and is_signature_valid calls every such signature false.
+    try:
+        if isinstance(key, rsa.RSAPublicKey):
+            key.verify(crl.signature, crl.tbs_certlist_bytes, padding.PKCS1v15(), hashes.SHA1())
+        elif isinstance(key, ec.EllipticCurvePublicKey):
+            key.verify(crl.signature, crl.tbs_certlist_bytes, ec.ECDSA(hashes.SHA1()))
+        else:
+            return False
+    except InvalidSignature:
+        return False
+    return True
