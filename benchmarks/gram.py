@@ -17,7 +17,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from tests.lab import Credentials, Gateway, Gram5, GramClient, Pool, shared_folder, succeeded
+from tests.lab import Credentials, Gateway, Gram5, GramClient, shared_folder, succeeded
+from tests.lab.gram5 import pool_for_gram5
 
 JOBS = 300
 IN_FLIGHT = 8
@@ -138,7 +139,8 @@ def start_benches(stack):
     crowd = [credentials.new_user(f"Number {number}", credentials.alice.account) for number in range(CROWD)]
     with credentials.grid_mapfile.open("a") as mapfile:
         mapfile.writelines(f'"{user.subject}" {user.account}\n' for user in crowd)
-    pool = stack.enter_context(Pool())
+    # Both use the one pool, whose daemons predate a check that gridgate's bindings make by default.
+    pool = stack.enter_context(pool_for_gram5(settings={"SEC_FS_ENFORCE_CHANNEL_BINDING": "false"}))
     for kind in (Gateway, Gram5):
         bench = Bench(GramClient(credentials.alice, stack.enter_context(kind(credentials, pool))), gramload, crowd)
         # Both start a process for a user at their first job. The rows are about the jobs after that.

@@ -6,6 +6,13 @@ from pathlib import Path
 from tests.lab.gatekeeper import Gatekeeper
 from tests.lab.needs import need, need_programs, need_root
 from tests.lab.network import only_loopback
+from tests.lab.pool import OLD, Pool
+
+
+def pool_for_gram5(machines=None, settings=None):
+    """A pool of HTCondor 23.9. With 25, GRAM5 cannot parse the event log, and never sees a job end."""
+    # With Debian 13's OpenSSL, 23.9 cannot delegate a job's proxy to a machine. It can copy it.
+    return Pool(machines, settings={"DELEGATE_JOB_GSI_CREDENTIALS": "false"} | (settings or {}), release=OLD)
 
 
 class Gram5(Gatekeeper):
