@@ -1,21 +1,24 @@
 """GSI on the gatekeeper's port: TLS in tokens, and a delegation straight after the handshake."""
 
+from functools import lru_cache
 from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from OpenSSL import SSL
+from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from gateway.gram.wire import Malformed
 from gateway.security.delegation import Offer
 from gateway.security.proxies import UNREADABLE, Chain
-from gateway.security.tls import PromptTLS
+from gateway.security.tls import PromptTLS, sends_tickets
 from gateway.stream import Stream
 
 DELEGATE, DO_NOT_DELEGATE = b"D", b"0"
 _MAX_TOKEN = 1 << 17
 _RECORD_TYPES = range(20, 25)
+log = Logger()
 
 
 class TokenTLS(PromptTLS):
@@ -25,6 +28,12 @@ class TokenTLS(PromptTLS):
         super().__init__(*arguments)
         self._undecided = b""  # too little of a header to tell which kind it is
         self._remaining = 0  # bytes of the present token or record
+
+    def makeConnection(self, transport: Any) -> None:
+        super().makeConnection(transport)
+        connection = self.getHandle()
+        if _needs_tls_1_2(connection.get_context()):
+            connection.set_options(SSL.OP_NO_TLSv1_3)
 
     def dataReceived(self, data: bytes) -> None:
         data, records, position = self._undecided + data, [], 0
@@ -43,6 +52,19 @@ class TokenTLS(PromptTLS):
         self._undecided = data[position:]
         if received := b"".join(records):
             super().dataReceived(received)
+
+
+@lru_cache(maxsize=1)  # the context changes only with the host's certificate
+def _needs_tls_1_2(context: SSL.Context) -> bool:
+    """Whether the gatekeeper must do without TLS 1.3, because Globus would take a session ticket for a GSI token."""
+    if not sends_tickets(context):
+        return False
+    log.info(
+        "The GRAM port speaks only TLS 1.2, because {openssl} sends TLS 1.3 session tickets, which Globus cannot read."
+        " For TLS 1.3, install cryptography 51 or later from PyPI",
+        openssl=SSL.OpenSSL_version(SSL.OPENSSL_VERSION).decode(),
+    )
+    return True
 
 
 def ends_with_nul(stream: Stream) -> bool:

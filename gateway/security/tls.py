@@ -1,6 +1,7 @@
 """TLS as the grid speaks it."""
 
 import socket
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from zope.interface import implementer
 from gateway.security.proxies import UNREADABLE, Chain, Credential
 
 _QUICK_ACK = getattr(socket, "TCP_QUICKACK", None)
+_HANDSHAKE_BYTES = 1 << 17
 
 
 @implementer(IOpenSSLServerConnectionCreator, IOpenSSLClientConnectionCreator)
@@ -44,6 +46,29 @@ class Presenter:
         return SSL.Connection(self._context)
 
     clientConnectionForTLS = serverConnectionForTLS
+
+
+def sends_tickets(context: SSL.Context) -> bool:
+    """Whether a server with this context sends session tickets after a handshake. Tries one, in memory.
+
+    Under TLS 1.3 only some versions of OpenSSL obey our options, and pyOpenSSL cannot set the number of tickets.
+    """
+    server, client = SSL.Connection(context), SSL.Connection(SSL.Context(SSL.TLS_METHOD))
+    server.set_accept_state()
+    client.set_connect_state()
+    # The client's hello, the server's answer, and the client's last word.
+    for sender, receiver in [(client, server), (server, client), (client, server)]:
+        with suppress(SSL.WantReadError):
+            sender.do_handshake()
+        receiver.bio_write(sender.bio_read(_HANDSHAKE_BYTES))
+    server.do_handshake()
+    if server.get_protocol_version_name() != "TLSv1.3":
+        return False
+    try:
+        server.bio_read(1)
+    except SSL.WantReadError:
+        return False
+    return True
 
 
 class PromptTLS(TLSMemoryBIOProtocol):
