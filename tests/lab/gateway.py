@@ -23,14 +23,16 @@ class Gateway(Gatekeeper):
 
     `settings` are tables of gridgate.toml, whose keys win over the lab's: `{"fork": {"max_running": 1}}`. A key set to
     None is left out. To change them later, edit `settings`, then `configure()` and `restart()`.
+    `program` is the gridgate command of another installation.
     """
 
-    def __init__(self, credentials, pool=None, settings=None):
+    def __init__(self, credentials, pool=None, settings=None, program=GRIDGATE):
         if IS_ROOT:
             need_accounts("gridgate")
         super().__init__(credentials, pool)
         self.https_port = free_port()
         self.settings = settings or {}
+        self.program = program
 
     @property
     def config(self):
@@ -68,7 +70,7 @@ class Gateway(Gatekeeper):
 
     def gridgate(self, *arguments):
         """Run a command that takes this gateway's --config, such as `check` or `admin jobs`."""
-        return subprocess.run([GRIDGATE, *arguments, "--config", self.config], capture_output=True, text=True)
+        return subprocess.run([self.program, *arguments, "--config", self.config], capture_output=True, text=True)
 
     def job(self, contact_or_id):
         """What the admin sees of a job."""
@@ -88,7 +90,7 @@ class Gateway(Gatekeeper):
         return found
 
     def command(self):
-        return [GRIDGATE, "serve", "--config", self.config]
+        return [self.program, "serve", "--config", self.config]
 
 
 def job_id(contact_or_id):

@@ -5,7 +5,7 @@ import subprocess
 from tests.lab.needs import need_programs
 from tests.lab.user import succeeded
 
-COMPILERS = {"windows": "x86_64-w64-mingw32-gcc", "arm": "aarch64-linux-gnu-gcc"}
+COMPILERS = {"windows": "x86_64-w64-mingw32-gcc", "windows32": "i686-w64-mingw32-gcc", "arm": "aarch64-linux-gnu-gcc"}
 
 # Prints what it was built for, and then each argument on a line of its own.
 HELLO = r"""

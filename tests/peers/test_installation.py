@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import socket
+import ssl
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -9,7 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import GRIDGATE, IS_ROOT, need, need_programs, shared_folder, succeeded
+from tests.lab import GRIDGATE, IS_ROOT, Gateway, GramClient, need, need_programs, shared_folder, shell, succeeded
+from tests.lab.issuer import Issuer
+from tests.lab.lowest import lowest_versions
+from tests.lab.rest import Rest
 
 CHECKOUT = Path(__file__).parents[2]
 NO_POOL = {name: value for name, value in os.environ.items() if name not in ("CONDOR_CONFIG", "PYTHONPATH")}
@@ -64,6 +69,71 @@ def test_installed_outside_the_checkout_it_runs_the_demo_for_any_user(repository
 
     assert_is_the_demo(output)
     assert "bundled recording" in " ".join(output.split())
+
+
+@pytest.fixture(scope="module")
+def lowest(repository, credentials, pool):
+    """A gateway that is installed with the lowest versions that pyproject.toml allows."""
+    need(find_spec("ensurepip"), "needs python3-venv, which tests/run installs as root")
+    folder = repository.parent / "lowest"
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", repository, *lowest_versions())
+    with Issuer(credentials) as issuer:
+        settings = {"tokens": issuer.settings(account=credentials.alice.account)}
+        with Gateway(credentials, pool, settings, program=folder / "bin/gridgate") as gateway:
+            gateway.issuer = issuer
+            yield gateway
+
+
+@pytest.mark.parametrize("service", ["fork", "condor"])
+def test_with_the_lowest_versions_globus_runs_a_job(lowest, alice, service):
+    assert GramClient(alice, lowest).output(shell("echo hello"), service=service) == "hello\n"
+
+
+def test_the_gram_port_gives_up_tls_1_3_only_if_openssl_would_send_tickets(lowest, fork_gateway, alice):
+    def version(gateway):
+        tls = ssl.create_default_context(capath=alice.ca_dir)
+        tls.load_cert_chain(alice.proxy)
+        with tls.wrap_socket(socket.socket(), server_hostname="localhost") as connection:
+            connection.connect(("127.0.0.1", gateway.gram_port))
+            return connection.version(), gateway.log().count("The GRAM port speaks only TLS 1.2")
+
+    assert version(lowest) == ("TLSv1.2", 1)
+    assert version(fork_gateway) == ("TLSv1.3", 0)
+
+
+def test_with_the_lowest_versions_globus_reaches_a_job_contact(lowest, alice, gate):
+    gram = GramClient(alice, lowest)
+    job = gram.submit(shell(gate.wait))
+    gram.await_state(job, "ACTIVE")
+    succeeded(alice.run("globusrun", "-refresh-proxy", job))
+    succeeded(alice.run("globusrun", "-kill", job))
+    gate.await_empty()
+
+
+def test_with_the_lowest_versions_gridgate_runs_a_job_with_a_token(lowest, alice, tmp_path):
+    (tmp_path / "in").write_text("hello")
+    environment = alice.environment | {"BEARER_TOKEN": lowest.issuer.token(), "X509_USER_PROXY": "/nowhere"}
+    words = ["run", "--ce", lowest.url, "--platform", "macos", "-i", "in", "-o", "out", "--", "/bin/cp", "in", "out"]
+    succeeded(alice.run(lowest.program, *words, env=environment, cwd=tmp_path))
+    assert (tmp_path / "out").read_text() == "hello"
+
+
+def test_with_the_lowest_versions_arc_runs_a_job(lowest, alice, tmp_path):
+    def arc(*command):
+        return succeeded(alice.run(*command, cwd=tmp_path, env=alice.environment | {"HOME": str(tmp_path)})).stdout
+
+    xrsl = "&(executable=/bin/echo)(arguments=hello)(stdout=out)"
+    job = arc("arcsub", "-C", f"{lowest.url}/arex", "-T", "arcrest", "-e", xrsl).split()[-1]
+    with Rest(lowest, alice) as rest:
+        rest.wait(job.rpartition("/")[2], "done")
+    assert arc("arccat", job).split()[-1] == "hello"
+
+
+def test_with_the_lowest_versions_the_pool_summary_and_the_demo_work(lowest, pool):
+    assert_is_the_demo(run(lowest.program, "demo", env=pool.environment))
+    with Rest(lowest) as rest:
+        assert b"windowsxp-i386" in rest.get("/").expect(200).body
 
 
 def test_the_demo_uses_a_live_pool_if_there_is_one(pool):
