@@ -5,6 +5,7 @@ import os
 import shutil
 import ssl
 import struct
+from dataclasses import replace
 from urllib.request import urlopen
 
 import pytest
@@ -241,7 +242,9 @@ def test_a_java_job_runs_on_the_machine_that_has_java(user):
 
 def test_the_nodes_of_a_parallel_job_run_together_and_it_ends_as_the_worst_does(start, credentials, workdir):
     # HTCondor may keep a parallel job's slots long after it has ended, so this one has a pool to itself.
-    gateway = start(Gateway(credentials, start(Pool([MACHINES[name] for name in sorted(HOME)]))))
+    # Its slots are static: under load HTCondor can lose its claim to a dynamic slot, and the job then never starts.
+    machines = [replace(MACHINES[name], settings={"SLOT_TYPE_1_PARTITIONABLE": "false"}) for name in sorted(HOME)]
+    gateway = start(Gateway(credentials, start(Pool(machines))))
     user = PoolUser(GramClient(credentials.alice, gateway), workdir)
     meet = f"touch {workdir}/$_CONDOR_PROCNO; until [ -e {workdir}/0 -a -e {workdir}/1 ]; do sleep 0.1; done"
     script = f"{meet}; echo $_CONDOR_PROCNO of $_CONDOR_NPROCS on $({WHERE}); exit $((3 * _CONDOR_PROCNO))"
