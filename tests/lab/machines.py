@@ -97,8 +97,6 @@ class Machine:
             **attributes,
             "STARTD_ATTRS": " ".join([*attributes, "DedicatedScheduler"]),
             "STARTD_NAME": f"{self.name}@{self.hostname}",
-            "STARTD_LOG": f"$(LOG)/StartLog.{self.name}",
-            "STARTD_ADDRESS_FILE": f"$(LOG)/.startd_address.{self.name}",
             "STARTD_CLAIM_ID_FILE": f"$(LOG)/.startd_claim_id.{self.name}",
             "STARTER_LOG": f"$(LOG)/StarterLog.{self.name}",
             "EXECUTE": f"$(LOCAL_DIR)/execute/{self.name}",
