@@ -105,7 +105,7 @@ class JobOptions:
         memory = math.ceil(self.memory) if self.memory else None
         needs = Needs(self.platforms, self.software, self.cores, self.gpus, memory, self.seconds, self.queue)
         if self.file:
-            requests = [replace(each, rsl=each.rsl + needs.rsl()) for each in _read(self.file, key)]
+            requests = [each.needing(needs) for each in _read(self.file, key)]
         else:
             requests = [command(self.words, needs)]
         return [replace(self._amended(each), key=key and f"{key}/{number}") for number, each in enumerate(requests)]

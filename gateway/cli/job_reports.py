@@ -7,8 +7,8 @@ from datetime import timedelta
 
 from gateway.cli.failures import NO_EXIT_CODE
 from gateway.cli.terminal import clock, note, print_fields, print_table
-from gateway.client import JobRecord, State
-from gateway.client.request import SEARCH_PROGRAM, SEARCH_SCRIPT
+from gateway.client import JobRecord, State, windows
+from gateway.client.request import SEARCH_PROGRAM
 from gateway.client.results import SHORT_ID_LENGTH
 from infoprovider.quoting import printable
 
@@ -59,8 +59,11 @@ def exit_code(jobs: Iterable[JobRecord]) -> int:
 
 
 def _command_line(job: JobRecord) -> str:
-    is_search = job.executable.endswith((SEARCH_PROGRAM, SEARCH_SCRIPT.name))
-    return shlex.join(job.arguments if is_search and job.arguments else (job.executable, *job.arguments))
+    if job.arguments and job.executable.endswith(windows.SCRIPT):
+        return shlex.join(map(windows.decode, job.arguments))
+    if job.arguments and job.executable == SEARCH_PROGRAM:
+        return shlex.join(job.arguments)
+    return shlex.join((job.executable, *job.arguments))
 
 
 def _time_run(job: JobRecord) -> timedelta | None:

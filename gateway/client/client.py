@@ -90,9 +90,9 @@ class Client:
                 if not (request.key and self.receipts.load(job)):
                     self.receipts.save(job.id, Receipt.of(request, job, began))
             awaited = (
-                transfers.Upload(job.id, name, request.uploads[name])
+                transfers.Upload(job.id, name, source)
                 for request, job in zip(requests, jobs, strict=True)
-                for name in request.uploads.keys() & set(job.awaited)  # After a repeat, the gateway may have some.
+                for name, source in _awaited(request, job)
             )
             transfers.upload(self._connection, awaited, self._progress)
         except BaseException as error:
@@ -274,6 +274,12 @@ class Client:
 def _post(path: str, document: documents.Sent) -> Call:
     body = msgspec.json.encode(document)
     return Call("POST", path, lambda: body, {"Content-Type": "application/json"})
+
+
+def _awaited(request: Request, job: JobRecord) -> list[tuple[str, Path | bytes]]:
+    """After a repeated submission, the gateway may have some of the files."""
+    sources: dict[str, Path | bytes] = {**request.uploads, **request.scripts}
+    return [(name, sources[name]) for name in job.awaited if name in sources]
 
 
 def _job(result: Result) -> JobRecord:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from gateway.client import windows
+from gateway.client.rsl_edits import has_attribute, without
 from gateway.rsl.tree import quote
 from gateway.web.documents import NewJob
 from jobmanagers.faults import Cause, JobError, using_file
@@ -20,9 +22,10 @@ PLACEHOLDER = ".gridgate-empty"
 
 MACHINES_OWN = "(condor_submit=(transfer_executable false))"
 
-SEARCH_PROGRAM, SEARCH_SCRIPT = "/usr/bin/env", Path(__file__).with_name("gridgate-search.bat")
-"""Neither job manager searches PATH, so these do. The script is for Windows, which has no `env`."""
+SEARCH_PROGRAM = "/usr/bin/env"
+"""Neither job manager searches PATH, so this does. Windows has no `env`, and gets a batch file instead."""
 
+_LONGEST_NAME = 1024  # characters of a path that a gateway takes
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
 
 
@@ -42,6 +45,7 @@ class Request:
     delegate: bool = False
     key: str | None = None  # by default, each submission has a new one
     process: int = 0  # its number among the jobs of a submit file
+    scripts: Mapping[str, bytes] = field(default_factory=dict)  # programs that the client wrote, to upload too
 
     def having(
         self,
@@ -56,11 +60,37 @@ class Request:
         sent = Sent(Path(folder), self.uploads)
         for each in _several(inputs):
             sent.add(each)
-        rsl = self.rsl + relation("stdin", [] if stdin is None else [sent.add(stdin)])
+        rsl = self.rsl
+        if stdin is not None:
+            rsl = without(rsl, ["stdin"]) + relation("stdin", [sent.add(stdin)])
         rsl += pairs("environment", environment)
         results = {inner_path(name): Path(folder, name) for name in _several(outputs)}
         outputs = (*self.outputs, *_several(outputs))
         return replace(self, rsl=rsl, uploads=sent.files, outputs=outputs, results={**self.results, **results})
+
+    def needing(self, needs: "Needs") -> "Request":
+        """Return the request with these needs in place of its own. Software is added to what it names."""
+        attributes, commands = set[str](), set[str]()
+        for value, own_attributes, own_commands in [
+            (needs.platforms or None, ["platform", "condor_os", "condor_arch"], []),
+            (needs.cores, ["cores", "xcount"], ["request_cpus"]),
+            (needs.gpus, ["gpus"], ["request_gpus"]),
+            (needs.memory_mib, ["min_memory", "max_memory"], ["request_memory"]),
+            (needs.wall_seconds, ["max_wall_time", "max_time"], []),
+            (needs.queue, ["queue"], []),
+        ]:
+            if value is not None:
+                attributes.update(own_attributes)
+                commands.update(own_commands)
+
+        def is_replaced(command: str, value: str) -> bool:
+            names_fork = command == "universe" and value.lower() in ("local", "scheduler")
+            return command in commands or (names_fork and needs.queue is not None)
+
+        rsl = without(self.rsl, attributes, is_replaced) if attributes else self.rsl
+        if needs.memory_mib and has_attribute(self.rsl, "max_memory"):
+            rsl += relation("max_memory", [needs.memory_mib])
+        return replace(self, rsl=rsl + needs.rsl())
 
     def document(self, delegation: str | None) -> NewJob:
         for text in (self.rsl, self.name or "", self.key or "", *self.uploads, *self.outputs):
@@ -69,7 +99,7 @@ class Request:
         return NewJob(
             self.rsl,
             name=self.name,
-            uploads=tuple(self.uploads),
+            uploads=(*self.uploads, *self.scripts),
             executables=tuple(name for name, path in self.uploads.items() if os.access(path, os.X_OK)),
             outputs=tuple(self.outputs),
             key=self.key or os.urandom(16).hex(),
@@ -106,19 +136,29 @@ def command(words: Sequence[PathName], needs: Needs = Needs(), folder: PathName 
         raise JobError(Cause.MISSING_ATTRIBUTE, "a command is a list of words, the first of which is its program")
     sent = Sent(Path(folder))
     rsl = "&" + program([os.fspath(word) for word in words], needs.platforms, sent)
-    return Request(rsl + relation("stdout", [STDOUT]) + relation("stderr", [STDERR]) + needs.rsl(), sent.files)
+    rsl += relation("stdout", [STDOUT]) + relation("stderr", [STDERR]) + needs.rsl()
+    return Request(rsl, sent.files, scripts=sent.scripts)
 
 
 def program(words: Sequence[str], platforms: Sequence[str], sent: "Sent") -> str:
     """The relations that start a command."""
     name, *arguments = words
+    for_windows = any(map(windows.is_windows, _several(platforms)))
     if "/" not in name and "\\" not in name:
-        if any(each.lower().startswith("win") for each in _several(platforms)):
-            return _invocation(sent.add(SEARCH_SCRIPT, SEARCH_SCRIPT.name), words)
+        if for_windows:
+            return _through_script(words, sent)
         name, arguments = SEARCH_PROGRAM, [name, *arguments]
-    if is_absolute(name) and (is_installed(name) or not sent.holds(name)):
+    is_machines_own = is_absolute(name) and (is_installed(name) or not sent.holds(name))
+    if for_windows and windows.needs_script(words):
+        return _through_script([name if is_machines_own else f"./{sent.add(name)}", *arguments], sent)
+    if is_machines_own:
         return _invocation(name, arguments) + MACHINES_OWN
     return _invocation(sent.add(name), arguments)
+
+
+def _through_script(words: Sequence[str], sent: "Sent") -> str:
+    sent.scripts[windows.SCRIPT] = windows.script(words)
+    return _invocation(windows.SCRIPT, [windows.encode(word) for word in words])
 
 
 class Sent:
@@ -127,6 +167,7 @@ class Sent:
     def __init__(self, folder: Path, files: Mapping[str, Path] = {}) -> None:
         self.folder = folder
         self.files = dict(files)
+        self.scripts: dict[str, bytes] = {}
 
     def holds(self, path: PathName) -> bool:
         """Whether the path leads to something in the folder or below it."""
@@ -146,6 +187,8 @@ class Sent:
 
 
 def _tree(name: str, source: Path) -> Iterator[tuple[str, Path]]:
+    if len(name) > _LONGEST_NAME:
+        raise JobError(Cause.LIMIT, f"input {name[:200]}... has too long a path; pack its folder into an archive")
     with using_file("input", source):
         source.stat()
         if source.is_dir():

@@ -1,6 +1,7 @@
 """Requests from an HTCondor submit file. Its files are here, so they are sent, and its results come back."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -39,6 +40,14 @@ _ALIASES = {
     "whentotransferoutput": "when_to_transfer_output", "transferinputfiles": "transfer_input_files",
     "transferoutputfiles": "transfer_output_files",
 }  # fmt: skip
+# HTCondor's commands that a gateway does not allow by default. It must see them, to refuse them or to apply them.
+_OTHER_COMMANDS = re.compile(
+    r"(request|require|retry_request|cron|periodic|transfer|container|docker|noop|dont_encrypt|use_oauth)_\w+"
+    r"|accounting_group_user|notify_user|email_attributes|output_(destination|directory)|checkpoint_destination"
+    r"|x509userproxy|use_scitokens?|scitokens_file|max_(idle|materialize)|materialize_max_idle|allowed_job_duration"
+    r"|leave_in_queue|grid_resource|remote_initialdir|run_as_owner|keep_claim_idle|kill_sig_timeout|want_io_proxy"
+    r"|log_xml|manifest(_dir)?|skip_if_dataflow|node_count|prio|shell|jobset|project_name|primary_unix_group"
+)
 
 
 def from_submit_file(text: str, folder: PathName = ".", cluster: int | None = None) -> list[Request]:
@@ -52,7 +61,10 @@ class _Job:
     """Takes the commands that the client must honour. The gateway judges the rest, and refuses by name."""
 
     def __init__(self, commands: dict[str, Command], folder: Path) -> None:
-        self._left = {_ALIASES.get(key, key): each for key, each in commands.items() if each.value}
+        given = {key: each for key, each in commands.items() if each.value}
+        # As in HTCondor, a command's own name wins over its alias.
+        self._left = {_ALIASES[key]: each for key, each in given.items() if key in _ALIASES}
+        self._left |= {key: each for key, each in given.items() if key not in _ALIASES}
         self._folder = folder
         self._sent = Sent(folder / self._take("initialdir", str, "."))
         self._results: dict[str, Path] = {}
@@ -61,11 +73,13 @@ class _Job:
     def request(self) -> Request:
         home = self._sent.folder
         self._check_universe()
+        for key in ("transfer_input", "transfer_output", "transfer_error"):
+            self._take(key, _must_be_true, None)
         rsl = "&" + self._program() + self._inputs() + pairs("environment", self._environment())
         # As in HTCondor, a list of outputs is all that may replace files here.
         new_files_to = None if "transfer_output_files" in self._left else home
         outputs = self._outputs()
-        rsl += self._streams()
+        rsl += self._streams(outputs)
         rsl += relation("max_wall_time", self._take("allowed_execute_duration", _minutes, []))
         log = self._take("log", lambda name: None if name == os.devnull else home / name, None)
         name, hold = self._take("batch_name", lambda text: text.strip('"'), None), self._take("hold", _truth, False)
@@ -94,11 +108,12 @@ class _Job:
         if "executable" not in self._left:
             raise JobError(Cause.MISSING_ATTRIBUTE, "there is no `executable` before `queue`")
         in_image = bool(self._left.keys() & {"container_image", "docker_image"})
-        is_sent = self._take("transfer_executable", _truth, True)
+        is_sent: bool | None = self._take("transfer_executable", _truth, None)
 
         def executable(path: str) -> str:
             # This may be a laptop, whose /bin/echo would be of no use there.
-            if not is_sent or is_installed(path) or (in_image and is_absolute(path)):
+            seems_machines_own = is_installed(path) or (in_image and is_absolute(path))
+            if is_sent is False or (is_sent is None and seems_machines_own):
                 return relation("executable", [path]) + MACHINES_OWN
             name = self._sent.add((self._folder / path).absolute(), PurePosixPath(path).name)
             return relation("executable", [name]) + ("(condor_submit=(transfer_executable true))" if in_image else "")
@@ -134,8 +149,9 @@ class _Job:
             return _file_list(names)
 
         def remap(text: str) -> None:
-            for entry in filter(str.strip, text.strip('"').split(";")):
-                name, _, target = (part.strip() for part in entry.partition("="))
+            for entry in filter(str.strip, re.split(r"(?<!\\);", text.strip('"'))):
+                parts = [*re.split(r"(?<!\\)=", entry, maxsplit=1), ""]
+                name, target = (re.sub(r"\\([;=])", r"\1", part.strip()) for part in parts[:2])
                 if not target or "://" in target:
                     raise ValueError(f"expected NAME = PATH, not {entry.strip()!r}")
                 (name, *_) = [each for each in outputs if PurePosixPath(each).name == name] or [name]
@@ -145,14 +161,17 @@ class _Job:
         self._take("transfer_output_remaps", remap, None)
         return outputs
 
-    def _streams(self) -> str:
+    def _streams(self, outputs: list[str]) -> str:
         names: dict[str, str] = {}
+        remapped = self._results.keys() - set(map(inner_path, outputs))
         rsl = ""
         for key, stream, usual in (("output", "stdout", STDOUT), ("error", "stderr", STDERR)):
             if (path := self._take(key, str, "")) not in ("", os.devnull) and path not in names:
-                name = PurePosixPath(path).name
+                name, target = PurePosixPath(path).name, self._sent.folder / path
+                if path in remapped:
+                    target = self._results.pop(path)
                 names[path] = f"{stream}-{name}" if name in self._results or name in self._sent.files else name
-                self._results[names[path]] = self._sent.folder / path
+                self._results[names[path]] = target
             rsl += relation(stream, [names.get(path, path or usual)])
         return rsl
 
@@ -165,7 +184,12 @@ class _Job:
 
 def _is_command(key: str, command: Command) -> bool:
     """A line that another uses as a macro is only that, unless its name is a command's too."""
-    return not command.is_macro or key in ALLOWED or key[0] == "+"
+    return not command.is_macro or key in ALLOWED or key[0] == "+" or bool(_OTHER_COMMANDS.fullmatch(key))
+
+
+def _must_be_true(text: str) -> None:
+    if not _truth(text):
+        raise ValueError("false is not supported: the job's streams are always files of this machine")
 
 
 def _truth(text: str) -> bool:

@@ -26,7 +26,7 @@ _WORTH_A_CONNECTION = 25  # small files
 class Upload(NamedTuple):
     job_id: str
     name: str
-    source: Path
+    source: Path | bytes
 
 
 def upload(connection: Connection, files: Iterable[Upload], progress: Progress) -> None:
@@ -41,7 +41,9 @@ def upload(connection: Connection, files: Iterable[Upload], progress: Progress) 
         connection.send(_put(file, progress), HTTPResponse.read)
 
 
-def _size(source: Path) -> int:
+def _size(source: Path | bytes) -> int:
+    if isinstance(source, bytes):
+        return len(source)
     with using_file("input", source):
         return source.stat().st_size
 
@@ -71,6 +73,9 @@ def _put(upload: Upload, progress: Progress) -> Call:
     size = _size(source)
 
     def pieces() -> Iterator[bytes]:
+        if isinstance(source, bytes):
+            yield source
+            return
         sent = 0
         with using_file("input", source), source.open("rb") as file:
             while piece := file.read(min(_PIECE_BYTES, size - sent)):

@@ -1,6 +1,6 @@
 """A gateway's records and faults in DRMAA's terms."""
 
-import signal
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,7 +23,7 @@ _ERRORS: dict[Cause, type[errors.DrmaaException]] = {
     Cause.UNKNOWN_JOB: errors.InvalidJobException,
     Cause.UNAVAILABLE: errors.TryLaterException,
 }
-_SIGNALS = {each.value: each.name for each in signal.Signals}
+_SAME_EVERYWHERE = {1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 6: "SIGABRT", 9: "SIGKILL", 14: "SIGALRM", 15: "SIGTERM"}
 
 
 def job_state(job: JobRecord) -> str:
@@ -46,13 +46,23 @@ def job_info(job: JobRecord) -> JobInfo:
         jobId=job.id,
         hasExited=job.exit_code is not None,
         hasSignal=bool(job.signal),
-        terminatedSignal=_SIGNALS.get(job.signal, str(job.signal)) if job.signal else "",
+        terminatedSignal=_signal_name(job),
         hasCoreDump=False,
         wasAborted=job.exit_code is None and not job.signal,
         # Many programs look at nothing else, so a job with no code of its own must not read as 0.
         exitStatus=job.exit_code if job.exit_code is not None else 128 + job.signal if job.signal else 1,
         resourceUsage={name: str(value) for name, value in usage.items() if value is not None},
     )
+
+
+def _signal_name(job: JobRecord) -> str:
+    """Take the name from the gateway, which knows the job's system. The number may mean another signal here."""
+    if not job.signal:
+        return ""
+    named = re.search(r"\bSIG[A-Z0-9]+\b", job.failure.message if job.failure else "")
+    if named:
+        return named[0]
+    return _SAME_EVERYWHERE.get(job.signal, str(job.signal))
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """From a job template to a request."""
 
 import os
+import socket
 from dataclasses import replace
 from pathlib import Path
 
 from gateway.client import Needs, Request
 from gateway.client.request import MACHINES_OWN, SEARCH_PROGRAM, Sent, is_installed, pairs, program, relation
+from gateway.client.rsl_edits import has_attribute
 from gateway.drmaa import errors
 from gateway.drmaa.const import PLACEHOLDER_HD, PLACEHOLDER_INCR, PLACEHOLDER_WD, JobSubmissionState
 from gateway.drmaa.start_time import start_time
@@ -18,17 +20,22 @@ from jobmanagers.faults import JobError
 _ANY_DELAY = str(2**31 - 1)  # DRMAA's start time is the earliest, and HTCondor's the only one.
 
 
-def request_for(template: JobTemplate, index: int | None = None) -> Request:
-    """`index` is that of a bulk job. Raises `JobError` for a file that cannot be sent."""
+def request_for(template: JobTemplate, index: int | None = None, site: str = "") -> Request:
+    """`index` is that of a bulk job, and `site` the gateway's host. Raises `JobError` for an unusable file."""
     if not isinstance(template, JobTemplate) or template.is_deleted:
         raise errors.InvalidJobTemplateException("this is not a job template, or it has been deleted")
     if not template.remoteCommand:
         raise errors.InvalidAttributeValueException("remoteCommand is not set")
+    if template.email and not template.blockEmail:
+        raise errors.UnsupportedAttributeException("email is not supported: no mail is sent; set blockEmail to go on")
     native, platforms = _native(template.nativeSpecification)
-    job = _Job(template, index)
     # In DRMAA a working directory is the site's, and so is every path, unless files are to be transferred.
     is_at_site = template.workingDirectory and not template.transferFiles
+    job = _Job(template, index, [site] if is_at_site else [])
     request = job.at_the_site() if is_at_site else job.from_here(platforms)
+    if native and has_attribute(native, "directory") and (request.results or request.uploads):
+        message = "no files can travel with (directory=...) in nativeSpecification; use workingDirectory"
+        raise errors.ConflictingAttributeValuesException(message)
     return replace(
         request,
         rsl=f"&{request.rsl}{pairs('environment', template.jobEnvironment)}{_terms(template)}{native}",
@@ -38,14 +45,13 @@ def request_for(template: JobTemplate, index: int | None = None) -> Request:
 
 
 class _Job:
-    def __init__(self, template: JobTemplate, index: int | None) -> None:
+    def __init__(self, template: JobTemplate, index: int | None, hosts: list[str]) -> None:
         self._index = index
         self._directory = self._numbered(template.workingDirectory)
         self._words = [self._numbered(each) for each in (template.remoteCommand, *template.args)]
         error_path = template.outputPath if template.joinFiles else template.errorPath
         paths = {"stdin": template.inputPath, "stdout": template.outputPath, "stderr": error_path}
-        # The form is [HOST]:PATH, and programs also leave the colon out.
-        self._streams = {name: self._numbered(path.split(":", 1)[-1]) for name, path in paths.items() if path}
+        self._streams = {name: self._numbered(_path_of(path, hosts)) for name, path in paths.items() if path}
 
     def from_here(self, platforms: list[str]) -> Request:
         """The job gets a directory of its own, and its files travel."""
@@ -67,7 +73,7 @@ class _Job:
                 raise errors.InvalidAttributeValueException(f"{stream} is to go to {target}, which is a folder")
             results[names.setdefault(target, f"drmaa.{stream}")] = target
             rsl += relation(stream, [names[target]])
-        return Request(rsl, sent.files, results=results, new_files_to=folder)
+        return Request(rsl, sent.files, results=results, new_files_to=folder, scripts=sent.scripts)
 
     def at_the_site(self) -> Request:
         name, *arguments = self._words if "/" in self._words[0] else [SEARCH_PROGRAM, *self._words]
@@ -80,6 +86,18 @@ class _Job:
         if PLACEHOLDER_INCR in text and self._index is None:
             raise errors.InvalidAttributeValueException(f"PARAMETRIC_INDEX in {text!r} is for runBulkJobs only")
         return text.replace(PLACEHOLDER_INCR, str(self._index))
+
+
+def _path_of(location: str, other_hosts: list[str]) -> str:
+    """Return the path of [HOST]:PATH. Programs also leave the colon out."""
+    host, colon, path = location.partition(":")
+    if not colon or "/" in host:
+        return location
+    here = socket.gethostname()
+    if host.lower() not in {each.lower() for each in ("", "localhost", here, here.partition(".")[0], *other_hosts)}:
+        message = f"{location!r} names the host {host}, which cannot be reached; start a plain path with a colon"
+        raise errors.InvalidAttributeValueException(message)
+    return path
 
 
 def _site_path(path: str) -> str:

@@ -90,8 +90,9 @@ class Session:
 
     @staticmethod
     def runJob(jobTemplate: JobTemplate) -> str:
+        ledger = _ledger()
         with standard_errors(errors.DeniedByDrmException):
-            return _ledger().submit([request_for(jobTemplate)])[0]
+            return ledger.submit([request_for(jobTemplate, site=ledger.client.address.host)])[0]
 
     @staticmethod
     def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
@@ -99,7 +100,8 @@ class Session:
         if not 1 <= beginIndex <= endIndex or step < 1:
             raise errors.InvalidArgumentException("expected 1 <= beginIndex <= endIndex, and a step of at least 1")
         with standard_errors(errors.DeniedByDrmException):
-            return ledger.submit([request_for(jobTemplate, index) for index in range(beginIndex, endIndex + 1, step)])
+            site, indices = ledger.client.address.host, range(beginIndex, endIndex + 1, step)
+            return ledger.submit([request_for(jobTemplate, index, site) for index in indices])
 
     @staticmethod
     def control(jobId: JobId, operation: str) -> None:

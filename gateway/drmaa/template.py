@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from gateway.drmaa import const, errors
 from gateway.drmaa.const import JobSubmissionState, as_text
 from gateway.drmaa.start_time import start_time
+from jobmanagers.faults import did_you_mean
 
 Value = TypeVar("Value")
 
@@ -44,6 +45,14 @@ def _words(values: Iterable[Any]) -> list[str]:
 
 def _variables(values: Mapping[Any, Any]) -> dict[str, str]:
     return {as_text(name): as_text(value) for name, value in dict(values).items()}
+
+
+def _flag(value: Any) -> bool:
+    """DRMAA's own spellings are y and n, and 1 and 0."""
+    word = as_text(value).lower()
+    if word not in ("y", "yes", "true", "1", "n", "no", "false", "0", ""):
+        raise ValueError(f"expected true or false, not {word!r}")
+    return word in ("y", "yes", "true", "1")
 
 
 def _state(value: Any) -> str:
@@ -90,13 +99,13 @@ class JobTemplate:
     inputPath = _Attribute("drmaa_input_path", as_text, "")
     outputPath = _Attribute("drmaa_output_path", as_text, "")
     errorPath = _Attribute("drmaa_error_path", as_text, "")
-    joinFiles = _Attribute("drmaa_join_files", bool, False)
+    joinFiles = _Attribute("drmaa_join_files", _flag, False)
     transferFiles = _Attribute("drmaa_transfer_files", _streams, "")
     startTime = _Attribute("drmaa_start_time", _timestamp, "")
     hardWallclockTimeLimit = _Attribute("drmaa_wct_hlimit", _seconds, 0)
     hardRunDurationLimit = _Attribute("drmaa_duration_hlimit", _seconds, 0)
     email: _Attribute[list[str]] = _Attribute("drmaa_v_email", _words, [])
-    blockEmail = _Attribute("drmaa_block_email", bool, False)
+    blockEmail = _Attribute("drmaa_block_email", _flag, False)
     deadlineTime = _Attribute("drmaa_deadline_time", _unsupported, None)
     softWallclockTimeLimit = _Attribute("drmaa_wct_slimit", _unsupported, None)
     softRunDurationLimit = _Attribute("drmaa_duration_slimit", _unsupported, None)
@@ -105,6 +114,13 @@ class JobTemplate:
         self.is_deleted = False
         for name, value in attributes.items():
             setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A misspelt attribute would otherwise be set, and ignored."""
+        if not (name == "is_deleted" or name.startswith("_") or hasattr(type(self), name)):
+            known = [each for each, attribute in vars(JobTemplate).items() if isinstance(attribute, _Attribute)]
+            raise errors.UnsupportedAttributeException(f"a template has no attribute {name}{did_you_mean(name, known)}")
+        super().__setattr__(name, value)
 
     @property
     def attributeNames(self) -> list[str]:

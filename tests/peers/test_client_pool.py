@@ -1,8 +1,10 @@
-"""`gridgate run` on a machine that shares no files with the head node."""
+"""`gridgate run` on machines that share no files with the head node."""
 
 import pytest
 
-from tests.lab import GRIDGATE, succeeded
+from tests.lab import GRIDGATE, Gateway, Pool, succeeded
+from tests.lab.machines import MACHINES
+from tests.lab.programs import build
 
 
 @pytest.fixture
@@ -21,3 +23,28 @@ def test_a_program_that_the_machine_lacks_ends_the_run_with_the_reason(on_the_ma
     done = on_the_mac("/no/such/program")
     assert done.returncode == 125
     assert "/no/such/program" in done.stderr
+
+
+AWKWARD = ["a&ver", "%OS%", "two words", "", 'q"&"', "!OS!", "^", "a|b>c", "100%", "%1", "(x)", "end\\", "a,b=c;d"]
+
+
+def test_words_arrive_as_typed_where_a_job_that_may_go_to_windows_meets_a_unix_shell(on_the_mac):
+    done = on_the_mac("--platform", "windows", "printf", r"[%s]\n", "-n", "é+101", *AWKWARD)
+    assert succeeded(done).stdout.splitlines() == [f"[{word}]" for word in ("-n", "é+101", *AWKWARD)]
+
+
+def test_words_arrive_as_typed_under_cmd_exe(start, credentials, alice, tmp_path):
+    site = start(Gateway(credentials, start(Pool([MACHINES["win10"]], emulate=True))))
+    build("windows", tmp_path / "hello.exe")
+    (tmp_path / "first.bat").write_text("@hello.exe %1\r\n@exit /b 3\r\n")
+
+    def run(*words):
+        options = ["--ce", site.url, "--platform", "windows", "-i", "hello.exe"]
+        done = alice.run(GRIDGATE, "run", *options, "--", *words, cwd=tmp_path)
+        return done.returncode, done.stdout.splitlines()
+
+    code, lines = run("echo", *AWKWARD)
+    assert (code, lines[-1:]) == (0, [" ".join(AWKWARD)])
+    code, lines = run("hello", *AWKWARD)
+    assert (code, lines[-len(AWKWARD) - 1 :]) == (0, ["windows", *AWKWARD])
+    assert run("./first.bat", "a&ver") == (3, ["windows", "a&ver"])

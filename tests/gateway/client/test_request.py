@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def folder(tmp_path, monkeypatch):
 def test_a_program_here_is_sent_and_any_other_is_the_machines(program, platform, executable, is_sent, folder):
     request = command([program.format(folder=folder)], Needs([platform]))
     assert Attributes(parse(request.rsl), SUBMIT).text("executable") == executable
-    assert list(request.uploads) == ([executable] if is_sent else [])
+    assert list(request.document(None).uploads) == ([executable] if is_sent else [])
     assert ("transfer_executable false" in request.rsl) != is_sent
 
 
@@ -43,6 +44,17 @@ def test_words_and_variables_stay_text():
     words = ("a b", '")(queue=fork', "$(HOME)", "", "(*")
     given = Attributes(parse(command(["./hello", *words]).having(environment={"A": words[1]}).rsl), SUBMIT)
     assert (given.words("arguments"), given.pairs("environment", "")) == (words, (("A", words[1]),))
+
+
+@pytest.mark.parametrize("program", ["echo", "tool", "./hello.bat"])
+def test_nothing_on_the_command_line_of_a_batch_file_is_special_to_htcondor_or_cmd_exe(program, folder):
+    """HTCondor runs `cmd.exe /Q /C "FILE" WORDS`, which any further quote or operator would change."""
+    (folder / "hello.bat").touch()
+    request = command([program, "a b", '"', "", "&|<>^%!(),;=\t"], Needs(["windows"]))
+    for word in Attributes(parse(request.rsl), SUBMIT).words("arguments"):
+        assert re.fullmatch(r"[\w+./:-]+", word, re.ASCII)
+    with pytest.raises(JobError, match="line break"):
+        command([program, "a\nb"], Needs(["windows"]))
 
 
 def test_inputs_keep_their_paths_and_two_of_one_name_are_refused():

@@ -153,6 +153,25 @@ def test_other_commands_go_to_the_gateway_and_a_macro_of_ones_own_does_not():
     assert dict(attributes(request).pairs("condor_submit", "")) == expected
 
 
+@pytest.mark.parametrize("name", ["notify_user", "output_destination", "max_idle", "x509userproxy", "request_fpgas"])
+def test_a_command_that_is_also_used_as_a_macro_is_not_dropped(name):
+    assert attributes(one(f"{name} = 1\narguments = $({name})")).pairs("condor_submit", "") == ((name, "1"),)
+
+
+def test_a_commands_own_name_wins_over_its_attributes_as_in_htcondor():
+    assert attributes(one("arguments = a\nargs = b")).words("arguments") == ("a",)
+
+
+def test_a_program_of_the_systems_is_sent_if_the_file_says_so():
+    assert list(one("executable = /bin/true\ntransfer_executable = true").uploads) == ["true"]
+
+
+def test_a_remap_applies_to_a_stream_and_may_have_escapes():
+    request = one('output = o\ntransfer_output_remaps = "o = kept/o; a\\=b = c\\;d"')
+    assert str(request.results[attributes(request).text("stdout")]) == "kept/o"
+    assert str(request.results["a=b"]) == "c;d"
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
@@ -169,6 +188,7 @@ def test_other_commands_go_to_the_gateway_and_a_macro_of_ones_own_does_not():
         ("a = $(b)\nb = $(a)", "a macro is defined by itself"),
         ("a = xx\n" + "a = $(a)$(a)\n" * 30, "grows to more than"),
         ("a0 = xx\n" + "".join(f"a{n + 1} = $(a{n})$(a{n})\n" for n in range(30)), "macros come to more than"),
+        ("output = o\ntransfer_output = false", "line 3: transfer_output: .*not supported"),
         ("run it", "line 2: expected `command = value` or `queue`"),
     ],
 )

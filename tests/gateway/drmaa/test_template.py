@@ -23,12 +23,23 @@ def test_attributes_read_back_as_text_lists_and_numbers():
         ({"startTime": "25:00"}, drmaa.InvalidAttributeFormatException),
         ({"nativeSpecification": "-pe smp 4"}, drmaa.InvalidAttributeFormatException),
         ({"outputPath": f":o.{drmaa.JobTemplate.PARAMETRIC_INDEX}"}, drmaa.InvalidAttributeValueException),
+        ({"email": ["me@example.org"]}, drmaa.UnsupportedAttributeException),
+        ({"outputpath": ":o"}, drmaa.UnsupportedAttributeException),
+        ({"outputPath": "elsewhere.example:o"}, drmaa.InvalidAttributeValueException),
+        ({"outputPath": "at-12:30"}, drmaa.InvalidAttributeValueException),
+        ({"nativeSpecification": "(directory=/tmp)", "outputPath": ":o"}, drmaa.ConflictingAttributeValuesException),
         ({"remoteCommand": ""}, drmaa.InvalidAttributeValueException),
     ],
 )
 def test_a_bad_attribute_raises_the_standard_error(attributes, error):
     with pytest.raises(error):
         request_for(drmaa.JobTemplate(**{"remoteCommand": "date"} | attributes))
+
+
+def test_a_flag_may_be_drmaas_own_letter_and_a_path_may_have_a_colon():
+    template = drmaa.JobTemplate(remoteCommand="date", joinFiles="n", outputPath="logs/12:30", errorPath="localhost:e")
+    template.email, template.blockEmail = ["me@example.org"], "1"
+    assert [path.name for path in request_for(template).results.values()] == ["12:30", "e"]
 
 
 @pytest.mark.parametrize(
