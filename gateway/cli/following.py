@@ -193,8 +193,7 @@ def _look_in(followed: Followed) -> None:
     """Tell a person why nothing is happening, and give up a job that HTCondor has found it cannot run."""
     before, job = followed.record, followed.client.status(followed.record.id)
     followed.record = job
-    may_be_released = job.on_hold or "periodic_release" in followed.request.rsl.lower()
-    is_stuck = job.state is State.HELD and not may_be_released
+    is_stuck = job.fails_at is not None and "periodic_release" not in followed.request.rsl.lower()
     is_waiting = job.state in (State.READY, State.QUEUED, State.HELD, State.SUSPENDED)
     if is_stuck or (is_waiting and job.why != before.why and sys.stderr.isatty()):
         note(printable(f"job {job.id} is {job.state}: {job.why}"))

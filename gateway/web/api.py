@@ -129,5 +129,6 @@ class Api:
             requirements=status.requirements or None,
             stale=self._core.desk.staleness(job) or None,
             why=why,
+            fails_at=job.deadline if job.state is State.HELD else None,
             has_directory=job.request.has_session,
         )

@@ -109,6 +109,7 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     requirements: str | None
     stale: str | None
     why: str | None = None
+    fails_at: float | None = None  # when the gateway gives up a held job, unless it is one that waits for a person
     has_directory: bool = True  # of its own, whose files can be fetched
 
 
