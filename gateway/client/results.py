@@ -52,7 +52,7 @@ def collect(
     receipt = _receipt(client, job, request)
     layout = _Layout(job, receipt, None if to is None else Path(to))
     fetch = _Fetch(client, job.id, layout.own_folder, receipt.early_copies)
-    only = list(only)
+    only = list(map(inner_path, only))
     listing = _listing(client, job.id, only) if job.has_directory else FileList([])
     asked, others = [], []
     for file in listing.files:
@@ -73,18 +73,19 @@ def collect(
     elif receipt.log and not only:
         append_events(layout.local(receipt.log), job, receipt.process)
         client.receipts.save(job.id, replace(receipt, log=None))
-    fetch.finish(listing.skipped)
+    fetch.finish(listing.skipped, required={*receipt.results, *only})
     return Collected(asked, others, layout.others_folder, listing.skipped)
 
 
 def download_all(client: Client, job_id: str, folder: PathName, only: Iterable[str] = ()) -> list[Path]:
     """Copy the job's directory, or `only` some files and folders of it, into `folder`. Nothing is replaced."""
-    listing = _listing(client, job_id, list(only))
+    only = list(map(inner_path, only))
+    listing = _listing(client, job_id, only)
     fetch = _Fetch(client, job_id, Path(folder, job_folder(job_id)), {})
     paths = [fetch.file(file, Place(Path(folder), _local_name(file))) for file in listing.files]
     for name in listing.empty_folders:
         fetch.folder(name, Place(Path(folder), inner_path(name)))
-    fetch.finish(listing.skipped)
+    fetch.finish(listing.skipped, required=only)
     return [path for path in paths if path]
 
 
@@ -181,13 +182,17 @@ class _Fetch:
         except JobError as error:
             self._note(error)
 
-    def finish(self, skipped: list[Skipped]) -> None:
-        self._warn(self._diverted)
-        left = f"of job {self._job_id} is not fetched"
-        self._warn([f"{each.path[:200]} {left}: {each.reason}" for each in skipped if not each.unreadable])
+    def finish(self, skipped: list[Skipped], required: Collection[str]) -> None:
+        """Tell of all that went wrong. A link or special file is an error only if it was asked for by name."""
+        warnings = []
         for each in skipped:
-            if each.unreadable:
-                self._faults.append(JobError(Cause.UNUSABLE_FILE, f"{each.path[:200]} {left}: {each.reason}"))
+            message = f"{each.path[:200]} of job {self._job_id} is not fetched: {each.reason}"
+            if each.unreadable or each.path in required:
+                self._faults.append(JobError(Cause.UNUSABLE_FILE, message))
+            else:
+                warnings.append(message)
+        self._warn(self._diverted)
+        self._warn(warnings)
         self._warn([str(fault) for fault in self._faults[1:]])
         if self._faults:
             raise self._faults[0]
@@ -223,7 +228,7 @@ def _receipt(client: Client, job: JobRecord, request: Request | None) -> Receipt
 def _listing(client: Client, job_id: str, only: list[str]) -> FileList:
     if not only:
         return client.listing(job_id)
-    paths = list(dict.fromkeys(map(inner_path, only)))
+    paths = list(dict.fromkeys(only))
     joined = FileList([], [], [])
     for path in paths:
         if not _enclosing(path.rpartition("/")[0], paths):

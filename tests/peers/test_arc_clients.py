@@ -110,3 +110,11 @@ def test_a_runtime_environment_picks_the_machine_that_has_it(arc):
     direct = arc.submit('&(executable="/bin/true")(runtimeenvironment="matlab-9.9")(opsys="macos")', "-Q", "NONE")
     assert "linux-a" in arc.wait(brokered)["host"]
     assert "mac" in arc.wait(direct)["host"]
+
+
+@pytest.mark.parametrize("script", ["ln -s /etc odd", "mkdir odd; touch odd/file; chmod 0 odd"])
+def test_arcget_keeps_a_job_with_something_that_it_cannot_fetch(arc, script):
+    job = arc.fork(script)
+    arc.wait(job)
+    assert arc.run("arcget", job).returncode
+    assert arc.wait(job)["state"] == "done"

@@ -141,6 +141,11 @@ def test_a_job_stays_while_something_of_it_is_not_fetched(gridgate, left, tmp_pa
     assert not left()
 
 
+def test_a_declared_output_that_cannot_be_fetched_is_a_failure(gridgate, left):
+    done = gridgate("run", "-o", "latest", "sh", "-c", "mkdir 1; ln -s 1 latest")
+    assert (done.returncode, "link to a folder" in done.stderr, len(left())) == (125, True, 1)
+
+
 def test_get_removes_no_job_whose_other_results_it_was_not_asked_for(gridgate, left):
     (job,) = finished(gridgate, "touch", "a", "b")
     done = gridgate("get", "--remove", job, "a")
