@@ -49,13 +49,13 @@ def test_kill_ends_a_running_job(gram, gate, service):
     gram.await_state(job, gram.differs(gridgate="FAILED", gram5="DONE"))
 
 
-def test_a_condor_job_that_waits_is_pending_and_can_be_cancelled(gram, pool):
+def test_a_condor_job_that_waits_is_pending_and_can_be_cancelled(gram):
     # Machines could run this job, so there is no ground to refuse it, but not for an hour.
     rsl = '&(executable=/bin/true)(condorsubmit=(requirements "time() > QDate + 3600")("+LabMark" 1))'
     job = gram.submit(rsl, service="condor")
 
     def queued():
-        return pool.ads("condor_q", "-allusers", "-constraint", "LabMark == 1")
+        return gram.server.pool.ads("condor_q", "-allusers", "-constraint", "LabMark == 1")
 
     assert len(wait_until(queued)) == 1
     assert gram.status(job) == "PENDING"
@@ -63,10 +63,10 @@ def test_a_condor_job_that_waits_is_pending_and_can_be_cancelled(gram, pool):
     wait_until(lambda: not queued(), "the job to leave the queue")
 
 
-def test_a_held_condor_job_shows_as_suspended(gram, pool, gate):
+def test_a_held_condor_job_shows_as_suspended(gram, gate):
     job = gram.submit(shell(gate.wait) + '(condorsubmit=("+LabMark" 2))', service="condor")
     gate.await_job()
-    pool.run("condor_hold", "-constraint", "LabMark == 2", account=gram.user.account)
+    gram.server.pool.run("condor_hold", "-constraint", "LabMark == 2", account=gram.user.account)
     gate.await_empty()
     gram.await_state(job, gram.differs(gridgate="SUSPENDED", gram5="PENDING"))
     succeeded(gram.user.run("globusrun", "-kill", job))
