@@ -61,7 +61,7 @@ def _needs_tls_1_2(context: SSL.Context) -> bool:
         return False
     log.info(
         "The GRAM port speaks only TLS 1.2, because {openssl} sends TLS 1.3 session tickets, which Globus cannot read."
-        " For TLS 1.3, install cryptography 51 or later from PyPI",
+        " For TLS 1.3, install cryptography's wheel from PyPI, which has its own OpenSSL",
         openssl=SSL.OpenSSL_version(SSL.OPENSSL_VERSION).decode(),
     )
     return True

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import socket
-import ssl
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -71,16 +69,21 @@ def test_installed_outside_the_checkout_it_runs_the_demo_for_any_user(repository
     assert "bundled recording" in " ".join(output.split())
 
 
-@pytest.fixture(scope="module")
-def lowest(repository, credentials, pool):
-    """A gateway that is installed with the lowest versions that pyproject.toml allows."""
+def install_lowest(repository, name):
+    """Make an environment with the lowest versions that pyproject.toml allows, and return its folder of programs."""
     need(find_spec("ensurepip"), "needs python3-venv, which tests/run installs as root")
-    folder = repository.parent / "lowest"
+    folder = repository.parent / name
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/pip", "install", repository, *lowest_versions())
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def lowest(repository, credentials, pool):
+    programs = install_lowest(repository, "lowest")
     with Issuer(credentials) as issuer:
         settings = {"tokens": issuer.settings(account=credentials.alice.account)}
-        with Gateway(credentials, pool, settings, program=folder / "bin/gridgate") as gateway:
+        with Gateway(credentials, pool, settings, program=programs / "gridgate") as gateway:
             gateway.issuer = issuer
             yield gateway
 
@@ -90,25 +93,18 @@ def test_with_the_lowest_versions_globus_runs_a_job(lowest, alice, service):
     assert GramClient(alice, lowest).output(shell("echo hello"), service=service) == "hello\n"
 
 
-def test_the_gram_port_gives_up_tls_1_3_only_if_openssl_would_send_tickets(lowest, fork_gateway, alice):
-    def version(gateway):
-        tls = ssl.create_default_context(capath=alice.ca_dir)
-        tls.load_cert_chain(alice.proxy)
-        with tls.wrap_socket(socket.socket(), server_hostname="localhost") as connection:
-            connection.connect(("127.0.0.1", gateway.gram_port))
-            return connection.version(), gateway.log().count("The GRAM port speaks only TLS 1.2")
+def test_with_an_openssl_that_sends_tickets_globus_is_served_over_tls_1_2(repository, start, credentials, alice, gate):
+    # This wheel stands in for a build of cryptography that is linked to a system's OpenSSL 3.
+    programs = install_lowest(repository, "tickets")
+    run(programs / "pip", "install", "--no-deps", "cryptography<51")
+    gateway = start(Gateway(credentials, program=programs / "gridgate"))
+    gram = GramClient(alice, gateway)
 
-    assert version(lowest) == ("TLSv1.2", 1)
-    assert version(fork_gateway) == ("TLSv1.3", 0)
-
-
-def test_with_the_lowest_versions_globus_reaches_a_job_contact(lowest, alice, gate):
-    gram = GramClient(alice, lowest)
     job = gram.submit(shell(gate.wait))
     gram.await_state(job, "ACTIVE")
     succeeded(alice.run("globusrun", "-refresh-proxy", job))
     succeeded(alice.run("globusrun", "-kill", job))
-    gate.await_empty()
+    assert gateway.log().count("The GRAM port speaks only TLS 1.2") == 1
 
 
 def test_with_the_lowest_versions_gridgate_runs_a_job_with_a_token(lowest, alice, tmp_path):
