@@ -19,6 +19,7 @@ CURRENT = CACHE / "htcondor-forky"
 """HTCondor 25, or whatever Debian's testing has moved on to."""
 OLD = CACHE / "htcondor-trixie"
 """HTCondor 23.9."""
+WINE32 = CACHE / "wine32"
 ACCEPT_SITES = {"ALLOW_DAEMON": "$(ALLOW_DAEMON) gridgate@site.example"}
 """What the manual tells the admin of a central collector to set."""
 
@@ -46,6 +47,7 @@ class Pool(Daemon):
         need((release / ".complete").exists(), f"needs HTCondor in {release}, which tests/run unpacks")
         if emulate:
             need_programs("wine", "qemu-aarch64")
+            need((WINE32 / ".complete").exists(), "needs Wine's 32-bit DLLs, which tests/run unpacks as root")
         self.machines = list(MACHINES.values() if machines is None else machines)
         self.daemons = daemons
         self.settings = settings or {}
@@ -120,7 +122,7 @@ class Pool(Daemon):
             shutil.copy(Path(__file__).with_name("emulate"), self.folder)  # jobs may be unable to read the checkout
             (self.folder / "wine").mkdir()
             (self.folder / "wine").chmod(0o1777)
-            (self.folder / "wine32").symlink_to(CACHE / "wine32")
+            (self.folder / "wine32").symlink_to(WINE32)
 
     def _own_settings(self, account):
         settings = {
