@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from infoprovider.settings import InfoSettings, Name, Seconds
 from infoprovider.site import Queue, Site
+from jobmanagers.condor.commands import allowed_by_site
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.faults import did_you_mean
+from jobmanagers.faults import JobError, did_you_mean
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -45,8 +46,8 @@ class GatewaySettings(Table, frozen=True):
     user: str | None = None
     spool_dir: str | None = None
     """Where an account's jobs keep their files. `~` is its home and `{account}` its name."""
-    default_service: ManagerName = "fork"
-    """The job manager of the GRAM service `jobmanager`."""
+    default_service: ManagerName | None = None
+    """The job manager of the GRAM service `jobmanager`. Once loaded, by default: fork if it is enabled, else condor."""
     retention_seconds: Seconds = 7 * 24 * 3600
     job_environment: dict[str, str] = {}
 
@@ -67,6 +68,8 @@ class SecuritySettings(Table, frozen=True):
     grid_mapfile: Path = _GRID_SECURITY / "grid-mapfile"
     ban_file: Path | None = None
     min_uid: Positive = 1000
+    local_addresses: tuple[str, ...] = ()
+    """Loopback and link-local addresses or networks that any caller's URLs may name."""
     signing_policies: dict[str, tuple[str, ...]] = {}
     """For an authority with no policy file: the names that it may vouch for, by the authority's own name."""
 
@@ -100,7 +103,7 @@ class IssuerSettings(Table, frozen=True):
 
 class TokenSettings(Table, frozen=True):
     issuers: tuple[IssuerSettings, ...] = ()
-    audiences: tuple[str, ...] = ()
+    audiences: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
     """Once loaded, by default: the gateway's URL, and its HOST:PORT."""
     refresh_seconds: Seconds = 3600
 
@@ -113,8 +116,9 @@ class ForkSettings(Table, frozen=True):
 class QueueSettings(Table, frozen=True):
     manager: ManagerName | None = None
     """Default: fork for the queue named fork, condor for any other."""
-    users: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
+    users: tuple[str, ...] | None = None
+    groups: tuple[str, ...] | None = None
+    """With either list, only those on one of them may use the queue."""
     default_platform: tuple[str, ...] = ()
     default_memory_mib: Positive | None = None
     default_wall_seconds: Positive | None = None
@@ -136,6 +140,13 @@ class Config(Table, frozen=True):
     queues: dict[Name, QueueSettings] = {}
     """Once loaded: every queue with its manager, the default one first."""
 
+    def user_lists(self) -> dict[str, tuple[str, ...]]:
+        """Return each list of accounts and identities, by the name of its setting."""
+        lists = {f"queues.{name}.users": queue.users or () for name, queue in self.queues.items()}
+        return lists | {
+            f"condor.accounting_groups.{name}": users for name, users in self.condor.accounting_groups.items()
+        }
+
     def site(self) -> Site:
         queues = tuple(
             Queue(
@@ -145,6 +156,7 @@ class Config(Table, frozen=True):
                 each.max_cores,
                 each.max_memory_mib,
                 each.default_platform,
+                each.default_memory_mib,
             )
             for name, each in self.queues.items()
             if each.manager == "condor"
@@ -203,13 +215,56 @@ def _completed(config: Config) -> Config:
         raise ValueError("gateway.contact_ports must be [lowest, highest]")
     if gateway.spool_dir and not (gateway.spool_dir.startswith("~/") or re.match(r"/.*\{account\}", gateway.spool_dir)):
         raise ValueError("gateway.spool_dir must start with ~/, or be an absolute path with {account} in it")
-    condor_config = _find_condor_config(config.condor)
-    built_in = {name: QueueSettings() for name in (["condor", "fork"] if condor_config else ["fork"])}
+    for network in config.security.local_addresses:
+        try:
+            ipaddress.ip_network(network, strict=False)
+        except ValueError:
+            raise ValueError(f"security.local_addresses: {network!r} is not an IP address or network") from None
+    try:
+        allowed_by_site(config.condor.allow_submit)
+    except JobError as error:
+        raise ValueError(f"condor.allow_submit cannot allow this: {str(error).removeprefix('condorsubmit ')}") from None
+    _check_user_lists(config)
+    config = replace(config, condor=replace(config.condor, config=_find_condor_config(config.condor)))
+    queues = _completed_queues(config)
+    service = gateway.default_service or ("fork" if config.fork.enabled else "condor")
+    if service not in queues:
+        raise ValueError(f"gateway.default_service is {service}, which this site does not have")
+    gateway = replace(gateway, default_service=service)
+    return replace(config, gateway=gateway, queues=queues, tokens=_completed_tokens(config.tokens, config.site()))
+
+
+def _check_user_lists(config: Config) -> None:
+    tokens = tuple(f"{issuer.url}," for issuer in config.tokens.issuers)
+    for setting, users in config.user_lists().items():
+        for user in users:
+            if not (re.fullmatch(r"/.+|[^\s=,*:]+", user) or user.startswith(tokens)):
+                kinds = "an account, a subject such as /O=Site/CN=Name, or ISSUER,SUBJECT with one of tokens.issuers"
+                raise ValueError(f"{setting}: {user!r} can match nobody; write {kinds}")
+
+
+def _completed_queues(config: Config) -> dict[str, QueueSettings]:
+    is_served = {"condor": config.condor.config is not None, "fork": config.fork.enabled}
+    if not any(is_served.values()):
+        raise ValueError("fork.enabled is false and there is no pool, so no job could run: set condor.config")
+    built_in = {name: QueueSettings() for name in is_served if is_served[name]}
     queues = {name: _with_manager(name, queue) for name, queue in (built_in | config.queues).items()}
-    for name in (name for name, queue in queues.items() if queue.manager == "condor" and not condor_config):
-        raise ValueError(f"queues.{name} is a condor queue, but there is no pool: set condor.config")
-    condor = replace(config.condor, config=condor_config)
-    return replace(config, condor=condor, queues=queues, tokens=_completed_tokens(config.tokens, config.site()))
+    for name, queue in queues.items():
+        if queue.manager == "condor" and not is_served["condor"]:
+            raise ValueError(f"queues.{name} is a condor queue, but there is no pool: set condor.config")
+        _check_queue(name, queue)
+    return {name: queue for name, queue in queues.items() if is_served[str(queue.manager)]}
+
+
+def _check_queue(name: str, queue: QueueSettings) -> None:
+    if queue.manager == "fork" and queue.default_platform:
+        raise ValueError(f"queues.{name}.default_platform cannot hold, because the queue runs jobs on the head node")
+    for key, default, limit in (
+        ("wall_seconds", queue.default_wall_seconds, queue.max_wall_seconds),
+        ("memory_mib", queue.default_memory_mib, queue.max_memory_mib),
+    ):
+        if default and limit and default > limit:
+            raise ValueError(f"queues.{name}.default_{key} is more than its max_{key}, so a plain job would be refused")
 
 
 def _completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:

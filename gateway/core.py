@@ -1,6 +1,7 @@
 """What both doors stand on, put together."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from gateway.config import Config, ConfigError
 from gateway.connections import Connections
 from gateway.encoding import decode, encode
 from gateway.jobs.agents import Agents
+from gateway.jobs.bans import Bans
 from gateway.jobs.database import Database
 from gateway.jobs.deadlines import Deadlines
 from gateway.jobs.desk import Desk
@@ -62,7 +64,7 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
     store = JobStore(database)
     await store.load()
     agents = Agents(reactor, config, launcher)
-    lifecycle = Lifecycle(reactor, config, store, agents)
+    lifecycle = Lifecycle(time.time, config, store, agents)
     recovery = Recovery(database, store, lifecycle, agents)
     agents.on_news, agents.on_loss = lifecycle.hear, recovery.resume
     Deadlines(reactor, config, store, lifecycle, agents).start()
@@ -74,7 +76,8 @@ async def start_core(reactor: Any, config: Config, launcher: LauncherLink) -> Co
 
     monitor = PoolMonitor(reactor, config.info, config.condor.config, config.condor.overrides, config.site())
     await _show_agents_the_pool(reactor, config, database, monitor, agents)
-    intake = Intake(reactor, config, database, store, lifecycle, agents, monitor)
+    intake = Intake(config, database, store, lifecycle, agents, monitor)
+    Bans(access, store, lifecycle).start()
     monitor.follow_gateway(partial(_status, intake, agents))
     monitor.startService()
 
@@ -111,7 +114,10 @@ async def _show_agents_the_pool(
 ) -> None:
     """The last view is stored, because after a power cut the gateway may be back before some of the machines."""
     stored = [decode(view, PoolView) for (view,) in await database.read("SELECT view FROM pool")]
-    memory = PoolMemory(config.condor.away_seconds, next(iter(stored), None), reactor.seconds())
+    memory = PoolMemory(config.condor.away_seconds, next(iter(stored), None), time.time())
+    for view in stored:
+        # Jobs that are submitted before the collector answers are planned on this view, and never refused on it.
+        agents.see_pool(replace(view, trusted_until=0))
 
     def show(summary: PoolSummary) -> None:
         view = memory.view(summary)

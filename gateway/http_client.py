@@ -10,6 +10,7 @@ from urllib.parse import quote, urljoin, urlsplit
 import h11
 from twisted.internet.threads import deferToThread
 
+from gateway.security.addresses import LocalAddresses
 from gateway.security.proxies import Chain
 from gateway.security.tls import Presenter
 from gateway.stream import Stream, connect
@@ -48,11 +49,18 @@ def split_url(url: str) -> Url:
 class HttpClient:
     """What goes wrong is an OSError."""
 
-    def __init__(self, reactor: Any, presenter: Presenter, check_server: Callable[[Chain, str], bool]) -> None:
+    def __init__(
+        self,
+        reactor: Any,
+        presenter: Presenter,
+        check_server: Callable[[Chain, str], bool],
+        allowed: LocalAddresses = None,
+    ) -> None:
         """`check_server` raises if the server is not to be trusted, and tells whether it is a GASS server."""
         self._reactor = reactor
         self._presenter = presenter
         self._check_server = check_server
+        self._allowed = allowed
 
     async def get(self, url: str, open_destination: Callable[[], BinaryIO]) -> None:
         """The destination is opened only once the server has the file."""
@@ -88,7 +96,8 @@ class HttpClient:
     ) -> AsyncIterator["_Exchange"]:
         secure, host, port, authority, target = split_url(url)
         request = h11.Request(method=method, target=target, headers=[("Host", authority), _CLOSE, *headers])
-        stream = await connect(self._reactor, host, port, CONNECT_SECONDS, self._presenter if secure else None)
+        presenter = self._presenter if secure else None
+        stream = await connect(self._reactor, host, port, CONNECT_SECONDS, presenter, self._allowed)
         try:
             is_gass = secure and self._check_server(await stream.handshake(), host)
             exchange = _Exchange(stream, stall_seconds, is_gass)

@@ -15,9 +15,11 @@ from gateway.core import start_core
 from gateway.gram.door import open_gram_door
 from gateway.launcher_link import LauncherLink, adopt_standard_input
 from gateway.web.door import open_web_door
+from infoprovider.runtime.background import use_monotonic_timers
 
 
 async def main(reactor: Any) -> None:
+    use_monotonic_timers(reactor)
     launcher = LauncherLink(reactor)
     adopt_standard_input(reactor, launcher)
     config = await launcher.config()

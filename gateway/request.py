@@ -76,6 +76,7 @@ class JobRequest:
     dry_run: bool = False
     two_phase: int = 0  # seconds to wait for each of the two commits
     expiration: int = DEFAULT_EXPIRATION  # seconds to keep the files of a job that its owner may yet restart
+    local_addresses: tuple[str, ...] | None = None  # the only loopback and link-local ones that its URLs may reach
 
     @property
     def files_ready(self) -> bool:

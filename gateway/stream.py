@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from OpenSSL import SSL
+from twisted.internet.defer import CancelledError
 from twisted.internet.endpoints import HostnameEndpoint
 from twisted.internet.error import ConnectError, ConnectionDone, DNSLookupError
 from twisted.internet.interfaces import IHandshakeListener, IOpenSSLClientConnectionCreator, IPushProducer
@@ -14,10 +15,11 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
+from gateway.security.addresses import AddressRefused, LocalAddresses, is_allowed
 from gateway.security.proxies import Chain
 from gateway.security.tls import Presenter, PromptTLS
 from infoprovider.runtime.background import in_background
-from infoprovider.runtime.waits import Bell
+from infoprovider.runtime.waits import Bell, shielded
 
 _MOST_BUFFERED = 1 << 22
 _CLOSE_SECONDS = 5
@@ -155,18 +157,49 @@ def conversations(converse: Callable[[Stream], Awaitable[None]], seconds: float)
     return Factory.forProtocol(lambda: Served(seconds))
 
 
-async def connect(reactor: Any, host: str, port: int, seconds: float, presenter: Presenter | None) -> Stream:
-    """With a presenter it is TLS, and the caller must judge the result of `handshake` before it sends anything."""
+async def connect(
+    reactor: Any, host: str, port: int, seconds: float, presenter: Presenter | None, allowed: LocalAddresses = None
+) -> Stream:
+    """Open a connection. Raises `AddressRefused` if the host has only local addresses that are not `allowed`.
+
+    With a presenter it is TLS, and the caller must judge the result of `handshake` before it sends anything.
+    """
     stream = Stream(seconds)
     factory: Any = Factory.forProtocol(lambda: stream)
     if presenter:
         factory = TLSMemoryBIOFactory(_ToHost(presenter, host), True, factory)
         factory.protocol = PromptTLS
+    guarded: Any = _GuardedReactor(reactor, allowed)
+    attempt = HostnameEndpoint(guarded, host, port, timeout=seconds).connect(factory)
     try:
-        await HostnameEndpoint(reactor, host, port, timeout=seconds).connect(factory)
-    except (ConnectError, DNSLookupError, ValueError) as error:
+        # Twisted reports a cancelled attempt as one of its own errors, which would pass for a failure to connect.
+        await shielded(attempt)
+    except CancelledError:
+        attempt.cancel()
+        raise
+    except (ConnectError, DNSLookupError, AddressRefused, ValueError) as error:
+        if isinstance(error, AddressRefused) and not guarded.attempted:
+            raise AddressRefused(host) from None
         raise ConnectionError(f"cannot connect to {host}:{port}: {error}") from None
     return stream
+
+
+class _GuardedReactor:
+    """Judges each address after the name is resolved, so that no name or redirect can lead to a forbidden one."""
+
+    def __init__(self, reactor: Any, allowed: LocalAddresses) -> None:
+        self._reactor = reactor
+        self._allowed = allowed
+        self.attempted = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reactor, name)
+
+    def connectTCP(self, address: str, *arguments: Any, **options: Any) -> Any:
+        if not is_allowed(address, self._allowed):
+            raise AddressRefused(address)
+        self.attempted = True
+        return self._reactor.connectTCP(address, *arguments, **options)
 
 
 @implementer(IOpenSSLClientConnectionCreator)

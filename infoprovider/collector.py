@@ -68,7 +68,21 @@ def survey(setup: Setup, collector: str | None = None) -> PoolSummary:
     """The live pool's summary, as yet without its waiting jobs."""
     taken_at = time.time()
     slots = query_slots(setup.settings, collector, setup.overrides.requirements)
-    return summarise(slots, condor_head_node(), setup, taken_at)
+    head_node = condor_head_node()
+    at_home = f"FileSystemDomain == {classad2.quote(head_node.filesystem_domain)}"
+    query = partial(machines_in_other_uid_domains, setup.settings, constraint=at_home)
+    has_other_uid_domain = bool(ask_collectors(query, setup.settings.timeout_seconds, collector))
+    return replace(summarise(slots, head_node, setup, taken_at), has_other_uid_domain=has_other_uid_domain)
+
+
+def machines_in_other_uid_domains(settings: InfoSettings, collector: str, constraint: str = "true") -> set[str]:
+    """Name the machines that run a job as nobody, or as a slot's user, and not as the account that submitted it."""
+    own = classad2.quote(htcondor2.param.get("UID_DOMAIN", ""))
+    tests = f"UidDomain != {own} && {constraint} && DynamicSlot isnt true && {_constraint(settings)}"
+    return {
+        ad.get("Machine", "")
+        for ad in htcondor2.Collector(collector).query(htcondor2.AdType.Startd, tests, ["Machine"])
+    }
 
 
 def _constraint(settings: InfoSettings) -> str:

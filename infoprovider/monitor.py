@@ -1,6 +1,7 @@
 """The service that keeps the pool's summary fresh, without ever making the reactor wait."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -103,7 +104,7 @@ class PoolMonitor(Service):
     def startService(self) -> None:
         super().startService()
         if self._condor_config is None:
-            self._publish(summarise_without_pool(local_head_node(), self._setup, self._reactor.seconds()))
+            self._publish(summarise_without_pool(local_head_node(), self._setup, time.time()))
             return
         environment = os.environ | {"CONDOR_CONFIG": str(self._condor_config)}
         new_worker = partial(

@@ -238,6 +238,8 @@ class PoolSummary:
     """For matching; no format publishes these."""
     class_attributes: tuple[str, ...] = ()
     """The attributes that were fetched for the classes. Nothing is known of any other."""
+    has_other_uid_domain: bool = False
+    """Whether a machine in the head node's file system domain runs jobs as another user. No format publishes this."""
 
     def age(self, now: float) -> float:
         return max(now - self.taken_at, 0)

@@ -25,6 +25,7 @@ class Resources:
     max_memory: int | None = None  # MiB
     wall_time: int | None = None  # seconds
     cpu_time: int | None = None  # seconds
+    default_memory_limit: int | None = None  # the most MiB to set aside if the request names no memory
 
     @property
     def memory(self) -> int:
@@ -47,6 +48,7 @@ class Placement:
     opsys: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
     condor_submit: Pairs = ()
+    default_platforms: tuple[str, ...] = ()  # its queue's, for when the request names no system
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class JobDescription:
     count: int = 1
     resources: Resources = Resources()
     placement: Placement = Placement()
+    run_id: str = ""  # new for each run, unlike the job's id, which a restart or a reused key repeats
 
     @property
     def executable_path(self) -> str:

@@ -18,6 +18,14 @@ class Action(StrEnum):
     RESUME = auto()
 
 
+class Holder(StrEnum):
+    """Who has put a job on hold in the batch system."""
+
+    OWNER = auto()
+    ADMIN = auto()
+    SYSTEM = auto()  # the batch system itself, for an error or by a policy
+
+
 @dataclass(frozen=True)
 class Outcome:
     """How a job ended: with an exit code, or with a fault."""
@@ -28,6 +36,8 @@ class Outcome:
     wall_time: float | None = None  # seconds
     cpu_time: float | None = None  # seconds
     memory: int | None = None  # MiB at the peak
+    cores: int | None = None  # of all its copies, if the job manager counts them
+    core_time: float | None = None  # seconds for which each of those cores was held, added up
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,10 @@ class Status:
     requirements: str = ""
     host: str = ""
     outcome: Outcome | None = None
+    held_by: Holder | None = None
 
+
+PORTABLE_SIGNALS = frozenset({1, 2, 3, 4, 5, 6, 8, 9, 11, 13, 14, 15, 24, 25})  # the same on Linux, macOS and BSD
 
 Reporter = Callable[[str, Status], None]
 Troubled = Callable[[str], None]  # told why a scheduler cannot be asked, and told "" once it can
@@ -50,8 +63,10 @@ def failed(fault: Fault) -> Status:
     return Status(State.FINISHING, outcome=Outcome(fault=fault))
 
 
-def killed_by(signal: int) -> Fault:
-    name = f" ({Signals(signal).name})" if signal in set(Signals) else ""
+def killed_by(signal: int, *, on_head_node: bool = True) -> Fault:
+    """Another machine may have another system, so its signal is named only if every Unix gives it that number."""
+    has_name = signal in (set(Signals) if on_head_node else PORTABLE_SIGNALS)
+    name = f" ({Signals(signal).name})" if has_name else ""
     return Fault(Cause.SIGNAL, f"the job was killed by signal {signal}{name}")
 
 
@@ -90,8 +105,8 @@ class JobManager(Protocol):
 
     async def control(self, job_id: str, action: Action) -> None: ...
 
-    def explain(self, job: JobDescription) -> str:
-        """Why such a job is waiting, in a sentence."""
+    async def explain(self, job_id: str, job: JobDescription) -> str:
+        """Say in a sentence why the job waits, or return "" if it is only being started."""
 
     def forget(self, job_id: str) -> None:
         """Drops what is kept of a job whose end the gateway has saved."""

@@ -5,11 +5,12 @@ import subprocess
 from collections.abc import Iterator
 
 from gateway.accounts import Account, network_account, process_options, python_command
-from gateway.admin.checks import Finding, mapped_accounts, ok, problem, warning
+from gateway.admin.checks import Finding, Level, mapped_accounts, ok, problem, warning
 from gateway.config import Config, ConfigError
 from gateway.encoding import decode, encode
 
 _SECONDS = 20
+_TRIAL_SECONDS = 80  # the longest that trial_jobs waits
 
 
 def collector(config: Config) -> Iterator[Finding]:
@@ -28,23 +29,26 @@ def schedd(config: Config) -> Iterator[Finding]:
     if accounts and accounts[0].uid == 0:
         yield problem("the schedd takes no jobs from root", "set gateway.user, or start the gateway as another user")
     elif accounts:
-        yield from _ask("schedd", accounts[0], config)
+        findings = _ask("schedd", accounts[0], config)
+        yield from findings
+        if all(finding.level is Level.OK for finding in findings):
+            yield from _ask("jobs", accounts[0], config, _SECONDS + _TRIAL_SECONDS)
 
 
-def _ask(daemon: str, account: Account, config: Config) -> list[Finding]:
+def _ask(probe: str, account: Account, config: Config, seconds: int = _SECONDS) -> list[Finding]:
     try:
         answer = subprocess.run(
-            python_command(config, "-m", "gateway.admin.pool_probe", daemon),
+            python_command(config, "-m", "gateway.admin.pool_probe", probe),
             input=encode(config),
             capture_output=True,
-            timeout=_SECONDS,
+            timeout=seconds,
             check=True,
             cwd="/",
             env=os.environ | {"CONDOR_CONFIG": str(config.condor.config), "HOME": account.home},
             **process_options(account, config),
         )
     except subprocess.TimeoutExpired:
-        return [problem(f"no answer within {_SECONDS} s", f"see whether the {daemon} is hung or behind a firewall")]
+        return [problem(f"no answer within {seconds} s", "see whether the daemon is hung or behind a firewall")]
     except (subprocess.CalledProcessError, PermissionError) as error:
         said = getattr(error, "stderr", b"").decode(errors="replace").strip().rpartition("\n")[2]
         return [

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import sys
 from typing import Any
 
@@ -17,9 +18,11 @@ from twisted.logger import (
 from gateway.agent.agent import Agent
 from gateway.agent.messages import Begin, Channel, ToAgent
 from gateway.launcher_link import adopt_standard_input
+from infoprovider.runtime.background import use_monotonic_timers
 
 
 def main(reactor: Any) -> None:
+    use_monotonic_timers(reactor)
     agents: list[Agent] = []
 
     def receive(message: ToAgent) -> None:
@@ -30,8 +33,8 @@ def main(reactor: Any) -> None:
         else:
             agents[0].receive(message)
 
-    # All that an agent knows is on the disk, so there is nothing to finish.
-    channel = Channel(ToAgent, receive, lambda: os._exit(0))
+    # All that an agent knows is on the disk, so there is nothing to finish. Its transfers' programs go with it.
+    channel = Channel(ToAgent, receive, lambda: os.killpg(os.getpid(), signal.SIGKILL))
     warnings: Any = LogLevelFilterPredicate(LogLevel.warn)
     observer = FilteringLogObserver(textFileLogObserver(sys.stderr, timeFormat=None), [warnings])
     globalLogBeginner.beginLoggingTo([observer], redirectStandardIO=False)

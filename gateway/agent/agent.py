@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from gateway.agent.messages import Advance, Begin, Message
 from gateway.agent.staging import Stager
 from gateway.config import ManagerName
 from gateway.encoding import pack
+from gateway.security.trust import Trust
 from infoprovider.runtime.background import Work, in_background
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.faults import Cause, Fault, JobError
@@ -32,7 +33,7 @@ class Agent:
         self._begin = begin
         self._send = send
         self._pool = PoolView()
-        self._stager = Stager(reactor, begin.ca_dir, begin.environment)
+        self._stager = Stager(reactor, partial(Trust, begin.ca_dir, begin.signing_policies), begin.environment)
         self._fork = ForkManager(reactor, begin.records / "fork", self._report)
         self._work: dict[str, Deferred[None]] = {}
 
@@ -104,8 +105,8 @@ class Agent:
                 self._manager(manager).check(request.description, files_ready=request.files_ready)
             case messages.Control(job_id, manager, action):
                 await self._manager(manager).control(job_id, action)
-            case messages.Explain(manager, description):
-                return self._manager(manager).explain(description)
+            case messages.Explain(job_id, manager, description):
+                return await self._manager(manager).explain(job_id, description)
             case messages.Renew(spool, proxy):
                 workspace.write_proxy(spool, proxy)
             case messages.MeasureStreams(stdout, stderr):
@@ -142,11 +143,13 @@ class Agent:
         from infoprovider.collector import condor_head_node
         from jobmanagers.condor.admission import Admission
         from jobmanagers.condor.manager import CondorManager
+        from jobmanagers.condor.schedd_config import read_schedd_config
 
         begin = self._begin
         if begin.condor.config is None:
             raise JobError(Cause.UNAVAILABLE, "this site no longer has a pool")
-        admission = Admission(begin.condor, begin.software, condor_head_node(), begin.account, lambda: self._pool)
+        head_node, schedd = condor_head_node(), read_schedd_config()
+        admission = Admission(begin.condor, begin.software, head_node, begin.account, lambda: self._pool, schedd)
         return CondorManager(
             self._reactor,
             begin.records / "condor",

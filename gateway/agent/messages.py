@@ -33,6 +33,7 @@ class Begin(Message, frozen=True):
     account: str
     records: Path
     ca_dir: Path
+    signing_policies: dict[str, tuple[str, ...]]
     environment: dict[str, str]  # for the Globus programs that it runs
     condor: CondorSettings
     software: dict[str, str]
@@ -74,6 +75,7 @@ class Control(Message, frozen=True):
 
 
 class Explain(Message, frozen=True):
+    job_id: str
     manager: ManagerName
     description: JobDescription
 

@@ -5,14 +5,15 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from twisted.internet.defer import Deferred, FirstError, gatherResults
 from twisted.internet.task import deferLater
+from twisted.internet.threads import deferToThread
 
 from gateway.agent import workspace
 from gateway.agent.globus_tools import GASS_CACHE, GlobusTools
+from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import Mover
@@ -20,6 +21,7 @@ from gateway.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
 from infoprovider.runtime.waits import at_most
 from jobmanagers.faults import Cause, JobError, using_file
+from jobmanagers.states import State
 
 AT_ONCE = 8  # transfers of one job
 _TRUST_SECONDS = 60
@@ -28,9 +30,9 @@ _RELAY_SECONDS = {"fork": 0.2, "condor": 2}
 
 
 class Stager:
-    def __init__(self, reactor: Any, ca_dir: Path, environment: dict[str, str]) -> None:
+    def __init__(self, reactor: Any, read_trust: Callable[[], Trust], environment: dict[str, str]) -> None:
         self._reactor = reactor
-        self._ca_dir = ca_dir
+        self._read_trust = read_trust
         self._environment = environment
         self._trust: tuple[float, Trust] | None = None
         self._terminals = Terminals(self._mover)
@@ -44,6 +46,10 @@ class Stager:
             self._tools(request).require(GASS_CACHE, "keeping output for globus-job-get-output", "stdout")
 
     async def furnish(self, order: Advance) -> None:
+        if order.state is State.FINISHING and order.request.has_session:
+            # To make it again, while the home is away, would pass the job off as one with no results.
+            with using_file("directory", order.request.description.directory):
+                os.stat(order.request.description.directory)
         workspace.make(order.request, order.proxy)
         for entry in order.request.staging.cache_entries:
             if entry.tag:
@@ -55,6 +61,8 @@ class Stager:
         for path in staging.executables:
             with using_file("executable", path):
                 os.chmod(path, 0o700)
+        if order.request.has_session and staging.fetch:
+            await deferToThread(_record_inputs, order.request)
 
     async def relay(self, order: Advance) -> None:
         """Sends output to its owner's terminal while the job runs, until it is cancelled."""
@@ -88,15 +96,27 @@ class Stager:
                 os.lstat(path)
 
     def _mover(self, request: JobRequest) -> Mover:
-        return Mover(self._reactor, request.description, self._tools(request), self._current_trust)
+        return Mover(
+            self._reactor, request.description, self._tools(request), self._current_trust, request.local_addresses
+        )
 
     def _tools(self, request: JobRequest) -> GlobusTools:
         return GlobusTools(self._reactor, self._environment | dict(request.description.head_node_environment))
 
     def _current_trust(self) -> Trust:
         if self._trust is None or self._trust[0] < time.monotonic() - _TRUST_SECONDS:
-            self._trust = time.monotonic(), Trust(self._ca_dir)
+            self._trust = time.monotonic(), self._read_trust()
         return self._trust[1]
+
+
+def _record_inputs(request: JobRequest) -> None:
+    """Mark the files that were fetched into the job's directory, so that they are not taken for results."""
+    session = request.description.directory
+    for transfer in request.staging.fetch:
+        path = os.path.normpath(transfer.destination)
+        if path.startswith(f"{session}/"):
+            with using_file(transfer.attribute, path), open(path, "rb") as file:
+                record_input(session, os.fsencode(os.path.relpath(path, session)), file.fileno())
 
 
 async def _all(transfers: Iterable[Transfer], move: Callable[[Transfer], Awaitable[None]]) -> None:

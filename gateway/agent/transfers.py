@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 import stat
 import tempfile
 import time
@@ -18,6 +19,7 @@ from twisted.internet.threads import deferToThread
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
 from gateway.http_client import PIECE, HttpClient, Refused, split_url
 from gateway.request import Transfer, is_url
+from gateway.security.addresses import AddressRefused, LocalAddresses, check_host, is_allowed
 from gateway.security.proxies import Chain, Credential
 from gateway.security.tls import Presenter
 from gateway.security.trust import Trust
@@ -31,8 +33,16 @@ _GLOBUS = ("gsiftp://", "ftp://")
 
 
 class Mover:
-    def __init__(self, reactor: Any, job: JobDescription, tools: GlobusTools, trust: Callable[[], Trust]) -> None:
+    def __init__(
+        self,
+        reactor: Any,
+        job: JobDescription,
+        tools: GlobusTools,
+        trust: Callable[[], Trust],
+        allowed: LocalAddresses = None,
+    ) -> None:
         self._reactor = reactor
+        self._allowed = allowed
         self._job = job
         self._tools = tools
         self._trust = trust
@@ -41,14 +51,13 @@ class Mover:
         for url in filter(is_url, (transfer.source, transfer.destination)):
             if url.startswith(_GLOBUS):
                 self._tools.require(URL_COPY, f"{transfer.attribute} {url}", transfer.attribute)
-            elif url.startswith(_HTTP):
-                try:
-                    split_url(url)
-                except Refused as error:
-                    raise self._failure(transfer, error) from None
-            else:
+            elif not url.startswith(_HTTP):
                 message = f"{transfer.attribute} {url}: only http, https, gsiftp, ftp and file URLs can be used"
                 raise JobError(Cause.UNSUPPORTED, message, transfer.attribute)
+            try:
+                check_host(_host(url), self._allowed)
+            except (Refused, AddressRefused) as error:
+                raise self._failure(transfer, error) from None
 
     async def move(self, transfer: Transfer) -> None:
         move = self._replace if transfer.attribute == "file_stage_in_shared" else self._move
@@ -70,7 +79,7 @@ class Mover:
                 return
             except OSError as error:
                 # An error with a file's name is the local file system's, and will not pass.
-                if pause is None or error.filename or isinstance(error, Refused):
+                if pause is None or error.filename or isinstance(error, Refused | AddressRefused):
                     raise self._failure(transfer, error) from error
                 await deferLater(self._reactor, pause)
 
@@ -94,13 +103,24 @@ class Mover:
             with _open_plain(source) as file:
                 await self._http.put(destination, file, 0, os.fstat(file.fileno()).st_size)
         elif is_url(source):
+            await self._check_addresses(source)
             _create(destination).close()
             await self._tools.copy(source, f"file:{quote(destination)}")
         elif is_url(destination):
+            await self._check_addresses(destination)
             _open_plain(source).close()
             await self._tools.copy(f"file:{quote(source)}", destination)
         else:
             await _copy(source, destination)
+
+    async def _check_addresses(self, url: str) -> None:
+        """Globus's program makes its own connection, so every address of the host must be allowed."""
+        if self._allowed is None:
+            return
+        host = _host(url)
+        for *_, address in await deferToThread(socket.getaddrinfo, host.encode(), None):
+            if not is_allowed(str(address[0]), self._allowed):
+                raise AddressRefused(host)
 
     def _failure(self, transfer: Transfer, error: OSError) -> JobError:
         reason = in_words(error)
@@ -117,7 +137,7 @@ class Mover:
 
     @cached_property
     def _http(self) -> HttpClient:
-        return HttpClient(self._reactor, Presenter(self._credential), self._check_server)
+        return HttpClient(self._reactor, Presenter(self._credential), self._check_server, self._allowed)
 
     def _check_server(self, chain: Chain, host: str) -> bool:
         """A GASS server shows the user's own identity; any other must show the name that it was asked for by."""
@@ -130,6 +150,13 @@ class Mover:
         except JobError as error:
             raise Refused(f"the server is neither yours nor trusted as {host}: {error}") from None
         return False
+
+
+def _host(url: str) -> str:
+    """Raises `Refused` for a URL that cannot be used."""
+    if url.startswith(_HTTP):
+        return split_url(url).host
+    return split_url("http://" + url.partition("://")[2]).host
 
 
 def _open_plain(path: str) -> BinaryIO:

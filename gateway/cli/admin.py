@@ -64,7 +64,7 @@ def drain(config: Config, undo: bool) -> None:
 
 @command.command()
 @config_option(required=True)
-@click.option("--days", type=click.FloatRange(0), help="Only the last so many days' jobs. Default: all that are kept.")
+@click.option("--days", type=click.FloatRange(0), help="Only the last so many days' jobs. Default: all.")
 @json_option
 def usage(config: Config, days: float | None, as_json: bool) -> None:
     """Show the jobs and time of each identity."""

@@ -2,7 +2,7 @@
 
 import click
 
-from gateway.admin import checks, pool_checks, token_checks
+from gateway.admin import checks, pool_checks, queue_checks, token_checks
 from gateway.admin.checks import Level
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option
@@ -15,6 +15,7 @@ _CHECKS = {
     "Mappings": checks.mappings,
     "Bans": checks.bans,
     "Tokens": token_checks.issuers,
+    "Queues": queue_checks.access_lists,
     "Permissions": checks.permissions,
     "Ports": checks.ports,
     "Globus programs": checks.globus_programs,
@@ -29,7 +30,8 @@ _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
 def command(config: Config) -> None:
     """Find what is wrong with a site's set-up, and say how to mend it.
 
-    Run it as whoever starts the gateway. It changes nothing, and exits with 1 if it finds a problem.
+    Run it as whoever starts the gateway. It runs a few trial jobs in the pool, and changes nothing else. It exits
+    with 1 if it finds a problem.
     """
     levels = set()
     for subject, check in _CHECKS.items():

@@ -95,14 +95,16 @@ def _describer(config: Config) -> Callable[[JobDescription], str]:
     use_htcondor(config)
     from infoprovider.collector import condor_head_node, survey
     from jobmanagers.condor.admission import Admission
+    from jobmanagers.condor.schedd_config import UNKNOWN_SCHEDD, read_schedd_config
 
-    pool, head_node = PoolView(), local_head_node()
+    pool, head_node, schedd = PoolView(), local_head_node(), UNKNOWN_SCHEDD
     if config.condor.config:
+        schedd = read_schedd_config()
         try:
             head_node = condor_head_node()
             pool = PoolMemory(0).view(survey(Setup(config.site(), config.info, config.condor.overrides)))
         except PoolError as error:
             # The gateway too takes a job when it cannot ask.
             click.echo(f"The request is not compared with the pool's machines: {error}", err=True)
-    admission = Admission(config.condor, config.info.software, head_node, own_account().name, lambda: pool)
-    return lambda job: admission.admit(EXAMPLE_ID, job, f"{job.spool}.log", time.time(), files_ready=False)
+    admission = Admission(config.condor, config.info.software, head_node, own_account().name, lambda: pool, schedd)
+    return lambda job: admission.admit(EXAMPLE_ID, job, f"{job.spool}.log", time.time(), files_ready=False).description

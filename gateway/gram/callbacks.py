@@ -14,6 +14,7 @@ from gateway.gram import wire
 from gateway.gram.codes import Code, GramState, failure_code, gram_state, job_fields
 from gateway.gram.contacts import Contacts
 from gateway.jobs.job import Callback, Job
+from gateway.security.addresses import AddressRefused, LocalAddresses, check_host
 from gateway.stream import connect
 from infoprovider.runtime.background import in_background
 from infoprovider.runtime.waits import Turn
@@ -26,11 +27,14 @@ ANSWER_SECONDS = 20
 RETRY_PAUSES = (2, 10, 60)  # seconds; for a job's end only, which its client may be waiting for
 
 
-def registered(callbacks: tuple[Callback, ...], new: Callback | None) -> tuple[Callback, ...]:
-    """To register a URL again adds to its mask."""
+def registered(callbacks: tuple[Callback, ...], new: Callback | None, allowed: LocalAddresses) -> tuple[Callback, ...]:
+    """Add a callback to a job's. To register a URL again adds to its mask."""
     if new is None:
         return callbacks
-    _address(new.url)
+    try:
+        check_host(_address(new.url)[0], allowed)
+    except AddressRefused as error:
+        raise JobError(Cause.NOT_AUTHORISED, f"the callback {new.url}: {error}") from None
     mask = next((each.mask for each in callbacks if each.url == new.url), 0)
     return (*(each for each in callbacks if each.url != new.url), replace(new, mask=mask | new.mask))[-MOST_CALLBACKS:]
 
@@ -96,7 +100,11 @@ class Callbacks:
         """Whether there is no point in trying again."""
         host, port, path = _address(url)
         try:
-            stream = await connect(self._reactor, host, port, ANSWER_SECONDS, self._contacts.presenter(job.owner))
+            presenter = self._contacts.presenter(job.owner)
+            stream = await connect(self._reactor, host, port, ANSWER_SECONDS, presenter, job.request.local_addresses)
+        except AddressRefused as error:
+            audit("callback.refused", job=job.id, identity=job.owner, url=url, reason=str(error))
+            return True
         except ConnectionError:
             return False
         try:

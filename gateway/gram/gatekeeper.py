@@ -1,5 +1,6 @@
 """The gatekeeper: who is calling, the proxy that they delegate, and which service they want."""
 
+from dataclasses import replace
 from http import HTTPStatus
 
 from gateway.config import Config, ManagerName
@@ -52,6 +53,7 @@ class Gatekeeper:
         except JobError as error:
             refused(stream, error, identity)
             return wire.reply(refusal(error.fault))
+        caller = replace(caller, address=stream.transport.getPeer().host)
         return wire.reply(await self._submissions.answer(caller, proxy, self._services[service], fields))
 
     async def hear_out(self, stream: Stream) -> None:

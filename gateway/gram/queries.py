@@ -101,7 +101,8 @@ class Queries:
                 # globus-job-clean cancels a job that has ended too, and gives up if that fails.
                 return await self._desk.cancel(job)
             case "register":
-                return self._lifecycle.set_callbacks(job, registered(job.callbacks, Callback(rest, _number(first))))
+                callbacks = registered(job.callbacks, Callback(rest, _number(first)), job.request.local_addresses)
+                return self._lifecycle.set_callbacks(job, callbacks)
             case "unregister":
                 return self._unregister(job, argument)
             case "signal":

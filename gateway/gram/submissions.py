@@ -13,6 +13,7 @@ from gateway.gram.requests import RequestReader
 from gateway.job_ids import new_job_id
 from gateway.jobs.intake import note_refusal
 from gateway.jobs.job import Callback, Job
+from gateway.jobs.permissions import local_addresses
 from gateway.rsl import parser
 from gateway.rsl.request import restart_target
 from gateway.rsl.tree import Boolean, Specification
@@ -66,8 +67,8 @@ class Submissions:
         await self._contacts.open(caller.identity, proxy)
         job_id = new_job_id()
         request = self._reader.read([tree], job_id, caller.identity, caller.account)
-        callbacks = registered((), callback)
         job = await self._core.intake.check(caller, job_id, request, text, service)
+        callbacks = registered((), callback, job.request.local_addresses)
         if request.dry_run:
             return _answer(Code.DRY_RUN)
         return self._taken(await self._core.intake.accept(replace(job, proxy=proxy.pem, callbacks=callbacks)))
@@ -76,18 +77,19 @@ class Submissions:
         self, caller: Caller, proxy: Credential, job_id: str, text: str, callback: Callback | None
     ) -> bytes:
         try:
-            await self._core.desk.find(job_id, caller.identity)
+            job = await self._core.desk.find(job_id, caller.identity)
         except JobError as error:
             return _answer(Code.NO_JOB_TO_RESTART, fault=error.fault)
+        caller = await self._core.access.in_account(caller, job.account)
         await self._contacts.open(caller.identity, proxy)
         job = await self._core.desk.renew(job_id, caller.identity, proxy.pem)
         again = replace(
             self._reader.amended(job, caller.account, text),
             # A two-phase job stays silent until its client commits again, unless it was never stopped.
             paused=bool(job.request.two_phase) and (job.paused or job.has_ended),
-            callbacks=registered(job.callbacks, callback),
+            callbacks=registered(job.callbacks, callback, local_addresses(caller, self._core.config)),
         )
-        self._core.intake.restart(job, again)
+        self._core.intake.restart(caller, job, again)
         await self._core.database.saved()
         return self._taken(job)
 

@@ -128,9 +128,8 @@ class Agents:
     def _beginning(self, account: str) -> messages.Begin:
         config = self._config
         records, environment = records_dir(account, config), site_environment(config)
-        return messages.Begin(
-            account, records, config.security.ca_dir, environment, config.condor, config.info.software
-        )
+        authorities = config.security.ca_dir, config.security.signing_policies
+        return messages.Begin(account, records, *authorities, environment, config.condor, config.info.software)
 
     async def _start(self, account: str, agent: _Agent) -> None:
         try:

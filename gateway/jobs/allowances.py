@@ -2,10 +2,12 @@
 
 from gateway.config import Config
 from gateway.jobs.job import Job
+from gateway.jobs.uploads import UPLOAD_SECONDS
+from gateway.request import DEFAULT_EXPIRATION
 from jobmanagers.faults import Cause
+from jobmanagers.manager import Holder
 from jobmanagers.states import State
 
-_UPLOAD_SECONDS = 3600  # that a job waits for the next of its files
 _SLOW_START_SECONDS = 5  # after this, a client that waits to hear of its job is told that it is pending
 
 
@@ -13,10 +15,10 @@ def allowance(job: Job, config: Config) -> float | None:
     """In seconds; None is for ever."""
     match job.state:
         case State.ACCEPTED:
-            return job.request.two_phase or _UPLOAD_SECONDS
+            return job.request.two_phase or UPLOAD_SECONDS
         case State.SUBMITTING:
             return _SLOW_START_SECONDS
-        case State.HELD if not job.on_hold:
+        case State.HELD if not (job.on_hold or job.status.held_by in (Holder.OWNER, Holder.ADMIN)):
             return config.condor.held_seconds
         case State.FINISHING if job.paused:
             return job.request.expiration
@@ -32,5 +34,7 @@ def _after_its_end(job: Job, config: Config) -> float:
         return config.gateway.retention_seconds
     if cause is Cause.NEVER_STARTED:
         return 0
-    may_be_restarted = cause is Cause.TRANSFER or (request.two_phase and job.callbacks)
+    if job.undelivered and request.expiration == DEFAULT_EXPIRATION:
+        return max(request.expiration, config.gateway.retention_seconds)
+    may_be_restarted = job.undelivered or cause is Cause.TRANSFER or (request.two_phase and job.callbacks)
     return request.expiration if may_be_restarted else request.two_phase

@@ -38,6 +38,26 @@ MIGRATIONS = (
         id TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL, record TEXT NOT NULL
     );
     """,
+    """
+    CREATE TABLE usage (
+        job TEXT NOT NULL, run TEXT NOT NULL, owner TEXT NOT NULL, account TEXT NOT NULL, vo TEXT, queue TEXT NOT NULL,
+        state TEXT NOT NULL, submitted_at REAL NOT NULL, started_at REAL, ended_at REAL,
+        wall_seconds REAL, cpu_seconds REAL, cores INTEGER, core_seconds REAL, memory_mib INTEGER,
+        PRIMARY KEY (job, run)
+    );
+    CREATE INDEX usage_by_time ON usage (submitted_at);
+    INSERT INTO usage
+        SELECT id, '', owner, json_extract(record, '$.account'), json_extract(record, '$.vo'),
+            json_extract(record, '$.queue'), json_extract(record, '$.state'), submitted_at,
+            json_extract(record, '$.started_at'), json_extract(record, '$.ended_at'),
+            wall_seconds, cpu_seconds, cores, cores * wall_seconds, json_extract(record, '$.status.outcome.memory')
+        FROM (
+            SELECT *, json_extract(record, '$.request.description.count')
+                * json_extract(record, '$.request.description.resources.cores') AS cores
+            FROM jobs WHERE json_valid(record)
+        )
+        WHERE json_extract(record, '$.ended_at') IS NOT NULL
+    """,
 )
 
 

@@ -1,5 +1,6 @@
 """Times jobs out, and clears away those that have ended. One indexed query a second finds the jobs that are due."""
 
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,7 @@ class Deadlines:
         every(self._reactor, 1, self._sweep)
 
     async def _sweep(self) -> None:
-        for job in await self._store.due(self._reactor.seconds(), _AT_ONCE, but_for=self._releasing):
+        for job in await self._store.due(time.time(), _AT_ONCE, but_for=self._releasing):
             if not job.has_ended:
                 self._lifecycle.time_out(job)
             elif job.released:
@@ -39,7 +40,7 @@ class Deadlines:
                 self._release_if_due(job)
 
     def _release_if_due(self, job: Job) -> None:
-        due = job.deadline is not None and job.deadline <= self._reactor.seconds()
+        due = job.deadline is not None and job.deadline <= time.time()
         if due and job.has_ended and not job.released and job.id not in self._releasing:
             self._releasing.add(job.id)
             in_background(self._release(job))
@@ -51,7 +52,7 @@ class Deadlines:
             released, deadline = True, forget_at
         except JobError:
             # The account may be gone for good, and the record must not stay for ever on that account.
-            now = self._reactor.seconds()
+            now = time.time()
             released, deadline = now > forget_at, now + _RETRY_SECONDS
         latest = await self._store.get(job.id)
         self._releasing.remove(job.id)

@@ -13,7 +13,7 @@ from gateway.jobs.recovery import Recovery
 from gateway.jobs.store import JobStore
 from gateway.jobs.watchers import Watchers
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.manager import CANCELLED, Action
+from jobmanagers.manager import CANCELLED, Action, Holder
 from jobmanagers.states import BATCH, WITH_MANAGER, State
 
 _ORDER_SECONDS = 10  # that an order waits for its job
@@ -66,6 +66,10 @@ class Desk:
         holding = action in (Action.HOLD, Action.RELEASE)
         if job.state is State.SUBMITTING:
             job = await self.wait(job, lambda latest: latest.state is not State.SUBMITTING, _ORDER_SECONDS)
+        if holding and job.status.held_by is Holder.ADMIN and not job.on_hold:
+            raise JobError(
+                Cause.WRONG_STATE, f"the site's admin holds the job, and must release it. {job.status.reason}"
+            )
         if job.state in BATCH:
             await self._recovery.finished(job.account)
             await self._agents.have_done(job.account, Control(job.id, job.manager, action))
@@ -101,10 +105,12 @@ class Desk:
             return stale
         if job.on_hold and not job.has_ended:
             return "its owner has put it on hold"
-        if job.state is State.QUEUED:
+        if job.state in (State.SUBMITTING, State.QUEUED):
             with suppress(JobError):
-                reason = await self._agents.ask(job.account, Explain(job.manager, job.request.description), str)
-                return "; ".join(filter(None, [job.status.reason, reason]))
+                question = Explain(job.id, job.manager, job.request.description)
+                if reason := await self._agents.ask(job.account, question, str):
+                    earlier = job.status.reason if job.state is State.QUEUED else ""
+                    return f"{earlier}; {reason}" if earlier else reason
         return {
             State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
             State.PREPARING: "its input files are being fetched",

@@ -1,20 +1,23 @@
 """How a request from either door becomes a job, and whether the site takes any just now."""
 
-from typing import Any
+import time
+from dataclasses import replace
 
 from gateway.agent.messages import Check
 from gateway.audit import audit
-from gateway.config import Config, ManagerName, QueueSettings
+from gateway.config import Config, ManagerName
 from gateway.jobs.agents import Agents
 from gateway.jobs.database import Database
 from gateway.jobs.job import Job
 from gateway.jobs.lifecycle import Lifecycle
+from gateway.jobs.permissions import check_accounting_group, check_queue, local_addresses
 from gateway.jobs.queues import route
 from gateway.jobs.store import JobStore
 from gateway.request import JobRequest
 from gateway.security.access import Caller
-from gateway.security.names import comparable
 from infoprovider.monitor import PoolMonitor
+from infoprovider.status import REFUSALS
+from infoprovider.summary import ServingState
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.states import State
 
@@ -22,7 +25,6 @@ from jobmanagers.states import State
 class Intake:
     def __init__(
         self,
-        clock: Any,
         config: Config,
         database: Database,
         store: JobStore,
@@ -30,7 +32,6 @@ class Intake:
         agents: Agents,
         monitor: PoolMonitor,
     ) -> None:
-        self._clock = clock
         self._config = config
         self._database = database
         self._store = store
@@ -48,11 +49,12 @@ class Intake:
         if request.username not in (None, account):
             raise JobError(Cause.NOT_AUTHORISED, f"the job would run as {account}, not {request.username}", "username")
         routed = route(request, service, self._config.queues)
-        if not admits(self._config.queues[routed.queue], caller):
-            raise JobError(Cause.NOT_AUTHORISED, f"the queue {routed.queue} is not open to {caller.identity}", "queue")
-        await self._ask_agent(account, Check(routed.manager, routed.request))
-        now = self._clock.seconds()
-        return Job(job_id, caller.identity, account, routed.queue, routed.manager, routed.request, (source,), now)
+        check_queue(routed.queue, caller, self._config)
+        check_accounting_group(routed.request.description, caller, self._config)
+        request = replace(routed.request, local_addresses=local_addresses(caller, self._config))
+        await self._ask_agent(account, Check(routed.manager, request))
+        job = Job(job_id, caller.identity, account, routed.queue, routed.manager, request, (source,), time.time())
+        return replace(job, vo=caller.vo, certificates=caller.certificates)
 
     async def accept(self, job: Job) -> Job:
         self._check_room(job.owner)
@@ -77,13 +79,16 @@ class Intake:
         await self._database.saved()
         return job
 
-    def restart(self, job: Job, again: Job, *, rerun: bool = False) -> Job:
+    def restart(self, caller: Caller, job: Job, again: Job, *, rerun: bool = False) -> Job:
         """Has a job repeat its last step, as `again` says. With `rerun`, one that failed in running is run again."""
         ran = job.status.outcome and not (rerun and job.outcome.fault)
         afresh = job.state is State.FAILED and not (job.released or ran)
         if afresh:
+            check_queue(job.queue, caller, self._config)
             self._check_room(job.owner)
         audit("job.restarted", job=job.id, identity=job.owner)
+        request = replace(again.request, local_addresses=local_addresses(caller, self._config))
+        again = replace(again, request=request, certificates=caller.certificates)
         return self._lifecycle.restart(job, again, afresh=afresh)
 
     def drain(self, draining: bool) -> None:
@@ -95,7 +100,7 @@ class Intake:
     def refusal(self) -> str:
         """Why no new job would be taken, if none would."""
         if self._draining:
-            return "the site is draining: it takes no new jobs for now"
+            return REFUSALS[ServingState.DRAINING]
         if self._database.problem:
             return self._database.problem
         if self._database.free_mib() < self._config.limits.min_free_mib:
@@ -119,11 +124,6 @@ class Intake:
             raise JobError(Cause.UNAVAILABLE, refusal)
         if self._store.live_by_owner[owner] >= (most := self._config.limits.jobs_per_identity):
             raise JobError(Cause.UNAVAILABLE, f"you have {most} unfinished jobs here, the most that the site allows")
-
-
-def admits(queue: QueueSettings, caller: Caller) -> bool:
-    listed = caller.account.name in queue.users or comparable(caller.identity) in map(comparable, queue.users)
-    return listed or bool(set(queue.groups) & set(caller.account.groups.values())) or not (queue.users or queue.groups)
 
 
 def note_refusal(caller: Caller, fault: Fault) -> None:

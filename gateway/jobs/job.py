@@ -5,6 +5,7 @@ from typing import Literal
 
 from gateway.config import ManagerName
 from gateway.request import JobRequest
+from gateway.security.trust import CertificateId
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
@@ -30,6 +31,7 @@ class Job:
     proxy: str | None = None  # PEM, until the job's files are released
     delegation: str | None = None  # the id under which its owner renews that proxy over HTTPS
     vo: str | None = None
+    certificates: tuple[CertificateId, ...] = ()  # that its owner showed; if one is revoked, the job may not start
 
     state: State = State.ACCEPTED
     status: Status = Status(State.SUBMITTING)  # the job manager's last word
@@ -44,6 +46,7 @@ class Job:
     paused: bool = False  # its owner is away: nothing is delivered or announced
     callbacks: tuple[Callback, ...] = ()
     announced: bool = True  # False until its end has gone to the callbacks
+    undelivered: bool = False  # some of its results have not reached their destination
     released: bool = False  # its files are gone
     unwanted: bool = False  # its owner has cleaned it, and it goes as soon as it has ended
 

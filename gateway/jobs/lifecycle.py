@@ -1,9 +1,9 @@
 """The life of a job. Every change goes through `_change`, and nothing follows from it until it is on the disk."""
 
+import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from gateway.agent.messages import Advance, Reported, Staged
 from gateway.audit import audit
@@ -14,6 +14,7 @@ from gateway.jobs.allowances import allowance
 from gateway.jobs.job import Callback, Job
 from gateway.jobs.places import Places
 from gateway.jobs.store import JobStore
+from gateway.jobs.uploads import UploadActivity
 from gateway.request import JobRequest
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Status
@@ -28,12 +29,14 @@ AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 class Lifecycle:
     """A method that takes a job needs its latest record: one from the store, with no waiting since."""
 
-    def __init__(self, reactor: Any, config: Config, store: JobStore, agents: Agents) -> None:
-        self._reactor = reactor
+    def __init__(self, now: Callable[[], float], config: Config, store: JobStore, agents: Agents) -> None:
+        """`now` gives the seconds since the epoch."""
+        self._now = now
         self._config = config
         self._store = store
         self._agents = agents
         self._listeners: list[Listener] = []
+        self._uploads = UploadActivity(now())
         self.places = Places(config.fork.max_running)
         for job in store.live.values():
             self.places.note(job)
@@ -53,6 +56,7 @@ class Lifecycle:
     # What a job's owner can do.
 
     def accept(self, job: Job) -> Job:
+        job = _with_new_run(job)
         self._store.introduce(job)
         if job.request.two_phase or job.awaited:
             return self._change(job, self._with_deadline(job))
@@ -73,8 +77,17 @@ class Lifecycle:
             return job
         return self._change(job, replace(job, deadline=job.deadline + seconds))
 
+    def note_upload_progress(self, job: Job) -> None:
+        """Record that a piece of a file has arrived. Raises `JobError` if the job ended while it waited for files."""
+        if job.has_ended and job.awaited:
+            why = f": {job.fault.message}" if job.fault else ""
+            raise JobError(Cause.WRONG_STATE, f"the job is {job.state}, so it takes no more files{why}")
+        if job.state is State.ACCEPTED:
+            self._uploads.note(job, self._now())
+
     def note_upload(self, job: Job, path: str) -> Job:
         """The job goes on by itself once it has all the files that it waits for."""
+        self.note_upload_progress(job)
         if job.state is not State.ACCEPTED or path not in job.awaited:
             return job
         job = self._change(job, self._with_deadline(replace(job, uploaded=(*job.uploaded, path))))
@@ -99,7 +112,8 @@ class Lifecycle:
     def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
         if job.has_ended:
             return job
-        ending = replace(job, fault=fault, paused=False)
+        undelivered = job.state is State.FINISHING and fault.cause is not Cause.CANCELLED
+        ending = replace(job, fault=fault, paused=False, undelivered=undelivered)
         return self._change(job, ending, None if job.state in WITH_MANAGER else ending.verdict)
 
     def abandon(self, job: Job, fault: Fault) -> Job:
@@ -110,16 +124,17 @@ class Lifecycle:
 
     def restart(self, job: Job, again: Job, *, afresh: bool) -> Job:
         """A job that has ended runs again, or else delivers its output and tells its end again, as `again` says."""
-        again = replace(again, restarts=job.restarts + job.has_ended)
+        again = replace(again, restarts=job.restarts + job.has_ended, undelivered=False)
         if afresh:
-            return self._change(job, replace(again, fault=None, status=Job.status, started_at=None), State.PREPARING)
+            again = replace(_with_new_run(again), fault=None, status=Job.status, started_at=None)
+            return self._change(job, again, State.PREPARING)
         if job.state in (State.DONE, State.FAILED) and not job.released:
             return self._change(job, replace(again, fault=job.outcome.fault and job.fault), State.FINISHING)
         return self._change(job, again)
 
     def let_go(self, job: Job) -> Job:
         """The owner has no more use for the files of a job that has ended."""
-        return job if job.released else self._change(job, replace(job, deadline=self._reactor.seconds()))
+        return job if job.released else self._change(job, replace(job, deadline=self._now()))
 
     def discard(self, job: Job) -> Job:
         """Ends the job if need be, and then removes its files and its record."""
@@ -131,6 +146,8 @@ class Lifecycle:
     def time_out(self, job: Job) -> None:
         """For a job that has not ended, and has used up its allowance."""
         match job.state:
+            case State.ACCEPTED if job.awaited and (deadline := self._uploads.deadline(job)) > self._now():
+                self._change(job, replace(job, deadline=deadline))
             case State.ACCEPTED:
                 missed = f"{min(job.awaited)} was not uploaded" if job.awaited else "the job was not committed"
                 self.cancel(job, Fault(Cause.NEVER_STARTED, f"{missed} in time"))
@@ -160,7 +177,8 @@ class Lifecycle:
     def _staged(self, job: Job, news: Staged) -> None:
         if (news.state, news.restarts) != (job.state, job.restarts):
             return
-        staged = replace(job, fault=job.fault or news.fault)
+        undelivered = job.state is State.FINISHING and news.fault is not None
+        staged = replace(job, fault=job.fault or news.fault, undelivered=undelivered)
         if job.state is State.PREPARING and not news.fault:
             self._change(job, staged, State.READY)
         elif job.state in (State.PREPARING, State.FINISHING):
@@ -181,15 +199,18 @@ class Lifecycle:
     def _change(self, old: Job, job: Job, state: State | None = None) -> Job:
         if not self._store.is_latest(old):
             raise RuntimeError(f"an outdated record of the job {old.id} was about to be saved")
-        now = self._reactor.seconds()
+        now = self._now()
         while state := state or self._state_without_waiting(job):
             job, state = job.stepped(state, now), None
         # Whoever released it, or however it ended, its owner's hold is over.
         if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
             job = replace(job, on_hold=False)
-        if job.has_news_since(old) or job.on_hold != old.on_hold:
+        hold_changed = (job.on_hold, job.status.held_by) != (old.on_hold, old.status.held_by)
+        if job.has_news_since(old) or hold_changed:
             unheard = job.has_ended and bool(job.callbacks) and not job.paused
             job = replace(self._with_deadline(job), announced=not unheard)
+        if job.has_ended and not old.has_ended:
+            self._store.put_usage(job)
         self._store.put(job, lambda: self._follow_up(old, job))
         self.places.note(job)
         if old.state in WITH_MANAGER:
@@ -210,7 +231,7 @@ class Lifecycle:
 
     def _with_deadline(self, job: Job) -> Job:
         seconds = allowance(job, self._config)
-        return replace(job, deadline=None if seconds is None else self._reactor.seconds() + seconds)
+        return replace(job, deadline=None if seconds is None else self._now() + seconds)
 
     def _follow_up(self, old: Job, job: Job) -> None:
         news = job.has_news_since(old) and job.state not in BATCH
@@ -231,6 +252,11 @@ class Lifecycle:
         self._agents.tell(job.account, order)
 
 
+def _with_new_run(job: Job) -> Job:
+    description = replace(job.request.description, run_id=secrets.token_hex(8))
+    return replace(job, request=replace(job.request, description=description))
+
+
 def _audit_end(job: Job) -> None:
     outcome, fault = job.outcome, job.fault
     audit(
@@ -248,6 +274,8 @@ def _audit_end(job: Job) -> None:
         batch_id=job.status.batch_id,
         wall_seconds=outcome.wall_time,
         cpu_seconds=outcome.cpu_time,
+        cores=outcome.cores,
+        memory_mib=outcome.memory,
     )
 
 

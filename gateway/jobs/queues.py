@@ -30,6 +30,12 @@ def route(request: JobRequest, service: ManagerName | None, queues: Mapping[str,
     if queues[name].manager == "condor":
         job = absorb(job)
         if universe(job) in (Universe.LOCAL, Universe.SCHEDULER):
+            if "fork" not in queues:
+                raise JobError(
+                    Cause.UNSUPPORTED,
+                    f"the {universe(job)} universe runs on the head node, where this site runs no jobs",
+                    "condor_submit",
+                )
             name, job = "fork", _on_head_node(job)
     queue = queues[name]
     assert queue.manager
@@ -45,6 +51,8 @@ def _queue_name(asked: str | None, service: ManagerName | None, queues: Mapping[
         raise JobError(Cause.UNAVAILABLE, f"this site has no {service} job manager")
     if asked in offered:
         return asked
+    if asked == "fork" and asked not in queues:
+        raise JobError(Cause.BAD_VALUE, "this site runs no jobs on its head node, so it has no queue fork", "queue")
     if asked and asked in queues:
         raise JobError(Cause.BAD_VALUE, f"the queue {asked} is served by jobmanager-{queues[asked].manager}", "queue")
     # Requests written for GRAM5 name queues that it ignored. With no choice of queue, that changes nothing.
@@ -90,13 +98,14 @@ def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
         # In the pool a limit on memory is also what is set aside, so there the queue's limit is no default.
         min_memory=asked.min_memory or (None if asked.max_memory else queue.default_memory_mib),
         max_memory=asked.max_memory or (queue.max_memory_mib if queue.manager == "fork" else None),
+        default_memory_limit=queue.max_memory_mib,
         wall_time=_if_meant(asked.wall_time, queue.max_wall_seconds)
         or queue.default_wall_seconds
         or queue.max_wall_seconds,
         cpu_time=_if_meant(asked.cpu_time, queue.max_cpu_seconds) or queue.max_cpu_seconds,
     )
     if not (placement.platforms or placement.opsys or placement.arch):
-        placement = replace(placement, platforms=queue.default_platform)
+        placement = replace(placement, default_platforms=queue.default_platform)
     return replace(job, resources=resources, placement=placement)
 
 

@@ -2,28 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 
 from gateway.encoding import decode, encode
 from gateway.jobs.database import Database
 from gateway.jobs.job import Job
+from gateway.jobs.usage import Usage, save_usage, usage_by_owner
 
 _UNWANTED = "unwanted"  # stands in the state column, so that lists pass the job over
 _IS_WANTED = "state != 'unwanted'"
 _IS_UNFINISHED = "state NOT IN ('done', 'failed', 'cancelled', 'unwanted')"
 _PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-
-
-@dataclass(frozen=True)
-class Usage:
-    """Of the jobs that are still remembered."""
-
-    owner: str
-    jobs: int
-    unfinished: int
-    failed: int
-    wall_seconds: float
-    cpu_seconds: float
 
 
 class JobStore:
@@ -56,6 +44,10 @@ class JobStore:
         times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
         self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, encode(job).decode())
         self._changed(job.id, job, once_saved)
+
+    def put_usage(self, job: Job) -> None:
+        """Record what an ended job has used. This shares a commit with a `put` that comes before the next wait."""
+        save_usage(self._database, job)
 
     def delete(self, job_id: str) -> None:
         self._database.write(("job", job_id), "DELETE FROM jobs WHERE id = ?", job_id)
@@ -103,14 +95,7 @@ class JobStore:
         return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, most)
 
     async def usage(self, since: float) -> list[Usage]:
-        await self._database.try_saving()
-        rows = await self._database.read(
-            f"SELECT owner, count(*), sum({_IS_UNFINISHED}),"
-            " sum(state = 'failed'), total(wall_seconds), total(cpu_seconds)"
-            " FROM jobs WHERE submitted_at >= ? GROUP BY owner",
-            since,
-        )
-        return [Usage(*row) for row in rows]
+        return await usage_by_owner(self._database, self.live.values(), since)
 
     async def due(self, now: float, most: int, but_for: Collection[str]) -> list[Job]:
         """None on a full disk: a job's files may go only once its end is saved. This saves what was in no hurry too."""

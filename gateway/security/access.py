@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twisted.internet.threads import deferToThread
@@ -28,6 +28,9 @@ class Caller:
     identity: str
     account: Account
     certificates: tuple[CertificateId, ...] = ()  # none for a token's bearer
+    has_token: bool = False
+    vo: str | None = None
+    address: str = ""  # the IP address that they call from
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,15 @@ class Access:
     async def admit(self, identity: Identity, wanted: str | None = None) -> Caller:
         """Return the certificate's holder, in the account that they ask for or else their first."""
         return await self._admit_mapped(identity.subject, wanted, identity.certificates)
+
+    async def in_account(self, caller: Caller, account: str) -> Caller:
+        """Return the same caller in the account of one of their jobs, if they may still use it."""
+        if caller.account.name == account:
+            return caller
+        if caller.has_token:
+            raise JobError(Cause.NOT_AUTHORISED, f"{caller.identity} may no longer use the account {account}")
+        mapped = await self._admit_mapped(caller.identity, account, caller.certificates)
+        return replace(caller, account=mapped.account)
 
     async def admit_as(self, identity: str, name: str, certificates: tuple[CertificateId, ...] = ()) -> Caller:
         self._check_bans(identity, certificates)

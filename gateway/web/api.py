@@ -52,9 +52,9 @@ class Api:
                 if others:
                     raise JobError(Cause.SYNTAX, "a description here is of one job; list each job by itself")
             except JobError as error:
-                return self._submitted(refused(call.visitor, error))
+                return self._submitted(refused(call.caller, error))
             terms = Terms(new.key, new.name, None, new.delegation, new.hold, new.uploads, new.executables, new.outputs)
-            return self._submitted(await self._submissions.submit(call.visitor, description, terms))
+            return self._submitted(await self._submissions.submit(call.caller, description, terms))
 
         jobs = (await call.document(Submission)).jobs
         self._submissions.check_size(len(jobs))
@@ -87,7 +87,7 @@ class Api:
 
     async def act(self, order: Order, call: Call) -> None:
         selection = await call.document(Selection)
-        await self._answer(call, self._orders.give(order, call.caller.identity, selection.ids, selection.delegation))
+        await self._answer(call, self._orders.give(order, call.caller, selection.ids, selection.delegation))
 
     async def _answer(self, call: Call, found: AsyncIterator[Found]) -> None:
         results = (

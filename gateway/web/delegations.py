@@ -1,5 +1,6 @@
 """Proxies that callers delegate ahead of their jobs, and renew under the same id."""
 
+import time
 from collections import defaultdict
 from http import HTTPStatus
 from typing import Any, TypeGuard
@@ -43,7 +44,7 @@ class DelegationStore:
             return None
         rows = await self._core.database.read("SELECT record FROM delegations WHERE id = ? AND owner = ?", id, owner)
         self.check(owner, id)
-        if not rows or self._expiries[owner][id] < self._reactor.seconds():
+        if not rows or self._expiries[owner][id] < time.time():
             raise JobError(Cause.PROXY_EXPIRED, f"the proxy of the delegation {id} has expired; renew it")
         return str(rows[0][0])
 
@@ -63,7 +64,7 @@ class DelegationStore:
         self._core.database.write(("delegation", id), "DELETE FROM delegations WHERE id = ?", id)
 
     async def expire(self) -> None:
-        before = self._reactor.seconds() - self._core.config.gateway.retention_seconds
+        before = time.time() - self._core.config.gateway.retention_seconds
         for owner, theirs in self._expiries.items():
             for id in [id for id, expires in theirs.items() if expires < before]:
                 self.delete(owner, id)

@@ -90,6 +90,7 @@ class Files:
         job, exchange = await self._job(call), call.exchange
         path = inside(job.request.description.directory, _path(call))
         self._check_size(exchange.length or 0)
+        self._lifecycle.note_upload_progress(job)
         part = exchange.header("Content-Range")
         if part and part != f"bytes 0-{(exchange.length or 0) - 1}/{exchange.length}":
             raise HttpError(HTTPStatus.NOT_IMPLEMENTED, Cause.UNSUPPORTED, "send the whole file in one request")
@@ -207,6 +208,7 @@ class Files:
             room = (self._limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
             # A job that has been cleaned meanwhile must not get its directory back.
             job = await self._job(call)
+            self._lifecycle.note_upload_progress(job)
             root = job.request.description.directory
             question = WriteFile(root, path, _has_files(job), draft, offset, data, last, executable, room)
             await self._ask(job, question, type(None))

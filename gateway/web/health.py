@@ -1,5 +1,6 @@
 """`/health` and `/metrics`. They are public, so they name no user, path or address."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -66,7 +67,7 @@ class _Figures(Collector):
         yield unreachable
         yield GaugeMetricFamily("gridgate_host_certificate_expiry_seconds", "Since the epoch", core.host.expires)
         if summary := core.monitor.summary:
-            age = summary.age(self._reactor.seconds())
+            age = summary.age(time.time())
             yield GaugeMetricFamily("gridgate_pool_summary_age_seconds", "Since the pool was last read", age)
             cores = GaugeMetricFamily("gridgate_pool_cores", "Cores in the pool", labels=["platform", "use"])
             for platform in summary.platforms:

@@ -1,5 +1,6 @@
 """The public pages about the pool: the status page at `/`, and the other formats under `/info/`."""
 
+import time
 from typing import Any
 
 from twisted.internet.defer import Deferred
@@ -61,7 +62,7 @@ class SummaryResource(Resource):
 
     async def _current_body(self, summary: PoolSummary) -> bytes:
         async with self._turn:
-            now = self._reactor.seconds()
+            now = time.time()
             age = int(summary.age(now)) if self._format.states_age else None
             if self._rendered[0] is not summary or self._rendered[1] != age:
                 threads = self._reactor.getThreadPool()

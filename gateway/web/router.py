@@ -16,7 +16,7 @@ from gateway.encoding import encode
 from gateway.security.access import Caller
 from gateway.web.documents import Problem, Refusal
 from gateway.web.exchange import JSON, Exchange, HttpError
-from gateway.web.visitors import Reception, Rule, Visitor
+from gateway.web.visitors import Reception, Rule
 from infoprovider.quoting import printable
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -53,16 +53,12 @@ class Call:
     exchange: Exchange
     parts: dict[str, str]  # of the path, by their names in the route, still percent-encoded
     most_bytes: int
-    _visitor: Visitor | None
-
-    @property
-    def visitor(self) -> Visitor:
-        assert self._visitor, "a public route has no caller"
-        return self._visitor
+    _caller: Caller | None
 
     @property
     def caller(self) -> Caller:
-        return self.visitor.caller
+        assert self._caller, "a public route has no caller"
+        return self._caller
 
     def options(self, kind: type[T]) -> T:
         try:
@@ -146,12 +142,12 @@ class Router:
 
     async def _dispatch(self, exchange: Exchange) -> None:
         route, parts = self._find(exchange)
-        visitor = None if route.rule is Rule.PUBLIC else await self._admit(exchange, route)
+        caller = None if route.rule is Rule.PUBLIC else await self._admit(exchange, route)
         if not exchange.is_connected:
             return
 
         async def handle() -> None:
-            await route.handler(Call(exchange, parts, self._most_bytes, visitor))
+            await route.handler(Call(exchange, parts, self._most_bytes, caller))
 
         work = Deferred.fromCoroutine(handle())
         if route.rule is Rule.READ and not work.called:
@@ -159,7 +155,7 @@ class Router:
             exchange.notifyFinish().addErrback(lambda _: work.cancel())
         await work
 
-    async def _admit(self, exchange: Exchange, route: Route) -> Visitor:
+    async def _admit(self, exchange: Exchange, route: Route) -> Caller:
         try:
             return await self._reception.admit(exchange, route.rule)
         except JobError as error:

@@ -12,10 +12,10 @@ from gateway.languages.descriptions import Description, descriptions
 from gateway.languages.session_files import with_files
 from gateway.request import JobRequest
 from gateway.rsl.symbols import gram_symbols
+from gateway.security.access import Caller
 from gateway.surroundings import surroundings
 from gateway.web.delegations import DelegationStore, is_proxy
 from gateway.web.reader import Reader
-from gateway.web.visitors import Visitor
 from infoprovider.runtime.waits import Turn
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -54,20 +54,20 @@ class Submissions:
         if jobs > (most := self._core.config.limits.bulk_submissions):
             raise JobError(Cause.LIMIT, f"the request submits more jobs than the limit of {most}")
 
-    async def submit(self, visitor: Visitor, description: Description, terms: Terms) -> Job | Refused:
+    async def submit(self, caller: Caller, description: Description, terms: Terms) -> Job | Refused:
         if terms.key is None:
-            return await self._submit(visitor, new_job_id(), description, terms)
-        job_id = keyed_job_id(visitor.caller.identity, terms.key)
+            return await self._submit(caller, new_job_id(), description, terms)
+        job_id = keyed_job_id(caller.identity, terms.key)
         # A repeat may come while the first is still being checked, and must share its fate.
         async with self._in_hand.setdefault(job_id, Turn()):
             try:
                 earlier = await self._core.intake.repeated(job_id, description.source)
             except JobError as error:
-                return refused(visitor, error, definite=error.fault.cause is not Cause.UNAVAILABLE)
-            return earlier or await self._submit(visitor, job_id, description, terms)
+                return refused(caller, error, definite=error.fault.cause is not Cause.UNAVAILABLE)
+            return earlier or await self._submit(caller, job_id, description, terms)
 
-    async def _submit(self, visitor: Visitor, job_id: str, description: Description, terms: Terms) -> Job | Refused:
-        caller, config, intake = visitor.caller, self._core.config, self._core.intake
+    async def _submit(self, caller: Caller, job_id: str, description: Description, terms: Terms) -> Job | Refused:
+        config, intake = self._core.config, self._core.intake
         symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id)
         try:
             around = surroundings(job_id, caller.account, config)
@@ -79,10 +79,10 @@ class Submissions:
             proxy = await self._delegations.proxy(caller.identity, delegation)
             if request.dry_run:
                 raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {job.queue} would take the job")
-            job = replace(job, door="arc", proxy=proxy, delegation=delegation, vo=visitor.vo, on_hold=terms.hold)
+            job = replace(job, door="arc", proxy=proxy, delegation=delegation, on_hold=terms.hold)
             return await intake.accept(job)
         except JobError as error:
-            return refused(visitor, error)
+            return refused(caller, error)
 
 
 def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobRequest:
@@ -98,6 +98,6 @@ def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobReque
     return with_files(request, terms.uploads, terms.executables, terms.outputs)
 
 
-def refused(visitor: Visitor, error: JobError, *, definite: bool = True) -> Refused:
-    note_refusal(visitor.caller, error.fault)
+def refused(caller: Caller, error: JobError, *, definite: bool = True) -> Refused:
+    note_refusal(caller, error.fault)
     return Refused(error.fault, definite)

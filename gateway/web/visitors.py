@@ -1,6 +1,6 @@
 """Who is calling, and whether they may do what a route does."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from enum import Enum
 from http import HTTPStatus
 from typing import Any
@@ -31,29 +31,24 @@ class Rule(Enum):
         return self.value.split(" or ") if self.value else []
 
 
-@dataclass(frozen=True)
-class Visitor:
-    caller: Caller
-    has_token: bool = False
-    vo: str | None = None
-
-
 class Reception:
     def __init__(self, reactor: Any, access: Access, settings: TokenSettings) -> None:
         self._access = access
         self._issuers = HttpClient(reactor, Presenter(None), self._check_issuer)
         self._tokens = Tokens(reactor, settings, self._fetch)
 
-    async def admit(self, exchange: Exchange, rule: Rule) -> Visitor:
+    async def admit(self, exchange: Exchange, rule: Rule) -> Caller:
         """Judged afresh for each request, so that a ban or an expiry also ends a connection's use."""
         if authorization := exchange.header("Authorization"):
-            return await self._by_token(authorization, rule)
+            caller = await self._by_token(authorization, rule)
         # A browser shows its owner's certificate whichever site's page made the request.
-        if exchange.header("Origin") and rule is not Rule.READ:
+        elif exchange.header("Origin") and rule is not Rule.READ:
             raise JobError(Cause.NOT_AUTHORISED, "a web page may not act with a certificate; send a token")
-        return await self._by_certificate(exchange, rule)
+        else:
+            caller = await self._by_certificate(exchange, rule)
+        return replace(caller, address=exchange.getClientAddress().host)
 
-    async def _by_certificate(self, exchange: Exchange, rule: Rule) -> Visitor:
+    async def _by_certificate(self, exchange: Exchange, rule: Rule) -> Caller:
         try:
             if not (chain := exchange.transport.peer_chain):
                 raise ValueError("show a grid certificate or proxy, or send a bearer token")
@@ -63,9 +58,9 @@ class Reception:
         caller = await self._access.admit(identity)
         if identity.limited and rule is not Rule.READ:
             raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {caller.identity} may not start or change jobs")
-        return Visitor(caller)
+        return caller
 
-    async def _by_token(self, authorization: str, rule: Rule) -> Visitor:
+    async def _by_token(self, authorization: str, rule: Rule) -> Caller:
         scheme, _, token = authorization.partition(" ")
         try:
             if scheme.lower() != "bearer":
@@ -77,7 +72,7 @@ class Reception:
             raise JobError(Cause.NOT_AUTHORISED, f"the token of {bearer.identity} is mapped to no account at this site")
         if bearer.scopes.isdisjoint(rule.scopes):
             raise JobError(Cause.NOT_AUTHORISED, f"the token of {bearer.identity} lacks the scope {rule.value}")
-        return Visitor(await self._access.admit_as(bearer.identity, bearer.account), True, bearer.vo)
+        return replace(await self._access.admit_as(bearer.identity, bearer.account), has_token=True, vo=bearer.vo)
 
     async def _fetch(self, url: str) -> bytes:
         document = Document()

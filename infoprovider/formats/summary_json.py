@@ -6,7 +6,8 @@ import msgspec
 
 from infoprovider.summary import PoolSummary
 
-_PUBLISHED = [field.name for field in fields(PoolSummary) if field.name not in ("classes", "class_attributes")]
+_FOR_MATCHING = ("classes", "class_attributes", "has_other_uid_domain")
+_PUBLISHED = [field.name for field in fields(PoolSummary) if field.name not in _FOR_MATCHING]
 
 
 def render(summary: PoolSummary, now: float) -> bytes:

@@ -1,5 +1,6 @@
 """Work that nobody waits for. Its failure is logged at once, and spoils nothing else."""
 
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -9,6 +10,14 @@ from twisted.logger import Logger
 
 Work = Coroutine[Any, Any, None]
 log = Logger()
+
+
+def use_monotonic_timers(reactor: Any) -> None:
+    """Make the reactor's timers run on when the system's clock is set back. Call this before any timer is set.
+
+    `reactor.seconds()` then measures only durations. For a date, call `time.time()`.
+    """
+    reactor.seconds = time.monotonic
 
 
 def in_background(work: Work) -> Deferred[None]:

@@ -2,22 +2,34 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from infoprovider.platforms import HeadNode
+from infoprovider.summary import Size
 from jobmanagers.condor.commands import Universe
+from jobmanagers.condor.default_memory import default_memory
 from jobmanagers.condor.executable import check_built_for, check_line_ends, narrowing
-from jobmanagers.condor.hints import hints, unjudged
+from jobmanagers.condor.explanation import WHOLE_REQUIREMENTS, Explanation
+from jobmanagers.condor.hints import hints
 from jobmanagers.condor.matching import Analysis, Matcher
 from jobmanagers.condor.planner import Plan, Planner
 from jobmanagers.condor.pool_view import PoolView
-from jobmanagers.condor.requirements import Origin, Transfer
+from jobmanagers.condor.requirements import Clause, Origin, Transfer
 from jobmanagers.condor.scarcity import Preference, preference
+from jobmanagers.condor.schedd_config import UNKNOWN_SCHEDD, ScheddConfig
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit_description import submit_description
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.files import check_executable, check_inputs, check_streams
+
+_MAY_FLOCK = "It may also run in one of the pools that this one flocks to, which the gateway cannot see"
+
+
+@dataclass(frozen=True)
+class Admitted:
+    plan: Plan
+    description: str  # for condor_submit
 
 
 class Admission:
@@ -28,8 +40,10 @@ class Admission:
         head_node: HeadNode,
         account: str,
         pool: Callable[[], PoolView],
+        schedd: ScheddConfig = UNKNOWN_SCHEDD,
     ) -> None:
-        self._planner = Planner(settings, software, head_node, account)
+        self._planner = Planner(settings, software, head_node, account, schedd.uid_domain)
+        self._schedd = schedd
         self._settings = settings
         self._pool = pool
         self._matcher = Matcher(software)
@@ -39,11 +53,11 @@ class Admission:
         plan = self._planner.plan(job, self._matcher.pool)
         return plan, self._matcher.analyse(plan.clauses, plan.ad, job.resources)
 
-    def admit(self, job_id: str, job: JobDescription, log: str, now: float, *, files_ready: bool) -> str:
-        """The job's submit description. Raises `JobError` if it could never run."""
+    def admit(self, job_id: str, job: JobDescription, log: str, now: float, *, files_ready: bool) -> Admitted:
+        """Plan the job, and write its submit description. Raises `JobError` if it could never run."""
         plan, analysis = self.analyse(job)
         pool = self._matcher.pool
-        may_refuse = self._settings.refuse_impossible and pool.is_trusted(now)
+        may_refuse = self._settings.refuse_impossible and not self._schedd.flocks and pool.is_trusted(now)
         if may_refuse and not analysis.suitable:
             raise JobError(Cause.NO_MACHINE, analysis.why_none())
         if files_ready:
@@ -52,20 +66,34 @@ class Admission:
         if may_refuse and plan.universe is Universe.PARALLEL and (most := analysis.most_at_once()) < job.count:
             message = f"the job needs {job.count} nodes at once, and the pool has room for at most {most} of that size"
             raise JobError(Cause.NO_MACHINE, message, "count")
-        return submit_description(job_id, job, plan, log, self._preference(plan, analysis).clause)
+        job = self._with_default_memory(job, analysis)
+        return Admitted(plan, submit_description(job_id, job, plan, log, self._preference(plan, analysis).clause))
 
-    def explain(self, job: JobDescription) -> str:
+    def explain(self, job: JobDescription) -> Explanation:
         if not self._pool().classes:
-            return "it is in HTCondor's queue, and the gateway sees no machines just now"
+            return Explanation("it is in HTCondor's queue, and the gateway sees no machines just now")
         plan, analysis = self._narrowed(job, *self.analyse(job))
+        memory = self._with_default_memory(job, analysis).resources.memory
+        analysis = replace(analysis, needed=Size(job.resources.cores, memory, job.resources.gpus))
         first = self._preference(plan, analysis)
         if first.clause and analysis.has_room(analysis.suitable) and not analysis.has_room(first.classes):
-            return (
+            return Explanation(
                 "the machines that fit it best are busy; "
                 f"once it has waited {self._settings.scarce_wait_seconds:g} s it may take a scarcer or slower one"
             )
-        why = replace(analysis, undecided=(*unjudged(plan), *analysis.undecided)).why_waiting()
-        return ". ".join([why, *hints(plan, analysis, self._matcher.pool)])
+        advice = [*hints(plan, analysis, self._matcher.pool), *([_MAY_FLOCK] if self._schedd.flocks else [])]
+        analysis = replace(analysis, undecided=(*analysis.undecided, *plan.resource_clauses))
+        clauses: tuple[Clause, ...] = ()
+        if analysis.undecided and analysis.online:
+            judged = [clause for clause in plan.clauses if clause not in analysis.undecided]
+            clauses = (*judged, *analysis.undecided, WHOLE_REQUIREMENTS)
+        return Explanation(analysis.why_waiting(), tuple(advice), clauses)
+
+    def _with_default_memory(self, job: JobDescription, analysis: Analysis) -> JobDescription:
+        if job.resources.memory or job.resources.whole_machine or self._schedd.has_own_default_memory:
+            return job
+        memory = default_memory(job.resources, analysis.suitable)
+        return replace(job, resources=replace(job.resources, min_memory=memory))
 
     def _check_files(self, job: JobDescription, plan: Plan, analysis: Analysis, *, may_refuse: bool) -> None:
         check_streams(job)
@@ -86,7 +114,7 @@ class Admission:
 
     def _preference(self, plan: Plan, analysis: Analysis) -> Preference:
         # A request that cannot be judged may need the very machines that it would be kept from.
-        unclear = any(clause.origin is Origin.REQUEST for clause in analysis.undecided)
+        unclear = any(clause.origin is Origin.REQUEST for clause in (*analysis.undecided, *plan.resource_clauses))
         if unclear or plan.universe is Universe.PARALLEL or not self._settings.scarce_wait_seconds:
             return Preference()
         ranks_by = plan.ad.machine_attributes(plan.passed_on.get("rank", "0"))

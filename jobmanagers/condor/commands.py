@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import StrEnum, auto
 
+from jobmanagers.condor import reserved
 from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
@@ -70,20 +71,16 @@ _FOR_THE_SITE_TO_ALLOW = frozenset({
     "cron_prep_time", "match_list_length", "public_input_files", "use_x509userproxy",
 })
 # fmt: on
+GPU_PROPERTY = re.compile(r"require_gpus|gpus_m\w+|\+requiregpus", re.IGNORECASE)
+_ONLY_IN_UNIVERSES = {
+    **dict.fromkeys(("jar_files", "java_vm_args", "java_vm_arguments"), (Universe.JAVA,)),
+    **dict.fromkeys(("container_target_dir", "transfer_container"), (Universe.CONTAINER, Universe.DOCKER)),
+    "docker_pull_policy": (Universe.DOCKER, Universe.CONTAINER),
+}
 _SO_ANYWAY = {("use_x509userproxy", "true"), ("getenv", "false")}
-_OWN_ATTRIBUTES = re.compile(
-    r"gridgate.*|owner|user|osuser|ntdomain|x509.*|authtoken.*|cmd|args|arguments|env|environment|iwd|in|out|err"
-    r"|userlog.*|ulog.*|dagman.*|job(universe|status|materialize.*)|clusterid|procid|globaljobid|qdate"
-    r"|leavejobinqueue|isnoopjob|noopjob.*|periodic.*|onexit.*|allowed(job|execute)duration|request(cpus|memory|gpus)"
-    r"|(min|max)hosts|gridresource|managed.*|shouldtransferfiles|filesystemdomain|exit(code|signal|bysignal)"
-    r"|remote(usercpu|syscpu)|memoryusage|residentsetsize|remotehost|jobadinformationattrs|shadowbday"
-    r"|transferexecutable|wantparallelscheduling|scheduler|match_.*"
-    # An attribute with the name of a scope would stand in for the machine, in the site's clause too.
-    r"|my|target|other|self|parent|root|toplevel|currenttime"
-)
+GROUP_KEYS = ("accounting_group", "+accountinggroup", "+acctgroup")  # accounting_groups.py judges their values
 # With these a running job can edit its own ad, and so its requirements and limits.
 _CHIRP = re.compile(r"want_io_proxy|\+want(ioproxy|remoteupdates)")
-_OTHER_PEOPLE = re.compile(r"acctgroupuser|accountinggroup|runasowner|notifyuser|submitter.*")
 _MEBIBYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
 
 
@@ -109,28 +106,39 @@ def is_expression(key: str) -> bool:
     return key.startswith("+") or key in _EXPRESSIONS
 
 
-def check_allowed(key: str, value: str, account: str, site_allows: Collection[str]) -> None:
-    if not re.fullmatch(r"\+?[A-Za-z][A-Za-z0-9_]*", key):
-        raise refusal(repr(key), "this is not the name of a submit command or an attribute")
-    if key in _INSTEAD_OF_COMMAND:
-        instead = _INSTEAD_OF_COMMAND[key]
-        raise refusal(key, f"use the RSL attribute {instead}" if instead else "the gateway keeps this to itself")
+def allowed_by_site(names: Collection[str]) -> set[str]:
+    """Return the names of `condor.allow_submit` in lower case. Raises `JobError` for one that no site can allow."""
+    for name in names:
+        _check_possible(_name(name))
+    return {_name(name).lower() for name in names}
+
+
+def check_allowed(key: str, site_allows: Collection[str]) -> None:
+    """`site_allows` comes from `allowed_by_site`."""
+    _check_possible(key)
     name = key.lower()
-    if key.startswith("+") and _OWN_ATTRIBUTES.fullmatch(name[1:]):
-        raise refusal(key, "this attribute is reserved; use the submit command or RSL attribute that sets it")
-    if name in {_name(allowed).lower() for allowed in site_allows}:
+    if name in site_allows or name in GROUP_KEYS:
         return
-    if name == "+accountinggroup" and re.fullmatch(rf'\\?"[\w.-]+\.{re.escape(account)}\\?"', value):
-        return
+    remedy = "; the site's admin can add it to condor.allow_submit"
     if _CHIRP.fullmatch(name):
-        raise refusal(key, "this lets a job change its own requirements and limits; the site may allow it")
+        raise refusal(key, f"this lets a job change its own requirements and limits{remedy}")
     if key.startswith("+"):
-        if _OTHER_PEOPLE.fullmatch(name[1:]):
-            raise refusal(key, f"this could pass the job off as another user's than {account}; the site may allow it")
+        if reserved.has_meaning_to_htcondor(key[1:]):
+            raise refusal(key, f"this attribute is reserved, because HTCondor itself defines it{remedy}")
     elif key not in ALLOWED:
         look_alike = "" if key in _FOR_THE_SITE_TO_ALLOW else did_you_mean(key, ALLOWED)
-        remedy = look_alike or "; its admin can add one to condor.allow_submit"
-        raise refusal(key, f"not a submit command that this site allows{remedy}")
+        raise refusal(key, f"not a submit command that this site allows{look_alike or remedy}")
+
+
+def _check_possible(key: str) -> None:
+    if not re.fullmatch(r"\+?[A-Za-z][A-Za-z0-9_]*", key):
+        raise refusal(repr(key), "this is not the name of a submit command or an attribute")
+    if instead := _INSTEAD_OF_COMMAND.get(key):
+        raise refusal(key, f"use the RSL attribute {instead}")
+    if key in _INSTEAD_OF_COMMAND:
+        raise refusal(key, "the gateway sets this command, and a request cannot change it")
+    if key.startswith("+") and reserved.is_gateways_own(key[1:]):
+        raise refusal(key, "this attribute is reserved; use the submit command or RSL attribute that sets it")
 
 
 def universe(job: JobDescription) -> Universe:
@@ -152,15 +160,35 @@ def absorb(job: JobDescription) -> JobDescription:
         return job
     if "machine_count" in given and universe(job) is not Universe.PARALLEL:
         raise refusal("machine_count", "this is for the parallel universe; use count for copies, or cores")
-    resources = replace(
-        job.resources,
-        cores=_number(given, "request_cpus", least=1) or job.resources.cores,
-        gpus=_number(given, "request_gpus", least=0) or job.resources.gpus,
-        min_memory=_memory(given) or job.resources.min_memory,
-    )
-    count = _number(given, "machine_count", least=1) or job.count
+    asked = job.resources
+    cores = _agreed("request_cpus", _number(given, "request_cpus", least=1), "cores", asked.cores, default=1)
+    gpus = _agreed("request_gpus", _number(given, "request_gpus", least=0), "gpus", asked.gpus, default=0)
+    memory = _agreed("request_memory", _memory(given), "min_memory", asked.min_memory or 0, default=0)
+    count = _agreed("machine_count", _number(given, "machine_count", least=1), "count", job.count, default=1)
+    if asked.max_memory and memory > asked.max_memory:
+        raise refusal("request_memory", f"{memory} MiB is more than the request's max_memory, {asked.max_memory}")
+    _refuse_what_would_be_ignored(given, universe(job), gpus)
+    resources = replace(asked, cores=cores, gpus=gpus, min_memory=memory or None)
     placement = replace(job.placement, condor_submit=tuple(given.items()))
     return replace(job, resources=resources, count=count, placement=placement)
+
+
+def _agreed(key: str, amount: int | None, attribute: str, asked: int, *, default: int) -> int:
+    """Return the amount that a submit command or its twin RSL attribute gives. If both do, they must agree."""
+    if amount is None:
+        return asked
+    if asked not in (default, amount):
+        raise refusal(key, f"this asks for {amount}, but the request's {attribute} asks for {asked}; give only one")
+    return amount
+
+
+def _refuse_what_would_be_ignored(given: Mapping[str, str], chosen: Universe, gpus: int) -> None:
+    for key in given:
+        if GPU_PROPERTY.fullmatch(key) and not gpus:
+            raise refusal(key, "this chooses among GPUs, but the job asks for none; add (gpus=1) or request_gpus")
+        needed = _ONLY_IN_UNIVERSES.get(key)
+        if needed and chosen not in needed:
+            raise refusal(key, f"this is for the {needed[0]} universe, and the job is in the {chosen} universe")
 
 
 def _name(key: str) -> str:

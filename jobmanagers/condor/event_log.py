@@ -4,6 +4,7 @@ The bindings' reader needs a file kept open for each job, and loses its place at
 place is kept here, and the bindings are given only whole events to parse.
 """
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import htcondor2
 
 _END = b"\n...\n"
 _START = re.compile(rb"^\d{3} \(\d+\.\d+\.\d+\) ", re.MULTILINE)
+_LIBC = ctypes.CDLL(None)  # Some builds of Python lack os.memfd_create.
 
 
 class EventLog:
@@ -49,7 +51,7 @@ class EventLog:
 
 
 def _parse(record: bytes) -> Any:
-    with open(os.memfd_create("event"), "wb", buffering=0) as file:
+    with open(_LIBC.memfd_create(b"event", 0), "wb", buffering=0) as file:
         file.write(record.decode(errors="replace").encode())
         try:
             with htcondor2.JobEventLog(f"/proc/self/fd/{file.fileno()}") as reader:

@@ -1,7 +1,5 @@
 """What HTCondor's events and job ads say of a job's status."""
 
-import errno
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,25 +7,14 @@ from typing import Any
 from htcondor2 import JobEventType as Event
 
 from jobmanagers.condor.commands import commands, flag
-from jobmanagers.condor.submit_description import LIMIT_SUBCODES
+from jobmanagers.condor.holds import held
+from jobmanagers.condor.usage import USAGE_ATTRIBUTES
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault
-from jobmanagers.manager import Outcome, Status, exceeded, killed_by
+from jobmanagers.manager import Holder, Outcome, Status, killed_by
 from jobmanagers.states import State
 
 STARTS = (Event.EXECUTE, Event.NODE_EXECUTE)
-# Values of HoldReasonCode. The subcode of the first three is the system's error.
-_CANNOT_START, _OUTPUT_TRANSFER_FAILED, _INPUT_TRANSFER_FAILED, _JOB_DURATION_EXCEEDED = 6, 12, 13, 46
-_BAD_EXE_FORMAT = 193  # Windows's ENOEXEC
-# After these a release would only bring the same hold again.
-_BEYOND_RELEASE = {
-    (_OUTPUT_TRANSFER_FAILED, errno.ENOENT): Fault(Cause.TRANSFER, "an output is missing", "file_stage_out"),
-    (_INPUT_TRANSFER_FAILED, errno.ENOENT): Fault(Cause.TRANSFER, "an input is missing", "file_stage_in"),
-} | {
-    (_CANNOT_START, error): Fault(Cause.NOT_EXECUTABLE, "the executable cannot be started", "executable")
-    for error in (errno.ENOENT, errno.ENOEXEC, errno.EACCES, _BAD_EXE_FORMAT)
-}
-_LIMITS = {subcode: limit for limit, subcode in LIMIT_SUBCODES.items()}
 _STATE_AFTER = {
     Event.EXECUTE: State.RUNNING,
     Event.NODE_EXECUTE: State.RUNNING,
@@ -45,18 +32,18 @@ _STATE_OF_STATUS = {1: State.QUEUED, 2: State.RUNNING, 5: State.HELD, 6: State.R
 _REMOVED = 3
 AD_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "HoldReasonSubCode"),
-    *("ExitBySignal", "ExitCode", "ExitSignal", "RemoveReason"),
+    *("ExitBySignal", "ExitCode", "ExitSignal", "RemoveReason", "ResidentSetSize", *USAGE_ATTRIBUTES),
 )
 
 
 def at_first(cluster: int, job: JobDescription) -> Status:
     """No event says that a job was submitted on hold."""
     if flag(commands(job), "hold", default=False):
-        return Status(State.HELD, "HTCondor holds it: it was submitted on hold", str(cluster))
+        return Status(State.HELD, "HTCondor holds it: it was submitted on hold", str(cluster), held_by=Holder.OWNER)
     return Status(State.QUEUED, batch_id=str(cluster))
 
 
-def after(event: Any, last: Status, job: JobDescription, started: int | None) -> Status | None:
+def after(event: Any, last: Status, job: JobDescription) -> Status | None:
     """A copy's status after an event, if that says anything. A hold for passing a limit already has its outcome."""
     if event.type is Event.SUBMIT:
         return last
@@ -65,19 +52,22 @@ def after(event: Any, last: Status, job: JobDescription, started: int | None) ->
         return replace(last, host=event["RemoteHost"].rpartition("@")[2])
     if event.type not in _STATE_AFTER or last.state is State.FINISHING:
         return None
-    now = replace(last, state=_STATE_AFTER[event.type], reason="")
+    now = replace(last, state=_STATE_AFTER[event.type], reason="", held_by=None)
     match event.type:
         case Event.JOB_HELD:
-            return _held(now, event, job)
+            return held(now, event, job)
         # A limit that was passed stays the job's outcome, whatever HTCondor does with the job next.
         case Event.JOB_TERMINATED:
-            return replace(now, outcome=last.outcome or _terminated(event, started))
+            return replace(now, outcome=last.outcome or _exit_of(event))
         case Event.JOB_ABORTED:
             return replace(now, outcome=last.outcome or _removed(event.get("Reason")))
         case Event.JOB_EVICTED if event.get("TerminatedAndRequeued"):
             return replace(now, reason=f"it ended on {last.host}, and its own policy has it start again")
         case Event.JOB_EVICTED:
-            return replace(now, reason=f"it was evicted from {last.host or 'its machine'}, and will start again")
+            because = f" ({event['Reason']})" if event.get("Reason") else ""
+            return replace(
+                now, reason=f"it was evicted from {last.host or 'its machine'}{because}, and will start again"
+            )
         case Event.SHADOW_EXCEPTION:
             return replace(now, reason=f"it will start again after an error: {event.get('Message')}")
     return now
@@ -112,7 +102,7 @@ def from_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> 
         return replace(status, outcome=exited) if (exited := _exit_in(ad)) else None
     if (state := _STATE_OF_STATUS.get(ad["JobStatus"])) is None:
         return None
-    return _held(replace(status, state=state), ad, job) if state is State.HELD else replace(status, state=state)
+    return held(replace(status, state=state), ad, job) if state is State.HELD else replace(status, state=state)
 
 
 def combine(copies: Sequence[Status]) -> Status:
@@ -121,9 +111,8 @@ def combine(copies: Sequence[Status]) -> Status:
         for copy in copies:
             if copy.state is state:
                 return replace(copy, outcome=None)
-    outcomes = [copy.outcome for copy in copies if copy.outcome]
-    worst = max(outcomes, key=_badness)
-    return replace(copies[0], outcome=replace(worst, cpu_time=sum(each.cpu_time or 0 for each in outcomes)))
+    worst = max((copy.outcome for copy in copies if copy.outcome), key=_badness)
+    return replace(copies[0], outcome=worst)
 
 
 def _badness(outcome: Outcome) -> tuple[bool, bool, bool]:
@@ -132,27 +121,6 @@ def _badness(outcome: Outcome) -> tuple[bool, bool, bool]:
         bool(outcome.fault and outcome.fault.cause is not Cause.REMOVED),
         bool(outcome.fault),
         bool(outcome.exit_code),
-    )
-
-
-def _held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status:
-    status = replace(status, reason=f"HTCondor holds it: {hold.get('HoldReason', 'no reason given')}")
-    if fault := _BEYOND_RELEASE.get((hold.get("HoldReasonCode", 0), hold.get("HoldReasonSubCode", 0))):
-        fault = replace(fault, message=f"{fault.message}: {hold.get('HoldReason')}")
-        return replace(status, outcome=Outcome(fault=fault))
-    out_of_time = hold.get("HoldReasonCode") == _JOB_DURATION_EXCEEDED
-    limit = "max_wall_time" if out_of_time else _LIMITS.get(hold.get("HoldReasonSubCode", 0))
-    return replace(status, outcome=Outcome(fault=exceeded(limit, job.resources))) if limit else status
-
-
-def _terminated(event: Any, started: int | None) -> Outcome:
-    outcome = _exit_of(event)
-    usage = re.findall(r"(\d+) (\d+):(\d+):(\d+)", event.get("TotalRemoteUsage", ""))
-    return replace(
-        outcome,
-        wall_time=event.timestamp - started if started else None,
-        cpu_time=sum(((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in usage),
-        memory=event.get("MemoryUsage"),
     )
 
 
@@ -166,7 +134,7 @@ def _exit_in(ad: Mapping[str, Any]) -> Outcome | None:
 
 
 def _ended(exit_code: int | None, signal: int | None) -> Outcome:
-    return Outcome(signal=signal, fault=killed_by(signal)) if signal else Outcome(exit_code)
+    return Outcome(signal=signal, fault=killed_by(signal, on_head_node=False)) if signal else Outcome(exit_code)
 
 
 def _removed(reason: str | None) -> Outcome:

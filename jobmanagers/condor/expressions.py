@@ -100,8 +100,12 @@ class JobAd:
         return self._references[expression]
 
     def is_true(self, expression: str, machine: classad2.ClassAd) -> bool:
-        value = _tree(expression).eval(self._ad, machine)
-        return not isinstance(value, classad2.Value) and isinstance(value, int | float) and bool(value)
+        return is_true(_tree(expression), self._ad, machine)
+
+
+def is_true(expression: classad2.ExprTree, job: classad2.ClassAd, machine: classad2.ClassAd) -> bool:
+    value = expression.eval(job, machine)
+    return not isinstance(value, classad2.Value) and isinstance(value, int | float) and bool(value)
 
 
 @lru_cache(maxsize=1024)

@@ -6,17 +6,9 @@ from collections.abc import Iterator
 from jobmanagers.condor.matching import Analysis
 from jobmanagers.condor.planner import Plan
 from jobmanagers.condor.pool_view import PoolView
-from jobmanagers.condor.requirements import Clause, Give, Origin
+from jobmanagers.condor.requirements import Give, Origin
 
-_UNJUDGED_COMMAND = re.compile(r"request_disk|require_gpus|cuda_version|gpus_m\w+")
 _COMPARED_WITH_A_NAME = re.compile(r"(?:[=!]=|\bis|\bisnt) (?!target\.|my\.)([a-z_][\w.]*)(?![\w.(])", re.IGNORECASE)
-
-
-def unjudged(plan: Plan) -> Iterator[Clause]:
-    """HTCondor makes its own clauses of these commands, about what the gateway does not fetch."""
-    for key, value in plan.passed_on.items():
-        if _UNJUDGED_COMMAND.fullmatch(key):
-            yield Clause("true", f"{key} {value}")
 
 
 def hints(plan: Plan, analysis: Analysis, pool: PoolView) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The condor job manager: submits jobs, follows their event logs, and now and then checks those against the queue."""
 
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,20 +14,25 @@ from twisted.internet.threads import deferToThread
 from twisted.python.filepath import FilePath
 
 from infoprovider.runtime.background import every, in_background
+from jobmanagers.condor import returned
 from jobmanagers.condor.admission import Admission
+from jobmanagers.condor.holds import BY_OWNER, CANNOT_START
 from jobmanagers.condor.patience import Patience
 from jobmanagers.condor.progress import Progress
 from jobmanagers.condor.schedd import Schedd
-from jobmanagers.condor.schedd_requests import Act, Find, ListHistory, ListQueue, Reply, Submit
+from jobmanagers.condor.schedd_requests import Act, ListHistory, ListQueue, MatchMachines
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.condor.streams import join_parts, stream_parts
-from jobmanagers.condor.submit_description import JOB_ID, job_constraint, queued_copies
+from jobmanagers.condor.streams import join_parts
+from jobmanagers.condor.submit_description import JOB_ID, RUN_ID, job_constraint, queued_copies
+from jobmanagers.condor.submitter import Submitter
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.manager import CANCELLED, Action, Reporter, Status, Troubled, failed
+from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, Troubled, failed
+from jobmanagers.states import State
 
 LOST = Fault(Cause.LOST, "how the job ended cannot be known: HTCondor's queue, history and event log do not say")
 _ACTIONS = {Action.HOLD: "Hold", Action.RELEASE: "Release", Action.SUSPEND: "Suspend", Action.RESUME: "Continue"}
+_NOT_FOUND = 127  # a shell's exit code
 _READ_AT_ONCE = 200  # logs, before other work has its turn
 _READ_DELAY = 0.0001  # seconds for each copy: every reading ends with a look at them all
 
@@ -43,11 +49,8 @@ class _Followed:
     reported: Status | None = None
 
     @property
-    def in_queue(self) -> str | list[str]:
-        """By id where that is known, since a constraint has the schedd look at every job."""
-        if self.progress.status is None:
-            return job_constraint(self.id)
-        return [f"{copy.batch_id}.{number}" for number, copy in self.progress.copies.items()]
+    def constraint(self) -> str:
+        return job_constraint(self.id, self.job)
 
 
 class CondorManager:
@@ -67,6 +70,7 @@ class CondorManager:
         self._admission = admission
         self._report = report
         self._schedd = Schedd(reactor, settings.timeout_seconds, troubled)
+        self._submitter = Submitter(reactor, self._schedd, admission)
         self._patience = Patience(reactor, self._schedd, settings.scarce_wait_seconds)
         self._jobs: dict[str, _Followed] = {}
         logs.mkdir(exist_ok=True)
@@ -76,7 +80,7 @@ class CondorManager:
         every(reactor, settings.reconcile_seconds, self._reconcile)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
-        self._admission.admit("", job, str(self._logs), self._reactor.seconds(), files_ready=files_ready)
+        self._admission.admit("", job, str(self._logs), time.time(), files_ready=files_ready)
 
     def was_given(self, job_id: str) -> bool:
         return job_id in self._jobs or self._log(job_id).exists()
@@ -103,12 +107,20 @@ class CondorManager:
 
     async def control(self, job_id: str, action: Action) -> None:
         followed = self._jobs.get(job_id)
-        request = followed and Act(_ACTIONS[action], followed.in_queue, "at its owner's request")
+        request = followed and Act(_ACTIONS[action], followed.constraint, BY_OWNER)
         if not request or not (await self._schedd.ask(request)).changed:
             raise JobError(Cause.WRONG_STATE, f"HTCondor cannot {action} the job in its present state")
 
-    def explain(self, job: JobDescription) -> str:
-        return self._admission.explain(job)
+    async def explain(self, job_id: str, job: JobDescription) -> str:
+        followed = self._jobs.get(job_id)
+        if followed and followed.submitting:
+            return self._submitter.delay
+        explanation = self._admission.explain(job)
+        if explanation.clauses and not self._schedd.problem:
+            question = MatchMachines(job_constraint(job_id, job), [each.expression for each in explanation.clauses])
+            with suppress(JobError):
+                return explanation.text((await self._schedd.ask(question)).groups)
+        return explanation.text()
 
     def forget(self, job_id: str) -> None:
         self._log(job_id).unlink(missing_ok=True)
@@ -124,50 +136,44 @@ class CondorManager:
 
     async def _submit(self, followed: _Followed) -> None:
         try:
-            followed.requirements = (await self._get_into_queue(followed)).requirements
+            followed.requirements = await self._submitter.submit(followed.id, followed.job, self._log(followed.id))
         except JobError as error:
             self._end(followed, failed(error.fault))
         else:
             followed.submitting = None
             self._read(followed)
 
-    async def _get_into_queue(self, followed: _Followed) -> Reply:
-        log = self._log(followed.id)
-        # An earlier attempt may be running, whatever would be said of the job now.
-        if log.exists() and (found := await self._schedd.insist(Find(followed.id, str(log)))).submitted:
-            return found
-        now = self._reactor.seconds()
-        description = self._admission.admit(followed.id, followed.job, str(log), now, files_ready=True)
-        reply = await self._schedd.insist(Submit(followed.id, description, str(log)))
-        if not reply.submitted:
-            raise JobError(Cause.SCHEDULER, f"HTCondor refused the job: {reply.refusal}")
-        return reply
-
     def _remove(self, followed: _Followed, reason: str) -> None:
         async def remove() -> None:
-            reply = await self._schedd.insist(Act("Remove", followed.in_queue, reason))
+            reply = await self._schedd.insist(Act("Remove", followed.constraint, reason))
             self._read(followed)
-            if not reply.changed and not followed.progress.copies:
+            if reply.changed or not self._follows(followed):
+                return
+            if not followed.progress.copies:
                 self._end(followed, failed(CANCELLED))
+                return
+            # The job is on its way out of the queue, or the schedd has lost it.
+            queued = (await self._schedd.insist(ListQueue(followed.constraint))).ads
+            self._read(followed)
+            if not queued and self._follows(followed):
+                with suppress(JobError):
+                    await self._check_against(followed, queued)
 
         if not followed.removing:
             followed.removing = True
             in_background(remove())
 
     def _end(self, followed: _Followed, status: Status) -> None:
-        async def join_and_report() -> None:
-            try:
-                await deferToThread(join_parts, followed.job)
-            except JobError as error:
-                self._report(followed.id, failed(error.fault))
-            else:
-                self._report(followed.id, status)
+        async def collect_and_report(outcome: Outcome) -> None:
+            outcome = await deferToThread(_collect_results, followed.job, outcome)
+            self._report(followed.id, replace(status, outcome=outcome))
 
         if not self._follows(followed):
             return
         del self._jobs[followed.id]
-        if followed.progress.copies and stream_parts(followed.job):
-            in_background(join_and_report())
+        self._submitter.note_ended_job()
+        if followed.progress.copies and status.outcome:
+            in_background(collect_and_report(status.outcome))
         else:
             self._report(followed.id, status)
 
@@ -212,19 +218,38 @@ class CondorManager:
             return
         with suppress(JobError):
             queue = defaultdict(list)
-            for ad in (await self._schedd.ask(ListQueue())).ads:
-                queue[ad.get(JOB_ID)].append(ad)
+            for ad in (await self._schedd.ask(ListQueue(f"{JOB_ID} isnt undefined"))).ads:
+                queue[ad.get(JOB_ID), ad.get(RUN_ID, "")].append(ad)
             for number, (followed, copies) in enumerate(before, 1):
                 if not number % _READ_AT_ONCE:
                     await deferLater(self._reactor, 0)
                 self._read(followed)
                 # The answer is out of date for a job that has changed meanwhile.
                 if self._follows(followed) and followed.progress.copies == copies:
-                    await self._check_against(followed, queue[followed.id])
+                    await self._check_against(followed, queue[followed.id, followed.job.run_id])
 
     async def _check_against(self, followed: _Followed, queued: list[dict[str, Any]]) -> None:
-        ads = queued or (await self._schedd.ask(ListHistory(followed.id, queued_copies(followed.job)))).ads
+        ads = queued or (await self._schedd.ask(ListHistory(followed.constraint, queued_copies(followed.job)))).ads
         followed.progress.hear(ads, left_queue=not queued)
         self._act_on_progress(followed)
         if not queued:
-            self._end(followed, failed(LOST))
+            self._end(followed, Status(State.FINISHING, outcome=followed.progress.with_usage(Outcome(fault=LOST))))
+
+
+def _collect_results(job: JobDescription, outcome: Outcome) -> Outcome:
+    """Put an ended job's output and files in their places, and return its outcome after that. Waits for the disk."""
+    try:
+        join_parts(job)
+        returned.move_results(job)
+    except JobError as error:
+        return replace(outcome, fault=outcome.fault or error.fault)
+    if returned.failed_to_start(job) and not outcome.fault:
+        problem = (
+            "it, or the interpreter that it names, is missing"
+            if outcome.exit_code == _NOT_FOUND
+            else "it was not built for that machine"
+        )
+        return replace(
+            outcome, exit_code=None, fault=replace(CANNOT_START, message=f"{CANNOT_START.message}: {problem}")
+        )
+    return outcome

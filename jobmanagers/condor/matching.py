@@ -17,6 +17,11 @@ from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.condor.requirements import Clause, Give, Origin
 from jobmanagers.description import Resources
 
+# Each clause with the machines that it rules out, each counted once. If none is left, the deciding clause is first.
+Exclusions = Sequence[tuple[Clause, int]]
+
+TOO_BUSY = "too busy to take it now"
+HAS_ROOM = "with room, and waits for HTCondor to match it"
 _MOST_REMEMBERED = 1024
 # A class has the sizes of its largest idle slot, which settles "at least" and nothing else.
 _SIZES = {name.lower(): name for name in ("Cpus", "Memory", "GPUs", "TotalMemory")}
@@ -27,29 +32,29 @@ _AT_LEAST = re.compile(rf"\(*(target\.)?({'|'.join(_SIZES)}) >=? ([\d. *]+|targe
 class Analysis:
     needed: Size
     suitable: tuple[MachineClass, ...]  # as far as can be told
-    exclusions: tuple[
-        tuple[Clause, int], ...
-    ]  # machines, each counted once; if none suits, the deciding clause is first
+    exclusions: Exclusions
     undecided: tuple[Clause, ...]  # these turn on attributes that were not fetched
     advice: str  # what would help, if nothing suits
 
     def why_none(self) -> str:
-        return f"no machine in the pool can run this job: {self._excluding()}" + (self.advice and f". {self.advice}")
+        return why_none(self.exclusions) + (self.advice and f". {self.advice}")
+
+    @property
+    def online(self) -> list[MachineClass]:
+        return [each for each in self.suitable if each.presence is Presence.ONLINE]
 
     def why_waiting(self) -> str:
         if not self.suitable:
             return self.why_none()
-        online = [each for each in self.suitable if each.presence is Presence.ONLINE]
-        count = wording.count(machines(online or self.suitable), "suitable machine")
-        if not online:
-            state = f"it has {count}, asleep or away"
-        elif not self.has_room(online):
-            state = f"it has {count}, too busy to take it now"
-        elif self.undecided:
-            state = f"it has at most {count}: {self.undecided[0].meaning} may exclude more, and is not judged here"
-        else:
-            state = f"it has {count}, with room, and waits for HTCondor to match it"
-        return f"{state}; {self._excluding()}" if self.exclusions else state
+        if not self.online:
+            return why_waiting(machines(self.suitable), "asleep or away", self.exclusions)
+        count = machines(self.online)
+        if not self.has_room(self.online):
+            return why_waiting(count, TOO_BUSY, self.exclusions)
+        if self.undecided:
+            unknown = f"or fewer: {self.undecided[0].meaning} may exclude more, and is not judged here"
+            return why_waiting(count, unknown, self.exclusions)
+        return why_waiting(count, HAS_ROOM, self.exclusions)
 
     def has_room(self, classes: Iterable[MachineClass]) -> bool:
         return any(room.holds(self.needed) for each in classes for room in each.free)
@@ -63,10 +68,18 @@ class Analysis:
 
         return sum(each.slots * in_one_slot(each) for each in self.suitable)
 
-    def _excluding(self) -> str:
-        return ", ".join(
-            f"{clause.meaning} excludes {wording.count(count, 'machine')}" for clause, count in self.exclusions
-        )
+
+def why_none(exclusions: Exclusions) -> str:
+    return f"no machine in the pool can run this job: {_excluding(exclusions)}"
+
+
+def why_waiting(suitable: int, their_state: str, exclusions: Exclusions) -> str:
+    state = f"it has {wording.count(suitable, 'suitable machine')}, {their_state}"
+    return f"{state}; {_excluding(exclusions)}" if exclusions else state
+
+
+def _excluding(exclusions: Exclusions) -> str:
+    return ", ".join(f"{clause.meaning} excludes {wording.count(count, 'machine')}" for clause, count in exclusions)
 
 
 @dataclass(frozen=True)
@@ -96,17 +109,14 @@ class Matcher:
     def analyse(self, clauses: Sequence[Clause], job: JobAd, resources: Resources) -> Analysis:
         classes, needed = self.pool.classes, Size(resources.cores, resources.memory, resources.gpus)
         verdicts = {clause: self._verdict(clause, job) for clause in sorted(clauses, key=lambda each: each.origin)}
-        remaining = set(range(len(classes)))
-        exclusions = []
-        for clause, verdict in verdicts.items():
-            if excluded := remaining & verdict.failing:
-                exclusions.append((clause, machines(classes[index] for index in excluded)))
-                remaining -= excluded
+        failing = {clause: verdict.failing for clause, verdict in verdicts.items()}
+        exclusions, remaining = exclude(failing, [each.machines for each in classes])
         advice = ""
         if exclusions and not remaining:
-            nowhere = next((each for each in verdicts if len(verdicts[each].failing) == len(classes)), None)
-            exclusions = [(nowhere, machines(classes))] if nowhere else [exclusions[-1], *exclusions[:-1]]
-            advice = (nowhere and nowhere.if_nowhere) or exclusions[0][0].if_deciding or self._nearest(verdicts, needed)
+            deciding, _ = exclusions[0]
+            if len(failing[deciding]) == len(classes):
+                advice = deciding.if_nowhere
+            advice = advice or deciding.if_deciding or self._nearest(verdicts, needed)
         return Analysis(
             needed=needed,
             suitable=tuple(classes[index] for index in sorted(remaining)),
@@ -188,6 +198,22 @@ class Matcher:
         software = [name if version is True else f"{name} {version}" for name, version in installed.items() if version]
         has = ", ".join([wording.size(full_size(each)), *software])
         return f"The nearest on offer has {has}, and is reached with (platform={each.platform.name})"
+
+
+def exclude(failing: Mapping[Clause, set[int]], counts: Sequence[int]) -> tuple[Exclusions, set[int]]:
+    """Apply the clauses in order to groups of `counts` machines. Return the exclusions, and the groups that remain."""
+    remaining = set(range(len(counts)))
+    exclusions = []
+    for clause, groups in failing.items():
+        if excluded := remaining & groups:
+            exclusions.append((clause, sum(counts[index] for index in excluded)))
+            remaining -= excluded
+    if remaining or not exclusions:
+        return exclusions, remaining
+    for clause, groups in failing.items():
+        if len(groups) == len(counts):
+            return [(clause, sum(counts))], remaining
+    return [exclusions[-1], *exclusions[:-1]], remaining
 
 
 def _size_asked(clause: Clause) -> str | None:

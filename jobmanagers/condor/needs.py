@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from infoprovider.formats import wording
 from infoprovider.platform_names import platform_requirements
 from infoprovider.platforms import ARCHITECTURES, OS_FAMILIES
-from jobmanagers.condor.commands import Universe
+from jobmanagers.condor.commands import GPU_PROPERTY, Universe
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.condor.requirements import Clause, Give
@@ -63,6 +63,19 @@ def universe_clauses(universe: Universe) -> Iterator[Clause]:
         expression, instead = _UNIVERSES[universe]
         meaning = f"the {universe} universe"
         yield Clause(expression, meaning, if_nowhere=f"No machine offers {meaning}: {instead}")
+
+
+def resource_clauses(given: Mapping[str, str], gpus: int) -> Iterator[Clause]:
+    """Clauses for the `condorsubmit` pairs that ask for disk, or for a kind of GPU.
+
+    HTCondor leaves out its own clause for any resource that the requirements mention, as `size_clauses` do.
+    """
+    if wanted := [f"{key} {value}" for key, value in given.items() if GPU_PROPERTY.fullmatch(key)]:
+        yield Clause(f"(countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= {gpus})", " with ".join(wanted))
+    if "cuda_version" in given:
+        yield Clause("(TARGET.CUDAMaxSupportedVersion >= MY.CUDAVersion)", f"cuda_version {given['cuda_version']}")
+    if "request_disk" in given:
+        yield Clause("(TARGET.Disk >= MY.RequestDisk)", f"request_disk {given['request_disk']}")
 
 
 def size_clauses(resources: Resources) -> Iterator[Clause]:

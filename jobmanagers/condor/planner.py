@@ -9,9 +9,10 @@ from jobmanagers.condor.expressions import JobAd
 from jobmanagers.condor.pool_view import PoolView
 from jobmanagers.condor.requirements import Clause, Origin, Transfer, Wishes, rewrite
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.description import JobDescription
+from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, JobError
 
+CHECKPOINT_EXIT_CODE = 85
 _LONGEST_HINT = 200
 _TRANSFER_WORDS = {"true": Transfer.YES, "false": Transfer.NO} | {each.lower(): each for each in Transfer}
 
@@ -23,18 +24,29 @@ class Plan:
     transfer: Transfer
     home_domain: str
     stays_home: bool
+    at_home: str  # the test for a machine on which the job can use the head node's files
     sends_executable: bool  # it is a file of the head node's, rather than one that only the machine has
     passed_on: dict[str, str]  # the request's other `condorsubmit` pairs, checked
+    resource_clauses: tuple[Clause, ...]  # the gateway's view of the pool cannot judge these
     ad: JobAd = field(compare=False)
 
     @property
     def requirements(self) -> str:
-        return " && ".join(clause.expression for clause in self.clauses)
+        return " && ".join(clause.expression for clause in (*self.clauses, *self.resource_clauses))
 
 
 class Planner:
-    def __init__(self, settings: CondorSettings, software: dict[str, str], head_node: HeadNode, account: str) -> None:
+    def __init__(
+        self,
+        settings: CondorSettings,
+        software: dict[str, str],
+        head_node: HeadNode,
+        account: str,
+        uid_domain: str = "",
+    ) -> None:
         self._settings = settings
+        self._site_allows = commands.allowed_by_site(settings.allow_submit)
+        self._same_account = f"TARGET.UidDomain == {expressions.string(uid_domain)}" if uid_domain else "true"
         self._software = software
         self._domain = head_node.filesystem_domain
         self._default = settings.overrides.applied_to(head_node)
@@ -52,6 +64,11 @@ class Planner:
             raise refusal(key, f"it uses itself, or has over {most} operators with the attributes that it uses")
         universe = commands.universe(job)
         given.pop("universe", None)
+        if job.job_type is JobType.CONDOR:
+            given.setdefault("checkpoint_exit_code", str(CHECKPOINT_EXIT_CODE))
+        if "accounting_group" in given:
+            # condor_submit fills the user in, and the bindings do not.
+            given.setdefault("accounting_group_user", self._account)
         custom = {key[1:]: value for key, value in given.items() if key.startswith("+")}
         ad = JobAd({"FileSystemDomain": expressions.string(self._domain)} | custom)
         wishes = Wishes(
@@ -60,8 +77,11 @@ class Planner:
             opsys=job.placement.opsys,
             arch=job.placement.arch,
             platforms=[needs.platform_clause(name, pool) for name in job.placement.platforms],
+            default_platforms=[needs.platform_clause(name, pool) for name in job.placement.default_platforms],
             roams=bool(job.placement.software or job.resources.gpus),
         )
+        if self._settings.always_transfer and wishes.transfer is Transfer.NO:
+            raise refusal("should_transfer_files", "this site's machines do not share the head node's files")
         where = rewrite(wishes, self._default, self._domain, ad)
         clauses = (
             *self._site_clauses,
@@ -70,25 +90,40 @@ class Planner:
             *needs.universe_clauses(universe),
             *needs.size_clauses(job.resources),
         )
+        resource_clauses = tuple(needs.resource_clauses(given, job.resources.gpus))
+        if wishes.transfer is Transfer.NO and pool.has_other_uid_domain:
+            resource_clauses += (
+                Clause(f"({self._same_account})", "running in its own account, with no file transfer"),
+            )
         in_image = universe in (Universe.CONTAINER, Universe.DOCKER)
+        transfer = where.transfer
         # To say how files are transferred, or to run in a container, is to need them transferred.
-        needs_transfer = (in_image or given.keys() & commands.FILE_TRANSFER) and not wishes.transfer
+        if self._settings.always_transfer or (
+            not wishes.transfer and (in_image or given.keys() & commands.FILE_TRANSFER)
+        ):
+            transfer = Transfer.YES
+        elif not wishes.transfer and pool.has_other_uid_domain:
+            # There the job runs as another user, who cannot open its account's files.
+            transfer = Transfer.IF_NEEDED
+        at_home = f"TARGET.FileSystemDomain == MY.FileSystemDomain && {self._same_account}"
         return Plan(
             universe=universe,
             clauses=clauses,
-            transfer=Transfer.YES if needs_transfer else where.transfer,
+            transfer=transfer,
             home_domain=self._domain,
             stays_home=where.stays_home,
+            at_home="false" if self._settings.always_transfer else at_home,
             sends_executable=commands.flag(given, "transfer_executable", default=not in_image),
             passed_on=given,
+            resource_clauses=resource_clauses,
             ad=ad,
         )
 
     def _checked(self, key: str, value: str) -> str:
-        commands.check_allowed(key, value, self._account, self._settings.allow_submit)
         if key.startswith("+") and key[1:].lower() in self._site_names:
             raise refusal(key, "this attribute is reserved, because the site's own requirements use it")
-        if key == "hold":
+        commands.check_allowed(key, self._site_allows)
+        if key in ("hold", "preserve_relative_paths"):
             commands.flag({key: value}, key, default=False)
         if not commands.is_expression(key):
             return value

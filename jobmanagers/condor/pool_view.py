@@ -12,6 +12,7 @@ class PoolView:
     attributes: tuple[str, ...] = ()  # those that were fetched; nothing is known of any other
     platforms: dict[str, str] = field(default_factory=dict)  # the requirements that select each, by published name
     trusted_until: float = 0
+    has_other_uid_domain: bool = False  # a machine in the head node's file system domain runs jobs as another user
 
     def is_trusted(self, now: float) -> bool:
         """Whether what is missing from the view is really missing from the pool."""
@@ -35,7 +36,8 @@ class PoolMemory:
         known = self._platforms | {platform.name: platform.requirements for platform in summary.platforms}
         self._platforms = {name: known[name] for name in known.keys() & {each.platform.name for each in classes}}
         complete = summary.health is Health.OK and not summary.unreadable_ads
-        return PoolView(classes, summary.class_attributes, self._platforms, complete * (now + summary.valid_seconds))
+        trusted_until = now + summary.valid_seconds if complete else 0
+        return PoolView(classes, summary.class_attributes, self._platforms, trusted_until, summary.has_other_uid_domain)
 
     def _away(self, now: float) -> Iterator[MachineClass]:
         for when, each in self._last_seen.values():

@@ -64,6 +64,7 @@ class Wishes:
     opsys: Sequence[str] = ()
     arch: Sequence[str] = ()
     platforms: Sequence[Clause] = ()  # alternatives
+    default_platforms: Sequence[Clause] = ()  # its queue's, for when it names no system itself
     roams: bool = False  # asks for something, such as software, that may be found only in another domain
 
 
@@ -78,14 +79,16 @@ def rewrite(wishes: Wishes, default: DefaultTarget, home_domain: str, job: JobAd
     own = [Clause(f"({part})", f"the requirement {part}") for part in conjuncts(wishes.requirements) if part]
     named = _named(own, job)
     clauses = list(own)
-    # The requirements have the last word on whatever they name.
-    if wishes.opsys and not named & _SYSTEM:
+    if wishes.opsys:
         clauses.append(_one_of("OpSys", wishes.opsys, "condor_os", Origin.REQUEST))
-    if wishes.arch and not named & _ARCHITECTURE:
+    if wishes.arch:
         clauses.append(_one_of("Arch", wishes.arch, "condor_arch", Origin.REQUEST))
-    if wishes.platforms and not named & _SYSTEM:
-        alternatives = [_all_of([each, *_defaults([*clauses, each], default, job)]) for each in wishes.platforms]
-        meaning = " or ".join(each.meaning for each in wishes.platforms)
+    platforms = wishes.platforms
+    if not (platforms or named & _SYSTEM):
+        platforms = wishes.default_platforms
+    if platforms:
+        alternatives = [_all_of([each, *_defaults([*clauses, each], default, job)]) for each in platforms]
+        meaning = " or ".join(each.meaning for each in platforms)
         clauses.append(Clause(either(alternatives), meaning, give=Give.ELSEWHERE))
     chose = bool(clauses) or wishes.roams
     clauses += _defaults(clauses, default, job)

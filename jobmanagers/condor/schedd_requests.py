@@ -1,4 +1,8 @@
-"""What the condor job manager asks of the child process that talks to the schedd."""
+"""What the condor job manager asks of the child process that talks to the schedd.
+
+A `constraint` selects the entries of one run of one job. Cluster numbers cannot do that: a schedd that loses its queue
+gives them out again.
+"""
 
 from typing import Any
 
@@ -12,30 +16,31 @@ class Request(msgspec.Struct, frozen=True, tag=True):
 class Find(Request, frozen=True):
     """Whether an earlier attempt to submit the job got through."""
 
-    job_id: str
+    constraint: str
     log: str
 
 
 class Submit(Request, frozen=True):
     """Submits the job, unless an earlier attempt did."""
 
-    job_id: str
+    constraint: str
     description: str
+    copies: int
     log: str
 
 
 class Act(Request, frozen=True):
     action: str  # a member of htcondor2.JobAction
-    jobs: str | list[str]  # a constraint, or ids
+    constraint: str
     reason: str
 
 
 class ListQueue(Request, frozen=True):
-    """The account's jobs that came through a gateway."""
+    constraint: str
 
 
 class ListHistory(Request, frozen=True):
-    job_id: str
+    constraint: str
     copies: int
 
 
@@ -45,12 +50,29 @@ class StopChoosing(Request, frozen=True):
     seconds: float
 
 
+class MatchMachines(Request, frozen=True):
+    """Judges these clauses of a waiting job on every machine of the pool."""
+
+    constraint: str
+    clauses: list[str]
+
+
+class MachineGroup(msgspec.Struct, frozen=True):
+    """Machines that `MatchMachines` finds alike."""
+
+    failed: tuple[int, ...]  # positions in its clauses
+    has_room: bool
+    machines: int
+
+
 class Reply(msgspec.Struct, frozen=True):
     ads: list[dict[str, Any]] = []
     changed: int = 0
     submitted: bool = False
     requirements: str = ""
-    refusal: str = ""  # the schedd answers, and will not have the job
+    refusal: str = ""  # why the schedd will never take the job
+    delay: str = ""  # why it will not take the job just now
+    groups: list[MachineGroup] = []
 
 
-AnyRequest = Find | Submit | Act | ListQueue | ListHistory | StopChoosing
+AnyRequest = Find | Submit | Act | ListQueue | ListHistory | StopChoosing | MatchMachines

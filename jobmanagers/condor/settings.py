@@ -18,10 +18,14 @@ class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     default_arch: tuple[str, ...] = ()
     default_filesystem_domain: str | None = None
     """`*` is any domain."""
+    always_transfer: bool = False
+    """True if machines that have the head node's FILESYSTEM_DOMAIN cannot really see its accounts' files."""
     requirements: str = ""
     """A clause that no request can lift."""
     allow_submit: tuple[str, ...] = ()
     """Further submit commands and `+Attributes` that `condorsubmit` may set."""
+    accounting_groups: dict[str, tuple[str, ...]] = {}
+    """For each of HTCondor's accounting groups, the accounts and identities that may name it."""
     refuse_impossible: bool = True
     """False for a pool that grows on demand."""
     away_seconds: Annotated[float, Meta(ge=0)] = 3600

@@ -1,4 +1,8 @@
-"""A job and its plan as the lines of a submit description, in which the user's text stays text."""
+"""A job and its plan as the lines of a submit description, in which the user's text stays text.
+
+Some values depend on the machine that the job gets. The schedd fills in each `$$([...])` once it has made the match.
+Until then these tests are false, so that condor_q shows the job's own program.
+"""
 
 import os
 import re
@@ -6,45 +10,60 @@ from collections.abc import Iterable
 
 import htcondor2
 
+from jobmanagers.condor import file_transfer, wrapper
 from jobmanagers.condor.commands import Universe, refusal, universe
 from jobmanagers.condor.expressions import is_plain, string
+from jobmanagers.condor.holds import LIMIT_SUBCODES
 from jobmanagers.condor.planner import Plan
 from jobmanagers.condor.requirements import Transfer
 from jobmanagers.condor.streams import stream_parts
-from jobmanagers.description import JobDescription, JobType, Pairs
+from jobmanagers.condor.usage import USAGE_ATTRIBUTES, WALL_TIME, WALL_TIME_EXPRESSION
+from jobmanagers.description import JobDescription, Pairs
 from jobmanagers.faults import Cause, JobError
 
 JOB_ID = "GridgateJobId"
+RUN_ID = "GridgateRunId"
 CHOOSY = "GridgateChoosy"  # true while the job keeps to the machines that it should try first
-CHECKPOINT_EXIT_CODE = 85
-LIMIT_SUBCODES = {"max_cpu_time": 9001, "max_memory": 9002}  # marks a hold as the gateway's own
-# The schedd works this out once it has matched the job to a machine.
-_IS_AWAY = '"$$([(TARGET.FileSystemDomain == MY.FileSystemDomain) is true])" == "false"'
+
+_AWAY = "GridgateAway"  # the job cannot use the head node's files on its machine
+_ON_UNIX = "GridgateOnUnix"
+_UNIX_PATH = "/usr/local/bin:/usr/bin:/bin"
+_SCRATCH_FOLDER = "#CoNdOrScRaTcHdIr#"  # HTCondor replaces this in a job's environment
+_LOGGED_ATTRIBUTES = ("RemoteHost", "ExitCode", "ExitBySignal", "ExitSignal", *USAGE_ATTRIBUTES)
+# A pool can demand units, with SUBMIT_REQUEST_MISSING_UNITS. These are the ones that HTCondor would assume.
+_UNITS = {"request_memory": "MB", "request_disk": "KB", "gpus_minimum_memory": "MB"}
 
 Lines = dict[str, str]
 
 
 def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, preference: str = "") -> str:
     requirements = plan.requirements + (f" && (MY.{CHOOSY} is false || {preference})" if preference else "")
-    theirs = {re.sub(r"^\+", "MY.", key): value for key, value in plan.passed_on.items()}
-    if job.job_type is JobType.CONDOR:
-        theirs.setdefault("checkpoint_exit_code", str(CHECKPOINT_EXIT_CODE))
-    theirs |= _carried_files(job, plan) | _limits(job, theirs.get("periodic_hold"))
+    requested = {re.sub(r"^\+", "MY.", key): value for key, value in plan.passed_on.items()}
+    if plan.transfer is not Transfer.NO:
+        requested |= file_transfer.file_lists(job, plan, wrapped=wrapper.can_wrap(plan))
+    requested |= _limits(job, requested.get("periodic_hold"))
     lines = {
         "universe": plan.universe.value,
+        **_machine_tests(plan),
         **_program(job, plan),
-        **_surroundings(job, plan),
+        **_environment(job, plan),
         **_streams(job, plan),
         **_size(job, plan),
-        "should_transfer_files": plan.transfer.value,
-        **{key: _as_typed(key, value) for key, value in ({"requirements": requirements} | theirs).items()},
+        **_transfer(job, plan),
+        **{key: _as_typed(key, value) for key, value in ({"requirements": requirements} | requested).items()},
         **({f"MY.{CHOOSY}": "true"} if preference else {}),
         f"MY.{JOB_ID}": string(job_id),
+        **({f"MY.{RUN_ID}": string(job.run_id)} if job.run_id else {}),
+        f"MY.{WALL_TIME}": WALL_TIME_EXPRESSION,
         "log": _plain(log),
-        "job_ad_information_attrs": "RemoteHost, ExitCode, ExitBySignal, ExitSignal",
+        "log_xml": "false",
+        "job_ad_information_attrs": ", ".join(_LOGGED_ATTRIBUTES),
         # The gateway has checked the files, and HTCondor's way to check an output is to empty it.
         "skip_filechecks": "true",
     }
+    for command, unit in _UNITS.items():
+        if re.fullmatch(r"[0-9.]+", lines.get(command, "")):
+            lines[command] += unit
     return "".join(f"{key} = {value}\n" for key, value in lines.items()) + f"queue {queued_copies(job)}\n"
 
 
@@ -53,8 +72,28 @@ def queued_copies(job: JobDescription) -> int:
     return 1 if universe(job) is Universe.PARALLEL else job.count
 
 
-def job_constraint(job_id: str) -> str:
-    return f"{JOB_ID} == {string(job_id)}"
+def job_constraint(job_id: str, job: JobDescription) -> str:
+    """Select this run of the job. An id comes again with a restart, or with a key that is used again."""
+    return f"{JOB_ID} == {string(job_id)} && ({RUN_ID} ?: {string('')}) == {string(job.run_id)}"
+
+
+def _machine_tests(plan: Plan) -> Lines:
+    if plan.transfer is Transfer.NO:
+        return {}
+    return {
+        f"MY.{_AWAY}": _once_matched(f"({plan.at_home}) isnt true"),
+        f"MY.{_ON_UNIX}": _once_matched('substr(TARGET.OpSys, 0, 3) != "WIN"'),
+    }
+
+
+def _once_matched(test: str) -> str:
+    escaped = test.replace('"', r"\"")
+    return f'"$$([{escaped}])" == "true"'
+
+
+def _transfers(plan: Plan) -> str:
+    """The test for whether the job runs in a scratch folder."""
+    return "true" if plan.transfer is Transfer.YES else _AWAY
 
 
 def _program(job: JobDescription, plan: Plan) -> Lines:
@@ -62,20 +101,32 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
     lines = _path("executable", "Cmd", executable, "/bin/sh") | _path("initialdir", "Iwd", job.directory, "/")
     if job.arguments:
         lines |= _words("arguments", "Arguments", _quoted(job.arguments))
+    if not wrapper.needs_wrapper(job, plan):
+        return lines
+    script = string(os.path.join(job.spool, file_transfer.WRAPPER))
+    if plan.transfer is Transfer.NO:
+        return lines | {"MY.Cmd": script}
+    wrapped = _ON_UNIX if wrapper.wraps_at_home(job) else f"{_transfers(plan)} && {_ON_UNIX}"
+    lines["MY.Cmd"] = f"{wrapped} ? {script} : {string(executable)}"
+    if not plan.sends_executable:
+        lines["MY.TransferExecutable"] = wrapped
     return lines
 
 
-def _surroundings(job: JobDescription, plan: Plan) -> Lines:
+def _environment(job: JobDescription, plan: Plan) -> Lines:
     """At home a job has the head node's paths, its proxy's among them. Elsewhere HTCondor brings it the proxy."""
-    at_home, away = _variables(job.head_node_environment + job.environment), _variables(job.environment)
-    if plan.stays_home:
+    at_home = _variables(job.head_node_environment + job.environment)
+    if plan.transfer is Transfer.NO:
         return _words("environment", "Environment", at_home)
-    lines = {"MY.Environment": f"{_IS_AWAY} ? {string(away)} : {string(at_home)}"}
+    # A container has a PATH of its own, and on Windows HTCondor gives the job the machine's.
+    on_unix = on_windows = job.environment
+    if plan.universe not in (Universe.CONTAINER, Universe.DOCKER):
+        on_unix = (("PATH", _UNIX_PATH), *job.environment)
+        on_windows = (("HOME", _SCRATCH_FOLDER), *job.environment)
+    away = f"{_ON_UNIX} ? {string(_variables(on_unix))} : {string(_variables(on_windows))}"
+    lines = {"MY.Environment": f"{_AWAY} ? ({away}) : {string(at_home)}"}
     if job.proxy:
-        lines["MY.x509userproxy"] = f"{_IS_AWAY} ? {string(job.proxy)} : undefined"
-    if plan.transfer is Transfer.IF_NEEDED:
-        # Left to itself a starter goes by its own configuration, which need not be what its machine advertises.
-        lines["MY.ShouldTransferFiles"] = f'{_IS_AWAY} ? "YES" : "IF_NEEDED"'
+        lines["MY.x509userproxy"] = f"{_AWAY} ? {string(job.proxy)} : undefined"
     return lines
 
 
@@ -83,8 +134,28 @@ def _streams(job: JobDescription, plan: Plan) -> Lines:
     lines = _path("input", "In", job.stdin, "/bin/sh")
     parts = stream_parts(job)
     number = "$(Node)" if plan.universe is Universe.PARALLEL else "$(Process)"
-    for command, path in (("output", job.stdout), ("error", job.stderr)):
+    for command, attribute, path in (("output", "StreamOut", job.stdout), ("error", "StreamErr", job.stderr)):
         lines[command] = _plain(parts[path]) + number if path in parts else path
+        # What is streamed outlasts a job that is killed. Two streams to one file would write over each other.
+        can_stream = path != os.devnull and job.stdout != job.stderr and plan.transfer is not Transfer.NO
+        if can_stream and {f"stream_{command}", f"transfer_{command}"}.isdisjoint(plan.passed_on):
+            lines[f"MY.{attribute}"] = _transfers(plan)
+    return lines
+
+
+def _transfer(job: JobDescription, plan: Plan) -> Lines:
+    lines = {"should_transfer_files": plan.transfer.value}
+    if plan.transfer is Transfer.IF_NEEDED:
+        # Left to itself a starter looks only at the file system domain, and only in its own configuration.
+        lines["MY.ShouldTransferFiles"] = f'{_AWAY} ? "YES" : "IF_NEEDED"'
+    if plan.transfer is Transfer.NO or not file_transfer.returns_everything(plan):
+        return lines
+    # By itself HTCondor would bring back no folder.
+    lines["MY.TransferOutput"] = '"."'
+    lines["MY.TransferOutputRemaps"] = string(file_transfer.remap_to_spool(job))
+    if plan.passed_on.get("when_to_transfer_output", "ON_EXIT").upper() == "ON_EXIT":
+        # With these the files also come back from a job that is cancelled or passes a limit.
+        lines |= {"MY.WhenToTransferOutput": '"ON_EXIT_OR_EVICT"', "MY.SpoolOnEvict": "false"}
     return lines
 
 
@@ -114,41 +185,6 @@ def _limits(job: JobDescription, their_hold: str | None) -> Lines:
         lines["periodic_hold"] = " || ".join([*tests.values(), *([f"({their_hold})"] if their_hold else [])])
         lines["periodic_hold_subcode"] = "".join(f"{test} ? {code} : " for code, test in tests.items()) + "0"
     return lines
-
-
-def _carried_files(job: JobDescription, plan: Plan) -> Lines:
-    """Staged files follow the job to a machine that does not share the head node's, and keep their places."""
-    if plan.transfer is Transfer.NO:
-        return {}
-    theirs, inputs = plan.passed_on, _names(job, job.inputs)
-    # The streams have other names on the machine, and come back by themselves.
-    streams = _names(job, (job.stdout, job.stderr))
-    outputs = [name for name in _names(job, job.outputs) if not os.path.isabs(name) and name not in streams]
-    # People name a folder without its slash too, and seldom give one an extension.
-    may_be_folders = [name for name in outputs if "/" in name or "." not in name]
-    in_folders = may_be_folders or any(path.endswith("/") for path in job.outputs)
-    lines = {}
-    if inputs:
-        lines["transfer_input_files"] = _file_list(theirs.get("transfer_input_files"), inputs)
-    # By itself HTCondor brings back every new file, but no folder, and it is no fault if one is missing.
-    if outputs and ("transfer_output_files" in theirs or in_folders):
-        lines["transfer_output_files"] = _file_list(theirs.get("transfer_output_files"), outputs)
-    if any("/" in name and not os.path.isabs(name) for name in (*inputs, *outputs)):
-        lines["preserve_relative_paths"] = theirs.get("preserve_relative_paths", "true")
-    return lines
-
-
-def _names(job: JobDescription, paths: Iterable[str]) -> list[str]:
-    """Relative for what is in the job's directory, absolute for the rest."""
-    inside = os.path.join(os.path.normpath(job.directory), "")
-    return list(dict.fromkeys(os.path.normpath(path).removeprefix(inside) for path in paths))
-
-
-def _file_list(theirs: str | None, names: list[str]) -> str:
-    for name in names:
-        if "," in name or not is_plain(name):
-            raise JobError(Cause.UNSUPPORTED, f"HTCondor cannot transfer a file named {name!r}; rename it")
-    return ", ".join([theirs, *names] if theirs else names)
 
 
 def _path(command: str, attribute: str, path: str, stand_in: str) -> Lines:

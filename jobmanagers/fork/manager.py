@@ -74,8 +74,8 @@ class ForkManager:
         self._running[job_id].send(supervisor.SUSPEND if suspend else supervisor.RESUME)
         self._report(job_id, Status(State.SUSPENDED if suspend else State.RUNNING, host=socket.gethostname()))
 
-    def explain(self, job: JobDescription) -> str:
-        return "it is being started on the head node"
+    async def explain(self, job_id: str, job: JobDescription) -> str:
+        return ""
 
     def forget(self, job_id: str) -> None:
         self._control(job_id).unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """The published figures are what a job of each queue would get."""
 
 import json
+from dataclasses import replace
 
 import classad2
 import pytest
@@ -61,7 +62,7 @@ def matched(job, summary, settings):
 def test_reached_by_default_is_where_the_queue_sends_a_plain_job(names, settings):
     platforms = tuple(names.split())
     summary = summary_of(ADS, site(Queue("condor", default_platform=platforms)), settings.overrides)
-    job = JobDescription("/bin/true", "/", "", placement=Placement(platforms=platforms))
+    job = JobDescription("/bin/true", "/", "", placement=Placement(default_platforms=platforms))
     published = {each.name: each.default_machines for each in summary.platforms if each.reached_by_default}
     assert published == matched(job, summary, settings)
 
@@ -69,10 +70,11 @@ def test_reached_by_default_is_where_the_queue_sends_a_plain_job(names, settings
 def test_a_recipe_reaches_its_platform_whatever_the_queues_default():
     summary = summary_of(ADS, site(Queue("condor", default_platform=("windows",))))
     for each in summary.platforms:
-        request = parse(f"&(executable=/bin/true)(platform=windows){each.recipe}")
+        request = parse(f"&(executable=/bin/true){each.recipe}")
         job = read_request(
             [request], Surroundings("", "/home", Spool("/spool"), {"LOGNAME": "alice", "GLOBUS_LOCATION": "/usr"}), {}
         ).description
+        job = replace(job, placement=replace(job.placement, default_platforms=("windows",)))
         assert matched(job, summary, CondorSettings()) == {each.name: each.machines}
 
 

@@ -12,8 +12,8 @@ from tests.lab.waiting import wait_until
 class GuardedSite(Gateway):
     """It lets in the lab's usual people, and trusts `root` too, whose certificates a test makes as it likes."""
 
-    def __init__(self, credentials, settings=None):
-        super().__init__(credentials, settings=settings)
+    def __init__(self, credentials, settings=None, pool=None):
+        super().__init__(credentials, pool, settings)
         self.root = Holder.root()
 
     def configure(self):

@@ -153,3 +153,9 @@ def test_root_may_not_open_a_personal_gateway_to_the_network(site):
     served = site(gateway={"user": None, "listen": "0.0.0.0"}).gridgate("serve")
     assert served.returncode == 1
     assert "every job would run as root" in served.stderr
+
+
+def test_an_entry_of_a_queues_lists_that_matches_nobody_is_a_problem(credentials, start):
+    queue = {"users": ["no-such-account", "/O=Lab/CN=*"], "groups": ["no-such-group"]}
+    found = " ".join(findings(start(Gateway(credentials, None, {"queues": {"fork": queue}})), "problem"))
+    assert all(words in found for words in ("no account 'no-such-account'", "wildcards", "no Unix group"))

@@ -67,7 +67,7 @@ def test_each_step_of_a_jobs_life_shows_its_own_state(user, gate):
         pool = user.gram.server.pool
         pool.run("condor_qedit", "-constraint", job.constraint, "Starts", str(count), account=user.gram.user.account)
 
-    shows("queued", "PENDING", "suitable machine")
+    shows("queued", "PENDING", "< Starts excludes")
     allow_starts(1)
     shows("running", "ACTIVE", "running on linux-a.example")
     condor("condor_suspend", job)
@@ -79,7 +79,7 @@ def test_each_step_of_a_jobs_life_shows_its_own_state(user, gate):
     condor("condor_hold", job, "-reason", "for a look")
     job.reach("held", why="for a look")
     condor("condor_release", job)
-    shows("queued", "PENDING", "suitable machine")
+    shows("queued", "PENDING", "< Starts excludes")
     condor("condor_rm", job)
     shows("failed", "FAILED", "removed from HTCondor's queue")
 

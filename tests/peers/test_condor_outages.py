@@ -91,7 +91,7 @@ def test_jobs_keep_their_states_while_the_schedd_is_away_and_new_ones_wait_for_i
         assert user.gram.output("&(executable=/bin/echo)(arguments=fork)") == "fork\n"
     assert new.machine() == "linux-a"
     assert len(wait_until(lambda: new.ads("condor_history"))) == 1
-    waiting.reach("queued", why="suitable machine")
+    waiting.reach("queued", why="excludes 1 machine")
     for job in (waiting, unwanted):
         job.cancel()
         job.reach("cancelled")

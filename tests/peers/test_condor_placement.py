@@ -43,7 +43,7 @@ PLACES = {
     "(platform=linux-arm64)": {"linux-arm"},
     "(platform=Windows10)": {"win10"},
     "(platform=macos14-arm64)": {"mac"},
-    """(platform=windows)(condorsubmit=(requirements 'OpSys == "macOS"'))""": {"mac"},
+    """(platform=windows macos)(condorsubmit=(requirements 'OpSys == "macOS"'))""": {"mac"},
     '(software="matlab>=9.10")': {"linux-a"},
     '(platform=linux macos)(software="matlab<9.10")': {"mac"},
     "(gpus=1)": {"linux-big"},
@@ -135,7 +135,8 @@ def test_the_head_nodes_paths_are_given_only_to_a_job_that_shares_its_files(user
         assert (variables["HOME"], variables["PATH"]) == (str(alice.home), "/usr/local/bin:/usr/bin:/bin")
         assert variables["HERE"] == str(job.folder)
     for variables in seen[2:]:
-        assert not {"PATH", "LD_LIBRARY_PATH", "X509_CERT_DIR", "GLOBUS_LOCATION"} & variables.keys()
+        assert not {"LD_LIBRARY_PATH", "X509_CERT_DIR", "GLOBUS_LOCATION"} & variables.keys()
+        assert variables["PATH"] == "/usr/local/bin:/usr/bin:/bin"
         assert not any(str(alice.home) in value for name, value in variables.items() if name != "_CONDOR_BIN")
         assert os.path.dirname(variables["X509_USER_PROXY"]) == variables["HERE"] == variables["_CONDOR_SCRATCH_DIR"]
     assert all(variables["MINE"] == "yes" and int(variables["PROXY"]) >= 3 for variables in seen)
@@ -160,7 +161,15 @@ def test_staged_files_reach_a_machine_in_another_domain_and_results_come_back(us
 
 def test_a_job_away_from_home_that_lacks_a_declared_output_fails_at_once(user):
     job = user.submit("(platform=macos)(file_stage_out=(results/missing /dev/null))")
-    assert "results" in job.reach("failed", why="an output is missing")["why"]
+    job.reach("failed", why="results/missing: No such file")
+    listed = user.submit("(platform=macos)(condorsubmit=(transfer_output_files absent))")
+    assert "absent" in listed.reach("failed", why="an output is missing")["why"]
+
+
+def test_a_platform_that_contradicts_the_requirements_is_refused(user):
+    contradiction = """(condorsubmit=(requirements 'OpSys == "macOS"'))"""
+    for relation in ("(platform=windows)", "(condor_os=LINUX)"):
+        assert "no machine in the pool can run this job" in user.refusal(relation + contradiction)
 
 
 def test_a_program_can_be_built_on_its_target_or_be_the_machines_own(user):
@@ -208,14 +217,14 @@ def test_a_binary_keeps_off_the_machines_that_cannot_run_it(user):
     assert job.machine() == "linux-big"
 
 
-def test_an_executable_that_cannot_be_started_fails_at_once_with_htcondors_reason(user):
+def test_an_executable_that_cannot_be_started_fails_at_once_with_the_reason(user):
     jobs = []
     for text, where in (("date\n", ""), ("#!/no/such/shell\n", "(platform=macos)")):
         folder = user.new_folder()
         write_script(folder / "program", "").write_text(text)
         jobs.append(user.submit(f"(executable=program){where}", folder=folder))
-    for job in jobs:
-        assert "Failed to execute" in job.reach("failed", why="the executable cannot be started")["why"]
+    for job, reason in zip(jobs, ("Failed to execute", "the interpreter that it names, is missing"), strict=True):
+        assert reason in job.reach("failed", why="the executable cannot be started")["why"]
 
 
 def test_a_staged_executable_is_judged_once_it_has_arrived(user):

@@ -199,7 +199,8 @@ def test_exit_codes_signals_and_missing_output_are_told_apart_on_both_services(g
 
 @only_gridgate
 def test_time_limits_are_in_minutes(gram, pool):
-    assert gram.output(shell("ulimit -St") + "(max_cpu_time=90)") == "5400\n"
+    # gridgate's supervisor ends the job at the limit. The kernel's limit is only for when it is late.
+    assert gram.output(shell("ulimit -St") + "(max_cpu_time=90)") == gram.differs(gridgate="5401\n", gram5="5400\n")
     job = gram.wire.submit(f'{TRUE}(max_wall_time=90)(condor_submit=(hold true)("+LabMark" 90))', "condor")
     (ad,) = wait_until(lambda: pool.ads("condor_q", "-allusers", "-constraint", "LabMark == 90"))
     assert ad["AllowedJobDuration"] == 5400

@@ -171,6 +171,24 @@ def test_a_stdio_update_uses_the_jobs_account(site, bob, gate, workdir):
     assert (workdir / bob.account).read_text() == "out\n"
 
 
+def test_a_restart_uses_the_jobs_account_and_is_refused_once_that_is_taken_away(site, alice, bob, gate, workdir):
+    site.map("/O=Lab/CN=Two", f"{alice.account},{bob.account}")
+    two, service = site.wire(site.root.person("O=Lab,CN=Two").proxy()), f"jobmanager@{bob.account}"
+    wait_until(lambda: two.ping(service).http_status == 200, "the new mapping")
+    job = two.submit(shell(f"{gate.wait}; echo out") + f"(stdout={workdir}/first)", f"fork@{bob.account}")
+    two.await_state(job, State.ACTIVE)
+    two.submit(f"&(restart={job})(stdout={workdir}/$(LOGNAME))")
+    gate.open()
+    two.await_state(job, State.DONE)
+    assert (workdir / bob.account).read_text() == "out\n"
+
+    site.mapfile.write_text(
+        site.mapfile.read_text().replace(f'Two" {alice.account},{bob.account}', f'Two" {alice.account}')
+    )
+    wait_until(lambda: two.ping(service).http_status == 403, "the account to be taken away")
+    assert b"may not use the account" in two.request(f"&(restart={job})").body
+
+
 def test_a_second_account_works_while_the_first_does_not(site, bob):
     site.map("/O=Lab/CN=Moved", f"missing,{bob.account}")
     moved = site.wire(site.root.person("O=Lab,CN=Moved").proxy())

@@ -61,7 +61,7 @@ class DelegationCalls:
         except UNREADABLE:
             raise JobError(Cause.SYNTAX, "the body must be the signed proxy and its chain, in PEM") from None
         # A token names no subject, so its bearer may bring any proxy that they can sign with.
-        subject = trust.identify(chain).subject if call.visitor.has_token else owner
+        subject = trust.identify(chain).subject if call.caller.has_token else owner
         proxy = offer.credential(chain, subject, trust)
         self._offers[owner].pop(id, None)
         is_renewal = self._store.has(owner, id)

@@ -53,7 +53,7 @@ class JobCalls:
         try:
             jobs = await self._submissions.split(body, asked.language, self._core.config.limits.bulk_submissions)
         except JobError as error:
-            await _send(call, wire.at_hand([_failure(None, refused(call.visitor, error).fault)]))
+            await _send(call, wire.at_hand([_failure(None, refused(call.caller, error).fault)]))
             return
         self._submissions.check_size(len(jobs) * asked.instances)
         if len(body) * asked.instances > call.most_bytes:
@@ -61,7 +61,7 @@ class JobCalls:
 
         async def submit(number: int) -> Record:
             terms = Terms(f"{key}\n{number}" if key else None, queue=asked.queue, delegation=asked.delegation_id)
-            job = await self._submissions.submit(call.visitor, jobs[number // asked.instances], terms)
+            job = await self._submissions.submit(call.caller, jobs[number // asked.instances], terms)
             if isinstance(job, Refused):
                 return _failure(None, job.fault)
             return _success(HTTPStatus.CREATED, job) | {"state": arc_state(job)}
@@ -79,7 +79,7 @@ class JobCalls:
         await self._tell(call, lambda job: {"delegation_id": job.delegation})
 
     async def act(self, order: Order, call: Call) -> None:
-        results = self._orders.give(order, call.caller.identity, await self._named(call))
+        results = self._orders.give(order, call.caller, await self._named(call))
         await _send(call, _records(results, HTTPStatus.ACCEPTED, lambda _: {}))
 
     async def diagnose(self, call: Call) -> None:

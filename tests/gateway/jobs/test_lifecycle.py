@@ -1,5 +1,7 @@
 """The life cycle's rules, at the moments that real processes reach only by chance."""
 
+from dataclasses import replace
+
 import pytest
 from twisted.internet.task import Clock
 
@@ -10,7 +12,7 @@ from gateway.jobs.lifecycle import Lifecycle
 from gateway.jobs.store import JobStore
 from gateway.request import JobRequest, Staging, Transfer
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause, Fault
+from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
 
@@ -37,8 +39,11 @@ class SlowDisk:
 
 class Site:
     def __init__(self):
+        self.clock = Clock()
         self.disk, self.orders, self.jobs = SlowDisk(), [], {}
-        self.lifecycle = Lifecycle(Clock(), Config(fork=ForkSettings(max_running=1)), JobStore(self.disk), self)
+        self.lifecycle = Lifecycle(
+            self.clock.seconds, Config(fork=ForkSettings(max_running=1)), JobStore(self.disk), self
+        )
         self.lifecycle.subscribe(lambda _, job: self.jobs.update({job.id: job}))
 
     def tell(self, _account, order):
@@ -144,3 +149,40 @@ def test_an_agent_cannot_fill_the_store(site):
     site.accept("one")
     job = site.hear(Reported("one", Status(State.RUNNING, reason="x" * 1_000_000)))
     assert (job.state, job.status.reason) == (State.FAILED, "")
+
+
+def pass_time(site, seconds):
+    site.clock.advance(seconds)
+    site.disk.save()
+    for job in list(site.jobs.values()):
+        if not job.has_ended and job.deadline is not None and job.deadline <= site.clock.seconds():
+            site.lifecycle.time_out(job)
+    site.disk.save()
+
+
+def test_progress_on_one_upload_keeps_its_whole_sweep_waiting(site):
+    for job_id in "ab":
+        site.accept(job_id, staging=Staging(uploads=("/big",)))
+    for _ in range(5):
+        pass_time(site, 3000)
+        site.lifecycle.note_upload_progress(site.jobs["a"])
+    assert [job.state for job in site.jobs.values()] == [State.ACCEPTED] * 2
+    pass_time(site, 3601)
+    assert [job.fault.message for job in site.jobs.values()] == ["/big was not uploaded in time"] * 2
+    with pytest.raises(JobError, match="the job is failed, so it takes no more files"):
+        site.lifecycle.note_upload(site.jobs["a"], "/big")
+
+
+def test_uploads_for_much_later_jobs_do_not_keep_an_abandoned_one(site):
+    abandoned = site.accept("old", staging=Staging(uploads=("/big",)))
+    pass_time(site, 3000)
+    site.lifecycle.note_upload_progress(replace(abandoned, id="new", submitted_at=3000))
+    pass_time(site, 601)
+    assert site.jobs["old"].state is State.FAILED
+
+
+def test_output_that_could_not_be_delivered_is_kept_even_if_the_job_had_failed(site):
+    site.accept("a", staging=Staging(deliver=(Transfer("stdout", "/spool/stdout", "http://localhost/out"),)))
+    site.hear(Reported("a", Status(State.FINISHING, outcome=Outcome(fault=Fault(Cause.LIMIT, "too long")))))
+    job = site.hear(Staged("a", State.FINISHING, 0, NO_FILE))
+    assert (job.fault.cause, job.deadline) == (Cause.LIMIT, Config().gateway.retention_seconds)

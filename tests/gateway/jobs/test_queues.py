@@ -1,12 +1,13 @@
 """Which queue takes a request, and what that queue's settings do to it."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from gateway.cli.rsl import example_request
 from gateway.config import Config, QueueSettings
-from gateway.jobs.intake import admits
+from gateway.jobs.permissions import check_queue
 from gateway.jobs.queues import route
 from gateway.rsl.parser import parse
 from jobmanagers.faults import JobError
@@ -60,9 +61,9 @@ def test_an_unknown_queue_is_refused_only_where_there_is_a_choice():
 def test_a_queues_defaults_fill_in_only_what_the_request_leaves_out():
     plain = routed("(queue=small)").request.description
     assert (plain.resources.memory, plain.resources.wall_time, plain.resources.cpu_time) == (256, 60, 1800)
-    assert plain.placement.platforms == ("macos",)
+    assert plain.placement.default_platforms == ("macos",)
     own = routed("(queue=small)(max_memory=100)(max_wall_time=5)(condor_os=WINDOWS)").request.description
-    assert (own.resources.memory, own.resources.wall_time, own.placement.platforms) == (100, 300, ())
+    assert (own.resources.memory, own.resources.wall_time, own.placement.default_platforms) == (100, 300, ())
 
 
 @pytest.mark.parametrize(
@@ -103,11 +104,13 @@ def test_the_head_nodes_universes_get_the_fork_queue_and_its_limits(universe):
         ({"users": ("bob",), "groups": ("physics",)}, True),
         ({"users": ("bob", "/O=Lab/CN=Bob")}, False),
         ({"groups": ("biology",)}, False),
+        ({"users": ()}, False),
     ],
 )
 def test_a_queue_admits_its_users_and_groups_or_else_everyone(terms, admitted):
     caller = SimpleNamespace(identity="/O=Lab/CN=Alice", account=SimpleNamespace(name="alice", groups={7: "physics"}))
-    assert admits(QueueSettings(**terms), caller) is admitted
+    with nullcontext() if admitted else pytest.raises(JobError, match="is not open to"):
+        check_queue("short", caller, Config(queues={"short": QueueSettings("condor", **terms)}))
 
 
 def test_a_fork_job_that_needs_a_pool_is_sent_to_it():

@@ -220,3 +220,23 @@ def test_results_files_and_keys_outlive_a_crash_and_a_repeat_is_answered_while_d
     refusal = rest.try_submit(TRUE, key="new")
     assert (refusal["error"]["cause"], refusal["definite"]) == ("unavailable", True)
     assert '"ServingState": "draining"' in json.dumps(rest.get("/arex/rest/1.0/info").json)
+
+
+def test_usage_counts_each_job_once_even_after_it_is_cleaned_or_its_key_is_used_again(credentials, alice, start):
+    gateway = start(Gateway(credentials))
+    rest, wall_seconds = start(Rest(gateway, alice)), 0
+    for _ in range(2):
+        wait_until(lambda: "id" in rest.try_submit("&(executable=/bin/sleep)(arguments=0.1)(count=2)", key="same"))
+        (job,) = rest.get("/api/jobs").json["jobs"]
+        wall_seconds += rest.wait(job["id"])["wall_seconds"]
+        rest.order("clean", job["id"])
+    gateway.restart()
+    (usage,) = json.loads(gateway.gridgate("admin", "usage", "--json").stdout)
+    assert (usage["owner"], usage["jobs"], usage["unfinished"]) == (alice.subject, 2, 0)
+    assert (usage["wall_seconds"], usage["core_seconds"]) == pytest.approx((wall_seconds, 2 * wall_seconds))
+
+
+def test_an_upload_for_a_job_that_has_ended_is_refused(rest):
+    job = rest.submit("&(executable=run)", uploads=["run"])
+    rest.order("cancel", job)
+    assert "takes no more files" in rest.request("PUT", f"/api/jobs/{job}/files/run", "late").expect(409).message

@@ -43,7 +43,7 @@ class Site:
         return {_NAMES[each.platform.name, each.attributes["FileSystemDomain"]] for each in suitable}
 
     def text(self, relations, now=NOW, files_ready=False):
-        return self.admission.admit("id", job(relations), "/tmp/log", now, files_ready=files_ready)
+        return self.admission.admit("id", job(relations), "/tmp/log", now, files_ready=files_ready).description
 
     def lines(self, relations, **options):
         """The submit description, as HTCondor reads it."""
@@ -55,4 +55,4 @@ class Site:
         return str(refused.value)
 
     def why(self, relations):
-        return self.admission.explain(job(relations))
+        return self.admission.explain(job(relations)).text()

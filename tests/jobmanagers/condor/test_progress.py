@@ -89,3 +89,41 @@ def test_a_job_of_several_copies_ends_with_the_last_and_as_badly_as_the_worst(tm
 def test_only_a_hold_that_no_release_can_mend_ends_the_job(log, code, subcode, doomed):
     status = log.add(SUBMIT + event(12, f"Job was held.\n\tits own words\n\tCode {code} Subcode {subcode}"))
     assert (status.reason, log.progress.is_doomed) == ("HTCondor holds it: its own words", doomed)
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "advice"),
+    [
+        (34, 102, "more memory than was set aside; ask for more, with --memory"),
+        (34, 0, "more memory than was set aside"),
+        (34, 104, "more disk than was set aside"),
+        (32, 0, "max_transfer_input_mb"),
+        (33, 0, "max_transfer_output_mb"),
+        (46, 0, "longer than the pool allows"),
+    ],
+)
+def test_a_hold_for_passing_one_of_the_pools_limits_ends_the_job_with_advice(log, code, subcode, advice):
+    log.add(SUBMIT + EXECUTE + event(12, f"Job was held.\n\tits own words\n\tCode {code} Subcode {subcode}"))
+    assert log.progress.is_doomed
+    fault = log.add(event(9, "Job was aborted.\n\tit is held for good")).outcome.fault
+    assert (fault.cause, advice in fault.message, fault.message.endswith("its own words")) == ("limit", True, True)
+
+
+def figures(proc=0, **values):
+    lines = "".join(f"\n{name} = {value}" for name, value in values.items())
+    return event(28, f"Job ad information event triggered.{lines}", proc)
+
+
+def test_a_jobs_end_waits_for_its_last_figures_and_adds_up_its_copies(tmp_path):
+    log = Log(tmp_path / "log", count=2)
+    log.add(SUBMIT + figures(RemoteUserCpu=0) + SUBMIT.replace("007.000", "007.001"))
+    log.add(terminated(0) + figures(GridgateWallTime=100, CumulativeRemoteUserCpu=70, CpusProvisioned=4, MemoryUsage=9))
+    assert log.add(terminated(0, proc=1)) is None
+    outcome = log.add(figures(1, GridgateWallTime=80, CpusProvisioned=2, MemoryUsage=30)).outcome
+    assert (outcome.wall_time, outcome.cpu_time, outcome.memory) == (100, 70 + 61, 30)
+    assert (outcome.cores, outcome.core_time) == (6, 4 * 100 + 2 * 80)
+
+
+def test_a_log_is_read_by_a_python_that_lacks_memfd_create(log, monkeypatch):
+    monkeypatch.delattr("os.memfd_create")
+    assert log.add(SUBMIT + EXECUTE).state is State.RUNNING

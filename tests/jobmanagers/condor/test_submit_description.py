@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobmanagers.condor import commands, expressions
+from jobmanagers.condor.accounting_groups import check_group
 from jobmanagers.faults import JobError
 from tests.infoprovider.ads import NOW, recorded_summary
 from tests.jobmanagers.condor.recorded import Site, job
@@ -31,7 +32,7 @@ def pairs(*items):
     ("key", "value", "words"),
     [
         ("executable", "/bin/sh", "use the RSL attribute executable"),
-        ("LOG", "/tmp/x", "the gateway keeps this to itself"),
+        ("LOG", "/tmp/x", "the gateway sets this command"),
         ("priorty", "1", "did you mean priority?"),
         ("a\nb", "1", "not the name of a submit command"),
         ("+ Owner", "1", "not the name of a submit command"),
@@ -40,7 +41,8 @@ def pairs(*items):
         ("+TARGET", '[OpSys = "LINUX"]', "reserved"),
         ("+RequestCpus", "64", "reserved"),
         ("+AllowedJobDuration", "1e9", "reserved"),
-        ("+AccountingGroup", '"physics.bob"', "another user's than alice"),
+        ("require_gpus", "Capability > 7", "the job asks for none"),
+        ("java_vm_args", "-Xmx1g", "this is for the java universe"),
         ("want_io_proxy", "true", "change its own requirements"),
         ("+Loop", "Loop + 1", "uses itself"),
         ("rank", "+".join("1" * 2000), "over 900 operators"),
@@ -70,7 +72,7 @@ def test_allowed_pairs_pass_through_and_the_site_can_allow_more():
     asked = pairs(("Priority", "5"), ("+Project", '\\"x\\"'), ("+AccountingGroup", '"physics.alice"'))
     lines = SITE.lines(asked)
     assert (lines["priority"], lines["MY.Project"], lines["MY.AccountingGroup"]) == ("5", '"x"', '"physics.alice"')
-    generous = Site(allow_submit=("notify_user", "+Owner", "log"))
+    generous = Site(allow_submit=("notify_user",))
     assert generous.lines(pairs(("notify_user", "a@b")))["notify_user"] == "a@b"
     assert generous.refusal(pairs(("+Owner", '"bob"')))
     assert generous.refusal(pairs(("log", "/tmp/x")))
@@ -91,13 +93,16 @@ def test_a_container_job_is_sent_with_its_files_and_its_executable_is_the_images
 def test_only_the_staged_files_travel_with_a_job():
     inputs = "(file_stage_in=(https://localhost/a data/a)(https://localhost/b ../etc/b))"
     lines = SITE.lines(f"(platform=macos){inputs}(file_stage_out=(c.txt https://localhost/c))")
-    assert (lines["transfer_input_files"], lines["preserve_relative_paths"]) == ("data/a, /etc/b", "true")
+    assert (lines["transfer_input_files"], lines["preserve_relative_paths"]) == ("data/a, /etc/b, /tmp/job", "true")
     assert "transfer_output_files" not in lines
 
 
-def test_a_folder_among_the_outputs_is_asked_back_by_name_and_a_stream_is_not():
-    away = replace(job("(platform=macos)(stdout=out)"), outputs=("/tmp/results/", "/tmp/out", "/tmp/top"))
-    text = SITE.admission.admit("id", away, "/tmp/log", NOW, files_ready=False)
+def test_where_htcondor_chooses_the_results_a_folder_among_the_outputs_is_asked_back_by_name():
+    away = replace(
+        job("(platform=macos)(stdout=out)(condorsubmit=(transfer_output_remaps '\"a=b\"'))"),
+        outputs=("/tmp/results/", "/tmp/out", "/tmp/top"),
+    )
+    text = SITE.admission.admit("id", away, "/tmp/log", NOW, files_ready=False).description
     assert "transfer_output_files = results, top\n" in text
 
 
@@ -144,3 +149,26 @@ def test_a_pair_that_asks_for_what_happens_anyway_passes():
 )
 def test_a_refused_pair_comes_with_its_remedy(key, value, ending):
     assert SITE.refusal(pairs((key, value))).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("relation", "key", "value"),
+    [
+        ("(cores=2)", "request_cpus", "4"),
+        ("(min_memory=2048)", "request_memory", "1GB"),
+        ("(max_memory=512)", "request_memory", "1GB"),
+        ("(gpus=1)", "request_gpus", "0"),
+    ],
+)
+def test_a_size_that_contradicts_the_requests_own_is_refused(relation, key, value):
+    assert SITE.refusal(relation + pairs((key, value))).startswith(f"condorsubmit {key}: ")
+
+
+def test_a_size_may_be_given_twice_if_it_is_the_same():
+    assert SITE.lines("(min_memory=1024)" + pairs(("request_memory", "1GB")))["request_memory"] == "1024MB"
+
+
+@pytest.mark.parametrize(("value", "words"), [('"physics.bob"', "another user's"), ("strcat(A, B)", "another user's")])
+def test_an_accounting_group_cannot_name_another_user(value, words):
+    with pytest.raises(JobError, match=words):
+        check_group({"+AccountingGroup": value}, "alice", ["physics"], [])

@@ -1,0 +1,40 @@
+"""Let current bindings authenticate to the daemons of an older HTCondor. Importing this loads the bindings.
+
+The bindings demand channel binding of FS authentication, which older daemons do not offer. FS works only on one host,
+so this host's own release decides. With an older one, the gateway authenticates as that release's own tools do.
+"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import htcondor2
+
+SETTING = "SEC_FS_ENFORCE_CHANNEL_BINDING"
+# The first release of each series that has it. Every release after the last of these has it too.
+_FIRST_RELEASES = ((24, 0, 22), (24, 12, 22), (25, 0, 12), (25, 11, 1))
+_ADDRESS_FILES = ("SCHEDD_ADDRESS_FILE", "COLLECTOR_ADDRESS_FILE")
+_OURS = "GRIDGATE_SETS_CHANNEL_BINDING"  # marks the setting as made here, and not by the site
+
+
+def suit_local_daemons() -> None:
+    """Demand channel binding only if this host's daemons have it. A site's own choice stands."""
+    config = htcondor2.param
+    if SETTING in config and _OURS not in config:
+        return
+    for name in _ADDRESS_FILES:
+        with suppress(OSError, KeyError):
+            config[SETTING] = str(has_channel_binding(Path(config[name]).read_text()))
+            config[_OURS] = "true"
+            return
+
+
+def has_channel_binding(address_file: str) -> bool:
+    """Tell from the version that a daemon has written in its address file."""
+    found = re.search(r"\$CondorVersion: (\d+)\.(\d+)\.(\d+)", address_file)
+    if not found:
+        return True
+    version = tuple(map(int, found.groups()))
+    if version >= _FIRST_RELEASES[-1]:
+        return True
+    return any(version[:2] == first[:2] and version >= first for first in _FIRST_RELEASES)

@@ -1,0 +1,26 @@
+"""What the gateway must know of HTCondor's own configuration on the head node."""
+
+from dataclasses import dataclass
+
+import htcondor2
+
+_STOCK_DEFAULT_MEMORY = "128"
+
+
+@dataclass(frozen=True)
+class ScheddConfig:
+    uid_domain: str = ""
+    flocks: bool = False  # its jobs may also run in other pools, which the gateway cannot see
+    has_own_default_memory: bool = False  # the site has set JOB_DEFAULT_REQUESTMEMORY
+
+
+UNKNOWN_SCHEDD = ScheddConfig()
+
+
+def read_schedd_config() -> ScheddConfig:
+    config = htcondor2.param
+    return ScheddConfig(
+        uid_domain=config.get("UID_DOMAIN", ""),
+        flocks=bool(config.get("FLOCK_COLLECTOR_HOSTS")),
+        has_own_default_memory=str(config.get("JOB_DEFAULT_REQUESTMEMORY")) != _STOCK_DEFAULT_MEMORY,
+    )
