@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab import MACHINES, Credentials, Gate, Gateway, Gram5, GramClient, Pool, shared_folder
+from tests.lab import Credentials, Gate, Gateway, Gram5, GramClient, Pool, shared_folder
 from tests.lab.daemon import Daemon
 from tests.lab.gram5 import pool_for_gram5
 from tests.lab.needs import IN_CI, NOT_OURS
@@ -67,7 +67,7 @@ def fork_gateway(credentials):
 
 @pytest.fixture(scope="session")
 def gram5(credentials):
-    with pool_for_gram5([MACHINES["linux-a"]]) as pool, Gram5(credentials, pool) as gram5:
+    with pool_for_gram5() as pool, Gram5(credentials, pool) as gram5:
         yield gram5
 
 

@@ -4,13 +4,15 @@ import signal
 from pathlib import Path
 
 from tests.lab.gatekeeper import Gatekeeper
+from tests.lab.machines import MACHINES
 from tests.lab.needs import need, need_programs, need_root
 from tests.lab.network import only_loopback
 from tests.lab.pool import OLD, Pool
 
 
-def pool_for_gram5(machines=None, settings=None):
-    """A pool of HTCondor 23.9. With 25, GRAM5 cannot parse the event log, and never sees a job end."""
+def pool_for_gram5(settings=None):
+    """A pool in which GRAM5 sees its jobs end. It does not with HTCondor 25, or on a machine in another domain."""
+    machines = [MACHINES["linux-a"], MACHINES["linux-big"]]
     # With Debian 13's OpenSSL, 23.9 cannot delegate a job's proxy to a machine. It can copy it.
     return Pool(machines, settings={"DELEGATE_JOB_GSI_CREDENTIALS": "false"} | (settings or {}), release=OLD)
 
