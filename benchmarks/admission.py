@@ -11,10 +11,10 @@ from copy import deepcopy
 
 from benchmarks.figures import Figure
 from benchmarks.pool_summary import pool_ads
-from gateway.cli.rsl import example_request
+from gateway.cli.commands.rsl import example_request
 from gateway.config import Config
-from gateway.rsl.parser import parse
-from jobmanagers.condor.pool_view import PoolMemory
+from gateway.languages.rsl.parser import parse
+from jobmanagers.condor.placement.pool_view import PoolMemory
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import Cause, JobError
 from tests.infoprovider.ads import HEAD, NOW, summary_of

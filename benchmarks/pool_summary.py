@@ -18,12 +18,12 @@ from twisted.web.resource import Resource
 from twisted.web.server import Site as WebSite
 
 from benchmarks.figures import Figure
-from gateway.web.pool import mount
+from gateway.server.rest.pool import mount
 from infoprovider.formats.catalog import FORMATS
+from infoprovider.model.site import Site, TargetOverrides
+from infoprovider.model.summary import PoolSummary
 from infoprovider.monitor import PoolMonitor
 from infoprovider.settings import InfoSettings
-from infoprovider.site import Site, TargetOverrides
-from infoprovider.summary import PoolSummary
 from tests.lab import Pool, wait_until
 
 Ad = dict[str, Any]

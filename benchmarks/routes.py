@@ -6,8 +6,8 @@ from unittest.mock import Mock
 from cryptography import x509
 
 from benchmarks.stopwatch import Stopwatch
-from gateway.web.routes import routes
-from gateway.web.visitors import Rule
+from gateway.server.rest.auth import Rule
+from gateway.server.rest.routes import routes
 from tests.lab.gram_wire import EVERY_STATE, GramWire, Listener, State
 from tests.lab.rest import ARC, signed_chain
 

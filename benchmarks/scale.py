@@ -90,7 +90,7 @@ def figures(runs, _wanted):
             time.sleep(IDLE_SECONDS)
             idle = 100 * (cpu_seconds(gateway) - before) / IDLE_SECONDS
             full = latencies(gateway, alice, job)
-            (network,) = gateway.processes("gateway.network")
+            (network,) = gateway.processes("gateway.server")
             for call, samples in full.items():
                 yield Figure(f"{FULL}: {call} (ms)", samples, "empty", empty[call], goal=1 / 1.5)
             yield Figure(f"{FULL}: from a restart to the first status (s)", answering, goal=3)

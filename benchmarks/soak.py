@@ -38,7 +38,7 @@ def figures(_runs, _wanted):
             with Load(gateway, [credentials.alice, credentials.bob], folder / "runs", pause=0.1) as load:
                 while kills < KILLS:
                     time.sleep(random.uniform(0.2, 3))
-                    kills += kill(gateway, random.choice(["network", "agent", "everything"]))
+                    kills += kill(gateway, random.choice(["server", "agent", "everything"]))
             results = {sent: load.result(sent) for sent in load.acknowledged}
             runs = Counter(map(int, load.runs.read_text().split()))
             faults = [f"job {number} ran {count} times" for number, count in runs.items() if count > 1]

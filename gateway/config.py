@@ -14,9 +14,9 @@ import msgspec.inspect
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from infoprovider.model.site import Queue, Site
 from infoprovider.settings import InfoSettings, Name, Seconds
-from infoprovider.site import Queue, Site
-from jobmanagers.condor.commands import allowed_by_site
+from jobmanagers.condor.options.commands import allowed_by_site
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import JobError, did_you_mean
 

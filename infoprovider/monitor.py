@@ -12,19 +12,19 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, gatherResults
 from twisted.logger import Logger
 
-from infoprovider.advertiser import Advertiser
-from infoprovider.counting import Setup, summarise_without_pool
-from infoprovider.platforms import local_head_node
-from infoprovider.requests import CountWaiting, PingSchedd, Survey
-from infoprovider.runtime.background import Work, every
-from infoprovider.runtime.waits import Bell, Turn, at_most
-from infoprovider.runtime.worker import Worker, WorkerError
+from infoprovider.aggregate.counting import Setup, summarise_without_pool
+from infoprovider.condor.advertiser import Advertiser
+from infoprovider.condor.requests import CountWaiting, PingSchedd, Survey
+from infoprovider.model.platforms import local_head_node
+from infoprovider.model.site import Site, TargetOverrides
+from infoprovider.model.status import Status
+from infoprovider.model.summary import Daemon, PoolSummary, ServingState
 from infoprovider.settings import InfoSettings
-from infoprovider.site import Site, TargetOverrides
-from infoprovider.status import Status
-from infoprovider.summary import Daemon, PoolSummary, ServingState
+from infoprovider.support.background import Work, every
+from infoprovider.support.waits import Bell, Turn, at_most
+from infoprovider.support.worker import Worker, WorkerError
 
-_WORKER = "infoprovider.pool_worker"
+_WORKER = "infoprovider.condor.worker"
 _SCHEDD_SECONDS = 5
 _PING_INTERVAL_SECONDS = 3
 _PING_TIMEOUT_SECONDS = 10

@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass
 
-from infoprovider.platforms import OS_FAMILIES, Platform
+from infoprovider.model.platforms import OS_FAMILIES, Platform
 
 HEADER_BYTES = 4096
 

@@ -9,7 +9,7 @@ import msgspec.inspect
 import pytest
 
 from gateway.config import Config
-from gateway.rsl.request import RESTART, SUBMIT
+from gateway.languages.rsl.request import RESTART, SUBMIT
 
 TOP = Path(__file__).parents[1]
 PAGES = sorted([*TOP.glob("*.md"), *TOP.glob("docs/*.md"), *TOP.glob("certs-example/*.md")])

@@ -17,8 +17,8 @@ from twisted.logger import (
 
 from gateway.agent.agent import Agent
 from gateway.agent.messages import Begin, Channel, ToAgent
-from gateway.launcher_link import adopt_standard_input
-from infoprovider.runtime.background import use_monotonic_timers
+from gateway.launcher.link import adopt_standard_input
+from infoprovider.support.background import use_monotonic_timers
 
 
 def main(reactor: Any) -> None:

@@ -15,10 +15,10 @@ from gateway.agent import messages, session, workspace
 from gateway.agent.messages import Advance, Begin, Message
 from gateway.agent.staging import Stager
 from gateway.config import ManagerName
-from gateway.encoding import pack
+from gateway.model.encoding import pack
 from gateway.security.trust import Trust
-from infoprovider.runtime.background import Work, in_background
-from jobmanagers.condor.pool_view import PoolView
+from infoprovider.support.background import Work, in_background
+from jobmanagers.condor.placement.pool_view import PoolView
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.fork.manager import ForkManager
 from jobmanagers.manager import JobManager, Status, failed
@@ -140,10 +140,10 @@ class Agent:
     @cached_property
     def _condor(self) -> JobManager:
         """Made when first needed, so that an account with only fork jobs never loads HTCondor."""
-        from infoprovider.collector import condor_head_node
+        from infoprovider.condor.collector import condor_head_node
         from jobmanagers.condor.admission import Admission
         from jobmanagers.condor.manager import CondorManager
-        from jobmanagers.condor.schedd_config import read_schedd_config
+        from jobmanagers.condor.schedd.config import read_schedd_config
 
         begin = self._begin
         if begin.condor.config is None:

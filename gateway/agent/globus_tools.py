@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
 
-from gateway.request import CacheEntry
+from gateway.model.request import CacheEntry
 from jobmanagers.faults import Cause, JobError, using_file
 
 URL_COPY = "globus-url-copy"

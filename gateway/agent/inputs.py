@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from gateway.request import Spool
+from gateway.model.request import Spool
 
 _BACKDATE_NS = 2 * 10**9  # so that any later write changes the time, even where times are whole seconds
 

@@ -10,9 +10,9 @@ from twisted.protocols.basic import Int32StringReceiver
 from twisted.python.failure import Failure
 
 from gateway.config import ManagerName
-from gateway.encoding import pack, unpack
-from gateway.request import JobRequest
-from jobmanagers.condor.pool_view import PoolView
+from gateway.model.encoding import pack, unpack
+from gateway.model.request import JobRequest
+from jobmanagers.condor.placement.pool_view import PoolView
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Fault

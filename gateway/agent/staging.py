@@ -17,9 +17,9 @@ from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import Mover
-from gateway.request import STREAMS, JobRequest, Transfer
+from gateway.model.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
-from infoprovider.runtime.waits import at_most
+from infoprovider.support.waits import at_most
 from jobmanagers.faults import Cause, JobError, using_file
 from jobmanagers.states import State
 

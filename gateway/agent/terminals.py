@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 from gateway.agent import workspace
 from gateway.agent.messages import Advance
 from gateway.agent.transfers import Mover
-from gateway.request import STREAMS, JobRequest, Spool, Transfer
-from infoprovider.runtime.waits import Turn, shielded
+from gateway.model.request import STREAMS, JobRequest, Spool, Transfer
+from infoprovider.support.waits import Turn, shielded
 
 
 def is_for_terminal(transfer: Transfer) -> bool:

@@ -17,11 +17,11 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
-from gateway.http_client import PIECE, HttpClient, Refused, split_url
-from gateway.request import Transfer, is_url
-from gateway.security.addresses import AddressRefused, LocalAddresses, check_host, is_allowed
+from gateway.model.request import Transfer, is_url
+from gateway.net.addresses import AddressRefused, LocalAddresses, check_host, is_allowed
+from gateway.net.http_client import PIECE, HttpClient, Refused, split_url
+from gateway.net.tls import Presenter
 from gateway.security.proxies import Chain, Credential
-from gateway.security.tls import Presenter
 from gateway.security.trust import Trust
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, in_words

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.agent.folders import remove_tree
-from gateway.request import JobRequest, Spool
+from gateway.model.request import JobRequest, Spool
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
 

@@ -1,4 +1,4 @@
-"""The `gridgate` command. Each subcommand is the `command` of the module with its name."""
+"""The `gridgate` command. Each subcommand is the `command` of its module in `commands`."""
 
 import importlib
 import io
@@ -47,7 +47,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.commands.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from infoprovider.errors import PoolError
-from infoprovider.quoting import printable
+from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, JobError
 
 NO_EXIT_CODE = 125

@@ -13,7 +13,7 @@ from gateway.client import Cause, Client, JobError, JobRecord, Order, Request, S
 from gateway.client.client import Stream
 from gateway.client.request import is_absolute
 from gateway.client.results import job_folder
-from infoprovider.quoting import printable
+from infoprovider.support.quoting import printable
 from jobmanagers.states import ENDED
 
 FOLLOWER = "follower"  # the name of each thread that reads a stream

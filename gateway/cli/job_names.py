@@ -10,8 +10,8 @@ from click.core import ParameterSource
 from gateway.cli.terminal import TransferBar, note
 from gateway.client import Client
 from gateway.client.address import GATEWAY_VARIABLE, USUAL_PORT, Address
-from gateway.job_ids import job_id_in
-from infoprovider.quoting import printable
+from gateway.model.ids import job_id_in
+from infoprovider.support.quoting import printable
 
 T = TypeVar("T")
 

@@ -18,8 +18,8 @@ from click.core import ParameterSource
 
 from gateway.cli.job_names import ce_option, collector_option, connect
 from gateway.client import Broker, Client, JobError, JobRecord, Needs, Request, command, from_rsl, query_offers
-from gateway.client.submit_request import CLUSTERS, from_submit_file
-from gateway.rsl import parser
+from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
+from gateway.languages.rsl import parser
 from jobmanagers.faults import using_file
 
 # All that follows the first word of the command is the command's, so `--` may be left out.

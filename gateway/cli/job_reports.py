@@ -10,7 +10,7 @@ from gateway.cli.terminal import clock, note, print_fields, print_table
 from gateway.client import JobRecord, State, windows
 from gateway.client.request import SEARCH_PROGRAM
 from gateway.client.results import SHORT_ID_LENGTH
-from infoprovider.quoting import printable
+from infoprovider.support.quoting import printable
 
 _LONGEST_COMMAND = 60
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import click
 
 from gateway.cli.site_config import FILE, load_config
-from infoprovider.counting import Setup, summarise, summarise_without_pool
-from infoprovider.dumps import read_dump
+from infoprovider.aggregate.counting import Setup, summarise, summarise_without_pool
+from infoprovider.condor.dumps import read_dump
 from infoprovider.errors import PoolError
-from infoprovider.platforms import HeadNode, local_head_node
-from infoprovider.site import Site
-from infoprovider.status import Status
-from infoprovider.summary import Daemon, PoolSummary, ServingState
+from infoprovider.model.platforms import HeadNode, local_head_node
+from infoprovider.model.site import Site
+from infoprovider.model.status import Status
+from infoprovider.model.summary import Daemon, PoolSummary, ServingState
 
 
 def pool_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,7 +54,7 @@ def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> P
 def _head_node(condor_config: Path | None) -> HeadNode:
     if not condor_config:
         return local_head_node()
-    from infoprovider.collector import condor_head_node
+    from infoprovider.condor.collector import condor_head_node
 
     return condor_head_node()
 
@@ -62,8 +62,8 @@ def _head_node(condor_config: Path | None) -> HeadNode:
 def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:
     if not find_spec("htcondor2"):
         raise PoolError("asking a collector needs the htcondor package, which is for Linux alone; try --ce or --ads")
-    from infoprovider.collector import survey
-    from infoprovider.waiting import with_waiting_jobs
+    from infoprovider.condor.collector import survey
+    from infoprovider.condor.waiting import with_waiting_jobs
 
     summary = survey(setup, pool)
     # This host's schedd has nothing to say of another pool, and a host may have none.

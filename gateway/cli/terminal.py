@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 import click
 import msgspec
 
-from infoprovider.quoting import printable
+from infoprovider.support.quoting import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -1,15 +1,15 @@
 """A client of a gateway's HTTPS door. It starts no reactor and needs no HTCondor. See docs/python.md."""
 
-from gateway.client.broker import Broker
 from gateway.client.client import Client
 from gateway.client.credentials import Proxy, Token, TokenFile
 from gateway.client.errors import NoReply, Refused, Unreachable
-from gateway.client.offers import Offer, query_offers
 from gateway.client.request import Needs, Request, command
 from gateway.client.results import collect, download_all
 from gateway.client.rsl_request import from_rsl
-from gateway.client.submit_request import from_submit_file
-from gateway.web.documents import FileRecord, JobRecord, Order, Until
+from gateway.client.sites.broker import Broker
+from gateway.client.sites.offers import Offer, query_offers
+from gateway.client.submit_file.requests import from_submit_file
+from gateway.model.documents import FileRecord, JobRecord, Order, Until
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 

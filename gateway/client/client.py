@@ -22,9 +22,9 @@ from gateway.client.errors import CallError, NoReply, Refused
 from gateway.client.receipts import Receipt, Receipts
 from gateway.client.request import Request
 from gateway.client.transfers import Progress, job_url
-from gateway.web import documents
-from gateway.web.documents import FileList, FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
-from infoprovider.quoting import printable
+from gateway.model import documents
+from gateway.model.documents import FileList, FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
+from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED
 

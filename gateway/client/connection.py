@@ -17,7 +17,7 @@ import msgspec
 from gateway.client.address import USUAL_PORT, Address
 from gateway.client.credentials import Identity, Proxy
 from gateway.client.errors import NoReply, Refused, Unreachable
-from gateway.web.documents import Problem, Refusal
+from gateway.model.documents import Problem, Refusal
 from jobmanagers.faults import Cause
 
 Answer = TypeVar("Answer")

@@ -1,7 +1,7 @@
 """How a call to a gateway fails. Each is a `JobError`, as is a fault that is found before any call."""
 
-from gateway.web.documents import Problem
-from infoprovider.quoting import printable
+from gateway.model.documents import Problem
+from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, JobError
 
 

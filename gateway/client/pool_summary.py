@@ -7,7 +7,7 @@ from gateway.client.connection import Call, Connection
 from gateway.client.credentials import find_ca_dir
 from infoprovider.formats import summary_json
 from infoprovider.formats.catalog import FORMATS
-from infoprovider.summary import PoolSummary
+from infoprovider.model.summary import PoolSummary
 
 
 def fetch_summary(gateway: str) -> PoolSummary:

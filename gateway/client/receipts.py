@@ -17,7 +17,7 @@ import msgspec
 
 from gateway.client.address import Address
 from gateway.client.request import Request
-from gateway.web.documents import JobRecord
+from gateway.model.documents import JobRecord
 from jobmanagers.faults import in_words
 
 

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from gateway.client import windows
 from gateway.client.rsl_edits import has_attribute, without
-from gateway.rsl.tree import quote
-from gateway.web.documents import NewJob
+from gateway.languages.rsl.tree import quote
+from gateway.model.documents import NewJob
 from jobmanagers.faults import Cause, JobError, using_file
 
 PathName = str | os.PathLike[str]

@@ -12,8 +12,8 @@ from gateway.client.client import Client
 from gateway.client.receipts import Receipt
 from gateway.client.request import PLACEHOLDER, STDERR, STDOUT, PathName, Request, inner_path
 from gateway.client.saving import Place, make_folder, save
-from gateway.client.user_log import append_events
-from gateway.web.documents import FileList, FileRecord, JobRecord, Skipped
+from gateway.client.submit_file.user_log import append_events
+from gateway.model.documents import FileList, FileRecord, JobRecord, Skipped
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED, State
 

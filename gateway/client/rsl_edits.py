@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from gateway.rsl.attributes import relations
-from gateway.rsl.parser import parse
-from gateway.rsl.tree import Concatenation, Relation, Value, Variable, canonical, quote
+from gateway.languages.rsl.attributes import relations
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.tree import Concatenation, Relation, Value, Variable, canonical, quote
 
 
 def has_attribute(rsl: str, attribute: str) -> bool:

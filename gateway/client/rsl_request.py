@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from gateway.client.request import STDERR, STDOUT, PathName, Request, Sent, inner_path, is_absolute, relation
-from gateway.rsl.attributes import relations
-from gateway.rsl.parser import parse
-from gateway.rsl.substitution import substitute
-from gateway.rsl.tree import Boolean, Specification
+from gateway.languages.rsl.attributes import relations
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.substitution import substitute
+from gateway.languages.rsl.tree import Boolean, Specification
 
 
 def from_rsl(text: str, folder: PathName = ".") -> Request:

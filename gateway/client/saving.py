@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from gateway.client.client import Client
-from gateway.web.documents import FileRecord
+from gateway.model.documents import FileRecord
 from jobmanagers.faults import using_file
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from gateway.client.connection import Call, Connection
-from gateway.web.documents import FileRecord
+from gateway.model.documents import FileRecord
 from jobmanagers.faults import Cause, JobError, using_file
 
 Progress = Callable[[str, int, int], None]

@@ -12,9 +12,9 @@ from gateway.drmaa import errors
 from gateway.drmaa.const import PLACEHOLDER_HD, PLACEHOLDER_INCR, PLACEHOLDER_WD, JobSubmissionState
 from gateway.drmaa.start_time import start_time
 from gateway.drmaa.template import JobTemplate
-from gateway.rsl.attributes import relations
-from gateway.rsl.parser import parse
-from gateway.rsl.tree import quote
+from gateway.languages.rsl.attributes import relations
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.tree import quote
 from jobmanagers.faults import JobError
 
 _ANY_DELAY = str(2**31 - 1)  # DRMAA's start time is the earliest, and HTCondor's the only one.

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from gateway.languages.session_files import inside, with_files
-from gateway.request import JobRequest, Staging, Transfer, is_url
-from gateway.surroundings import Surroundings
+from gateway.model.context import Surroundings
+from gateway.model.request import JobRequest, Staging, Transfer, is_url
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 

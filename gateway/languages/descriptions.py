@@ -6,16 +6,16 @@ from functools import partial
 
 from lxml import etree
 
-from gateway.encoding import encode
-from gateway.languages import Language, adl, xrsl
 from gateway.languages.activity import Activity
+from gateway.languages.rsl import parser
+from gateway.languages.rsl.attributes import relations
+from gateway.languages.rsl.request import SUBMIT, read_request
+from gateway.languages.rsl.tree import Boolean, Relation, Specification, as_json, canonical
 from gateway.languages.xml import parse_xml, xml_in
-from gateway.request import JobRequest
-from gateway.rsl import parser
-from gateway.rsl.attributes import relations
-from gateway.rsl.request import SUBMIT, read_request
-from gateway.rsl.tree import Boolean, Relation, Specification, as_json, canonical
-from gateway.surroundings import Surroundings
+from gateway.model.context import Surroundings
+from gateway.model.documents import Language, adl, xrsl
+from gateway.model.encoding import encode
+from gateway.model.request import JobRequest
 from jobmanagers.faults import Cause, JobError
 
 _XRSL, _GLOBUS = set(map(canonical, xrsl.ATTRIBUTES)), set(map(canonical, SUBMIT))

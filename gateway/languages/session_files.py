@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gateway.request import JobRequest
+from gateway.model.request import JobRequest
 from jobmanagers.faults import Cause, JobError
 
 MOST_FILES = 2000  # that one job names; each upload saves the whole list again

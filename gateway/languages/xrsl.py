@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from gateway.languages.activity import Activity, memory, platforms, software
-from gateway.request import is_url
-from gateway.rsl.attributes import Attributes, relations
-from gateway.rsl.substitution import substitute
-from gateway.rsl.tree import Relation, Specification
+from gateway.languages.rsl.attributes import Attributes, relations
+from gateway.languages.rsl.substitution import substitute
+from gateway.languages.rsl.tree import Relation, Specification
+from gateway.model.request import is_url
 from jobmanagers.description import Pairs, Resources, Software
 from jobmanagers.faults import Cause, JobError
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
-from gateway.accounts import Account, job_account
 from gateway.config import Config, ConfigError
+from gateway.security.accounts import Account, job_account
 from gateway.security.bans import Bans, read_bans
 from gateway.security.gridmap import GridMap, read_gridmap
 from gateway.security.tokens import mapping_problems

@@ -29,8 +29,8 @@ from gateway.security.proxies import (
     proxy_policy,
 )
 from gateway.security.trust import Identity, Trust
-from infoprovider.runtime.background import in_background
-from infoprovider.runtime.waits import Turn
+from infoprovider.support.background import in_background
+from infoprovider.support.waits import Turn
 from jobmanagers.faults import Cause, JobError
 
 STOCK = 32

@@ -12,8 +12,8 @@ from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.config import IssuerSettings
-from infoprovider.runtime.background import in_background
-from infoprovider.runtime.waits import Turn, at_most, shielded
+from infoprovider.support.background import in_background
+from infoprovider.support.waits import Turn, at_most, shielded
 from jobmanagers.faults import Cause, JobError
 
 Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError

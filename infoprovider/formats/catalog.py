@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from infoprovider.formats import glue2_ldif, glue2_xml, ress, status_page, summary_json, table
-from infoprovider.summary import PoolSummary
+from infoprovider.model.summary import PoolSummary
 
 _TEXT = "text/plain; charset=utf-8"
 

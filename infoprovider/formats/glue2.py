@@ -10,9 +10,18 @@ from enum import Enum
 from hashlib import sha256
 from importlib.metadata import version
 
-from infoprovider.platforms import Platform
-from infoprovider.site import Queue
-from infoprovider.summary import Daemon, Health, Jobs, MemoryClass, PlatformSummary, PoolSummary, ServingState, Usage
+from infoprovider.model.platforms import Platform
+from infoprovider.model.site import Queue
+from infoprovider.model.summary import (
+    Daemon,
+    Health,
+    Jobs,
+    MemoryClass,
+    PlatformSummary,
+    PoolSummary,
+    ServingState,
+    Usage,
+)
 
 Attributes = Mapping[str, str | int | Sequence[str] | None]
 

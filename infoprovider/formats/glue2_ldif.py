@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from infoprovider.formats.glue2 import Attributes, Entity, Kind, entities, values
 from infoprovider.formats.wording import timestamp
-from infoprovider.summary import PoolSummary
+from infoprovider.model.summary import PoolSummary
 
 BASE = "GLUE2GroupID=resource,o=glue"
 """The BDII makes this entry itself."""

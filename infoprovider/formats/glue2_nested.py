@@ -5,7 +5,7 @@ from typing import Any
 
 from infoprovider.formats.glue2 import ARC_REST, Entity, Kind, entities, queue_share
 from infoprovider.formats.glue2_xml import NAMESPACE
-from infoprovider.summary import Health, PoolSummary
+from infoprovider.model.summary import Health, PoolSummary
 
 Tree = Mapping[str, Any]  # by element name: text, a tree, or a list of either; None for what is not known
 

@@ -6,8 +6,8 @@ from lxml import etree
 
 from infoprovider.formats.glue2 import Entity, Kind, entities, values
 from infoprovider.formats.wording import timestamp
-from infoprovider.quoting import printable
-from infoprovider.summary import PoolSummary
+from infoprovider.model.summary import PoolSummary
+from infoprovider.support.quoting import printable
 
 NAMESPACE = "http://schemas.ogf.org/glue/2009/03/spec_2.0_r1"
 

@@ -1,7 +1,7 @@
 """Whole-cluster ClassAds, one for each platform, with the GLUE 1.3 names that OSG's ReSS used."""
 
 from infoprovider.formats.glue2 import pool_serving_state
-from infoprovider.summary import PlatformSummary, PoolSummary, Value
+from infoprovider.model.summary import PlatformSummary, PoolSummary, Value
 
 AD_TYPE = "GridCluster"
 """Not `Machine`, so that no tool counts these ads as slots."""

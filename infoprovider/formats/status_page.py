@@ -7,7 +7,7 @@ from importlib import resources
 import jinja2
 
 from infoprovider.formats import wording
-from infoprovider.summary import Health, PoolSummary, Size
+from infoprovider.model.summary import Health, PoolSummary, Size
 
 _STYLE, _SCRIPT, _TEMPLATE = (
     (resources.files(__package__) / f"status_page.{suffix}").read_text("utf-8") for suffix in ("css", "js", "html")

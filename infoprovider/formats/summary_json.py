@@ -4,7 +4,7 @@ from dataclasses import fields
 
 import msgspec
 
-from infoprovider.summary import PoolSummary
+from infoprovider.model.summary import PoolSummary
 
 _FOR_MATCHING = ("classes", "class_attributes", "has_other_uid_domain")
 _PUBLISHED = [field.name for field in fields(PoolSummary) if field.name not in _FOR_MATCHING]

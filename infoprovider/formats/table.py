@@ -10,8 +10,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from infoprovider.formats import wording
-from infoprovider.quoting import printable
-from infoprovider.summary import Health, PlatformSummary, PoolSummary, Size, Usage
+from infoprovider.model.summary import Health, PlatformSummary, PoolSummary, Size, Usage
+from infoprovider.support.quoting import printable
 
 _NUMBER_COLUMNS = ("Machines", "Cores", "Busy", "Free", "Unavailable")
 

@@ -3,7 +3,17 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from infoprovider.summary import Daemon, Health, Jobs, PlatformSummary, PoolSummary, ServingState, Size, State, Usage
+from infoprovider.model.summary import (
+    Daemon,
+    Health,
+    Jobs,
+    PlatformSummary,
+    PoolSummary,
+    ServingState,
+    Size,
+    State,
+    Usage,
+)
 
 
 def count(number: int, noun: str) -> str:

@@ -4,21 +4,21 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from infoprovider.platforms import HeadNode
-from infoprovider.summary import Size
-from jobmanagers.condor.commands import Universe
-from jobmanagers.condor.default_memory import default_memory
-from jobmanagers.condor.executable import check_built_for, check_line_ends, narrowing
-from jobmanagers.condor.explanation import WHOLE_REQUIREMENTS, Explanation
-from jobmanagers.condor.hints import hints
-from jobmanagers.condor.matching import Analysis, Matcher
-from jobmanagers.condor.planner import Plan, Planner
-from jobmanagers.condor.pool_view import PoolView
-from jobmanagers.condor.requirements import Clause, Origin, Transfer
-from jobmanagers.condor.scarcity import Preference, preference
-from jobmanagers.condor.schedd_config import UNKNOWN_SCHEDD, ScheddConfig
+from infoprovider.model.platforms import HeadNode
+from infoprovider.model.summary import Size
+from jobmanagers.condor.options.commands import Universe
+from jobmanagers.condor.placement.default_memory import default_memory
+from jobmanagers.condor.placement.executable import check_built_for, check_line_ends, narrowing
+from jobmanagers.condor.placement.explanation import WHOLE_REQUIREMENTS, Explanation
+from jobmanagers.condor.placement.hints import hints
+from jobmanagers.condor.placement.matching import Analysis, Matcher
+from jobmanagers.condor.placement.planner import Plan, Planner
+from jobmanagers.condor.placement.pool_view import PoolView
+from jobmanagers.condor.placement.requirements import Clause, Origin, Transfer
+from jobmanagers.condor.placement.scarcity import Preference, preference
+from jobmanagers.condor.schedd.config import UNKNOWN_SCHEDD, ScheddConfig
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.condor.submit_description import submit_description
+from jobmanagers.condor.submit.description import submit_description
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.files import check_executable, check_inputs, check_streams

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import classad2
 
-from infoprovider.expressions import Condition, ad_of, machine_attributes, printed, tree
+from infoprovider.condor.expressions import Condition, ad_of, machine_attributes, printed, tree
 
 MAX_LENGTH = 16_000
 MAX_OPERATORS = 900  # HTCondor cannot evaluate a tree that is 1,000 deep

@@ -13,18 +13,18 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 from twisted.python.filepath import FilePath
 
-from infoprovider.runtime.background import every, in_background
-from jobmanagers.condor import returned
+from infoprovider.support.background import every, in_background
 from jobmanagers.condor.admission import Admission
-from jobmanagers.condor.holds import BY_OWNER, CANNOT_START
-from jobmanagers.condor.patience import Patience
-from jobmanagers.condor.progress import Progress
-from jobmanagers.condor.schedd import Schedd
-from jobmanagers.condor.schedd_requests import Act, ListHistory, ListQueue, MatchMachines
+from jobmanagers.condor.schedd.client import Schedd
+from jobmanagers.condor.schedd.preference_timer import Patience
+from jobmanagers.condor.schedd.requests import Act, ListHistory, ListQueue, MatchMachines
+from jobmanagers.condor.schedd.submitter import Submitter
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.condor.streams import join_parts
-from jobmanagers.condor.submit_description import JOB_ID, RUN_ID, job_constraint, queued_copies
-from jobmanagers.condor.submitter import Submitter
+from jobmanagers.condor.submit import returned
+from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, job_constraint, queued_copies
+from jobmanagers.condor.submit.streams import join_parts
+from jobmanagers.condor.tracking.holds import BY_OWNER, CANNOT_START
+from jobmanagers.condor.tracking.progress import Progress
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, Troubled, failed

@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from infoprovider.model.site import TargetOverrides
 from infoprovider.settings import Seconds
-from infoprovider.site import TargetOverrides
 
 
 class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -17,7 +17,7 @@ from twisted.internet.protocol import ProcessProtocol
 from twisted.internet.threads import deferToThreadPool
 from twisted.python.failure import Failure
 
-from infoprovider.runtime.background import in_background
+from infoprovider.support.background import in_background
 from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams

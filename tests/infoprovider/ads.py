@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from infoprovider.counting import Setup, summarise
-from infoprovider.dumps import read_recording
-from infoprovider.platforms import HeadNode, Platform
+from infoprovider.aggregate.counting import Setup, summarise
+from infoprovider.condor.dumps import read_recording
+from infoprovider.model.platforms import HeadNode, Platform
+from infoprovider.model.site import Site, TargetOverrides
+from infoprovider.model.slots import read_slots
 from infoprovider.settings import InfoSettings
-from infoprovider.site import Site, TargetOverrides
-from infoprovider.slots import read_slots
 from tests.lab.needs import NOT_OURS
 
 NOW = 1_800_000_000

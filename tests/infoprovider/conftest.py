@@ -8,9 +8,9 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThreadPool
 from twisted.python.failure import Failure
 
+from infoprovider.model.site import TargetOverrides
 from infoprovider.monitor import PoolMonitor
 from infoprovider.settings import InfoSettings
-from infoprovider.site import TargetOverrides
 from tests.infoprovider.ads import SITE
 from tests.infoprovider.collectors import Collector
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infoprovider.site import Queue, TargetOverrides
-from infoprovider.summary import FileSystemDomain, Presence, Size, Software, State, Usage
+from infoprovider.model.site import Queue, TargetOverrides
+from infoprovider.model.summary import FileSystemDomain, Presence, Size, Software, State, Usage
 from tests.infoprovider.ads import LINUX, MAC, MATLAB, WINDOWS, claimed, cores, partitioned, static, summary_of
 
 WHOLE = {"CAN_RUN_WHOLE_MACHINE": True}

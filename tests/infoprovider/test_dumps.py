@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infoprovider.counting import Setup, summarise
-from infoprovider.dumps import parse_dump
+from infoprovider.aggregate.counting import Setup, summarise
+from infoprovider.condor.dumps import parse_dump
 from infoprovider.errors import PoolError
 from infoprovider.settings import InfoSettings
 from tests.infoprovider.ads import HEAD, NOW, SITE, WINDOWS, cores, partitioned, shared_file, static, summary_of

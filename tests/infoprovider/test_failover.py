@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from infoprovider.summary import Health
+from infoprovider.model.summary import Health
 from tests.infoprovider.ads import static
 from tests.infoprovider.collectors import Collector
 from tests.lab import GRIDGATE, Pool, free_port, wait_until

@@ -7,12 +7,12 @@ import classad2
 import pytest
 from lxml import etree, html
 
-from infoprovider.counting import Setup, summarise_without_pool
+from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.formats import glue2_xml, ress, summary_json
 from infoprovider.formats.catalog import FORMATS
-from infoprovider.site import Queue, Site
-from infoprovider.status import Status
-from infoprovider.summary import Daemon, ServingState
+from infoprovider.model.site import Queue, Site
+from infoprovider.model.status import Status
+from infoprovider.model.summary import Daemon, ServingState
 from tests.infoprovider.ads import (
     HEAD,
     HOSTILE,

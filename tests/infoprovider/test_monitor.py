@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from infoprovider.summary import Health, Presence
+from infoprovider.model.summary import Health, Presence
 from tests.infoprovider.ads import MAC, MATLAB, SITE, WINDOWS, cores, partitioned, static, summary_of
 from tests.lab import Pool, wait_until
 

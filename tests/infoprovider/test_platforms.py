@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infoprovider.platforms import arch_clause, identify, local_head_node, os_family_clause, release_clause
-from infoprovider.quoting import classad_string, rsl_string
+from infoprovider.model.platforms import arch_clause, identify, local_head_node, os_family_clause, release_clause
+from infoprovider.support.quoting import classad_string, rsl_string
 
 SPELLINGS = [
     ({"OpSys": "LINUX", "Arch": "INTEL"}, "linux-unversioned-i386", "Linux"),

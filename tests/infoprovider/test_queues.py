@@ -7,16 +7,16 @@ import classad2
 import pytest
 from lxml import etree
 
-from gateway.request import Spool
-from gateway.rsl.parser import parse
-from gateway.rsl.request import read_request
-from gateway.surroundings import Surroundings
-from infoprovider.counting import Setup, summarise_without_pool
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.request import read_request
+from gateway.model.context import Surroundings
+from gateway.model.request import Spool
+from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.formats import glue2_nested, glue2_xml, ress
 from infoprovider.formats.catalog import FORMATS
-from infoprovider.site import Queue, Site
-from jobmanagers.condor.planner import Planner
-from jobmanagers.condor.pool_view import PoolMemory
+from infoprovider.model.site import Queue, Site
+from jobmanagers.condor.placement.planner import Planner
+from jobmanagers.condor.placement.pool_view import PoolMemory
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription, Placement
 from jobmanagers.faults import JobError

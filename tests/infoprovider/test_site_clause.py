@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from infoprovider.counting import Setup, summarise
-from infoprovider.dumps import parse_dump
+from infoprovider.aggregate.counting import Setup, summarise
+from infoprovider.condor.dumps import parse_dump
 from infoprovider.formats import wording
 from infoprovider.settings import InfoSettings
 from tests.infoprovider.ads import HEAD, LINUX, NOW, SITE, partitioned, static

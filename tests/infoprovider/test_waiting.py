@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from infoprovider.summary import PoolSummary
+from infoprovider.model.summary import PoolSummary
 from tests.infoprovider.ads import LINUX, MAC, WINDOWS, static, summary_of
 from tests.lab import Pool
 

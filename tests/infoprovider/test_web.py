@@ -12,8 +12,8 @@ from twisted.internet.threads import deferToThreadPool
 from twisted.web.resource import Resource
 from twisted.web.server import Site
 
-from gateway.web.pool import SummaryResource, mount
-from infoprovider.counting import Setup, summarise_without_pool
+from gateway.server.rest.pool import SummaryResource, mount
+from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.formats.catalog import FORMATS, Format
 from tests.infoprovider.ads import HEAD, NOW, SITE, hostile_summary, recorded_summary
 from tests.lab import need_programs

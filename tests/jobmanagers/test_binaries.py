@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infoprovider.platforms import Platform, normal_arch
+from infoprovider.model.platforms import Platform, normal_arch
 from jobmanagers.binaries import Binary, identify, read_binary
 
 MAC_INTEL, MAC_ARM = 0x01000007, 0x0100000C

@@ -82,7 +82,7 @@ class Gateway(Gatekeeper):
         return [line for line in lines if line.get("event") == name]
 
     def processes(self, module):
-        """The launcher's living children that run "gateway.network" or "gateway.agent"."""
+        """The launcher's living children that run "gateway.server" or "gateway.agent"."""
         found = []
         for child in self.children():
             with suppress(psutil.Error):

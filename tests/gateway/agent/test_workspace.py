@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.agent import workspace
-from gateway.request import JobRequest
+from gateway.model.request import JobRequest
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 

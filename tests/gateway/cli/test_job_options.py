@@ -5,11 +5,11 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.job_options import JobOptions, job_options
-from gateway.request import Spool
-from gateway.rsl.parser import parse
-from gateway.rsl.request import read_request
-from gateway.surroundings import Surroundings
-from jobmanagers.condor.commands import absorb
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.request import read_request
+from gateway.model.context import Surroundings
+from gateway.model.request import Spool
+from jobmanagers.condor.options.commands import absorb
 from jobmanagers.faults import JobError
 
 SUBMIT_FILE = """executable = /bin/true

@@ -85,7 +85,7 @@ def test_a_pool_that_cannot_be_asked_refuses_nothing(rsl, tmp_path):
 
 
 def test_a_restart_is_checked_as_one(rsl):
-    corpus = (Path(__file__).parents[1] / "rsl/requests.jsonl").read_text().splitlines()
+    corpus = (Path(__file__).parents[1] / "languages/rsl/requests.jsonl").read_text().splitlines()
     (condor_g,) = (case["rsl"] for case in map(json.loads, corpus) if case["name"] == "condorg-restart")
     for request in ("&(restart=https://host:1/1/2/)", condor_g):
         assert "ok, as a restart" in succeeded(rsl(request)).stdout

@@ -29,7 +29,7 @@ def test_help_has_an_example_and_loads_nothing_slow(words):
 
 
 def test_every_command_is_listed():
-    modules = Path(gateway.cli.__file__).parent.glob("*.py")
+    modules = Path(gateway.cli.__file__).parent.glob("commands/*.py")
     assert {each.stem for each in modules if "\ndef command(" in each.read_text()} == set(gateway.cli.COMMANDS)
 
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.client import Broker, Cause, JobError, Needs, NoReply, Offer, Refused, Unreachable, command
-from gateway.web.documents import Problem
+from gateway.model.documents import Problem
 
 pytest.importorskip("classad2")
 

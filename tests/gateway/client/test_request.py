@@ -5,9 +5,9 @@ import pytest
 
 from gateway.client import JobError, Needs, Proxy, Token, TokenFile, command, from_rsl
 from gateway.client.credentials import find_identity
-from gateway.rsl.attributes import Attributes
-from gateway.rsl.parser import parse
-from gateway.rsl.request import SUBMIT
+from gateway.languages.rsl.attributes import Attributes
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.request import SUBMIT
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,11 @@ import shlex
 import pytest
 
 from gateway.client import JobError, from_submit_file
-from gateway.client.submit_file import queued_jobs
-from gateway.client.submit_macros import split_arguments, split_environment
-from gateway.rsl.attributes import Attributes
-from gateway.rsl.parser import parse
-from gateway.rsl.request import SUBMIT
+from gateway.client.submit_file.macros import split_arguments, split_environment
+from gateway.client.submit_file.statements import queued_jobs
+from gateway.languages.rsl.attributes import Attributes
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.request import SUBMIT
 
 HELLO = "Executable = hello\nUniverse = vanilla\nOutput = hello.out\nLog = hello.log\nQueue\n"
 

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from gateway.languages import Language
 from gateway.languages.descriptions import descriptions
-from gateway.request import Spool, Transfer
-from gateway.surroundings import Surroundings
+from gateway.model.context import Surroundings
+from gateway.model.documents import Language
+from gateway.model.request import Spool, Transfer
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import JobError
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from twisted.internet.defer import Deferred, maybeDeferred
 
 from gateway.config import Config, ConfigError, IssuerSettings, SecuritySettings, TokenSettings
-from gateway.encoding import decode, encode
+from gateway.model.encoding import decode, encode
 from gateway.security import access
 from gateway.security.trust import CertificateId
 from jobmanagers.faults import JobError

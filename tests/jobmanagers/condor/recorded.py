@@ -3,12 +3,12 @@
 import htcondor2
 import pytest
 
-from gateway.cli.rsl import example_request
+from gateway.cli.commands.rsl import example_request
 from gateway.config import Config
-from gateway.rsl.parser import parse
+from gateway.languages.rsl.parser import parse
 from jobmanagers.condor.admission import Admission
-from jobmanagers.condor.commands import absorb
-from jobmanagers.condor.pool_view import PoolMemory
+from jobmanagers.condor.options.commands import absorb
+from jobmanagers.condor.placement.pool_view import PoolMemory
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import JobError
 from tests.infoprovider.ads import HEAD, MATLAB, NOW, recorded_summary

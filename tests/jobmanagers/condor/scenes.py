@@ -7,12 +7,12 @@ from pathlib import Path
 
 from twisted.internet.task import deferLater, react
 
-from infoprovider.collector import condor_head_node
-from infoprovider.runtime.worker import Worker, WorkerError
+from infoprovider.condor.collector import condor_head_node
+from infoprovider.support.worker import Worker, WorkerError
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.manager import CondorManager
-from jobmanagers.condor.pool_view import PoolView
-from jobmanagers.condor.schedd_requests import Submit
+from jobmanagers.condor.placement.pool_view import PoolView
+from jobmanagers.condor.schedd.requests import Submit
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError

@@ -4,7 +4,7 @@ import json
 
 from click.testing import CliRunner
 
-from gateway.cli.rank import command
+from gateway.cli.commands.rank import command
 from tests.infoprovider.ads import static
 
 

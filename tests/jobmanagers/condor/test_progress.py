@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobmanagers.condor.progress import Progress
+from jobmanagers.condor.tracking.progress import Progress
 from jobmanagers.description import JobDescription
 from jobmanagers.states import State
 

@@ -3,7 +3,7 @@
 import htcondor2
 import pytest
 
-from jobmanagers.condor import reserved
+from jobmanagers.condor.options import reserved
 from tests.jobmanagers.condor.recorded import Site
 
 SITE = Site()

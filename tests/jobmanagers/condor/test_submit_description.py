@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobmanagers.condor import commands, expressions
-from jobmanagers.condor.accounting_groups import check_group
+from jobmanagers.condor import expressions
+from jobmanagers.condor.options import commands
+from jobmanagers.condor.options.accounting_groups import check_group
 from jobmanagers.faults import JobError
 from tests.infoprovider.ads import NOW, recorded_summary
 from tests.jobmanagers.condor.recorded import Site, job

@@ -1,0 +1,1 @@
+"""`gridgate check`: finding what is wrong with a site's set-up."""

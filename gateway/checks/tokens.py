@@ -1,0 +1,47 @@
+"""What `gridgate check` finds about the issuers of tokens. It does not call them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.checks.site import Finding, ok, problem, run_as
+from gateway.config import Config, ConfigError, IssuerSettings
+from gateway.security.accounts import job_account, network_account
+from gateway.security.token_keys import signing_keys
+from gateway.security.tokens import mapping_problems
+from jobmanagers.faults import JobError
+
+_SAVE_KEYS = "save there the document at the issuer's jwks_uri, or leave keys_file out to have the issuer asked"
+
+
+def issuers(config: Config) -> Iterator[Finding]:
+    for issuer in config.tokens.issuers:
+        findings = [*(_keys(issuer.keys_file, config) if issuer.keys_file else ()), *_accounts(issuer, config)]
+        source = f"are in {issuer.keys_file}" if issuer.keys_file else "come by discovery, which is not tried here"
+        yield from findings or [ok(f"{issuer.url}, whose keys {source}")]
+
+
+def _keys(path: Path, config: Config) -> Iterator[Finding]:
+    try:
+        if not signing_keys(path.read_bytes()):
+            yield problem(f"{path} holds no public RSA or EC key for signing", _SAVE_KEYS)
+    except OSError as error:
+        yield problem(f"{path}: {error.strerror}", _SAVE_KEYS)
+        return
+    except ValueError as error:
+        yield problem(f"{path} is not a JWK set: {error}", _SAVE_KEYS)
+    if path.stat().st_mode & 0o002:
+        yield problem(f"anyone can change {path}", f"chmod o-w {path}")
+    with suppress(ConfigError):  # The check of permissions tells of that.
+        if not run_as(user := network_account(config), config, ["test", "-r", path]):
+            yield problem(f"{user.name} cannot read {path}", "let every account read it; its keys are public")
+
+
+def _accounts(issuer: IssuerSettings, config: Config) -> Iterator[Finding]:
+    for text in mapping_problems(issuer):
+        yield problem(f"{issuer.url}: {text}", "correct the entry in tokens.issuers")
+    for name in sorted(issuer.accounts):
+        try:
+            job_account(name, config)
+        except JobError as error:
+            yield problem(f"{issuer.url}: {error}", "map its tokens to an ordinary account that exists")

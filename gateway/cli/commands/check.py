@@ -1,0 +1,44 @@
+"""`gridgate check`."""
+
+import click
+
+from gateway.checks import pool, queues, site, tokens
+from gateway.checks.site import Level
+from gateway.cli.failures import Command
+from gateway.cli.site_config import config_option
+from gateway.config import Config
+from infoprovider.support.quoting import printable
+
+_CHECKS = {
+    "Authorities": site.authorities,
+    "Host certificate": site.host_credential,
+    "Mappings": site.mappings,
+    "Bans": site.bans,
+    "Tokens": tokens.issuers,
+    "Queues": queues.access_lists,
+    "Permissions": site.permissions,
+    "Ports": site.ports,
+    "Globus programs": site.globus_programs,
+    "Collector": pool.collector,
+    "Schedd": pool.schedd,
+}
+_COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
+
+
+@click.command(cls=Command)
+@config_option(required=True)
+def command(config: Config) -> None:
+    """Find what is wrong with a site's set-up, and say how to mend it.
+
+    Run it as whoever starts the gateway. It runs a few trial jobs in the pool, and changes nothing else. It exits
+    with 1 if it finds a problem.
+    """
+    levels = set()
+    for subject, check in _CHECKS.items():
+        for finding in check(config):
+            levels.add(finding.level)
+            label = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
+            click.echo(f"{label}{subject}: {printable(finding.text)}")
+            if finding.remedy:
+                click.echo(f"{'':8}To mend: {finding.remedy}")
+    raise SystemExit(1 if Level.PROBLEM in levels else 0)

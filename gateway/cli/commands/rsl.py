@@ -1,0 +1,110 @@
+"""`gridgate rsl`."""
+
+import json
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import BinaryIO
+
+import click
+from click.core import ParameterSource
+
+from gateway.cli.failures import Command
+from gateway.cli.site_config import config_option, use_htcondor
+from gateway.config import Config, QueueSettings
+from gateway.languages.rsl import parser
+from gateway.languages.rsl.request import read_request, restart_target
+from gateway.languages.rsl.symbols import gram_symbols
+from gateway.languages.rsl.tree import Boolean, Specification, as_json
+from gateway.model.ids import contact_path
+from gateway.model.request import JobRequest
+from gateway.security.accounts import own_account
+from gateway.server.jobs.context import surroundings
+from gateway.server.jobs.queues import Routed, route
+from infoprovider.aggregate.counting import Setup
+from infoprovider.errors import PoolError
+from infoprovider.model.platforms import local_head_node
+from jobmanagers.condor.placement.pool_view import PoolMemory, PoolView
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import JobError
+
+EXAMPLE_ID = "0" * 16
+_ON_HEAD_NODE = "# This job runs on the head node, and has no submit description.\n"
+
+
+@click.command(cls=Command)
+@click.argument("file", type=click.File("rb"))
+@click.option("--json", "as_tree", is_flag=True, help="Only parse it, and print the tree.")
+@click.option("--submit", is_flag=True, help="Print the HTCondor submit description that it would become.")
+@config_option(required=False)
+def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None:
+    """Check the request in FILE, or with - on standard input.
+
+    \b
+    echo '&(executable=/bin/date)(platform=macos)' | gridgate rsl --submit -
+    """
+    # A site with no pool judges a request as a fork job. With no site named, it is taken to be for some pool.
+    site_named = click.get_current_context().get_parameter_source("config") is not ParameterSource.DEFAULT
+    queues = config.queues if site_named and not submit else {"condor": QueueSettings(manager="condor")} | config.queues
+    try:
+        tree = parser.parse(parser.decode(file.read(parser.MAX_SIZE + 1)))
+        if as_tree:
+            click.echo(json.dumps(as_json(tree)))
+            return
+        jobs = tree.terms if isinstance(tree, Boolean) and tree.operator == "+" and tree.terms else (tree,)
+        if jobs == (tree,) and restart_target(tree):
+            example_request(parser.parse("&(executable=job)"), config, tree)
+            click.echo(f"{'# ' * submit}{file.name}: ok, as a restart of a job that the gateway still has")
+            return
+        descriptions = _submit_descriptions([_routed(job, config, queues) for job in jobs], config, submit)
+    except JobError as error:
+        raise click.ClickException(f"{file.name}: {error}") from None
+    if submit:
+        click.echo("\n".join(descriptions), nl=False)
+    else:
+        click.echo(f"{file.name}: ok" + ("" if jobs == (tree,) else ", if each of its jobs is submitted by itself"))
+
+
+def example_request(tree: Specification, config: Config, *amendments: Specification) -> JobRequest:
+    """The request as it would be read if it came from whoever runs this command, through globusrun."""
+    contact = f"https://{config.gateway.hostname}:{config.gateway.contact_ports[0]}{contact_path(EXAMPLE_ID)}"
+    symbols = gram_symbols(config, "/CN=host", "/CN=you", EXAMPLE_ID, contact)
+    symbols["GLOBUSRUN_GASS_URL"] = "https://localhost"
+    return read_request([tree, *amendments], surroundings(EXAMPLE_ID, own_account(), config), symbols)
+
+
+def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings]) -> Routed:
+    request = example_request(tree, config)
+    queue = queues.get(request.queue or "") or queues.get("condor") or queues["fork"]
+    return route(request, queue.manager, queues)
+
+
+def _submit_descriptions(jobs: list[Routed], config: Config, needed: bool) -> list[str]:
+    """Making them is also the last of the checks."""
+    if all(job.manager == "fork" for job in jobs):
+        return [_ON_HEAD_NODE for _ in jobs]
+    if not find_spec("htcondor2"):
+        if needed:
+            raise click.ClickException("--submit needs the htcondor package, which exists for Linux alone")
+        return []
+    describe = _describer(config)
+    return [_ON_HEAD_NODE if job.manager == "fork" else describe(job.request.description) for job in jobs]
+
+
+def _describer(config: Config) -> Callable[[JobDescription], str]:
+    use_htcondor(config)
+    from infoprovider.condor.collector import condor_head_node, survey
+    from jobmanagers.condor.admission import Admission
+    from jobmanagers.condor.schedd.config import UNKNOWN_SCHEDD, read_schedd_config
+
+    pool, head_node, schedd = PoolView(), local_head_node(), UNKNOWN_SCHEDD
+    if config.condor.config:
+        schedd = read_schedd_config()
+        try:
+            head_node = condor_head_node()
+            pool = PoolMemory(0).view(survey(Setup(config.site(), config.info, config.condor.overrides)))
+        except PoolError as error:
+            # The gateway too takes a job when it cannot ask.
+            click.echo(f"The request is not compared with the pool's machines: {error}", err=True)
+    admission = Admission(config.condor, config.info.software, head_node, own_account().name, lambda: pool, schedd)
+    return lambda job: admission.admit(EXAMPLE_ID, job, f"{job.spool}.log", time.time(), files_ready=False).description

@@ -1,0 +1,26 @@
+"""`gridgate why`."""
+
+import click
+
+from gateway.cli.failures import Command
+from gateway.cli.job_names import ce_option, find_job, job_argument
+from gateway.cli.terminal import json_option, print_json
+from infoprovider.support.quoting import printable
+
+
+@click.command(cls=Command)
+@job_argument
+@ce_option
+@json_option
+def command(name: str, ce: str | None, as_json: bool) -> None:
+    """Say why a job is waiting, or why it failed.
+
+    \b
+    gridgate why 5d41
+    """
+    client, job_id = find_job(ce, name)
+    job = client.status(job_id)
+    if as_json:
+        print_json({"id": job.id, "state": job.state, "why": job.why})
+    else:
+        click.echo(printable(f"{job.state}: {job.why}"))

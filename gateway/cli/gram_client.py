@@ -1,0 +1,56 @@
+"""As much of a GRAM client as the demo needs, on a machine that has none of Globus."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from gateway.net.stream import Stream, connect
+from gateway.net.tls import Presenter
+from gateway.security.proxies import Credential, Policy
+from gateway.security.trust import Trust
+from gateway.server.gram import gsi, wire
+
+_SECONDS = 30
+
+
+class GramClient:
+    """What goes wrong is an OSError or a `JobError`."""
+
+    def __init__(self, reactor: Any, proxy: Credential, trust: Trust) -> None:
+        self._reactor = reactor
+        self._proxy = proxy
+        self._trust = trust
+        self._presenter = Presenter(proxy)
+
+    async def submit(self, host: str, port: int, service: str, rsl: str) -> str:
+        """The job's contact."""
+        stream = await connect(self._reactor, host, port, _SECONDS, self._presenter)
+        self._trust.check_server(await stream.handshake(), host)
+        if gsi.ends_with_nul(stream):
+            await stream.read(1)
+        stream.write(gsi.DELEGATE)
+        key = x509.load_der_x509_csr(await gsi.read_der(stream)).public_key()
+        stream.write(self._proxy.sign_proxy(key, Policy.LIMITED).public_bytes(Encoding.DER))
+        body = wire.body({"job-state-mask": 0}, {"callback-url": "", "rsl": rsl})
+        answer = await _ask(stream, wire.request(host, f"/{service}", body))
+        if "job-manager-url" not in answer:
+            raise OSError(f"GRAM error {answer['status']}: {answer.get('gt3-failure-message')}")
+        return answer["job-manager-url"]
+
+    async def status(self, contact: str) -> dict[str, str]:
+        url = urlsplit(contact)
+        stream = await connect(self._reactor, url.hostname or "", url.port or 0, _SECONDS, self._presenter)
+        if self._trust.identify(await stream.handshake()).subject != self._trust.identify(self._proxy.chain).subject:
+            raise OSError(f"{contact} does not show your own identity")
+        return await _ask(stream, wire.request(url.hostname or "", url.path, wire.body({}, {"": "status"})))
+
+
+async def _ask(stream: Stream, request: bytes) -> dict[str, str]:
+    stream.write(request)
+    start, body = await wire.read_message(stream)
+    stream.close()
+    if start.split()[1] != "200":
+        raise OSError(f"the gateway answers {start}")
+    return {name: value.decode() for name, value in wire.parse_body(body).items()}

@@ -1,0 +1,1 @@
+"""Choosing among the sites that a central collector knows."""

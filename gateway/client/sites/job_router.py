@@ -1,0 +1,83 @@
+"""What HTCondor's job router needs to send jobs to the sites that publish cluster ads."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gateway.client.sites.offers import site_state
+from infoprovider.support.quoting import classad_string
+
+Ad = Mapping[str, Any]
+
+_WORD = r"[\w.-]+"
+# The ads are other sites' text and the routes are configuration, so only what has these forms is copied.
+_FORMS = {
+    "GridgateURL": rf"https://{_WORD}:[0-9]+",
+    "GlueSubClusterName": _WORD,
+    "GlueCEName": _WORD,
+    "GlueCEInfoTotalCPUs": "[0-9]+",
+    "GlueCEPolicyMaxSlotsPerJob": "[0-9]+",
+    "GridgateMaxMemoryPerJob": "[0-9]+",
+}
+_MACHINE_FACT = re.compile(r'\b(OpSys\w*|Arch) == ("[\w. -]*"|[0-9]+)', re.ASCII)
+# A route has no machine ad to match. So the job's Requirements, less their scopes, are evaluated in one made here.
+_UNSCOPED = 'replaceall("(?<![a-z0-9_])(TARGET|MY)[.]", unparse(Requirements), "", "i")'
+_PORTABLE = (
+    'JobUniverse == 5 && ShouldTransferFiles != "NO"',
+    # The grid universe brings back only the files that are listed.
+    "(WantJobRouter ?: (TransferOutput isnt undefined))",
+)
+_HAS_CREDENTIAL = "(ScitokensFile isnt undefined || X509UserProxy isnt undefined)"
+
+
+def malformed_attribute(ad: Ad) -> str | None:
+    """One that keeps a route from being made of the ad."""
+    odd = (name for name, form in _FORMS.items() if not re.fullmatch(form, str(ad.get(name, "")), re.ASCII))
+    return next(odd, None)
+
+
+def state_of(ad: Ad) -> str:
+    return site_state(str(ad.get("GlueCEStateStatus", "Production")), str(ad.get("GridgateHealth", "ok")))
+
+
+def router_settings(ads: Sequence[Ad], token_file: str | None) -> str:
+    """The router takes the first route that fits and has room, so the largest come first, and degraded sites last."""
+    routes = {}
+    for ad in sorted(
+        ads, key=lambda ad: (state_of(ad) != "production", -int(ad["GlueCEInfoTotalCPUs"]), str(ad.get("Name")))
+    ):
+        name = re.sub(r"\W", "_", f"gridgate_{ad['GridgateURL'].removeprefix('https://')}_{ad['GlueSubClusterName']}")
+        body = "".join(f"  {line}\n" for line in _route(ad, token_file))
+        routes[name] = f"JOB_ROUTER_ROUTE_{name} @=route\n{body}@route\n"
+    return "\n".join([*routes.values(), f"JOB_ROUTER_ROUTE_NAMES = $(JOB_ROUTER_ROUTE_NAMES) {' '.join(routes)}"])
+
+
+def _route(ad: Ad, token_file: str | None) -> list[str]:
+    machine = {
+        **dict(_MACHINE_FACT.findall(str(ad.get("GridgateRequirements")))),
+        "Cpus": ad["GlueCEPolicyMaxSlotsPerJob"],
+        "Memory": ad["GridgateMaxMemoryPerJob"],
+        "Disk": "RequestDisk",
+        "HasFileTransfer": "true",
+    }
+    facts = "".join(f"{name} = {value}; " for name, value in machine.items())
+    fits = f'eval(strcat({classad_string(f"[{facts}Fits = ")}, {_UNSCOPED}, "].Fits"))'
+    # The router first sifts its queue with each job as TARGET, where `unparse` cannot see it, and then asks again.
+    fits = f"(MY.JobUniverse is undefined || {fits})"
+    cores = max(int(ad["GlueCEInfoTotalCPUs"]), 1)
+    return [
+        "UNIVERSE grid",
+        f'GridResource = "arc {ad["GridgateURL"]}"',
+        f"MaxIdleJobs = {cores}",
+        f"MaxJobs = {2 * cores}",
+        f"REQUIREMENTS {' && '.join([*_PORTABLE, *([] if token_file else [_HAS_CREDENTIAL]), fits])}",
+        f'SET ArcResources "<Platform>{ad["GlueSubClusterName"]}</Platform>"',
+        f'SET BatchQueue "{ad["GlueCEName"]}"',
+        "SET Requirements true",
+        *([_token_rule(token_file)] if token_file else []),
+    ]
+
+
+def _token_rule(path: str) -> str:
+    pieces = ", Owner, ".join(f'"{piece}"' for piece in path.split("{owner}"))
+    return f"EVALSET ScitokensFile ScitokensFile ?: strcat({pieces})"

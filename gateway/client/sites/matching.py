@@ -1,0 +1,116 @@
+"""Which offers could run a request, judged as their gateways would. Importing this loads the bindings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import classad2
+
+from gateway.client.request import Request, pairs
+from gateway.client.rsl_request import site_symbols
+from gateway.client.sites.offers import Offer
+from gateway.languages.rsl.attributes import Attributes
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.request import read_request
+from gateway.languages.rsl.substitution import substitute
+from gateway.model.context import Surroundings
+from gateway.model.request import Spool
+from infoprovider.model.platforms import normal_arch, normal_os_family
+from infoprovider.support.quoting import printable
+from jobmanagers.condor.options.commands import absorb, commands
+from jobmanagers.condor.placement.needs import software_clauses
+from jobmanagers.description import Software
+from jobmanagers.faults import Cause, JobError
+
+_ANY_SITE = Surroundings("", "/site", Spool("/spool"), {"LOGNAME": "user", "GLOBUS_LOCATION": "/usr"})
+_RECIPE_COMMANDS = {"requirements", "should_transfer_files", "when_to_transfer_output"}
+
+
+class Demand:
+    """What a request asks of a site."""
+
+    def __init__(self, request: Request) -> None:
+        read = read_request([parse(request.rsl)], _ANY_SITE, site_symbols(request.rsl))
+        job = absorb(read.description)
+        self._request = request
+        self._queue = read.queue
+        self._commands = commands(job)
+        self._software = job.placement.software
+        self._platforms = job.placement.platforms or tuple(
+            "-".join(filter(None, (system, arch)))
+            for system in job.placement.opsys or ("",)
+            for arch in job.placement.arch or ("",)
+            if system or arch
+        )
+        self.resources = job.resources
+        self.cores = job.resources.cores * job.count
+
+    def suitable(self, offers: Sequence[Offer]) -> list[Offer]:
+        """Raises `JobError` with the first need that no offer meets."""
+        left = list(offers)
+        for need, meets in self._tests(offers):
+            if not (left := list(filter(meets, left))):
+                known = ", ".join(sorted({each.platform for each in offers}))
+                raise JobError(Cause.NO_MACHINE, printable(f"no site has {need}; the sites' platforms are {known}"))
+        return left
+
+    def sent_to(self, offer: Offer) -> Request:
+        """With the offer's recipe, of which only its placement is taken, and none that would override the request."""
+        if not self._platforms or "requirements" in self._commands:
+            return self._request
+        recipe = Attributes(substitute(parse(offer.recipe), {}), ["condor_submit"]).pairs("condor_submit", "(a b)")
+        added = {key: value for key, value in recipe if key in _RECIPE_COMMANDS - self._commands.keys()}
+        return replace(self._request, rsl=self._request.rsl + pairs("condor_submit", added))
+
+    def _tests(self, offers: Sequence[Offer]) -> Iterator[tuple[str, Callable[[Offer], bool]]]:
+        asked = self.resources
+        defaults: dict[str, list[Offer]] = {each.url: [] for each in offers}
+        for each in offers:
+            # A queue's default platform plays no part once the request names one.
+            if each.is_default_system or (each.is_default_system is None and each.is_default):
+                defaults[each.url].append(each)
+        # An expression of the request's own is left for each site to judge, as are the limits of a queue that it names.
+        if "requirements" not in self._commands:
+            if self._platforms:
+                yield (
+                    f"the platform {' or '.join(self._platforms)}",
+                    lambda offer: any(_is_named(offer, name, defaults[offer.url]) for name in self._platforms),
+                )
+            elif not self._queue:
+                yield "machines for a job that names no platform", lambda offer: offer.is_default
+        if self._software:
+            names = " and ".join(each.name + ",".join(map("".join, each.versions)) for each in self._software)
+            yield f"{names} on such a machine", lambda offer: all(_has(offer, each) for each in self._software)
+        yield f"{asked.gpus} GPUs on such a machine", lambda offer: (offer.max_gpus or offer.gpus) >= asked.gpus
+        if not self._queue:
+            yield f"{asked.cores} cores on one such machine", lambda offer: offer.max_cores >= asked.cores
+            yield f"{asked.memory} MiB on one such machine", lambda offer: offer.max_memory_mib >= asked.memory
+            yield (
+                "a queue that allows so much time",
+                lambda offer: not offer.max_wall_minutes or 60 * offer.max_wall_minutes >= (asked.wall_time or 0),
+            )
+
+
+def _is_named(offer: Offer, name: str, defaults: Sequence[Offer]) -> bool:
+    """What a name leaves unsaid is the site's default, so that `linux` does not send an x86 program to Arm."""
+    usual_families = {each.os_family for each in defaults}
+    if name.lower() == offer.platform:
+        return True
+    if normal_arch(name) == offer.arch and "-" not in name:
+        return offer.os_family in (usual_families or {"linux"})
+    system, _, arch = name.lower().partition("-")
+    if normal_os_family(system) != offer.os_family and system not in (offer.os_name, offer.platform.rpartition("-")[0]):
+        return False
+    if arch:
+        return normal_arch(arch) == offer.arch
+    return offer.os_family not in usual_families or offer.arch in {each.arch for each in defaults}
+
+
+def _has(offer: Offer, wanted: Software) -> bool:
+    name = wanted.name.lower()
+    test = " && ".join(clause.expression for clause in software_clauses(wanted, {name: "Version"}))
+    for tag in offer.software.split(","):
+        if f"{tag.lower()}-".startswith(f"{name}-"):
+            machine = classad2.ClassAd({"Version": tag[len(name) + 1 :] or True})
+            if machine.matches(classad2.ClassAd({"Requirements": classad2.ExprTree(test)})):
+                return True
+    return False

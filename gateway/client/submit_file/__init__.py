@@ -1,0 +1,1 @@
+"""Reading an HTCondor submit file on the user's machine."""

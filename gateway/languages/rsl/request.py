@@ -1,0 +1,218 @@
+"""From Globus RSL to a job request."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from gateway.languages.rsl.attributes import Attributes, relations
+from gateway.languages.rsl.files import Files
+from gateway.languages.rsl.substitution import definitions, substitute
+from gateway.languages.rsl.tree import Boolean, Specification
+from gateway.model.context import Surroundings
+from gateway.model.ids import job_id_in
+from gateway.model.request import DEFAULT_EXPIRATION, JobRequest, Staging, is_url
+from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
+from jobmanagers.faults import Cause, JobError
+
+# fmt: off
+SUBMIT = (
+    "executable", "arguments", "directory", "environment", "library_path", "stdin", "stdout", "stderr",
+    "count", "host_count", "job_type", "max_time", "max_wall_time", "max_cpu_time", "min_memory", "max_memory",
+    "xcount", "cores", "gpus", "whole_machine", "platform", "software", "condor_os", "condor_arch", "condor_submit",
+    "file_stage_in", "file_stage_in_shared", "file_stage_out", "file_clean_up", "scratch_dir", "gass_cache",
+    "remote_io_url", "queue", "username", "dry_run", "two_phase", "expiration", "rsl_substitution",
+    # These are checked, and change nothing.
+    "project", "gram_my_job", "proxy_timeout", "save_state", "save_job_description", "loglevel", "logpattern",
+)
+STDIO_UPDATE = ("stdout", "stderr", "stdout_position", "stderr_position", "remote_io_url")
+RESTART = (*STDIO_UPDATE, "restart", "restart_contacts", "rsl_substitution", "proxy_timeout")
+# fmt: on
+
+_TWO_PHASE_WORDS = {"yes": 60, "no": 0}
+_SOFTWARE = re.compile(r"([\w.+/-]+)\s*((?>(?:[<>!=]=|[<>=])\s*[\w.+-]+\s*,?\s*)*)")
+_LONGEST_FOLDER = 1024  # characters; every file's name is joined to it
+
+
+def read_request(
+    trees: Sequence[Specification],
+    around: Surroundings,
+    symbols: Mapping[str, str],
+    under_way: JobDescription | None = None,
+) -> JobRequest:
+    """The first tree is the request. Any others amend a job that is under way, and override what came before."""
+    symbols = {
+        **symbols,
+        "HOME": around.home,
+        "LOGNAME": around.environment["LOGNAME"],
+        "GLOBUS_LOCATION": around.environment["GLOBUS_LOCATION"],
+        "GLOBUS_CACHED_STDOUT": around.spool.file("stdout"),
+        "GLOBUS_CACHED_STDERR": around.spool.file("stderr"),
+    }
+    scratch = _scratch(trees[0], around, symbols)
+    given = _attributes(trees, symbols | ({"SCRATCH_DIRECTORY": scratch} if scratch else {}))
+    _check_the_idle(given)
+    executable = given.text("executable")
+    if not executable:
+        raise JobError(Cause.MISSING_ATTRIBUTE, "the request has no (executable=...)", "executable")
+
+    directory = _folder(given, "directory", around.home)
+    gass_cache = _folder(given, "gass_cache", around.home) if given.text("gass_cache") else None
+    files = Files(given, directory, around.spool)
+    executable = files.input("executable", executable) if is_url(executable) else executable
+    stdin = files.input("stdin", given.text("stdin") or os.devnull)
+    streams = files.streams({"stdout": under_way.stdout, "stderr": under_way.stderr} if under_way else {})
+    staging = files.staging(scratch, gass_cache)
+    job_type, count, cores = _copies(given)
+    description = JobDescription(
+        executable=executable,
+        directory=directory,
+        spool=around.spool.folder,
+        arguments=given.words("arguments", once=True),
+        environment=_environment(given, symbols),
+        head_node_environment=_head_node_environment(around, staging),
+        stdin=stdin,
+        stdout=streams["stdout"],
+        stderr=streams["stderr"],
+        inputs=tuple(each.destination for each in staging.fetch if each.attribute.startswith("file_")),
+        outputs=tuple(t.source for t in staging.deliver if t.attribute == "file_stage_out" and not is_url(t.source)),
+        proxy=around.spool.proxy,
+        job_type=job_type,
+        count=count,
+        resources=_resources(given, cores),
+        placement=_placement(given),
+    )
+    return JobRequest(
+        description=under_way or description,
+        staging=staging,
+        queue=given.text("queue"),
+        username=given.text("username"),
+        dry_run=given.flag("dry_run"),
+        two_phase=_two_phase(given),
+        expiration=given.number("expiration") or DEFAULT_EXPIRATION,
+    )
+
+
+def restart_target(tree: Specification) -> str | None:
+    """The id of the job that the request restarts, if it is a restart."""
+    if not (named := tuple(each for each in relations(tree) if each.key == "restart")):
+        return None
+    given = Attributes(Boolean("&", named, tree.place), ["restart"])
+    if not (job_id := job_id_in(given.text("restart") or "")):
+        raise given.bad_value("restart", "must be a job contact")
+    return job_id
+
+
+def _attributes(trees: Sequence[Specification], symbols: Mapping[str, str]) -> Attributes:
+    """A variable that an amendment defines has its new value in all that came before it too."""
+    original, *amendments = trees
+    known = {**symbols, **definitions(original, symbols)} if amendments else {}
+    pinned: dict[str, str] = {}
+    for tree in amendments:
+        pinned |= definitions(tree, known | pinned)
+    given = Attributes(substitute(original, symbols, pinned), SUBMIT)
+    for tree in amendments:
+        given.override(Attributes(substitute(tree, known, pinned), RESTART))
+    return given
+
+
+def _scratch(tree: Specification, around: Surroundings, symbols: Mapping[str, str]) -> str | None:
+    """The rest of the request may use the scratch directory's name, so that is read first."""
+    if not any(relation.key == "scratchdir" for relation in relations(tree)):
+        return None
+    parent = _folder(_attributes([tree], {**symbols, "SCRATCH_DIRECTORY": ""}), "scratch_dir", around.home)
+    return os.path.join(parent, f"gram_scratch_{around.job_id}")
+
+
+def _folder(given: Attributes, name: str, home: str) -> str:
+    if len(path := given.text(name) or "") > _LONGEST_FOLDER:
+        raise given.bad_value(name, f"is longer than {_LONGEST_FOLDER} characters")
+    return os.path.join(home, path).removesuffix("/.").rstrip("/") or "/"
+
+
+def _check_the_idle(given: Attributes) -> None:
+    given.choice("gram_my_job", ("collective", "independent"))
+    given.number("proxy_timeout")
+    for name in ("save_state", "save_job_description", "restart_contacts"):
+        given.flag(name)
+    for name in ("project", "loglevel", "logpattern"):
+        given.text(name)
+    for name in ("stdout_position", "stderr_position"):
+        given.choice(name, ("0",))
+
+
+def _copies(given: Attributes) -> tuple[JobType, int, int]:
+    """The job's type, how many copies of it run, and the cores of each."""
+    job_type = JobType(given.choice("job_type", tuple(JobType)) or JobType.MULTIPLE)
+    count, hosts = given.number("count", 1) or 1, given.number("host_count", 1)
+    cores = given.number("cores", 1) or given.number("xcount", 1)
+    if given.number("xcount", 1) not in (None, cores):
+        raise given.bad_value("xcount", "is another name for cores, and has another value")
+    if job_type is JobType.MPI and hosts:
+        return job_type, hosts, cores or math.ceil(count / hosts)
+    if hosts and hosts > 1:
+        raise given.bad_value("host_count", "can be honoured only with (job_type=mpi)")
+    # A single job's count has always meant the processors that it is given.
+    return (job_type, 1, cores or count) if job_type is JobType.SINGLE else (job_type, count, cores or 1)
+
+
+def _resources(given: Attributes, cores: int) -> Resources:
+    def seconds(*names: str) -> int | None:
+        return min((60 * minutes for name in names if (minutes := given.number(name))), default=None)
+
+    least, most = given.number("min_memory") or None, given.number("max_memory") or None
+    if least and most and least > most:
+        raise given.bad_value("min_memory", f"is more than max_memory, {most}")
+    return Resources(
+        cores=cores,
+        gpus=given.number("gpus") or 0,
+        whole_machine=given.flag("whole_machine"),
+        min_memory=least,
+        max_memory=most,
+        wall_time=seconds("max_wall_time", "max_time"),
+        cpu_time=seconds("max_cpu_time"),
+    )
+
+
+def _placement(given: Attributes) -> Placement:
+    def software(text: str) -> Software:
+        if not (wanted := _SOFTWARE.fullmatch(text.strip())):
+            raise given.bad_value("software", f'must be a name, or such as "matlab>=9.1,<10", not {text[:60]!r}')
+        comparisons = re.findall(r"([<>!=]+)\s*([\w.+-]+)", wanted[2])
+        return Software(wanted[1], tuple(("==" if test == "=" else test, version) for test, version in comparisons))
+
+    return Placement(
+        platforms=given.words("platform"),
+        software=tuple(map(software, given.words("software"))),
+        opsys=given.words("condor_os"),
+        arch=given.words("condor_arch"),
+        condor_submit=given.pairs("condor_submit", "(command value)"),
+    )
+
+
+def _environment(given: Attributes, symbols: Mapping[str, str]) -> Pairs:
+    own = dict(given.pairs("environment", "(NAME value)", second_optional=True))
+    for name in own:
+        if not re.fullmatch(r"[^=\s]+", name):
+            raise given.wrong_shape("environment", f"(NAME value) pairs, and {name[:60]!r} is no name")
+    if libraries := given.words("library_path"):
+        own["LD_LIBRARY_PATH"] = ":".join(filter(None, [*libraries, own.get("LD_LIBRARY_PATH")]))
+    contact = {name: symbols[name] for name in ["GLOBUS_GRAM_JOB_CONTACT"] if name in symbols}
+    return tuple((contact | own).items())
+
+
+def _head_node_environment(around: Surroundings, staging: Staging) -> Pairs:
+    environment = {
+        "LD_LIBRARY_PATH": f"{around.environment['GLOBUS_LOCATION']}/lib",
+        **around.environment,
+        "X509_USER_PROXY": around.spool.proxy,
+        "GLOBUS_GASS_CACHE_DEFAULT": staging.gass_cache or f"{around.home}/.globus/.gass_cache",
+        "SCRATCH_DIRECTORY": staging.scratch,
+        "GLOBUS_REMOTE_IO_URL": staging.remote_io_url and around.spool.remote_io_url,
+    }
+    return tuple((name, value) for name, value in environment.items() if value)
+
+
+def _two_phase(given: Attributes) -> int:
+    word = (given.text("two_phase") or "no").lower()
+    return _TWO_PHASE_WORDS[word] if word in _TWO_PHASE_WORDS else given.number("two_phase") or 0

@@ -1,0 +1,1 @@
+"""The launcher: the only process that runs as root."""

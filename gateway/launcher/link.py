@@ -1,0 +1,94 @@
+"""The network process's end of its socket to the launcher."""
+
+import os
+import socket
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IFileDescriptorReceiver, IProtocolFactory
+from twisted.internet.protocol import Factory, Protocol, connectionDone
+from twisted.protocols.basic import LineOnlyReceiver
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from gateway.config import Config
+from gateway.launcher.launcher import Request
+from gateway.model.encoding import decode, encode
+from infoprovider.support.waits import Turn, shielded
+from jobmanagers.faults import Cause, JobError
+
+
+def adopt(reactor: Any, descriptor: int, protocol: Protocol) -> None:
+    """Connects a protocol to one end of a socket pair, and takes the descriptor over."""
+    os.set_blocking(descriptor, False)
+    factory = Factory.forProtocol(lambda: protocol)
+    reactor.adoptStreamConnection(descriptor, socket.AF_UNIX, factory)
+    os.close(descriptor)
+
+
+def adopt_standard_input(reactor: Any, protocol: Protocol) -> None:
+    """The launcher gives each process that it starts its socket as standard input. No child may inherit that."""
+    adopt(reactor, os.dup(0), protocol)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
+@implementer(IFileDescriptorReceiver)
+class LauncherLink(LineOnlyReceiver):
+    delimiter = b"\n"
+    MAX_LENGTH = 1 << 24
+
+    def __init__(self, reactor: Any) -> None:
+        self._reactor = reactor
+        self._turn = Turn()
+        self._descriptors: list[int] = []
+        self._line: Deferred[bytes] = Deferred()
+        self.lost: Deferred[None] = Deferred()
+
+    async def config(self) -> Config:
+        """The launcher's first line."""
+        return decode(await self._line, Config)
+
+    async def listen(self, port: int, factory: IProtocolFactory) -> Any:
+        """The listening port. The launcher keeps the socket open, so that nobody is refused during a restart."""
+        (descriptor,) = await self._ask(Request("listen", port))
+        with socket.socket(fileno=descriptor) as listener:
+            listener.setblocking(False)
+            return self._reactor.adoptStreamPort(descriptor, listener.family, factory)
+
+    async def close(self, port: Any) -> None:
+        number = port.getHost().port
+        await port.stopListening()
+        await self._ask(Request("close", number))
+
+    async def host_credential(self) -> bytes:
+        """The host's certificate and key, in PEM."""
+        cert, key = await self._ask(Request("host_credential"))
+        with open(cert, "rb") as cert_file, open(key, "rb") as key_file:
+            return cert_file.read() + b"\n" + key_file.read()
+
+    async def start_agent(self, account: str, channel: Protocol, log: Protocol) -> None:
+        descriptors = await self._ask(Request("agent", account=account))
+        for descriptor, protocol in zip(descriptors, (channel, log), strict=True):
+            adopt(self._reactor, descriptor, protocol)
+
+    async def _ask(self, request: Request) -> list[int]:
+        async def exchange() -> list[int]:
+            self._line, self._descriptors = Deferred(), []
+            self.sendLine(encode(request))
+            if refusal := decode(await self._line, str):
+                raise JobError(Cause.UNAVAILABLE, refusal)
+            return self._descriptors
+
+        # The exchange goes on if its caller gives up, or the next caller would get this answer.
+        return await shielded(self._turn.run(exchange))
+
+    def fileDescriptorReceived(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._descriptors.append(descriptor)
+
+    def lineReceived(self, line: bytes) -> None:
+        self._line.callback(line)
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self.lost.callback(None)

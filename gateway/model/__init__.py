@@ -1,0 +1,1 @@
+"""Values that the client, the server and the agents share."""

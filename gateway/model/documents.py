@@ -1,0 +1,168 @@
+"""The JSON documents under `/api`. This imports no reactor, so that a client can use the same types."""
+
+from enum import StrEnum, auto
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from jobmanagers.faults import Cause
+from jobmanagers.states import State
+
+MOST_WAIT_SECONDS = 60
+
+
+class Language(StrEnum):
+    RSL = auto()  # Globus's
+    XRSL = auto()
+    ADL = auto()
+
+
+class Order(StrEnum):
+    CANCEL = auto()
+    HOLD = auto()
+    RELEASE = auto()
+    SUSPEND = auto()
+    RESUME = auto()
+    RESTART = auto()
+    RENEW = auto()
+    CLEAN = auto()
+
+
+class Until(StrEnum):
+    ANY_ENDED = auto()
+    ALL_ENDED = auto()
+
+
+class Sent(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What a client sends. A mistyped field is refused."""
+
+
+class NewJob(Sent, frozen=True):
+    """One job to submit. Paths are relative to its directory."""
+
+    description: str
+    language: Language = Language.RSL
+    name: Annotated[str, Meta(max_length=1024)] | None = None
+    uploads: tuple[str, ...] = ()
+    executables: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    key: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    hold: bool = False
+    delegation: str | None = None
+
+
+class Submission(Sent, frozen=True):
+    """Jobs to submit. Each is accepted or refused by itself."""
+
+    jobs: list[NewJob]
+
+
+class Query(Sent, frozen=True):
+    """Jobs to tell of, after waiting at most `wait` seconds for their end."""
+
+    ids: list[str]
+    wait: Annotated[float, Meta(ge=0)] = 0
+    until: Until = Until.ALL_ENDED
+
+
+class Selection(Sent, frozen=True):
+    """Jobs to act on. `delegation` is for `renew`."""
+
+    ids: list[str]
+    delegation: str | None = None
+
+
+class Problem(Struct, frozen=True):
+    """Why a request was refused, or why a job failed. `attribute` is the part of the description at fault."""
+
+    cause: Cause
+    message: str
+    attribute: str = ""
+
+
+class Refusal(Struct, frozen=True):
+    """The body of every reply with a status of 400 or more."""
+
+    error: Problem
+
+
+class JobRecord(Struct, frozen=True, kw_only=True):
+    """A job. Times are seconds since the epoch; `stale` says why the state may be out of date, if it may."""
+
+    id: str
+    name: str | None
+    state: State
+    on_hold: bool
+    queue: str
+    executable: str
+    arguments: tuple[str, ...]
+    stdout: str | None
+    stderr: str | None
+    outputs: tuple[str, ...]
+    awaited: tuple[str, ...]
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    exit_code: int | None
+    signal: int | None
+    failure: Problem | None
+    wall_seconds: float | None
+    cpu_seconds: float | None
+    memory_mib: int | None
+    host: str | None
+    batch_id: str | None
+    requirements: str | None
+    stale: str | None
+    why: str | None = None
+    fails_at: float | None = None  # when the gateway gives up a held job, unless it is one that waits for a person
+    has_directory: bool = True  # of its own, whose files can be fetched
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    """For one job of a bulk request. `definite` on a refused submission: no such job exists here, or will."""
+
+    id: str | None = None
+    job: JobRecord | None = None
+    error: Problem | None = None
+    definite: bool = False
+
+
+class Results(Struct, frozen=True):
+    """One result for each job of the request, in its order."""
+
+    results: list[Result]
+
+
+class JobList(Struct, frozen=True):
+    """Oldest first. `total` counts the jobs that match, before `limit` is applied."""
+
+    jobs: list[JobRecord]
+    total: int
+
+
+class FileRecord(Struct, frozen=True):
+    """A file in a job's directory. `url` is the path to GET it from. An `input` is an upload that has not changed."""
+
+    path: str
+    url: str
+    size: int
+    modified: float
+    executable: bool
+    input: bool = False
+
+
+class Skipped(Struct, frozen=True):
+    """Something in a job's directory that cannot be fetched: a link, a special file, or what is `unreadable`."""
+
+    path: str
+    reason: str
+    unreadable: bool
+
+
+class FileList(Struct, frozen=True):
+    """What is in a job's directory and below it. `next` is the path to GET the next page from, if there is one."""
+
+    files: list[FileRecord]
+    empty_folders: list[str] = []
+    skipped: list[Skipped] = []
+    next: str | None = None

@@ -1,0 +1,164 @@
+"""GET and PUT of one file, a piece at a time, from a GASS server or any web server."""
+
+import os
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import quote, urljoin, urlsplit
+
+import h11
+from twisted.internet.threads import deferToThread
+
+from gateway.net.addresses import LocalAddresses
+from gateway.net.stream import Stream, connect
+from gateway.net.tls import Presenter
+from gateway.security.proxies import Chain
+
+STALL_SECONDS = 120
+CONNECT_SECONDS = 20
+PIECE = 1 << 20
+_MOST_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
+_CLOSE = ("Connection", "close")
+
+
+class Refused(OSError):
+    """The server answered, and would answer the same again."""
+
+
+class Url(NamedTuple):
+    secure: bool
+    host: str
+    port: int
+    authority: str
+    target: str
+
+
+def split_url(url: str) -> Url:
+    with suppress(ValueError, KeyError):
+        # To Globus, a # is part of the file's name.
+        parts = urlsplit(url, allow_fragments=False)
+        usual_port, authority = {"http": 80, "https": 443}[parts.scheme], parts.netloc.rpartition("@")[2]
+        target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?&=~:@!$'()*+,;")
+        if parts.hostname and re.fullmatch("[!-~]+", authority):
+            return Url(parts.scheme == "https", parts.hostname, parts.port or usual_port, authority, target)
+    raise Refused(f"{url!r} is not a usable URL")
+
+
+class HttpClient:
+    """What goes wrong is an OSError."""
+
+    def __init__(
+        self,
+        reactor: Any,
+        presenter: Presenter,
+        check_server: Callable[[Chain, str], bool],
+        allowed: LocalAddresses = None,
+    ) -> None:
+        """`check_server` raises if the server is not to be trusted, and tells whether it is a GASS server."""
+        self._reactor = reactor
+        self._presenter = presenter
+        self._check_server = check_server
+        self._allowed = allowed
+
+    async def get(self, url: str, open_destination: Callable[[], BinaryIO]) -> None:
+        """The destination is opened only once the server has the file."""
+        for _ in range(1 + _MOST_REDIRECTS):
+            async with self._request("GET", url, [], STALL_SECONDS) as exchange:
+                exchange.send(h11.EndOfMessage())
+                if not (url := await exchange.response(url)):
+                    with open_destination() as file:
+                        await exchange.save(file)
+                    return
+        raise Refused("the server redirects too often")
+
+    async def put(self, url: str, file: BinaryIO, start: int, end: int, stall_seconds: float = STALL_SECONDS) -> None:
+        # Told that the length is 0, a GASS server closes without an answer.
+        framing = ("Content-Length", str(end - start)) if end > start else ("Transfer-Encoding", "chunked")
+        headers = [framing, ("Content-Type", "application/octet-stream")]
+        for _ in range(1 + _MOST_REDIRECTS):
+            async with self._request("PUT", url, headers, stall_seconds) as exchange:
+                try:
+                    await exchange.upload(file, start, end)
+                except ConnectionError:
+                    # A server may redirect or refuse as soon as it has the headers, and close.
+                    if not (url := await exchange.response(url)):
+                        raise
+                else:
+                    if not (url := await exchange.response(url)):
+                        return
+        raise Refused("the server redirects too often")
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, url: str, headers: list[tuple[str, str]], stall_seconds: float
+    ) -> AsyncIterator["_Exchange"]:
+        secure, host, port, authority, target = split_url(url)
+        request = h11.Request(method=method, target=target, headers=[("Host", authority), _CLOSE, *headers])
+        presenter = self._presenter if secure else None
+        stream = await connect(self._reactor, host, port, CONNECT_SECONDS, presenter, self._allowed)
+        try:
+            is_gass = secure and self._check_server(await stream.handshake(), host)
+            exchange = _Exchange(stream, stall_seconds, is_gass)
+            exchange.send(request)
+            yield exchange
+        except h11.ProtocolError as error:
+            raise OSError(f"the transfer broke off: {error}") from None
+        finally:
+            stream.close()
+
+
+class _Exchange:
+    def __init__(self, stream: Stream, stall_seconds: float, is_gass: bool) -> None:
+        self._stream = stream
+        self._is_gass = is_gass
+        self._stall_seconds = stall_seconds
+        self._http = h11.Connection(h11.CLIENT)
+
+    def send(self, event: h11.Request | h11.Data | h11.EndOfMessage) -> None:
+        self._stream.allow(self._stall_seconds)
+        if data := self._http.send(event):
+            self._stream.write(data)
+
+    async def upload(self, file: BinaryIO, start: int, end: int) -> None:
+        for offset in range(start, end, PIECE):
+            piece = await deferToThread(os.pread, file.fileno(), min(PIECE, end - offset), offset)
+            self.send(h11.Data(piece))
+            await self._stream.drain()
+        self.send(h11.EndOfMessage())
+
+    async def response(self, url: str) -> str:
+        """Where to ask instead, or nothing if the answer is yes."""
+        while not isinstance(event := await self._event(), h11.Response):
+            pass
+        location = dict(event.headers).get(b"location")
+        if event.status_code in _REDIRECTS and location:
+            elsewhere = urljoin(url, location.decode("latin-1"))
+            if url.startswith("https:") and not elsewhere.startswith("https:"):
+                raise Refused(f"the server redirects to {elsewhere}, which is not secure")
+            return elsewhere
+        if event.status_code >= 300:
+            problem = f"the server answers {event.status_code} {event.reason.decode('latin-1')}"
+            raise (OSError if event.status_code >= 500 or event.status_code in (408, 429) else Refused)(problem)
+        return ""
+
+    async def save(self, file: BinaryIO) -> None:
+        # One write for many records: at each write the thread has to win the GIL back from the reactor.
+        piece = bytearray()
+        while isinstance(event := await self._event(), h11.Data):
+            piece += event.data
+            if len(piece) >= PIECE:
+                await deferToThread(file.write, piece)
+                piece = bytearray()
+        file.write(piece)
+
+    async def _event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._stream.allow(self._stall_seconds)
+            # A GASS server gives no length for an empty file, and drops the connection. From others that is a break.
+            data = await self._stream.read_some(may_drop=self._is_gass)
+            if not data and self._http.their_state is h11.SEND_RESPONSE:
+                raise ConnectionError("the server closed the connection without an answer")
+            self._http.receive_data(data)
+        return event

@@ -1,0 +1,70 @@
+"""The listening side of every port: TLS, and a limit on the connections that are open over all of them."""
+
+import ipaddress
+from collections import Counter
+from typing import Any
+
+from twisted.internet.interfaces import IProtocolFactory
+from twisted.protocols.tls import TLSMemoryBIOFactory
+
+from gateway.config import LimitSettings
+from gateway.net.tls import Presenter, PromptTLS
+from gateway.server.audit import audit
+
+
+class Connections:
+    def __init__(self, limits: LimitSettings) -> None:
+        self._limits = limits
+        self._addresses: dict[object, str] = {}
+        self._by_address: Counter[str] = Counter()
+
+    def serve(
+        self, factory: IProtocolFactory, presenter: Presenter, protocol: type[PromptTLS] = PromptTLS
+    ) -> IProtocolFactory:
+        server = _Server(self, presenter, factory)
+        server.protocol = protocol
+        return server
+
+    def refusal(self, address: str) -> str:
+        """Why there is no room for one more from the address, if there is none."""
+        if len(self._addresses) >= (most := self._limits.connections):
+            return f"{most} connections are open, the most that limits.connections allows"
+        if self._by_address[_origin(address)] >= (most := self._limits.connections_per_address):
+            return f"{most} connections are open from there, the most that limits.connections_per_address allows"
+        return ""
+
+    def opened(self, connection: object, address: str) -> None:
+        address = self._addresses[connection] = _origin(address)
+        self._by_address[address] += 1
+
+    def closed(self, connection: object) -> None:
+        address = self._addresses.pop(connection)
+        self._by_address[address] -= 1
+        if not self._by_address[address]:
+            del self._by_address[address]
+
+
+def _origin(address: str) -> str:
+    """Whoever has one IPv6 address has its whole /64."""
+    if ":" not in address:
+        return address
+    parsed = ipaddress.IPv6Address(address)
+    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
+
+
+class _Server(TLSMemoryBIOFactory):
+    def __init__(self, connections: Connections, presenter: Presenter, factory: IProtocolFactory) -> None:
+        super().__init__(presenter, False, factory)
+        self._connections = connections
+
+    def buildProtocol(self, addr: Any) -> Any:
+        if reason := self._connections.refusal(addr.host):
+            audit("connection.refused", address=addr.host, reason=reason)
+            return None
+        protocol = super().buildProtocol(addr)
+        self._connections.opened(protocol, addr.host)
+        return protocol
+
+    def unregisterProtocol(self, p: Any) -> None:
+        super().unregisterProtocol(p)
+        self._connections.closed(p)

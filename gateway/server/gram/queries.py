@@ -1,0 +1,203 @@
+"""What a job contact answers: status, cancel, callbacks, signals and renewal."""
+
+from enum import IntEnum
+
+from gateway.languages.rsl.attributes import Attributes
+from gateway.languages.rsl.parser import parse
+from gateway.languages.rsl.request import STDIO_UPDATE
+from gateway.model.ids import job_id_in
+from gateway.net.stream import Stream
+from gateway.security.trust import Identity
+from gateway.server.audit import audit
+from gateway.server.gram import gsi, wire
+from gateway.server.gram.callbacks import registered
+from gateway.server.gram.codes import Code, GramState, error_code, failure_code, fault_fields, gram_state, job_fields
+from gateway.server.gram.contacts import Contacts
+from gateway.server.gram.conversation import WORK_SECONDS, refused
+from gateway.server.gram.requests import RequestReader
+from gateway.server.jobs.job import Callback, Job
+from gateway.server.jobs.lifecycle import wrong_state
+from gateway.server.services import Core
+from jobmanagers.faults import Cause, JobError
+from jobmanagers.manager import Action
+from jobmanagers.states import State
+
+
+class Signal(IntEnum):
+    CANCEL = 1
+    SUSPEND = 2
+    RESUME = 3
+    PRIORITY = 4
+    COMMIT = 5
+    EXTEND_COMMIT = 6
+    STDIO_UPDATE = 7
+    STDIO_SIZE = 8
+    STOP = 9
+    COMMIT_END = 10
+
+
+class Denied(Exception):
+    """A query fails with one of the protocol's own codes."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+
+
+class Queries:
+    def __init__(self, core: Core, contacts: Contacts, reader: RequestReader) -> None:
+        self._access = core.access
+        self._delegations = core.delegations
+        self._database = core.database
+        self._desk = core.desk
+        self._lifecycle = core.lifecycle
+        self._contacts = contacts
+        self._reader = reader
+
+    async def converse(self, owner: str, stream: Stream, identity: Identity) -> bytes:
+        """`owner` is the identity whose port this is."""
+        target, fields = await wire.read_request(stream)
+        if fields.get("protocol-version") != b"2" or "" not in fields:
+            raise wire.Malformed("a query needs protocol-version 2 and a command")
+        stream.allow(WORK_SECONDS)
+        command, _, argument = fields[""].decode(errors="replace").partition(" ")
+        try:
+            self._access.check(identity)
+            if identity.subject != owner:
+                raise JobError(Cause.NOT_AUTHORISED, "the job contact is another identity's")
+            # Every job holds a limited proxy, so one that is stolen from a job must not control its owner's others.
+            if identity.limited and not _only_reads(command, argument):
+                raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may ask about a job, but not change it")
+        except JobError as error:
+            refused(stream, error, identity)
+            return _answer(GramState.FAILED, Code.NOT_YOURS, 0, {})
+        try:
+            job = await self._desk.find(job_id_in(target) or target[:80], owner)
+        except JobError as error:
+            # With a version in it, globusrun would print this answer as DONE.
+            return wire.reply(wire.body({"status": 0, "failure-code": error_code(error.fault), "job-failure-code": 0}))
+        try:
+            job = await self._carry_out(identity, job, command, argument, stream)
+            await (self._database.settled() if command == "status" else self._database.saved())
+        except Denied as denied:
+            state = gram_state(job) if denied.code is Code.UNIMPLEMENTED else GramState.FAILED
+            return _answer(state, denied.code, 0, {})
+        except JobError as error:
+            return _answer(GramState.FAILED, error_code(error.fault), 0, fault_fields(error.fault))
+        details = {
+            **job_fields(job),
+            "stale": wire.brief(self._desk.staleness(job)),
+            "reason": wire.brief(job.status.reason),
+            "host": wire.brief(job.status.host),
+            "requirements": wire.brief(job.status.requirements),
+        }
+        return _answer(gram_state(job), Code.OK, failure_code(job), details)
+
+    async def _carry_out(self, identity: Identity, job: Job, command: str, argument: str, stream: Stream) -> Job:
+        first, _, rest = argument.partition(" ")
+        match command:
+            case "status":
+                return job
+            case "cancel":
+                # globus-job-clean cancels a job that has ended too, and gives up if that fails.
+                return await self._desk.cancel(job)
+            case "register":
+                callbacks = registered(job.callbacks, Callback(rest, _number(first)), job.request.local_addresses)
+                return self._lifecycle.set_callbacks(job, callbacks)
+            case "unregister":
+                return self._unregister(job, argument)
+            case "signal":
+                return await self._signal(identity, job, _number(first), rest)
+            case "renew":
+                return await self._renew(job, stream)
+        raise Denied(Code.UNKNOWN_QUERY)
+
+    def _unregister(self, job: Job, url: str) -> Job:
+        others = tuple(each for each in job.callbacks if each.url != url)
+        if others == job.callbacks:
+            raise Denied(Code.NO_SUCH_CALLBACK)
+        job = self._lifecycle.set_callbacks(job, others)
+        # With nobody left to commit its end, the job need not wait for that.
+        awaits_commit = job.request.two_phase and job.state is State.DONE
+        return self._lifecycle.let_go(job) if awaits_commit and not others else job
+
+    async def _signal(self, identity: Identity, job: Job, signal: int, argument: str) -> Job:
+        if signal in (Signal.COMMIT, Signal.EXTEND_COMMIT, Signal.COMMIT_END) and not job.request.two_phase:
+            raise Denied(Code.NOT_TWO_PHASE)
+        if Signal.CANCEL <= signal <= Signal.PRIORITY and not argument:
+            raise wire.Malformed(f"signal {signal} needs an argument")
+        match signal:
+            case Signal.CANCEL:
+                return await self._desk.cancel(job)
+            case Signal.SUSPEND | Signal.RESUME:
+                return await self._suspend_or_resume(job, signal == Signal.SUSPEND)
+            case Signal.PRIORITY:
+                raise Denied(Code.UNIMPLEMENTED)
+            case Signal.COMMIT:
+                return self._lifecycle.commit(job)
+            case Signal.EXTEND_COMMIT:
+                return self._lifecycle.put_off_commit(job, _number(argument))
+            case Signal.STDIO_UPDATE:
+                return await self._update_stdio(identity, job, argument)
+            case Signal.STDIO_SIZE:
+                return await self._check_sizes(job, [_number(word) for word in argument.split()[:2]])
+            case Signal.STOP:
+                return self._lifecycle.pause(job)
+            case Signal.COMMIT_END:
+                if not job.has_ended:
+                    raise wrong_state(job, "have its end committed")
+                return self._lifecycle.let_go(job)
+        raise Denied(Code.UNKNOWN_SIGNAL)
+
+    async def _suspend_or_resume(self, job: Job, suspend: bool) -> Job:
+        """GRAM has one word for both: a job that is not running is held, and one that is, suspended."""
+        if suspend:
+            action = Action.SUSPEND if job.state is State.RUNNING else Action.HOLD
+        else:
+            action = Action.RESUME if job.state is State.SUSPENDED else Action.RELEASE
+        return await self._desk.control(job, action)
+
+    async def _update_stdio(self, identity: Identity, job: Job, text: str) -> Job:
+        caller = await self._access.admit(identity, job.account)
+        job = await self._desk.find(job.id, job.owner)  # It may have changed while the account was looked up.
+        if job.has_ended:
+            raise wrong_state(job, "have its output sent elsewhere; restart it instead")
+        try:
+            Attributes(parse(text), STDIO_UPDATE)
+            amended = self._reader.amended(job, caller.account, text)
+        except JobError as error:
+            raise JobError(Cause.SYNTAX, str(error)) from None
+        return self._lifecycle.redirect(job, amended.request, amended.source)
+
+    async def _check_sizes(self, job: Job, expected: list[int]) -> Job:
+        if not expected:
+            raise wire.Malformed("signal 8 needs a size")
+        if not job.has_ended:
+            raise Denied(Code.STILL_STREAMING)
+        sizes = await self._desk.stream_sizes(job)
+        if any(0 <= wanted != size for wanted, size in zip(expected, sizes, strict=False)):
+            raise Denied(Code.SIZE_MISMATCH)
+        return job
+
+    async def _renew(self, job: Job, stream: Stream) -> Job:
+        stream.write(wire.reply(wire.body({"status": 0, "failure-code": 0, "job-failure-code": 0})))
+        offer = await self._delegations.in_turn(job.owner)
+        proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
+        await self._contacts.open(job.owner, proxy)
+        audit("job.renewed", job=job.id, identity=job.owner)
+        return await self._desk.renew(job.id, job.owner, proxy.pem)
+
+
+def _only_reads(command: str, argument: str) -> bool:
+    return command == "status" or (command == "signal" and argument.startswith(f"{Signal.STDIO_SIZE} "))
+
+
+def _number(word: str) -> int:
+    try:
+        return int(word[:20])
+    except ValueError:
+        raise wire.Malformed(f"{word[:20]!r} is not a number") from None
+
+
+def _answer(state: GramState, code: int, job_code: int, details: wire.Fields) -> bytes:
+    standard = {"status": int(state), "failure-code": int(code), "job-failure-code": int(job_code)}
+    return wire.reply(wire.body(standard, {**details, **wire.VERSION}))

@@ -1,0 +1,111 @@
+"""Job requests and restarts."""
+
+import time
+from dataclasses import replace
+
+from gateway.config import ManagerName
+from gateway.languages.rsl import parser
+from gateway.languages.rsl.request import restart_target
+from gateway.languages.rsl.tree import Boolean, Specification
+from gateway.model.ids import new_job_id
+from gateway.security.access import Caller
+from gateway.security.proxies import Credential
+from gateway.server.gram import wire
+from gateway.server.gram.callbacks import registered
+from gateway.server.gram.codes import Code, error_code, fault_fields
+from gateway.server.gram.contacts import Contacts
+from gateway.server.gram.requests import RequestReader
+from gateway.server.jobs.intake import note_refusal
+from gateway.server.jobs.job import Callback, Job
+from gateway.server.jobs.permissions import local_addresses
+from gateway.server.services import Core
+from jobmanagers.faults import Cause, Fault, JobError
+
+LEAST_PROXY_SECONDS = 600
+
+
+class Submissions:
+    def __init__(self, core: Core, contacts: Contacts, reader: RequestReader) -> None:
+        self._core = core
+        self._contacts = contacts
+        self._reader = reader
+
+    async def answer(
+        self, caller: Caller, proxy: Credential | None, service: ManagerName, fields: dict[str, bytes]
+    ) -> bytes:
+        if fields.get("protocol-version") != b"2":
+            return _answer(Code.BAD_PROTOCOL_VERSION)
+        if proxy is None:
+            return _answer(Code.NO_PROXY)
+        if "rsl" not in fields or not fields.get("job-state-mask", b"0").removeprefix(b"-").isdigit():
+            raise wire.Malformed("a job request needs rsl and a job-state-mask")
+        url = fields.get("callback-url", b"").decode(errors="replace")
+        callback = Callback(url, int(fields.get("job-state-mask", b"0")[:20])) if url else None
+        try:
+            if proxy.expires < time.time() + LEAST_PROXY_SECONDS:
+                raise JobError(Cause.PROXY_EXPIRED, f"your proxy has less than {LEAST_PROXY_SECONDS} s left")
+            text = parser.decode(fields["rsl"])
+            tree = parser.parse(text)
+            if job_id := restart_target(tree):
+                return await self._restart(caller, proxy, job_id, text, callback)
+            return await self._submit(caller, proxy, service, text, tree, callback)
+        except JobError as error:
+            note_refusal(caller, error.fault)
+            return refusal(error.fault)
+
+    async def _submit(
+        self,
+        caller: Caller,
+        proxy: Credential,
+        service: ManagerName,
+        text: str,
+        tree: Specification,
+        callback: Callback | None,
+    ) -> bytes:
+        if isinstance(tree, Boolean) and not tree.terms:
+            raise JobError(Cause.SYNTAX, "the request is empty")
+        await self._contacts.open(caller.identity, proxy)
+        job_id = new_job_id()
+        request = self._reader.read([tree], job_id, caller.identity, caller.account)
+        job = await self._core.intake.check(caller, job_id, request, text, service)
+        callbacks = registered((), callback, job.request.local_addresses)
+        if request.dry_run:
+            return _answer(Code.DRY_RUN)
+        return self._taken(await self._core.intake.accept(replace(job, proxy=proxy.pem, callbacks=callbacks)))
+
+    async def _restart(
+        self, caller: Caller, proxy: Credential, job_id: str, text: str, callback: Callback | None
+    ) -> bytes:
+        try:
+            job = await self._core.desk.find(job_id, caller.identity)
+        except JobError as error:
+            return _answer(Code.NO_JOB_TO_RESTART, fault=error.fault)
+        caller = await self._core.access.in_account(caller, job.account)
+        await self._contacts.open(caller.identity, proxy)
+        job = await self._core.desk.renew(job_id, caller.identity, proxy.pem)
+        again = replace(
+            self._reader.amended(job, caller.account, text),
+            # A two-phase job stays silent until its client commits again, unless it was never stopped.
+            paused=bool(job.request.two_phase) and (job.paused or job.has_ended),
+            callbacks=registered(job.callbacks, callback, local_addresses(caller, self._core.config)),
+        )
+        self._core.intake.restart(caller, job, again)
+        await self._core.database.saved()
+        return self._taken(job)
+
+    def _taken(self, job: Job) -> bytes:
+        code = Code.AWAITING_COMMIT if job.request.two_phase else Code.OK
+        return _answer(code, self._contacts.url(job.owner, job.id))
+
+
+def refusal(fault: Fault) -> bytes:
+    return _answer(error_code(fault), fault=fault)
+
+
+def too_large(error: wire.TooLarge) -> bytes:
+    """For HTTP 400 the client would print that the server "failed to frame reply"."""
+    return _answer(Code.TOO_LARGE, fault=Fault(Cause.BAD_VALUE, f"the request is too long: {error}"))
+
+
+def _answer(code: int, contact: str | None = None, fault: Fault | None = None) -> bytes:
+    return wire.body({"status": int(code), "job-manager-url": contact}, {**fault_fields(fault), **wire.VERSION})

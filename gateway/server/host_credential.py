@@ -1,0 +1,44 @@
+"""The host's certificate and key. Only the launcher can open them."""
+
+from twisted.logger import Logger
+
+from gateway.config import ConfigError, SecuritySettings
+from gateway.launcher.link import LauncherLink
+from gateway.net.tls import Presenter
+from gateway.security.names import subject_text
+from gateway.security.proxies import Credential
+from jobmanagers.faults import JobError
+
+log = Logger()
+
+
+class HostCredential:
+    def __init__(self, launcher: LauncherLink, settings: SecuritySettings) -> None:
+        self._launcher = launcher
+        self._settings = settings
+        self._pem = b""
+        self.subject = ""
+        self.expires = 0.0
+        self.presenter = Presenter(None)
+
+    async def load(self) -> None:
+        try:
+            pem = await self._launcher.host_credential()
+            if pem == self._pem:
+                return
+            self._pem = pem
+            credential = Credential.from_pem(pem)
+            self.presenter.present(credential)
+        except JobError as error:
+            raise ConfigError(str(error)) from None
+        except ValueError as error:
+            raise ConfigError(f"{self._settings.host_cert} with {self._settings.host_key}: {error}") from None
+        self.subject = subject_text(credential.chain[0].subject)
+        self.expires = credential.expires
+
+    async def reload(self) -> None:
+        """Certificate and key are replaced one after the other, so for a moment they may not fit."""
+        try:
+            await self.load()
+        except ConfigError as error:
+            log.warn("The host's earlier certificate stays in use: {error}", error=error)

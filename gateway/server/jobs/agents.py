@@ -1,0 +1,183 @@
+"""The network process's side of the agents: it starts one for each account that has work, and again if it dies."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+from twisted.internet.defer import Deferred
+from twisted.internet.defer import TimeoutError as TimedOut
+from twisted.logger import Logger
+from twisted.protocols.basic import LineOnlyReceiver
+
+from gateway.agent import messages
+from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, Staged, Trouble
+from gateway.config import Config
+from gateway.launcher.link import LauncherLink
+from gateway.model.encoding import unpack
+from gateway.security.accounts import records_dir
+from gateway.server.jobs.context import site_environment
+from infoprovider.support.background import in_background
+from jobmanagers.condor.placement.pool_view import PoolView
+from jobmanagers.faults import Cause, JobError
+
+T = TypeVar("T")
+log = Logger()
+
+ANSWER_SECONDS = 90
+IDLE_SECONDS = 600
+_LONGEST_PAUSE = 60
+_MOST_LOG_LINES = 1000  # from one agent, which its owner can make say anything
+
+
+@dataclass
+class _Agent:
+    channel: Channel
+    started_at: float
+    used_at: float
+    unanswered: dict[int, Deferred[Answer]] = field(default_factory=dict)
+    trouble: str = ""
+
+
+class Agents:
+    on_news: Callable[[str, Reported | Staged], None]
+    on_loss: Callable[[str], None]
+
+    def __init__(self, reactor: Any, config: Config, launcher: LauncherLink) -> None:
+        self._reactor = reactor
+        self._config = config
+        self._launcher = launcher
+        self._agents: dict[str, _Agent] = {}
+        self._pauses: dict[str, float] = {}
+        self._down: set[str] = set()
+        self._numbers = itertools.count()
+        self._pool = PoolView()
+
+    def tell(self, account: str, message: Message) -> None:
+        self._agent(account).channel.send(message)
+
+    async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
+        return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
+
+    async def have_done(self, account: str, question: AnyQuestion) -> None:
+        """For a question whose only answer is that all went well."""
+        await self.ask(account, question, type(None))
+
+    async def _ask(self, account: str, agent: _Agent, question: AnyQuestion, answer_type: type[T], seconds: float) -> T:
+        number = next(self._numbers)
+        answered = agent.unanswered[number] = Deferred()
+        agent.channel.send(messages.Ask(number, question))
+        try:
+            answer = await answered.addTimeout(seconds, self._reactor)
+            if answer.fault:
+                raise JobError.of(answer.fault)
+            return unpack(answer.value, answer_type)
+        except (TimedOut, msgspec.DecodeError):
+            raise JobError(Cause.UNAVAILABLE, f"the agent of the account {account} does not answer") from None
+        finally:
+            del agent.unanswered[number]
+
+    def see_pool(self, pool: PoolView) -> None:
+        self._pool = pool
+        for agent in self._agents.values():
+            agent.channel.send(messages.SeePool(pool))
+
+    def trouble(self, account: str) -> str:
+        """Why the account's agent cannot ask the schedd, if it cannot."""
+        return self._agents[account].trouble if account in self._agents else ""
+
+    def is_down(self, account: str) -> bool:
+        """Whether its agent was lost, and `on_loss` is yet to be told."""
+        return account in self._down
+
+    def any_trouble(self) -> bool:
+        return any(agent.trouble for agent in self._agents.values())
+
+    def make_rounds(self, busy: set[str]) -> None:
+        """Dismisses the agents that have had nothing to do for a while, and replaces any that hangs."""
+        for account, agent in list(self._agents.items()):
+            if account not in busy and agent.used_at < self._reactor.seconds() - IDLE_SECONDS:
+                del self._agents[account]
+                agent.channel.transport.abortConnection()
+            elif agent.channel.transport:
+                in_background(self._ping(account, agent))
+
+    async def _ping(self, account: str, agent: _Agent) -> None:
+        try:
+            await self._ask(account, agent, messages.Ping(), type(None), self._config.limits.request_seconds)
+        except JobError:
+            # The launcher kills it when it is asked for the next.
+            agent.channel.transport.abortConnection()
+
+    def _agent(self, account: str) -> _Agent:
+        now = self._reactor.seconds()
+        if account not in self._agents:
+            channel = Channel(
+                messages.FromAgent,
+                lambda message: self._receive(account, agent, message),
+                lambda: self._lost(account, agent, "it ended; the gateway's log may say why"),
+            )
+            agent = self._agents[account] = _Agent(channel, now, now)
+            channel.send(self._beginning(account))
+            channel.send(messages.SeePool(self._pool))
+            in_background(self._start(account, agent))
+        self._agents[account].used_at = now
+        return self._agents[account]
+
+    def _beginning(self, account: str) -> messages.Begin:
+        config = self._config
+        records, environment = records_dir(account, config), site_environment(config)
+        authorities = config.security.ca_dir, config.security.signing_policies
+        return messages.Begin(account, records, *authorities, environment, config.condor, config.info.software)
+
+    async def _start(self, account: str, agent: _Agent) -> None:
+        try:
+            await self._launcher.start_agent(account, agent.channel, _AgentLog(account))
+        except JobError as error:
+            self._lost(account, agent, str(error))
+
+    def _receive(self, account: str, agent: _Agent, message: messages.FromAgent) -> None:
+        if isinstance(message, Answer):
+            if answered := agent.unanswered.get(message.number):
+                answered.callback(message)
+        elif isinstance(message, Trouble):
+            agent.trouble = message.problem
+            log.warn("{account}: {problem}", account=account, problem=message.problem or "the schedd answers again")
+        else:
+            self.on_news(account, message)
+
+    def _lost(self, account: str, agent: _Agent, reason: str) -> None:
+        if self._agents.get(account) is not agent or not self._reactor.running:
+            return
+        del self._agents[account]
+        problem = f"the agent of the account {account} is not running: {reason}"
+        log.warn("{problem}", problem=problem)
+        if account not in self._down:
+            self._down.add(account)
+            self._reactor.callLater(self._pause_after(account, agent), self._try_again, account)
+        for answered in list(agent.unanswered.values()):
+            answered.errback(JobError(Cause.UNAVAILABLE, problem))
+
+    def _pause_after(self, account: str, agent: _Agent) -> float:
+        """One that dies as soon as it starts is given ever longer before the next try."""
+        short_lived = self._reactor.seconds() - agent.started_at < 1
+        self._pauses[account] = min(2 * self._pauses.get(account, 0.1), _LONGEST_PAUSE) if short_lived else 0.1
+        return self._pauses[account]
+
+    def _try_again(self, account: str) -> None:
+        self._down.remove(account)
+        self.on_loss(account)
+
+
+class _AgentLog(LineOnlyReceiver):
+    delimiter = b"\n"
+
+    def __init__(self, account: str) -> None:
+        self._account = account
+        self._lines = 0
+
+    def lineReceived(self, line: bytes) -> None:
+        self._lines += 1
+        if self._lines <= _MOST_LOG_LINES:
+            log.warn("{account}'s agent: {text}", account=self._account, text=line.decode(errors="replace"))

@@ -1,0 +1,131 @@
+"""What a caller can learn of their jobs, and the orders that involve a wait or an agent."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from gateway.agent.messages import Control, Explain, MeasureStreams, Renew
+from gateway.server.audit import audit
+from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.job import Job
+from gateway.server.jobs.lifecycle import Lifecycle, wrong_state
+from gateway.server.jobs.recovery import Recovery
+from gateway.server.jobs.store import JobStore
+from gateway.server.jobs.watchers import Watchers
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import CANCELLED, Action, Holder
+from jobmanagers.states import BATCH, WITH_MANAGER, State
+
+_ORDER_SECONDS = 10  # that an order waits for its job
+_UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
+
+
+class Desk:
+    def __init__(self, clock: Any, store: JobStore, lifecycle: Lifecycle, agents: Agents, recovery: Recovery) -> None:
+        self._clock = clock
+        self._store = store
+        self._lifecycle = lifecycle
+        self._agents = agents
+        self._recovery = recovery
+        self._watchers = Watchers(clock)
+        lifecycle.subscribe(self._watchers.changed)
+
+    async def find(self, job_id: str, owner: str) -> Job:
+        return owned(job_id, await self._store.get(job_id), owner)
+
+    async def wait(self, job: Job, is_over: Callable[[Job], bool], seconds: float) -> Job:
+        """The job's record once it passes the test, or when the time is up."""
+        end = self._clock.seconds() + seconds
+        while not is_over(job) and (left := end - self._clock.seconds()) > 0:
+            await self._watchers.until([job.id], lambda _: True, left)
+            job = await self.find(job.id, job.owner)
+        return job
+
+    async def await_ends(self, owner: str, job_ids: Collection[str], seconds: float, *, one_will_do: bool) -> None:
+        """An unknown job counts as one that has ended."""
+        live, named = self._store.live, set(job_ids)
+        pending = {id for id in named if (job := live.get(id)) and job.owner == owner and not job.has_ended}
+
+        def is_enough(job: Job) -> bool:
+            if job.has_ended:
+                pending.discard(job.id)
+            return job.has_ended and (one_will_do or not pending)
+
+        if pending and not (one_will_do and pending != named):
+            await self._watchers.until(list(pending), is_enough, seconds)
+
+    async def cancel(self, job: Job, fault: Fault = CANCELLED, *, wait: bool = True) -> Job:
+        """Waits a little for the job's end. To cancel one that has ended does nothing."""
+        if job.has_ended:
+            return job
+        audit("job.cancelled", job=job.id, identity=job.owner, reason=fault.message)
+        job = self._lifecycle.cancel(job, fault)
+        return await self.wait(job, lambda latest: latest.has_ended, _ORDER_SECONDS) if wait else job
+
+    async def control(self, job: Job, action: Action) -> Job:
+        holding = action in (Action.HOLD, Action.RELEASE)
+        if job.state is State.SUBMITTING:
+            job = await self.wait(job, lambda latest: latest.state is not State.SUBMITTING, _ORDER_SECONDS)
+        if holding and job.status.held_by is Holder.ADMIN and not job.on_hold:
+            raise JobError(
+                Cause.WRONG_STATE, f"the site's admin holds the job, and must release it. {job.status.reason}"
+            )
+        if job.state in BATCH:
+            await self._recovery.finished(job.account)
+            await self._agents.have_done(job.account, Control(job.id, job.manager, action))
+        elif not (holding and job.state in _UNSUBMITTED):
+            raise wrong_state(job, f"take a {action}")
+        job = await self.find(job.id, job.owner)
+        return self._lifecycle.hold(job, on_hold=action is Action.HOLD) if holding else job
+
+    async def renew(self, job_id: str, owner: str, proxy: str, delegation: str | None = None) -> Job:
+        job = await self.find(job_id, owner)
+        self._lifecycle.renew(job, proxy, delegation or job.delegation)
+        # Any order that still has the old proxy goes out before this returns, and so before the new one.
+        await self._store.saved()
+        # A job that has ended is given its proxy if it is restarted.
+        if not (job := await self.find(job_id, owner)).has_ended:
+            await self._agents.have_done(job.account, Renew(job.request.description.spool, proxy))
+        return await self.find(job_id, owner)
+
+    async def stream_sizes(self, job: Job) -> tuple[int, int]:
+        description = job.request.description
+        sizes = MeasureStreams(description.stdout, description.stderr)
+        return await self._agents.ask(job.account, sizes, tuple[int, int])
+
+    def staleness(self, job: Job) -> str:
+        """Why the job's state may be out of date, if it may."""
+        return self._agents.trouble(job.account) if job.manager == "condor" and job.state in WITH_MANAGER else ""
+
+    async def why(self, job: Job) -> str:
+        """Why the job is as it is, in a sentence."""
+        if job.fault:
+            return job.fault.message
+        if stale := self.staleness(job):
+            return stale
+        if job.on_hold and not job.has_ended:
+            return "its owner has put it on hold"
+        if job.state in (State.SUBMITTING, State.QUEUED):
+            with suppress(JobError):
+                question = Explain(job.id, job.manager, job.request.description)
+                if reason := await self._agents.ask(job.account, question, str):
+                    earlier = job.status.reason if job.state is State.QUEUED else ""
+                    return f"{earlier}; {reason}" if earlier else reason
+        return {
+            State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
+            State.PREPARING: "its input files are being fetched",
+            State.READY: self._lifecycle.places.why_waiting(),
+            State.SUBMITTING: "it is being started",
+            State.QUEUED: "it is in HTCondor's queue",
+            State.RUNNING: f"it is running on {job.status.host or 'the pool'}",
+            State.HELD: job.status.reason,
+            State.SUSPENDED: "it is suspended",
+            State.FINISHING: "its output is being delivered",
+        }.get(job.state, f"it ended with exit code {job.outcome.exit_code}")
+
+
+def owned(job_id: str, job: Job | None, owner: str) -> Job:
+    """Another identity's job is as good as unknown."""
+    if job is None or job.owner != owner or job.unwanted:
+        raise JobError(Cause.UNKNOWN_JOB, f"you have no job {job_id} here")
+    return job

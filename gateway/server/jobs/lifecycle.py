@@ -1,0 +1,283 @@
+"""The life of a job. Every change goes through `_change`, and nothing follows from it until it is on the disk."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from gateway.agent.messages import Advance, Reported, Staged
+from gateway.config import Config
+from gateway.model.encoding import encode
+from gateway.model.request import JobRequest
+from gateway.server.audit import audit
+from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.fork_slots import Places
+from gateway.server.jobs.job import Callback, Job
+from gateway.server.jobs.store import JobStore
+from gateway.server.jobs.timeouts import allowance
+from gateway.server.jobs.uploads import UploadActivity
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import CANCELLED, Status
+from jobmanagers.states import BATCH, WITH_MANAGER, State
+
+Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
+
+_LONGEST_NEWS = 1 << 17  # bytes, of which the longest requirements take a small part
+AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
+
+
+class Lifecycle:
+    """A method that takes a job needs its latest record: one from the store, with no waiting since."""
+
+    def __init__(self, now: Callable[[], float], config: Config, store: JobStore, agents: Agents) -> None:
+        """`now` gives the seconds since the epoch."""
+        self._now = now
+        self._config = config
+        self._store = store
+        self._agents = agents
+        self._listeners: list[Listener] = []
+        self._uploads = UploadActivity(now())
+        self.places = Places(config.fork.max_running)
+        for job in store.live.values():
+            self.places.note(job)
+
+    def subscribe(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    def fill_places(self) -> None:
+        while job_id := self.places.next_job():
+            job = self._store.live[job_id]
+            self._change(job, job)
+
+    def repeat_order(self, job: Job) -> None:
+        if job.state in AGENTS_WORK:
+            self._store.once_saved(partial(self._order, job))
+
+    # What a job's owner can do.
+
+    def accept(self, job: Job) -> Job:
+        job = _with_new_run(job)
+        self._store.introduce(job)
+        if job.request.two_phase or job.awaited:
+            return self._change(job, self._with_deadline(job))
+        return self._change(job, job, State.PREPARING)
+
+    def withdraw(self, job: Job) -> None:
+        """Undoes an acceptance that could not be saved, and of which nothing has therefore come."""
+        self._store.delete(job.id)
+        self.places.note(replace(job, state=State.CANCELLED))
+        self.fill_places()
+
+    def commit(self, job: Job) -> Job:
+        """The owner's go-ahead, for a new job or a restarted one."""
+        return self._change(job, replace(job, paused=False), State.PREPARING if job.state is State.ACCEPTED else None)
+
+    def put_off_commit(self, job: Job, seconds: int) -> Job:
+        if job.deadline is None or job.released or not (job.state is State.ACCEPTED or job.has_ended):
+            return job
+        return self._change(job, replace(job, deadline=job.deadline + seconds))
+
+    def note_upload_progress(self, job: Job) -> None:
+        """Record that a piece of a file has arrived. Raises `JobError` if the job ended while it waited for files."""
+        if job.has_ended and job.awaited:
+            why = f": {job.fault.message}" if job.fault else ""
+            raise JobError(Cause.WRONG_STATE, f"the job is {job.state}, so it takes no more files{why}")
+        if job.state is State.ACCEPTED:
+            self._uploads.note(job, self._now())
+
+    def note_upload(self, job: Job, path: str) -> Job:
+        """The job goes on by itself once it has all the files that it waits for."""
+        self.note_upload_progress(job)
+        if job.state is not State.ACCEPTED or path not in job.awaited:
+            return job
+        job = self._change(job, self._with_deadline(replace(job, uploaded=(*job.uploaded, path))))
+        return job if job.awaited else self.commit(job)
+
+    def hold(self, job: Job, *, on_hold: bool) -> Job:
+        return job if job.has_ended else self._change(job, replace(job, on_hold=on_hold))
+
+    def pause(self, job: Job) -> Job:
+        return job if job.has_ended else self._change(job, replace(job, paused=True))
+
+    def renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
+        return job if job.released else self._change(job, replace(job, proxy=proxy, delegation=delegation))
+
+    def set_callbacks(self, job: Job, callbacks: tuple[Callback, ...]) -> Job:
+        return self._change(job, replace(job, callbacks=callbacks))
+
+    def redirect(self, job: Job, request: JobRequest, source: tuple[str, ...]) -> Job:
+        """Has the job's output go elsewhere."""
+        return self._change(job, replace(job, request=request, source=source))
+
+    def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
+        if job.has_ended:
+            return job
+        undelivered = job.state is State.FINISHING and fault.cause is not Cause.CANCELLED
+        ending = replace(job, fault=fault, paused=False, undelivered=undelivered)
+        return self._change(job, ending, None if job.state in WITH_MANAGER else ending.verdict)
+
+    def abandon(self, job: Job, fault: Fault) -> Job:
+        """Ends a job's record without its agent, which may never run again. Whatever is left of the job stays."""
+        if job.state in WITH_MANAGER:
+            job = self._change(job, replace(job, fault=fault), State.FINISHING)
+        return self.cancel(job, fault)
+
+    def restart(self, job: Job, again: Job, *, afresh: bool) -> Job:
+        """A job that has ended runs again, or else delivers its output and tells its end again, as `again` says."""
+        again = replace(again, restarts=job.restarts + job.has_ended, undelivered=False)
+        if afresh:
+            again = replace(_with_new_run(again), fault=None, status=Job.status, started_at=None)
+            return self._change(job, again, State.PREPARING)
+        if job.state in (State.DONE, State.FAILED) and not job.released:
+            return self._change(job, replace(again, fault=job.outcome.fault and job.fault), State.FINISHING)
+        return self._change(job, again)
+
+    def let_go(self, job: Job) -> Job:
+        """The owner has no more use for the files of a job that has ended."""
+        return job if job.released else self._change(job, replace(job, deadline=self._now()))
+
+    def discard(self, job: Job) -> Job:
+        """Ends the job if need be, and then removes its files and its record."""
+        unwanted = replace(job, unwanted=True)
+        return self.cancel(self._change(job, self._with_deadline(unwanted) if job.has_ended else unwanted))
+
+    # What time does.
+
+    def time_out(self, job: Job) -> None:
+        """For a job that has not ended, and has used up its allowance."""
+        match job.state:
+            case State.ACCEPTED if job.awaited and (deadline := self._uploads.deadline(job)) > self._now():
+                self._change(job, replace(job, deadline=deadline))
+            case State.ACCEPTED:
+                missed = f"{min(job.awaited)} was not uploaded" if job.awaited else "the job was not committed"
+                self.cancel(job, Fault(Cause.NEVER_STARTED, f"{missed} in time"))
+            case State.SUBMITTING:
+                slow = Status(State.SUBMITTING, reason="its job manager is slow to take it")
+                self._change(job, replace(job, status=slow, deadline=None))
+            case State.HELD:
+                message = f"the job was not released within {self._config.condor.held_seconds:g} s. {job.status.reason}"
+                self._change(job, replace(job, fault=job.fault or Fault(Cause.SCHEDULER, message), deadline=None))
+            case State.FINISHING:
+                self.commit(job)
+
+    # What an agent says. Its owner controls it, so its word counts only for its own account's jobs.
+
+    def hear(self, account: str, news: Reported | Staged) -> None:
+        job = self._store.live.get(news.job_id)
+        if job is None or job.account != account:
+            return
+        if len(encode(news)) > _LONGEST_NEWS:
+            fault = Fault(Cause.LIMIT, "what its agent says of the job is too long to be kept")
+            self.abandon(self.cancel(job, fault), fault)
+        elif isinstance(news, Staged):
+            self._staged(job, news)
+        elif job.state in WITH_MANAGER:
+            self._reported(job, news.status)
+
+    def _staged(self, job: Job, news: Staged) -> None:
+        if (news.state, news.restarts) != (job.state, job.restarts):
+            return
+        undelivered = job.state is State.FINISHING and news.fault is not None
+        staged = replace(job, fault=job.fault or news.fault, undelivered=undelivered)
+        if job.state is State.PREPARING and not news.fault:
+            self._change(job, staged, State.READY)
+        elif job.state in (State.PREPARING, State.FINISHING):
+            self._change(job, staged, staged.verdict)
+
+    def _reported(self, job: Job, status: Status) -> None:
+        known = job.status
+        status = replace(status, requirements=status.requirements or known.requirements, host=status.host or known.host)
+        if status.outcome:
+            # A job that reached its own end before a cancel did has its true result.
+            fault = status.outcome.fault and (job.fault or status.outcome.fault)
+            self._change(job, replace(job, status=status, fault=fault), State.FINISHING)
+        elif status.state in BATCH and status != known:
+            self._change(job, replace(job, status=status), None if status.state is job.state else status.state)
+
+    # The one way that a job changes.
+
+    def _change(self, old: Job, job: Job, state: State | None = None) -> Job:
+        if not self._store.is_latest(old):
+            raise RuntimeError(f"an outdated record of the job {old.id} was about to be saved")
+        now = self._now()
+        while state := state or self._state_without_waiting(job):
+            job, state = job.stepped(state, now), None
+        # Whoever released it, or however it ended, its owner's hold is over.
+        if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
+            job = replace(job, on_hold=False)
+        hold_changed = (job.on_hold, job.status.held_by) != (old.on_hold, old.status.held_by)
+        if job.has_news_since(old) or hold_changed:
+            unheard = job.has_ended and bool(job.callbacks) and not job.paused
+            job = replace(self._with_deadline(job), announced=not unheard)
+        if job.has_ended and not old.has_ended:
+            self._store.put_usage(job)
+        self._store.put(job, lambda: self._follow_up(old, job))
+        self.places.note(job)
+        if old.state in WITH_MANAGER:
+            self.fill_places()
+        return job
+
+    def _state_without_waiting(self, job: Job) -> State | None:
+        staging = job.request.staging
+        match job.state:
+            # Before a job runs again, its agent must forget the first run.
+            case State.PREPARING if not (staging.fetch or staging.executables or job.restarts):
+                return State.READY
+            case State.READY if not job.on_hold and self.places.may_start(job):
+                return State.SUBMITTING
+            case State.FINISHING if not (staging.deliver or staging.results or job.paused):
+                return job.verdict
+        return None
+
+    def _with_deadline(self, job: Job) -> Job:
+        seconds = allowance(job, self._config)
+        return replace(job, deadline=None if seconds is None else self._now() + seconds)
+
+    def _follow_up(self, old: Job, job: Job) -> None:
+        news = job.has_news_since(old) and job.state not in BATCH
+        # An agent is told of an end only where it may be in the middle of a transfer.
+        interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
+        amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
+        if interrupted or (job.state in AGENTS_WORK and (news or amended)):
+            self._order(job)
+        if job.has_ended and not old.has_ended:
+            _audit_end(job)
+        for listener in self._listeners:
+            listener(old, job)
+
+    def _order(self, job: Job) -> None:
+        # A job in the batch system has its proxy already, and there may be very many such jobs.
+        proxy = None if job.state in BATCH else job.proxy
+        order = Advance(job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, proxy)
+        self._agents.tell(job.account, order)
+
+
+def _with_new_run(job: Job) -> Job:
+    description = replace(job.request.description, run_id=secrets.token_hex(8))
+    return replace(job, request=replace(job.request, description=description))
+
+
+def _audit_end(job: Job) -> None:
+    outcome, fault = job.outcome, job.fault
+    audit(
+        "job.ended",
+        job=job.id,
+        identity=job.owner,
+        account=job.account,
+        vo=job.vo,
+        queue=job.queue,
+        state=job.state,
+        exit_code=outcome.exit_code,
+        cause=fault and fault.cause,
+        reason=fault and fault.message,
+        host=job.status.host,
+        batch_id=job.status.batch_id,
+        wall_seconds=outcome.wall_time,
+        cpu_seconds=outcome.cpu_time,
+        cores=outcome.cores,
+        memory_mib=outcome.memory,
+    )
+
+
+def wrong_state(job: Job, wish: str) -> JobError:
+    return JobError(Cause.WRONG_STATE, f"a job that is {job.state} cannot {wish}")

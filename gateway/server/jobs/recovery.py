@@ -1,0 +1,50 @@
+"""Tells a new agent of all that its predecessor had in hand, a few jobs at a time, so that questions can go between."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from gateway.agent.messages import Ping
+from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.lifecycle import AGENTS_WORK, Lifecycle
+from gateway.server.jobs.store import JobStore
+from infoprovider.support.background import in_background
+from infoprovider.support.waits import Turn
+from jobmanagers.faults import JobError
+
+_AT_ONCE = 100
+
+
+class Recovery:
+    def __init__(self, database: Database, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
+        self._database = database
+        self._store = store
+        self._lifecycle = lifecycle
+        self._agents = agents
+        self._under_way: defaultdict[str, Turn] = defaultdict(Turn)
+
+    def start(self) -> None:
+        """Takes up the stored jobs."""
+        for account in {job.account for job in self._store.live.values()}:
+            self.resume(account)
+        self._lifecycle.fill_places()
+
+    def resume(self, account: str) -> None:
+        in_background(self._resume(account))
+
+    async def finished(self, account: str) -> None:
+        """Waits until the account's agent knows of all its jobs."""
+        await self._under_way[account].run(lambda: None)
+
+    async def _resume(self, account: str) -> None:
+        async with self._under_way[account]:
+            live = self._store.live
+            job_ids = [job.id for job in live.values() if job.account == account and job.state in AGENTS_WORK]
+            for start in range(0, len(job_ids), _AT_ONCE):
+                for job in filter(None, map(live.get, job_ids[start : start + _AT_ONCE])):
+                    self._lifecycle.repeat_order(job)
+                await self._database.settled()
+                with suppress(JobError):
+                    await self._agents.have_done(account, Ping())
+                if self._agents.is_down(account):
+                    return  # This starts over with the next agent.

@@ -1,0 +1,140 @@
+"""The jobs. Live ones are in memory as well as on the disk; those that have ended are read when asked for."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from gateway.model.encoding import decode, encode
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.job import Job
+from gateway.server.jobs.usage import Usage, save_usage, usage_by_owner
+
+_UNWANTED = "unwanted"  # stands in the state column, so that lists pass the job over
+_IS_WANTED = "state != 'unwanted'"
+_IS_UNFINISHED = "state NOT IN ('done', 'failed', 'cancelled', 'unwanted')"
+_PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+
+
+class JobStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._unsaved: dict[str, Job | None] = {}  # None for one that is being deleted
+        self.live: dict[str, Job] = {}
+        self.live_by_owner: Counter[str] = Counter()
+
+    async def load(self) -> None:
+        for (record,) in await self._database.read("SELECT record FROM jobs WHERE live ORDER BY submitted_at"):
+            job = decode(record, Job)
+            self._remember(job.id, job)
+
+    def introduce(self, job: Job) -> None:
+        """Makes a new job known, just before its first change is put."""
+        self._remember(job.id, job)
+
+    def is_latest(self, job: Job) -> bool:
+        """A job that is not in memory has ended."""
+        latest = self.live.get(job.id) or self._unsaved.get(job.id)
+        return latest is job if latest else not job.is_live
+
+    def put(self, job: Job, once_saved: Callable[[], object] | None = None) -> None:
+        """With nothing to follow from it, the change waits for the next commit, at most a second away.
+
+        That is for ticking off a chore of a job that has ended. If a crash loses it, the chore is only done again.
+        """
+        state = _UNWANTED if job.unwanted else job.state.value
+        times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
+        self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, encode(job).decode())
+        self._changed(job.id, job, once_saved)
+
+    def put_usage(self, job: Job) -> None:
+        """Record what an ended job has used. This shares a commit with a `put` that comes before the next wait."""
+        save_usage(self._database, job)
+
+    def delete(self, job_id: str) -> None:
+        self._database.write(("job", job_id), "DELETE FROM jobs WHERE id = ?", job_id)
+        self._changed(job_id, None, None)
+
+    async def saved(self) -> None:
+        await self._database.saved()
+
+    def once_saved(self, action: Callable[[], object]) -> None:
+        self._database.once_saved(action)
+
+    async def get(self, job_id: str) -> Job | None:
+        """The latest record, which stays so until the caller next waits."""
+        stored = [] if job_id in self.live else await self._select("WHERE id = ?", job_id)
+        # It may have been accepted while the disk was being read.
+        return self.live.get(job_id) or self._unsaved.get(job_id, next(iter(stored), None))
+
+    async def ids(
+        self, owner: str, prefix: str = "", *, unfinished: bool = False, most: int = -1
+    ) -> tuple[list[str], int]:
+        """Of the owner's newest jobs, oldest first, and how many there are in all."""
+        await self._database.try_saving()
+        # The + has SQLite go by the index of ids, not of owners.
+        theirs = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if prefix else "owner = ?1 AND ?2 = ''"
+        found = f"FROM jobs WHERE {theirs} AND {_IS_UNFINISHED if unfinished else _IS_WANTED}"
+        newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?3"
+        job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, most))]
+        if len(job_ids) != most:
+            return job_ids, len(job_ids)
+        ((total,),) = await self._database.read(f"SELECT count(*) {found}", owner, prefix)
+        return job_ids, total
+
+    async def get_many(self, job_ids: Collection[str]) -> dict[str, Job]:
+        """For reading. Ask for a few hundred at a time, since records are decoded on the reactor."""
+        found = {job_id: self.live[job_id] for job_id in job_ids if job_id in self.live}
+        if others := [job_id for job_id in job_ids if job_id not in found]:
+            stored = await self._select("WHERE id IN (SELECT value FROM json_each(?))", encode(others).decode())
+            found |= {job.id: job for job in stored}
+        return found
+
+    async def latest(self, most: int, owner: str | None, *, unfinished: bool) -> list[Job]:
+        await self._database.try_saving()
+        tests = ["owner = ?1" if owner else "?1 IS NULL", *(["live"] if unfinished else [])]
+        newest = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY submitted_at DESC LIMIT ?2"
+        return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, most)
+
+    async def usage(self, since: float) -> list[Usage]:
+        return await usage_by_owner(self._database, self.live.values(), since)
+
+    async def due(self, now: float, most: int, but_for: Collection[str]) -> list[Job]:
+        """None on a full disk: a job's files may go only once its end is saved. This saves what was in no hurry too."""
+        if not await self._database.try_saving():
+            return []
+        condition = "WHERE deadline <= ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY deadline LIMIT ?"
+        jobs = await self._select(condition, now, encode(list(but_for)).decode(), most)
+        return [job for job in jobs if job.deadline is not None and job.deadline <= now]
+
+    async def has_jobs(self, owner: str) -> bool:
+        rows = await self._database.read("SELECT 1 FROM jobs WHERE owner = ? LIMIT 1", owner)
+        return bool(rows) or owner in self.live_by_owner
+
+    async def _select(self, condition: str, *parameters: object) -> list[Job]:
+        rows = await self._database.read(f"SELECT id, record FROM jobs {condition}", *parameters)
+        return [job for job_id, record in rows if (job := self._latest(job_id, record))]
+
+    def _latest(self, job_id: str, stored: str) -> Job | None:
+        if job_id in self._unsaved:
+            return self._unsaved[job_id]
+        return self.live.get(job_id) or decode(stored, Job)
+
+    def _changed(self, job_id: str, job: Job | None, once_saved: Callable[[], object] | None) -> None:
+        def saved() -> None:
+            latest = self._unsaved.get(job_id, job)
+            if latest is job:
+                self._unsaved.pop(job_id, None)
+            if latest and once_saved:
+                once_saved()
+
+        self._unsaved[job_id] = job
+        self._remember(job_id, job)
+        self._database.once_saved(saved, urgent=once_saved is not None)
+
+    def _remember(self, job_id: str, job: Job | None) -> None:
+        if job and job.is_live:
+            self.live_by_owner[job.owner] += job_id not in self.live
+            self.live[job_id] = job
+        elif earlier := self.live.pop(job_id, None):
+            self.live_by_owner[earlier.owner] -= 1
+            if not self.live_by_owner[earlier.owner]:
+                del self.live_by_owner[earlier.owner]

@@ -1,0 +1,36 @@
+"""Callers who wait for jobs to change. Nothing is done for them until one does."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Any
+
+from gateway.server.jobs.job import Job
+from infoprovider.support.waits import Bell, at_most
+
+
+class Watchers:
+    def __init__(self, clock: Any) -> None:
+        self._clock = clock
+        self._by_job: defaultdict[str, set[Callable[[Job], None]]] = defaultdict(set)
+
+    async def until(self, job_ids: Collection[str], is_enough: Callable[[Job], bool], seconds: float) -> None:
+        """Shows `is_enough` each saved change of these distinct jobs, until it says yes or the time is up."""
+        over = Bell()
+
+        def watcher(job: Job) -> None:
+            if is_enough(job):
+                over.ring()
+
+        for job_id in job_ids:
+            self._by_job[job_id].add(watcher)
+        try:
+            await at_most(self._clock, seconds, over.wait())
+        finally:
+            for job_id in job_ids:
+                self._by_job[job_id].remove(watcher)
+                if not self._by_job[job_id]:
+                    del self._by_job[job_id]
+
+    def changed(self, _old: Job, job: Job) -> None:
+        for watcher in list(self._by_job.get(job.id, ())):
+            watcher(job)

@@ -1,0 +1,102 @@
+"""ARC's calls about delegations: the gateway offers a key, and the caller signs a proxy for it."""
+
+import secrets
+from collections import defaultdict
+from http import HTTPStatus
+from typing import Literal
+
+import msgspec
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from gateway.security.delegation import Offer
+from gateway.security.proxies import UNREADABLE
+from gateway.server.audit import audit
+from gateway.server.jobs.job import Job
+from gateway.server.rest.arc import wire
+from gateway.server.rest.bulk import Bulk
+from gateway.server.rest.delegations import TOKEN, DelegationStore
+from gateway.server.rest.exchange import HttpError
+from gateway.server.rest.router import Call
+from gateway.server.services import Core
+from jobmanagers.faults import Cause, Fault, JobError
+
+_PEM = "application/x-pem-file"
+_MOST_OFFERS = 256  # that one identity has yet to answer
+_MOST_CHAIN_BYTES = 1 << 17
+
+
+class Kind(msgspec.Struct):
+    type: Literal["x509", "jwt"] = "x509"
+
+
+class DelegationCalls:
+    def __init__(self, core: Core, bulk: Bulk, store: DelegationStore) -> None:
+        self._core = core
+        self._bulk = bulk
+        self._store = store
+        self._offers: defaultdict[str, dict[str, Offer]] = defaultdict(dict)  # by owner and id
+
+    async def list(self, call: Call) -> None:
+        ids = self._store.ids(call.caller.identity) if call.options(Kind).type == "x509" else []
+        await wire.send_records(call, HTTPStatus.OK, "delegation", wire.at_hand({"id": id} for id in ids))
+
+    async def new(self, call: Call) -> None:
+        id = TOKEN if call.options(Kind).type == "jwt" else secrets.token_hex(8)
+        call.exchange.setHeader("Location", f"{call.exchange.path.decode('latin-1').rstrip('/')}/{id}")
+        await self._offer(call, id)
+
+    async def renew(self, call: Call) -> None:
+        if (id := call.parts["id"]) != TOKEN:
+            self._store.check(call.caller.identity, id)
+        await self._offer(call, id)
+
+    async def complete(self, call: Call) -> None:
+        owner, id, trust = call.caller.identity, call.parts["id"], self._core.access.trust
+        if (offer := self._offers[owner].get(id)) is None:
+            message = f"no certificate request of yours is open as {id[:40]}; ask for a new one"
+            raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, message)
+        try:
+            chain = tuple(x509.load_pem_x509_certificates(await call.exchange.read_all(_MOST_CHAIN_BYTES)))
+        except UNREADABLE:
+            raise JobError(Cause.SYNTAX, "the body must be the signed proxy and its chain, in PEM") from None
+        # A token names no subject, so its bearer may bring any proxy that they can sign with.
+        subject = trust.identify(chain).subject if call.caller.has_token else owner
+        proxy = offer.credential(chain, subject, trust)
+        self._offers[owner].pop(id, None)
+        is_renewal = self._store.has(owner, id)
+        await self._store.keep(owner, id, proxy)
+        audit("proxy.delegated", identity=owner, delegation=id, subject=subject)
+        if is_renewal:
+            await self._renew_jobs(owner, id, proxy.pem)
+        call.exchange.reply(HTTPStatus.OK)
+
+    async def delete(self, call: Call) -> None:
+        self._store.check(call.caller.identity, call.parts["id"])
+        self._store.delete(call.caller.identity, call.parts["id"])
+        await self._core.database.saved()
+        call.exchange.reply(HTTPStatus.OK)
+
+    async def _offer(self, call: Call, id: str) -> None:
+        if id == TOKEN:
+            call.exchange.reply(HTTPStatus.CREATED)
+            return
+        offer = await self._core.delegations.in_turn(call.caller.identity)
+        offers = self._offers[call.caller.identity]
+        offers[id] = offer
+        if len(offers) > _MOST_OFFERS:
+            del offers[next(iter(offers))]
+        call.exchange.reply(HTTPStatus.CREATED, offer.request.public_bytes(Encoding.PEM), _PEM)
+
+    async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
+        async def renew(job_id: str) -> Job:
+            return await self._core.desk.renew(job_id, owner, proxy)
+
+        job_ids = [job.id for job in self._core.store.live.values() if job.delegation == id and job.owner == owner]
+        missed = [
+            f"{job_id}: {result.message}"
+            async for job_id, result in self._bulk.each(job_ids, renew)
+            if isinstance(result, Fault) and result.cause is not Cause.UNKNOWN_JOB
+        ]
+        if missed:
+            raise JobError(Cause.UNAVAILABLE, f"{len(missed)} jobs did not get the new proxy, such as {missed[0]}")

@@ -1,0 +1,27 @@
+"""What ARC's clients ask before they submit: the versions of the interface, and the site."""
+
+from twisted.internet.threads import deferToThread
+
+from gateway.server.rest.arc import wire
+from gateway.server.rest.pool import why_no_summary
+from gateway.server.rest.router import Call
+from gateway.server.services import Core
+from infoprovider.formats import glue2_nested
+from jobmanagers.faults import Cause, JobError
+
+
+class SiteCalls:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def versions(self, call: Call) -> None:
+        await wire.send(call, "versions", {"version": ["1.0", "1.1"]})
+
+    async def info(self, call: Call) -> None:
+        monitor = self._core.monitor
+        await monitor.first_look()
+        summary = monitor.public_summary()
+        if summary is None:
+            raise JobError(Cause.UNAVAILABLE, why_no_summary(monitor))
+        site = await deferToThread(glue2_nested.tree, summary)
+        await wire.send(call, "InfoRoot", site)

@@ -1,0 +1,100 @@
+"""ARC's documents, in JSON or in XML. Every value in them is text."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from http import HTTPStatus
+from typing import TypeAlias, TypeVar
+
+import msgspec
+from lxml import etree
+from twisted.internet.threads import deferToThread
+
+from gateway.languages.xml import parse_xml, xml_in
+from gateway.model.encoding import encode
+from gateway.server.rest.exchange import JSON
+from gateway.server.rest.router import Call, read_json
+from infoprovider.support.quoting import printable
+
+T = TypeVar("T")
+# A list is an element that is repeated. None is left out. A key may have a namespace, as in lxml.
+Value: TypeAlias = "str | int | Record | Sequence[Value] | None"
+Record: TypeAlias = Mapping[str, Value]
+
+XML = "application/xml"
+
+
+class _Named(msgspec.Struct):
+    id: str
+
+
+class _Names(msgspec.Struct):
+    job: list[_Named] | _Named = []
+
+
+def job_ids(body: bytes) -> list[str]:
+    if xml := xml_in(body):
+        return [(job.findtext("{*}id") or "").strip() for job in parse_xml(xml).iterfind("{*}job")]
+    named = read_json(body, _Names).job if body.strip() else []
+    return [job.id for job in (named if isinstance(named, list) else [named])]
+
+
+def wants_xml(call: Call) -> bool:
+    accepted = call.exchange.header("Accept")
+    return "xml" in accepted and JSON not in accepted
+
+
+async def send(call: Call, root: str, content: Record) -> None:
+    """As in ARC, the JSON is without the root. A folder or a site may be large, so it is written in a thread."""
+    if wants_xml(call):
+        call.exchange.reply(HTTPStatus.OK, await deferToThread(_as_xml, root, content), XML)
+    else:
+        call.exchange.reply(HTTPStatus.OK, await deferToThread(lambda: encode(_plain(content))), JSON)
+
+
+async def send_records(call: Call, status: HTTPStatus, name: str, records: AsyncIterator[Record]) -> None:
+    if wants_xml(call):
+        await send_xml_records(call, status, f"{name}s", name, records)
+    else:
+        await call.answer_list(name, (_plain(record) async for record in records), status)
+
+
+async def send_xml_records(
+    call: Call, status: HTTPStatus, root: str, name: str, records: AsyncIterator[Record]
+) -> None:
+    async def parts() -> AsyncIterator[bytes]:
+        yield _as_xml(root, {}).removesuffix(b"/>") + b">"
+        async for record in records:
+            yield _as_xml(name, record)
+        yield f"</{etree.QName(root).localname}>".encode()
+
+    await call.exchange.reply_in_parts(status, XML, parts())
+
+
+async def at_hand(items: Iterable[T]) -> AsyncIterator[T]:
+    for item in items:
+        yield item
+
+
+def _as_xml(root: str, content: Record) -> bytes:
+    return etree.tostring(_element(None, root, content), encoding="UTF-8")
+
+
+def _element(parent: etree._Element | None, name: str, value: Value) -> etree._Element:
+    inherited = None if parent is None else etree.QName(parent).namespace
+    namespace = etree.QName(name).namespace or inherited
+    tag = etree.QName(namespace, etree.QName(name).localname).text
+    declared = {} if namespace == inherited else {"nsmap": {None: namespace}}
+    element = etree.Element(tag, **declared) if parent is None else etree.SubElement(parent, tag, **declared)  # type: ignore[arg-type]
+    if not isinstance(value, Mapping):
+        element.text = printable(str(value))
+        return element
+    for key, item in value.items():
+        for each in item if isinstance(item, list | tuple) else [item]:
+            if each is not None:
+                _element(element, key, each)
+    return element
+
+
+def _plain(value: Value) -> object:
+    if isinstance(value, Mapping):
+        return {key.rpartition("}")[2]: _plain(item) for key, item in value.items() if item is not None}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else printable(str(value))

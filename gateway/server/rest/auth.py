@@ -1,0 +1,91 @@
+"""Who is calling, and whether they may do what a route does."""
+
+from dataclasses import replace
+from enum import Enum
+from http import HTTPStatus
+from typing import Any
+
+from gateway.config import TokenSettings
+from gateway.net.http_client import HttpClient
+from gateway.net.tls import Presenter
+from gateway.security.access import Access, Caller
+from gateway.security.proxies import Chain
+from gateway.security.token_keys import Document
+from gateway.security.tokens import Tokens
+from gateway.server.rest.exchange import Exchange, HttpError
+from jobmanagers.faults import Cause, JobError
+
+
+class Rule(Enum):
+    """A route's access rule: the scopes of which a token needs one. A limited proxy may only read."""
+
+    PUBLIC = ""
+    READ = "compute.read"
+    CREATE = "compute.create"
+    SUPPLY = "compute.create or compute.modify"
+    MODIFY = "compute.modify"
+    CANCEL = "compute.cancel"
+
+    @property
+    def scopes(self) -> list[str]:
+        return self.value.split(" or ") if self.value else []
+
+
+class Reception:
+    def __init__(self, reactor: Any, access: Access, settings: TokenSettings) -> None:
+        self._access = access
+        self._issuers = HttpClient(reactor, Presenter(None), self._check_issuer)
+        self._tokens = Tokens(reactor, settings, self._fetch)
+
+    async def admit(self, exchange: Exchange, rule: Rule) -> Caller:
+        """Judged afresh for each request, so that a ban or an expiry also ends a connection's use."""
+        if authorization := exchange.header("Authorization"):
+            caller = await self._by_token(authorization, rule)
+        # A browser shows its owner's certificate whichever site's page made the request.
+        elif exchange.header("Origin") and rule is not Rule.READ:
+            raise JobError(Cause.NOT_AUTHORISED, "a web page may not act with a certificate; send a token")
+        else:
+            caller = await self._by_certificate(exchange, rule)
+        return replace(caller, address=exchange.getClientAddress().host)
+
+    async def _by_certificate(self, exchange: Exchange, rule: Rule) -> Caller:
+        try:
+            if not (chain := exchange.transport.peer_chain):
+                raise ValueError("show a grid certificate or proxy, or send a bearer token")
+            identity = self._access.trust.identify(chain)
+        except (ValueError, JobError) as error:
+            raise _unidentified(error) from None
+        caller = await self._access.admit(identity)
+        if identity.limited and rule is not Rule.READ:
+            raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {caller.identity} may not start or change jobs")
+        return caller
+
+    async def _by_token(self, authorization: str, rule: Rule) -> Caller:
+        scheme, _, token = authorization.partition(" ")
+        try:
+            if scheme.lower() != "bearer":
+                raise JobError(Cause.NOT_AUTHORISED, "the Authorization header must hold a Bearer token")
+            bearer = await self._tokens.verify(token.strip())
+        except JobError as error:
+            raise _unidentified(error) from None
+        if bearer.account is None:
+            raise JobError(Cause.NOT_AUTHORISED, f"the token of {bearer.identity} is mapped to no account at this site")
+        if bearer.scopes.isdisjoint(rule.scopes):
+            raise JobError(Cause.NOT_AUTHORISED, f"the token of {bearer.identity} lacks the scope {rule.value}")
+        return replace(await self._access.admit_as(bearer.identity, bearer.account), has_token=True, vo=bearer.vo)
+
+    async def _fetch(self, url: str) -> bytes:
+        document = Document()
+        await self._issuers.get(url, lambda: document)
+        return document.content
+
+    def _check_issuer(self, chain: Chain, host: str) -> bool:
+        """It is never a GASS server."""
+        self._access.trust.check_server(chain, host)
+        return False
+
+
+def _unidentified(error: Exception) -> JobError:
+    if isinstance(error, JobError) and error.fault.cause is Cause.UNAVAILABLE:
+        return error
+    return HttpError(HTTPStatus.UNAUTHORIZED, Cause.NOT_AUTHORISED, str(error), {"WWW-Authenticate": "Bearer"})

@@ -1,0 +1,58 @@
+"""Requests about many jobs. They go a batch at a time, so that jobs share commits and others get their turn."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from twisted.internet.defer import Deferred, gatherResults
+from twisted.internet.task import deferLater
+
+from gateway.server.jobs.control import owned
+from gateway.server.jobs.job import Job
+from gateway.server.services import Core
+from jobmanagers.faults import Cause, Fault, JobError
+
+T = TypeVar("T")
+R = TypeVar("R")
+Found = tuple[str, Job | Fault]  # an id, and its job or why there is none
+
+_BATCH = 200
+
+
+class Bulk:
+    def __init__(self, reactor: Any, core: Core) -> None:
+        self._reactor = reactor
+        self._core = core
+
+    def check_size(self, job_ids: Sequence[str]) -> None:
+        if len(job_ids) > (most := self._core.config.limits.bulk_ids):
+            raise JobError(Cause.LIMIT, f"the request names {len(job_ids)} jobs, and the limit is {most}")
+
+    async def look_up(self, owner: str, job_ids: Sequence[str]) -> AsyncIterator[Found]:
+        async for batch in self._batches(job_ids):
+            jobs = await self._core.store.get_many(batch)
+            await self._core.database.settled()
+            for job_id in batch:
+                try:
+                    yield job_id, owned(job_id, jobs.get(job_id), owner)
+                except JobError as error:
+                    yield job_id, error.fault
+
+    async def each(self, items: Sequence[T], act: Callable[[T], Awaitable[R]]) -> AsyncIterator[tuple[T, R | Fault]]:
+        """Those of a batch are acted on at once, and told of in order."""
+
+        async def attempt(item: T) -> tuple[T, R | Fault]:
+            try:
+                return item, await act(item)
+            except JobError as error:
+                return item, error.fault
+
+        async for batch in self._batches(items):
+            attempts = [Deferred.fromCoroutine(attempt(item)) for item in batch]
+            for result in await gatherResults(attempts, consumeErrors=True):
+                yield result
+
+    async def _batches(self, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+        for start in range(0, len(items), _BATCH):
+            if start:
+                await deferLater(self._reactor, 0)
+            yield items[start : start + _BATCH]

@@ -1,0 +1,88 @@
+"""`/health` and `/metrics`. They are public, so they name no user, path or address."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from twisted.web import http
+from twisted.web.resource import Resource
+from twisted.web.server import Request
+
+from gateway.model.encoding import encode
+from gateway.server import audit
+from gateway.server.services import Core
+from infoprovider.model.status import REFUSALS
+from infoprovider.model.summary import Daemon, ServingState
+
+
+def mount(root: Resource, reactor: Any, core: Core) -> None:
+    root.putChild(b"health", _Health(core))
+    root.putChild(b"metrics", _Metrics(_Figures(reactor, core)))
+
+
+class _Health(Resource):
+    """503 when no job would be taken. Trouble with the pool alone leaves the gateway working, and is only told."""
+
+    def __init__(self, core: Core) -> None:
+        super().__init__()
+        self._core = core
+
+    def render_GET(self, request: Request) -> bytes:
+        status = self._core.monitor.status()
+        refusal = REFUSALS.get(status.serving_state)
+        if refusal:
+            word = "closed"
+            request.setResponseCode(http.SERVICE_UNAVAILABLE)
+        else:
+            word = "degraded" if status.unreachable else "ok"
+        request.setHeader("Content-Type", "application/json")
+        return encode({"status": word, "reason": refusal, "unreachable": status.unreachable}) + b"\n"
+
+
+class _Figures(Collector):
+    def __init__(self, reactor: Any, core: Core) -> None:
+        self._reactor = reactor
+        self._core = core
+
+    def collect(self) -> Iterator[Metric]:
+        core = self._core
+        events = CounterMetricFamily("gridgate_events", "Audited events", labels=["event", "detail"])
+        for labels, count in audit.counts.items():
+            events.add_metric(labels, count)
+        yield events
+        jobs = GaugeMetricFamily("gridgate_jobs", "Jobs that have not ended", labels=["queue", "state"])
+        for labels, count in Counter((job.queue, job.state) for job in core.store.live.values()).items():
+            jobs.add_metric(labels, count)
+        yield jobs
+        status = core.monitor.status()
+        accepting = status.serving_state is ServingState.PRODUCTION
+        yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", accepting)
+        unreachable = GaugeMetricFamily("gridgate_unreachable", "Whether a daemon fails to answer", labels=["daemon"])
+        for daemon in Daemon:
+            unreachable.add_metric([daemon], daemon in status.unreachable)
+        yield unreachable
+        yield GaugeMetricFamily("gridgate_host_certificate_expiry_seconds", "Since the epoch", core.host.expires)
+        if summary := core.monitor.summary:
+            age = summary.age(time.time())
+            yield GaugeMetricFamily("gridgate_pool_summary_age_seconds", "Since the pool was last read", age)
+            cores = GaugeMetricFamily("gridgate_pool_cores", "Cores in the pool", labels=["platform", "use"])
+            for platform in summary.platforms:
+                for use in ("busy", "free", "unavailable"):
+                    cores.add_metric([platform.name, use], getattr(platform.cores, use))
+            yield cores
+
+
+class _Metrics(Resource):
+    def __init__(self, figures: Collector) -> None:
+        super().__init__()
+        self._registry = CollectorRegistry()
+        self._registry.register(figures)
+        ProcessCollector(registry=self._registry)
+
+    def render_GET(self, request: Request) -> bytes:
+        request.setHeader("Content-Type", CONTENT_TYPE_LATEST)
+        return generate_latest(self._registry)

@@ -1,0 +1,1 @@
+"""From slots to machines to the summary, in pure functions."""

@@ -1,0 +1,1 @@
+"""Reading an HTCondor pool into slots, and advertising to central collectors."""

@@ -1,0 +1,54 @@
+"""Keeping the site's ads at one central collector."""
+
+import time
+
+from twisted.logger import Logger
+
+from infoprovider.condor.requests import Advertise
+from infoprovider.formats.ress import cluster_ads
+from infoprovider.model.status import Status
+from infoprovider.model.summary import PoolSummary, Value
+from infoprovider.support.worker import Worker, WorkerError
+
+_WITHDRAWAL_SECONDS = 3
+log = Logger()
+
+
+class Advertiser:
+    """Each central collector has a worker of its own, so a dead one holds up no other."""
+
+    def __init__(self, collector: str, worker: Worker[None], interval_seconds: float, lifetime_seconds: int) -> None:
+        self._collector = collector
+        self._worker = worker
+        self._interval_seconds = interval_seconds
+        self._due_at = 0.0
+        self._status: Status | None = None  # as last sent
+        self._lifetime_seconds = lifetime_seconds
+        self._names: set[str] = set()  # of the ads that the collector may hold
+
+    async def renew_if_due(self, summary: PoolSummary) -> None:
+        """Sends an ad for each platform, and withdraws those of platforms that have left the pool.
+
+        That is due once in each interval, and whenever the site's status changes.
+        """
+        status = Status(summary.serving_state, summary.unreachable)
+        if status == self._status and time.monotonic() < self._due_at:
+            return
+        self._status, self._due_at = status, time.monotonic() + self._interval_seconds
+        await self._replace([ad | {"ClassAdLifetime": self._lifetime_seconds} for ad in cluster_ads(summary)])
+
+    async def stop(self) -> None:
+        """Withdraws every ad. If the collector is slow, they are left to expire."""
+        if self._names:
+            await self._replace([], _WITHDRAWAL_SECONDS)
+        await self._worker.stop()
+
+    async def _replace(self, ads: list[dict[str, Value]], deadline: float | None = None) -> None:
+        names = {str(ad["Name"]) for ad in ads}
+        self._names |= names
+        try:
+            await self._worker.call(Advertise(self._collector, ads, sorted(self._names - names)), deadline)
+        except WorkerError as error:
+            log.warn("Cannot advertise to {collector}: {error}", collector=self._collector, error=error)
+        else:
+            self._names = names

@@ -1,0 +1,51 @@
+"""The child process in which the information provider talks to HTCondor."""
+
+import gc
+
+import classad2
+import htcondor2
+
+from infoprovider.condor.collector import survey
+from infoprovider.condor.requests import Advertise, CountWaiting, PingSchedd, Survey
+from infoprovider.condor.waiting import ping_schedd, with_waiting_jobs
+from infoprovider.errors import PoolError
+from infoprovider.formats.ress import AD_TYPE
+from infoprovider.model.summary import PoolSummary
+from infoprovider.support.quoting import classad_string
+from infoprovider.support.worker import WorkerError, serve
+
+
+def handle(request: Survey | CountWaiting | PingSchedd | Advertise) -> PoolSummary | None:
+    try:
+        if isinstance(request, Survey):
+            return survey(request.setup)
+        if isinstance(request, CountWaiting):
+            return with_waiting_jobs(request.summary, request.timeout_seconds)
+        if isinstance(request, PingSchedd):
+            ping_schedd(request.timeout_seconds)
+        else:
+            _advertise(request)
+    except (PoolError, htcondor2.HTCondorException) as error:
+        raise WorkerError(str(error)) from error
+    finally:
+        gc.collect(0)
+    return None
+
+
+def _advertise(request: Advertise) -> None:
+    collector = htcondor2.Collector(request.collector)
+    if request.ads:
+        collector.advertise([classad2.ClassAd(ad) for ad in request.ads], "UPDATE_AD_GENERIC")
+    if request.withdraw:
+        collector.advertise([_invalidation(name) for name in request.withdraw], "INVALIDATE_ADS_GENERIC")
+
+
+def _invalidation(name: str) -> classad2.ClassAd:
+    requirements = classad2.ExprTree(f"TARGET.Name == {classad_string(name)}")
+    return classad2.ClassAd({"MyType": "Query", "TargetType": AD_TYPE, "Name": name, "Requirements": requirements})
+
+
+if __name__ == "__main__":
+    # Collecting once after each request, rather than while a big pool's ads pile up, keeps the cost linear.
+    gc.disable()
+    serve(handle, Survey | CountWaiting | PingSchedd | Advertise)

@@ -1,0 +1,1 @@
+"""The summary of a cluster, and what it is made of."""

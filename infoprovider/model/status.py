@@ -1,0 +1,29 @@
+"""Whether the site takes jobs and can run them, which changes faster than the pool is read."""
+
+from dataclasses import dataclass, replace
+
+from infoprovider.model.summary import Daemon, Health, PoolSummary, ServingState
+
+# These are public, so they name no address or path. The gateway's log has the details.
+PROBLEMS = {
+    Daemon.COLLECTOR: "the pool cannot be read from its collector",
+    Daemon.SCHEDD: "the schedd does not answer, so new jobs wait",
+}
+REFUSALS = {
+    ServingState.DRAINING: "the site is draining: it takes no new jobs for now",
+    ServingState.CLOSED: "the site takes no new jobs until its admin mends a fault",
+}
+
+
+@dataclass(frozen=True)
+class Status:
+    serving_state: ServingState = ServingState.PRODUCTION
+    unreachable: tuple[Daemon, ...] = ()
+
+    def applied_to(self, summary: PoolSummary) -> PoolSummary:
+        """Return the summary as it is published while the site has this status."""
+        summary = replace(summary, serving_state=self.serving_state, unreachable=self.unreachable)
+        if not self.unreachable:
+            return summary
+        problem = "; ".join(PROBLEMS[daemon] for daemon in self.unreachable)
+        return replace(summary, health=Health.DEGRADED, problem=problem)

@@ -1,0 +1,249 @@
+"""The one model of a pool, from which every format is made."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Self
+
+import msgspec
+from msgspec.structs import astuple
+
+from infoprovider.model.platforms import HeadNode, Platform
+from infoprovider.model.site import DefaultTarget, Queue, Site
+
+Value = bool | int | float | str
+
+
+class Health(StrEnum):
+    OK = "ok"
+    DEGRADED = "degraded"
+    """The collector or the schedd cannot be reached."""
+    NO_POOL = "no-pool"
+    """The gateway runs fork jobs only."""
+
+
+class ServingState(StrEnum):
+    """Whether the site takes new jobs, in GLUE's words."""
+
+    PRODUCTION = "production"
+    DRAINING = "draining"
+    """Its admin has stopped new jobs."""
+    CLOSED = "closed"
+    """A fault has stopped them."""
+
+
+class Daemon(StrEnum):
+    COLLECTOR = "collector"
+    SCHEDD = "schedd"
+
+
+class State(StrEnum):
+    """A slot's state. A machine is in the first of these that any of its slots is in."""
+
+    CLAIMED = "Claimed"
+    PREEMPTING = "Preempting"
+    MATCHED = "Matched"
+    DRAINED = "Drained"
+    UNCLAIMED = "Unclaimed"
+    BACKFILL = "Backfill"
+    OWNER = "Owner"
+    OTHER = "Other"
+    OFFLINE = "Offline"
+
+
+class Presence(StrEnum):
+    ONLINE = "online"
+    OFFLINE = "offline"
+    """Asleep: capacity that is unavailable until a match wakes it."""
+    ABSENT = "absent"
+    """Gone silent and remembered by the collector: not capacity."""
+
+
+class Size(msgspec.Struct, frozen=True, order=True, gc=False):
+    """What one job can get from one slot."""
+
+    cores: int
+    memory_mib: int
+    gpus: int
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.cores + other.cores, self.memory_mib + other.memory_mib, self.gpus + other.gpus)
+
+    def holds(self, other: "Size") -> bool:
+        return self.cores >= other.cores and self.memory_mib >= other.memory_mib and self.gpus >= other.gpus
+
+    def limited_by(self, queue: Queue) -> "Size":
+        cores = min(self.cores, queue.max_cores or self.cores)
+        memory = min(self.memory_mib, queue.max_memory_mib or self.memory_mib)
+        return Size(cores, memory, self.gpus)
+
+
+class Usage(msgspec.Struct, frozen=True, gc=False):
+    """Cores or GPUs, each counted as exactly one of busy, free and unavailable."""
+
+    total: int
+    busy: int
+    free: int
+    unavailable: int
+
+    def times(self, count: int) -> "Usage":
+        return Usage(self.total * count, self.busy * count, self.free * count, self.unavailable * count)
+
+    @classmethod
+    def sum(cls, parts: Iterable[Self]) -> Self:
+        total = busy = free = 0
+        for part in parts:
+            total, busy, free = total + part.total, busy + part.busy, free + part.free
+        return cls(total, busy, free, total - busy - free)
+
+
+@dataclass(frozen=True)
+class MemoryClass:
+    """Machines with the same cores and GPUs and about the same memory."""
+
+    memory_mib: int
+    """The least that any of them has."""
+    cores: int
+    gpus: int
+    machines: int
+    full_machines: int
+    """Those that run something and have no free core."""
+    unavailable_machines: int
+    """Those that run nothing and have no free core."""
+
+
+@dataclass(frozen=True)
+class Software:
+    name: str
+    version: str | None
+    machines: int
+
+
+@dataclass(frozen=True)
+class FileSystemDomain:
+    name: str | None
+    """None stands for all the domains too small and many to list."""
+    machines: int
+
+
+@dataclass(frozen=True)
+class Jobs:
+    running: int
+    waiting: int | None = None
+    """None when the schedd did not say."""
+
+    @property
+    def total(self) -> int | None:
+        return None if self.waiting is None else self.running + self.waiting
+
+
+@dataclass(frozen=True)
+class QueueReach:
+    """What a job of one queue can get from one platform."""
+
+    default_machines: int
+    largest_jobs: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class PlatformSummary:
+    name: str
+    os_family: str
+    release: str
+    arch: str
+    machines: int
+    absent_machines: int
+    cores: Usage
+    gpus: Usage
+    machines_by_state: dict[State, int]
+    slots_by_state: dict[State, int]
+    memory_classes: tuple[MemoryClass, ...]
+    largest_jobs: tuple[Size, ...]
+    """The maximal sizes that the default queue gives at all: a job fits if one of them holds it."""
+    largest_jobs_now: tuple[Size, ...]
+    filesystem_domains: tuple[FileSystemDomain, ...]
+    software: tuple[Software, ...]
+    jobs: Jobs
+    """A waiting job counts for every platform that could run it."""
+    requirements: str
+    recipe: str
+    default_machines: int
+    """How many of the machines a request with no overrides can reach."""
+    reached_by_default: bool
+    queues: dict[str, QueueReach] = field(default_factory=dict)
+    """By the queue's name."""
+    is_default_system: bool | None = None
+    """Whether it has the default target's system and architecture. None from a gateway that does not say."""
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.os_family, self.release, self.arch)
+
+    def in_queue(self, queue: Queue) -> QueueReach:
+        """A summary that lists no queues has one set of figures for all."""
+        return self.queues.get(queue.name) or QueueReach(self.default_machines, self.largest_jobs)
+
+    def largest_job(self, queue: Queue) -> Size:
+        """The most of each resource that one job of the queue can get, though not always all at once."""
+        sizes = map(astuple, self.in_queue(queue).largest_jobs)
+        return Size(*map(max, zip((0, 0, 0), *sizes, strict=True))).limited_by(queue)
+
+
+@dataclass(frozen=True)
+class MachineClass:
+    """Slots that are alike to a job's requirements."""
+
+    platform: Platform
+    attributes: dict[str, Value]
+    """The ad of an idle slot of the class. Where memory differs a little within the class, it is the most."""
+    unknown: tuple[str, ...]
+    """Attributes that are no grounds for a refusal: they are expressions, or differ within the class."""
+    presence: Presence
+    machines: int
+    slots: int
+    mips: int | None
+    free: tuple[Size, ...]
+    """The maximal sizes that could start now."""
+
+
+@dataclass(frozen=True)
+class PoolSummary:
+    site_name: str
+    site: Site
+    vos: tuple[str, ...]
+    outbound_network: bool | None
+    inbound_network: bool | None
+    health: Health
+    problem: str | None
+    """Why the summary is degraded."""
+    taken_at: float
+    """When the pool was read, in seconds since the epoch."""
+    valid_seconds: int
+    """How long a reader may rely on figures of this age."""
+    head_node: HeadNode
+    default_target: DefaultTarget
+    machines: int
+    cores: Usage
+    gpus: Usage
+    jobs: Jobs
+    platforms: tuple[PlatformSummary, ...]
+    """Those with capacity, largest first."""
+    absent_machines: int
+    unreadable_ads: int
+    shut_out_machines: int = 0
+    """Those that the site's requirements keep every job from. They are in no other figure."""
+    serving_state: ServingState = ServingState.PRODUCTION
+    unreachable: tuple[Daemon, ...] = ()
+    classes: tuple[MachineClass, ...] = ()
+    """For matching; no format publishes these."""
+    class_attributes: tuple[str, ...] = ()
+    """The attributes that were fetched for the classes. Nothing is known of any other."""
+    has_other_uid_domain: bool = False
+    """Whether a machine in the head node's file system domain runs jobs as another user. No format publishes this."""
+
+    def age(self, now: float) -> float:
+        return max(now - self.taken_at, 0)
+
+    def degraded(self, problem: str) -> Self:
+        """These figures as the last good ones, since the collector cannot be read."""
+        return replace(self, health=Health.DEGRADED, problem=problem, unreachable=(Daemon.COLLECTOR,))

@@ -1,0 +1,164 @@
+"""Calls to a long-lived child process that can be killed.
+
+The HTCondor bindings hold the GIL while they wait for a daemon, so no thread can keep a reactor running beside them.
+A request or a reply is one line of JSON, on the child's standard input or output.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import UnionType
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.error import ProcessExitedAlready
+from twisted.internet.protocol import ProcessProtocol
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from infoprovider.support.waits import Turn
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+_PR_SET_PDEATHSIG = 1
+log = Logger()
+
+
+class WorkerError(Exception):
+    """A call failed, and nobody knows how much of it was carried out. One that a handler raises reaches the caller."""
+
+
+class _Frame(msgspec.Struct):
+    reply: msgspec.Raw = msgspec.Raw(b"null")
+    error: str | None = None
+
+
+class Worker(Generic[Reply]):
+    """The parent's side. The child runs `module`, which calls `serve`; it starts at the first call after each death."""
+
+    def __init__(
+        self,
+        reactor: Any,
+        module: str,
+        reply_type: type[Reply] | UnionType,
+        *,
+        environment: Mapping[str, str],
+        deadline: float,
+    ) -> None:
+        """`deadline` is in seconds for each call."""
+        self._reactor = reactor
+        self._module = module
+        self._replies: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(reply_type)
+        self._environment = dict(environment)
+        self._deadline = deadline
+        self._turn = Turn()
+        self._child: _Child | None = None
+        self._stopped = False
+
+    async def call(self, request: object, deadline: float | None = None) -> Reply:
+        """Calls take turns, and a deadline runs from the start of its turn. Cancelling a call kills the child."""
+        seconds = deadline or self._deadline
+        async with self._turn:
+            child = self._living_child()
+            answer = child.ask(msgspec.json.encode(request))
+            timer = self._reactor.callLater(seconds, child.abandon, f"no answer within {seconds:g} s")
+            try:
+                line = await answer
+            except CancelledError:
+                child.abandon("cancelled")
+                raise
+            finally:
+                if timer.active():
+                    timer.cancel()
+        frame = msgspec.json.decode(line, type=_Frame)
+        if frame.error is not None:
+            raise WorkerError(frame.error)
+        return self._replies.decode(frame.reply)
+
+    async def stop(self) -> None:
+        """Kills the child for good. Calls under way, and later ones, raise WorkerError."""
+        self._stopped = True
+        if self._child is not None:
+            self._child.abandon("the worker was stopped")
+            await self._child.ended
+
+    def _living_child(self) -> "_Child":
+        if self._stopped:
+            raise WorkerError("the worker was stopped")
+        if self._child is None or not self._child.usable:
+            child = _Child(self._module)
+            arguments = [sys.executable, "-P", "-m", self._module, str(os.getpid())]
+            try:
+                self._reactor.spawnProcess(child, sys.executable, arguments, self._environment)
+            except OSError as error:
+                raise WorkerError(f"cannot start {self._module}: {error}") from error
+            self._child = child
+        return self._child
+
+
+class _Child(ProcessProtocol):
+    transport: Any
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._received = bytearray()
+        self._answer: Deferred[bytes] = Deferred()
+        self.usable = True
+        self.ended: Deferred[None] = Deferred()
+
+    def ask(self, request: bytes) -> Deferred[bytes]:
+        self._answer = Deferred()
+        self.transport.write(request + b"\n")
+        return self._answer
+
+    def abandon(self, reason: str) -> None:
+        self.usable = False
+        with suppress(ProcessExitedAlready):
+            self.transport.signalProcess("KILL")
+        if not self._answer.called:
+            self._answer.errback(WorkerError(reason))
+
+    def outReceived(self, data: bytes) -> None:
+        self._received += data
+        if data.endswith(b"\n") and not self._answer.called:
+            line, self._received = bytes(self._received), bytearray()
+            self._answer.callback(line)
+
+    def errReceived(self, data: bytes) -> None:
+        log.warn("{module}: {text}", module=self._module, text=data.decode(errors="replace").rstrip())
+
+    def processEnded(self, reason: Failure) -> None:
+        ending: Any = reason.value
+        how = f"signal {ending.signal}" if ending.signal else f"exit code {ending.exitCode}"
+        self.abandon(f"{self._module} ended with {how}")
+        self.ended.callback(None)
+
+
+def serve(handler: Callable[[Request], object], request_type: type[Request] | UnionType) -> None:
+    """The child's side: answers requests until the parent goes. Any exception but WorkerError ends the child."""
+    _die_with_parent(int(sys.argv[1]))
+    # Ctrl-C reaches the whole process group, and the parent may have last requests to make.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    requests: msgspec.json.Decoder[Request] = msgspec.json.Decoder(request_type)
+    with os.fdopen(os.dup(1), "wb") as replies:
+        os.dup2(2, 1)  # What a library prints must not pass for a reply.
+        for line in sys.stdin.buffer:
+            try:
+                frame = _Frame(reply=msgspec.Raw(msgspec.json.encode(handler(requests.decode(line)))))
+            except WorkerError as error:
+                frame = _Frame(error=str(error))
+            replies.write(msgspec.json.encode(frame) + b"\n")
+            replies.flush()
+
+
+def _die_with_parent(parent: int) -> None:
+    """A child that is stuck in the bindings would never see its input close, so the kernel must end it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        sys.exit()

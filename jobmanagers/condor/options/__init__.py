@@ -1,0 +1,1 @@
+"""The `condorsubmit` pairs: HTCondor's native options in a request."""

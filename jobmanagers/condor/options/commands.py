@@ -1,0 +1,214 @@
+"""Which `condorsubmit` pairs a request may hold, and those of them that the gateway itself must understand."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from enum import StrEnum, auto
+
+from jobmanagers.condor.options import reserved
+from jobmanagers.description import JobDescription, JobType
+from jobmanagers.faults import Cause, JobError, did_you_mean
+
+
+class Universe(StrEnum):
+    VANILLA = auto()
+    JAVA = auto()
+    PARALLEL = auto()
+    CONTAINER = auto()
+    DOCKER = auto()
+    LOCAL = auto()
+    SCHEDULER = auto()
+
+
+_INSTEAD_OF_UNIVERSE = {
+    "standard": "HTCondor has dropped it; use (job_type=condor) with a program that saves its own checkpoints",
+    "pvm": "HTCondor has dropped it; use (job_type=mpi), which runs in the parallel universe",
+    "mpi": "use (job_type=mpi), which runs in the parallel universe",
+    "vm": "use the container universe",
+    "grid": "submit to the other site directly",
+}
+
+# fmt: off
+_EXPRESSIONS = frozenset({
+    "requirements", "rank", "require_gpus", "periodic_hold", "periodic_release", "periodic_remove", "on_exit_hold",
+    "on_exit_hold_reason", "on_exit_hold_subcode", "on_exit_remove", "retry_until", "deferral_time",
+    "concurrency_limits_expr", "job_max_vacate_time", "max_job_retirement_time", "next_job_start_delay",
+})
+FILE_TRANSFER = frozenset({
+    "when_to_transfer_output", "transfer_input_files", "transfer_output_files", "transfer_output_remaps",
+    "transfer_checkpoint_files", "preserve_relative_paths", "jar_files",
+})
+_OTHERS = frozenset({
+    "universe", "should_transfer_files", "transfer_executable", "transfer_input", "transfer_output", "transfer_error",
+    "max_transfer_input_mb", "max_transfer_output_mb", "stream_input", "stream_output", "stream_error",
+    "encrypt_input_files", "encrypt_output_files", "encrypt_execute_directory", "request_cpus", "request_memory",
+    "request_gpus", "request_disk", "machine_count", "gpus_minimum_capability", "gpus_maximum_capability",
+    "gpus_minimum_memory", "gpus_minimum_runtime", "cuda_version", "priority", "nice_user", "accounting_group",
+    "concurrency_limits", "batch_name", "description", "notification", "hold", "max_retries", "success_exit_code",
+    "checkpoint_exit_code", "erase_output_and_error_on_restart", "kill_sig", "remove_kill_sig", "hold_kill_sig",
+    "want_graceful_removal", "job_lease_duration", "deferral_window", "deferral_prep_time", "image_size", "coresize",
+    "stack_size", "load_profile", "job_machine_attrs", "java_vm_args", "java_vm_arguments",
+    "container_image", "container_target_dir", "transfer_container", "docker_image", "docker_pull_policy",
+})
+ALLOWED = _EXPRESSIONS | FILE_TRANSFER | _OTHERS
+# These would take the job out of the gateway's hands, so not even a site can allow them.
+_INSTEAD_OF_COMMAND = {
+    "executable": "executable", "arguments": "arguments", "args": "arguments", "environment": "environment",
+    "env": "environment", "getenv": "environment", "initialdir": "directory", "initial_dir": "directory",
+    "iwd": "directory", "input": "stdin", "output": "stdout", "error": "stderr", "queue": "count",
+    "allowed_execute_duration": "max_wall_time", "allowed_job_duration": "max_wall_time",
+    "log": "", "log_xml": "", "leave_in_queue": "", "x509userproxy": "", "job_ad_information_attrs": "",
+    "grid_resource": "", "noop_job": "", "max_materialize": "", "max_idle": "", "include": "",
+}
+# Real commands, which are not to be taken for slips of the pen.
+_FOR_THE_SITE_TO_ALLOW = frozenset({
+    "accounting_group_user", "notify_user", "email_attributes", "run_as_owner", "output_destination", "copy_to_spool",
+    "periodic_hold_reason", "periodic_hold_subcode", "periodic_vacate", "transfer_plugins", "dont_encrypt_input_files",
+    "dont_encrypt_output_files", "docker_network_type", "docker_override_entrypoint", "container_service_names",
+    "job_machine_attrs_history_length", "kill_sig_timeout", "keep_claim_idle", "use_oauth_services", "use_scitokens",
+    "scitokens_file", "cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week", "cron_window",
+    "cron_prep_time", "match_list_length", "public_input_files", "use_x509userproxy",
+})
+# fmt: on
+GPU_PROPERTY = re.compile(r"require_gpus|gpus_m\w+|\+requiregpus", re.IGNORECASE)
+_ONLY_IN_UNIVERSES = {
+    **dict.fromkeys(("jar_files", "java_vm_args", "java_vm_arguments"), (Universe.JAVA,)),
+    **dict.fromkeys(("container_target_dir", "transfer_container"), (Universe.CONTAINER, Universe.DOCKER)),
+    "docker_pull_policy": (Universe.DOCKER, Universe.CONTAINER),
+}
+_SO_ANYWAY = {("use_x509userproxy", "true"), ("getenv", "false")}
+GROUP_KEYS = ("accounting_group", "+accountinggroup", "+acctgroup")  # accounting_groups.py judges their values
+# With these a running job can edit its own ad, and so its requirements and limits.
+_CHIRP = re.compile(r"want_io_proxy|\+want(ioproxy|remoteupdates)")
+_MEBIBYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
+
+
+def refusal(key: str, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
+    return JobError(cause, f"condorsubmit {key}: {problem}", "condor_submit")
+
+
+def commands(job: JobDescription) -> dict[str, str]:
+    """The pairs by name: a command in lower case, an attribute as `+Name`. A later pair overrides an earlier one."""
+    given = {_name(key): value.strip() for key, value in job.placement.condor_submit}
+    return {key: value for key, value in given.items() if (key, value.lower()) not in _SO_ANYWAY}
+
+
+def flag(given: Mapping[str, str], key: str, *, default: bool) -> bool:
+    """HTCondor would take an expression too, which the gateway could not follow."""
+    word = given.get(key, str(default)).lower()
+    if word not in ("true", "false"):
+        raise refusal(key, f"{given[key]!r} is not true or false")
+    return word == "true"
+
+
+def is_expression(key: str) -> bool:
+    return key.startswith("+") or key in _EXPRESSIONS
+
+
+def allowed_by_site(names: Collection[str]) -> set[str]:
+    """Return the names of `condor.allow_submit` in lower case. Raises `JobError` for one that no site can allow."""
+    for name in names:
+        _check_possible(_name(name))
+    return {_name(name).lower() for name in names}
+
+
+def check_allowed(key: str, site_allows: Collection[str]) -> None:
+    """`site_allows` comes from `allowed_by_site`."""
+    _check_possible(key)
+    name = key.lower()
+    if name in site_allows or name in GROUP_KEYS:
+        return
+    remedy = "; the site's admin can add it to condor.allow_submit"
+    if _CHIRP.fullmatch(name):
+        raise refusal(key, f"this lets a job change its own requirements and limits{remedy}")
+    if key.startswith("+"):
+        if reserved.has_meaning_to_htcondor(key[1:]):
+            raise refusal(key, f"this attribute is reserved, because HTCondor itself defines it{remedy}")
+    elif key not in ALLOWED:
+        look_alike = "" if key in _FOR_THE_SITE_TO_ALLOW else did_you_mean(key, ALLOWED)
+        raise refusal(key, f"not a submit command that this site allows{look_alike or remedy}")
+
+
+def _check_possible(key: str) -> None:
+    if not re.fullmatch(r"\+?[A-Za-z][A-Za-z0-9_]*", key):
+        raise refusal(repr(key), "this is not the name of a submit command or an attribute")
+    if instead := _INSTEAD_OF_COMMAND.get(key):
+        raise refusal(key, f"use the RSL attribute {instead}")
+    if key in _INSTEAD_OF_COMMAND:
+        raise refusal(key, "the gateway sets this command, and a request cannot change it")
+    if key.startswith("+") and reserved.is_gateways_own(key[1:]):
+        raise refusal(key, "this attribute is reserved; use the submit command or RSL attribute that sets it")
+
+
+def universe(job: JobDescription) -> Universe:
+    given = commands(job)
+    implied = Universe.CONTAINER if "container_image" in given else Universe.VANILLA
+    name = given.get("universe", Universe.DOCKER if "docker_image" in given else implied).lower()
+    if name not in tuple(Universe):
+        instead = _INSTEAD_OF_UNIVERSE.get(name, f"use one of {', '.join(Universe)}")
+        raise refusal("universe", f"{name!r} is not offered: {instead}", Cause.UNSUPPORTED)
+    if job.job_type is JobType.MPI and name not in (Universe.VANILLA, Universe.PARALLEL):
+        raise refusal("universe", f"job_type mpi runs in the parallel universe, not in {name}")
+    return Universe.PARALLEL if job.job_type is JobType.MPI else Universe(name)
+
+
+def absorb(job: JobDescription) -> JobDescription:
+    """Moves what the pairs say of a job's size into the description, where the site's limits apply to it."""
+    given = commands(job)
+    if not job.placement.condor_submit:
+        return job
+    if "machine_count" in given and universe(job) is not Universe.PARALLEL:
+        raise refusal("machine_count", "this is for the parallel universe; use count for copies, or cores")
+    asked = job.resources
+    cores = _agreed("request_cpus", _number(given, "request_cpus", least=1), "cores", asked.cores, default=1)
+    gpus = _agreed("request_gpus", _number(given, "request_gpus", least=0), "gpus", asked.gpus, default=0)
+    memory = _agreed("request_memory", _memory(given), "min_memory", asked.min_memory or 0, default=0)
+    count = _agreed("machine_count", _number(given, "machine_count", least=1), "count", job.count, default=1)
+    if asked.max_memory and memory > asked.max_memory:
+        raise refusal("request_memory", f"{memory} MiB is more than the request's max_memory, {asked.max_memory}")
+    _refuse_what_would_be_ignored(given, universe(job), gpus)
+    resources = replace(asked, cores=cores, gpus=gpus, min_memory=memory or None)
+    placement = replace(job.placement, condor_submit=tuple(given.items()))
+    return replace(job, resources=resources, count=count, placement=placement)
+
+
+def _agreed(key: str, amount: int | None, attribute: str, asked: int, *, default: int) -> int:
+    """Return the amount that a submit command or its twin RSL attribute gives. If both do, they must agree."""
+    if amount is None:
+        return asked
+    if asked not in (default, amount):
+        raise refusal(key, f"this asks for {amount}, but the request's {attribute} asks for {asked}; give only one")
+    return amount
+
+
+def _refuse_what_would_be_ignored(given: Mapping[str, str], chosen: Universe, gpus: int) -> None:
+    for key in given:
+        if GPU_PROPERTY.fullmatch(key) and not gpus:
+            raise refusal(key, "this chooses among GPUs, but the job asks for none; add (gpus=1) or request_gpus")
+        needed = _ONLY_IN_UNIVERSES.get(key)
+        if needed and chosen not in needed:
+            raise refusal(key, f"this is for the {needed[0]} universe, and the job is in the {chosen} universe")
+
+
+def _name(key: str) -> str:
+    key = re.sub(r"^my\.", "+", key.strip(), flags=re.IGNORECASE)
+    # As an attribute it would replace the site's own clause too.
+    return key if key.startswith("+") and key.lower() != "+requirements" else key.lower().removeprefix("+")
+
+
+def _number(given: dict[str, str], key: str, least: int) -> int | None:
+    if (text := given.pop(key, None)) is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
+        raise refusal(key, f"{text!r} is not a whole number of at least {least}")
+    return int(text)
+
+
+def _memory(given: dict[str, str]) -> int | None:
+    if (text := given.pop("request_memory", None)) is None:
+        return None
+    size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) *(?:([kmgt])i?b?)?", text.lower())
+    if not size:
+        raise refusal("request_memory", f"{text!r} is not a size such as 2048 or 2GB")
+    return math.ceil(float(size[1]) * _MEBIBYTES[size[2] or ""])

@@ -1,0 +1,90 @@
+"""Clauses for what a request asks in plain terms: a platform, software, a size, a universe."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from infoprovider.formats import wording
+from infoprovider.model.platform_names import platform_requirements
+from infoprovider.model.platforms import ARCHITECTURES, OS_FAMILIES
+from jobmanagers.condor.expressions import string
+from jobmanagers.condor.options.commands import GPU_PROPERTY, Universe
+from jobmanagers.condor.placement.pool_view import PoolView
+from jobmanagers.condor.placement.requirements import Clause, Give
+from jobmanagers.description import Resources, Software
+from jobmanagers.faults import Cause, JobError, did_you_mean
+
+_NO_CONTAINER = "send the program itself, as a plain job"
+# What a machine must have, and what to do in a pool where none has it.
+_UNIVERSES = {
+    Universe.JAVA: ("TARGET.HasJava", "send a Java runtime with a script that starts it, as a plain job"),
+    Universe.PARALLEL: (
+        "(TARGET.DedicatedScheduler isnt undefined)",
+        "run the ranks on one machine, as a plain job with (cores=N)",
+    ),
+    Universe.CONTAINER: ("TARGET.HasContainer", _NO_CONTAINER),
+    Universe.DOCKER: ("TARGET.HasDocker", f"try container_image, or {_NO_CONTAINER}"),
+}
+
+
+def platform_clause(name: str, pool: PoolView) -> Clause:
+    """For a system, an architecture or `system-architecture`, where a system is a family, distribution or release."""
+    present = {each.platform for each in pool.classes}
+    if expression := platform_requirements(name, present, pool.platforms):
+        return Clause(f"({expression})", f"platform {name}")
+    offered = sorted(pool.platforms)
+    message = f"there is no platform {name}" + (f"; this pool has {', '.join(offered)}" if offered else "")
+    suggestion = did_you_mean(name.lower(), [*offered, *OS_FAMILIES, *ARCHITECTURES])
+    raise JobError(Cause.NO_MACHINE, message + suggestion, "platform")
+
+
+def software_clauses(wanted: Software, attributes: Mapping[str, str]) -> Iterator[Clause]:
+    """`attributes` are the startd attributes that the site keeps each package's version in."""
+    attribute = next((attributes[name] for name in attributes if name.lower() == wanted.name.lower()), None)
+    if attribute is None:
+        message = f"software {wanted.name} is not published by this site, which has {', '.join(attributes) or 'none'}"
+        raise JobError(Cause.NO_MACHINE, message + did_you_mean(wanted.name, attributes), "software")
+    value = f"TARGET.{attribute}"
+    yield Clause(f"({value} isnt undefined && {value} isnt false)", f"software {wanted.name}")
+    if wanted.versions:
+        tests = " && ".join(_version_test(value, *comparison) for comparison in wanted.versions)
+        versions = ",".join(map("".join, wanted.versions))
+        yield Clause(f"(!isBoolean({value}) && {tests})", f"software {wanted.name}{versions}", give=Give.LESS)
+
+
+def _version_test(value: str, operator: str, version: str) -> str:
+    # The string of a real number is such as 9.140000000000000E+00, so that is compared as a number.
+    as_text = f"versioncmp(string({value}), {string(version)}) {operator} 0"
+    is_number = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", version)
+    return f"(isReal({value}) ? {value} {operator} {float(version)} : {as_text})" if is_number else as_text
+
+
+def universe_clauses(universe: Universe) -> Iterator[Clause]:
+    if universe in _UNIVERSES:
+        expression, instead = _UNIVERSES[universe]
+        meaning = f"the {universe} universe"
+        yield Clause(expression, meaning, if_nowhere=f"No machine offers {meaning}: {instead}")
+
+
+def resource_clauses(given: Mapping[str, str], gpus: int) -> Iterator[Clause]:
+    """Clauses for the `condorsubmit` pairs that ask for disk, or for a kind of GPU.
+
+    HTCondor leaves out its own clause for any resource that the requirements mention, as `size_clauses` do.
+    """
+    if wanted := [f"{key} {value}" for key, value in given.items() if GPU_PROPERTY.fullmatch(key)]:
+        yield Clause(f"(countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= {gpus})", " with ".join(wanted))
+    if "cuda_version" in given:
+        yield Clause("(TARGET.CUDAMaxSupportedVersion >= MY.CUDAVersion)", f"cuda_version {given['cuda_version']}")
+    if "request_disk" in given:
+        yield Clause("(TARGET.Disk >= MY.RequestDisk)", f"request_disk {given['request_disk']}")
+
+
+def size_clauses(resources: Resources) -> Iterator[Clause]:
+    """HTCondor adds the like itself, but not for a resource that the requirements mention."""
+    if resources.cores > 1:
+        yield Clause(f"(TARGET.Cpus >= {resources.cores})", f"asking for {resources.cores} cores")
+    if resources.memory:
+        yield Clause(f"(TARGET.Memory >= {resources.memory})", f"asking for {wording.memory(resources.memory)}")
+    if resources.gpus:
+        yield Clause(f"(TARGET.GPUs >= {resources.gpus})", f"asking for {wording.count(resources.gpus, 'GPU')}")
+    if resources.whole_machine:
+        yield Clause("(TARGET.Cpus >= TARGET.TotalCpus)", "asking for a whole machine in one slot")

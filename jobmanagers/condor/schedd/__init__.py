@@ -1,0 +1,1 @@
+"""Talking to the schedd, through a child process."""

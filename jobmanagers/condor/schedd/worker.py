@@ -1,0 +1,152 @@
+"""The child process that talks to the schedd, as the account. The bindings block, so nothing else is done here."""
+
+import os
+import pwd
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, assert_never
+
+import htcondor2
+
+from infoprovider.condor.failover import find_schedd
+from infoprovider.errors import PoolError
+from infoprovider.support.worker import WorkerError, serve
+from jobmanagers.condor.expressions import string
+from jobmanagers.condor.schedd.live_match import group_machines
+from jobmanagers.condor.schedd.requests import (
+    Act,
+    AnyRequest,
+    Find,
+    ListHistory,
+    ListQueue,
+    MatchMachines,
+    Reply,
+    StopChoosing,
+    Submit,
+)
+from jobmanagers.condor.submit.description import CHOOSY, JOB_ID, RUN_ID
+from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
+
+_COLLECTOR_SECONDS = 10
+# What the bindings raise when the schedd does not take a job.
+_SUBMIT_ERRORS = (htcondor2.HTCondorException, RuntimeError, ValueError)
+# The schedd names a limit when it refuses a cluster, and gives only a number when it refuses a job of one.
+_LIMITS_BY_NUMBER = {"-2": "MAX_JOBS_SUBMITTED", "-3": "MAX_JOBS_PER_OWNER", "-4": "MAX_JOBS_PER_SUBMISSION"}
+_LIMIT = re.compile(r"Schedd says (-[234])\b|(MAX_JOBS_SUBMITTED) exceeded")
+_SIGN_OF_PASSING_TROUBLE = re.compile(
+    r"address of credd|(connect|start command) to .*credd|Schedd says -(1|10)\b", re.I
+)
+
+
+def handle(request: AnyRequest) -> Reply:
+    try:
+        return _carry_out(request, find_schedd(_COLLECTOR_SECONDS))
+    except (htcondor2.HTCondorException, PoolError, RuntimeError, OSError) as error:
+        raise WorkerError(_words(error)) from error
+
+
+def check_write_access(schedd: htcondor2.Schedd) -> None:
+    """Raise HTCondorException unless this account may change the queue. To act on no job needs that right."""
+    schedd.act(htcondor2.JobAction.Release, "false")
+
+
+def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
+    mine = f"Owner == {string(pwd.getpwuid(os.getuid()).pw_name)}"
+    match request:
+        case Find():
+            return _find(request, schedd, mine)
+        case Submit():
+            return _submit_once(request, schedd, mine)
+        case Act():
+            action = htcondor2.JobAction[request.action]
+            # The bindings drop a reason that does not come with a code.
+            result = schedd.act(action, f"{request.constraint} && {mine}", (request.reason, 0))
+            return Reply(changed=result["TotalSuccess"])
+        case ListQueue():
+            return _reply(schedd.query(f"{request.constraint} && {mine}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
+        case ListHistory():
+            return _reply(schedd.history(f"{request.constraint} && {mine}", list(AD_ATTRIBUTES), match=request.copies))
+        case StopChoosing():
+            overdue = f"{mine} && {CHOOSY} && QDate <= {time.time() - request.seconds:.0f}"
+            if schedd.query(overdue, ["ProcId"], limit=1):
+                schedd.edit(overdue, CHOOSY, "false")
+                schedd.reschedule()
+            return Reply()
+        case MatchMachines():
+            ads = schedd.query(f"{request.constraint} && {mine}", limit=1)
+            # A collector that does not answer is no trouble of the schedd's.
+            with suppress(PoolError):
+                return Reply(groups=group_machines(ads[0], request.clauses) if ads else [])
+            return Reply()
+        case _:
+            assert_never(request)
+
+
+def _submit_once(request: Submit, schedd: htcondor2.Schedd, mine: str) -> Reply:
+    """The log is made before the first attempt. Once it exists, any earlier attempt may have got through."""
+    try:
+        with open(request.log, "x") as log:
+            os.fsync(log)
+    except FileExistsError:
+        if (found := _find(request, schedd, mine)).submitted:
+            return found
+    refusal = ""
+    # An error may be the connection's. It is a refusal only if the schedd answers both before and after it.
+    for _ in range(2):
+        try:
+            return _submit(request, schedd)
+        except _SUBMIT_ERRORS as error:
+            refusal = _words(error)
+        if limit := _LIMIT.search(refusal):
+            return _at_limit(limit[2] or _LIMITS_BY_NUMBER[limit[1]], request.copies)
+        if (found := _find(request, schedd, mine)).submitted:
+            return found
+        check_write_access(schedd)
+    if _SIGN_OF_PASSING_TROUBLE.search(refusal):
+        return Reply(delay=f"HTCondor cannot take it just now: {refusal}")
+    return Reply(refusal=refusal)
+
+
+def _submit(request: Submit, schedd: htcondor2.Schedd) -> Reply:
+    description = htcondor2.Submit(request.description)
+    # condor_submit does this by itself. It gives a pool's credd what the job will need, such as a Kerberos ticket.
+    if url := description.issue_credentials():
+        return Reply(refusal=f"the job needs a token that its owner must first grant, at {url}")
+    return _submitted(schedd.submit(description).clusterad())
+
+
+def _at_limit(setting: str, copies: int) -> Reply:
+    limit = htcondor2.param.get(setting)
+    could_never_fit = setting == "MAX_JOBS_PER_SUBMISSION" or (isinstance(limit, int) and 0 < limit < copies)
+    if could_never_fit:
+        return Reply(refusal=f"its {copies} copies are more than the schedd's {setting} allows")
+    return Reply(delay=f"it waits for room in HTCondor's queue, which has reached the schedd's limit {setting}")
+
+
+def _find(request: Find | Submit, schedd: htcondor2.Schedd, mine: str) -> Reply:
+    # The queue first: a job that has left it has written to its log by then.
+    queued = schedd.query(f"{request.constraint} && {mine}", ["Requirements"], limit=1)
+    if queued:
+        return _submitted(queued[0])
+    return Reply(submitted=os.path.exists(request.log) and os.path.getsize(request.log) > 0)
+
+
+def _submitted(ad: Any) -> Reply:
+    return Reply(submitted=True, requirements=str(ad.lookup("Requirements")))
+
+
+def _reply(ads: Iterable[Any]) -> Reply:
+    evaluated = ({name: ad.eval(name) for name in ad} for ad in ads)
+    return Reply(
+        [{name: value for name, value in ad.items() if type(value) in (bool, int, float, str)} for ad in evaluated]
+    )
+
+
+def _words(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+if __name__ == "__main__":
+    serve(handle, AnyRequest)

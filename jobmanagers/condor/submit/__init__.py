@@ -1,0 +1,1 @@
+"""The submit description, and the files that go to a machine and come back."""

@@ -1,0 +1,222 @@
+"""A job and its plan as the lines of a submit description, in which the user's text stays text.
+
+Some values depend on the machine that the job gets. The schedd fills in each `$$([...])` once it has made the match.
+Until then these tests are false, so that condor_q shows the job's own program.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+
+import htcondor2
+
+from jobmanagers.condor.expressions import is_plain, string
+from jobmanagers.condor.options.commands import Universe, refusal, universe
+from jobmanagers.condor.placement.planner import Plan
+from jobmanagers.condor.placement.requirements import Transfer
+from jobmanagers.condor.submit import file_transfer, wrapper
+from jobmanagers.condor.submit.streams import stream_parts
+from jobmanagers.condor.tracking.holds import LIMIT_SUBCODES
+from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, WALL_TIME, WALL_TIME_EXPRESSION
+from jobmanagers.description import JobDescription, Pairs
+from jobmanagers.faults import Cause, JobError
+
+JOB_ID = "GridgateJobId"
+RUN_ID = "GridgateRunId"
+CHOOSY = "GridgateChoosy"  # true while the job keeps to the machines that it should try first
+
+_AWAY = "GridgateAway"  # the job cannot use the head node's files on its machine
+_ON_UNIX = "GridgateOnUnix"
+_UNIX_PATH = "/usr/local/bin:/usr/bin:/bin"
+_SCRATCH_FOLDER = "#CoNdOrScRaTcHdIr#"  # HTCondor replaces this in a job's environment
+_LOGGED_ATTRIBUTES = ("RemoteHost", "ExitCode", "ExitBySignal", "ExitSignal", *USAGE_ATTRIBUTES)
+# A pool can demand units, with SUBMIT_REQUEST_MISSING_UNITS. These are the ones that HTCondor would assume.
+_UNITS = {"request_memory": "MB", "request_disk": "KB", "gpus_minimum_memory": "MB"}
+
+Lines = dict[str, str]
+
+
+def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, preference: str = "") -> str:
+    requirements = plan.requirements + (f" && (MY.{CHOOSY} is false || {preference})" if preference else "")
+    requested = {re.sub(r"^\+", "MY.", key): value for key, value in plan.passed_on.items()}
+    if plan.transfer is not Transfer.NO:
+        requested |= file_transfer.file_lists(job, plan, wrapped=wrapper.can_wrap(plan))
+    requested |= _limits(job, requested.get("periodic_hold"))
+    lines = {
+        "universe": plan.universe.value,
+        **_machine_tests(plan),
+        **_program(job, plan),
+        **_environment(job, plan),
+        **_streams(job, plan),
+        **_size(job, plan),
+        **_transfer(job, plan),
+        **{key: _as_typed(key, value) for key, value in ({"requirements": requirements} | requested).items()},
+        **({f"MY.{CHOOSY}": "true"} if preference else {}),
+        f"MY.{JOB_ID}": string(job_id),
+        **({f"MY.{RUN_ID}": string(job.run_id)} if job.run_id else {}),
+        f"MY.{WALL_TIME}": WALL_TIME_EXPRESSION,
+        "log": _plain(log),
+        "log_xml": "false",
+        "job_ad_information_attrs": ", ".join(_LOGGED_ATTRIBUTES),
+        # The gateway has checked the files, and HTCondor's way to check an output is to empty it.
+        "skip_filechecks": "true",
+    }
+    for command, unit in _UNITS.items():
+        if re.fullmatch(r"[0-9.]+", lines.get(command, "")):
+            lines[command] += unit
+    return "".join(f"{key} = {value}\n" for key, value in lines.items()) + f"queue {queued_copies(job)}\n"
+
+
+def queued_copies(job: JobDescription) -> int:
+    """The nodes of a parallel job are one entry in the queue."""
+    return 1 if universe(job) is Universe.PARALLEL else job.count
+
+
+def job_constraint(job_id: str, job: JobDescription) -> str:
+    """Select this run of the job. An id comes again with a restart, or with a key that is used again."""
+    return f"{JOB_ID} == {string(job_id)} && ({RUN_ID} ?: {string('')}) == {string(job.run_id)}"
+
+
+def _machine_tests(plan: Plan) -> Lines:
+    if plan.transfer is Transfer.NO:
+        return {}
+    return {
+        f"MY.{_AWAY}": _once_matched(f"({plan.at_home}) isnt true"),
+        f"MY.{_ON_UNIX}": _once_matched('substr(TARGET.OpSys, 0, 3) != "WIN"'),
+    }
+
+
+def _once_matched(test: str) -> str:
+    escaped = test.replace('"', r"\"")
+    return f'"$$([{escaped}])" == "true"'
+
+
+def _transfers(plan: Plan) -> str:
+    """The test for whether the job runs in a scratch folder."""
+    return "true" if plan.transfer is Transfer.YES else _AWAY
+
+
+def _program(job: JobDescription, plan: Plan) -> Lines:
+    executable = job.executable_path if plan.sends_executable else job.executable
+    lines = _path("executable", "Cmd", executable, "/bin/sh") | _path("initialdir", "Iwd", job.directory, "/")
+    if job.arguments:
+        lines |= _words("arguments", "Arguments", _quoted(job.arguments))
+    if not wrapper.needs_wrapper(job, plan):
+        return lines
+    script = string(os.path.join(job.spool, file_transfer.WRAPPER))
+    if plan.transfer is Transfer.NO:
+        return lines | {"MY.Cmd": script}
+    wrapped = _ON_UNIX if wrapper.wraps_at_home(job) else f"{_transfers(plan)} && {_ON_UNIX}"
+    lines["MY.Cmd"] = f"{wrapped} ? {script} : {string(executable)}"
+    if not plan.sends_executable:
+        lines["MY.TransferExecutable"] = wrapped
+    return lines
+
+
+def _environment(job: JobDescription, plan: Plan) -> Lines:
+    """At home a job has the head node's paths, its proxy's among them. Elsewhere HTCondor brings it the proxy."""
+    at_home = _variables(job.head_node_environment + job.environment)
+    if plan.transfer is Transfer.NO:
+        return _words("environment", "Environment", at_home)
+    # A container has a PATH of its own, and on Windows HTCondor gives the job the machine's.
+    on_unix = on_windows = job.environment
+    if plan.universe not in (Universe.CONTAINER, Universe.DOCKER):
+        on_unix = (("PATH", _UNIX_PATH), *job.environment)
+        on_windows = (("HOME", _SCRATCH_FOLDER), *job.environment)
+    away = f"{_ON_UNIX} ? {string(_variables(on_unix))} : {string(_variables(on_windows))}"
+    lines = {"MY.Environment": f"{_AWAY} ? ({away}) : {string(at_home)}"}
+    if job.proxy:
+        lines["MY.x509userproxy"] = f"{_AWAY} ? {string(job.proxy)} : undefined"
+    return lines
+
+
+def _streams(job: JobDescription, plan: Plan) -> Lines:
+    lines = _path("input", "In", job.stdin, "/bin/sh")
+    parts = stream_parts(job)
+    number = "$(Node)" if plan.universe is Universe.PARALLEL else "$(Process)"
+    for command, attribute, path in (("output", "StreamOut", job.stdout), ("error", "StreamErr", job.stderr)):
+        lines[command] = _plain(parts[path]) + number if path in parts else path
+        # What is streamed outlasts a job that is killed. Two streams to one file would write over each other.
+        can_stream = path != os.devnull and job.stdout != job.stderr and plan.transfer is not Transfer.NO
+        if can_stream and {f"stream_{command}", f"transfer_{command}"}.isdisjoint(plan.passed_on):
+            lines[f"MY.{attribute}"] = _transfers(plan)
+    return lines
+
+
+def _transfer(job: JobDescription, plan: Plan) -> Lines:
+    lines = {"should_transfer_files": plan.transfer.value}
+    if plan.transfer is Transfer.IF_NEEDED:
+        # Left to itself a starter looks only at the file system domain, and only in its own configuration.
+        lines["MY.ShouldTransferFiles"] = f'{_AWAY} ? "YES" : "IF_NEEDED"'
+    if plan.transfer is Transfer.NO or not file_transfer.returns_everything(plan):
+        return lines
+    # By itself HTCondor would bring back no folder.
+    lines["MY.TransferOutput"] = '"."'
+    lines["MY.TransferOutputRemaps"] = string(file_transfer.remap_to_spool(job))
+    if plan.passed_on.get("when_to_transfer_output", "ON_EXIT").upper() == "ON_EXIT":
+        # With these the files also come back from a job that is cancelled or passes a limit.
+        lines |= {"MY.WhenToTransferOutput": '"ON_EXIT_OR_EVICT"', "MY.SpoolOnEvict": "false"}
+    return lines
+
+
+def _size(job: JobDescription, plan: Plan) -> Lines:
+    resources = job.resources
+    asked = {"request_cpus": resources.cores, "request_memory": resources.memory, "request_gpus": resources.gpus}
+    lines = {command: str(amount) for command, amount in asked.items() if amount}
+    if resources.whole_machine:
+        # A startd rounds a request up to 128 MiB, which must still fit.
+        lines["request_cpus"] = f"TARGET.Cpus ?: {resources.cores}"
+        lines["request_memory"] = f"(TARGET.Memory / 128 * 128) ?: {resources.memory or 128}"
+    if plan.universe is Universe.PARALLEL:
+        lines |= {"machine_count": str(job.count), "MY.ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
+    return lines
+
+
+def _limits(job: JobDescription, their_hold: str | None) -> Lines:
+    resources = job.resources
+    # Not allowed_execute_duration: that starts again at each checkpoint, and 23.9 was seen to overlook it.
+    lines = {"allowed_job_duration": str(resources.wall_time)} if resources.wall_time else {}
+    tests = {}
+    if resources.cpu_time:
+        tests[LIMIT_SUBCODES["max_cpu_time"]] = f"(RemoteUserCpu + RemoteSysCpu > {resources.cpu_time}) is true"
+    if resources.max_memory:
+        tests[LIMIT_SUBCODES["max_memory"]] = f"(MemoryUsage > {resources.max_memory}) is true"
+    if tests:
+        lines["periodic_hold"] = " || ".join([*tests.values(), *([f"({their_hold})"] if their_hold else [])])
+        lines["periodic_hold_subcode"] = "".join(f"{test} ? {code} : " for code, test in tests.items()) + "0"
+    return lines
+
+
+def _path(command: str, attribute: str, path: str, stand_in: str) -> Lines:
+    """No escape gets every path through a submit command, so an awkward one is set as the job's attribute."""
+    return {command: path} if is_plain(path) else {command: stand_in, f"MY.{attribute}": string(path)}
+
+
+def _words(command: str, attribute: str, words: str) -> Lines:
+    return {command: f'"{words}"'} if is_plain(words) else {command: '"stand=in"', f"MY.{attribute}": string(words)}
+
+
+def _quoted(words: Iterable[str]) -> str:
+    return " ".join(word if re.fullmatch(r"[^\s']+", word) else "'" + word.replace("'", "''") + "'" for word in words)
+
+
+def _variables(environment: Pairs) -> str:
+    return _quoted(f"{name}={value}" for name, value in dict(environment).items())
+
+
+def _plain(path: str) -> str:
+    if not is_plain(path):
+        raise JobError(Cause.UNAVAILABLE, f"HTCondor cannot use the path {path!r}; the site's admin must move it")
+    return path
+
+
+def _as_typed(key: str, value: str) -> str:
+    """Hides what would be a macro. HTCondor's own reading of the line then shows whether that was enough."""
+    escaped = re.sub(r"(?<!\$)\$(?=\w*\()", "$(DOLLAR)", value)
+    if not value.isprintable() or value.endswith("\\") or ("$" in value and _expanded(escaped) != value):
+        raise refusal(key, f"{value[:200]!r} cannot be passed to HTCondor as it is typed")
+    return escaped
+
+
+def _expanded(value: str) -> str:
+    return str(htcondor2.Submit({"value": value}).expand("value"))

@@ -1,0 +1,71 @@
+"""Write the shell script that starts a job on a Unix machine. wrapper.sh says what it does there."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from jobmanagers.condor.options.commands import Universe
+from jobmanagers.condor.placement.planner import Plan
+from jobmanagers.condor.placement.requirements import Transfer
+from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, resumes
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import using_file
+
+_BODY = Path(__file__).with_suffix(".sh").read_text()
+_SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP")  # whatever the job's own environment says
+
+
+def can_wrap(plan: Plan) -> bool:
+    """Tell whether the job's program is one that a shell can start. Java and containers have their own ways."""
+    return plan.universe in (Universe.VANILLA, Universe.PARALLEL)
+
+
+def wraps_at_home(job: JobDescription) -> bool:
+    """Tell whether the job needs the wrapper even where it shares the head node's files."""
+    return any(name in _SET_BY_HTCONDOR for name, _ in job.environment)
+
+
+def needs_wrapper(job: JobDescription, plan: Plan) -> bool:
+    return can_wrap(plan) and (plan.transfer is not Transfer.NO or wraps_at_home(job))
+
+
+def write_wrapper(job: JobDescription, plan: Plan) -> None:
+    """Put the wrapper in the job's spool. Waits for the disk."""
+    path, link = Path(job.spool, WRAPPER), Path(job.spool, PROGRAM_LINK)
+    with using_file("the job's file", path):
+        path.write_text(wrapper_text(job, plan))
+        path.chmod(0o700)
+        if program_on_machine(job, plan) == PROGRAM_LINK:
+            link.unlink(missing_ok=True)
+            link.symlink_to(job.executable_path)
+
+
+def wrapper_text(job: JobDescription, plan: Plan) -> str:
+    program = os.path.join(os.curdir, program_on_machine(job, plan))
+    variables = {
+        "gridgate_sent_program": program if plan.sends_executable else "",
+        # A job that resumes finds its own earlier results among its inputs.
+        "gridgate_drop_inputs": "" if resumes(plan) else "yes",
+        "gridgate_checkpoint_code": plan.passed_on.get("checkpoint_exit_code", ""),
+    }
+    lines = [
+        "#!/bin/sh",
+        f'[ . -ef "$_CONDOR_SCRATCH_DIR" ] || exec {_command(job, job.executable_path)} "$@"',
+        f'set -- {_command(job, program)} "$@"',
+        *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
+    ]
+    return "\n".join([*lines, _BODY])
+
+
+def _command(job: JobDescription, program: str) -> str:
+    """The program, with the request's variables that HTCondor would replace or a shell would drop."""
+    assignments = [
+        f"{name}={value}"
+        for name, value in dict(job.environment).items()
+        if name in _SET_BY_HTCONDOR or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
+    ]
+    if not assignments:
+        return shlex.quote(program)
+    # env would take a program with = in its name for one more variable, so nice stands between them.
+    return shlex.join(["/usr/bin/env", "--", *assignments, "/usr/bin/nice", "-n", "0", program])

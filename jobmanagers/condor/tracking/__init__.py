@@ -1,0 +1,1 @@
+"""Following a job through its event log."""

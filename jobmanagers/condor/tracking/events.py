@@ -1,0 +1,141 @@
+"""What HTCondor's events and job ads say of a job's status."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from htcondor2 import JobEventType as Event
+
+from jobmanagers.condor.options.commands import commands, flag
+from jobmanagers.condor.tracking.holds import held
+from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, Fault
+from jobmanagers.manager import Holder, Outcome, Status, killed_by
+from jobmanagers.states import State
+
+STARTS = (Event.EXECUTE, Event.NODE_EXECUTE)
+_STATE_AFTER = {
+    Event.EXECUTE: State.RUNNING,
+    Event.NODE_EXECUTE: State.RUNNING,
+    Event.JOB_UNSUSPENDED: State.RUNNING,
+    Event.JOB_SUSPENDED: State.SUSPENDED,
+    Event.JOB_EVICTED: State.QUEUED,
+    Event.JOB_RECONNECT_FAILED: State.QUEUED,
+    Event.SHADOW_EXCEPTION: State.QUEUED,
+    Event.JOB_RELEASED: State.QUEUED,
+    Event.JOB_HELD: State.HELD,
+    Event.JOB_TERMINATED: State.FINISHING,
+    Event.JOB_ABORTED: State.FINISHING,
+}
+_STATE_OF_STATUS = {1: State.QUEUED, 2: State.RUNNING, 5: State.HELD, 6: State.RUNNING, 7: State.SUSPENDED}
+_REMOVED = 3
+AD_ATTRIBUTES = (
+    *("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "HoldReasonSubCode"),
+    *("ExitBySignal", "ExitCode", "ExitSignal", "RemoveReason", "ResidentSetSize", *USAGE_ATTRIBUTES),
+)
+
+
+def at_first(cluster: int, job: JobDescription) -> Status:
+    """No event says that a job was submitted on hold."""
+    if flag(commands(job), "hold", default=False):
+        return Status(State.HELD, "HTCondor holds it: it was submitted on hold", str(cluster), held_by=Holder.OWNER)
+    return Status(State.QUEUED, batch_id=str(cluster))
+
+
+def after(event: Any, last: Status, job: JobDescription) -> Status | None:
+    """A copy's status after an event, if that says anything. A hold for passing a limit already has its outcome."""
+    if event.type is Event.SUBMIT:
+        return last
+    # This follows each event of the job's, and has the attributes that the submit description asked for.
+    if event.type is Event.JOB_AD_INFORMATION and "RemoteHost" in event:
+        return replace(last, host=event["RemoteHost"].rpartition("@")[2])
+    if event.type not in _STATE_AFTER or last.state is State.FINISHING:
+        return None
+    now = replace(last, state=_STATE_AFTER[event.type], reason="", held_by=None)
+    match event.type:
+        case Event.JOB_HELD:
+            return held(now, event, job)
+        # A limit that was passed stays the job's outcome, whatever HTCondor does with the job next.
+        case Event.JOB_TERMINATED:
+            return replace(now, outcome=last.outcome or _exit_of(event))
+        case Event.JOB_ABORTED:
+            return replace(now, outcome=last.outcome or _removed(event.get("Reason")))
+        case Event.JOB_EVICTED if event.get("TerminatedAndRequeued"):
+            return replace(now, reason=f"it ended on {last.host}, and its own policy has it start again")
+        case Event.JOB_EVICTED:
+            because = f" ({event['Reason']})" if event.get("Reason") else ""
+            return replace(
+                now, reason=f"it was evicted from {last.host or 'its machine'}{because}, and will start again"
+            )
+        case Event.SHADOW_EXCEPTION:
+            return replace(now, reason=f"it will start again after an error: {event.get('Message')}")
+    return now
+
+
+def node_end(event: Any) -> Status | None:
+    """How a node of a parallel job ended. The job's own event tells only of the first node."""
+    if event.type is not Event.NODE_TERMINATED:
+        return None
+    return Status(State.FINISHING, outcome=_exit_of(event))
+
+
+def exit_before_transfer(event: Any) -> Outcome | None:
+    """A job that is held for a missing output has no event for its end, but its ad has shown that by then."""
+    return _exit_in(event) if event.type is Event.JOB_AD_INFORMATION else None
+
+
+def with_exit(status: Status, exited: Outcome | None) -> Status:
+    """How the job itself ended says more than that its output is missing."""
+    fault = status.outcome and status.outcome.fault
+    if not (exited and fault and fault.attribute == "file_stage_out"):
+        return status
+    return replace(status, outcome=replace(exited, fault=exited.fault or fault))
+
+
+def from_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> Status | None:
+    """A copy's status, unless it is on its way out of the queue."""
+    status = Status(State.FINISHING, batch_id=str(ad["ClusterId"]))
+    if left_queue and ad["JobStatus"] == _REMOVED:
+        return replace(status, outcome=_removed(ad.get("RemoveReason")))
+    if left_queue:
+        return replace(status, outcome=exited) if (exited := _exit_in(ad)) else None
+    if (state := _STATE_OF_STATUS.get(ad["JobStatus"])) is None:
+        return None
+    return held(replace(status, state=state), ad, job) if state is State.HELD else replace(status, state=state)
+
+
+def combine(copies: Sequence[Status]) -> Status:
+    """The job as a whole: held if any copy is, ended once all are, and as badly as the worst."""
+    for state in (State.HELD, State.RUNNING, State.SUSPENDED, State.QUEUED):
+        for copy in copies:
+            if copy.state is state:
+                return replace(copy, outcome=None)
+    worst = max((copy.outcome for copy in copies if copy.outcome), key=_badness)
+    return replace(copies[0], outcome=worst)
+
+
+def _badness(outcome: Outcome) -> tuple[bool, bool, bool]:
+    """One copy's fault may have the others removed, so a removal is the last cause to name."""
+    return (
+        bool(outcome.fault and outcome.fault.cause is not Cause.REMOVED),
+        bool(outcome.fault),
+        bool(outcome.exit_code),
+    )
+
+
+def _exit_of(event: Any) -> Outcome:
+    return _ended(event.get("ReturnValue"), None if event["TerminatedNormally"] else event["TerminatedBySignal"])
+
+
+def _exit_in(ad: Mapping[str, Any]) -> Outcome | None:
+    signal = ad.get("ExitSignal") if ad.get("ExitBySignal") else None
+    return _ended(ad.get("ExitCode"), signal) if signal or "ExitCode" in ad else None
+
+
+def _ended(exit_code: int | None, signal: int | None) -> Outcome:
+    return Outcome(signal=signal, fault=killed_by(signal, on_head_node=False)) if signal else Outcome(exit_code)
+
+
+def _removed(reason: str | None) -> Outcome:
+    return Outcome(fault=Fault(Cause.REMOVED, f"the job was removed from HTCondor's queue: {reason}"))

@@ -1,0 +1,52 @@
+"""The store of every released version must open, whole, in this one.
+
+Each file in stores/ is the dump of a store that a gateway of that version wrote, as stores/record.py makes it.
+"""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from gateway.config import ConfigError
+from gateway.model.encoding import decode, encode
+from gateway.server.jobs.database import MIGRATIONS, open_store
+from gateway.server.jobs.job import Job
+from jobmanagers.condor.placement.pool_view import PoolView
+
+DUMPS = sorted(Path(__file__).with_name("stores").glob("*.sql"))
+
+
+def holds(now, then):
+    """Later versions may add fields."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def test_the_present_version_has_its_dump():
+    assert [dump.stem for dump in DUMPS] == [f"version-{number + 1}" for number in range(len(MIGRATIONS))]
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
+def test_a_released_store_opens_with_nothing_lost(dump, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old")) as old:
+        old.executescript(dump.read_text())
+    with closing(open_store(tmp_path / "old")) as old, closing(open_store(tmp_path / "new")) as new:
+        schema = "SELECT name, sql FROM sqlite_master ORDER BY name"
+        assert old.execute(schema).fetchall() == new.execute(schema).fetchall()
+        for query, kind in (("record FROM jobs", Job), ("view FROM pool", PoolView)):
+            stored = [text for (text,) in old.execute(f"SELECT {query}")]
+            assert stored
+            assert all(holds(json.loads(encode(decode(text, kind))), json.loads(text)) for text in stored)
+
+
+def test_a_store_of_a_later_version_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "later")) as later:
+        later.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
+    with pytest.raises(ConfigError, match="written by a later gridgate"):
+        open_store(tmp_path / "later")
