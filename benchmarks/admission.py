@@ -14,9 +14,9 @@ from benchmarks.pool_summary import pool_ads
 from gateway.cli.commands.rsl import example_request
 from gateway.config import Config
 from gateway.languages.rsl.parser import parse
-from jobmanagers.condor.placement.pool_view import PoolMemory
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import Cause, JobError
+from jobmanagers.pool_view import PoolMemory
 from tests.infoprovider.ads import HEAD, NOW, summary_of
 
 SLOTS = 50_000

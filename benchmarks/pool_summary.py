@@ -19,6 +19,7 @@ from twisted.web.server import Site as WebSite
 
 from benchmarks.figures import Figure
 from gateway.server.rest.pool import mount
+from infoprovider.condor.source import condor_source
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.model.site import Site, TargetOverrides
 from infoprovider.model.summary import PoolSummary
@@ -135,7 +136,7 @@ class Stalls:
 async def measure(reactor: Any, pool: Pool, cores: int, runs: int, title: str) -> list[Figure]:
     total = await seconds(lambda: deferToThread(pool.run, "condor_status", "-total"), runs)
     settings = InfoSettings(refresh_seconds=PAUSE_SECONDS, timeout_seconds=300)
-    monitor = PoolMonitor(reactor, settings, pool.config, TargetOverrides(), SITE)
+    monitor = PoolMonitor(reactor, settings, condor_source(pool.config, TargetOverrides()), SITE)
     mount(root := Resource(), reactor, monitor)
     port = reactor.listenTCP(0, WebSite(root), interface="127.0.0.1")
     agent = Agent(reactor)

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 from cryptography import x509
 
 from benchmarks.stopwatch import Stopwatch
-from gateway.server.rest.auth import Rule
+from gateway.server.rest.auth import Scope
 from gateway.server.rest.routes import routes
 from tests.lab.gram_wire import EVERY_STATE, GramWire, Listener, State
 from tests.lab.rest import ARC, signed_chain
@@ -111,7 +111,7 @@ class Routes(Stopwatch):
         assert self.call(f"GET {ARC}/jobs/{{id}}/diagnose/{{name}}", id=ids[0], name="errors").body
         assert b"macos" in self.call(f"GET {ARC}/info").body
         for name, route in ROUTES.items():
-            assert route.rule is not Rule.PUBLIC or self.call(name).body
+            assert route.rule is not Scope.PUBLIC or self.call(name).body
 
     def gram_queries(self, wire, contact):
         """Each is on a new connection, as the protocol has it."""

@@ -14,7 +14,9 @@ import msgspec.inspect
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from infoprovider.condor.source import condor_source
 from infoprovider.model.site import Queue, Site
+from infoprovider.model.source import SlotSource
 from infoprovider.settings import InfoSettings, Name, Seconds
 from jobmanagers.condor.options.commands import allowed_by_site
 from jobmanagers.condor.settings import CondorSettings
@@ -146,6 +148,9 @@ class Config(Table, frozen=True):
         return lists | {
             f"condor.accounting_groups.{name}": users for name, users in self.condor.accounting_groups.items()
         }
+
+    def slot_source(self) -> SlotSource | None:
+        return condor_source(self.condor.config, self.condor.overrides) if self.condor.config else None
 
     def site(self) -> Site:
         queues = tuple(

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, gatherResults
@@ -17,14 +15,15 @@ from infoprovider.condor.advertiser import Advertiser
 from infoprovider.condor.requests import CountWaiting, PingSchedd, Survey
 from infoprovider.model.platforms import local_head_node
 from infoprovider.model.site import Site, TargetOverrides
-from infoprovider.model.status import Status
+from infoprovider.model.source import SlotSource
+from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import Daemon, PoolSummary, ServingState
 from infoprovider.settings import InfoSettings
 from infoprovider.support.background import Work, every
-from infoprovider.support.waits import Bell, Turn, at_most
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Lock, Signal, at_most
 from infoprovider.support.worker import Worker, WorkerError
 
-_WORKER = "infoprovider.condor.worker"
 _SCHEDD_SECONDS = 5
 _PING_INTERVAL_SECONDS = 3
 _PING_TIMEOUT_SECONDS = 10
@@ -36,42 +35,40 @@ log = Logger()
 
 
 class PoolMonitor(Service):
-    """With `condor_config` None there is no pool, and the summary shows the head node alone."""
+    """With `source` None there is no pool, and the summary shows the head node alone."""
 
-    def __init__(
-        self, reactor: Any, settings: InfoSettings, condor_config: Path | None, overrides: TargetOverrides, site: Site
-    ) -> None:
+    def __init__(self, reactor: Reactor, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
         self._reactor = reactor
-        self._setup = Setup(site, settings, overrides)
+        self._setup = Setup(site, settings, source.overrides if source else TargetOverrides())
         self._settings = settings
-        self._condor_config = condor_config
+        self._source = source
         self._subscribers: list[Callable[[PoolSummary], object]] = []
-        self._published = Bell()
+        self._published = Signal()
         self._loops: list[Deferred[None]] = []
         self._closers: list[Callable[[], Work]] = []
         self._surveyor: Worker[PoolSummary] | None = None
-        self._reading = Turn()
+        self._reading = Lock()
         self._read_at = float("-inf")
         self.summary: PoolSummary | None = None
         """None until the collector first answers; after a failure, the last good one. Publish `public_summary`."""
         self.problem: str | None = None
         """Why the last refresh failed. It may name internal addresses."""
         self._schedd_is_down = False
-        self._gateway_status: Callable[[], Status] = Status
-        self._public: tuple[PoolSummary, Status, PoolSummary] | None = None  # the last, after what it was made from
+        self._gateway_status: Callable[[], SiteStatus] = SiteStatus
+        self._public: tuple[PoolSummary, SiteStatus, PoolSummary] | None = None  # the last, after what it was made from
 
-    def follow_gateway(self, status: Callable[[], Status]) -> None:
+    def follow_gateway(self, status: Callable[[], SiteStatus]) -> None:
         """`status` tells what the gateway knows and the monitor cannot. It is called often, so it must be quick."""
         self._gateway_status = status
 
-    def status(self) -> Status:
+    def status(self) -> SiteStatus:
         """The site's status at this moment."""
         gateway = self._gateway_status()
         failing = {Daemon.COLLECTOR: self.problem is not None, Daemon.SCHEDD: self._schedd_is_down}
         unreachable = tuple(daemon for daemon in Daemon if failing[daemon] or daemon in gateway.unreachable)
-        if self._condor_config is None and not self._setup.site.fork_enabled:
-            return Status(ServingState.CLOSED)
-        return Status(gateway.serving_state, unreachable)
+        if self._source is None and not self._setup.site.fork_enabled:
+            return SiteStatus(ServingState.CLOSED)
+        return SiteStatus(gateway.serving_state, unreachable)
 
     def public_summary(self) -> PoolSummary | None:
         """The summary with the site's status at this moment. It is the same object until either changes."""
@@ -103,12 +100,12 @@ class PoolMonitor(Service):
 
     def startService(self) -> None:
         super().startService()
-        if self._condor_config is None:
+        if self._source is None:
             self._publish(summarise_without_pool(local_head_node(), self._setup, time.time()))
             return
-        environment = os.environ | {"CONDOR_CONFIG": str(self._condor_config)}
+        environment = os.environ | dict(self._source.environment)
         new_worker = partial(
-            Worker, self._reactor, _WORKER, environment=environment, deadline=self._settings.timeout_seconds
+            Worker, self._reactor, self._source.worker, environment=environment, deadline=self._settings.timeout_seconds
         )
         surveyor: Worker[PoolSummary] = new_worker(PoolSummary)
         self._closers.append(surveyor.stop)
@@ -197,4 +194,4 @@ class PoolMonitor(Service):
             with log.failuresHandled("A subscriber to the pool's summary failed"):
                 subscriber(summary)
         # Last, so that a job that waited for the first summary is checked by an agent that has seen it.
-        self._published.ring()
+        self._published.fire()

@@ -69,6 +69,7 @@ class JobDescription:
     count: int = 1
     resources: Resources = Resources()
     placement: Placement = Placement()
+    machine_has_executable: bool = False  # so it is not a file of the head node's, and is not sent
     run_id: str = ""  # new for each run, unlike the job's id, which a restart or a reused key repeats
 
     @property

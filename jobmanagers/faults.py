@@ -68,7 +68,7 @@ def using_file(attribute: str, path: object) -> Iterator[None]:
         raise JobError(Cause.UNUSABLE_FILE, f"{attribute} {path}: {error.strerror}", attribute) from error
 
 
-def in_words(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Without the number that Python puts before the system's own errors."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror

@@ -56,7 +56,7 @@ class Status:
 PORTABLE_SIGNALS = frozenset({1, 2, 3, 4, 5, 6, 8, 9, 11, 13, 14, 15, 24, 25})  # the same on Linux, macOS and BSD
 
 Reporter = Callable[[str, Status], None]
-Troubled = Callable[[str], None]  # told why a scheduler cannot be asked, and told "" once it can
+SchedulerWatcher = Callable[[str], None]  # told why a scheduler cannot be asked, and told "" once it can
 
 
 def failed(fault: Fault) -> Status:

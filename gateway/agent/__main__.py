@@ -4,7 +4,7 @@ import fcntl
 import os
 import signal
 import sys
-from typing import Any
+from typing import Any, cast
 
 from twisted.internet import reactor as default_reactor
 from twisted.logger import (
@@ -16,17 +16,18 @@ from twisted.logger import (
 )
 
 from gateway.agent.agent import Agent
-from gateway.agent.messages import Begin, Channel, ToAgent
+from gateway.agent.messages import AgentSetup, Channel, ToAgent
 from gateway.launcher.link import adopt_standard_input
 from infoprovider.support.background import use_monotonic_timers
+from infoprovider.support.reactor import Reactor
 
 
-def main(reactor: Any) -> None:
+def main(reactor: Reactor) -> None:
     use_monotonic_timers(reactor)
     agents: list[Agent] = []
 
     def receive(message: ToAgent) -> None:
-        if isinstance(message, Begin):
+        if isinstance(message, AgentSetup):
             # Waits for the end of any earlier agent. The descriptor stays open for as long as this one lives.
             fcntl.flock(os.open(message.records, os.O_RDONLY), fcntl.LOCK_EX)
             agents.append(Agent(reactor, message, channel.send))
@@ -43,4 +44,4 @@ def main(reactor: Any) -> None:
 
 
 if __name__ == "__main__":
-    main(default_reactor)
+    main(cast(Reactor, default_reactor))

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any
 
 import msgspec
 from twisted.internet.defer import CancelledError, Deferred
@@ -12,23 +11,24 @@ from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.agent import messages, session, workspace
-from gateway.agent.messages import Advance, Begin, Message
+from gateway.agent.messages import Advance, AgentSetup, Message
 from gateway.agent.staging import Stager
 from gateway.config import ManagerName
 from gateway.model.encoding import pack
 from gateway.security.trust import Trust
 from infoprovider.support.background import Work, in_background
-from jobmanagers.condor.placement.pool_view import PoolView
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.fork.manager import ForkManager
 from jobmanagers.manager import JobManager, Status, failed
+from jobmanagers.pool_view import PoolView
 from jobmanagers.states import WITH_MANAGER, State
 
 log = Logger()
 
 
 class Agent:
-    def __init__(self, reactor: Any, begin: Begin, send: Callable[[Message], None]) -> None:
+    def __init__(self, reactor: Reactor, begin: AgentSetup, send: Callable[[Message], None]) -> None:
         self._reactor = reactor
         self._begin = begin
         self._send = send
@@ -37,9 +37,9 @@ class Agent:
         self._fork = ForkManager(reactor, begin.records / "fork", self._report)
         self._work: dict[str, Deferred[None]] = {}
 
-    def receive(self, message: messages.SeePool | Advance | messages.Ask) -> None:
+    def receive(self, message: messages.PoolUpdate | Advance | messages.Ask) -> None:
         match message:
-            case messages.SeePool():
+            case messages.PoolUpdate():
                 self._pool = message.pool
             case Advance():
                 self._advance(message)
@@ -63,7 +63,7 @@ class Agent:
     async def _stage(self, order: Advance, transfers: Callable[[Advance], Work]) -> None:
         fault = None
         try:
-            await self._stager.furnish(order)
+            await self._stager.create_workspace(order)
             await transfers(order)
         except Exception as error:
             fault = _fault(error)
@@ -79,7 +79,7 @@ class Agent:
             manager.cancel(order.job_id, job)
         elif order.state is State.SUBMITTING and not manager.was_given(order.job_id):
             try:
-                await self._stager.furnish(order)
+                await self._stager.create_workspace(order)
                 manager.submit(order.job_id, job)
             except Exception as error:
                 self._report(order.job_id, failed(_fault(error)))
@@ -156,7 +156,7 @@ class Agent:
             begin.condor,
             admission,
             self._report,
-            lambda problem: self._send(messages.Trouble(problem)),
+            lambda problem: self._send(messages.SchedulerDown(problem)),
         )
 
 

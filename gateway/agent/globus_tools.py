@@ -10,6 +10,7 @@ from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
 
 from gateway.model.request import CacheEntry
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError, using_file
 
 URL_COPY = "globus-url-copy"
@@ -23,7 +24,7 @@ def find_program(name: str, environment: Mapping[str, str]) -> str | None:
 class GlobusTools:
     """For one job: they run with its proxy and its cache."""
 
-    def __init__(self, reactor: Any, environment: Mapping[str, str]) -> None:
+    def __init__(self, reactor: Reactor, environment: Mapping[str, str]) -> None:
         self._reactor = reactor
         self._environment = dict(environment)
 

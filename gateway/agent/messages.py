@@ -12,11 +12,11 @@ from twisted.python.failure import Failure
 from gateway.config import ManagerName
 from gateway.model.encoding import pack, unpack
 from gateway.model.request import JobRequest
-from jobmanagers.condor.placement.pool_view import PoolView
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Fault
 from jobmanagers.manager import Action, Status
+from jobmanagers.pool_view import PoolView
 from jobmanagers.states import State
 
 LONGEST_PATH = 14_000  # characters, as spelled in a URL; a request's line and headers may have 16 KiB
@@ -29,7 +29,7 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 # To an agent, with no answer.
 
 
-class Begin(Message, frozen=True):
+class AgentSetup(Message, frozen=True):
     account: str
     records: Path
     ca_dir: Path
@@ -39,7 +39,7 @@ class Begin(Message, frozen=True):
     software: dict[str, str]
 
 
-class SeePool(Message, frozen=True):
+class PoolUpdate(Message, frozen=True):
     pool: PoolView
 
 
@@ -197,12 +197,12 @@ class Staged(Message, frozen=True):
     fault: Fault | None
 
 
-class Trouble(Message, frozen=True):
+class SchedulerDown(Message, frozen=True):
     problem: str
 
 
-ToAgent = Begin | SeePool | Advance | Ask
-FromAgent = Answer | Reported | Staged | Trouble
+ToAgent = AgentSetup | PoolUpdate | Advance | Ask
+FromAgent = Answer | Reported | Staged | SchedulerDown
 
 
 class Channel(Int32StringReceiver):

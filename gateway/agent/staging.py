@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 from twisted.internet.defer import Deferred, FirstError, gatherResults
 from twisted.internet.task import deferLater
@@ -16,9 +15,10 @@ from gateway.agent.globus_tools import GASS_CACHE, GlobusTools
 from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
-from gateway.agent.transfers import Mover
+from gateway.agent.transfers import FileMover
 from gateway.model.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
+from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import at_most
 from jobmanagers.faults import Cause, JobError, using_file
 from jobmanagers.states import State
@@ -30,7 +30,7 @@ _RELAY_SECONDS = {"fork": 0.2, "condor": 2}
 
 
 class Stager:
-    def __init__(self, reactor: Any, read_trust: Callable[[], Trust], environment: dict[str, str]) -> None:
+    def __init__(self, reactor: Reactor, read_trust: Callable[[], Trust], environment: dict[str, str]) -> None:
         self._reactor = reactor
         self._read_trust = read_trust
         self._environment = environment
@@ -45,7 +45,7 @@ class Stager:
         if any(entry.tag for entry in staging.cache_entries):
             self._tools(request).require(GASS_CACHE, "keeping output for globus-job-get-output", "stdout")
 
-    async def furnish(self, order: Advance) -> None:
+    async def create_workspace(self, order: Advance) -> None:
         if order.state is State.FINISHING and order.request.has_session:
             # To make it again, while the home is away, would pass the job off as one with no results.
             with using_file("directory", order.request.description.directory):
@@ -95,8 +95,8 @@ class Stager:
             with using_file("the declared output", path):
                 os.lstat(path)
 
-    def _mover(self, request: JobRequest) -> Mover:
-        return Mover(
+    def _mover(self, request: JobRequest) -> FileMover:
+        return FileMover(
             self._reactor, request.description, self._tools(request), self._current_trust, request.local_addresses
         )
 

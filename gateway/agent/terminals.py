@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 
 from gateway.agent import workspace
 from gateway.agent.messages import Advance
-from gateway.agent.transfers import Mover
+from gateway.agent.transfers import FileMover
 from gateway.model.request import STREAMS, JobRequest, Spool, Transfer
-from infoprovider.support.waits import Turn, shielded
+from infoprovider.support.waits import Lock, shielded
 
 
 def is_for_terminal(transfer: Transfer) -> bool:
@@ -23,9 +23,9 @@ def is_for_terminal(transfer: Transfer) -> bool:
 class Terminals:
     """How much each has had is kept in the job's spool, where the next agent finds it too."""
 
-    def __init__(self, mover: Callable[[JobRequest], Mover]) -> None:
+    def __init__(self, mover: Callable[[JobRequest], FileMover]) -> None:
         self._mover = mover
-        self._turns: WeakValueDictionary[str, Turn] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, Lock] = WeakValueDictionary()
 
     async def catch_up(self, order: Advance) -> None:
         """Cancelling this leaves an upload to go on: if it were cut off, nobody would know how much had arrived."""
@@ -35,10 +35,10 @@ class Terminals:
             named[transfer] += 1
             name = hashlib.sha256(repr((transfer, named[transfer], order.restarts)).encode()).hexdigest()[:16]
             record = Spool(order.request.description.spool).file(f"sent-{name}")
-            turn = self._turns.setdefault(record, Turn())
+            turn = self._turns.setdefault(record, Lock())
             await shielded(self._send_the_rest(order.request, transfer, record, turn))
 
-    async def _send_the_rest(self, request: JobRequest, transfer: Transfer, record: str, turn: Turn) -> None:
+    async def _send_the_rest(self, request: JobRequest, transfer: Transfer, record: str, turn: Lock) -> None:
         async with turn:
             sent = size = 0
             with suppress(OSError, ValueError):

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 from urllib.parse import quote
 
 from twisted.internet.task import deferLater
@@ -19,12 +19,13 @@ from twisted.internet.threads import deferToThread
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
 from gateway.model.request import Transfer, is_url
 from gateway.net.addresses import AddressRefused, LocalAddresses, check_host, is_allowed
-from gateway.net.http_client import PIECE, HttpClient, Refused, split_url
-from gateway.net.tls import Presenter
+from gateway.net.http_client import PIECE, HttpClient, ServerRefused, split_url
+from gateway.net.tls import TlsContext
 from gateway.security.proxies import Chain, Credential
 from gateway.security.trust import Trust
+from infoprovider.support.reactor import Reactor
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause, JobError, in_words
+from jobmanagers.faults import Cause, JobError, describe_error
 
 RETRY_PAUSES = (0.5, 2)  # seconds before each further try
 _TERMINAL_SECONDS = 3600  # that a terminal may take nothing, as when its reader has it in a pager
@@ -32,10 +33,10 @@ _HTTP = ("http://", "https://")
 _GLOBUS = ("gsiftp://", "ftp://")
 
 
-class Mover:
+class FileMover:
     def __init__(
         self,
-        reactor: Any,
+        reactor: Reactor,
         job: JobDescription,
         tools: GlobusTools,
         trust: Callable[[], Trust],
@@ -56,7 +57,7 @@ class Mover:
                 raise JobError(Cause.UNSUPPORTED, message, transfer.attribute)
             try:
                 check_host(_host(url), self._allowed)
-            except (Refused, AddressRefused) as error:
+            except (ServerRefused, AddressRefused) as error:
                 raise self._failure(transfer, error) from None
 
     async def move(self, transfer: Transfer) -> None:
@@ -79,7 +80,7 @@ class Mover:
                 return
             except OSError as error:
                 # An error with a file's name is the local file system's, and will not pass.
-                if pause is None or error.filename or isinstance(error, Refused | AddressRefused):
+                if pause is None or error.filename or isinstance(error, ServerRefused | AddressRefused):
                     raise self._failure(transfer, error) from error
                 await deferLater(self._reactor, pause)
 
@@ -123,7 +124,7 @@ class Mover:
                 raise AddressRefused(host)
 
     def _failure(self, transfer: Transfer, error: OSError) -> JobError:
-        reason = in_words(error)
+        reason = describe_error(error)
         if not error.filename and self._credential and self._credential.expires < time.time():
             reason = "the job's proxy has expired; renew it and restart the job"
         message = f"{transfer.attribute}: {transfer.source} could not be copied to {transfer.destination}: {reason}"
@@ -137,7 +138,7 @@ class Mover:
 
     @cached_property
     def _http(self) -> HttpClient:
-        return HttpClient(self._reactor, Presenter(self._credential), self._check_server, self._allowed)
+        return HttpClient(self._reactor, TlsContext(self._credential), self._check_server, self._allowed)
 
     def _check_server(self, chain: Chain, host: str) -> bool:
         """A GASS server shows the user's own identity; any other must show the name that it was asked for by."""
@@ -148,12 +149,12 @@ class Mover:
         try:
             trust.check_server(chain, host)
         except JobError as error:
-            raise Refused(f"the server is neither yours nor trusted as {host}: {error}") from None
+            raise ServerRefused(f"the server is neither yours nor trusted as {host}: {error}") from None
         return False
 
 
 def _host(url: str) -> str:
-    """Raises `Refused` for a URL that cannot be used."""
+    """Raises `ServerRefused` for a URL that cannot be used."""
     if url.startswith(_HTTP):
         return split_url(url).host
     return split_url("http://" + url.partition("://")[2]).host
@@ -164,7 +165,7 @@ def _open_plain(path: str) -> BinaryIO:
     file = open(path, "rb", buffering=0, opener=_without_waiting)  # noqa: SIM115
     if path != os.devnull and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
-        raise Refused(f"{path} is not a plain file")
+        raise ServerRefused(f"{path} is not a plain file")
     return file
 
 

@@ -18,10 +18,10 @@ from infoprovider.errors import PoolError
 from infoprovider.formats import wording
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.placement.matching import machines
-from jobmanagers.condor.placement.pool_view import PoolMemory
 from jobmanagers.condor.schedd.worker import check_write_access
 from jobmanagers.description import JobDescription, Placement
 from jobmanagers.faults import JobError
+from jobmanagers.pool_view import PoolMemory
 
 
 def probe_collector(config: Config) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ from gateway.security.proxies import Credential
 from gateway.security.trust import Trust
 from gateway.server.admin_messages import connect
 from gateway.server.jobs.context import site_environment
-from jobmanagers.faults import JobError, in_words
+from jobmanagers.faults import JobError, describe_error
 
 _SOON = 14 * 86400
 _GLOBUS_PROGRAMS = {
@@ -87,7 +87,7 @@ def host_credential(config: Config) -> Iterator[Finding]:
     try:
         credential = Credential.from_pem(cert.read_bytes() + b"\n" + key.read_bytes())
     except OSError as error:
-        yield problem(in_words(error), "set security.host_cert and host_key; run this as root")
+        yield problem(describe_error(error), "set security.host_cert and host_key; run this as root")
         return
     except ValueError as error:
         yield problem(f"{cert} with {key}: {error}", "give a PEM certificate and its own key, with no password")
@@ -136,7 +136,7 @@ def bans(config: Config) -> Iterator[Finding]:
     except OSError as error:
         # The other checks report the other files.
         if error.filename == str(path):
-            yield problem(in_words(error), "correct it; until then nobody is let in")
+            yield problem(describe_error(error), "correct it; until then nobody is let in")
         return
     if unmatched:
         lines = ", ".join(map(str, unmatched))

@@ -20,11 +20,11 @@ from infoprovider.condor.failover import ask_collectors
 from infoprovider.formats import wording
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.expressions import string
-from jobmanagers.condor.placement.pool_view import PoolView
 from jobmanagers.condor.schedd.config import read_schedd_config
 from jobmanagers.condor.submit.description import job_constraint
 from jobmanagers.condor.tracking.progress import Progress
 from jobmanagers.description import JobDescription, Placement, Resources
+from jobmanagers.pool_view import PoolView
 from jobmanagers.states import State
 
 WAIT_SECONDS = 75  # a stock negotiator may take a minute

@@ -1,16 +1,16 @@
 """As much of a GRAM client as the demo needs, on a machine that has none of Globus."""
 
-from typing import Any
 from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from gateway.net.stream import Stream, connect
-from gateway.net.tls import Presenter
+from gateway.net.tls import TlsContext
 from gateway.security.proxies import Credential, Policy
 from gateway.security.trust import Trust
 from gateway.server.gram import gsi, wire
+from infoprovider.support.reactor import Reactor
 
 _SECONDS = 30
 
@@ -18,15 +18,15 @@ _SECONDS = 30
 class GramClient:
     """What goes wrong is an OSError or a `JobError`."""
 
-    def __init__(self, reactor: Any, proxy: Credential, trust: Trust) -> None:
+    def __init__(self, reactor: Reactor, proxy: Credential, trust: Trust) -> None:
         self._reactor = reactor
         self._proxy = proxy
         self._trust = trust
-        self._presenter = Presenter(proxy)
+        self._tls_context = TlsContext(proxy)
 
     async def submit(self, host: str, port: int, service: str, rsl: str) -> str:
         """The job's contact."""
-        stream = await connect(self._reactor, host, port, _SECONDS, self._presenter)
+        stream = await connect(self._reactor, host, port, _SECONDS, self._tls_context)
         self._trust.check_server(await stream.handshake(), host)
         if gsi.ends_with_nul(stream):
             await stream.read(1)
@@ -41,7 +41,7 @@ class GramClient:
 
     async def status(self, contact: str) -> dict[str, str]:
         url = urlsplit(contact)
-        stream = await connect(self._reactor, url.hostname or "", url.port or 0, _SECONDS, self._presenter)
+        stream = await connect(self._reactor, url.hostname or "", url.port or 0, _SECONDS, self._tls_context)
         if self._trust.identify(await stream.handshake()).subject != self._trust.identify(self._proxy.chain).subject:
             raise OSError(f"{contact} does not show your own identity")
         return await _ask(stream, wire.request(url.hostname or "", url.path, wire.body({}, {"": "status"})))

@@ -16,7 +16,7 @@ from infoprovider.condor.dumps import read_dump
 from infoprovider.errors import PoolError
 from infoprovider.model.platforms import HeadNode, local_head_node
 from infoprovider.model.site import Site
-from infoprovider.model.status import Status
+from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import Daemon, PoolSummary, ServingState
 
 
@@ -47,7 +47,7 @@ def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> P
         # This is the site itself, so its state counts too.
         has_lost_schedd = condor_config is not None and summary.jobs.waiting is None
         state = ServingState.DRAINING if is_draining else summary.serving_state
-        return Status(state, (Daemon.SCHEDD,) if has_lost_schedd else ()).applied_to(summary)
+        return SiteStatus(state, (Daemon.SCHEDD,) if has_lost_schedd else ()).applied_to(summary)
     return summary
 
 

@@ -271,7 +271,7 @@ class Client:
         return results
 
 
-def _post(path: str, document: documents.Sent) -> Call:
+def _post(path: str, document: documents.ClientDocument) -> Call:
     body = msgspec.json.encode(document)
     return Call("POST", path, lambda: body, {"Content-Type": "application/json"})
 

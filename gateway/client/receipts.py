@@ -18,7 +18,7 @@ import msgspec
 from gateway.client.address import Address
 from gateway.client.request import Request
 from gateway.model.documents import JobRecord
-from jobmanagers.faults import in_words
+from jobmanagers.faults import describe_error
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Receipts:
             draft.replace(path)
         except OSError as error:
             if not self._unsaved:
-                self._warn(f"a later command will not know where the results are to go: {in_words(error)}")
+                self._warn(f"a later command will not know where the results are to go: {describe_error(error)}")
             self._unsaved[job_id] = receipt
 
     def forget(self, job_id: str) -> None:
@@ -87,7 +87,7 @@ class Receipts:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError) as error:
-            self._warn(f"cannot read where the results are to go, in {path}: {in_words(error)}")
+            self._warn(f"cannot read where the results are to go, in {path}: {describe_error(error)}")
             return None
 
     def _path(self, job_id: str) -> Path:

@@ -57,7 +57,7 @@ class Request:
         folder: PathName = ".",
     ) -> "Request":
         """With more files, whose paths start from `folder`, and more variables."""
-        sent = Sent(Path(folder), self.uploads)
+        sent = InputFiles(Path(folder), self.uploads)
         for each in _several(inputs):
             sent.add(each)
         rsl = self.rsl
@@ -134,13 +134,13 @@ def command(words: Sequence[PathName], needs: Needs = Needs(), folder: PathName 
     """A command as a shell would take it in `folder`: a program there is sent, and any other is the machine's own."""
     if isinstance(words, str) or not words or not words[0]:
         raise JobError(Cause.MISSING_ATTRIBUTE, "a command is a list of words, the first of which is its program")
-    sent = Sent(Path(folder))
+    sent = InputFiles(Path(folder))
     rsl = "&" + program([os.fspath(word) for word in words], needs.platforms, sent)
     rsl += relation("stdout", [STDOUT]) + relation("stderr", [STDERR]) + needs.rsl()
     return Request(rsl, sent.files, scripts=sent.scripts)
 
 
-def program(words: Sequence[str], platforms: Sequence[str], sent: "Sent") -> str:
+def program(words: Sequence[str], platforms: Sequence[str], sent: "InputFiles") -> str:
     """The relations that start a command."""
     name, *arguments = words
     for_windows = any(map(windows.is_windows, _several(platforms)))
@@ -156,12 +156,12 @@ def program(words: Sequence[str], platforms: Sequence[str], sent: "Sent") -> str
     return _invocation(sent.add(name), arguments)
 
 
-def _through_script(words: Sequence[str], sent: "Sent") -> str:
+def _through_script(words: Sequence[str], sent: "InputFiles") -> str:
     sent.scripts[windows.SCRIPT] = windows.script(words)
     return _invocation(windows.SCRIPT, [windows.encode(word) for word in words])
 
 
-class Sent:
+class InputFiles:
     """The files that go with a job, by the names that they have in its directory."""
 
     def __init__(self, folder: Path, files: Mapping[str, Path] = {}) -> None:

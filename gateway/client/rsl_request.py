@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from gateway.client.request import STDERR, STDOUT, PathName, Request, Sent, inner_path, is_absolute, relation
+from gateway.client.request import STDERR, STDOUT, InputFiles, PathName, Request, inner_path, is_absolute, relation
 from gateway.languages.rsl.attributes import relations
 from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.substitution import substitute
@@ -15,7 +15,7 @@ def from_rsl(text: str, folder: PathName = ".") -> Request:
     """An `executable` or `stdin` with a relative path is sent from `folder`, and `stdout` and `stderr` come back."""
     tree = parse(text)
     given = {each.key for each in relations(tree)}
-    rsl, sent, results = text if isinstance(tree, Boolean) else f"&({text})", Sent(Path(folder)), {}
+    rsl, sent, results = text if isinstance(tree, Boolean) else f"&({text})", InputFiles(Path(folder)), {}
     if "directory" in given:
         unnamed = (name for name in ("stdout", "stderr") if name not in given)
         rsl += "".join(f"({name}=$(GLOBUS_CACHED_{name.upper()}))" for name in unnamed)

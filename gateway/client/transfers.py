@@ -19,7 +19,7 @@ Progress = Callable[[str, int, int], None]
 """Is told a file's name, the bytes that have been moved, and its size."""
 
 _PIECE_BYTES = 1 << 20
-_MOST_AT_ONCE = 4
+_MAX_AT_ONCE = 4
 _WORTH_A_CONNECTION = 25  # small files
 
 
@@ -34,7 +34,7 @@ def upload(connection: Connection, files: Iterable[Upload], progress: Progress) 
     small, large = list[Upload](), list[Upload]()
     for file in files:
         (small if _size(file.source) <= _PIECE_BYTES else large).append(file)
-    if (at_once := min(len(small) // _WORTH_A_CONNECTION, _MOST_AT_ONCE)) > 1:
+    if (at_once := min(len(small) // _WORTH_A_CONNECTION, _MAX_AT_ONCE)) > 1:
         _send_together(connection, small, at_once, progress)
         small = []
     for file in small + large:

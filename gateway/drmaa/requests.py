@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.client import Needs, Request
-from gateway.client.request import MACHINES_OWN, SEARCH_PROGRAM, Sent, is_installed, pairs, program, relation
+from gateway.client.request import MACHINES_OWN, SEARCH_PROGRAM, InputFiles, is_installed, pairs, program, relation
 from gateway.client.rsl_edits import has_attribute
 from gateway.drmaa import errors
 from gateway.drmaa.const import PLACEHOLDER_HD, PLACEHOLDER_INCR, PLACEHOLDER_WD, JobSubmissionState
@@ -60,7 +60,7 @@ class _Job:
         def here(path: str) -> str:
             return path.replace(PLACEHOLDER_HD, str(Path.home())).replace(PLACEHOLDER_WD, str(folder))
 
-        sent, results = Sent(folder), {}
+        sent, results = InputFiles(folder), {}
         rsl = program([here(self._words[0]), *self._words[1:]], platforms, sent)
         names: dict[Path, str] = {}
         for stream, path in self._streams.items():

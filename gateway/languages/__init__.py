@@ -1,1 +1,1 @@
-"""The languages that the HTTPS door takes, each read into a job request. Globus's own is in `gateway.rsl`."""
+"""The job description languages: Globus RSL, xRSL and ADL. Each is read into a `JobRequest`."""

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from gateway.languages.session_files import inside, with_files
-from gateway.model.context import Surroundings
+from gateway.model.context import JobContext
 from gateway.model.request import JobRequest, Staging, Transfer, is_url
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
@@ -35,8 +35,8 @@ class Activity:
     delegation: str | None = None
     dry_run: bool = False
 
-    def request(self, around: Surroundings) -> JobRequest:
-        session = around.spool.session
+    def request(self, context: JobContext) -> JobRequest:
+        session = context.spool.session
 
         def stream(name: str | None) -> str:
             return inside(session, name) if name and name != os.devnull else os.devnull
@@ -51,23 +51,24 @@ class Activity:
         )
         streams = stream(self.stdout), stream(self.stderr)
         # An absolute path is one on whichever machine runs the job.
-        in_place = (("transfer_executable", "false"),) if os.path.isabs(self.executable) else ()
+        in_place = os.path.isabs(self.executable)
         description = JobDescription(
             executable=self.executable,
             directory=session,
-            spool=around.spool.folder,
+            spool=context.spool.folder,
             arguments=self.arguments,
             environment=self.environment,
-            head_node_environment=(*around.environment.items(), ("X509_USER_PROXY", around.spool.proxy)),
+            head_node_environment=(*context.environment.items(), ("X509_USER_PROXY", context.spool.proxy)),
             stdin=stream(self.stdin),
             stdout=streams[0],
             stderr=streams[1],
             inputs=tuple(each.destination for each in fetch),
             outputs=tuple(each.source for each in deliver if each.source not in streams),
-            proxy=around.spool.proxy,
+            proxy=context.spool.proxy,
             job_type=JobType.SINGLE,
             resources=self.resources,
-            placement=Placement(self.platforms, self.software, condor_submit=in_place),
+            placement=Placement(self.platforms, self.software),
+            machine_has_executable=in_place,
         )
         request = JobRequest(description, Staging(fetch, deliver), self.name, self.queue, dry_run=self.dry_run)
         # The whole directory is kept, so "/" and a list that the job writes ("@file") ask for nothing more.

@@ -6,14 +6,15 @@ from functools import partial
 
 from lxml import etree
 
+from gateway.languages import adl, xrsl
 from gateway.languages.activity import Activity
 from gateway.languages.rsl import parser
 from gateway.languages.rsl.attributes import relations
 from gateway.languages.rsl.request import SUBMIT, read_request
 from gateway.languages.rsl.tree import Boolean, Relation, Specification, as_json, canonical
 from gateway.languages.xml import parse_xml, xml_in
-from gateway.model.context import Surroundings
-from gateway.model.documents import Language, adl, xrsl
+from gateway.model.context import JobContext
+from gateway.model.documents import Language
 from gateway.model.encoding import encode
 from gateway.model.request import JobRequest
 from jobmanagers.faults import Cause, JobError
@@ -32,7 +33,7 @@ class Description:
     """Of one job. It is read with that job's surroundings, and the variables that Globus RSL may use."""
 
     source: str
-    read: Callable[[Surroundings, Mapping[str, str]], Reading]
+    read: Callable[[JobContext, Mapping[str, str]], Reading]
 
 
 def descriptions(data: bytes, language: Language | None, most: int) -> list[Description]:
@@ -66,26 +67,26 @@ def dialect(tree: Specification) -> Language:
 def _from_adl(element: etree._Element) -> Description:
     source = etree.tostring(element, encoding="unicode", with_tail=False)
 
-    def read(around: Surroundings, _symbols: Mapping[str, str]) -> Reading:
+    def read(context: JobContext, _symbols: Mapping[str, str]) -> Reading:
         if len(source) > parser.MAX_SIZE:
             raise JobError(Cause.LIMIT, f"the description is longer than the limit of {parser.MAX_SIZE} bytes")
-        return _reading(adl.read_adl(element), around)
+        return _reading(adl.read_adl(element), context)
 
     return Description(source, read)
 
 
-def _read(tree: Specification, language: Language | None, around: Surroundings, symbols: Mapping[str, str]) -> Reading:
+def _read(tree: Specification, language: Language | None, context: JobContext, symbols: Mapping[str, str]) -> Reading:
     if (language or dialect(tree)) is Language.XRSL:
-        return _reading(xrsl.read_xrsl(tree), around)
+        return _reading(xrsl.read_xrsl(tree), context)
     if not any(relation.key == "directory" for relation in relations(tree)):
-        directory = Relation("directory", "=", (around.spool.session,), tree.place)
+        directory = Relation("directory", "=", (context.spool.session,), tree.place)
         # `relations` has refused any operator but this one.
         tree = Boolean("&", (directory, *(tree.terms if isinstance(tree, Boolean) else [tree])), tree.place)
-    request = read_request([tree], around, symbols)
+    request = read_request([tree], context, symbols)
     if request.two_phase:
         raise JobError(Cause.UNSUPPORTED, "two_phase is GRAM's; over HTTPS, give the job a key", "two_phase")
     return Reading(request)
 
 
-def _reading(activity: Activity, around: Surroundings) -> Reading:
-    return Reading(activity.request(around), activity.delegation)
+def _reading(activity: Activity, context: JobContext) -> Reading:
+    return Reading(activity.request(context), activity.delegation)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gateway.model.request import JobRequest
 from jobmanagers.faults import Cause, JobError
 
-MOST_FILES = 2000  # that one job names; each upload saves the whole list again
+MAX_FILES = 2000  # that one job names; each upload saves the whole list again
 _LONGEST_PATH = 1024
 
 
@@ -35,8 +35,8 @@ def with_files(
         return request
     if not request.has_session:
         raise JobError(Cause.BAD_VALUE, "a job that names its directory can have no uploads or outputs", "directory")
-    if len(uploads) + len(executables) + len(outputs) + len(staging.fetch) + len(staging.deliver) > MOST_FILES:
-        raise JobError(Cause.LIMIT, f"the job names more than {MOST_FILES} files; pack them into an archive")
+    if len(uploads) + len(executables) + len(outputs) + len(staging.fetch) + len(staging.deliver) > MAX_FILES:
+        raise JobError(Cause.LIMIT, f"the job names more than {MAX_FILES} files; pack them into an archive")
     awaited = tuple(dict.fromkeys(inside(job.directory, name) for name in uploads))
     inputs = dict.fromkeys((*job.inputs, *awaited))
     programs = dict.fromkeys(inside(job.directory, name) for name in executables)

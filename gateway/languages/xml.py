@@ -4,7 +4,7 @@ from lxml import etree
 
 from jobmanagers.faults import Cause, JobError
 
-_MOST_NAMESPACES = 32
+_MAX_NAMESPACES = 32
 _LONGEST_NAMESPACE = 256
 
 
@@ -20,7 +20,7 @@ def parse_xml(data: bytes) -> etree._Element:
         raise JobError(Cause.SYNTAX, "the XML may not have a document type or entities")
     # A namespace is copied into the name of every element that has it, and the root's into every job's description.
     declared = etree.iterwalk(root, events=("start-ns",))
-    if len(root.nsmap) > _MOST_NAMESPACES or any(len("".join(each)) > _LONGEST_NAMESPACE for _, each in declared):
+    if len(root.nsmap) > _MAX_NAMESPACES or any(len("".join(each)) > _LONGEST_NAMESPACE for _, each in declared):
         raise JobError(Cause.SYNTAX, "the XML has too many namespaces, or one that is too long")
     return root
 

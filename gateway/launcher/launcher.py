@@ -30,13 +30,13 @@ from gateway.security.accounts import (
     python_command,
     records_dir,
 )
-from jobmanagers.faults import JobError, in_words
+from jobmanagers.faults import JobError, describe_error
 
 _LOCK_SECONDS = 4
 _PYTHONS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # no job inherits these
 
 
-class Request(msgspec.Struct, frozen=True):
+class LauncherRequest(msgspec.Struct, frozen=True):
     """The answer is a line, with descriptors. It is empty unless it says why not."""
 
     action: Literal["listen", "close", "host_credential", "agent"]
@@ -66,7 +66,7 @@ class Launcher:
             self._listen(self._config.gateway.gram_port)
             self._listen(self._config.gateway.https_port)
         except OSError as error:
-            raise ConfigError(in_words(error)) from error
+            raise ConfigError(describe_error(error)) from error
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         signal.signal(signal.SIGHUP, lambda *_: None)  # what a HUP would reload is reloaded anyway
@@ -117,15 +117,15 @@ class Launcher:
             ours.sendall(encode(self._config) + b"\n")
             for line in requests:
                 try:
-                    answer, opened = "", self._carry_out(decode(line, Request))
+                    answer, opened = "", self._carry_out(decode(line, LauncherRequest))
                 except (OSError, JobError, ConfigError) as error:
-                    answer, opened = in_words(error), []
+                    answer, opened = describe_error(error), []
                 socket.send_fds(ours, [encode(answer) + b"\n"], [each.fileno() for each in opened])
                 for each in opened:
                     each.close()
         return self._network.wait()
 
-    def _carry_out(self, request: Request) -> Sequence[socket.socket | IO[bytes]]:
+    def _carry_out(self, request: LauncherRequest) -> Sequence[socket.socket | IO[bytes]]:
         match request.action:
             case "listen":
                 self._has_served |= request.port == self._config.gateway.gram_port

@@ -5,28 +5,29 @@ import socket
 from typing import Any
 
 from twisted.internet.defer import Deferred
-from twisted.internet.interfaces import IFileDescriptorReceiver, IProtocolFactory
-from twisted.internet.protocol import Factory, Protocol, connectionDone
+from twisted.internet.interfaces import IFileDescriptorReceiver
+from twisted.internet.protocol import Protocol, ServerFactory, connectionDone
 from twisted.protocols.basic import LineOnlyReceiver
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from gateway.config import Config
-from gateway.launcher.launcher import Request
+from gateway.launcher.launcher import LauncherRequest
 from gateway.model.encoding import decode, encode
-from infoprovider.support.waits import Turn, shielded
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Lock, shielded
 from jobmanagers.faults import Cause, JobError
 
 
-def adopt(reactor: Any, descriptor: int, protocol: Protocol) -> None:
+def adopt(reactor: Reactor, descriptor: int, protocol: Protocol) -> None:
     """Connects a protocol to one end of a socket pair, and takes the descriptor over."""
     os.set_blocking(descriptor, False)
-    factory = Factory.forProtocol(lambda: protocol)
-    reactor.adoptStreamConnection(descriptor, socket.AF_UNIX, factory)
+    factory = ServerFactory.forProtocol(lambda: protocol)
+    reactor.adoptStreamConnection(descriptor, socket.AF_UNIX, factory)  # type: ignore[arg-type]
     os.close(descriptor)
 
 
-def adopt_standard_input(reactor: Any, protocol: Protocol) -> None:
+def adopt_standard_input(reactor: Reactor, protocol: Protocol) -> None:
     """The launcher gives each process that it starts its socket as standard input. No child may inherit that."""
     adopt(reactor, os.dup(0), protocol)
     with open(os.devnull) as nothing:
@@ -38,9 +39,9 @@ class LauncherLink(LineOnlyReceiver):
     delimiter = b"\n"
     MAX_LENGTH = 1 << 24
 
-    def __init__(self, reactor: Any) -> None:
+    def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
-        self._turn = Turn()
+        self._turn = Lock()
         self._descriptors: list[int] = []
         self._line: Deferred[bytes] = Deferred()
         self.lost: Deferred[None] = Deferred()
@@ -49,9 +50,9 @@ class LauncherLink(LineOnlyReceiver):
         """The launcher's first line."""
         return decode(await self._line, Config)
 
-    async def listen(self, port: int, factory: IProtocolFactory) -> Any:
+    async def listen(self, port: int, factory: Any) -> Any:
         """The listening port. The launcher keeps the socket open, so that nobody is refused during a restart."""
-        (descriptor,) = await self._ask(Request("listen", port))
+        (descriptor,) = await self._ask(LauncherRequest("listen", port))
         with socket.socket(fileno=descriptor) as listener:
             listener.setblocking(False)
             return self._reactor.adoptStreamPort(descriptor, listener.family, factory)
@@ -59,20 +60,20 @@ class LauncherLink(LineOnlyReceiver):
     async def close(self, port: Any) -> None:
         number = port.getHost().port
         await port.stopListening()
-        await self._ask(Request("close", number))
+        await self._ask(LauncherRequest("close", number))
 
     async def host_credential(self) -> bytes:
         """The host's certificate and key, in PEM."""
-        cert, key = await self._ask(Request("host_credential"))
+        cert, key = await self._ask(LauncherRequest("host_credential"))
         with open(cert, "rb") as cert_file, open(key, "rb") as key_file:
             return cert_file.read() + b"\n" + key_file.read()
 
     async def start_agent(self, account: str, channel: Protocol, log: Protocol) -> None:
-        descriptors = await self._ask(Request("agent", account=account))
+        descriptors = await self._ask(LauncherRequest("agent", account=account))
         for descriptor, protocol in zip(descriptors, (channel, log), strict=True):
             adopt(self._reactor, descriptor, protocol)
 
-    async def _ask(self, request: Request) -> list[int]:
+    async def _ask(self, request: LauncherRequest) -> list[int]:
         async def exchange() -> list[int]:
             self._line, self._descriptors = Deferred(), []
             self.sendLine(encode(request))

@@ -6,7 +6,7 @@ from gateway.model.request import Spool
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class JobContext:
     """All that reading a request needs to know of where it is to run."""
 
     job_id: str

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from jobmanagers.faults import Cause
 from jobmanagers.states import State
 
-MOST_WAIT_SECONDS = 60
+MAX_WAIT_SECONDS = 60
 
 
 class Language(StrEnum):
@@ -33,11 +33,11 @@ class Until(StrEnum):
     ALL_ENDED = auto()
 
 
-class Sent(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ClientDocument(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What a client sends. A mistyped field is refused."""
 
 
-class NewJob(Sent, frozen=True):
+class NewJob(ClientDocument, frozen=True):
     """One job to submit. Paths are relative to its directory."""
 
     description: str
@@ -51,13 +51,13 @@ class NewJob(Sent, frozen=True):
     delegation: str | None = None
 
 
-class Submission(Sent, frozen=True):
+class Submission(ClientDocument, frozen=True):
     """Jobs to submit. Each is accepted or refused by itself."""
 
     jobs: list[NewJob]
 
 
-class Query(Sent, frozen=True):
+class Query(ClientDocument, frozen=True):
     """Jobs to tell of, after waiting at most `wait` seconds for their end."""
 
     ids: list[str]
@@ -65,7 +65,7 @@ class Query(Sent, frozen=True):
     until: Until = Until.ALL_ENDED
 
 
-class Selection(Sent, frozen=True):
+class Selection(ClientDocument, frozen=True):
     """Jobs to act on. `delegation` is for `renew`."""
 
     ids: list[str]

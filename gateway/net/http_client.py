@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 import h11
@@ -12,18 +12,19 @@ from twisted.internet.threads import deferToThread
 
 from gateway.net.addresses import LocalAddresses
 from gateway.net.stream import Stream, connect
-from gateway.net.tls import Presenter
+from gateway.net.tls import TlsContext
 from gateway.security.proxies import Chain
+from infoprovider.support.reactor import Reactor
 
 STALL_SECONDS = 120
 CONNECT_SECONDS = 20
 PIECE = 1 << 20
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 _CLOSE = ("Connection", "close")
 
 
-class Refused(OSError):
+class ServerRefused(OSError):
     """The server answered, and would answer the same again."""
 
 
@@ -43,7 +44,7 @@ def split_url(url: str) -> Url:
         target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?&=~:@!$'()*+,;")
         if parts.hostname and re.fullmatch("[!-~]+", authority):
             return Url(parts.scheme == "https", parts.hostname, parts.port or usual_port, authority, target)
-    raise Refused(f"{url!r} is not a usable URL")
+    raise ServerRefused(f"{url!r} is not a usable URL")
 
 
 class HttpClient:
@@ -51,33 +52,33 @@ class HttpClient:
 
     def __init__(
         self,
-        reactor: Any,
-        presenter: Presenter,
+        reactor: Reactor,
+        tls_context: TlsContext,
         check_server: Callable[[Chain, str], bool],
         allowed: LocalAddresses = None,
     ) -> None:
         """`check_server` raises if the server is not to be trusted, and tells whether it is a GASS server."""
         self._reactor = reactor
-        self._presenter = presenter
+        self._tls_context = tls_context
         self._check_server = check_server
         self._allowed = allowed
 
     async def get(self, url: str, open_destination: Callable[[], BinaryIO]) -> None:
         """The destination is opened only once the server has the file."""
-        for _ in range(1 + _MOST_REDIRECTS):
+        for _ in range(1 + _MAX_REDIRECTS):
             async with self._request("GET", url, [], STALL_SECONDS) as exchange:
                 exchange.send(h11.EndOfMessage())
                 if not (url := await exchange.response(url)):
                     with open_destination() as file:
                         await exchange.save(file)
                     return
-        raise Refused("the server redirects too often")
+        raise ServerRefused("the server redirects too often")
 
     async def put(self, url: str, file: BinaryIO, start: int, end: int, stall_seconds: float = STALL_SECONDS) -> None:
         # Told that the length is 0, a GASS server closes without an answer.
         framing = ("Content-Length", str(end - start)) if end > start else ("Transfer-Encoding", "chunked")
         headers = [framing, ("Content-Type", "application/octet-stream")]
-        for _ in range(1 + _MOST_REDIRECTS):
+        for _ in range(1 + _MAX_REDIRECTS):
             async with self._request("PUT", url, headers, stall_seconds) as exchange:
                 try:
                     await exchange.upload(file, start, end)
@@ -88,7 +89,7 @@ class HttpClient:
                 else:
                     if not (url := await exchange.response(url)):
                         return
-        raise Refused("the server redirects too often")
+        raise ServerRefused("the server redirects too often")
 
     @asynccontextmanager
     async def _request(
@@ -96,8 +97,8 @@ class HttpClient:
     ) -> AsyncIterator["_Exchange"]:
         secure, host, port, authority, target = split_url(url)
         request = h11.Request(method=method, target=target, headers=[("Host", authority), _CLOSE, *headers])
-        presenter = self._presenter if secure else None
-        stream = await connect(self._reactor, host, port, CONNECT_SECONDS, presenter, self._allowed)
+        tls_context = self._tls_context if secure else None
+        stream = await connect(self._reactor, host, port, CONNECT_SECONDS, tls_context, self._allowed)
         try:
             is_gass = secure and self._check_server(await stream.handshake(), host)
             exchange = _Exchange(stream, stall_seconds, is_gass)
@@ -136,11 +137,11 @@ class _Exchange:
         if event.status_code in _REDIRECTS and location:
             elsewhere = urljoin(url, location.decode("latin-1"))
             if url.startswith("https:") and not elsewhere.startswith("https:"):
-                raise Refused(f"the server redirects to {elsewhere}, which is not secure")
+                raise ServerRefused(f"the server redirects to {elsewhere}, which is not secure")
             return elsewhere
         if event.status_code >= 300:
             problem = f"the server answers {event.status_code} {event.reason.decode('latin-1')}"
-            raise (OSError if event.status_code >= 500 or event.status_code in (408, 429) else Refused)(problem)
+            raise (OSError if event.status_code >= 500 or event.status_code in (408, 429) else ServerRefused)(problem)
         return ""
 
     async def save(self, file: BinaryIO) -> None:

@@ -16,12 +16,13 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from gateway.net.addresses import AddressRefused, LocalAddresses, is_allowed
-from gateway.net.tls import Presenter, PromptTLS
+from gateway.net.tls import PromptTLS, TlsContext
 from gateway.security.proxies import Chain
 from infoprovider.support.background import in_background
-from infoprovider.support.waits import Bell, shielded
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Signal, shielded
 
-_MOST_BUFFERED = 1 << 22
+_MAX_BUFFERED = 1 << 22
 _CLOSE_SECONDS = 5
 
 
@@ -34,7 +35,7 @@ class Stream(Protocol, TimeoutMixin):
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._buffer = bytearray()
-        self._news = Bell()
+        self._news = Signal()
         self._ended = ""
         self._secured = self._congested = self._paused = self._closing = False
         self._closed_by_peer: type | None = None  # how it did
@@ -110,16 +111,16 @@ class Stream(Protocol, TimeoutMixin):
         except ValueError:
             self._chain = ()
         self._secured = True
-        self._news.ring()
+        self._news.fire()
 
     def dataReceived(self, data: bytes) -> None:
         if self._closing:
             return
         self._buffer += data
-        if len(self._buffer) > _MOST_BUFFERED and not self._paused:
+        if len(self._buffer) > _MAX_BUFFERED and not self._paused:
             self._paused = True
             self.transport.pauseProducing()
-        self._news.ring()
+        self._news.fire()
 
     def timeoutConnection(self) -> None:
         self._ended = "the other side did not answer in time"
@@ -129,14 +130,14 @@ class Stream(Protocol, TimeoutMixin):
         self.setTimeout(None)
         self._closed_by_peer = None if self._ended else reason.type
         self._ended = self._ended or (f"TLS failed: {reason.value}" if reason.check(SSL.Error) else "connection closed")
-        self._news.ring()
+        self._news.fire()
 
     def pauseProducing(self) -> None:
         self._congested = True
 
     def resumeProducing(self) -> None:
         self._congested = False
-        self._news.ring()
+        self._news.fire()
 
     def stopProducing(self) -> None:
         pass
@@ -158,16 +159,21 @@ def conversations(converse: Callable[[Stream], Awaitable[None]], seconds: float)
 
 
 async def connect(
-    reactor: Any, host: str, port: int, seconds: float, presenter: Presenter | None, allowed: LocalAddresses = None
+    reactor: Reactor,
+    host: str,
+    port: int,
+    seconds: float,
+    tls_context: TlsContext | None,
+    allowed: LocalAddresses = None,
 ) -> Stream:
     """Open a connection. Raises `AddressRefused` if the host has only local addresses that are not `allowed`.
 
-    With a presenter it is TLS, and the caller must judge the result of `handshake` before it sends anything.
+    With a tls_context it is TLS, and the caller must judge the result of `handshake` before it sends anything.
     """
     stream = Stream(seconds)
     factory: Any = Factory.forProtocol(lambda: stream)
-    if presenter:
-        factory = TLSMemoryBIOFactory(_ToHost(presenter, host), True, factory)
+    if tls_context:
+        factory = TLSMemoryBIOFactory(_ToHost(tls_context, host), True, factory)
         factory.protocol = PromptTLS
     guarded: Any = _GuardedReactor(reactor, allowed)
     attempt = HostnameEndpoint(guarded, host, port, timeout=seconds).connect(factory)
@@ -187,7 +193,7 @@ async def connect(
 class _GuardedReactor:
     """Judges each address after the name is resolved, so that no name or redirect can lead to a forbidden one."""
 
-    def __init__(self, reactor: Any, allowed: LocalAddresses) -> None:
+    def __init__(self, reactor: Reactor, allowed: LocalAddresses) -> None:
         self._reactor = reactor
         self._allowed = allowed
         self.attempted = False
@@ -206,11 +212,11 @@ class _GuardedReactor:
 class _ToHost:
     """A web server may need to be told which of its names is meant."""
 
-    def __init__(self, presenter: Presenter, host: str) -> None:
-        self._presenter = presenter
+    def __init__(self, tls_context: TlsContext, host: str) -> None:
+        self._tls_context = tls_context
         self._host = host
 
     def clientConnectionForTLS(self, tlsProtocol: object) -> SSL.Connection:
-        connection = self._presenter.clientConnectionForTLS(tlsProtocol)
+        connection = self._tls_context.clientConnectionForTLS(tlsProtocol)
         connection.set_tlsext_host_name(self._host.encode("idna"))
         return connection

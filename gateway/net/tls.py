@@ -17,7 +17,7 @@ _HANDSHAKE_BYTES = 1 << 17
 
 
 @implementer(IOpenSSLServerConnectionCreator, IOpenSSLClientConnectionCreator)
-class Presenter:
+class TlsContext:
     """Shows a credential, which may be replaced, and asks for the peer's. It accepts any: `Trust` judges that."""
 
     def __init__(self, credential: Credential | None) -> None:

@@ -30,22 +30,22 @@ from gateway.security.proxies import (
 )
 from gateway.security.trust import Identity, Trust
 from infoprovider.support.background import in_background
-from infoprovider.support.waits import Turn
+from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError
 
 STOCK = 32
-MOST_WAITING = 512  # delegations of one identity that wait for a key
-_MOST_CLIENTS = 1024
+MAX_WAITING = 512  # delegations of one identity that wait for a key
+_MAX_CLIENTS = 1024
 
 
 @dataclass(frozen=True)
-class Offer:
+class KeyOffer:
     key: PrivateKey
     request: x509.CertificateSigningRequest
     usual: Credential | None = None  # for a go-between, the proxy that its client's jobs share
 
     @classmethod
-    def new(cls) -> "Offer":
+    def new(cls) -> "KeyOffer":
         key = new_key()
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "proxy")])
         return cls(key, x509.CertificateSigningRequestBuilder(name).sign(key, hashes.SHA256()))
@@ -62,31 +62,31 @@ class Offer:
 
 class Delegations:
     def __init__(self) -> None:
-        self._stock: DeferredQueue[Offer] = DeferredQueue()
+        self._stock: DeferredQueue[KeyOffer] = DeferredQueue()
         self._making = False
-        self._turns: defaultdict[str, Turn] = defaultdict(Turn)
-        self._decoy: Offer | None = None
+        self._turns: defaultdict[str, Lock] = defaultdict(Lock)
+        self._decoy: KeyOffer | None = None
         self._usual: dict[x509.Certificate, Credential] = {}  # these two are by client certificate
-        self._go_betweens: dict[x509.Certificate, Offer] = {}
+        self._go_betweens: dict[x509.Certificate, KeyOffer] = {}
         self._restock()
 
-    async def in_turn(self, identity: str) -> Offer:
+    async def in_turn(self, identity: str) -> KeyOffer:
         """A new key. Each identity has one place in the line for them, so that a busy one cannot starve the rest."""
-        if len(self._turns[identity].waiting) >= MOST_WAITING:
-            raise JobError(Cause.UNAVAILABLE, f"{MOST_WAITING} delegations of {identity} already wait for a key")
+        if len(self._turns[identity].waiting) >= MAX_WAITING:
+            raise JobError(Cause.UNAVAILABLE, f"{MAX_WAITING} delegations of {identity} already wait for a key")
         async with self._turns[identity]:
             offer = self._stock.get()
             self._restock()
             return await offer
 
-    async def decoy(self) -> Offer:
+    async def decoy(self) -> KeyOffer:
         """For a caller who is to be refused. What they sign for it is never accepted."""
         if self._decoy is None:
             offer = await self.in_turn("strangers")
             self._decoy = self._decoy or offer
         return self._decoy
 
-    async def offer(self, client: Identity) -> Offer:
+    async def offer(self, client: Identity) -> KeyOffer:
         certificate = client.chain[0]
         if go_between := self._go_betweens.get(certificate):
             return go_between
@@ -95,7 +95,7 @@ class Delegations:
             return self._go_betweens.setdefault(certificate, replace(offer, usual=usual))
         return offer
 
-    async def accept(self, offer: Offer, signed: x509.Certificate, client: Identity, trust: Trust) -> Credential:
+    async def accept(self, offer: KeyOffer, signed: x509.Certificate, client: Identity, trust: Trust) -> Credential:
         """For GSI, where the client signs with the certificate that it connected with."""
         if offer is self._decoy:
             raise JobError(Cause.UNAVAILABLE, "you were let in only a moment ago; submit again")
@@ -108,7 +108,7 @@ class Delegations:
             return own.credential((passed_on, *received.chain), client.subject, trust)
         # A go-between makes a chain longer, so it is not for a client whose chain may not grow.
         if _is_the_usual(signed, offer, client) and not any(map(limits_path, received.chain)):
-            if len(self._usual) >= _MOST_CLIENTS:
+            if len(self._usual) >= _MAX_CLIENTS:
                 self._usual, self._go_betweens = {}, {}
             self._usual.setdefault(client.chain[0], received)
         return received
@@ -118,7 +118,7 @@ class Delegations:
             try:
                 while len(self._stock.pending) < STOCK:
                     # cryptography lets go of the GIL while it looks for primes.
-                    self._stock.put(await deferToThread(Offer.new))
+                    self._stock.put(await deferToThread(KeyOffer.new))
             finally:
                 self._making = False
 
@@ -127,7 +127,7 @@ class Delegations:
             in_background(make())
 
 
-def _is_the_usual(signed: x509.Certificate, offer: Offer, client: Identity) -> bool:
+def _is_the_usual(signed: x509.Certificate, offer: KeyOffer, client: Identity) -> bool:
     """Whether it is the client's limited proxy for the key offered, and lasts as long as the client's own."""
     try:
         signed.verify_directly_issued_by(client.chain[0])

@@ -13,7 +13,8 @@ from twisted.logger import Logger
 
 from gateway.config import IssuerSettings
 from infoprovider.support.background import in_background
-from infoprovider.support.waits import Turn, at_most, shielded
+from infoprovider.support.reactor import Clock
+from infoprovider.support.waits import Lock, at_most, shielded
 from jobmanagers.faults import Cause, JobError
 
 Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError
@@ -22,7 +23,7 @@ log = Logger()
 RETRY_SECONDS = 10  # anyone can name an unknown key, so this bounds how often the issuer is asked
 PATIENCE_SECONDS = 2
 KEEP_SECONDS = 2 * 24 * 3600  # the WLCG profile's advice for keys that cannot be refreshed
-_MOST_BYTES = 1 << 20
+_MAX_BYTES = 1 << 20
 
 
 class _Discovery(msgspec.Struct):
@@ -35,7 +36,7 @@ class _KeySet(msgspec.Struct):
 
 
 class IssuerKeys:
-    def __init__(self, clock: Any, issuer: IssuerSettings, refresh_seconds: float, fetch: Fetch) -> None:
+    def __init__(self, clock: Clock, issuer: IssuerSettings, refresh_seconds: float, fetch: Fetch) -> None:
         self._clock = clock
         self._issuer = issuer
         self._refresh_seconds = refresh_seconds
@@ -43,7 +44,7 @@ class IssuerKeys:
         self._keys: list[jwt.PyJWK] = []
         self._read_at = self._tried_at = float("-inf")
         self._problem = ""
-        self._reading = Turn()
+        self._reading = Lock()
 
     async def key(self, key_id: str | None) -> jwt.PyJWK:
         is_due = self._clock.seconds() - self._read_at >= self._refresh_seconds
@@ -104,6 +105,6 @@ class Document(BytesIO):
 
     def write(self, piece: Any) -> int:
         self.content += piece
-        if len(self.content) > _MOST_BYTES:
-            raise ValueError(f"the document is longer than {_MOST_BYTES} bytes")
+        if len(self.content) > _MAX_BYTES:
+            raise ValueError(f"the document is longer than {_MAX_BYTES} bytes")
         return len(piece)

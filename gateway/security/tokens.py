@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.config import IssuerSettings, TokenSettings
 from gateway.security.token_keys import Fetch, IssuerKeys
+from infoprovider.support.reactor import Clock
 from jobmanagers.faults import Cause, JobError
 
 LEEWAY_SECONDS = 60
@@ -39,7 +40,7 @@ class Bearer:
 
 
 class Tokens:
-    def __init__(self, clock: Any, settings: TokenSettings, fetch: Fetch) -> None:
+    def __init__(self, clock: Clock, settings: TokenSettings, fetch: Fetch) -> None:
         self._audiences = settings.audiences
         self._issuers = {
             issuer.url: (issuer, IssuerKeys(clock, issuer, settings.refresh_seconds, fetch))

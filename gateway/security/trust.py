@@ -21,7 +21,7 @@ from jobmanagers.faults import Cause, JobError
 
 LEAST_RSA_BITS = 2048
 _BROKEN_HASHES = ("md5", "sha1")
-_MOST_REMEMBERED = 2048
+_MAX_REMEMBERED = 2048
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Trust:
         """Raises `JobError` with the reason for any doubt."""
         now = time.time()
         if (identity := self._known.get(chain)) is None or identity.valid_until < now:
-            if len(self._known) >= _MOST_REMEMBERED:
+            if len(self._known) >= _MAX_REMEMBERED:
                 self._known.clear()
             try:
                 identity = self._known[chain] = self._identify(chain, now)

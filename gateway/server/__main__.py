@@ -3,7 +3,6 @@
 import os
 import resource
 import sys
-from typing import Any
 
 from twisted.internet import task
 from twisted.internet.defer import Deferred
@@ -12,13 +11,14 @@ from gateway.config import ConfigError
 from gateway.launcher.link import LauncherLink, adopt_standard_input
 from gateway.server.admin_socket import open_admin_socket
 from gateway.server.audit import audit, begin_logging
-from gateway.server.gram.front_end import open_gram_door
-from gateway.server.rest.front_end import open_web_door
+from gateway.server.gram.front_end import open_gram_front_end
+from gateway.server.rest.front_end import open_rest_front_end
 from gateway.server.services import start_core
 from infoprovider.support.background import use_monotonic_timers
+from infoprovider.support.reactor import Reactor
 
 
-async def main(reactor: Any) -> None:
+async def main(reactor: Reactor) -> None:
     use_monotonic_timers(reactor)
     launcher = LauncherLink(reactor)
     adopt_standard_input(reactor, launcher)
@@ -30,8 +30,8 @@ async def main(reactor: Any) -> None:
         raise SystemExit(1) from None
     reactor.addSystemEventTrigger("before", "shutdown", core.monitor.stopService)
     reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(core.database.try_saving()))
-    await open_gram_door(reactor, core)
-    await open_web_door(reactor, core)
+    await open_gram_front_end(reactor, core)
+    await open_rest_front_end(reactor, core)
     open_admin_socket(reactor, core)
     core.recovery.start()
     settings = config.gateway

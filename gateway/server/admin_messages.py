@@ -9,37 +9,37 @@ import msgspec
 from gateway.config import Config
 
 
-class Order(msgspec.Struct, frozen=True, tag=True):
+class AdminCommand(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-class ListJobs(Order, frozen=True):
+class ListJobs(AdminCommand, frozen=True):
     identity: str | None
     unfinished: bool
     most: int
 
 
-class ShowJob(Order, frozen=True):
+class ShowJob(AdminCommand, frozen=True):
     job_id: str
 
 
-class CancelJob(Order, frozen=True):
+class CancelJob(AdminCommand, frozen=True):
     job_id: str
     force: bool
 
 
-class Drain(Order, frozen=True):
+class Drain(AdminCommand, frozen=True):
     draining: bool
 
 
-class ShowUsage(Order, frozen=True):
+class ShowUsage(AdminCommand, frozen=True):
     since: float
 
 
-AnyOrder = ListJobs | ShowJob | CancelJob | Drain | ShowUsage
+AnyAdminCommand = ListJobs | ShowJob | CancelJob | Drain | ShowUsage
 
 
-class Answer(msgspec.Struct, frozen=True):
+class AdminReply(msgspec.Struct, frozen=True):
     rows: list[dict[str, Any]] = []
     error: str = ""
 

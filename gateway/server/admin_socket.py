@@ -12,19 +12,20 @@ from gateway.net.stream import Stream, conversations
 from gateway.server import admin_messages
 from gateway.server.jobs.job import Job
 from gateway.server.services import Core
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, Fault, JobError
 
 _SECONDS = 120
 _BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
 
 
-def open_admin_socket(reactor: Any, core: Core) -> None:
+def open_admin_socket(reactor: Reactor, core: Core) -> None:
     async def converse(stream: Stream) -> None:
         try:
-            order = msgspec.json.decode(await stream.read_through(b"\n", 1 << 16), type=admin_messages.AnyOrder)
-            answer = admin_messages.Answer(await _carry_out(order, core))
+            order = msgspec.json.decode(await stream.read_through(b"\n", 1 << 16), type=admin_messages.AnyAdminCommand)
+            answer = admin_messages.AdminReply(await _carry_out(order, core))
         except (JobError, OSError, ValueError) as error:
-            answer = admin_messages.Answer(error=str(error))
+            answer = admin_messages.AdminReply(error=str(error))
         stream.write(encode(answer) + b"\n")
 
     address = admin_messages.socket_address(core.config)
@@ -33,15 +34,15 @@ def open_admin_socket(reactor: Any, core: Core) -> None:
     reactor.listenUNIX(address, conversations(converse, _SECONDS), mode=0o600)
 
 
-async def _carry_out(order: admin_messages.AnyOrder, core: Core) -> list[dict[str, Any]]:
+async def _carry_out(order: admin_messages.AnyAdminCommand, core: Core) -> list[dict[str, Any]]:
     match order:
         case admin_messages.ListJobs(identity, unfinished, most):
             return [_outline(job) for job in await core.store.latest(most, identity, unfinished=unfinished)]
         case admin_messages.ShowJob(job_id):
             job = await _find(job_id, core)
-            return [_outline(job) | {"why": await core.desk.why(job)} | _details(job)]
+            return [_outline(job) | {"why": await core.job_control.why(job)} | _details(job)]
         case admin_messages.CancelJob(job_id, force):
-            job = await core.desk.cancel(await _find(job_id, core), _BY_ADMIN, wait=not force)
+            job = await core.job_control.cancel(await _find(job_id, core), _BY_ADMIN, wait=not force)
             job = core.lifecycle.abandon(job, _BY_ADMIN) if force else job
             await core.database.saved()
             return [_outline(job)]

@@ -8,7 +8,7 @@ from twisted.internet.interfaces import IProtocolFactory
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from gateway.config import LimitSettings
-from gateway.net.tls import Presenter, PromptTLS
+from gateway.net.tls import PromptTLS, TlsContext
 from gateway.server.audit import audit
 
 
@@ -19,9 +19,9 @@ class Connections:
         self._by_address: Counter[str] = Counter()
 
     def serve(
-        self, factory: IProtocolFactory, presenter: Presenter, protocol: type[PromptTLS] = PromptTLS
+        self, factory: IProtocolFactory, tls_context: TlsContext, protocol: type[PromptTLS] = PromptTLS
     ) -> IProtocolFactory:
-        server = _Server(self, presenter, factory)
+        server = _Server(self, tls_context, factory)
         server.protocol = protocol
         return server
 
@@ -53,8 +53,8 @@ def _origin(address: str) -> str:
 
 
 class _Server(TLSMemoryBIOFactory):
-    def __init__(self, connections: Connections, presenter: Presenter, factory: IProtocolFactory) -> None:
-        super().__init__(presenter, False, factory)
+    def __init__(self, connections: Connections, tls_context: TlsContext, factory: IProtocolFactory) -> None:
+        super().__init__(tls_context, False, factory)
         self._connections = connections
 
     def buildProtocol(self, addr: Any) -> Any:

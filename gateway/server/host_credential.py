@@ -4,7 +4,7 @@ from twisted.logger import Logger
 
 from gateway.config import ConfigError, SecuritySettings
 from gateway.launcher.link import LauncherLink
-from gateway.net.tls import Presenter
+from gateway.net.tls import TlsContext
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
 from jobmanagers.faults import JobError
@@ -19,7 +19,7 @@ class HostCredential:
         self._pem = b""
         self.subject = ""
         self.expires = 0.0
-        self.presenter = Presenter(None)
+        self.tls_context = TlsContext(None)
 
     async def load(self) -> None:
         try:
@@ -28,7 +28,7 @@ class HostCredential:
                 return
             self._pem = pem
             credential = Credential.from_pem(pem)
-            self.presenter.present(credential)
+            self.tls_context.present(credential)
         except JobError as error:
             raise ConfigError(str(error)) from None
         except ValueError as error:

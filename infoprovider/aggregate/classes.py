@@ -10,10 +10,10 @@ import msgspec
 
 from infoprovider.aggregate.machines import Host, Machine, Share
 from infoprovider.model.sizes import maximal, memory_step
-from infoprovider.model.slots import Kind, Traits
+from infoprovider.model.slots import SlotKind, Traits
 from infoprovider.model.summary import MachineClass, Presence, Value
 
-_MOST_DOMAINS = 12
+_MAX_DOMAINS = 12
 
 
 class _Key(msgspec.Struct, frozen=True, gc=False):
@@ -38,10 +38,10 @@ class _Members:
 def listed_domains(hosts: Sequence[Host], wanted: set[str]) -> set[str]:
     """The file system domains to tell apart. By HTCondor's default every host has its own, which is too many."""
     counts = Counter(domain for host in hosts for domain in host.by_domain)
-    if len(counts) <= _MOST_DOMAINS:
+    if len(counts) <= _MAX_DOMAINS:
         return set(counts)
     shared = sorted((-count, domain) for domain, count in counts.items() if count > 1)
-    return wanted | {domain for _, domain in shared[:_MOST_DOMAINS]}
+    return wanted | {domain for _, domain in shared[:_MAX_DOMAINS]}
 
 
 def machine_classes(hosts: Sequence[Host], domains: set[str]) -> tuple[MachineClass, ...]:
@@ -68,7 +68,7 @@ def _key(share: Share, domain: str | None) -> _Key:
         traits=offer.traits,
         domain=domain,
         presence=offer.presence,
-        partitionable=offer.kind in (Kind.PARTITIONABLE, Kind.DYNAMIC),
+        partitionable=offer.kind in (SlotKind.PARTITIONABLE, SlotKind.DYNAMIC),
         cores=size.cores,
         memory_step=memory_step(size.memory_mib),
         gpus=size.gpus,

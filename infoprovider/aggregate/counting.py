@@ -21,8 +21,8 @@ from infoprovider.model.summary import (
     PoolSummary,
     QueueReach,
     ServingState,
+    SlotState,
     Software,
-    State,
     Usage,
 )
 from infoprovider.settings import InfoSettings
@@ -136,9 +136,11 @@ def _platform(
     )
 
 
-def _by_state(counts: Iterable[tuple[State, int]]) -> dict[State, int]:
+def _by_state(counts: Iterable[tuple[SlotState, int]]) -> dict[SlotState, int]:
     """The four states that every pool has are always given; the others only when something is in them."""
-    return dict.fromkeys((State.UNCLAIMED, State.CLAIMED, State.OWNER, State.DRAINED), 0) | _tally(counts)
+    return dict.fromkeys((SlotState.UNCLAIMED, SlotState.CLAIMED, SlotState.OWNER, SlotState.DRAINED), 0) | _tally(
+        counts
+    )
 
 
 def _memory_classes(machines: Counter[Machine]) -> tuple[MemoryClass, ...]:

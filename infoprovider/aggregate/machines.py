@@ -9,19 +9,19 @@ from typing import TypeVar
 import msgspec
 
 from infoprovider.model.platforms import Platform
-from infoprovider.model.slots import Kind, Offer, Slot
-from infoprovider.model.summary import Presence, Size, State, Usage
+from infoprovider.model.slots import Slot, SlotKind, SlotOffer
+from infoprovider.model.summary import Presence, Size, SlotState, Usage
 
 _Key = TypeVar("_Key")
 
-_STATES = tuple(State)
+_STATES = tuple(SlotState)
 _NO_USAGE = Usage(0, 0, 0, 0)
 
 
 class Share(msgspec.Struct, frozen=True, eq=False, gc=False):
     """The part of a machine that one slot stands for, with any dynamic slots that were cut from it."""
 
-    offer: Offer
+    offer: SlotOffer
     size: Size
     """The largest job that it could ever take."""
     free: Size | None
@@ -33,22 +33,22 @@ class Share(msgspec.Struct, frozen=True, eq=False, gc=False):
     @property
     def potential(self) -> Size:
         """As `size`, but a dynamic slot whose parent is missing may return to a slot as large as its startd."""
-        return self.offer.startd_size if self.offer.kind is Kind.DYNAMIC else self.size
+        return self.offer.startd_size if self.offer.kind is SlotKind.DYNAMIC else self.size
 
 
 class Machine(msgspec.Struct, frozen=True, eq=False, gc=False):
     """A host's slots of one platform. Hosts in the same condition share one instance."""
 
-    offers: tuple[Offer, ...]
+    offers: tuple[SlotOffer, ...]
     shares: tuple[Share, ...]
     cores: Usage
     gpus: Usage
     memory_mib: int
 
     @property
-    def state(self) -> State:
+    def state(self) -> SlotState:
         # A partitionable slot stays Unclaimed, and its children's ads may not have arrived.
-        return State.CLAIMED if self.cores.busy else min((offer.state for offer in self.offers), key=_STATES.index)
+        return SlotState.CLAIMED if self.cores.busy else min((offer.state for offer in self.offers), key=_STATES.index)
 
 
 class Host(msgspec.Struct, frozen=True, gc=False):
@@ -61,7 +61,7 @@ class Host(msgspec.Struct, frozen=True, gc=False):
     """The part of the machine in each file system domain. Only a host with several startds can have more than one."""
 
 
-_Family = tuple[Offer, ...]
+_Family = tuple[SlotOffer, ...]
 """A slot, then the dynamic slots that were cut from it."""
 
 
@@ -114,24 +114,24 @@ def _startds(slots: list[Slot]) -> tuple[tuple[_Family, ...], ...]:
     """A dynamic slot without a parent stands alone."""
     if len(slots) == 1:
         return (((slots[0].offer,),),)
-    startds: defaultdict[str, list[list[Offer]]] = defaultdict(list)
+    startds: defaultdict[str, list[list[SlotOffer]]] = defaultdict(list)
     parents = {}
     for slot in slots:
-        if slot.offer.kind is Kind.PARTITIONABLE:
+        if slot.offer.kind is SlotKind.PARTITIONABLE:
             parents[slot.name] = [slot.offer]
             startds[slot.startd].append(parents[slot.name])
     for slot in slots:
-        if slot.offer.kind is Kind.DYNAMIC and (family := parents.get(slot.parent_name)):
+        if slot.offer.kind is SlotKind.DYNAMIC and (family := parents.get(slot.parent_name)):
             family.append(slot.offer)
-        elif slot.offer.kind is not Kind.PARTITIONABLE:
+        elif slot.offer.kind is not SlotKind.PARTITIONABLE:
             startds[slot.startd].append([slot.offer])
     return tuple(tuple(map(tuple, families)) for families in startds.values())
 
 
 def _without_overlap(shares: list[Share]) -> Iterator[Share]:
     """A startd's cores are counted under its whole-machine slot while that is in use, and otherwise under the rest."""
-    whole = [share for share in shares if share.offer.kind is Kind.WHOLE_MACHINE]
-    parts = [share for share in shares if share.offer.kind is not Kind.WHOLE_MACHINE]
+    whole = [share for share in shares if share.offer.kind is SlotKind.WHOLE_MACHINE]
+    parts = [share for share in shares if share.offer.kind is not SlotKind.WHOLE_MACHINE]
     if not whole or not parts:
         yield from shares
     elif any(share.cores.busy for share in whole):
@@ -152,11 +152,11 @@ def _share(family: _Family, min_free_memory_mib: int) -> Share:
     offer = family[0]
     size = left = offer.resources
     least_memory = 1
-    if offer.kind is Kind.PARTITIONABLE:
+    if offer.kind is SlotKind.PARTITIONABLE:
         # The parent's own account of its size comes first: its children's ads arrive separately, and can lag.
         size = offer.full_size or sum((child.resources for child in family[1:]), left)
         least_memory = min_free_memory_mib
-    elif offer.kind is Kind.DYNAMIC or offer.state in (State.CLAIMED, State.MATCHED, State.PREEMPTING):
+    elif offer.kind is SlotKind.DYNAMIC or offer.state in (SlotState.CLAIMED, SlotState.MATCHED, SlotState.PREEMPTING):
         left = Size(0, 0, 0)
     free = offer.willing and left.cores > 0 and (left.memory_mib >= least_memory or not offer.states_memory)
 

@@ -6,7 +6,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from infoprovider.model.platforms import any_of
-from infoprovider.model.slots import Kind, Offer, Slot, Slots, projection
+from infoprovider.model.slots import Slot, SlotKind, SlotOffer, Slots, projection
 from infoprovider.settings import InfoSettings
 
 Query = Callable[[str, tuple[str, ...]], Slots]
@@ -22,14 +22,14 @@ _OF_THE_STARTD = {
     *("Machine", "FileSystemDomain", "Mips", "TotalCpus", "TotalMemory"),
 }
 _OF_A_PARENT = {"TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs"}
-_MOST_NAMES_IN_A_QUERY = 100
+_MAX_NAMES_IN_A_QUERY = 100
 
 
 def query_abridged(query: Query, settings: InfoSettings) -> Slots:
     """A dynamic slot is completed from its parent, and a startd's later static slots from its first."""
     everything = projection(settings)
     full = query(f"!{_LATER}", everything)
-    parents = {slot.name: slot for slot in full.slots if slot.offer.kind is Kind.PARTITIONABLE}
+    parents = {slot.name: slot for slot in full.slots if slot.offer.kind is SlotKind.PARTITIONABLE}
     siblings = {slot.startd: slot for slot in full.slots if slot.startd}
 
     def read(clause: str, attributes: tuple[str, ...], complete: Callable[[Slot], Slot | None]) -> Slots:
@@ -41,7 +41,7 @@ def query_abridged(query: Query, settings: InfoSettings) -> Slots:
             else:
                 left_over.add(slot.name)
         if left_over:
-            few = len(left_over) <= _MOST_NAMES_IN_A_QUERY
+            few = len(left_over) <= _MAX_NAMES_IN_A_QUERY
             again = query(f"{clause} && {any_of('Name', left_over)}" if few else clause, everything)
             slots += [slot for slot in again.slots if slot.name in left_over]
         return Slots(slots, abridged.unreadable_ads)
@@ -56,7 +56,9 @@ def query_abridged(query: Query, settings: InfoSettings) -> Slots:
     return Slots([slot for part in parts for slot in part.slots], sum(part.unreadable_ads for part in parts))
 
 
-def _completer(complete_offer: Callable[[Offer, Offer], Offer | None]) -> Callable[[Slot, Slot | None], Slot | None]:
+def _completer(
+    complete_offer: Callable[[SlotOffer, SlotOffer], SlotOffer | None],
+) -> Callable[[Slot, Slot | None], Slot | None]:
     shared_offer = cache(complete_offer)
 
     def complete(slot: Slot, model: Slot | None) -> Slot | None:
@@ -67,11 +69,11 @@ def _completer(complete_offer: Callable[[Offer, Offer], Offer | None]) -> Callab
     return complete
 
 
-def _child_offer(offer: Offer, parent: Offer) -> Offer:
-    return replace(offer, traits=parent.traits, kind=Kind.DYNAMIC)
+def _child_offer(offer: SlotOffer, parent: SlotOffer) -> SlotOffer:
+    return replace(offer, traits=parent.traits, kind=SlotKind.DYNAMIC)
 
 
-def _sibling_offer(offer: Offer, first: Offer) -> Offer | None:
+def _sibling_offer(offer: SlotOffer, first: SlotOffer) -> SlotOffer | None:
     comparable = {name: value for name, value in first.traits.attributes.items() if name not in _OF_THE_STARTD}
     if offer.traits.attributes != comparable or offer.traits.expressions != first.traits.expressions:
         return None

@@ -6,7 +6,7 @@ from twisted.logger import Logger
 
 from infoprovider.condor.requests import Advertise
 from infoprovider.formats.ress import cluster_ads
-from infoprovider.model.status import Status
+from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import PoolSummary, Value
 from infoprovider.support.worker import Worker, WorkerError
 
@@ -22,7 +22,7 @@ class Advertiser:
         self._worker = worker
         self._interval_seconds = interval_seconds
         self._due_at = 0.0
-        self._status: Status | None = None  # as last sent
+        self._status: SiteStatus | None = None  # as last sent
         self._lifetime_seconds = lifetime_seconds
         self._names: set[str] = set()  # of the ads that the collector may hold
 
@@ -31,7 +31,7 @@ class Advertiser:
 
         That is due once in each interval, and whenever the site's status changes.
         """
-        status = Status(summary.serving_state, summary.unreachable)
+        status = SiteStatus(summary.serving_state, summary.unreachable)
         if status == self._status and time.monotonic() < self._due_at:
             return
         self._status, self._due_at = status, time.monotonic() + self._interval_seconds

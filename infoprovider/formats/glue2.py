@@ -34,7 +34,7 @@ _BOOLEANS = {True: "true", False: "false", None: "undefined"}
 _JOB_EXECUTION = "executionmanagement.jobexecution"
 
 
-class Kind(Enum):
+class EntityType(Enum):
     """A GLUE class and the class that it extends, in the order of an XML document."""
 
     SERVICE = "ComputingService", "Service"
@@ -53,7 +53,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Entity:
-    kind: Kind
+    kind: EntityType
     id: str
     name: str
     parent: "Entity | None" = None
@@ -79,7 +79,7 @@ def entities(summary: PoolSummary) -> list[Entity]:
     """Parents come before their children."""
     has_pool, jobs = summary.health is not Health.NO_POOL, summary.jobs
     service = Entity(
-        Kind.SERVICE,
+        EntityType.SERVICE,
         f"urn:ogf:ComputingService:{_id_part(summary.site.hostname, longest=64)}:{summary.site.gram_port}",
         summary.site_name,
         inherited={"Capability": _JOB_EXECUTION, "Type": "org.globus.gram", "QualityLevel": "production"},
@@ -101,7 +101,7 @@ def pool_serving_state(summary: PoolSummary) -> str:
     return summary.serving_state.value
 
 
-def _child(parent: Entity, kind: Kind, *name_parts: str) -> tuple[Kind, str, str, Entity]:
+def _child(parent: Entity, kind: EntityType, *name_parts: str) -> tuple[EntityType, str, str, Entity]:
     """The first fields of an entity: its kind, ID, name and parent."""
     path = ":".join([parent.id.split(":", 3)[3], *map(_id_part, name_parts)])
     return kind, f"urn:ogf:{kind.glue_class}:{path}", " ".join(name_parts), parent
@@ -119,12 +119,12 @@ def _head_node(summary: PoolSummary, service: Entity, https: Entity) -> Iterator
     yield (manager := _manager(service, "fork", head.cores))
     yield (
         environment := Entity(
-            *_child(manager, Kind.ENVIRONMENT, "head-node"),
+            *_child(manager, EntityType.ENVIRONMENT, "head-node"),
             own=_hardware(summary, head.platform, head.cores, head.memory_mib, {"TotalInstances": 1}),
         )
     )
     links = [endpoint, https, environment]
-    yield Entity(*_child(service, Kind.SHARE, "fork"), links, own={"ServingState": summary.serving_state.value})
+    yield Entity(*_child(service, EntityType.SHARE, "fork"), links, own={"ServingState": summary.serving_state.value})
 
 
 def _pool(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
@@ -137,7 +137,9 @@ def _pool(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Enti
             yield _share(summary, service, [endpoint, https, *environments], platform, queue)
         for software in platform.software:
             yield Entity(
-                *_child(manager, Kind.APPLICATION, platform.name, software.name, *filter(None, [software.version])),
+                *_child(
+                    manager, EntityType.APPLICATION, platform.name, software.name, *filter(None, [software.version])
+                ),
                 environments,
                 own={"AppName": software.name, "AppVersion": software.version},
                 other_info={"Machines": software.machines},
@@ -148,7 +150,7 @@ def _endpoint(
     summary: PoolSummary, service: Entity, job_manager: str, serving_state: str, problem: str | None
 ) -> Entity:
     return Entity(
-        *_child(service, Kind.ENDPOINT, job_manager),
+        *_child(service, EntityType.ENDPOINT, job_manager),
         inherited={
             "URL": f"gram://{summary.site.contact(job_manager)}",
             "Capability": _JOB_EXECUTION,
@@ -180,7 +182,7 @@ def _https_endpoint(summary: PoolSummary, service: Entity) -> Entity:
 
 def _manager(service: Entity, product: str, cores: int) -> Entity:
     totals = {"TotalLogicalCPUs": cores, "TotalSlots": cores}
-    return Entity(*_child(service, Kind.MANAGER, product), inherited={"ProductName": product}, own=totals)
+    return Entity(*_child(service, EntityType.MANAGER, product), inherited={"ProductName": product}, own=totals)
 
 
 def _environment(summary: PoolSummary, manager: Entity, platform: PlatformSummary, machines: MemoryClass) -> Entity:
@@ -191,7 +193,9 @@ def _environment(summary: PoolSummary, manager: Entity, platform: PlatformSummar
         "UnavailableInstances": machines.unavailable_machines,
     }
     return Entity(
-        *_child(manager, Kind.ENVIRONMENT, platform.name, f"{machines.cores}c-{machines.memory_mib}m-{machines.gpus}g"),
+        *_child(
+            manager, EntityType.ENVIRONMENT, platform.name, f"{machines.cores}c-{machines.memory_mib}m-{machines.gpus}g"
+        ),
         own=_hardware(summary, platform.platform, machines.cores, machines.memory_mib, instances),
         other_info={"GridgatePlatform": platform.name, "GPUs": machines.gpus, "RSL": platform.recipe},
     )
@@ -216,7 +220,7 @@ def _share(
 ) -> Entity:
     """GLUE has free slots only on a share, so each platform has its own in every queue."""
     return Entity(
-        *_child(service, Kind.SHARE, platform.name, *filter(None, [queue.name])),
+        *_child(service, EntityType.SHARE, platform.name, *filter(None, [queue.name])),
         links,
         own=_share_figures(summary, queue, [platform], platform.jobs, platform.cores),
         other_info={
@@ -231,7 +235,7 @@ def _share(
 def queue_share(summary: PoolSummary, service: Entity, queue: Queue) -> Entity:
     """A queue over the whole pool, for readers that take a share for a queue."""
     figures = _share_figures(summary, queue, summary.platforms, summary.jobs, summary.cores)
-    return Entity(*_child(service, Kind.SHARE, queue.name), own=figures)
+    return Entity(*_child(service, EntityType.SHARE, queue.name), own=figures)
 
 
 def _share_figures(
@@ -254,7 +258,7 @@ def _share_figures(
 
 
 def _policies(summary: PoolSummary, subjects: list[Entity]) -> Iterator[Entity]:
-    kinds = {Kind.ENDPOINT: Kind.ACCESS_POLICY, Kind.SHARE: Kind.MAPPING_POLICY}
+    kinds = {EntityType.ENDPOINT: EntityType.ACCESS_POLICY, EntityType.SHARE: EntityType.MAPPING_POLICY}
     rules = {"Scheme": "org.glite.standard", "Rule": [f"VO:{vo}" for vo in summary.vos]}
     for subject in subjects:
         if summary.vos and subject.kind in kinds:

@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterator
 
-from infoprovider.formats.glue2 import Attributes, Entity, Kind, entities, values
+from infoprovider.formats.glue2 import Attributes, Entity, EntityType, entities, values
 from infoprovider.formats.wording import timestamp
 from infoprovider.model.summary import PoolSummary
 
@@ -46,7 +46,7 @@ def _foreign_keys(entity: Entity, summary: PoolSummary) -> Iterator[tuple[str, s
     else:
         for other in (entity.parent, *entity.links):
             # The schema has each link twice: between the base classes, and between the computing ones.
-            if kind is not Kind.APPLICATION:
+            if kind is not EntityType.APPLICATION:
                 yield kind.base_class + other.kind.base_class, other.id
             yield kind.glue_class + other.kind.glue_class, other.id
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from infoprovider.formats.glue2 import ARC_REST, Entity, Kind, entities, queue_share
+from infoprovider.formats.glue2 import ARC_REST, Entity, EntityType, entities, queue_share
 from infoprovider.formats.glue2_xml import NAMESPACE
 from infoprovider.model.summary import Health, PoolSummary
 
@@ -19,16 +19,16 @@ def tree(summary: PoolSummary) -> Tree:
     service, *others = entities(summary)
     has_pool = summary.health is not Health.NO_POOL
     (endpoint,) = (each for each in others if each.inherited.get("InterfaceName") == ARC_REST)
-    managers = [each for each in others if each.kind is Kind.MANAGER]
+    managers = [each for each in others if each.kind is EntityType.MANAGER]
     own_shares = [queue_share(summary, service, queue) for queue in summary.site.queues]
-    shares = own_shares if has_pool else [each for each in others if each.kind is Kind.SHARE]
+    shares = own_shares if has_pool else [each for each in others if each.kind is EntityType.SHARE]
 
-    def children(kind: Kind) -> Iterator[Entity]:
+    def children(kind: EntityType) -> Iterator[Entity]:
         return (each for each in others if each.kind is kind and each.parent in managers[-1:])
 
     defaults = {platform.name for platform in summary.platforms if platform.reached_by_default}
     environments = sorted(
-        children(Kind.ENVIRONMENT), key=lambda e: e.other_info.get("GridgatePlatform") not in defaults
+        children(EntityType.ENVIRONMENT), key=lambda e: e.other_info.get("GridgatePlatform") not in defaults
     )
     nested = {
         **_fields(service),
@@ -40,7 +40,7 @@ def tree(summary: PoolSummary) -> Tree:
             **_fields(managers[-1]),
             "ExecutionEnvironments": {"ExecutionEnvironment": [_fields(each) for each in environments]},
             "ApplicationEnvironments": {
-                "ApplicationEnvironment": [*map(_fields, children(Kind.APPLICATION)), {"AppName": "ENV/PROXY"}]
+                "ApplicationEnvironment": [*map(_fields, children(EntityType.APPLICATION)), {"AppName": "ENV/PROXY"}]
             },
         }
     domain = {"ID": summary.site_name, "Name": summary.site_name, "Services": {"ComputingService": nested}}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lxml import etree
 
-from infoprovider.formats.glue2 import Entity, Kind, entities, values
+from infoprovider.formats.glue2 import Entity, EntityType, entities, values
 from infoprovider.formats.wording import timestamp
 from infoprovider.model.summary import PoolSummary
 from infoprovider.support.quoting import printable
@@ -17,11 +17,11 @@ _Children = Iterable[tuple[str, str]]
 def render(summary: PoolSummary, now: float) -> bytes:
     root = etree.Element(_qualified("GLUE2"), nsmap={None: NAMESPACE})  # type: ignore[dict-item]
     stamp = {"CreationTime": timestamp(summary.taken_at), "Validity": str(summary.valid_seconds)}
-    found = sorted(entities(summary), key=lambda entity: list(Kind).index(entity.kind))
+    found = sorted(entities(summary), key=lambda entity: list(EntityType).index(entity.kind))
     domain = etree.SubElement(root, _qualified("AdminDomain"), stamp | {"BaseType": "Domain"})
     _fill(domain, [("ID", summary.site_name), ("Name", summary.site_name)], [("ServiceID", found[0].id)])
     for entity in found:
-        base = {} if entity.kind is Kind.APPLICATION else {"BaseType": entity.kind.base_class}
+        base = {} if entity.kind is EntityType.APPLICATION else {"BaseType": entity.kind.base_class}
         element = etree.SubElement(root, _qualified(entity.kind.glue_class), stamp | base)
         identity = {"ID": entity.id, "Name": entity.name, "OtherInfo": entity.other_info_lines()}
         _fill(element, values({**identity, **entity.inherited, **entity.own}), _associations(entity, found, summary))

@@ -11,7 +11,7 @@ from infoprovider.model.summary import (
     PoolSummary,
     ServingState,
     Size,
-    State,
+    SlotState,
     Usage,
 )
 
@@ -122,7 +122,7 @@ def usage(each: Usage) -> str:
     return f"{each.busy:,} busy, {each.free:,} free, {each.unavailable:,} unavailable"
 
 
-def _states(counts: dict[State, int]) -> str:
+def _states(counts: dict[SlotState, int]) -> str:
     return ", ".join(f"{number:,} {state}" for state, number in counts.items() if number)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from infoprovider.model.platforms import Platform, identify
-from infoprovider.model.summary import Presence, Size, State, Value
+from infoprovider.model.summary import Presence, Size, SlotState, Value
 from infoprovider.settings import InfoSettings
 from infoprovider.support.quoting import printable
 
@@ -25,11 +25,11 @@ _CONDITION = (
     *("State", "Activity", "Start", "Draining", "Offline", "Absent", "DynamicSlot", "BackfillSlot"),
     *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs", "BrokenSlotCpus"),
 )
-_STATES = {state.lower(): state for state in State}
+_STATES = {state.lower(): state for state in SlotState}
 _LARGEST_AMOUNT = 2**40
 
 
-class Kind(Enum):
+class SlotKind(Enum):
     STATIC = auto()
     PARTITIONABLE = auto()
     DYNAMIC = auto()
@@ -49,12 +49,12 @@ class Traits:
     software: tuple[tuple[str, str | None], ...]
 
 
-class Offer(msgspec.Struct, frozen=True, eq=False, gc=False):
+class SlotOffer(msgspec.Struct, frozen=True, eq=False, gc=False):
     """All that a slot's ad says besides whose it is. Slots that agree share one instance, and are counted at once."""
 
     traits: Traits
-    kind: Kind
-    state: State
+    kind: SlotKind
+    state: SlotState
     presence: Presence
     running: bool
     willing: bool
@@ -73,7 +73,7 @@ class Slot(msgspec.Struct, frozen=True, gc=False):
     machine: str
     filesystem_domain: str
     mips: int | None
-    offer: Offer
+    offer: SlotOffer
 
     @property
     def startd(self) -> str:
@@ -127,7 +127,7 @@ def read_slots(ads: Iterable[Ad], settings: InfoSettings) -> Slots:
 
 def has_start_policy(ad: Ad) -> bool:
     """Whether the slot is idle and has an expression for Start, which then decides whether its cores are free."""
-    return ad.get("State") == State.UNCLAIMED and isinstance(ad.get("Start"), str)
+    return ad.get("State") == SlotState.UNCLAIMED and isinstance(ad.get("Start"), str)
 
 
 def host_name(machine: object, slot_name: object) -> str:
@@ -157,32 +157,32 @@ class _OfferReader:
         self._offer_names = _offer_attributes(settings)
         self._trait_names = _distinct(*_TRAITS, *settings.software.values())
         self._spelling = spelling
-        self._offers: dict[bytes, Offer | None] = {}
+        self._offers: dict[bytes, SlotOffer | None] = {}
         self._traits: dict[bytes, Traits] = {}
 
-    def read(self, ad: Ad) -> Offer | None:
+    def read(self, ad: Ad) -> SlotOffer | None:
         key = _fingerprint(ad, self._offer_names)
         if key not in self._offers:
             self._offers[key] = self._offer(ad)
         return self._offers[key]
 
-    def _offer(self, ad: Ad) -> Offer | None:
+    def _offer(self, ad: Ad) -> SlotOffer | None:
         cores, memory = _amount(ad.get("Cpus")), _amount(ad.get("Memory"))
         if cores is None:
             return None
         presence = _presence(ad)
-        state = _STATES.get(_text(ad.get("State")).lower(), State.OTHER)
+        state = _STATES.get(_text(ad.get("State")).lower(), SlotState.OTHER)
         if presence is not Presence.ONLINE:
-            state = State.OFFLINE
+            state = SlotState.OFFLINE
         resources = Size(cores, memory or 0, _amount(ad.get("GPUs")) or 0)
-        return Offer(
+        return SlotOffer(
             traits=self._shared_traits(ad),
             kind=self._kind(ad, cores),
             state=state,
             presence=presence,
-            running=state in (State.CLAIMED, State.PREEMPTING) and _text(ad.get("Activity")).lower() != "idle",
+            running=state in (SlotState.CLAIMED, SlotState.PREEMPTING) and _text(ad.get("Activity")).lower() != "idle",
             # A Start that is an expression may depend on the job, so only a literal false is a no.
-            willing=state is State.UNCLAIMED and ad.get("Start") is not False and ad.get("Draining") is not True,
+            willing=state is SlotState.UNCLAIMED and ad.get("Start") is not False and ad.get("Draining") is not True,
             resources=resources,
             states_memory=memory is not None,
             full_size=_total(ad, "TotalSlot", resources) if _amount(ad.get("TotalSlotCpus")) is not None else None,
@@ -190,15 +190,15 @@ class _OfferReader:
             startd_size=_total(ad, "Total", resources),
         )
 
-    def _kind(self, ad: Ad, cores: int) -> Kind:
+    def _kind(self, ad: Ad, cores: int) -> SlotKind:
         if ad.get("PartitionableSlot") is True:
-            return Kind.PARTITIONABLE
+            return SlotKind.PARTITIONABLE
         if ad.get("DynamicSlot") is True:
-            return Kind.DYNAMIC
+            return SlotKind.DYNAMIC
         marked = self._site_attribute(ad, self._settings.whole_machine_attribute) is True
         if marked or (self._settings.unmarked_whole_machine_slots and 1 < cores == ad.get("DetectedCpus")):
-            return Kind.WHOLE_MACHINE
-        return Kind.STATIC
+            return SlotKind.WHOLE_MACHINE
+        return SlotKind.STATIC
 
     def _shared_traits(self, ad: Ad) -> Traits:
         key = _fingerprint(ad, self._trait_names)

@@ -16,7 +16,7 @@ REFUSALS = {
 
 
 @dataclass(frozen=True)
-class Status:
+class SiteStatus:
     serving_state: ServingState = ServingState.PRODUCTION
     unreachable: tuple[Daemon, ...] = ()
 

@@ -37,7 +37,7 @@ class Daemon(StrEnum):
     SCHEDD = "schedd"
 
 
-class State(StrEnum):
+class SlotState(StrEnum):
     """A slot's state. A machine is in the first of these that any of its slots is in."""
 
     CLAIMED = "Claimed"
@@ -155,8 +155,8 @@ class PlatformSummary:
     absent_machines: int
     cores: Usage
     gpus: Usage
-    machines_by_state: dict[State, int]
-    slots_by_state: dict[State, int]
+    machines_by_state: dict[SlotState, int]
+    slots_by_state: dict[SlotState, int]
     memory_classes: tuple[MemoryClass, ...]
     largest_jobs: tuple[Size, ...]
     """The maximal sizes that the default queue gives at all: a job fits if one of them holds it."""

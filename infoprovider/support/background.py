@@ -8,16 +8,18 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
+from infoprovider.support.reactor import Reactor
+
 Work = Coroutine[Any, Any, None]
 log = Logger()
 
 
-def use_monotonic_timers(reactor: Any) -> None:
+def use_monotonic_timers(reactor: Reactor) -> None:
     """Make the reactor's timers run on when the system's clock is set back. Call this before any timer is set.
 
     `reactor.seconds()` then measures only durations. For a date, call `time.time()`.
     """
-    reactor.seconds = time.monotonic
+    reactor.seconds = time.monotonic  # type: ignore[method-assign]
 
 
 def in_background(work: Work) -> Deferred[None]:
@@ -34,7 +36,7 @@ def in_background(work: Work) -> Deferred[None]:
     return Deferred.fromCoroutine(guarded())
 
 
-def every(reactor: Any, seconds: float, step: Callable[[], Work], *, now: bool = False) -> Deferred[None]:
+def every(reactor: Reactor, seconds: float, step: Callable[[], Work], *, now: bool = False) -> Deferred[None]:
     """Repeats a step until the result is cancelled. Steps never overlap, and one that fails does not end the series."""
 
     async def series() -> None:

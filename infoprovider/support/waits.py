@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred, DeferredSemaphore, ensureDeferred  # noqa: TID251
 
+from infoprovider.support.reactor import Clock
+
 T = TypeVar("T")
 
 
-class Bell:
+class Signal:
     """Wakes those who are waiting when it rings. Anyone who comes later waits for the next time."""
 
     def __init__(self) -> None:
@@ -18,14 +20,14 @@ class Bell:
         self._waiting.append(waiter := Deferred[None]())
         return waiter
 
-    def ring(self) -> None:
+    def fire(self) -> None:
         waiting, self._waiting = self._waiting, []
         for waiter in waiting:
             if not waiter.called:
                 waiter.callback(None)
 
 
-class Turn(DeferredSemaphore):
+class Lock(DeferredSemaphore):
     """A lock, or with more places a semaphore, that can have a long line.
 
     Twisted's own run each waiter within the last one's release. A hundred that have nothing else to wait for overflow
@@ -48,7 +50,7 @@ class Turn(DeferredSemaphore):
                 self._releases -= 1
 
 
-def at_most(clock: Any, seconds: float, work: Deferred[T] | Coroutine[Any, Any, T]) -> Deferred[T | None]:
+def at_most(clock: Clock, seconds: float, work: Deferred[T] | Coroutine[Any, Any, T]) -> Deferred[T | None]:
     """When the time is up the work is cancelled, and the result is None."""
     return ensureDeferred(work).addTimeout(seconds, clock, lambda *_: None)
 

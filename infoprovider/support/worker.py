@@ -20,7 +20,8 @@ from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from infoprovider.support.waits import Turn
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Lock
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -43,7 +44,7 @@ class Worker(Generic[Reply]):
 
     def __init__(
         self,
-        reactor: Any,
+        reactor: Reactor,
         module: str,
         reply_type: type[Reply] | UnionType,
         *,
@@ -56,7 +57,7 @@ class Worker(Generic[Reply]):
         self._replies: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(reply_type)
         self._environment = dict(environment)
         self._deadline = deadline
-        self._turn = Turn()
+        self._turn = Lock()
         self._child: _Child | None = None
         self._stopped = False
 

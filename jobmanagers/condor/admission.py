@@ -13,8 +13,7 @@ from jobmanagers.condor.placement.explanation import WHOLE_REQUIREMENTS, Explana
 from jobmanagers.condor.placement.hints import hints
 from jobmanagers.condor.placement.matching import Analysis, Matcher
 from jobmanagers.condor.placement.planner import Plan, Planner
-from jobmanagers.condor.placement.pool_view import PoolView
-from jobmanagers.condor.placement.requirements import Clause, Origin, Transfer
+from jobmanagers.condor.placement.requirements import Clause, Origin, TransferMode
 from jobmanagers.condor.placement.scarcity import Preference, preference
 from jobmanagers.condor.schedd.config import UNKNOWN_SCHEDD, ScheddConfig
 from jobmanagers.condor.settings import CondorSettings
@@ -22,6 +21,7 @@ from jobmanagers.condor.submit.description import submit_description
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.files import check_executable, check_inputs, check_streams
+from jobmanagers.pool_view import PoolView
 
 _MAY_FLOCK = "It may also run in one of the pools that this one flocks to, which the gateway cannot see"
 
@@ -100,7 +100,7 @@ class Admission:
         check_inputs(job, plan.passed_on.get("transfer_input_files", ""))
         if plan.sends_executable:
             # HTCondor makes the copy that it transfers executable.
-            run_in_place = plan.transfer is Transfer.NO and plan.universe is not Universe.JAVA
+            run_in_place = plan.transfer is TransferMode.NO and plan.universe is not Universe.JAVA
             check_executable(job.executable_path, os.X_OK if run_in_place else os.R_OK)
             check_line_ends(job.executable_path, plan, analysis.suitable)
         if may_refuse:

@@ -14,9 +14,10 @@ from twisted.internet.threads import deferToThread
 from twisted.python.filepath import FilePath
 
 from infoprovider.support.background import every, in_background
+from infoprovider.support.reactor import Reactor
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.schedd.client import Schedd
-from jobmanagers.condor.schedd.preference_timer import Patience
+from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
 from jobmanagers.condor.schedd.requests import Act, ListHistory, ListQueue, MatchMachines
 from jobmanagers.condor.schedd.submitter import Submitter
 from jobmanagers.condor.settings import CondorSettings
@@ -27,7 +28,7 @@ from jobmanagers.condor.tracking.holds import BY_OWNER, CANNOT_START
 from jobmanagers.condor.tracking.progress import Progress
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, Troubled, failed
+from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, SchedulerWatcher, Status, failed
 from jobmanagers.states import State
 
 LOST = Fault(Cause.LOST, "how the job ended cannot be known: HTCondor's queue, history and event log do not say")
@@ -58,12 +59,12 @@ class CondorManager:
 
     def __init__(
         self,
-        reactor: Any,
+        reactor: Reactor,
         logs: Path,
         settings: CondorSettings,
         admission: Admission,
         report: Reporter,
-        troubled: Troubled,
+        troubled: SchedulerWatcher,
     ) -> None:
         self._reactor = reactor
         self._logs = logs
@@ -71,7 +72,7 @@ class CondorManager:
         self._report = report
         self._schedd = Schedd(reactor, settings.timeout_seconds, troubled)
         self._submitter = Submitter(reactor, self._schedd, admission)
-        self._patience = Patience(reactor, self._schedd, settings.scarce_wait_seconds)
+        self._preference_timer = PreferenceTimer(reactor, self._schedd, settings.scarce_wait_seconds)
         self._jobs: dict[str, _Followed] = {}
         logs.mkdir(exist_ok=True)
         notifier = inotify.INotify(reactor)
@@ -145,7 +146,7 @@ class CondorManager:
 
     def _remove(self, followed: _Followed, reason: str) -> None:
         async def remove() -> None:
-            reply = await self._schedd.insist(Act("Remove", followed.constraint, reason))
+            reply = await self._schedd.call_until_answered(Act("Remove", followed.constraint, reason))
             self._read(followed)
             if reply.changed or not self._follows(followed):
                 return
@@ -153,7 +154,7 @@ class CondorManager:
                 self._end(followed, failed(CANCELLED))
                 return
             # The job is on its way out of the queue, or the schedd has lost it.
-            queued = (await self._schedd.insist(ListQueue(followed.constraint))).ads
+            queued = (await self._schedd.call_until_answered(ListQueue(followed.constraint))).ads
             self._read(followed)
             if not queued and self._follows(followed):
                 with suppress(JobError):
@@ -207,7 +208,7 @@ class CondorManager:
             elif status != followed.reported:
                 followed.reported = status
                 self._report(followed.id, status)
-                self._patience.note_waiting_job()
+                self._preference_timer.note_waiting_job()
 
     # Checking the logs against the schedd. This matters only when one is damaged, or a change went unnoticed.
 
@@ -230,7 +231,7 @@ class CondorManager:
 
     async def _check_against(self, followed: _Followed, queued: list[dict[str, Any]]) -> None:
         ads = queued or (await self._schedd.ask(ListHistory(followed.constraint, queued_copies(followed.job)))).ads
-        followed.progress.hear(ads, left_queue=not queued)
+        followed.progress.update_from_ads(ads, left_queue=not queued)
         self._act_on_progress(followed)
         if not queued:
             self._end(followed, Status(State.FINISHING, outcome=followed.progress.with_usage(Outcome(fault=LOST))))

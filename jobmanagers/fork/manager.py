@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from twisted.internet.abstract import FileDescriptor
 from twisted.internet.main import CONNECTION_DONE
@@ -18,6 +17,7 @@ from twisted.internet.threads import deferToThreadPool
 from twisted.python.failure import Failure
 
 from infoprovider.support.background import in_background
+from infoprovider.support.reactor import Reactor
 from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
@@ -32,7 +32,7 @@ LOST = Fault(
 
 
 class ForkManager:
-    def __init__(self, reactor: Any, records: Path, report: Reporter) -> None:
+    def __init__(self, reactor: Reactor, records: Path, report: Reporter) -> None:
         self._reactor = reactor
         self._records = records
         self._report = report
@@ -90,8 +90,8 @@ class ForkManager:
         self._ordered[job_id] = job
         self._spawner.order(self._order(job_id, job))
 
-    def _order(self, job_id: str, job: JobDescription) -> supervisor.Order:
-        return supervisor.Order(
+    def _order(self, job_id: str, job: JobDescription) -> supervisor.JobSpec:
+        return supervisor.JobSpec(
             id=job_id,
             control=str(self._control(job_id)),
             record=str(self._record(job_id)),
@@ -215,7 +215,7 @@ class _Spawner(ProcessProtocol):
         self._ended = ended
         self._partial = b""
 
-    def order(self, order: supervisor.Order) -> None:
+    def order(self, order: supervisor.JobSpec) -> None:
         assert self.transport is not None
         self.transport.write(json.dumps(order).encode() + b"\n")
 
@@ -231,7 +231,7 @@ class _Spawner(ProcessProtocol):
 class _Control(FileDescriptor):
     """The writing end of a job's FIFO. The only event that it can have is the loss of its reader."""
 
-    def __init__(self, reactor: Any, descriptor: int, ended: Callable[[], None]) -> None:
+    def __init__(self, reactor: Reactor, descriptor: int, ended: Callable[[], None]) -> None:
         super().__init__(reactor)
         self._descriptor = descriptor
         self._ended = ended

@@ -46,7 +46,7 @@ BUSY_SHARE, IDLE_SHARE = 0.05, 0.005
 CORES = os.cpu_count() or 1
 
 
-class Order(TypedDict):
+class JobSpec(TypedDict):
     id: str
     control: str
     record: str
@@ -89,7 +89,7 @@ def main() -> None:
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     for line in sys.stdin:
-        order: Order = json.loads(line)
+        order: JobSpec = json.loads(line)
         # If this fails, the agent finds neither a supervisor nor a record, and says so.
         with contextlib.suppress(OSError):
             fork_supervisor(order)
@@ -101,7 +101,7 @@ def catch_signal(*_: object) -> None:
     """Do nothing. A job would inherit a signal that is ignored, but not one that is caught."""
 
 
-def fork_supervisor(order: Order) -> None:
+def fork_supervisor(order: JobSpec) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkfifo(order["control"], 0o600)
     with open(order["control"], "r+b", buffering=0) as control:
@@ -115,7 +115,7 @@ def fork_supervisor(order: Order) -> None:
             os._exit(0)
 
 
-def supervise(order: Order, control: int) -> None:
+def supervise(order: JobSpec, control: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(null, descriptor)
@@ -135,7 +135,7 @@ def supervise(order: Order, control: int) -> None:
 class Supervisor:
     """Runs one job, applies its limits and its owner's commands, and leaves none of its processes behind."""
 
-    def __init__(self, order: Order, control: int) -> None:
+    def __init__(self, order: JobSpec, control: int) -> None:
         self._order = order
         self._control = control
         self._tree = ProcessTree(marks.job_number(order["record"]))
@@ -242,7 +242,7 @@ class Supervisor:
         self._ending_signal = signal.Signals(number).name
 
 
-def spawn_first(order: Order) -> subprocess.Popen[bytes]:
+def spawn_first(order: JobSpec) -> subprocess.Popen[bytes]:
     """Does as a shell does with a script that has no #! line, and explains the kernel's answer to a wrong one."""
     try:
         return spawn(order)
@@ -259,7 +259,7 @@ def spawn_first(order: Order) -> subprocess.Popen[bytes]:
         return spawn(order)
 
 
-def spawn(order: Order) -> subprocess.Popen[bytes]:
+def spawn(order: JobSpec) -> subprocess.Popen[bytes]:
     """Start one copy, in a process group of its own, so that its `kill 0` reaches no other."""
 
     def set_limits() -> None:

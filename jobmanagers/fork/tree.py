@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from jobmanagers.fork import linux, marks, processes
-from jobmanagers.fork.usage import Usage
+from jobmanagers.fork.usage import CopyUsage
 
 _REAP_BATCH = 256  # so that a job that forks without end cannot keep its supervisor from other work
 _KILL_SECONDS = 10  # after this, a process is stuck in the kernel or belongs to another user
@@ -25,7 +25,7 @@ class ProcessTree:
         self._started: list[subprocess.Popen[bytes]] = []
         self._copy_by_pid: dict[int, int] = {}
         self._suspended = False
-        self.usage: list[Usage] = []  # of each copy
+        self.usage: list[CopyUsage] = []  # of each copy
         self.is_empty = True
 
     @property
@@ -44,7 +44,7 @@ class ProcessTree:
         process = spawn()
         self._started.append(process)
         self._copy_by_pid[process.pid] = copy
-        self.usage.append(Usage())
+        self.usage.append(CopyUsage())
         self.is_empty = False
 
     def reap(self, group_signal: int | None = None) -> bool:

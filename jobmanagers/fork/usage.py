@@ -5,7 +5,7 @@ import resource
 from jobmanagers.fork.processes import Process
 
 
-class Usage:
+class CopyUsage:
     def __init__(self) -> None:
         self.cpu_time = 0.0  # seconds
         self.peak_memory = 0  # KiB, of all its processes together, in the largest sample

@@ -8,6 +8,7 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThreadPool
 from twisted.python.failure import Failure
 
+from infoprovider.condor.source import condor_source
 from infoprovider.model.site import TargetOverrides
 from infoprovider.monitor import PoolMonitor
 from infoprovider.settings import InfoSettings
@@ -61,7 +62,12 @@ def monitored(reactor, run):
         return result
 
     def monitored(config, test, **settings):
-        monitor = PoolMonitor(reactor, InfoSettings(refresh_seconds=0.1, **settings), config, TargetOverrides(), SITE)
+        monitor = PoolMonitor(
+            reactor,
+            InfoSettings(refresh_seconds=0.1, **settings),
+            config and condor_source(config, TargetOverrides()),
+            SITE,
+        )
 
         async def session():
             monitor.startService()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infoprovider.model.site import Queue, TargetOverrides
-from infoprovider.model.summary import FileSystemDomain, Presence, Size, Software, State, Usage
+from infoprovider.model.summary import FileSystemDomain, Presence, Size, SlotState, Software, Usage
 from tests.infoprovider.ads import LINUX, MAC, MATLAB, WINDOWS, claimed, cores, partitioned, static, summary_of
 
 WHOLE = {"CAN_RUN_WHOLE_MACHINE": True}
@@ -21,12 +21,12 @@ CASES = {
     "a child's ad has not left": (partitioned() + partitioned(jobs=[(3, 1024)])[1:], (0, 8, 0)),
     "a child without its parent": (partitioned(jobs=[(3, 1024)])[1:], (3, 0, 0)),
     "an old parent that does not give its size": (partitioned(jobs=[(3, 1024)], TotalSlotCpus=None), (3, 5, 0)),
-    "a claimed parent": (partitioned(jobs=[(3, 1024)], State="Claimed"), (3, 0, 5)),
-    "a drained parent": (partitioned(jobs=[(3, 1024)], State="Drained"), (3, 0, 5)),
+    "a claimed parent": (partitioned(jobs=[(3, 1024)], SlotState="Claimed"), (3, 0, 5)),
+    "a drained parent": (partitioned(jobs=[(3, 1024)], SlotState="Drained"), (3, 0, 5)),
     "a draining parent": (partitioned(Draining=True), (0, 0, 8)),
     "cores lost to broken slots": (partitioned(BrokenSlotCpus=2), (0, 8, 2)),
-    "the owner is at the keyboard": ([static(State="Owner")], (0, 0, 1)),
-    "matched and preempting": ([static(State="Matched"), static(number=2, State="Preempting")], (2, 0, 0)),
+    "the owner is at the keyboard": ([static(SlotState="Owner")], (0, 0, 1)),
+    "matched and preempting": ([static(SlotState="Matched"), static(number=2, SlotState="Preempting")], (2, 0, 0)),
     "START is false": ([static(Start=False)], (0, 0, 1)),
     "START depends on the job": ([static(Start="/Expr(TARGET.Project == 1)/")], (0, 1, 0)),
     "asleep": (partitioned(jobs=[(3, 1024)], Offline=True)[:1], (0, 0, 8)),
@@ -83,11 +83,17 @@ def test_gpus_are_counted_from_what_the_parent_has_left():
 
 
 def test_machines_and_slots_are_counted_by_state():
-    ads = [*partitioned("a", jobs=[(1, 128)] * 2), static("b", State="Owner"), *partitioned("c", State="Drained")]
+    ads = [
+        *partitioned("a", jobs=[(1, 128)] * 2),
+        static("b", SlotState="Owner"),
+        *partitioned("c", SlotState="Drained"),
+    ]
     (platform,) = summary_of([*ads, static("d"), static("e", Offline=True)]).platforms
-    one_each = dict.fromkeys([State.UNCLAIMED, State.CLAIMED, State.OWNER, State.DRAINED, State.OFFLINE], 1)
+    one_each = dict.fromkeys(
+        [SlotState.UNCLAIMED, SlotState.CLAIMED, SlotState.OWNER, SlotState.DRAINED, SlotState.OFFLINE], 1
+    )
     assert platform.machines_by_state == one_each
-    assert platform.slots_by_state == one_each | {State.UNCLAIMED: 2, State.CLAIMED: 2}
+    assert platform.slots_by_state == one_each | {SlotState.UNCLAIMED: 2, SlotState.CLAIMED: 2}
 
 
 def test_a_claim_without_a_job_is_busy_but_not_running():
@@ -196,7 +202,7 @@ def test_one_odd_ad_spoils_nothing_else(oddities):
 def startds(draw, name, system):
     """The ads of a startd, made from its true (busy, free, unavailable) cores."""
     busy, idle = draw(st.lists(st.integers(1, 4), max_size=3)), draw(st.integers(1, 4))
-    closed = draw(st.sampled_from([{}, {}, {"State": "Owner"}, {"State": "Drained"}, {"Start": False}]))
+    closed = draw(st.sampled_from([{}, {}, {"State": "Owner"}, {"SlotState": "Drained"}, {"Start": False}]))
     total = sum(busy) + idle
     if draw(st.booleans()):
         ads = partitioned(name, total, 8192, [(job, 512) for job in busy], system, **closed)

@@ -11,7 +11,7 @@ from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.formats import glue2_xml, ress, summary_json
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.model.site import Queue, Site
-from infoprovider.model.status import Status
+from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import Daemon, ServingState
 from tests.infoprovider.ads import (
     HEAD,
@@ -32,8 +32,10 @@ SUMMARIES = {
     "mixed": recorded_summary(),
     "queues": recorded_summary(QUEUES, vos=("cms", "atlas"), site_name="EXAMPLE", outbound_network=True),
     "degraded": recorded_summary().degraded(HOSTILE),
-    "draining": Status(ServingState.DRAINING, (Daemon.SCHEDD,)).applied_to(recorded_summary()),
-    "no-schedd": Status(unreachable=(Daemon.SCHEDD,)).applied_to(recorded_summary(replace(SITE, fork_enabled=False))),
+    "draining": SiteStatus(ServingState.DRAINING, (Daemon.SCHEDD,)).applied_to(recorded_summary()),
+    "no-schedd": SiteStatus(unreachable=(Daemon.SCHEDD,)).applied_to(
+        recorded_summary(replace(SITE, fork_enabled=False))
+    ),
     "hostile": hostile_summary(),
     "empty": summary_of([]),
     "fork-only": summarise_without_pool(HEAD, Setup(SITE), NOW),

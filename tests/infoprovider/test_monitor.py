@@ -137,7 +137,7 @@ def test_without_htcondor_the_summary_is_the_head_node_alone(monitored):
 
 
 def test_the_gateways_process_never_loads_the_bindings():
-    program = "import sys, gateway.web.pool; print(*sys.modules)"
+    program = "import sys, gateway.server.rest.pool; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "infoprovider.monitor" in modules
     assert not {"htcondor2", "classad2"} & set(modules)

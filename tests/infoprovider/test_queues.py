@@ -9,17 +9,17 @@ from lxml import etree
 
 from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.request import read_request
-from gateway.model.context import Surroundings
+from gateway.model.context import JobContext
 from gateway.model.request import Spool
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.formats import glue2_nested, glue2_xml, ress
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.model.site import Queue, Site
 from jobmanagers.condor.placement.planner import Planner
-from jobmanagers.condor.placement.pool_view import PoolMemory
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription, Placement
 from jobmanagers.faults import JobError
+from jobmanagers.pool_view import PoolMemory
 from tests.infoprovider.ads import HEAD, MAC, NOW, WINDOWS, partitioned, recorded_summary, static, summary_of
 
 ADS = [
@@ -72,7 +72,7 @@ def test_a_recipe_reaches_its_platform_whatever_the_queues_default():
     for each in summary.platforms:
         request = parse(f"&(executable=/bin/true){each.recipe}")
         job = read_request(
-            [request], Surroundings("", "/home", Spool("/spool"), {"LOGNAME": "alice", "GLOBUS_LOCATION": "/usr"}), {}
+            [request], JobContext("", "/home", Spool("/spool"), {"LOGNAME": "alice", "GLOBUS_LOCATION": "/usr"}), {}
         ).description
         job = replace(job, placement=replace(job.placement, default_platforms=("windows",)))
         assert matched(job, summary, CondorSettings()) == {each.name: each.machines}

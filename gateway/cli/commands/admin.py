@@ -71,11 +71,11 @@ def usage(config: Config, days: float | None, as_json: bool) -> None:
     _print_rows(_order(config, admin_messages.ShowUsage(0 if days is None else time.time() - days * 86400)), as_json)
 
 
-def _order(config: Config, order: admin_messages.AnyOrder) -> list[dict[str, Any]]:
+def _order(config: Config, order: admin_messages.AnyAdminCommand) -> list[dict[str, Any]]:
     try:
         with admin_messages.connect(config) as connection:
             connection.sendall(msgspec.json.encode(order) + b"\n")
-            answer = msgspec.json.decode(connection.makefile("rb").readline(), type=admin_messages.Answer)
+            answer = msgspec.json.decode(connection.makefile("rb").readline(), type=admin_messages.AdminReply)
     except PermissionError:
         raise click.ClickException("only root and the gateway's own account may do this") from None
     except (OSError, msgspec.DecodeError):

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
@@ -36,8 +35,9 @@ from infoprovider.formats import wording
 from infoprovider.formats.table import print_summary
 from infoprovider.model.summary import PoolSummary
 from infoprovider.monitor import PoolMonitor
-from jobmanagers.condor.placement.pool_view import PoolMemory
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import JobError
+from jobmanagers.pool_view import PoolMemory
 
 PLAIN_REQUEST = "&(executable=hello.sh)"
 WINDOWS_REQUEST = r"""&(executable=hello.bat)
@@ -55,7 +55,7 @@ def command() -> None:
     task.react(_demo)
 
 
-async def _demo(reactor: Any) -> None:
+async def _demo(reactor: Reactor) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="gridgate-demo-", ignore_cleanup_errors=True) as folder:
             trial = write_site(Path(folder), "localhost", *_free_ports())
@@ -90,7 +90,7 @@ def _gateway(trial: TrialFiles) -> Iterator[None]:
             gateway.terminate()
 
 
-async def _run_fork_job(reactor: Any, trial: TrialFiles, config: Config) -> None:
+async def _run_fork_job(reactor: Reactor, trial: TrialFiles, config: Config) -> None:
     port = config.gateway.gram_port
     _heading("1. A job on the head node, over GRAM")
     console.print(f"A personal gateway with throwaway credentials is listening on localhost:{port}.")
@@ -109,10 +109,10 @@ async def _run_fork_job(reactor: Any, trial: TrialFiles, config: Config) -> None
     _field("Output", (trial.folder / "hello.out").read_text().strip())
 
 
-async def _show_pool(reactor: Any, config: Config) -> PoolSummary:
+async def _show_pool(reactor: Reactor, config: Config) -> PoolSummary:
     _heading("2. The pool behind it")
     info = msgspec.structs.replace(config.info, timeout_seconds=5)
-    monitor = PoolMonitor(reactor, info, config.condor.config, config.condor.overrides, config.site())
+    monitor = PoolMonitor(reactor, info, config.slot_source(), config.site())
     monitor.startService()
     await monitor.look_again()
     await monitor.stopService()

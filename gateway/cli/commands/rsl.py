@@ -19,14 +19,14 @@ from gateway.languages.rsl.tree import Boolean, Specification, as_json
 from gateway.model.ids import contact_path
 from gateway.model.request import JobRequest
 from gateway.security.accounts import own_account
-from gateway.server.jobs.context import surroundings
+from gateway.server.jobs.context import job_context
 from gateway.server.jobs.queues import Routed, route
 from infoprovider.aggregate.counting import Setup
 from infoprovider.errors import PoolError
 from infoprovider.model.platforms import local_head_node
-from jobmanagers.condor.placement.pool_view import PoolMemory, PoolView
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
+from jobmanagers.pool_view import PoolMemory, PoolView
 
 EXAMPLE_ID = "0" * 16
 _ON_HEAD_NODE = "# This job runs on the head node, and has no submit description.\n"
@@ -70,7 +70,7 @@ def example_request(tree: Specification, config: Config, *amendments: Specificat
     contact = f"https://{config.gateway.hostname}:{config.gateway.contact_ports[0]}{contact_path(EXAMPLE_ID)}"
     symbols = gram_symbols(config, "/CN=host", "/CN=you", EXAMPLE_ID, contact)
     symbols["GLOBUSRUN_GASS_URL"] = "https://localhost"
-    return read_request([tree, *amendments], surroundings(EXAMPLE_ID, own_account(), config), symbols)
+    return read_request([tree, *amendments], job_context(EXAMPLE_ID, own_account(), config), symbols)
 
 
 def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings]) -> Routed:

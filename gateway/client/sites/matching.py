@@ -12,7 +12,7 @@ from gateway.languages.rsl.attributes import Attributes
 from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.request import read_request
 from gateway.languages.rsl.substitution import substitute
-from gateway.model.context import Surroundings
+from gateway.model.context import JobContext
 from gateway.model.request import Spool
 from infoprovider.model.platforms import normal_arch, normal_os_family
 from infoprovider.support.quoting import printable
@@ -21,7 +21,7 @@ from jobmanagers.condor.placement.needs import software_clauses
 from jobmanagers.description import Software
 from jobmanagers.faults import Cause, JobError
 
-_ANY_SITE = Surroundings("", "/site", Spool("/spool"), {"LOGNAME": "user", "GLOBUS_LOCATION": "/usr"})
+_ANY_SITE = JobContext("", "/site", Spool("/spool"), {"LOGNAME": "user", "GLOBUS_LOCATION": "/usr"})
 _RECIPE_COMMANDS = {"requirements", "should_transfer_files", "when_to_transfer_output"}
 
 

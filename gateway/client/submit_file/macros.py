@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-MOST_CHARACTERS = 1 << 20  # that expanding may give for one job
-_MOST_DEPTH = 50
+MAX_CHARACTERS = 1 << 20  # that expanding may give for one job
+_MAX_DEPTH = 50
 _USE = re.compile(r"\$\$\(|\$(\w*)\(((?:[^()]|\([^()]*\))*)\)")
 _NEW_WORD = re.compile(r"(?:[^\s']+|'[^']*')+|'", re.ASCII)  # To HTCondor, a no-break space is part of a word.
 
@@ -20,7 +20,7 @@ class Macros:
         self.used: set[str] = set()
 
     def expand(self, text: str, depth: int = 0) -> str:
-        if depth > _MOST_DEPTH:
+        if depth > _MAX_DEPTH:
             raise ValueError("a macro is defined by itself")
         return _USE.sub(lambda use: self._counted(self._replacement(use, depth)), text)
 
@@ -45,8 +45,8 @@ class Macros:
 
     def _counted(self, text: str) -> str:
         self._size += len(text)
-        if self._size > MOST_CHARACTERS:
-            raise ValueError(f"its macros come to more than {MOST_CHARACTERS} characters")
+        if self._size > MAX_CHARACTERS:
+            raise ValueError(f"its macros come to more than {MAX_CHARACTERS} characters")
         return text
 
 

@@ -12,9 +12,9 @@ from gateway.client.request import (
     MACHINES_OWN,
     STDERR,
     STDOUT,
+    InputFiles,
     PathName,
     Request,
-    Sent,
     inner_path,
     is_absolute,
     is_installed,
@@ -66,7 +66,7 @@ class _Job:
         self._left = {_ALIASES[key]: each for key, each in given.items() if key in _ALIASES}
         self._left |= {key: each for key, each in given.items() if key not in _ALIASES}
         self._folder = folder
-        self._sent = Sent(folder / self._take("initialdir", str, "."))
+        self._sent = InputFiles(folder / self._take("initialdir", str, "."))
         self._results: dict[str, Path] = {}
         self._keeps_paths = self._take("preserve_relative_paths", _truth, False)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from gateway.client.submit_file.macros import MOST_CHARACTERS, Macros
+from gateway.client.submit_file.macros import MAX_CHARACTERS, Macros
 from gateway.languages.rsl.parser import MAX_SIZE, decode
 from jobmanagers.faults import Cause, JobError, using_file
 
-MOST_JOBS = 10_000
+MAX_JOBS = 10_000
 
 _ASSIGNMENT = re.compile(r"(\+?[\w.]+)\s*=(.*)")
 _QUEUE = re.compile(r"queue(?:\s+(.*)|(\d+))?", re.IGNORECASE)
@@ -41,9 +41,9 @@ def queued_jobs(text: str, folder: Path, cluster: int) -> Iterator[dict[str, Com
             _assign(commands, Command(assignment[1], assignment[2].strip(), number))
         elif queue := _QUEUE.fullmatch(line):
             statement = Command("queue", queue[1] or queue[2] or "", number)
-            steps = list(islice(_steps(statement, commands, lines, folder), MOST_JOBS + 1))
-            if process + len(steps) > MOST_JOBS:
-                raise statement.error(f"the file queues more than {MOST_JOBS} jobs", Cause.LIMIT)
+            steps = list(islice(_steps(statement, commands, lines, folder), MAX_JOBS + 1))
+            if process + len(steps) > MAX_JOBS:
+                raise statement.error(f"the file queues more than {MAX_JOBS} jobs", Cause.LIMIT)
             for variables in steps:
                 numbers = {"cluster": cluster, "clusterid": cluster, "process": process, "procid": process}
                 yield _expanded(commands, {name: str(value) for name, value in numbers.items()} | variables)
@@ -78,8 +78,8 @@ def _assign(commands: dict[str, Command], command: Command) -> None:
     key = re.sub(r"^my\.", "+", command.name.lower())
     earlier = commands[key].value if key in commands else ""
     pieces = re.split(rf"(?<!\$)\$\({re.escape(command.name)}\)", command.value, flags=re.IGNORECASE)
-    if len(earlier) * (len(pieces) - 1) > MOST_CHARACTERS:
-        raise command.error(f"it grows to more than {MOST_CHARACTERS} characters")
+    if len(earlier) * (len(pieces) - 1) > MAX_CHARACTERS:
+        raise command.error(f"it grows to more than {MAX_CHARACTERS} characters")
     commands[key] = Command(command.name, earlier.join(pieces), command.line)
 
 

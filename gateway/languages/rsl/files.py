@@ -9,10 +9,10 @@ from gateway.model.request import STREAMS, CacheEntry, Spool, Staging, Transfer,
 from jobmanagers.faults import Cause, JobError
 
 _CACHE = "x-gass-cache://"
-MOST_FILES = 10_000  # that one request names
+MAX_FILES = 10_000  # that one request names
 
 
-class Files:
+class RequestFiles:
     def __init__(self, given: Attributes, directory: str, spool: Spool) -> None:
         self._given = given
         self._directory = directory
@@ -81,8 +81,8 @@ class Files:
 
     def _place(self, location: str, tag: str = "") -> str:
         self._named += 1
-        if self._named > MOST_FILES:
-            raise JobError(Cause.BAD_VALUE, f"the request names more than {MOST_FILES} files")
+        if self._named > MAX_FILES:
+            raise JobError(Cause.BAD_VALUE, f"the request names more than {MAX_FILES} files")
         if not location.startswith(_CACHE):
             return locate(location, self._directory)
         name = hashlib.sha256(location.encode()).hexdigest()[:16]

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gateway.languages.rsl.attributes import Attributes, relations
-from gateway.languages.rsl.files import Files
+from gateway.languages.rsl.files import RequestFiles
 from gateway.languages.rsl.substitution import definitions, substitute
 from gateway.languages.rsl.tree import Boolean, Specification
-from gateway.model.context import Surroundings
+from gateway.model.context import JobContext
 from gateway.model.ids import job_id_in
 from gateway.model.request import DEFAULT_EXPIRATION, JobRequest, Staging, is_url
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
@@ -36,29 +36,29 @@ _LONGEST_FOLDER = 1024  # characters; every file's name is joined to it
 
 def read_request(
     trees: Sequence[Specification],
-    around: Surroundings,
+    context: JobContext,
     symbols: Mapping[str, str],
     under_way: JobDescription | None = None,
 ) -> JobRequest:
     """The first tree is the request. Any others amend a job that is under way, and override what came before."""
     symbols = {
         **symbols,
-        "HOME": around.home,
-        "LOGNAME": around.environment["LOGNAME"],
-        "GLOBUS_LOCATION": around.environment["GLOBUS_LOCATION"],
-        "GLOBUS_CACHED_STDOUT": around.spool.file("stdout"),
-        "GLOBUS_CACHED_STDERR": around.spool.file("stderr"),
+        "HOME": context.home,
+        "LOGNAME": context.environment["LOGNAME"],
+        "GLOBUS_LOCATION": context.environment["GLOBUS_LOCATION"],
+        "GLOBUS_CACHED_STDOUT": context.spool.file("stdout"),
+        "GLOBUS_CACHED_STDERR": context.spool.file("stderr"),
     }
-    scratch = _scratch(trees[0], around, symbols)
+    scratch = _scratch(trees[0], context, symbols)
     given = _attributes(trees, symbols | ({"SCRATCH_DIRECTORY": scratch} if scratch else {}))
     _check_the_idle(given)
     executable = given.text("executable")
     if not executable:
         raise JobError(Cause.MISSING_ATTRIBUTE, "the request has no (executable=...)", "executable")
 
-    directory = _folder(given, "directory", around.home)
-    gass_cache = _folder(given, "gass_cache", around.home) if given.text("gass_cache") else None
-    files = Files(given, directory, around.spool)
+    directory = _folder(given, "directory", context.home)
+    gass_cache = _folder(given, "gass_cache", context.home) if given.text("gass_cache") else None
+    files = RequestFiles(given, directory, context.spool)
     executable = files.input("executable", executable) if is_url(executable) else executable
     stdin = files.input("stdin", given.text("stdin") or os.devnull)
     streams = files.streams({"stdout": under_way.stdout, "stderr": under_way.stderr} if under_way else {})
@@ -67,16 +67,16 @@ def read_request(
     description = JobDescription(
         executable=executable,
         directory=directory,
-        spool=around.spool.folder,
+        spool=context.spool.folder,
         arguments=given.words("arguments", once=True),
         environment=_environment(given, symbols),
-        head_node_environment=_head_node_environment(around, staging),
+        head_node_environment=_head_node_environment(context, staging),
         stdin=stdin,
         stdout=streams["stdout"],
         stderr=streams["stderr"],
         inputs=tuple(each.destination for each in staging.fetch if each.attribute.startswith("file_")),
         outputs=tuple(t.source for t in staging.deliver if t.attribute == "file_stage_out" and not is_url(t.source)),
-        proxy=around.spool.proxy,
+        proxy=context.spool.proxy,
         job_type=job_type,
         count=count,
         resources=_resources(given, cores),
@@ -116,12 +116,12 @@ def _attributes(trees: Sequence[Specification], symbols: Mapping[str, str]) -> A
     return given
 
 
-def _scratch(tree: Specification, around: Surroundings, symbols: Mapping[str, str]) -> str | None:
+def _scratch(tree: Specification, context: JobContext, symbols: Mapping[str, str]) -> str | None:
     """The rest of the request may use the scratch directory's name, so that is read first."""
     if not any(relation.key == "scratchdir" for relation in relations(tree)):
         return None
-    parent = _folder(_attributes([tree], {**symbols, "SCRATCH_DIRECTORY": ""}), "scratch_dir", around.home)
-    return os.path.join(parent, f"gram_scratch_{around.job_id}")
+    parent = _folder(_attributes([tree], {**symbols, "SCRATCH_DIRECTORY": ""}), "scratch_dir", context.home)
+    return os.path.join(parent, f"gram_scratch_{context.job_id}")
 
 
 def _folder(given: Attributes, name: str, home: str) -> str:
@@ -201,14 +201,14 @@ def _environment(given: Attributes, symbols: Mapping[str, str]) -> Pairs:
     return tuple((contact | own).items())
 
 
-def _head_node_environment(around: Surroundings, staging: Staging) -> Pairs:
+def _head_node_environment(context: JobContext, staging: Staging) -> Pairs:
     environment = {
-        "LD_LIBRARY_PATH": f"{around.environment['GLOBUS_LOCATION']}/lib",
-        **around.environment,
-        "X509_USER_PROXY": around.spool.proxy,
-        "GLOBUS_GASS_CACHE_DEFAULT": staging.gass_cache or f"{around.home}/.globus/.gass_cache",
+        "LD_LIBRARY_PATH": f"{context.environment['GLOBUS_LOCATION']}/lib",
+        **context.environment,
+        "X509_USER_PROXY": context.spool.proxy,
+        "GLOBUS_GASS_CACHE_DEFAULT": staging.gass_cache or f"{context.home}/.globus/.gass_cache",
         "SCRATCH_DIRECTORY": staging.scratch,
-        "GLOBUS_REMOTE_IO_URL": staging.remote_io_url and around.spool.remote_io_url,
+        "GLOBUS_REMOTE_IO_URL": staging.remote_io_url and context.spool.remote_io_url,
     }
     return tuple((name, value) for name, value in environment.items() if value)
 

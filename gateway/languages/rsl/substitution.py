@@ -9,7 +9,7 @@ from gateway.languages.rsl.tree import Boolean, Concatenation, Place, Relation, 
 from jobmanagers.faults import Cause, did_you_mean
 
 MAX_GROWTH = 1 << 20  # characters that variables may add to one request
-_MOST_COMPARED = 100  # a suggestion is dear, and the request chooses how many names there are
+_MAX_COMPARED = 100  # a suggestion is dear, and the request chooses how many names there are
 
 
 def substitute(tree: Specification, symbols: Mapping[str, str], pinned: Mapping[str, str] = {}) -> Specification:
@@ -62,7 +62,7 @@ class _Substitution:
             return text
         if variable.default is not None:
             return self._text(variable.default, scope)
-        suggestion = did_you_mean(name[:40], islice(scope, _MOST_COMPARED))
+        suggestion = did_you_mean(name[:40], islice(scope, _MAX_COMPARED))
         raise variable.place.error(Cause.SUBSTITUTION, f"$({name[:80]}) is not defined{suggestion}")
 
     def _grow(self, characters: int, place: Place) -> None:

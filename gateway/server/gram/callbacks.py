@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 from urllib.parse import urlsplit
 
 from twisted.internet.task import deferLater
@@ -17,11 +16,12 @@ from gateway.server.gram.contacts import Contacts
 from gateway.server.jobs.job import Callback, Job
 from gateway.server.services import Core
 from infoprovider.support.background import in_background
-from infoprovider.support.waits import Turn
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 
-MOST_CALLBACKS = 16  # for one job; beyond that the oldest is dropped
+MAX_CALLBACKS = 16  # for one job; beyond that the oldest is dropped
 AT_ONCE = 128  # connections for one identity
 ANSWER_SECONDS = 20
 RETRY_PAUSES = (2, 10, 60)  # seconds; for a job's end only, which its client may be waiting for
@@ -36,11 +36,11 @@ def registered(callbacks: tuple[Callback, ...], new: Callback | None, allowed: L
     except AddressRefused as error:
         raise JobError(Cause.NOT_AUTHORISED, f"the callback {new.url}: {error}") from None
     mask = next((each.mask for each in callbacks if each.url == new.url), 0)
-    return (*(each for each in callbacks if each.url != new.url), replace(new, mask=mask | new.mask))[-MOST_CALLBACKS:]
+    return (*(each for each in callbacks if each.url != new.url), replace(new, mask=mask | new.mask))[-MAX_CALLBACKS:]
 
 
 class Callbacks:
-    def __init__(self, reactor: Any, core: Core, contacts: Contacts) -> None:
+    def __init__(self, reactor: Reactor, core: Core, contacts: Contacts) -> None:
         self._reactor = reactor
         self._access = core.access
         self._store = core.store
@@ -48,7 +48,7 @@ class Callbacks:
         self._contacts = contacts
         self._lines: dict[str, dict[str, deque[tuple[bytes, bool]]]] = {}  # by job and URL: bodies, and if each is last
         self._ends: dict[str, int] = {}  # for each job whose end is on its lines, after how many restarts
-        self._turns: defaultdict[str, Turn] = defaultdict(lambda: Turn(AT_ONCE))
+        self._turns: defaultdict[str, Lock] = defaultdict(lambda: Lock(AT_ONCE))
 
     def start(self) -> None:
         self._lifecycle.subscribe(self._changed)
@@ -100,8 +100,8 @@ class Callbacks:
         """Whether there is no point in trying again."""
         host, port, path = _address(url)
         try:
-            presenter = self._contacts.presenter(job.owner)
-            stream = await connect(self._reactor, host, port, ANSWER_SECONDS, presenter, job.request.local_addresses)
+            tls_context = self._contacts.tls_context(job.owner)
+            stream = await connect(self._reactor, host, port, ANSWER_SECONDS, tls_context, job.request.local_addresses)
         except AddressRefused as error:
             audit("callback.refused", job=job.id, identity=job.owner, url=url, reason=str(error))
             return True

@@ -13,11 +13,11 @@ from twisted.logger import Logger
 
 from gateway.launcher.link import LauncherLink
 from gateway.model.ids import contact_path
-from gateway.net.tls import Presenter
+from gateway.net.tls import TlsContext
 from gateway.security.proxies import Credential
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.store import JobStore
-from infoprovider.support.waits import Turn
+from infoprovider.support.waits import Lock
 from jobmanagers.faults import JobError
 
 log = Logger()
@@ -27,7 +27,7 @@ log = Logger()
 class _Contact:
     port: int
     proxy: Credential
-    presenter: Presenter
+    tls_context: TlsContext
     listener: Any = None  # None while another program has the port
     used: bool = True  # since the last look for idle ones
 
@@ -38,7 +38,7 @@ class Contacts:
         hostname: str,
         database: Database,
         launcher: LauncherLink,
-        serve: Callable[[str, Presenter], IProtocolFactory],
+        serve: Callable[[str, TlsContext], IProtocolFactory],
     ) -> None:
         """`serve` gives what answers on an identity's port."""
         self._hostname = hostname
@@ -46,33 +46,33 @@ class Contacts:
         self._launcher = launcher
         self._serve = serve
         self._contacts: dict[str, _Contact] = {}
-        self._turn = Turn()
+        self._turn = Lock()
 
     async def load(self) -> None:
         for owner, port, pem in await self._database.read("SELECT owner, port, proxy FROM contacts"):
             proxy = Credential.from_pem(pem.encode())
-            self._contacts[owner] = _Contact(port, proxy, Presenter(proxy))
+            self._contacts[owner] = _Contact(port, proxy, TlsContext(proxy))
         await self._listen_again()
 
     def url(self, owner: str, job_id: str) -> str:
         return f"https://{self._hostname}:{self._contacts[owner].port}{contact_path(job_id)}"
 
-    def presenter(self, owner: str) -> Presenter:
-        return self._contacts[owner].presenter
+    def tls_context(self, owner: str) -> TlsContext:
+        return self._contacts[owner].tls_context
 
     async def open(self, owner: str, proxy: Credential) -> None:
         """Has the identity's port show this proxy, unless the one that it shows is better."""
         contact = self._contacts.get(owner)
         if contact is None or contact.listener is None:
             async with self._turn:
-                contact = self._contacts.get(owner) or _Contact(0, proxy, Presenter(proxy))
+                contact = self._contacts.get(owner) or _Contact(0, proxy, TlsContext(proxy))
                 if contact.listener is None:
                     await self._listen_anywhere(owner, contact)
         contact.used = True
         # The person's own certificate is the last. A new one may mean that the old was revoked.
         if proxy.expires > contact.proxy.expires or proxy.chain[-1] != contact.proxy.chain[-1]:
             contact.proxy = proxy
-            contact.presenter.present(proxy)
+            contact.tls_context.present(proxy)
             self._save(owner, contact)
 
     async def tidy(self, store: JobStore) -> None:
@@ -103,7 +103,7 @@ class Contacts:
         self._save(owner, contact)
 
     async def _listen(self, owner: str, contact: _Contact, port: int) -> Any:
-        return await self._launcher.listen(port, self._serve(owner, contact.presenter))
+        return await self._launcher.listen(port, self._serve(owner, contact.tls_context))
 
     def _save(self, owner: str, contact: _Contact) -> None:
         row = owner, contact.port, contact.proxy.pem

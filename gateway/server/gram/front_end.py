@@ -1,11 +1,10 @@
 """The parts of the GRAM door, put together."""
 
 from functools import partial
-from typing import Any
 
 from twisted.internet.interfaces import IProtocolFactory
 
-from gateway.net.tls import Presenter
+from gateway.net.tls import TlsContext
 from gateway.server.gram.callbacks import Callbacks
 from gateway.server.gram.contacts import Contacts
 from gateway.server.gram.conversation import gram_server
@@ -13,18 +12,19 @@ from gateway.server.gram.gatekeeper import Gatekeeper
 from gateway.server.gram.gsi import TokenTLS
 from gateway.server.gram.queries import Queries
 from gateway.server.gram.requests import RequestReader
-from gateway.server.gram.submissions import Submissions
+from gateway.server.gram.submissions import GramSubmissions
 from gateway.server.services import Core
 from infoprovider.support.background import every
+from infoprovider.support.reactor import Reactor
 
 _TIDY_SECONDS = 600
 
 
-async def open_gram_door(reactor: Any, core: Core) -> None:
+async def open_gram_front_end(reactor: Reactor, core: Core) -> None:
     config, seconds = core.config, core.config.limits.request_seconds
 
-    def serve_contact(owner: str, presenter: Presenter) -> IProtocolFactory:
-        return core.connections.serve(gram_server(partial(queries.converse, owner), core.access, seconds), presenter)
+    def serve_contact(owner: str, tls_context: TlsContext) -> IProtocolFactory:
+        return core.connections.serve(gram_server(partial(queries.converse, owner), core.access, seconds), tls_context)
 
     contacts = Contacts(config.gateway.hostname, core.database, core.launcher, serve_contact)
     reader = RequestReader(config, lambda: core.host.subject, contacts.url)
@@ -33,6 +33,8 @@ async def open_gram_door(reactor: Any, core: Core) -> None:
     Callbacks(reactor, core, contacts).start()
     every(reactor, _TIDY_SECONDS, partial(contacts.tidy, core.store))
 
-    gatekeeper = Gatekeeper(config, core.access, core.delegations, Submissions(core, contacts, reader))
+    gatekeeper = Gatekeeper(config, core.access, core.delegations, GramSubmissions(core, contacts, reader))
     factory = gram_server(gatekeeper.converse, core.access, seconds, gatekeeper.hear_out)
-    await core.launcher.listen(config.gateway.gram_port, core.connections.serve(factory, core.host.presenter, TokenTLS))
+    await core.launcher.listen(
+        config.gateway.gram_port, core.connections.serve(factory, core.host.tls_context, TokenTLS)
+    )

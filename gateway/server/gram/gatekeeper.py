@@ -6,18 +6,18 @@ from http import HTTPStatus
 from gateway.config import Config, ManagerName
 from gateway.net.stream import Stream
 from gateway.security.access import Access
-from gateway.security.delegation import Delegations, Offer
+from gateway.security.delegation import Delegations, KeyOffer
 from gateway.security.trust import Identity
 from gateway.server.gram import gsi, wire
 from gateway.server.gram.conversation import WORK_SECONDS, refused
-from gateway.server.gram.submissions import Submissions, refusal, too_large
+from gateway.server.gram.submissions import GramSubmissions, refusal, too_large
 from jobmanagers.faults import Cause, JobError
 
 _SERVICES: dict[str, ManagerName] = {"jobmanager-fork": "fork", "jobmanager-condor": "condor"}
 
 
 class Gatekeeper:
-    def __init__(self, config: Config, access: Access, delegations: Delegations, submissions: Submissions) -> None:
+    def __init__(self, config: Config, access: Access, delegations: Delegations, submissions: GramSubmissions) -> None:
         self._access = access
         self._delegations = delegations
         self._submissions = submissions
@@ -62,7 +62,7 @@ class Gatekeeper:
             await gsi.exchange(stream, await self._delegations.decoy())
         await wire.read_message(stream)
 
-    async def _offer(self, identity: Identity) -> Offer:
+    async def _offer(self, identity: Identity) -> KeyOffer:
         try:
             self._check(identity)
         except JobError:

@@ -11,7 +11,7 @@ from twisted.python.failure import Failure
 
 from gateway.net.stream import Stream
 from gateway.net.tls import PromptTLS, sends_tickets
-from gateway.security.delegation import Offer
+from gateway.security.delegation import KeyOffer
 from gateway.security.proxies import UNREADABLE, Chain
 from gateway.server.gram.wire import Malformed
 
@@ -81,13 +81,13 @@ async def will_delegate(stream: Stream) -> bool:
     return flag == DELEGATE
 
 
-async def exchange(stream: Stream, offer: Offer) -> x509.Certificate:
+async def exchange(stream: Stream, offer: KeyOffer) -> x509.Certificate:
     stream.write(offer.request.public_bytes(Encoding.DER))
     (certificate,) = certificates(await read_der(stream))
     return certificate
 
 
-async def exchange_renewal(stream: Stream, offer: Offer) -> Chain:
+async def exchange_renewal(stream: Stream, offer: KeyOffer) -> Chain:
     """At a job contact each step has its length before it, and the whole chain comes back."""
     if await _read_sized(stream) != DELEGATE:
         raise Malformed("a renewal must start with a delegation")

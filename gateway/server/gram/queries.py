@@ -23,7 +23,7 @@ from jobmanagers.manager import Action
 from jobmanagers.states import State
 
 
-class Signal(IntEnum):
+class GramSignal(IntEnum):
     CANCEL = 1
     SUSPEND = 2
     RESUME = 3
@@ -48,7 +48,7 @@ class Queries:
         self._access = core.access
         self._delegations = core.delegations
         self._database = core.database
-        self._desk = core.desk
+        self._job_control = core.job_control
         self._lifecycle = core.lifecycle
         self._contacts = contacts
         self._reader = reader
@@ -71,7 +71,7 @@ class Queries:
             refused(stream, error, identity)
             return _answer(GramState.FAILED, Code.NOT_YOURS, 0, {})
         try:
-            job = await self._desk.find(job_id_in(target) or target[:80], owner)
+            job = await self._job_control.find(job_id_in(target) or target[:80], owner)
         except JobError as error:
             # With a version in it, globusrun would print this answer as DONE.
             return wire.reply(wire.body({"status": 0, "failure-code": error_code(error.fault), "job-failure-code": 0}))
@@ -85,7 +85,7 @@ class Queries:
             return _answer(GramState.FAILED, error_code(error.fault), 0, fault_fields(error.fault))
         details = {
             **job_fields(job),
-            "stale": wire.brief(self._desk.staleness(job)),
+            "stale": wire.brief(self._job_control.staleness(job)),
             "reason": wire.brief(job.status.reason),
             "host": wire.brief(job.status.host),
             "requirements": wire.brief(job.status.requirements),
@@ -99,7 +99,7 @@ class Queries:
                 return job
             case "cancel":
                 # globus-job-clean cancels a job that has ended too, and gives up if that fails.
-                return await self._desk.cancel(job)
+                return await self._job_control.cancel(job)
             case "register":
                 callbacks = registered(job.callbacks, Callback(rest, _number(first)), job.request.local_addresses)
                 return self._lifecycle.set_callbacks(job, callbacks)
@@ -118,34 +118,34 @@ class Queries:
         job = self._lifecycle.set_callbacks(job, others)
         # With nobody left to commit its end, the job need not wait for that.
         awaits_commit = job.request.two_phase and job.state is State.DONE
-        return self._lifecycle.let_go(job) if awaits_commit and not others else job
+        return self._lifecycle.expire_now(job) if awaits_commit and not others else job
 
     async def _signal(self, identity: Identity, job: Job, signal: int, argument: str) -> Job:
-        if signal in (Signal.COMMIT, Signal.EXTEND_COMMIT, Signal.COMMIT_END) and not job.request.two_phase:
+        if signal in (GramSignal.COMMIT, GramSignal.EXTEND_COMMIT, GramSignal.COMMIT_END) and not job.request.two_phase:
             raise Denied(Code.NOT_TWO_PHASE)
-        if Signal.CANCEL <= signal <= Signal.PRIORITY and not argument:
+        if GramSignal.CANCEL <= signal <= GramSignal.PRIORITY and not argument:
             raise wire.Malformed(f"signal {signal} needs an argument")
         match signal:
-            case Signal.CANCEL:
-                return await self._desk.cancel(job)
-            case Signal.SUSPEND | Signal.RESUME:
-                return await self._suspend_or_resume(job, signal == Signal.SUSPEND)
-            case Signal.PRIORITY:
+            case GramSignal.CANCEL:
+                return await self._job_control.cancel(job)
+            case GramSignal.SUSPEND | GramSignal.RESUME:
+                return await self._suspend_or_resume(job, signal == GramSignal.SUSPEND)
+            case GramSignal.PRIORITY:
                 raise Denied(Code.UNIMPLEMENTED)
-            case Signal.COMMIT:
+            case GramSignal.COMMIT:
                 return self._lifecycle.commit(job)
-            case Signal.EXTEND_COMMIT:
-                return self._lifecycle.put_off_commit(job, _number(argument))
-            case Signal.STDIO_UPDATE:
+            case GramSignal.EXTEND_COMMIT:
+                return self._lifecycle.extend_commit(job, _number(argument))
+            case GramSignal.STDIO_UPDATE:
                 return await self._update_stdio(identity, job, argument)
-            case Signal.STDIO_SIZE:
+            case GramSignal.STDIO_SIZE:
                 return await self._check_sizes(job, [_number(word) for word in argument.split()[:2]])
-            case Signal.STOP:
+            case GramSignal.STOP:
                 return self._lifecycle.pause(job)
-            case Signal.COMMIT_END:
+            case GramSignal.COMMIT_END:
                 if not job.has_ended:
                     raise wrong_state(job, "have its end committed")
-                return self._lifecycle.let_go(job)
+                return self._lifecycle.expire_now(job)
         raise Denied(Code.UNKNOWN_SIGNAL)
 
     async def _suspend_or_resume(self, job: Job, suspend: bool) -> Job:
@@ -154,11 +154,11 @@ class Queries:
             action = Action.SUSPEND if job.state is State.RUNNING else Action.HOLD
         else:
             action = Action.RESUME if job.state is State.SUSPENDED else Action.RELEASE
-        return await self._desk.control(job, action)
+        return await self._job_control.control(job, action)
 
     async def _update_stdio(self, identity: Identity, job: Job, text: str) -> Job:
         caller = await self._access.admit(identity, job.account)
-        job = await self._desk.find(job.id, job.owner)  # It may have changed while the account was looked up.
+        job = await self._job_control.find(job.id, job.owner)  # It may have changed while the account was looked up.
         if job.has_ended:
             raise wrong_state(job, "have its output sent elsewhere; restart it instead")
         try:
@@ -173,7 +173,7 @@ class Queries:
             raise wire.Malformed("signal 8 needs a size")
         if not job.has_ended:
             raise Denied(Code.STILL_STREAMING)
-        sizes = await self._desk.stream_sizes(job)
+        sizes = await self._job_control.stream_sizes(job)
         if any(0 <= wanted != size for wanted, size in zip(expected, sizes, strict=False)):
             raise Denied(Code.SIZE_MISMATCH)
         return job
@@ -184,11 +184,11 @@ class Queries:
         proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
         await self._contacts.open(job.owner, proxy)
         audit("job.renewed", job=job.id, identity=job.owner)
-        return await self._desk.renew(job.id, job.owner, proxy.pem)
+        return await self._job_control.renew(job.id, job.owner, proxy.pem)
 
 
 def _only_reads(command: str, argument: str) -> bool:
-    return command == "status" or (command == "signal" and argument.startswith(f"{Signal.STDIO_SIZE} "))
+    return command == "status" or (command == "signal" and argument.startswith(f"{GramSignal.STDIO_SIZE} "))
 
 
 def _number(word: str) -> int:

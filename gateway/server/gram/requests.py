@@ -11,12 +11,12 @@ from gateway.languages.rsl.symbols import gram_symbols
 from gateway.languages.rsl.tree import Specification
 from gateway.model.request import JobRequest
 from gateway.security.accounts import Account
-from gateway.server.jobs.context import surroundings
+from gateway.server.jobs.context import job_context
 from gateway.server.jobs.job import Job
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 
-_MOST_AMENDMENTS = 16
+_MAX_AMENDMENTS = 16
 
 
 class RequestReader:
@@ -35,7 +35,7 @@ class RequestReader:
         under_way: JobDescription | None = None,
     ) -> JobRequest:
         symbols = gram_symbols(self._config, self._host_subject(), owner, job_id, self._contact(owner, job_id))
-        return read_request(trees, surroundings(job_id, account, self._config), symbols, under_way)
+        return read_request(trees, job_context(job_id, account, self._config), symbols, under_way)
 
     def amended(self, job: Job, account: Account, text: str) -> Job:
         """The job as a restart or a stdio update would have it. What is to run stays as it was."""
@@ -43,8 +43,8 @@ class RequestReader:
             raise JobError(Cause.WRONG_STATE, "this job came through the HTTPS door, so RSL cannot amend it")
         original, *earlier = job.source
         source = (original, *(each for each in earlier if not _sets(each) <= _sets(text)), text)
-        if len(source) > 1 + _MOST_AMENDMENTS:
-            raise JobError(Cause.LIMIT, f"a job may have {_MOST_AMENDMENTS} amendments that each set something else")
+        if len(source) > 1 + _MAX_AMENDMENTS:
+            raise JobError(Cause.LIMIT, f"a job may have {_MAX_AMENDMENTS} amendments that each set something else")
         request = self.read([parse(each) for each in source], job.id, job.owner, account, job.request.description)
         return replace(job, source=source, request=replace(job.request, staging=request.staging))
 

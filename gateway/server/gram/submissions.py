@@ -24,7 +24,7 @@ from jobmanagers.faults import Cause, Fault, JobError
 LEAST_PROXY_SECONDS = 600
 
 
-class Submissions:
+class GramSubmissions:
     def __init__(self, core: Core, contacts: Contacts, reader: RequestReader) -> None:
         self._core = core
         self._contacts = contacts
@@ -77,12 +77,12 @@ class Submissions:
         self, caller: Caller, proxy: Credential, job_id: str, text: str, callback: Callback | None
     ) -> bytes:
         try:
-            job = await self._core.desk.find(job_id, caller.identity)
+            job = await self._core.job_control.find(job_id, caller.identity)
         except JobError as error:
             return _answer(Code.NO_JOB_TO_RESTART, fault=error.fault)
         caller = await self._core.access.in_account(caller, job.account)
         await self._contacts.open(caller.identity, proxy)
-        job = await self._core.desk.renew(job_id, caller.identity, proxy.pem)
+        job = await self._core.job_control.renew(job_id, caller.identity, proxy.pem)
         again = replace(
             self._reader.amended(job, caller.account, text),
             # A two-phase job stays silent until its client commits again, unless it was never stopped.

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from twisted.internet.defer import Deferred
@@ -12,15 +12,16 @@ from twisted.logger import Logger
 from twisted.protocols.basic import LineOnlyReceiver
 
 from gateway.agent import messages
-from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, Staged, Trouble
+from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, SchedulerDown, Staged
 from gateway.config import Config
 from gateway.launcher.link import LauncherLink
 from gateway.model.encoding import unpack
 from gateway.security.accounts import records_dir
 from gateway.server.jobs.context import site_environment
 from infoprovider.support.background import in_background
-from jobmanagers.condor.placement.pool_view import PoolView
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
+from jobmanagers.pool_view import PoolView
 
 T = TypeVar("T")
 log = Logger()
@@ -28,7 +29,7 @@ log = Logger()
 ANSWER_SECONDS = 90
 IDLE_SECONDS = 600
 _LONGEST_PAUSE = 60
-_MOST_LOG_LINES = 1000  # from one agent, which its owner can make say anything
+_MAX_LOG_LINES = 1000  # from one agent, which its owner can make say anything
 
 
 @dataclass
@@ -41,10 +42,10 @@ class _Agent:
 
 
 class Agents:
-    on_news: Callable[[str, Reported | Staged], None]
-    on_loss: Callable[[str], None]
+    on_report: Callable[[str, Reported | Staged], None]
+    on_agent_lost: Callable[[str], None]
 
-    def __init__(self, reactor: Any, config: Config, launcher: LauncherLink) -> None:
+    def __init__(self, reactor: Reactor, config: Config, launcher: LauncherLink) -> None:
         self._reactor = reactor
         self._config = config
         self._launcher = launcher
@@ -60,7 +61,7 @@ class Agents:
     async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
         return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
 
-    async def have_done(self, account: str, question: AnyQuestion) -> None:
+    async def call(self, account: str, question: AnyQuestion) -> None:
         """For a question whose only answer is that all went well."""
         await self.ask(account, question, type(None))
 
@@ -78,23 +79,23 @@ class Agents:
         finally:
             del agent.unanswered[number]
 
-    def see_pool(self, pool: PoolView) -> None:
+    def update_pool(self, pool: PoolView) -> None:
         self._pool = pool
         for agent in self._agents.values():
-            agent.channel.send(messages.SeePool(pool))
+            agent.channel.send(messages.PoolUpdate(pool))
 
     def trouble(self, account: str) -> str:
         """Why the account's agent cannot ask the schedd, if it cannot."""
         return self._agents[account].trouble if account in self._agents else ""
 
     def is_down(self, account: str) -> bool:
-        """Whether its agent was lost, and `on_loss` is yet to be told."""
+        """Whether its agent was lost, and `on_agent_lost` is yet to be told."""
         return account in self._down
 
-    def any_trouble(self) -> bool:
+    def any_scheduler_down(self) -> bool:
         return any(agent.trouble for agent in self._agents.values())
 
-    def make_rounds(self, busy: set[str]) -> None:
+    def check_agents(self, busy: set[str]) -> None:
         """Dismisses the agents that have had nothing to do for a while, and replaces any that hangs."""
         for account, agent in list(self._agents.items()):
             if account not in busy and agent.used_at < self._reactor.seconds() - IDLE_SECONDS:
@@ -120,16 +121,16 @@ class Agents:
             )
             agent = self._agents[account] = _Agent(channel, now, now)
             channel.send(self._beginning(account))
-            channel.send(messages.SeePool(self._pool))
+            channel.send(messages.PoolUpdate(self._pool))
             in_background(self._start(account, agent))
         self._agents[account].used_at = now
         return self._agents[account]
 
-    def _beginning(self, account: str) -> messages.Begin:
+    def _beginning(self, account: str) -> messages.AgentSetup:
         config = self._config
         records, environment = records_dir(account, config), site_environment(config)
         authorities = config.security.ca_dir, config.security.signing_policies
-        return messages.Begin(account, records, *authorities, environment, config.condor, config.info.software)
+        return messages.AgentSetup(account, records, *authorities, environment, config.condor, config.info.software)
 
     async def _start(self, account: str, agent: _Agent) -> None:
         try:
@@ -141,11 +142,11 @@ class Agents:
         if isinstance(message, Answer):
             if answered := agent.unanswered.get(message.number):
                 answered.callback(message)
-        elif isinstance(message, Trouble):
+        elif isinstance(message, SchedulerDown):
             agent.trouble = message.problem
             log.warn("{account}: {problem}", account=account, problem=message.problem or "the schedd answers again")
         else:
-            self.on_news(account, message)
+            self.on_report(account, message)
 
     def _lost(self, account: str, agent: _Agent, reason: str) -> None:
         if self._agents.get(account) is not agent or not self._reactor.running:
@@ -167,7 +168,7 @@ class Agents:
 
     def _try_again(self, account: str) -> None:
         self._down.remove(account)
-        self.on_loss(account)
+        self.on_agent_lost(account)
 
 
 class _AgentLog(LineOnlyReceiver):
@@ -179,5 +180,5 @@ class _AgentLog(LineOnlyReceiver):
 
     def lineReceived(self, line: bytes) -> None:
         self._lines += 1
-        if self._lines <= _MOST_LOG_LINES:
+        if self._lines <= _MAX_LOG_LINES:
             log.warn("{account}'s agent: {text}", account=self._account, text=line.decode(errors="replace"))

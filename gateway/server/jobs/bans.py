@@ -11,7 +11,7 @@ from jobmanagers.states import State
 _WAITING = frozenset({State.ACCEPTED, State.PREPARING, State.READY, State.SUBMITTING, State.QUEUED, State.HELD})
 
 
-class Bans:
+class BanEnforcer:
     """A job that runs is left to the admin, so that a ban made by mistake loses no work. It does not start again."""
 
     def __init__(self, access: Access, store: JobStore, lifecycle: Lifecycle) -> None:

@@ -1,14 +1,14 @@
 """What a job finds around it on the head node. It gets nothing of the gateway's own environment."""
 
 from gateway.config import Config
-from gateway.model.context import Surroundings
+from gateway.model.context import JobContext
 from gateway.model.request import Spool
 from gateway.security.accounts import Account, spool_dir
 
 
-def surroundings(job_id: str, account: Account, config: Config) -> Surroundings:
+def job_context(job_id: str, account: Account, config: Config) -> JobContext:
     environment = site_environment(config) | {"HOME": account.home, "LOGNAME": account.name, "USER": account.name}
-    return Surroundings(job_id, account.home, Spool(str(spool_dir(account, config) / job_id)), environment)
+    return JobContext(job_id, account.home, Spool(str(spool_dir(account, config) / job_id)), environment)
 
 
 def site_environment(config: Config) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
 
 from gateway.agent.messages import Control, Explain, MeasureStreams, Renew
 from gateway.server.audit import audit
@@ -12,6 +11,7 @@ from gateway.server.jobs.lifecycle import Lifecycle, wrong_state
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.watchers import Watchers
+from infoprovider.support.reactor import Clock
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Action, Holder
 from jobmanagers.states import BATCH, WITH_MANAGER, State
@@ -20,8 +20,8 @@ _ORDER_SECONDS = 10  # that an order waits for its job
 _UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
 
 
-class Desk:
-    def __init__(self, clock: Any, store: JobStore, lifecycle: Lifecycle, agents: Agents, recovery: Recovery) -> None:
+class JobControl:
+    def __init__(self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents, recovery: Recovery) -> None:
         self._clock = clock
         self._store = store
         self._lifecycle = lifecycle
@@ -72,7 +72,7 @@ class Desk:
             )
         if job.state in BATCH:
             await self._recovery.finished(job.account)
-            await self._agents.have_done(job.account, Control(job.id, job.manager, action))
+            await self._agents.call(job.account, Control(job.id, job.manager, action))
         elif not (holding and job.state in _UNSUBMITTED):
             raise wrong_state(job, f"take a {action}")
         job = await self.find(job.id, job.owner)
@@ -85,7 +85,7 @@ class Desk:
         await self._store.saved()
         # A job that has ended is given its proxy if it is restarted.
         if not (job := await self.find(job_id, owner)).has_ended:
-            await self._agents.have_done(job.account, Renew(job.request.description.spool, proxy))
+            await self._agents.call(job.account, Renew(job.request.description.spool, proxy))
         return await self.find(job_id, owner)
 
     async def stream_sizes(self, job: Job) -> tuple[int, int]:
@@ -114,7 +114,7 @@ class Desk:
         return {
             State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
             State.PREPARING: "its input files are being fetched",
-            State.READY: self._lifecycle.places.why_waiting(),
+            State.READY: self._lifecycle.fork_slots.why_waiting(),
             State.SUBMITTING: "it is being started",
             State.QUEUED: "it is in HTCondor's queue",
             State.RUNNING: f"it is running on {job.status.host or 'the pool'}",

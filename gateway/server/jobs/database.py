@@ -13,7 +13,8 @@ from twisted.logger import Logger
 
 from gateway.config import ConfigError
 from infoprovider.support.background import in_background
-from infoprovider.support.waits import Bell
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Signal
 from jobmanagers.faults import Cause, JobError
 
 T = TypeVar("T")
@@ -62,14 +63,14 @@ MIGRATIONS = (
 
 
 class Database:
-    def __init__(self, reactor: Any, path: Path) -> None:
+    def __init__(self, reactor: Reactor, path: Path) -> None:
         self._reactor = reactor
         self._path = path
         self._thread = ThreadPoolExecutor(1, "database")
         self._connection = self._thread.submit(open_store, path).result()
         self._writes: dict[Hashable, Statement] = {}
         self._once_saved: list[Callable[[], object]] = []
-        self._next_attempt = Bell()
+        self._next_attempt = Signal()
         self._committing = self._is_due = False
         self.problem = ""
         """Why the last commit failed. Its writes are tried again until they succeed."""
@@ -117,13 +118,13 @@ class Database:
         while self._is_due or self.problem:
             self._is_due = False
             writes, actions, attempt = self._writes, self._once_saved, self._next_attempt
-            self._writes, self._once_saved, self._next_attempt = {}, [], Bell()
+            self._writes, self._once_saved, self._next_attempt = {}, [], Signal()
             if not await self._commit(list(writes.values())):
                 self._writes, self._once_saved, actions = writes | self._writes, actions + self._once_saved, []
             for action in actions:
                 with log.failuresHandled("An action on a saved change failed"):
                     action()
-            attempt.ring()
+            attempt.fire()
             if self.problem:
                 await deferLater(self._reactor, RETRY_SECONDS)
         self._committing = False

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from typing import Any
 
 from gateway.agent.messages import Release
 from gateway.config import Config
@@ -11,6 +10,7 @@ from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import every, in_background
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 500
@@ -18,7 +18,7 @@ _RETRY_SECONDS = 60
 
 
 class Deadlines:
-    def __init__(self, reactor: Any, config: Config, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
+    def __init__(self, reactor: Reactor, config: Config, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
         self._reactor = reactor
         self._config = config
         self._store = store
@@ -48,7 +48,7 @@ class Deadlines:
     async def _release(self, job: Job) -> None:
         forget_at = (job.ended_at or 0) + self._config.gateway.retention_seconds
         try:
-            await self._agents.have_done(job.account, Release(job.id, job.manager, job.request))
+            await self._agents.call(job.account, Release(job.id, job.manager, job.request))
             released, deadline = True, forget_at
         except JobError:
             # The account may be gone for good, and the record must not stay for ever on that account.

@@ -7,7 +7,7 @@ from gateway.server.jobs.job import Job
 from jobmanagers.states import WITH_MANAGER, State
 
 
-class Places:
+class ForkSlots:
     def __init__(self, places: int) -> None:
         self._places = places
         self._share = places - places // 16  # one owner's most, lest their long jobs shut the others out

@@ -111,13 +111,13 @@ class Intake:
         if check.manager == "condor":
             await self._monitor.first_look()
         try:
-            await self._agents.have_done(account, check)
+            await self._agents.call(account, check)
         except JobError as error:
             if error.fault.cause is not Cause.NO_MACHINE:
                 raise
             # The machine may have joined the pool since it was last read.
             await self._monitor.look_again()
-            await self._agents.have_done(account, check)
+            await self._agents.call(account, check)
 
     def _check_room(self, owner: str) -> None:
         if refusal := self.refusal():

@@ -11,10 +11,10 @@ from gateway.model.encoding import encode
 from gateway.model.request import JobRequest
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
-from gateway.server.jobs.fork_slots import Places
+from gateway.server.jobs.fork_slots import ForkSlots
 from gateway.server.jobs.job import Callback, Job
 from gateway.server.jobs.store import JobStore
-from gateway.server.jobs.timeouts import allowance
+from gateway.server.jobs.timeouts import timeout
 from gateway.server.jobs.uploads import UploadActivity
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Status
@@ -37,15 +37,15 @@ class Lifecycle:
         self._agents = agents
         self._listeners: list[Listener] = []
         self._uploads = UploadActivity(now())
-        self.places = Places(config.fork.max_running)
+        self.fork_slots = ForkSlots(config.fork.max_running)
         for job in store.live.values():
-            self.places.note(job)
+            self.fork_slots.note(job)
 
     def subscribe(self, listener: Listener) -> None:
         self._listeners.append(listener)
 
-    def fill_places(self) -> None:
-        while job_id := self.places.next_job():
+    def fill_fork_slots(self) -> None:
+        while job_id := self.fork_slots.next_job():
             job = self._store.live[job_id]
             self._change(job, job)
 
@@ -65,14 +65,14 @@ class Lifecycle:
     def withdraw(self, job: Job) -> None:
         """Undoes an acceptance that could not be saved, and of which nothing has therefore come."""
         self._store.delete(job.id)
-        self.places.note(replace(job, state=State.CANCELLED))
-        self.fill_places()
+        self.fork_slots.note(replace(job, state=State.CANCELLED))
+        self.fill_fork_slots()
 
     def commit(self, job: Job) -> Job:
         """The owner's go-ahead, for a new job or a restarted one."""
         return self._change(job, replace(job, paused=False), State.PREPARING if job.state is State.ACCEPTED else None)
 
-    def put_off_commit(self, job: Job, seconds: int) -> Job:
+    def extend_commit(self, job: Job, seconds: int) -> Job:
         if job.deadline is None or job.released or not (job.state is State.ACCEPTED or job.has_ended):
             return job
         return self._change(job, replace(job, deadline=job.deadline + seconds))
@@ -132,7 +132,7 @@ class Lifecycle:
             return self._change(job, replace(again, fault=job.outcome.fault and job.fault), State.FINISHING)
         return self._change(job, again)
 
-    def let_go(self, job: Job) -> Job:
+    def expire_now(self, job: Job) -> Job:
         """The owner has no more use for the files of a job that has ended."""
         return job if job.released else self._change(job, replace(job, deadline=self._now()))
 
@@ -144,7 +144,7 @@ class Lifecycle:
     # What time does.
 
     def time_out(self, job: Job) -> None:
-        """For a job that has not ended, and has used up its allowance."""
+        """For a job that has not ended, and has used up its timeout."""
         match job.state:
             case State.ACCEPTED if job.awaited and (deadline := self._uploads.deadline(job)) > self._now():
                 self._change(job, replace(job, deadline=deadline))
@@ -162,7 +162,7 @@ class Lifecycle:
 
     # What an agent says. Its owner controls it, so its word counts only for its own account's jobs.
 
-    def hear(self, account: str, news: Reported | Staged) -> None:
+    def on_report(self, account: str, news: Reported | Staged) -> None:
         job = self._store.live.get(news.job_id)
         if job is None or job.account != account:
             return
@@ -212,9 +212,9 @@ class Lifecycle:
         if job.has_ended and not old.has_ended:
             self._store.put_usage(job)
         self._store.put(job, lambda: self._follow_up(old, job))
-        self.places.note(job)
+        self.fork_slots.note(job)
         if old.state in WITH_MANAGER:
-            self.fill_places()
+            self.fill_fork_slots()
         return job
 
     def _state_without_waiting(self, job: Job) -> State | None:
@@ -223,14 +223,14 @@ class Lifecycle:
             # Before a job runs again, its agent must forget the first run.
             case State.PREPARING if not (staging.fetch or staging.executables or job.restarts):
                 return State.READY
-            case State.READY if not job.on_hold and self.places.may_start(job):
+            case State.READY if not job.on_hold and self.fork_slots.may_start(job):
                 return State.SUBMITTING
             case State.FINISHING if not (staging.deliver or staging.results or job.paused):
                 return job.verdict
         return None
 
     def _with_deadline(self, job: Job) -> Job:
-        seconds = allowance(job, self._config)
+        seconds = timeout(job, self._config)
         return replace(job, deadline=None if seconds is None else self._now() + seconds)
 
     def _follow_up(self, old: Job, job: Job) -> None:

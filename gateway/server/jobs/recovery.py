@@ -9,7 +9,7 @@ from gateway.server.jobs.database import Database
 from gateway.server.jobs.lifecycle import AGENTS_WORK, Lifecycle
 from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
-from infoprovider.support.waits import Turn
+from infoprovider.support.waits import Lock
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 100
@@ -21,13 +21,13 @@ class Recovery:
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
-        self._under_way: defaultdict[str, Turn] = defaultdict(Turn)
+        self._under_way: defaultdict[str, Lock] = defaultdict(Lock)
 
     def start(self) -> None:
         """Takes up the stored jobs."""
         for account in {job.account for job in self._store.live.values()}:
             self.resume(account)
-        self._lifecycle.fill_places()
+        self._lifecycle.fill_fork_slots()
 
     def resume(self, account: str) -> None:
         in_background(self._resume(account))
@@ -45,6 +45,6 @@ class Recovery:
                     self._lifecycle.repeat_order(job)
                 await self._database.settled()
                 with suppress(JobError):
-                    await self._agents.have_done(account, Ping())
+                    await self._agents.call(account, Ping())
                 if self._agents.is_down(account):
                     return  # This starts over with the next agent.

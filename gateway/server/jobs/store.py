@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from gateway.model.encoding import decode, encode
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
-from gateway.server.jobs.usage import Usage, save_usage, usage_by_owner
+from gateway.server.jobs.usage import UsageTotals, save_usage, usage_by_owner
 
 _UNWANTED = "unwanted"  # stands in the state column, so that lists pass the job over
 _IS_WANTED = "state != 'unwanted'"
@@ -94,7 +94,7 @@ class JobStore:
         newest = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY submitted_at DESC LIMIT ?2"
         return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, most)
 
-    async def usage(self, since: float) -> list[Usage]:
+    async def usage(self, since: float) -> list[UsageTotals]:
         return await usage_by_owner(self._database, self.live.values(), since)
 
     async def due(self, now: float, most: int, but_for: Collection[str]) -> list[Job]:

@@ -11,7 +11,7 @@ from jobmanagers.states import State
 _SLOW_START_SECONDS = 5  # after this, a client that waits to hear of its job is told that it is pending
 
 
-def allowance(job: Job, config: Config) -> float | None:
+def timeout(job: Job, config: Config) -> float | None:
     """In seconds; None is for ever."""
     match job.state:
         case State.ACCEPTED:

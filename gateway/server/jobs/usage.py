@@ -16,7 +16,7 @@ _TOTALS = """
 
 
 @dataclass(frozen=True)
-class Usage:
+class UsageTotals:
     """What one identity's jobs have used. A job's time counts once it has ended."""
 
     owner: str
@@ -45,14 +45,14 @@ def save_usage(database: Database, job: Job) -> None:
     )
 
 
-async def usage_by_owner(database: Database, live: Iterable[Job], since: float) -> list[Usage]:
+async def usage_by_owner(database: Database, live: Iterable[Job], since: float) -> list[UsageTotals]:
     """Add up the jobs that were submitted since then."""
     unfinished = [job for job in live if not job.has_ended and job.submitted_at >= since]
     waiting = Counter(job.owner for job in unfinished)
     # A job that was restarted has a record already.
     new = Counter(job.owner for job in unfinished if not job.restarts)
     await database.try_saving()
-    totals = {owner: Usage(owner, new[owner], count) for owner, count in waiting.items()}
+    totals = {owner: UsageTotals(owner, new[owner], count) for owner, count in waiting.items()}
     for owner, ended, *figures in await database.read(_TOTALS, since):
-        totals[owner] = Usage(owner, ended + new[owner], waiting[owner], *figures)
+        totals[owner] = UsageTotals(owner, ended + new[owner], waiting[owner], *figures)
     return [totals[owner] for owner in sorted(totals)]

@@ -2,24 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import Any
 
 from gateway.server.jobs.job import Job
-from infoprovider.support.waits import Bell, at_most
+from infoprovider.support.reactor import Clock
+from infoprovider.support.waits import Signal, at_most
 
 
 class Watchers:
-    def __init__(self, clock: Any) -> None:
+    def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._by_job: defaultdict[str, set[Callable[[Job], None]]] = defaultdict(set)
 
     async def until(self, job_ids: Collection[str], is_enough: Callable[[Job], bool], seconds: float) -> None:
         """Shows `is_enough` each saved change of these distinct jobs, until it says yes or the time is up."""
-        over = Bell()
+        over = Signal()
 
         def watcher(job: Job) -> None:
             if is_enough(job):
-                over.ring()
+                over.fire()
 
         for job_id in job_ids:
             self._by_job[job_id].add(watcher)

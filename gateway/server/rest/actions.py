@@ -16,14 +16,14 @@ from jobmanagers.manager import Action
 from jobmanagers.states import State
 
 
-class Orders:
+class Actions:
     def __init__(self, core: Core, bulk: Bulk, delegations: DelegationStore) -> None:
         self._core = core
-        self._desk = core.desk
+        self._job_control = core.job_control
         self._bulk = bulk
         self._delegations = delegations
 
-    async def give(
+    async def apply(
         self, order: Order, caller: Caller, job_ids: Sequence[str], delegation: str | None = None
     ) -> AsyncIterator[Found]:
         self._bulk.check_size(job_ids)
@@ -32,7 +32,7 @@ class Orders:
             raise JobError(Cause.BAD_VALUE, "renew needs the id of a delegated proxy, and no other order takes one")
 
         async def carry_out(job_id: str) -> Job:
-            job = await self._desk.find(job_id, caller.identity)
+            job = await self._job_control.find(job_id, caller.identity)
             job = await (self._renew(job, proxy, delegation) if proxy else self._act(order, caller, job))
             await self._core.database.saved()
             return job
@@ -42,25 +42,25 @@ class Orders:
 
     async def _act(self, order: Order, caller: Caller, job: Job) -> Job:
         if order is Order.CANCEL:
-            return await self._desk.cancel(job, wait=False)
+            return await self._job_control.cancel(job, wait=False)
         if order is Order.CLEAN:
             audit("job.cleaned", job=job.id, identity=job.owner)
             return self._core.lifecycle.discard(job)
         if order is Order.RESTART:
             return await self._restart(caller, job)
-        return await self._desk.control(job, Action(order))
+        return await self._job_control.control(job, Action(order))
 
     async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
         if not job.request.description.proxy:
             raise JobError(Cause.WRONG_STATE, "the job was submitted without a proxy, so it has none to renew")
-        return await self._desk.renew(job.id, job.owner, proxy, delegation)
+        return await self._job_control.renew(job.id, job.owner, proxy, delegation)
 
     async def _restart(self, caller: Caller, job: Job) -> Job:
         """A renewal passes over a job that has ended, so it takes its delegation's latest proxy now."""
         caller = await self._core.access.in_account(caller, job.account)
         is_kept = self._delegations.has(job.owner, job.delegation)
         proxy = await self._delegations.proxy(job.owner, job.delegation) if is_kept else job.proxy
-        job = await self._desk.find(job.id, job.owner)
+        job = await self._job_control.find(job.id, job.owner)
         if job.state is not State.FAILED:
             raise wrong_state(job, "be restarted")
         if job.released or job.awaited:

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from gateway.model.documents import (
-    MOST_WAIT_SECONDS,
+    MAX_WAIT_SECONDS,
     JobList,
     JobRecord,
     NewJob,
@@ -18,10 +18,10 @@ from gateway.model.documents import (
     Until,
 )
 from gateway.server.jobs.job import Job
-from gateway.server.rest.actions import Orders
+from gateway.server.rest.actions import Actions
 from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.router import Call, problem
-from gateway.server.rest.submissions import Refused, Submissions, Terms, refused
+from gateway.server.rest.submissions import Rejection, RestSubmissions, SubmitOptions, refused
 from gateway.server.services import Core
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.states import State
@@ -39,11 +39,11 @@ class Waiting(msgspec.Struct):
 
 
 class Api:
-    def __init__(self, core: Core, bulk: Bulk, submissions: Submissions, orders: Orders) -> None:
+    def __init__(self, core: Core, bulk: Bulk, submissions: RestSubmissions, actions: Actions) -> None:
         self._core = core
         self._bulk = bulk
         self._submissions = submissions
-        self._orders = orders
+        self._actions = actions
 
     async def submit(self, call: Call) -> None:
         async def submit_one(new: NewJob) -> Result:
@@ -53,7 +53,9 @@ class Api:
                     raise JobError(Cause.SYNTAX, "a description here is of one job; list each job by itself")
             except JobError as error:
                 return self._submitted(refused(call.caller, error))
-            terms = Terms(new.key, new.name, None, new.delegation, new.hold, new.uploads, new.executables, new.outputs)
+            terms = SubmitOptions(
+                new.key, new.name, None, new.delegation, new.hold, new.uploads, new.executables, new.outputs
+            )
             return self._submitted(await self._submissions.submit(call.caller, description, terms))
 
         jobs = (await call.document(Submission)).jobs
@@ -68,26 +70,28 @@ class Api:
         call.answer(JobList(jobs, total))
 
     async def show(self, call: Call) -> None:
-        asked, desk = call.options(Waiting), self._core.desk
+        asked, job_control = call.options(Waiting), self._core.job_control
 
         def is_over(job: Job) -> bool:
             return job.state is not asked.seen if asked.seen else job.has_ended
 
-        job = await desk.find(call.parts["id"], call.caller.identity)
-        job = await desk.wait(job, is_over, min(asked.wait, MOST_WAIT_SECONDS))
+        job = await job_control.find(call.parts["id"], call.caller.identity)
+        job = await job_control.wait(job, is_over, min(asked.wait, MAX_WAIT_SECONDS))
         await self._core.database.settled()
-        call.answer(self._record(job, await desk.why(job)))
+        call.answer(self._record(job, await job_control.why(job)))
 
     async def status(self, call: Call) -> None:
         query, owner = await call.document(Query), call.caller.identity
         self._bulk.check_size(query.ids)
-        if seconds := min(query.wait, MOST_WAIT_SECONDS):
-            await self._core.desk.await_ends(owner, query.ids, seconds, one_will_do=query.until is Until.ANY_ENDED)
+        if seconds := min(query.wait, MAX_WAIT_SECONDS):
+            await self._core.job_control.await_ends(
+                owner, query.ids, seconds, one_will_do=query.until is Until.ANY_ENDED
+            )
         await self._answer(call, self._bulk.look_up(owner, query.ids))
 
     async def act(self, order: Order, call: Call) -> None:
         selection = await call.document(Selection)
-        await self._answer(call, self._orders.give(order, call.caller, selection.ids, selection.delegation))
+        await self._answer(call, self._actions.apply(order, call.caller, selection.ids, selection.delegation))
 
     async def _answer(self, call: Call, found: AsyncIterator[Found]) -> None:
         results = (
@@ -96,8 +100,8 @@ class Api:
         )
         await call.answer_list("results", results)
 
-    def _submitted(self, job: Job | Refused) -> Result:
-        if isinstance(job, Refused):
+    def _submitted(self, job: Job | Rejection) -> Result:
+        if isinstance(job, Rejection):
             return Result(error=problem(job.fault), definite=job.definite)
         return Result(job.id, self._record(job))
 
@@ -127,7 +131,7 @@ class Api:
             host=status.host or None,
             batch_id=status.batch_id or None,
             requirements=status.requirements or None,
-            stale=self._core.desk.staleness(job) or None,
+            stale=self._core.job_control.staleness(job) or None,
             why=why,
             fails_at=job.deadline if job.state is State.HELD else None,
             has_directory=job.request.has_session,

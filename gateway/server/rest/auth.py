@@ -3,20 +3,20 @@
 from dataclasses import replace
 from enum import Enum
 from http import HTTPStatus
-from typing import Any
 
 from gateway.config import TokenSettings
 from gateway.net.http_client import HttpClient
-from gateway.net.tls import Presenter
+from gateway.net.tls import TlsContext
 from gateway.security.access import Access, Caller
 from gateway.security.proxies import Chain
 from gateway.security.token_keys import Document
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 
 
-class Rule(Enum):
+class Scope(Enum):
     """A route's access rule: the scopes of which a token needs one. A limited proxy may only read."""
 
     PUBLIC = ""
@@ -31,24 +31,24 @@ class Rule(Enum):
         return self.value.split(" or ") if self.value else []
 
 
-class Reception:
-    def __init__(self, reactor: Any, access: Access, settings: TokenSettings) -> None:
+class Authenticator:
+    def __init__(self, reactor: Reactor, access: Access, settings: TokenSettings) -> None:
         self._access = access
-        self._issuers = HttpClient(reactor, Presenter(None), self._check_issuer)
+        self._issuers = HttpClient(reactor, TlsContext(None), self._check_issuer)
         self._tokens = Tokens(reactor, settings, self._fetch)
 
-    async def admit(self, exchange: Exchange, rule: Rule) -> Caller:
+    async def admit(self, exchange: Exchange, rule: Scope) -> Caller:
         """Judged afresh for each request, so that a ban or an expiry also ends a connection's use."""
         if authorization := exchange.header("Authorization"):
             caller = await self._by_token(authorization, rule)
         # A browser shows its owner's certificate whichever site's page made the request.
-        elif exchange.header("Origin") and rule is not Rule.READ:
+        elif exchange.header("Origin") and rule is not Scope.READ:
             raise JobError(Cause.NOT_AUTHORISED, "a web page may not act with a certificate; send a token")
         else:
             caller = await self._by_certificate(exchange, rule)
         return replace(caller, address=exchange.getClientAddress().host)
 
-    async def _by_certificate(self, exchange: Exchange, rule: Rule) -> Caller:
+    async def _by_certificate(self, exchange: Exchange, rule: Scope) -> Caller:
         try:
             if not (chain := exchange.transport.peer_chain):
                 raise ValueError("show a grid certificate or proxy, or send a bearer token")
@@ -56,11 +56,11 @@ class Reception:
         except (ValueError, JobError) as error:
             raise _unidentified(error) from None
         caller = await self._access.admit(identity)
-        if identity.limited and rule is not Rule.READ:
+        if identity.limited and rule is not Scope.READ:
             raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {caller.identity} may not start or change jobs")
         return caller
 
-    async def _by_token(self, authorization: str, rule: Rule) -> Caller:
+    async def _by_token(self, authorization: str, rule: Scope) -> Caller:
         scheme, _, token = authorization.partition(" ")
         try:
             if scheme.lower() != "bearer":

@@ -1,7 +1,7 @@
 """Requests about many jobs. They go a batch at a time, so that jobs share commits and others get their turn."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from twisted.internet.defer import Deferred, gatherResults
 from twisted.internet.task import deferLater
@@ -9,6 +9,7 @@ from twisted.internet.task import deferLater
 from gateway.server.jobs.control import owned
 from gateway.server.jobs.job import Job
 from gateway.server.services import Core
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, Fault, JobError
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ _BATCH = 200
 
 
 class Bulk:
-    def __init__(self, reactor: Any, core: Core) -> None:
+    def __init__(self, reactor: Reactor, core: Core) -> None:
         self._reactor = reactor
         self._core = core
 

@@ -3,11 +3,12 @@
 import time
 from collections import defaultdict
 from http import HTTPStatus
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 from gateway.security.proxies import Credential
 from gateway.server.rest.exchange import HttpError
 from gateway.server.services import Core
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 
 TOKEN = "token"  # the id that stands for any delegated token, none of which is kept
@@ -20,7 +21,7 @@ def is_proxy(id: str | None) -> TypeGuard[str]:
 class DelegationStore:
     """One that has expired can still be renewed, for as long as jobs are remembered."""
 
-    def __init__(self, reactor: Any, core: Core) -> None:
+    def __init__(self, reactor: Reactor, core: Core) -> None:
         self._reactor = reactor
         self._core = core
         self._expiries: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by owner and id, oldest first

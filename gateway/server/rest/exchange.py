@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 from twisted.web.http import HTTPChannel
 from twisted.web.server import Request
 
-from infoprovider.support.waits import Bell
+from infoprovider.support.waits import Signal
 from jobmanagers.faults import Cause, JobError
 
 JSON = "application/json"
@@ -39,7 +39,7 @@ class Exchange(Request):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.news = Bell()
+        self.news = Signal()
 
     def begin(self, method: bytes, target: bytes, version: bytes, length: int | None) -> None:
         self.method, self.uri, self.clientproto = method, target, version
@@ -113,7 +113,7 @@ class Exchange(Request):
                 await self.send(bytes(made))
                 made.clear()
                 # Parts that are all at hand would otherwise keep every other client waiting.
-                self.channel.callLater(0, self.news.ring)
+                self.channel.callLater(0, self.news.fire)
                 await self.news.wait()
         self.start_reply(status, media_type, None if self.startedWriting else len(made))
         self.write(bytes(made))
@@ -145,12 +145,12 @@ class Exchange(Request):
         self._body += data
         if len(self._body) >= self._wanted:
             self.transport.pauseProducing()
-            self.news.ring()
+            self.news.fire()
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
         self.is_whole = True
         self.transport.resumeProducing()
-        self.news.ring()
+        self.news.fire()
 
     def write(self, data: bytes) -> None:
         if self.channel and not self.is_whole:
@@ -161,7 +161,7 @@ class Exchange(Request):
 
     def connectionLost(self, reason: Any) -> None:
         super().connectionLost(reason)
-        self.news.ring()
+        self.news.fire()
 
 
 class Channel(HTTPChannel):
@@ -242,4 +242,4 @@ class Channel(HTTPChannel):
         self.congested = False
         super().resumeProducing()
         for exchange in self.requests[:1]:
-            exchange.news.ring()
+            exchange.news.fire()

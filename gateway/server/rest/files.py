@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl, quote, unquote
 
 import msgspec
@@ -24,19 +24,20 @@ from gateway.agent.messages import (
     WriteFile,
 )
 from gateway.languages.session_files import inside, relative
-from gateway.model.documents import MOST_WAIT_SECONDS, FileList, FileRecord, Skipped
+from gateway.model.documents import MAX_WAIT_SECONDS, FileList, FileRecord, Skipped
 from gateway.model.request import STREAMS, Spool
 from gateway.server.jobs.job import Job
 from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
 from gateway.server.services import Core
+from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 
 T = TypeVar("T")
 
 _PAGE_ENTRIES = 10_000
 _PIECE = 1 << 18  # a longer message is copied many times over as it arrives
-_MOST_OUTPUT = 1 << 20  # in one reply
+_MAX_OUTPUT = 1 << 20  # in one reply
 _LONGEST_LISTING = 32 << 20  # bytes of paths, in a reply that is not paged
 _BYTES = "application/octet-stream"
 _EXPIRED = "the job's files have expired"
@@ -54,11 +55,11 @@ class Paging(msgspec.Struct):
     after: str | None = None
 
 
-class Files:
-    def __init__(self, reactor: Any, core: Core) -> None:
+class FileCalls:
+    def __init__(self, reactor: Reactor, core: Core) -> None:
         self._reactor = reactor
         self._database = core.database
-        self._desk = core.desk
+        self._job_control = core.job_control
         self._lifecycle = core.lifecycle
         self._agents = core.agents
         self._limits = core.config.limits
@@ -99,7 +100,7 @@ class Files:
             await self._receive(call, draft, executable=path in job.request.staging.executables)
         except (JobError, ConnectionError):
             with suppress(JobError):
-                await self._agents.have_done(job.account, DropDraft(draft))
+                await self._agents.call(job.account, DropDraft(draft))
             raise
         self._lifecycle.note_upload(await self._job(call), path)
         await self._database.saved()
@@ -152,18 +153,18 @@ class Files:
         call.answer(_file_list(url, entries, following))
 
     async def follow(self, call: Call) -> None:
-        asked, job = call.options(Following), await self._desk.find(call.parts["id"], call.caller.identity)
-        end = self._reactor.seconds() + min(asked.wait, MOST_WAIT_SECONDS)
+        asked, job = call.options(Following), await self._job_control.find(call.parts["id"], call.caller.identity)
+        end = self._reactor.seconds() + min(asked.wait, MAX_WAIT_SECONDS)
         while True:
             # The job is looked at before its file, so that nothing written at its very end is missed.
             piece = await self._read_stream(job, call.parts["stream"], asked.offset, may_wait=asked.wait > 0)
             if piece.data or job.has_ended or self._reactor.seconds() >= end:
                 break
-            job = await self._desk.find(job.id, job.owner)
+            job = await self._job_control.find(job.id, job.owner)
             if job.started_at:
-                job = await self._desk.wait(job, lambda latest: latest.has_ended, _LOOK_SECONDS)
+                job = await self._job_control.wait(job, lambda latest: latest.has_ended, _LOOK_SECONDS)
             else:
-                job = await self._desk.wait(job, _has_begun, end - self._reactor.seconds())
+                job = await self._job_control.wait(job, _has_begun, end - self._reactor.seconds())
         is_complete = job.has_ended and asked.offset + len(piece.data) >= piece.file_size
         call.exchange.setHeader("Gridgate-Complete", str(is_complete).lower())
         call.exchange.start_reply(HTTPStatus.OK, _BYTES, len(piece.data))
@@ -174,7 +175,7 @@ class Files:
         # A job that has exited has made its streams. Any other may not have, or they may still be on its machine.
         may_be_missing = not job.has_ended or job.outcome.exit_code is None
         inner = os.path.relpath(path, root).encode()
-        question = ReadFile(root, inner, _has_files(job), offset, _MOST_OUTPUT, missing_is_empty=may_be_missing)
+        question = ReadFile(root, inner, _has_files(job), offset, _MAX_OUTPUT, missing_is_empty=may_be_missing)
         try:
             return await self._ask(job, question, Piece)
         except JobError as error:
@@ -219,7 +220,7 @@ class Files:
             raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self._limits.upload_mib} MiB")
 
     async def _job(self, call: Call) -> Job:
-        job = await self._desk.find(call.parts["id"], call.caller.identity)
+        job = await self._job_control.find(call.parts["id"], call.caller.identity)
         if not job.request.has_session:
             raise JobError(Cause.UNUSABLE_FILE, "the job has no directory of its own, so its files cannot be reached")
         if job.released:

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -17,9 +16,10 @@ from gateway.server import audit
 from gateway.server.services import Core
 from infoprovider.model.status import REFUSALS
 from infoprovider.model.summary import Daemon, ServingState
+from infoprovider.support.reactor import Reactor
 
 
-def mount(root: Resource, reactor: Any, core: Core) -> None:
+def mount(root: Resource, reactor: Reactor, core: Core) -> None:
     root.putChild(b"health", _Health(core))
     root.putChild(b"metrics", _Metrics(_Figures(reactor, core)))
 
@@ -44,7 +44,7 @@ class _Health(Resource):
 
 
 class _Figures(Collector):
-    def __init__(self, reactor: Any, core: Core) -> None:
+    def __init__(self, reactor: Reactor, core: Core) -> None:
         self._reactor = reactor
         self._core = core
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.model.documents import Refusal
-from gateway.server.rest.auth import Rule
+from gateway.server.rest.auth import Scope
 from gateway.server.rest.exchange import JSON
 from gateway.server.rest.router import ARC, Route
 
@@ -60,7 +60,7 @@ def _operation(routes: list[Route], reference: Callable[[type], Object], schemas
             "default": {"description": "Refused", **content(Refusal)},
         },
     }
-    if first.rule is not Rule.PUBLIC:
+    if first.rule is not Scope.PUBLIC:
         operation["security"] = [{"certificate": []}, *operation["security"]]
     if first.method in ("POST", "PUT"):
         operation["requestBody"] = content(first.takes)

@@ -1,7 +1,6 @@
 """The public pages about the pool: the status page at `/`, and the other formats under `/info/`."""
 
 import time
-from typing import Any
 
 from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThreadPool
@@ -14,10 +13,11 @@ from infoprovider.formats.status_page import CONTENT_SECURITY_POLICY
 from infoprovider.model.status import PROBLEMS
 from infoprovider.model.summary import Daemon, PoolSummary
 from infoprovider.monitor import PoolMonitor
-from infoprovider.support.waits import Turn
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Lock
 
 
-def mount(root: Resource, reactor: Any, monitor: PoolMonitor) -> None:
+def mount(root: Resource, reactor: Reactor, monitor: PoolMonitor) -> None:
     """Gives `root` the children "" and "info"."""
     folders = {"": root, "/info": Resource()}
     root.putChild(b"info", folders["/info"])
@@ -34,12 +34,12 @@ def why_no_summary(monitor: PoolMonitor) -> str:
 class SummaryResource(Resource):
     """One format of the monitor's summary. It is rendered when first asked for, in a thread, and then kept."""
 
-    def __init__(self, reactor: Any, monitor: PoolMonitor, published_as: Format) -> None:
+    def __init__(self, reactor: Reactor, monitor: PoolMonitor, published_as: Format) -> None:
         super().__init__()
         self._reactor = reactor
         self._monitor = monitor
         self._format = published_as
-        self._turn = Turn()
+        self._turn = Lock()
         self._rendered: tuple[PoolSummary | None, int | None] = None, None
         self._body = b""
 

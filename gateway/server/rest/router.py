@@ -15,7 +15,7 @@ from gateway.model.documents import Problem, Refusal
 from gateway.model.encoding import encode
 from gateway.security.access import Caller
 from gateway.server.audit import audit
-from gateway.server.rest.auth import Reception, Rule
+from gateway.server.rest.auth import Authenticator, Scope
 from gateway.server.rest.exchange import JSON, Exchange, HttpError
 from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, Fault, JobError
@@ -105,7 +105,7 @@ class Route:
 
     method: str
     path: str
-    rule: Rule
+    rule: Scope
     handler: Handler
     summary: str
     action: str | None = None  # ARC's `?action=`
@@ -120,9 +120,9 @@ class Route:
 
 
 class Router:
-    def __init__(self, routes: Sequence[Route], reception: Reception, most_bytes: int) -> None:
+    def __init__(self, routes: Sequence[Route], authenticator: Authenticator, most_bytes: int) -> None:
         self._routes = routes
-        self._reception = reception
+        self._authenticator = authenticator
         self._most_bytes = most_bytes
 
     async def serve(self, exchange: Exchange) -> None:
@@ -142,7 +142,7 @@ class Router:
 
     async def _dispatch(self, exchange: Exchange) -> None:
         route, parts = self._find(exchange)
-        caller = None if route.rule is Rule.PUBLIC else await self._admit(exchange, route)
+        caller = None if route.rule is Scope.PUBLIC else await self._admit(exchange, route)
         if not exchange.is_connected:
             return
 
@@ -150,14 +150,14 @@ class Router:
             await route.handler(Call(exchange, parts, self._most_bytes, caller))
 
         work = Deferred.fromCoroutine(handle())
-        if route.rule is Rule.READ and not work.called:
+        if route.rule is Scope.READ and not work.called:
             # A wait ends with its connection. Whatever changes a job goes on to its end.
             exchange.notifyFinish().addErrback(lambda _: work.cancel())
         await work
 
     async def _admit(self, exchange: Exchange, route: Route) -> Caller:
         try:
-            return await self._reception.admit(exchange, route.rule)
+            return await self._authenticator.admit(exchange, route.rule)
         except JobError as error:
             address, fault = exchange.getClientAddress().host, error.fault
             audit("access.refused", door="https", address=address, cause=fault.cause, reason=fault.message)

@@ -8,19 +8,19 @@ from gateway.server.rest import api, files, openapi
 from gateway.server.rest.arc import delegations, jobs
 from gateway.server.rest.arc.session import SessionCalls
 from gateway.server.rest.arc.site_info import SiteCalls
-from gateway.server.rest.auth import Rule
+from gateway.server.rest.auth import Scope
 from gateway.server.rest.router import ARC, Call, Route
 from infoprovider.formats.catalog import FORMATS
 
 _ORDERS = {
-    Order.CANCEL: (Rule.CANCEL, "End jobs"),
-    Order.CLEAN: (Rule.CANCEL, "End jobs if need be, and remove their files and records"),
-    Order.RESTART: (Rule.CREATE, "Run failed jobs again, or deliver their output again"),
-    Order.HOLD: (Rule.MODIFY, "Keep jobs from running"),
-    Order.RELEASE: (Rule.MODIFY, "Let held jobs run"),
-    Order.SUSPEND: (Rule.MODIFY, "Freeze running jobs"),
-    Order.RESUME: (Rule.MODIFY, "Let suspended jobs go on"),
-    Order.RENEW: (Rule.MODIFY, "Give jobs the proxy of a delegation"),
+    Order.CANCEL: (Scope.CANCEL, "End jobs"),
+    Order.CLEAN: (Scope.CANCEL, "End jobs if need be, and remove their files and records"),
+    Order.RESTART: (Scope.CREATE, "Run failed jobs again, or deliver their output again"),
+    Order.HOLD: (Scope.MODIFY, "Keep jobs from running"),
+    Order.RELEASE: (Scope.MODIFY, "Let held jobs run"),
+    Order.SUSPEND: (Scope.MODIFY, "Freeze running jobs"),
+    Order.RESUME: (Scope.MODIFY, "Let suspended jobs go on"),
+    Order.RENEW: (Scope.MODIFY, "Give jobs the proxy of a delegation"),
 }
 _ARC_ORDERS = {"kill": Order.CANCEL, "clean": Order.CLEAN, "restart": Order.RESTART}
 
@@ -28,7 +28,7 @@ _ARC_ORDERS = {"kill": Order.CANCEL, "clean": Order.CLEAN, "restart": Order.REST
 @dataclass(frozen=True)
 class Handlers:
     api: api.Api
-    files: files.Files
+    files: files.FileCalls
     jobs: jobs.JobCalls
     session: SessionCalls
     delegations: delegations.DelegationCalls
@@ -46,47 +46,47 @@ def routes(to: Handlers) -> list[Route]:
     session = f"{job}/session/{{path}}"
     # fmt: off
     table = [
-        Route("POST", "/api/jobs", Rule.CREATE, to.api.submit, "Submit jobs", takes=Submission, gives=Results),
-        Route("GET", "/api/jobs", Rule.READ, to.api.list, "List your jobs", options=api.Listing, gives=JobList),
-        Route("GET", own, Rule.READ, to.api.show, "Wait for a job, and tell why it is as it is",
+        Route("POST", "/api/jobs", Scope.CREATE, to.api.submit, "Submit jobs", takes=Submission, gives=Results),
+        Route("GET", "/api/jobs", Scope.READ, to.api.list, "List your jobs", options=api.Listing, gives=JobList),
+        Route("GET", own, Scope.READ, to.api.show, "Wait for a job, and tell why it is as it is",
               options=api.Waiting, gives=JobRecord),
-        Route("POST", "/api/status", Rule.READ, to.api.status, "Wait for jobs, and tell of each",
+        Route("POST", "/api/status", Scope.READ, to.api.status, "Wait for jobs, and tell of each",
               takes=Query, gives=Results),
-        Route("GET", f"{own}/output/{{stream}}", Rule.READ, to.files.follow,
+        Route("GET", f"{own}/output/{{stream}}", Scope.READ, to.files.follow,
               "Follow stdout or stderr, until the reply has Gridgate-Complete: true", options=files.Following),
-        Route("GET", f"{own}/files", Rule.READ, to.files.listing, "List a job's files",
+        Route("GET", f"{own}/files", Scope.READ, to.files.listing, "List a job's files",
               options=files.Paging, gives=FileList),
-        Route("GET", f"{own}/files/{{path}}", Rule.READ, to.files.download, "Fetch a file, or a Range of it"),
-        Route("PUT", f"{own}/files/{{path}}", Rule.SUPPLY, to.files.upload, "Upload a file"),
+        Route("GET", f"{own}/files/{{path}}", Scope.READ, to.files.download, "Fetch a file, or a Range of it"),
+        Route("PUT", f"{own}/files/{{path}}", Scope.SUPPLY, to.files.upload, "Upload a file"),
         *(Route("POST", f"/api/actions/{order}", rule, partial(to.api.act, order), summary,
                 takes=Selection, gives=Results) for order, (rule, summary) in _ORDERS.items()),
 
-        Route("GET", f"{ARC}/jobs", Rule.READ, to.jobs.list, "List your jobs", options=jobs.StateFilter),
-        Route("POST", f"{ARC}/jobs", Rule.CREATE, to.jobs.new,
+        Route("GET", f"{ARC}/jobs", Scope.READ, to.jobs.list, "List your jobs", options=jobs.StateFilter),
+        Route("POST", f"{ARC}/jobs", Scope.CREATE, to.jobs.new,
               "Submit ADL, xRSL or Globus RSL. An Idempotency-Key makes a repeat harmless", "new", jobs.Submitting),
-        Route("POST", f"{ARC}/jobs", Rule.READ, to.jobs.status, "The state of each job", "status"),
-        Route("POST", f"{ARC}/jobs", Rule.READ, to.jobs.info, "The GLUE2 activity of each job", "info"),
-        Route("POST", f"{ARC}/jobs", Rule.READ, to.jobs.delegations, "The delegation of each job", "delegations"),
+        Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.status, "The state of each job", "status"),
+        Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.info, "The GLUE2 activity of each job", "info"),
+        Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.delegations, "The delegation of each job", "delegations"),
         *(Route("POST", f"{ARC}/jobs", _ORDERS[order][0], partial(to.jobs.act, order), _ORDERS[order][1], action)
           for action, order in _ARC_ORDERS.items()),
-        Route("GET", session, Rule.READ, to.session.get, "Fetch a file or a Range of it, or list a folder"),
-        Route("PROPFIND", session, Rule.READ, to.session.propfind, "List a folder as WebDAV does"),
-        Route("PUT", session, Rule.SUPPLY, to.files.upload, "Upload a file"),
-        Route("DELETE", session, Rule.MODIFY, to.files.remove, "Remove a file or an empty folder"),
-        Route("GET", f"{job}/diagnose/{{name}}", Rule.READ, to.jobs.diagnose, "A diagnostic file of a job"),
-        Route("GET", proxies, Rule.READ, to.delegations.list, "List your delegations", options=delegations.Kind),
-        Route("POST", proxies, Rule.SUPPLY, to.delegations.new, "Get a certificate request", "new", delegations.Kind),
-        Route("PUT", f"{proxies}/{{id}}", Rule.SUPPLY, to.delegations.complete, "Send the signed proxy"),
-        Route("POST", f"{proxies}/{{id}}", Rule.SUPPLY, to.delegations.renew, "Get a new certificate request", "renew"),
-        Route("POST", f"{proxies}/{{id}}", Rule.MODIFY, to.delegations.delete, "Remove a delegation", "delete"),
-        Route("GET", f"{ARC}/info", Rule.READ, to.site.info, "The site in ARC's nested GLUE2"),
-        *(Route("GET", path, Rule.PUBLIC, to.site.versions, "The versions of ARC REST")
+        Route("GET", session, Scope.READ, to.session.get, "Fetch a file or a Range of it, or list a folder"),
+        Route("PROPFIND", session, Scope.READ, to.session.propfind, "List a folder as WebDAV does"),
+        Route("PUT", session, Scope.SUPPLY, to.files.upload, "Upload a file"),
+        Route("DELETE", session, Scope.MODIFY, to.files.remove, "Remove a file or an empty folder"),
+        Route("GET", f"{job}/diagnose/{{name}}", Scope.READ, to.jobs.diagnose, "A diagnostic file of a job"),
+        Route("GET", proxies, Scope.READ, to.delegations.list, "List your delegations", options=delegations.TypeQuery),
+        Route("POST", proxies, Scope.SUPPLY, to.delegations.new, "Get a key to sign", "new", delegations.TypeQuery),
+        Route("PUT", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.complete, "Send the signed proxy"),
+        Route("POST", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.renew, "Get a new key to sign", "renew"),
+        Route("POST", f"{proxies}/{{id}}", Scope.MODIFY, to.delegations.delete, "Remove a delegation", "delete"),
+        Route("GET", f"{ARC}/info", Scope.READ, to.site.info, "The site in ARC's nested GLUE2"),
+        *(Route("GET", path, Scope.PUBLIC, to.site.versions, "The versions of ARC REST")
           for path in ("/arex/rest", "/rest")),
 
-        *(Route("GET", each.path, Rule.PUBLIC, page, f"The pool summary as {each.name}") for each in FORMATS.values()),
-        Route("GET", "/health", Rule.PUBLIC, page, "Whether jobs are taken"),
-        Route("GET", "/metrics", Rule.PUBLIC, page, "Figures for Prometheus"),
-        Route("GET", "/api/openapi.json", Rule.PUBLIC, description, "This description"),
+        *(Route("GET", each.path, Scope.PUBLIC, page, f"The pool summary as {each.name}") for each in FORMATS.values()),
+        Route("GET", "/health", Scope.PUBLIC, page, "Whether jobs are taken"),
+        Route("GET", "/metrics", Scope.PUBLIC, page, "Figures for Prometheus"),
+        Route("GET", "/api/openapi.json", Scope.PUBLIC, description, "This description"),
     ]
     # fmt: on
     described = openapi.describe(table)

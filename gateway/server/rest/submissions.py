@@ -10,18 +10,18 @@ from gateway.model.documents import Language
 from gateway.model.ids import keyed_job_id, new_job_id
 from gateway.model.request import JobRequest
 from gateway.security.access import Caller
-from gateway.server.jobs.context import surroundings
+from gateway.server.jobs.context import job_context
 from gateway.server.jobs.intake import note_refusal
 from gateway.server.jobs.job import Job
 from gateway.server.rest.delegations import DelegationStore, is_proxy
 from gateway.server.rest.reader import Reader
 from gateway.server.services import Core
-from infoprovider.support.waits import Turn
+from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, Fault, JobError
 
 
 @dataclass(frozen=True)
-class Terms:
+class SubmitOptions:
     """What is said of a job outside its description. The description's own queue and delegation come first."""
 
     key: str | None = None
@@ -35,17 +35,17 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Refused:
+class Rejection:
     fault: Fault
     definite: bool = True  # no earlier request with the same key made this job either
 
 
-class Submissions:
+class RestSubmissions:
     def __init__(self, core: Core, reader: Reader, delegations: DelegationStore) -> None:
         self._core = core
         self._reader = reader
         self._delegations = delegations
-        self._in_hand: WeakValueDictionary[str, Turn] = WeakValueDictionary()
+        self._in_hand: WeakValueDictionary[str, Lock] = WeakValueDictionary()
 
     async def split(self, data: bytes, language: Language | None, most: int) -> list[Description]:
         return await self._reader.read(len(data), lambda: descriptions(data, language, most))
@@ -54,24 +54,26 @@ class Submissions:
         if jobs > (most := self._core.config.limits.bulk_submissions):
             raise JobError(Cause.LIMIT, f"the request submits more jobs than the limit of {most}")
 
-    async def submit(self, caller: Caller, description: Description, terms: Terms) -> Job | Refused:
+    async def submit(self, caller: Caller, description: Description, terms: SubmitOptions) -> Job | Rejection:
         if terms.key is None:
             return await self._submit(caller, new_job_id(), description, terms)
         job_id = keyed_job_id(caller.identity, terms.key)
         # A repeat may come while the first is still being checked, and must share its fate.
-        async with self._in_hand.setdefault(job_id, Turn()):
+        async with self._in_hand.setdefault(job_id, Lock()):
             try:
                 earlier = await self._core.intake.repeated(job_id, description.source)
             except JobError as error:
                 return refused(caller, error, definite=error.fault.cause is not Cause.UNAVAILABLE)
             return earlier or await self._submit(caller, job_id, description, terms)
 
-    async def _submit(self, caller: Caller, job_id: str, description: Description, terms: Terms) -> Job | Refused:
+    async def _submit(
+        self, caller: Caller, job_id: str, description: Description, terms: SubmitOptions
+    ) -> Job | Rejection:
         config, intake = self._core.config, self._core.intake
         symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id)
         try:
-            around = surroundings(job_id, caller.account, config)
-            reading = await self._reader.read(len(description.source), lambda: description.read(around, symbols))
+            context = job_context(job_id, caller.account, config)
+            reading = await self._reader.read(len(description.source), lambda: description.read(context, symbols))
             delegation = reading.delegation or terms.delegation
             request = _on_terms(reading.request, terms, has_proxy=is_proxy(delegation))
             job = await intake.check(caller, job_id, request, description.source)
@@ -85,7 +87,7 @@ class Submissions:
             return refused(caller, error)
 
 
-def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobRequest:
+def _on_terms(request: JobRequest, terms: SubmitOptions, *, has_proxy: bool) -> JobRequest:
     job = request.description
     if not has_proxy:
         environment = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY")
@@ -98,6 +100,6 @@ def _on_terms(request: JobRequest, terms: Terms, *, has_proxy: bool) -> JobReque
     return with_files(request, terms.uploads, terms.executables, terms.outputs)
 
 
-def refused(caller: Caller, error: JobError, *, definite: bool = True) -> Refused:
+def refused(caller: Caller, error: JobError, *, definite: bool = True) -> Rejection:
     note_refusal(caller, error.fault)
-    return Refused(error.fault, definite)
+    return Rejection(error.fault, definite)

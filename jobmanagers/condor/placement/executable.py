@@ -9,7 +9,7 @@ from jobmanagers.binaries import Binary, is_crlf_script, read_binary
 from jobmanagers.condor.expressions import rules_out, string
 from jobmanagers.condor.options.commands import Universe
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import Clause, Transfer
+from jobmanagers.condor.placement.requirements import Clause, TransferMode
 from jobmanagers.faults import Cause, JobError
 
 # Machines that share a file system domain still each have their own programs in these.
@@ -30,7 +30,7 @@ def check_line_ends(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> 
 
 def narrowing(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> Clause | None:
     """A clause against the machines that surely cannot run it. It comes from the header, so it holds in any pool."""
-    if not (binary := _binary(path, plan)) or (_is_installed(path) and plan.transfer is Transfer.NO):
+    if not (binary := _binary(path, plan)) or (_is_installed(path) and plan.transfer is TransferMode.NO):
         return None
     if plan.stays_home and all(binary.may_run_on(each.platform) for each in suitable):
         return None
@@ -41,7 +41,7 @@ def narrowing(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> Clause
     unable = any_of("TARGET.OpSys", systems)
     if arches := [spelling for arch in binary.arches_that(can_run_it=False) for spelling in arch_spellings(arch)]:
         unable = f"({unable} || {os_family_clause(binary.os_family)} && {any_of('TARGET.Arch', arches)})"
-    own_copy = _is_installed(path) and plan.transfer is Transfer.IF_NEEDED
+    own_copy = _is_installed(path) and plan.transfer is TransferMode.IF_NEEDED
     at_home = f" || TARGET.FileSystemDomain == {string(plan.home_domain)}" if own_copy else ""
     return Clause(f"(!{unable}{at_home})", f"an executable built for {binary}")
 
@@ -85,7 +85,7 @@ def _is_sent_to_its_platform(binary: Binary, plan: Plan) -> bool:
 
 def _runs_in_place(plan: Plan, machine: MachineClass) -> bool:
     at_home = str(machine.attributes.get("FileSystemDomain")).lower() == plan.home_domain.lower()
-    return plan.transfer is Transfer.NO or (plan.transfer is Transfer.IF_NEEDED and at_home)
+    return plan.transfer is TransferMode.NO or (plan.transfer is TransferMode.IF_NEEDED and at_home)
 
 
 def _names(classes: Sequence[MachineClass], separator: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from jobmanagers.condor.placement.matching import Analysis
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.pool_view import PoolView
-from jobmanagers.condor.placement.requirements import Give, Origin
+from jobmanagers.condor.placement.requirements import Origin, Relaxation
+from jobmanagers.pool_view import PoolView
 
 _COMPARED_WITH_A_NAME = re.compile(r"(?:[=!]=|\bis|\bisnt) (?!target\.|my\.)([a-z_][\w.]*)(?![\w.(])", re.IGNORECASE)
 
@@ -19,6 +19,6 @@ def hints(plan: Plan, analysis: Analysis, pool: PoolView) -> Iterator[str]:
     if word := next((name for name in compared if {name.lower(), name.lower().partition(".")[0]} & strange), None):
         yield f'{word} is read as the name of an attribute; if it is text, write "{word}"'
     elif strange and any(
-        each.origin is Origin.DEFAULT and each.give is Give.ELSEWHERE for each, _ in analysis.exclusions
+        each.origin is Origin.DEFAULT and each.relaxation is Relaxation.ELSEWHERE for each, _ in analysis.exclusions
     ):
         yield "If the machines that you mean are not of the default platform, name theirs too, with (platform=...)"

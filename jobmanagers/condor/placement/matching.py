@@ -13,16 +13,16 @@ from infoprovider.condor.expressions import VOLATILE
 from infoprovider.formats import wording
 from infoprovider.model.summary import MachineClass, Presence, Size
 from jobmanagers.condor.expressions import JobAd
-from jobmanagers.condor.placement.pool_view import PoolView
-from jobmanagers.condor.placement.requirements import Clause, Give, Origin
+from jobmanagers.condor.placement.requirements import Clause, Origin, Relaxation
 from jobmanagers.description import Resources
+from jobmanagers.pool_view import PoolView
 
 # Each clause with the machines that it rules out, each counted once. If none is left, the deciding clause is first.
 Exclusions = Sequence[tuple[Clause, int]]
 
 TOO_BUSY = "too busy to take it now"
 HAS_ROOM = "with room, and waits for HTCondor to match it"
-_MOST_REMEMBERED = 1024
+_MAX_REMEMBERED = 1024
 # A class has the sizes of its largest idle slot, which settles "at least" and nothing else.
 _SIZES = {name.lower(): name for name in ("Cpus", "Memory", "GPUs", "TotalMemory")}
 _AT_LEAST = re.compile(rf"\(*(target\.)?({'|'.join(_SIZES)}) >=? ([\d. *]+|target\.totalcpus)\)*", re.IGNORECASE)
@@ -128,7 +128,7 @@ class Matcher:
     def _verdict(self, clause: Clause, job: JobAd) -> _Verdict:
         key = clause, job.key
         if key not in self._verdicts:
-            if len(self._verdicts) >= _MOST_REMEMBERED:
+            if len(self._verdicts) >= _MAX_REMEMBERED:
                 self._verdicts.clear()
             unsure = self._unsure(clause, job)
             self._verdicts[key] = _Verdict(self._failing(clause, job, unsure), unsure)
@@ -168,13 +168,13 @@ class Matcher:
         sizes = {clause: name for clause in verdicts if (name := _size_asked(clause))}
         helpful = {index for index, each in enumerate(classes) if all(each.attributes[name] for name in sizes.values())}
         for clause, verdict in verdicts.items():
-            if clause.give is Give.NOT and clause not in sizes:
+            if clause.relaxation is Relaxation.NOT and clause not in sizes:
                 helpful -= verdict.failing
         asked_places, default_places = (
             [
                 each.failing
                 for clause, each in verdicts.items()
-                if (clause.give, clause.origin) == (Give.ELSEWHERE, origin)
+                if (clause.relaxation, clause.origin) == (Relaxation.ELSEWHERE, origin)
             ]
             for origin in (Origin.REQUEST, Origin.DEFAULT)
         )
@@ -185,7 +185,7 @@ class Matcher:
             missed = [clause for clause, verdict in verdicts.items() if index in verdict.failing]
             return (
                 [index not in failing for failing in asked_places],
-                -sum(clause.give is not Give.ELSEWHERE for clause in missed),
+                -sum(clause.relaxation is not Relaxation.ELSEWHERE for clause in missed),
                 [classes[index].attributes[name] if clause in missed else math.inf for clause, name in sizes.items()],
                 [index not in failing for failing in default_places],
                 classes[index].slots,

@@ -8,10 +8,10 @@ from infoprovider.model.platform_names import platform_requirements
 from infoprovider.model.platforms import ARCHITECTURES, OS_FAMILIES
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.options.commands import GPU_PROPERTY, Universe
-from jobmanagers.condor.placement.pool_view import PoolView
-from jobmanagers.condor.placement.requirements import Clause, Give
+from jobmanagers.condor.placement.requirements import Clause, Relaxation
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
+from jobmanagers.pool_view import PoolView
 
 _NO_CONTAINER = "send the program itself, as a plain job"
 # What a machine must have, and what to do in a pool where none has it.
@@ -48,7 +48,9 @@ def software_clauses(wanted: Software, attributes: Mapping[str, str]) -> Iterato
     if wanted.versions:
         tests = " && ".join(_version_test(value, *comparison) for comparison in wanted.versions)
         versions = ",".join(map("".join, wanted.versions))
-        yield Clause(f"(!isBoolean({value}) && {tests})", f"software {wanted.name}{versions}", give=Give.LESS)
+        yield Clause(
+            f"(!isBoolean({value}) && {tests})", f"software {wanted.name}{versions}", relaxation=Relaxation.LESS
+        )
 
 
 def _version_test(value: str, operator: str, version: str) -> str:

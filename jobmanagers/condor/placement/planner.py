@@ -8,22 +8,22 @@ from jobmanagers.condor.expressions import JobAd
 from jobmanagers.condor.options import commands
 from jobmanagers.condor.options.commands import Universe, refusal
 from jobmanagers.condor.placement import needs
-from jobmanagers.condor.placement.pool_view import PoolView
-from jobmanagers.condor.placement.requirements import Clause, Origin, Transfer, Wishes, rewrite
+from jobmanagers.condor.placement.requirements import Clause, Origin, PlacementRequest, TransferMode, rewrite
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, JobError
+from jobmanagers.pool_view import PoolView
 
 CHECKPOINT_EXIT_CODE = 85
 _LONGEST_HINT = 200
-_TRANSFER_WORDS = {"true": Transfer.YES, "false": Transfer.NO} | {each.lower(): each for each in Transfer}
+_TRANSFER_WORDS = {"true": TransferMode.YES, "false": TransferMode.NO} | {each.lower(): each for each in TransferMode}
 
 
 @dataclass(frozen=True)
 class Plan:
     universe: Universe
     clauses: tuple[Clause, ...]
-    transfer: Transfer
+    transfer: TransferMode
     home_domain: str
     stays_home: bool
     at_home: str  # the test for a machine on which the job can use the head node's files
@@ -73,18 +73,18 @@ class Planner:
             given.setdefault("accounting_group_user", self._account)
         custom = {key[1:]: value for key, value in given.items() if key.startswith("+")}
         ad = JobAd({"FileSystemDomain": expressions.string(self._domain)} | custom)
-        wishes = Wishes(
+        wanted = PlacementRequest(
             requirements=given.pop("requirements", ""),
             transfer=_transfer(given.pop("should_transfer_files", None)),
             opsys=job.placement.opsys,
             arch=job.placement.arch,
             platforms=[needs.platform_clause(name, pool) for name in job.placement.platforms],
             default_platforms=[needs.platform_clause(name, pool) for name in job.placement.default_platforms],
-            roams=bool(job.placement.software or job.resources.gpus),
+            any_domain=bool(job.placement.software or job.resources.gpus),
         )
-        if self._settings.always_transfer and wishes.transfer is Transfer.NO:
+        if self._settings.always_transfer and wanted.transfer is TransferMode.NO:
             raise refusal("should_transfer_files", "this site's machines do not share the head node's files")
-        where = rewrite(wishes, self._default, self._domain, ad)
+        where = rewrite(wanted, self._default, self._domain, ad)
         clauses = (
             *self._site_clauses,
             *where.clauses,
@@ -93,7 +93,7 @@ class Planner:
             *needs.size_clauses(job.resources),
         )
         resource_clauses = tuple(needs.resource_clauses(given, job.resources.gpus))
-        if wishes.transfer is Transfer.NO and pool.has_other_uid_domain:
+        if wanted.transfer is TransferMode.NO and pool.has_other_uid_domain:
             resource_clauses += (
                 Clause(f"({self._same_account})", "running in its own account, with no file transfer"),
             )
@@ -101,12 +101,12 @@ class Planner:
         transfer = where.transfer
         # To say how files are transferred, or to run in a container, is to need them transferred.
         if self._settings.always_transfer or (
-            not wishes.transfer and (in_image or given.keys() & commands.FILE_TRANSFER)
+            not wanted.transfer and (in_image or given.keys() & commands.FILE_TRANSFER)
         ):
-            transfer = Transfer.YES
-        elif not wishes.transfer and pool.has_other_uid_domain:
+            transfer = TransferMode.YES
+        elif not wanted.transfer and pool.has_other_uid_domain:
             # There the job runs as another user, who cannot open its account's files.
-            transfer = Transfer.IF_NEEDED
+            transfer = TransferMode.IF_NEEDED
         at_home = f"TARGET.FileSystemDomain == MY.FileSystemDomain && {self._same_account}"
         return Plan(
             universe=universe,
@@ -115,7 +115,9 @@ class Planner:
             home_domain=self._domain,
             stays_home=where.stays_home,
             at_home="false" if self._settings.always_transfer else at_home,
-            sends_executable=commands.flag(given, "transfer_executable", default=not in_image),
+            sends_executable=commands.flag(
+                given, "transfer_executable", default=not (in_image or job.machine_has_executable)
+            ),
             passed_on=given,
             resource_clauses=resource_clauses,
             ad=ad,
@@ -148,7 +150,7 @@ def site_clauses(settings: CondorSettings) -> list[Clause]:
     return [Clause(f"({expression})", f"the site's requirement {expression}", Origin.SITE)]
 
 
-def _transfer(word: str | None) -> Transfer | None:
+def _transfer(word: str | None) -> TransferMode | None:
     if word is not None and word.lower() not in _TRANSFER_WORDS:
         raise refusal("should_transfer_files", f"{word!r} is not YES, NO or IF_NEEDED")
     return None if word is None else _TRANSFER_WORDS[word.lower()]

@@ -23,7 +23,7 @@ _SYSTEM = {"opsys", "opsysandver", "opsysname", "opsyslongname", "opsysshortname
 _ARCHITECTURE = {"arch"}
 
 
-class Transfer(StrEnum):
+class TransferMode(StrEnum):
     NO = "NO"
     IF_NEEDED = "IF_NEEDED"
     YES = "YES"
@@ -37,7 +37,7 @@ class Origin(IntEnum):
     DEFAULT = auto()
 
 
-class Give(Enum):
+class Relaxation(Enum):
     """How a request that no machine suits might give way on a clause."""
 
     NOT = auto()
@@ -50,61 +50,63 @@ class Clause:
     expression: str
     meaning: str  # ends the sentence "... excludes 3 machines"
     origin: Origin = Origin.REQUEST
-    give: Give = Give.NOT
+    relaxation: Relaxation = Relaxation.NOT
     if_deciding: str = ""  # advice for when it excludes the last of the machines
     if_nowhere: str = ""  # advice for when no machine at all satisfies it
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PlacementRequest:
     """What a request says of where it is to run."""
 
     requirements: str = ""
-    transfer: Transfer | None = None
+    transfer: TransferMode | None = None
     opsys: Sequence[str] = ()
     arch: Sequence[str] = ()
     platforms: Sequence[Clause] = ()  # alternatives
     default_platforms: Sequence[Clause] = ()  # its queue's, for when it names no system itself
-    roams: bool = False  # asks for something, such as software, that may be found only in another domain
+    any_domain: bool = False  # asks for something, such as software, that may be found only in another domain
 
 
 @dataclass(frozen=True)
 class Rewrite:
     clauses: tuple[Clause, ...]
-    transfer: Transfer
+    transfer: TransferMode
     stays_home: bool  # every machine that it may run on shares the head node's files
 
 
-def rewrite(wishes: Wishes, default: DefaultTarget, home_domain: str, job: JobAd) -> Rewrite:
-    own = [Clause(f"({part})", f"the requirement {part}") for part in conjuncts(wishes.requirements) if part]
+def rewrite(wanted: PlacementRequest, default: DefaultTarget, home_domain: str, job: JobAd) -> Rewrite:
+    own = [Clause(f"({part})", f"the requirement {part}") for part in conjuncts(wanted.requirements) if part]
     named = _named(own, job)
     clauses = list(own)
-    if wishes.opsys:
-        clauses.append(_one_of("OpSys", wishes.opsys, "condor_os", Origin.REQUEST))
-    if wishes.arch:
-        clauses.append(_one_of("Arch", wishes.arch, "condor_arch", Origin.REQUEST))
-    platforms = wishes.platforms
+    if wanted.opsys:
+        clauses.append(_one_of("OpSys", wanted.opsys, "condor_os", Origin.REQUEST))
+    if wanted.arch:
+        clauses.append(_one_of("Arch", wanted.arch, "condor_arch", Origin.REQUEST))
+    platforms = wanted.platforms
     if not (platforms or named & _SYSTEM):
-        platforms = wishes.default_platforms
+        platforms = wanted.default_platforms
     if platforms:
         alternatives = [_all_of([each, *_defaults([*clauses, each], default, job)]) for each in platforms]
         meaning = " or ".join(each.meaning for each in platforms)
-        clauses.append(Clause(either(alternatives), meaning, give=Give.ELSEWHERE))
-    chose = bool(clauses) or wishes.roams
+        clauses.append(Clause(either(alternatives), meaning, relaxation=Relaxation.ELSEWHERE))
+    chose = bool(clauses) or wanted.any_domain
     clauses += _defaults(clauses, default, job)
 
-    if wishes.transfer is Transfer.NO:
+    if wanted.transfer is TransferMode.NO:
         domain = None if "filesystemdomain" in named else home_domain
     else:
-        domain = None if chose or wishes.transfer else default.filesystem_domain
-    if domain and wishes.transfer is Transfer.NO:
+        domain = None if chose or wanted.transfer else default.filesystem_domain
+    if domain and wanted.transfer is TransferMode.NO:
         at_home = _one_of("FileSystemDomain", [domain], "keeping to the head node's file system domain")
         advice = "Allow file transfer: leave out should_transfer_files NO"
-        clauses.append(replace(at_home, give=Give.NOT, if_deciding=advice))
+        clauses.append(replace(at_home, relaxation=Relaxation.NOT, if_deciding=advice))
     elif domain:
         clauses.append(_one_of("FileSystemDomain", [domain], "the default file system domain"))
     stays_home = domain == home_domain
-    return Rewrite(tuple(clauses), wishes.transfer or (Transfer.NO if stays_home else Transfer.IF_NEEDED), stays_home)
+    return Rewrite(
+        tuple(clauses), wanted.transfer or (TransferMode.NO if stays_home else TransferMode.IF_NEEDED), stays_home
+    )
 
 
 def _defaults(clauses: Sequence[Clause], default: DefaultTarget, job: JobAd) -> list[Clause]:
@@ -118,7 +120,7 @@ def _defaults(clauses: Sequence[Clause], default: DefaultTarget, job: JobAd) -> 
         return []
     if all(rules_out(_all_of(clauses), OpSys=opsys) for opsys in default.opsys):
         return [Clause("(TARGET.Arch isnt undefined)", "any architecture", Origin.DEFAULT)]
-    return [Clause(f"(!{system.expression} || {arch.expression})", arch.meaning, Origin.DEFAULT, Give.ELSEWHERE)]
+    return [Clause(f"(!{system.expression} || {arch.expression})", arch.meaning, Origin.DEFAULT, Relaxation.ELSEWHERE)]
 
 
 def _named(clauses: Sequence[Clause], job: JobAd) -> set[str]:
@@ -132,4 +134,4 @@ def _all_of(clauses: Sequence[Clause]) -> str:
 def _one_of(attribute: str, values: Sequence[str], meaning: str, origin: Origin = Origin.DEFAULT) -> Clause:
     spellings = synonyms(values) if origin is Origin.REQUEST else values
     tests = " || ".join(f"TARGET.{attribute} == {string(value)}" for value in spellings)
-    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})", origin, Give.ELSEWHERE)
+    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})", origin, Relaxation.ELSEWHERE)

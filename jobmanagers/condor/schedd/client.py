@@ -1,24 +1,24 @@
 """The schedd as the condor job manager sees it: one call at a time, and "could not ask" is never an answer."""
 
 import os
-from typing import Any
 
 from twisted.internet.task import deferLater
 
-from infoprovider.support.waits import Turn
+from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import Lock
 from infoprovider.support.worker import Worker, WorkerError
 from jobmanagers.condor.schedd.requests import AnyRequest, Reply
 from jobmanagers.faults import Cause, JobError
-from jobmanagers.manager import Troubled
+from jobmanagers.manager import SchedulerWatcher
 
 RETRY_SECONDS = 1
 
 
 class Schedd:
-    def __init__(self, reactor: Any, timeout: float, troubled: Troubled) -> None:
+    def __init__(self, reactor: Reactor, timeout: float, troubled: SchedulerWatcher) -> None:
         self._reactor = reactor
         self._troubled = troubled
-        self._turn = Turn()
+        self._turn = Lock()
         self._worker: Worker[Reply] = Worker(
             reactor, "jobmanagers.condor.schedd.worker", Reply, environment=os.environ, deadline=timeout
         )
@@ -33,7 +33,7 @@ class Schedd:
         self._note("")
         return reply
 
-    async def insist(self, request: AnyRequest) -> Reply:
+    async def call_until_answered(self, request: AnyRequest) -> Reply:
         """Asks until there is an answer. However many requests wait, a schedd that is down gets one a second."""
         while True:
             async with self._turn:

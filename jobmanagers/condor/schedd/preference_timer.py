@@ -4,17 +4,16 @@ A requirement on the time would need no edits, but would give every job an autoc
 its own with the negotiator.
 """
 
-from typing import Any
-
 from infoprovider.support.background import every
+from infoprovider.support.reactor import Reactor
 from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.requests import StopChoosing
 
 _LOOKS_IN_A_WAIT = 4
 
 
-class Patience:
-    def __init__(self, reactor: Any, schedd: Schedd, seconds: float) -> None:
+class PreferenceTimer:
+    def __init__(self, reactor: Reactor, schedd: Schedd, seconds: float) -> None:
         self._reactor = reactor
         self._schedd = schedd
         self._seconds = seconds
@@ -31,4 +30,4 @@ class Patience:
         if self._last_runs_out is not None:
             if self._last_runs_out < self._reactor.seconds():
                 self._last_runs_out = None
-            await self._schedd.insist(StopChoosing(self._seconds))
+            await self._schedd.call_until_answered(StopChoosing(self._seconds))

@@ -9,18 +9,18 @@ from typing import Any
 import msgspec
 
 
-class Request(msgspec.Struct, frozen=True, tag=True):
+class ScheddRequest(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-class Find(Request, frozen=True):
+class Find(ScheddRequest, frozen=True):
     """Whether an earlier attempt to submit the job got through."""
 
     constraint: str
     log: str
 
 
-class Submit(Request, frozen=True):
+class Submit(ScheddRequest, frozen=True):
     """Submits the job, unless an earlier attempt did."""
 
     constraint: str
@@ -29,28 +29,28 @@ class Submit(Request, frozen=True):
     log: str
 
 
-class Act(Request, frozen=True):
+class Act(ScheddRequest, frozen=True):
     action: str  # a member of htcondor2.JobAction
     constraint: str
     reason: str
 
 
-class ListQueue(Request, frozen=True):
+class ListQueue(ScheddRequest, frozen=True):
     constraint: str
 
 
-class ListHistory(Request, frozen=True):
+class ListHistory(ScheddRequest, frozen=True):
     constraint: str
     copies: int
 
 
-class StopChoosing(Request, frozen=True):
+class StopChoosing(ScheddRequest, frozen=True):
     """Lets the jobs that have waited this long take scarce machines."""
 
     seconds: float
 
 
-class MatchMachines(Request, frozen=True):
+class MatchMachines(ScheddRequest, frozen=True):
     """Judges these clauses of a waiting job on every machine of the pool."""
 
     constraint: str

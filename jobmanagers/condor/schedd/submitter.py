@@ -2,14 +2,14 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 from twisted.internet.threads import deferToThread
 
-from infoprovider.support.waits import Bell, Turn, at_most
+from infoprovider.support.reactor import Clock
+from infoprovider.support.waits import Lock, Signal, at_most
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import Transfer
+from jobmanagers.condor.placement.requirements import TransferMode
 from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.requests import Find, Reply, Submit
 from jobmanagers.condor.submit import returned
@@ -24,12 +24,12 @@ _RETRY_SECONDS = 3
 class Submitter:
     """While the schedd has no room, only the first job in line asks it again."""
 
-    def __init__(self, clock: Any, schedd: Schedd, admission: Admission) -> None:
+    def __init__(self, clock: Clock, schedd: Schedd, admission: Admission) -> None:
         self._clock = clock
         self._schedd = schedd
         self._admission = admission
-        self._line = Turn()
-        self._job_ended = Bell()
+        self._line = Lock()
+        self._job_ended = Signal()
         self.delay = ""
         """Why the schedd takes no job just now."""
 
@@ -37,10 +37,10 @@ class Submitter:
         """Submit the job and return its final requirements. Raises `JobError` if it is refused for good."""
         constraint = job_constraint(job_id, job)
         # An earlier attempt may be running, whatever would be said of the job now.
-        if log.exists() and (found := await self._schedd.insist(Find(constraint, str(log)))).submitted:
+        if log.exists() and (found := await self._schedd.call_until_answered(Find(constraint, str(log)))).submitted:
             return found.requirements
         admitted = self._admission.admit(job_id, job, str(log), time.time(), files_ready=True)
-        if admitted.plan.transfer is not Transfer.NO or needs_wrapper(job, admitted.plan):
+        if admitted.plan.transfer is not TransferMode.NO or needs_wrapper(job, admitted.plan):
             await deferToThread(_prepare_spool, job, admitted.plan)
         reply = await self._wait_for_room(Submit(constraint, admitted.description, queued_copies(job), str(log)))
         if not reply.submitted:
@@ -48,12 +48,12 @@ class Submitter:
         return reply.requirements
 
     def note_ended_job(self) -> None:
-        self._job_ended.ring()
+        self._job_ended.fire()
 
     async def _wait_for_room(self, request: Submit) -> Reply:
         async with self._line:
             while True:
-                reply = await self._schedd.insist(request)
+                reply = await self._schedd.call_until_answered(request)
                 self.delay = reply.delay
                 if not reply.delay:
                     return reply

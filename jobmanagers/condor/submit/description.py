@@ -13,7 +13,7 @@ import htcondor2
 from jobmanagers.condor.expressions import is_plain, string
 from jobmanagers.condor.options.commands import Universe, refusal, universe
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import Transfer
+from jobmanagers.condor.placement.requirements import TransferMode
 from jobmanagers.condor.submit import file_transfer, wrapper
 from jobmanagers.condor.submit.streams import stream_parts
 from jobmanagers.condor.tracking.holds import LIMIT_SUBCODES
@@ -39,7 +39,7 @@ Lines = dict[str, str]
 def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, preference: str = "") -> str:
     requirements = plan.requirements + (f" && (MY.{CHOOSY} is false || {preference})" if preference else "")
     requested = {re.sub(r"^\+", "MY.", key): value for key, value in plan.passed_on.items()}
-    if plan.transfer is not Transfer.NO:
+    if plan.transfer is not TransferMode.NO:
         requested |= file_transfer.file_lists(job, plan, wrapped=wrapper.can_wrap(plan))
     requested |= _limits(job, requested.get("periodic_hold"))
     lines = {
@@ -78,7 +78,7 @@ def job_constraint(job_id: str, job: JobDescription) -> str:
 
 
 def _machine_tests(plan: Plan) -> Lines:
-    if plan.transfer is Transfer.NO:
+    if plan.transfer is TransferMode.NO:
         return {}
     return {
         f"MY.{_AWAY}": _once_matched(f"({plan.at_home}) isnt true"),
@@ -93,7 +93,7 @@ def _once_matched(test: str) -> str:
 
 def _transfers(plan: Plan) -> str:
     """The test for whether the job runs in a scratch folder."""
-    return "true" if plan.transfer is Transfer.YES else _AWAY
+    return "true" if plan.transfer is TransferMode.YES else _AWAY
 
 
 def _program(job: JobDescription, plan: Plan) -> Lines:
@@ -104,7 +104,7 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
     if not wrapper.needs_wrapper(job, plan):
         return lines
     script = string(os.path.join(job.spool, file_transfer.WRAPPER))
-    if plan.transfer is Transfer.NO:
+    if plan.transfer is TransferMode.NO:
         return lines | {"MY.Cmd": script}
     wrapped = _ON_UNIX if wrapper.wraps_at_home(job) else f"{_transfers(plan)} && {_ON_UNIX}"
     lines["MY.Cmd"] = f"{wrapped} ? {script} : {string(executable)}"
@@ -116,7 +116,7 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
 def _environment(job: JobDescription, plan: Plan) -> Lines:
     """At home a job has the head node's paths, its proxy's among them. Elsewhere HTCondor brings it the proxy."""
     at_home = _variables(job.head_node_environment + job.environment)
-    if plan.transfer is Transfer.NO:
+    if plan.transfer is TransferMode.NO:
         return _words("environment", "Environment", at_home)
     # A container has a PATH of its own, and on Windows HTCondor gives the job the machine's.
     on_unix = on_windows = job.environment
@@ -137,7 +137,7 @@ def _streams(job: JobDescription, plan: Plan) -> Lines:
     for command, attribute, path in (("output", "StreamOut", job.stdout), ("error", "StreamErr", job.stderr)):
         lines[command] = _plain(parts[path]) + number if path in parts else path
         # What is streamed outlasts a job that is killed. Two streams to one file would write over each other.
-        can_stream = path != os.devnull and job.stdout != job.stderr and plan.transfer is not Transfer.NO
+        can_stream = path != os.devnull and job.stdout != job.stderr and plan.transfer is not TransferMode.NO
         if can_stream and {f"stream_{command}", f"transfer_{command}"}.isdisjoint(plan.passed_on):
             lines[f"MY.{attribute}"] = _transfers(plan)
     return lines
@@ -145,10 +145,10 @@ def _streams(job: JobDescription, plan: Plan) -> Lines:
 
 def _transfer(job: JobDescription, plan: Plan) -> Lines:
     lines = {"should_transfer_files": plan.transfer.value}
-    if plan.transfer is Transfer.IF_NEEDED:
+    if plan.transfer is TransferMode.IF_NEEDED:
         # Left to itself a starter looks only at the file system domain, and only in its own configuration.
         lines["MY.ShouldTransferFiles"] = f'{_AWAY} ? "YES" : "IF_NEEDED"'
-    if plan.transfer is Transfer.NO or not file_transfer.returns_everything(plan):
+    if plan.transfer is TransferMode.NO or not file_transfer.returns_everything(plan):
         return lines
     # By itself HTCondor would bring back no folder.
     lines["MY.TransferOutput"] = '"."'

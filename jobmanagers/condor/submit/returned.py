@@ -12,7 +12,7 @@ from pathlib import Path
 from jobmanagers.condor.options.commands import commands
 from jobmanagers.condor.submit.file_transfer import RETURNED
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause, JobError, in_words
+from jobmanagers.faults import Cause, JobError, describe_error
 
 # wrapper.sh writes these two.
 _NOT_STARTED = ".gridgate-not-started"
@@ -43,7 +43,7 @@ def move_results(job: JobDescription) -> None:
             _move_files(job, returned)
             _make_links(job, returned / _LINKS)
     except OSError as error:
-        message = f"the job's results cannot be moved from {returned} to its directory: {in_words(error)}"
+        message = f"the job's results cannot be moved from {returned} to its directory: {describe_error(error)}"
         raise JobError(Cause.TRANSFER, message, "directory") from error
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jobmanagers.condor.options.commands import Universe
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import Transfer
+from jobmanagers.condor.placement.requirements import TransferMode
 from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, resumes
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
@@ -27,7 +27,7 @@ def wraps_at_home(job: JobDescription) -> bool:
 
 
 def needs_wrapper(job: JobDescription, plan: Plan) -> bool:
-    return can_wrap(plan) and (plan.transfer is not Transfer.NO or wraps_at_home(job))
+    return can_wrap(plan) and (plan.transfer is not TransferMode.NO or wraps_at_home(job))
 
 
 def write_wrapper(job: JobDescription, plan: Plan) -> None:

@@ -15,7 +15,7 @@ LIMIT_SUBCODES = {"max_cpu_time": 9001, "max_memory": 9002}  # marks a hold as t
 CANNOT_START = Fault(Cause.NOT_EXECUTABLE, "the executable cannot be started", "executable")
 
 
-class Code(IntEnum):
+class HoldCode(IntEnum):
     """Values of HoldReasonCode."""
 
     USER_REQUEST = 1
@@ -37,7 +37,7 @@ class Code(IntEnum):
 _BAD_EXE_FORMAT = 193  # Windows's ENOEXEC
 _OUT_OF_DISK = 104  # a subcode of OUT_OF_RESOURCES
 _LIMITS_BY_SUBCODE = {subcode: limit for limit, subcode in LIMIT_SUBCODES.items()}
-_MACHINE_LACKS_FILES = (Code.CANNOT_OPEN_OUTPUT, Code.CANNOT_OPEN_INPUT, Code.CANNOT_ENTER_DIRECTORY)
+_MACHINE_LACKS_FILES = (HoldCode.CANNOT_OPEN_OUTPUT, HoldCode.CANNOT_OPEN_INPUT, HoldCode.CANNOT_ENTER_DIRECTORY)
 _TRANSFER_ADVICE = "If the machine cannot see the head node's files, the site's admin must set condor.always_transfer"
 
 
@@ -56,17 +56,17 @@ def held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status
 
 
 def _holder(code: int, reason: str) -> Holder:
-    if code == Code.SUBMITTED_ON_HOLD:
+    if code == HoldCode.SUBMITTED_ON_HOLD:
         return Holder.OWNER
-    if code == Code.USER_REQUEST:
+    if code == HoldCode.USER_REQUEST:
         return Holder.OWNER if reason.startswith(BY_OWNER) else Holder.ADMIN
     return Holder.SYSTEM
 
 
 def _own_limit(code: int, subcode: int, job: JobDescription) -> Fault | None:
-    if code == Code.JOB_DURATION and job.resources.wall_time:
+    if code == HoldCode.JOB_DURATION and job.resources.wall_time:
         return exceeded("max_wall_time", job.resources)
-    if code == Code.JOB_POLICY and subcode in _LIMITS_BY_SUBCODE:
+    if code == HoldCode.JOB_POLICY and subcode in _LIMITS_BY_SUBCODE:
         return exceeded(_LIMITS_BY_SUBCODE[subcode], job.resources)
     return None
 
@@ -74,22 +74,22 @@ def _own_limit(code: int, subcode: int, job: JobDescription) -> Fault | None:
 def _beyond_release(code: int, subcode: int) -> Fault | None:
     """The fault of a hold that would only come again after a release. A failed step's subcode is the system's error."""
     match code, subcode:
-        case Code.CANNOT_START, _ if subcode in (errno.ENOENT, errno.ENOEXEC, errno.EACCES, _BAD_EXE_FORMAT):
+        case HoldCode.CANNOT_START, _ if subcode in (errno.ENOENT, errno.ENOEXEC, errno.EACCES, _BAD_EXE_FORMAT):
             return CANNOT_START
-        case Code.OUTPUT_TRANSFER, errno.ENOENT:
+        case HoldCode.OUTPUT_TRANSFER, errno.ENOENT:
             return Fault(Cause.TRANSFER, "an output is missing", "file_stage_out")
-        case Code.INPUT_TRANSFER, errno.ENOENT:
+        case HoldCode.INPUT_TRANSFER, errno.ENOENT:
             return Fault(Cause.TRANSFER, "an input is missing", "file_stage_in")
-        case Code.INPUT_TOO_LARGE, _:
+        case HoldCode.INPUT_TOO_LARGE, _:
             return _limit("its inputs are too large to transfer; send less, or raise max_transfer_input_mb")
-        case Code.OUTPUT_TOO_LARGE, _:
+        case HoldCode.OUTPUT_TOO_LARGE, _:
             return _limit("its results are too large to transfer; leave less, or raise max_transfer_output_mb")
-        case Code.OUT_OF_RESOURCES, _ if subcode == _OUT_OF_DISK:
+        case HoldCode.OUT_OF_RESOURCES, _ if subcode == _OUT_OF_DISK:
             return _limit("it used more disk than was set aside; ask for more, with request_disk")
-        case Code.OUT_OF_RESOURCES, _:
+        case HoldCode.OUT_OF_RESOURCES, _:
             advice = "it used more memory than was set aside; ask for more, with --memory, min_memory or request_memory"
             return _limit(advice, "max_memory")
-        case Code.JOB_DURATION | Code.EXECUTE_DURATION, _:
+        case HoldCode.JOB_DURATION | HoldCode.EXECUTE_DURATION, _:
             return _limit("it ran for longer than the pool allows", "max_wall_time")
     return None
 

@@ -11,7 +11,7 @@ from htcondor2 import JobEventType as Event
 from jobmanagers.condor.submit.description import queued_copies
 from jobmanagers.condor.tracking import events
 from jobmanagers.condor.tracking.event_log import EventLog
-from jobmanagers.condor.tracking.usage import Usage, with_usage
+from jobmanagers.condor.tracking.usage import EntryUsage, with_usage
 from jobmanagers.description import JobDescription
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import State
@@ -27,7 +27,7 @@ class Progress:
         self._started: dict[int, int] = {}
         self._exits: dict[int, Outcome] = {}
         self._nodes: list[Status] = []
-        self._usage: defaultdict[int, Usage] = defaultdict(Usage)
+        self._usage: defaultdict[int, EntryUsage] = defaultdict(EntryUsage)
         self._has_ad_events = False
         self._awaiting_ad: set[int] = set()
         self.copies: dict[int, Status] = {}
@@ -65,7 +65,7 @@ class Progress:
             elif now and now.state in (State.QUEUED, State.HELD):
                 self._nodes.clear()
 
-    def hear(self, ads: Iterable[Mapping[str, Any]], *, left_queue: bool) -> None:
+    def update_from_ads(self, ads: Iterable[Mapping[str, Any]], *, left_queue: bool) -> None:
         """Takes the word of the schedd's queue or history, which must be no older than the last reading."""
         if left_queue:
             self._awaiting_ad.clear()

@@ -17,24 +17,24 @@ USAGE_ATTRIBUTES = (
 
 
 @dataclass(frozen=True)
-class Usage:
+class EntryUsage:
     wall_time: float = 0
     cpu_time: float = 0
     cores: int = 0
     memory: int = 0  # MiB at the peak
 
-    def with_ad(self, ad: Mapping[str, Any]) -> "Usage":
+    def with_ad(self, ad: Mapping[str, Any]) -> "EntryUsage":
         """Take the figures of a job ad, or of the event that copies one. None of them ever falls."""
         this_run = ad.get("RemoteUserCpu", 0) + ad.get("RemoteSysCpu", 0)
         all_runs = ad.get("CumulativeRemoteUserCpu", 0) + ad.get("CumulativeRemoteSysCpu", 0)
-        return Usage(
+        return EntryUsage(
             wall_time=max(self.wall_time, ad.get(WALL_TIME, 0), ad.get("RemoteWallClockTime", 0)),
             cpu_time=max(self.cpu_time, this_run, all_runs),
             cores=max(self.cores, ad.get("CpusProvisioned", 0)),
             memory=max(self.memory, ad.get("MemoryUsage", 0)),
         )
 
-    def with_last_run(self, event: Any, seconds: int) -> "Usage":
+    def with_last_run(self, event: Any, seconds: int) -> "EntryUsage":
         """Take the figures of the event that ends a job, for a log that has no copies of them from the job's ad."""
         times = re.findall(r"(\d+) (\d+):(\d+):(\d+)", event.get("TotalRemoteUsage", ""))
         cpu_time = sum(((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in times)
@@ -42,9 +42,9 @@ class Usage:
         return replace(self.with_ad(last_run), wall_time=self.wall_time or seconds)
 
 
-def with_usage(outcome: Outcome, entries: list[Usage], nodes: int, cores_asked: int) -> Outcome:
+def with_usage(outcome: Outcome, entries: list[EntryUsage], nodes: int, cores_asked: int) -> Outcome:
     """Add up a job's entries. A parallel job is one entry with several `nodes`. A job that never ran has no usage."""
-    ran = [each for each in entries if each != Usage() or outcome.exit_code is not None]
+    ran = [each for each in entries if each != EntryUsage() or outcome.exit_code is not None]
     if not ran:
         return outcome
     cores = [nodes * (each.cores or cores_asked) for each in ran]

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from gateway.cli.job_options import JobOptions, job_options
 from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.request import read_request
-from gateway.model.context import Surroundings
+from gateway.model.context import JobContext
 from gateway.model.request import Spool
 from jobmanagers.condor.options.commands import absorb
 from jobmanagers.faults import JobError
@@ -40,8 +40,8 @@ def read(tmp_path, monkeypatch):
         made = []
         command = click.command(job_options(lambda **given: made.extend(JobOptions(**given).requests())))
         CliRunner().invoke(command, f"-f - {options}", text, catch_exceptions=False)
-        around = Surroundings("1", "/home", Spool("/spool"), {"LOGNAME": "a", "GLOBUS_LOCATION": "/usr"})
-        return read_request([parse(made[0].rsl)], around, {})
+        context = JobContext("1", "/home", Spool("/spool"), {"LOGNAME": "a", "GLOBUS_LOCATION": "/usr"})
+        return read_request([parse(made[0].rsl)], context, {})
 
     return read
 

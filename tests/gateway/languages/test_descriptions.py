@@ -5,14 +5,14 @@ import random
 import pytest
 
 from gateway.languages.descriptions import descriptions
-from gateway.model.context import Surroundings
+from gateway.model.context import JobContext
 from gateway.model.documents import Language
 from gateway.model.request import Spool, Transfer
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import JobError
 
 SESSION = "/spool/1/session"
-AROUND = Surroundings("1", "/home/ada", Spool("/spool/1"), {"LOGNAME": "ada", "GLOBUS_LOCATION": "/usr"})
+AROUND = JobContext("1", "/home/ada", Spool("/spool/1"), {"LOGNAME": "ada", "GLOBUS_LOCATION": "/usr"})
 RUN = "<Executable><Path>run.sh</Path></Executable>"
 ADL = """<?xml version="1.0"?>
 <ActivityDescription xmlns="http://www.eu-emi.eu/es/2010/12/adl"
@@ -144,8 +144,8 @@ def test_what_is_marked_optional_is_passed_over():
 
 
 def test_only_an_absolute_executable_is_the_machines_own():
-    assert job("&(executable=/bin/true)").placement.condor_submit == (("transfer_executable", "false"),)
-    assert job("&(executable=run.sh)").placement.condor_submit == ()
+    assert job("&(executable=/bin/true)").machine_has_executable
+    assert not job("&(executable=run.sh)").machine_has_executable
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from gateway.security import delegation
-from gateway.security.delegation import MOST_WAITING, STOCK, Delegations, Offer
+from gateway.security.delegation import MAX_WAITING, STOCK, Delegations, KeyOffer
 from gateway.security.trust import Trust
 from jobmanagers.faults import JobError
 from tests.lab.pki import FULL, INDEPENDENT, LIMITED, Holder
@@ -29,7 +29,7 @@ class Site:
     def make_keys(self, most=STOCK):
         for _ in range(most):
             if self._orders:
-                self._orders.pop().callback(Offer.new())
+                self._orders.pop().callback(KeyOffer.new())
 
     def ask(self, client):
         """A list that gets the offer, or the failure, when it comes."""
@@ -134,8 +134,8 @@ def test_strangers_share_one_key_for_which_nothing_is_accepted(site, ada):
 
 
 def test_one_identity_s_queue_for_keys_is_bounded_and_does_not_hold_up_another(site, ada, bob):
-    *_, one_too_many = (site.ask(ada) for _ in range(MOST_WAITING + 2))
+    *_, one_too_many = (site.ask(ada) for _ in range(MAX_WAITING + 2))
     assert "already wait for a key" in one_too_many[0].getErrorMessage()
     bobs = site.ask(bob)
     site.make_keys(2)
-    assert isinstance(bobs[0], Offer)
+    assert isinstance(bobs[0], KeyOffer)

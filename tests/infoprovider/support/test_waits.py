@@ -2,12 +2,12 @@ import pytest
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
-from infoprovider.support.waits import Bell, Turn, at_most, shielded
+from infoprovider.support.waits import Lock, Signal, at_most, shielded
 
 
 @pytest.mark.parametrize("places", [1, 3])
 def test_a_long_line_has_its_turns_in_order_and_leaves_the_places_free(places):
-    turn, gate, served = Turn(places), Bell(), []
+    turn, gate, served = Lock(places), Signal(), []
 
     async def take(number):
         async with turn:
@@ -18,17 +18,17 @@ def test_a_long_line_has_its_turns_in_order_and_leaves_the_places_free(places):
     for number in range(5000):
         Deferred.fromCoroutine(take(number))
     assert (served, turn.is_taken) == ([], True)
-    gate.ring()
+    gate.fire()
     assert [number for number in served if number >= places] == list(range(places, 5000))
     assert (len(served), turn.tokens) == (5000, places)
 
 
 def test_a_bell_wakes_only_those_who_still_wait():
-    bell, clock = Bell(), Clock()
+    bell, clock = Signal(), Clock()
     impatient, patient = at_most(clock, 1, bell.wait()), bell.wait()
     clock.advance(1)
     assert (impatient.called, patient.called) == (True, False)
-    bell.ring()
+    bell.fire()
     assert (patient.called, bell.wait().called) == (True, False)
 
 

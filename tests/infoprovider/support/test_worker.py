@@ -14,7 +14,7 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
 PARENT = """
 import os
 from twisted.internet import defer, task
-from infoprovider.runtime.worker import Worker
+from infoprovider.support.worker import Worker
 
 async def main(reactor):
     worker = Worker(reactor, "echo_worker", str, environment=os.environ, deadline=60)

@@ -8,9 +8,9 @@ from gateway.config import Config
 from gateway.languages.rsl.parser import parse
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.options.commands import absorb
-from jobmanagers.condor.placement.pool_view import PoolMemory
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import JobError
+from jobmanagers.pool_view import PoolMemory
 from tests.infoprovider.ads import HEAD, MATLAB, NOW, recorded_summary
 
 HOME = {"linux-a", "linux-big"}

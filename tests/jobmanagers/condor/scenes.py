@@ -11,12 +11,12 @@ from infoprovider.condor.collector import condor_head_node
 from infoprovider.support.worker import Worker, WorkerError
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.manager import CondorManager
-from jobmanagers.condor.placement.pool_view import PoolView
 from jobmanagers.condor.schedd.requests import Submit
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 from jobmanagers.manager import Action
+from jobmanagers.pool_view import PoolView
 from jobmanagers.states import State
 
 JOB = JobDescription("/bin/true", os.getcwd(), os.getcwd())

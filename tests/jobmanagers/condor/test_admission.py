@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobmanagers.condor.placement.pool_view import PoolMemory
+from jobmanagers.pool_view import PoolMemory
 from tests.infoprovider.ads import MAC, NOW, claimed, partitioned, recorded_summary, static, summary_of
 from tests.jobmanagers.condor.recorded import Site
 

@@ -5,7 +5,7 @@ import struct
 import classad2
 import pytest
 
-from jobmanagers.condor.placement.pool_view import PoolView
+from jobmanagers.pool_view import PoolView
 from tests.infoprovider.ads import recorded_summary
 from tests.jobmanagers.condor.recorded import Site
 

@@ -33,7 +33,7 @@ class Log:
         return self.progress.status
 
     def hear(self, job_status):
-        self.progress.hear([{"ClusterId": 7, "ProcId": 0, "JobStatus": job_status}], left_queue=False)
+        self.progress.update_from_ads([{"ClusterId": 7, "ProcId": 0, "JobStatus": job_status}], left_queue=False)
         return self.progress.status.state
 
 

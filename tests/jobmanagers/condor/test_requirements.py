@@ -4,7 +4,7 @@ import classad2
 import pytest
 
 from infoprovider.model.platforms import release_clause
-from jobmanagers.condor.placement.pool_view import PoolView
+from jobmanagers.pool_view import PoolView
 from tests.infoprovider.ads import MATLAB, recorded_summary, static, summary_of
 from tests.jobmanagers.condor.recorded import HOME, Site, job
 

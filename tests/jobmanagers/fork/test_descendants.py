@@ -52,7 +52,7 @@ class Job:
 
     def __init__(self, spawner, folder, script, count=1, **limits):
         self.folder = folder
-        order = supervisor.Order(
+        order = supervisor.JobSpec(
             id="job",
             control=f"{folder}/control",
             record=f"{folder}/record",

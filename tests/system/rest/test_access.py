@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 from openapi_spec_validator import validate
 
-from gateway.server.rest.auth import Rule
+from gateway.server.rest.auth import Scope
 from gateway.server.rest.routes import routes
 from tests.lab import Gateway, need_root, shared_folder, succeeded
 from tests.lab.issuer import ALL_SCOPES, Issuer, SigningKey
@@ -53,14 +53,14 @@ def call(rest, route, id="0"):
 def test_every_route_has_a_rule_and_only_the_public_pages_are_open(client):
     nobody = client()
     for route in ROUTES:
-        assert isinstance(route.rule, Rule)
+        assert isinstance(route.rule, Scope)
         assert call(nobody, route).status == (200 if re.fullmatch(OPEN_TO_ALL, route.path) else 401), route
 
 
 def test_every_route_needs_its_own_scope_and_no_other(client, issuer):
     for scope in ALL_SCOPES.split():
         rest = client(token=issuer.token(scope=f"{scope} storage.read:/"))
-        for route in (route for route in ROUTES if route.rule is not Rule.PUBLIC):
+        for route in (route for route in ROUTES if route.rule is not Scope.PUBLIC):
             assert (call(rest, route).status == 403) == (scope not in route.rule.scopes), (scope, route)
 
 
@@ -83,7 +83,7 @@ def test_no_route_shows_or_touches_another_identitys_job_even_in_the_same_accoun
     id = owner.submit(f"{TRUE}(arguments=private)(stdout=out)", uploads=["out", "never"])
     owner.request("PUT", f"/api/jobs/{id}/files/out", "private").expect(200)
     before = owner.job(id)
-    for route in (route for route in ROUTES if route.rule is not Rule.PUBLIC and route.action != "new"):
+    for route in (route for route in ROUTES if route.rule is not Scope.PUBLIC and route.action != "new"):
         theirs, unknown = call(stranger, route, id), call(stranger, route, "f" * 16)
         assert (theirs.status, theirs.body.replace(id.encode(), b"f" * 16)) == (unknown.status, unknown.body), route
         assert id.encode() not in unknown.body
@@ -180,4 +180,4 @@ def test_the_openapi_description_is_valid_and_has_every_route(client):
     validate(description)
     for route in ROUTES:
         operation = description["paths"][route.path][route.method.lower().replace("propfind", "x-propfind")]
-        assert bool(operation["security"]) == (route.rule is not Rule.PUBLIC)
+        assert bool(operation["security"]) == (route.rule is not Scope.PUBLIC)

@@ -9,7 +9,7 @@ import msgspec
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from gateway.security.delegation import Offer
+from gateway.security.delegation import KeyOffer
 from gateway.security.proxies import UNREADABLE
 from gateway.server.audit import audit
 from gateway.server.jobs.job import Job
@@ -22,11 +22,11 @@ from gateway.server.services import Core
 from jobmanagers.faults import Cause, Fault, JobError
 
 _PEM = "application/x-pem-file"
-_MOST_OFFERS = 256  # that one identity has yet to answer
-_MOST_CHAIN_BYTES = 1 << 17
+_MAX_OFFERS = 256  # that one identity has yet to answer
+_MAX_CHAIN_BYTES = 1 << 17
 
 
-class Kind(msgspec.Struct):
+class TypeQuery(msgspec.Struct):
     type: Literal["x509", "jwt"] = "x509"
 
 
@@ -35,14 +35,14 @@ class DelegationCalls:
         self._core = core
         self._bulk = bulk
         self._store = store
-        self._offers: defaultdict[str, dict[str, Offer]] = defaultdict(dict)  # by owner and id
+        self._offers: defaultdict[str, dict[str, KeyOffer]] = defaultdict(dict)  # by owner and id
 
     async def list(self, call: Call) -> None:
-        ids = self._store.ids(call.caller.identity) if call.options(Kind).type == "x509" else []
+        ids = self._store.ids(call.caller.identity) if call.options(TypeQuery).type == "x509" else []
         await wire.send_records(call, HTTPStatus.OK, "delegation", wire.at_hand({"id": id} for id in ids))
 
     async def new(self, call: Call) -> None:
-        id = TOKEN if call.options(Kind).type == "jwt" else secrets.token_hex(8)
+        id = TOKEN if call.options(TypeQuery).type == "jwt" else secrets.token_hex(8)
         call.exchange.setHeader("Location", f"{call.exchange.path.decode('latin-1').rstrip('/')}/{id}")
         await self._offer(call, id)
 
@@ -57,7 +57,7 @@ class DelegationCalls:
             message = f"no certificate request of yours is open as {id[:40]}; ask for a new one"
             raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, message)
         try:
-            chain = tuple(x509.load_pem_x509_certificates(await call.exchange.read_all(_MOST_CHAIN_BYTES)))
+            chain = tuple(x509.load_pem_x509_certificates(await call.exchange.read_all(_MAX_CHAIN_BYTES)))
         except UNREADABLE:
             raise JobError(Cause.SYNTAX, "the body must be the signed proxy and its chain, in PEM") from None
         # A token names no subject, so its bearer may bring any proxy that they can sign with.
@@ -84,13 +84,13 @@ class DelegationCalls:
         offer = await self._core.delegations.in_turn(call.caller.identity)
         offers = self._offers[call.caller.identity]
         offers[id] = offer
-        if len(offers) > _MOST_OFFERS:
+        if len(offers) > _MAX_OFFERS:
             del offers[next(iter(offers))]
         call.exchange.reply(HTTPStatus.CREATED, offer.request.public_bytes(Encoding.PEM), _PEM)
 
     async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
         async def renew(job_id: str) -> Job:
-            return await self._core.desk.renew(job_id, owner, proxy)
+            return await self._core.job_control.renew(job_id, owner, proxy)
 
         job_ids = [job.id for job in self._core.store.live.values() if job.delegation == id and job.owner == owner]
         missed = [

@@ -8,14 +8,14 @@ import msgspec
 
 from gateway.model.documents import Language, Order
 from gateway.server.jobs.job import Job
-from gateway.server.rest.actions import Orders
+from gateway.server.rest.actions import Actions
 from gateway.server.rest.arc import wire
 from gateway.server.rest.arc.job_info import DIAGNOSES, activity, arc_state
 from gateway.server.rest.arc.wire import Record
 from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.reader import Reader
 from gateway.server.rest.router import Call, status_of
-from gateway.server.rest.submissions import Refused, Submissions, Terms, refused
+from gateway.server.rest.submissions import Rejection, RestSubmissions, SubmitOptions, refused
 from gateway.server.services import Core
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -32,12 +32,12 @@ class Submitting(msgspec.Struct):
 
 
 class JobCalls:
-    def __init__(self, core: Core, reader: Reader, bulk: Bulk, submissions: Submissions, orders: Orders) -> None:
+    def __init__(self, core: Core, reader: Reader, bulk: Bulk, submissions: RestSubmissions, actions: Actions) -> None:
         self._core = core
         self._reader = reader
         self._bulk = bulk
         self._submissions = submissions
-        self._orders = orders
+        self._actions = actions
 
     async def list(self, call: Call) -> None:
         owner, wanted = call.caller.identity, set(call.options(StateFilter).state.upper().split(",")) - {""}
@@ -59,9 +59,11 @@ class JobCalls:
             raise JobError(Cause.LIMIT, f"the instances together are longer than the limit of {call.most_bytes} bytes")
 
         async def submit(number: int) -> Record:
-            terms = Terms(f"{key}\n{number}" if key else None, queue=asked.queue, delegation=asked.delegation_id)
+            terms = SubmitOptions(
+                f"{key}\n{number}" if key else None, queue=asked.queue, delegation=asked.delegation_id
+            )
             job = await self._submissions.submit(call.caller, jobs[number // asked.instances], terms)
-            if isinstance(job, Refused):
+            if isinstance(job, Rejection):
                 return _failure(None, job.fault)
             return _success(HTTPStatus.CREATED, job) | {"state": arc_state(job)}
 
@@ -69,24 +71,26 @@ class JobCalls:
         await _send(call, (_failure(None, each) if isinstance(each, Fault) else each async for _, each in results))
 
     async def status(self, call: Call) -> None:
-        await self._tell(call, lambda job: {"state": arc_state(job), "stale": self._core.desk.staleness(job) or None})
+        await self._tell(
+            call, lambda job: {"state": arc_state(job), "stale": self._core.job_control.staleness(job) or None}
+        )
 
     async def info(self, call: Call) -> None:
-        await self._tell(call, lambda job: {"info_document": activity(job, self._core.desk.staleness(job))})
+        await self._tell(call, lambda job: {"info_document": activity(job, self._core.job_control.staleness(job))})
 
     async def delegations(self, call: Call) -> None:
         await self._tell(call, lambda job: {"delegation_id": job.delegation})
 
     async def act(self, order: Order, call: Call) -> None:
-        results = self._orders.give(order, call.caller, await self._named(call))
+        results = self._actions.apply(order, call.caller, await self._named(call))
         await _send(call, _records(results, HTTPStatus.ACCEPTED, lambda _: {}))
 
     async def diagnose(self, call: Call) -> None:
-        job = await self._core.desk.find(call.parts["id"], call.caller.identity)
+        job = await self._core.job_control.find(call.parts["id"], call.caller.identity)
         if (diagnosis := DIAGNOSES.get(call.parts["name"])) is None:
             raise JobError(Cause.UNUSABLE_FILE, f"a job's diagnostic files are {', '.join(DIAGNOSES)}")
         await self._core.database.settled()
-        call.exchange.reply(HTTPStatus.OK, diagnosis(job, await self._core.desk.why(job)).encode())
+        call.exchange.reply(HTTPStatus.OK, diagnosis(job, await self._core.job_control.why(job)).encode())
 
     async def _tell(self, call: Call, facts: Callable[[Job], Record]) -> None:
         self._bulk.check_size(job_ids := await self._named(call))

@@ -8,14 +8,14 @@ from urllib.parse import quote
 
 from gateway.agent.messages import Entry
 from gateway.server.rest.arc import wire
-from gateway.server.rest.files import Files
+from gateway.server.rest.files import FileCalls
 from gateway.server.rest.router import Call
 from infoprovider.formats.wording import timestamp
 from jobmanagers.faults import Cause, JobError
 
 
 class SessionCalls:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: FileCalls) -> None:
         self._files = files
 
     async def get(self, call: Call) -> None:

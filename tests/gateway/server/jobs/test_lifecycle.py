@@ -54,7 +54,7 @@ class Site:
         return self.lifecycle.accept(Job(job_id, "/CN=Ada", "ada", "fork", "fork", request, ("",), 0))
 
     def hear(self, news, account="ada"):
-        self.lifecycle.hear(account, news)
+        self.lifecycle.on_report(account, news)
         self.disk.save()
         return self.jobs[news.job_id]
 

@@ -24,7 +24,7 @@ class Site:
         self.clock.running = True
         self.agents = Agents(self.clock, Config(), self)
         self.recovery = Recovery(self, SimpleNamespace(live=JOBS), self, self.agents)
-        self.agents.on_loss = self.recovery.resume
+        self.agents.on_agent_lost = self.recovery.resume
 
     async def start_agent(self, *_):
         self.starts += 1

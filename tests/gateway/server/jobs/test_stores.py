@@ -14,7 +14,7 @@ from gateway.config import ConfigError
 from gateway.model.encoding import decode, encode
 from gateway.server.jobs.database import MIGRATIONS, open_store
 from gateway.server.jobs.job import Job
-from jobmanagers.condor.placement.pool_view import PoolView
+from jobmanagers.pool_view import PoolView
 
 DUMPS = sorted(Path(__file__).with_name("stores").glob("*.sql"))
 

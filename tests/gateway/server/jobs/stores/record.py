@@ -1,6 +1,6 @@
 """Dumps a store of the present version, with jobs in many states. Run it once for each new version:
 
-tests/lab/enter python -m tests.gateway.jobs.stores.record
+tests/lab/enter python -m tests.gateway.server.jobs.stores.record
 """
 
 import re
