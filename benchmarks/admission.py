@@ -32,7 +32,7 @@ def milliseconds(admission, job):
     start = time.perf_counter()
     try:
         for _ in range(2):
-            admission.admit("0" * 16, job, "/tmp/log", NOW, files_ready=True)
+            admission.check(job, NOW, files_ready=True)
     except JobError as error:
         if error.fault.cause is not Cause.NO_MACHINE or job.resources.memory < 2**20:
             raise

@@ -21,7 +21,7 @@ from infoprovider.formats import wording
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.schedd.config import read_schedd_config
-from jobmanagers.condor.submit.description import job_constraint
+from jobmanagers.condor.submit.description import job_constraint, submit_description
 from jobmanagers.condor.tracking.progress import Progress
 from jobmanagers.description import JobDescription, Placement, Resources
 from jobmanagers.pool_view import PoolView
@@ -80,7 +80,8 @@ def _submit(schedd: htcondor2.Schedd, job: JobDescription, machine: str, account
     settings = replace_fields(config.condor, requirements="")
     admission = Admission(settings, {}, head_node, account.name, PoolView, read_schedd_config())
     log = Path(tempfile.mkstemp(dir=job.spool)[1])
-    description = htcondor2.Submit(admission.admit(_JOB_ID, job, str(log), time.time(), files_ready=False).description)
+    plan = admission.check(job, time.time(), files_ready=False)
+    description = htcondor2.Submit(submit_description(_JOB_ID, job, plan, str(log)))
     description.issue_credentials()
     schedd.submit(description)
     return Progress(log, job)

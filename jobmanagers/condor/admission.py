@@ -2,34 +2,29 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from infoprovider.model.platforms import HeadNode
 from infoprovider.model.summary import Size
 from jobmanagers.condor.options.commands import Universe
+from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.default_memory import default_memory
 from jobmanagers.condor.placement.executable import check_built_for, check_line_ends, narrowing
 from jobmanagers.condor.placement.explanation import WHOLE_REQUIREMENTS, Explanation
 from jobmanagers.condor.placement.hints import hints
 from jobmanagers.condor.placement.matching import Analysis, Matcher
 from jobmanagers.condor.placement.planner import Plan, Planner
-from jobmanagers.condor.placement.requirements import Clause, Origin, TransferMode
+from jobmanagers.condor.placement.requirements import Clause, Origin
 from jobmanagers.condor.placement.scarcity import Preference, preference
 from jobmanagers.condor.schedd.config import UNKNOWN_SCHEDD, ScheddConfig
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.condor.submit.description import submit_description
+from jobmanagers.condor.submit.checks import check_values
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.files import check_executable, check_inputs, check_streams
 from jobmanagers.pool_view import PoolView
 
 _MAY_FLOCK = "It may also run in one of the pools that this one flocks to, which the gateway cannot see"
-
-
-@dataclass(frozen=True)
-class Admitted:
-    plan: Plan
-    description: str  # for condor_submit
 
 
 class Admission:
@@ -53,8 +48,11 @@ class Admission:
         plan = self._planner.plan(job, self._matcher.pool)
         return plan, self._matcher.analyse(plan.clauses, plan.ad, job.resources)
 
-    def admit(self, job_id: str, job: JobDescription, log: str, now: float, *, files_ready: bool) -> Admitted:
-        """Plan the job, and write its submit description. Raises `JobError` if it could never run."""
+    def check(self, job: JobDescription, now: float, *, files_ready: bool) -> Plan:
+        """Return the plan to submit the job with, or raise `JobError` if the request must be refused.
+
+        The job's files are checked only if `files_ready`, which means that stage-in is over.
+        """
         plan, analysis = self.analyse(job)
         pool = self._matcher.pool
         may_refuse = self._settings.refuse_impossible and not self._schedd.flocks and pool.is_trusted(now)
@@ -63,17 +61,19 @@ class Admission:
         if files_ready:
             self._check_files(job, plan, analysis, may_refuse=may_refuse)
             plan, analysis = self._narrowed(job, plan, analysis)
-        if may_refuse and plan.universe is Universe.PARALLEL and (most := analysis.most_at_once()) < job.count:
+        if may_refuse and plan.options.universe is Universe.PARALLEL and (most := analysis.most_at_once()) < job.count:
             message = f"the job needs {job.count} nodes at once, and the pool has room for at most {most} of that size"
             raise JobError(Cause.NO_MACHINE, message, "count")
-        job = self._with_default_memory(job, analysis)
-        return Admitted(plan, submit_description(job_id, job, plan, log, self._preference(plan, analysis).clause))
+        preferred = self._preference(plan, analysis)
+        plan = replace(plan, default_memory=self._default_memory(job, analysis), preference=preferred.clause)
+        check_values(job, plan)
+        return plan
 
     def explain(self, job: JobDescription) -> Explanation:
         if not self._pool().classes:
             return Explanation("it is in HTCondor's queue, and the gateway sees no machines just now")
         plan, analysis = self._narrowed(job, *self.analyse(job))
-        memory = self._with_default_memory(job, analysis).resources.memory
+        memory = self._default_memory(job, analysis) or job.resources.memory
         analysis = replace(analysis, needed=Size(job.resources.cores, memory, job.resources.gpus))
         first = self._preference(plan, analysis)
         if first.clause and analysis.has_room(analysis.suitable) and not analysis.has_room(first.classes):
@@ -89,18 +89,17 @@ class Admission:
             clauses = (*judged, *analysis.undecided, WHOLE_REQUIREMENTS)
         return Explanation(analysis.why_waiting(), tuple(advice), clauses)
 
-    def _with_default_memory(self, job: JobDescription, analysis: Analysis) -> JobDescription:
+    def _default_memory(self, job: JobDescription, analysis: Analysis) -> int | None:
         if job.resources.memory or job.resources.whole_machine or self._schedd.has_own_default_memory:
-            return job
-        memory = default_memory(job.resources, analysis.suitable)
-        return replace(job, resources=replace(job.resources, min_memory=memory))
+            return None
+        return default_memory(job.resources, analysis.suitable)
 
     def _check_files(self, job: JobDescription, plan: Plan, analysis: Analysis, *, may_refuse: bool) -> None:
         check_streams(job)
-        check_inputs(job, plan.passed_on.get("transfer_input_files", ""))
-        if plan.sends_executable:
+        check_inputs(job, plan.options.passed_on.get("transfer_input_files", ""))
+        if plan.options.sends_executable:
             # HTCondor makes the copy that it transfers executable.
-            run_in_place = plan.transfer is TransferMode.NO and plan.universe is not Universe.JAVA
+            run_in_place = plan.transfer is TransferMode.NO and plan.options.universe is not Universe.JAVA
             check_executable(job.executable_path, os.X_OK if run_in_place else os.R_OK)
             check_line_ends(job.executable_path, plan, analysis.suitable)
         if may_refuse:
@@ -115,7 +114,7 @@ class Admission:
     def _preference(self, plan: Plan, analysis: Analysis) -> Preference:
         # A request that cannot be judged may need the very machines that it would be kept from.
         unclear = any(clause.origin is Origin.REQUEST for clause in (*analysis.undecided, *plan.resource_clauses))
-        if unclear or plan.universe is Universe.PARALLEL or not self._settings.scarce_wait_seconds:
+        if unclear or plan.options.universe is Universe.PARALLEL or not self._settings.scarce_wait_seconds:
             return Preference()
-        ranks_by = plan.ad.machine_attributes(plan.passed_on.get("rank", "0"))
+        ranks_by = plan.ad.machine_attributes(plan.options.passed_on.get("rank", "0"))
         return preference(analysis.suitable, wants_speed=bool(ranks_by & {"mips", "kflops"}))

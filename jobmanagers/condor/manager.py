@@ -22,7 +22,7 @@ from jobmanagers.condor.schedd.requests import Act, ListHistory, ListQueue, Matc
 from jobmanagers.condor.schedd.submitter import Submitter
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit import returned
-from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, job_constraint, queued_copies
+from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, check_site_path, job_constraint, queued_copies
 from jobmanagers.condor.submit.streams import join_parts
 from jobmanagers.condor.tracking.holds import BY_OWNER, CANNOT_START
 from jobmanagers.condor.tracking.progress import Progress
@@ -81,7 +81,8 @@ class CondorManager:
         every(reactor, settings.reconcile_seconds, self._reconcile)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
-        self._admission.admit("", job, str(self._logs), time.time(), files_ready=files_ready)
+        self._admission.check(job, time.time(), files_ready=files_ready)
+        check_site_path(str(self._logs))
 
     def was_given(self, job_id: str) -> bool:
         return job_id in self._jobs or self._log(job_id).exists()

@@ -96,6 +96,7 @@ def _describer(config: Config) -> Callable[[JobDescription], str]:
     from infoprovider.condor.collector import condor_head_node, survey
     from jobmanagers.condor.admission import Admission
     from jobmanagers.condor.schedd.config import UNKNOWN_SCHEDD, read_schedd_config
+    from jobmanagers.condor.submit.description import submit_description
 
     pool, head_node, schedd = PoolView(), local_head_node(), UNKNOWN_SCHEDD
     if config.condor.config:
@@ -107,4 +108,9 @@ def _describer(config: Config) -> Callable[[JobDescription], str]:
             # The gateway too takes a job when it cannot ask.
             click.echo(f"The request is not compared with the pool's machines: {error}", err=True)
     admission = Admission(config.condor, config.info.software, head_node, own_account().name, lambda: pool, schedd)
-    return lambda job: admission.admit(EXAMPLE_ID, job, f"{job.spool}.log", time.time(), files_ready=False).description
+
+    def describe(job: JobDescription) -> str:
+        plan = admission.check(job, time.time(), files_ready=False)
+        return submit_description(EXAMPLE_ID, job, plan, f"{job.spool}.log")
+
+    return describe

@@ -20,6 +20,10 @@ class Universe(StrEnum):
     LOCAL = auto()
     SCHEDULER = auto()
 
+    @property
+    def is_container(self) -> bool:
+        return self in (Universe.CONTAINER, Universe.DOCKER)
+
 
 _INSTEAD_OF_UNIVERSE = {
     "standard": "HTCondor has dropped it; use (job_type=condor) with a program that saves its own checkpoints",
@@ -92,14 +96,6 @@ def commands(job: JobDescription) -> dict[str, str]:
     """The pairs by name: a command in lower case, an attribute as `+Name`. A later pair overrides an earlier one."""
     given = {_name(key): value.strip() for key, value in job.placement.condor_submit}
     return {key: value for key, value in given.items() if (key, value.lower()) not in _SO_ANYWAY}
-
-
-def flag(given: Mapping[str, str], key: str, *, default: bool) -> bool:
-    """HTCondor would take an expression too, which the gateway could not follow."""
-    word = given.get(key, str(default)).lower()
-    if word not in ("true", "false"):
-        raise refusal(key, f"{given[key]!r} is not true or false")
-    return word == "true"
 
 
 def is_expression(key: str) -> bool:

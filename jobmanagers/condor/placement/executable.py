@@ -8,8 +8,9 @@ from infoprovider.model.summary import MachineClass
 from jobmanagers.binaries import Binary, is_crlf_script, read_binary
 from jobmanagers.condor.expressions import rules_out, string
 from jobmanagers.condor.options.commands import Universe
+from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import Clause, TransferMode
+from jobmanagers.condor.placement.requirements import Clause
 from jobmanagers.faults import Cause, JobError
 
 # Machines that share a file system domain still each have their own programs in these.
@@ -63,7 +64,7 @@ def check_built_for(path: str, plan: Plan, suitable: Sequence[MachineClass], poo
 
 
 def _is_started_by_the_system(plan: Plan) -> bool:
-    return plan.sends_executable and plan.universe in (Universe.VANILLA, Universe.PARALLEL)
+    return plan.options.sends_executable and plan.options.universe in (Universe.VANILLA, Universe.PARALLEL)
 
 
 def _binary(path: str, plan: Plan) -> Binary | None:

@@ -1,36 +1,36 @@
 """From a job description to where it may run in this site's pool."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from infoprovider.model.platforms import HeadNode
 from jobmanagers.condor import expressions
 from jobmanagers.condor.expressions import JobAd
 from jobmanagers.condor.options import commands
-from jobmanagers.condor.options.commands import Universe, refusal
+from jobmanagers.condor.options.commands import refusal
+from jobmanagers.condor.options.parsing import CondorOptions, TransferMode, parse_options
 from jobmanagers.condor.placement import needs
-from jobmanagers.condor.placement.requirements import Clause, Origin, PlacementRequest, TransferMode, rewrite
+from jobmanagers.condor.placement.requirements import Clause, Origin, PlacementRequest, rewrite
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.description import JobDescription, JobType
+from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.pool_view import PoolView
-
-CHECKPOINT_EXIT_CODE = 85
-_LONGEST_HINT = 200
-_TRANSFER_WORDS = {"true": TransferMode.YES, "false": TransferMode.NO} | {each.lower(): each for each in TransferMode}
 
 
 @dataclass(frozen=True)
 class Plan:
-    universe: Universe
+    """Where a job may run and how its files travel. With the job, this is all that a submit description needs."""
+
+    options: CondorOptions
     clauses: tuple[Clause, ...]
+    resource_clauses: tuple[Clause, ...]  # more requirements, which the gateway's view of the pool cannot judge
     transfer: TransferMode
-    home_domain: str
-    stays_home: bool
+    home_domain: str  # the head node's file system domain
+    stays_home: bool  # every machine that the job may run on is in that domain
     at_home: str  # the test for a machine on which the job can use the head node's files
-    sends_executable: bool  # it is a file of the head node's, rather than one that only the machine has
-    passed_on: dict[str, str]  # the request's other `condorsubmit` pairs, checked
-    resource_clauses: tuple[Clause, ...]  # the gateway's view of the pool cannot judge these
     ad: JobAd = field(compare=False)
+    # `Admission.check` sets these two, from the machines that suit the job.
+    default_memory: int | None = None  # the MiB to request for a job that names no memory
+    preference: str = ""  # a clause for the machines that the job tries first
 
     @property
     def requirements(self) -> str:
@@ -60,84 +60,66 @@ class Planner:
         }
 
     def plan(self, job: JobDescription, pool: PoolView) -> Plan:
-        given = {key: self._checked(key, value) for key, value in commands.commands(job).items()}
-        if key := expressions.overgrown({key: given[key] for key in given if commands.is_expression(key)}):
-            most = expressions.MAX_OPERATORS
-            raise refusal(key, f"it uses itself, or has over {most} operators with the attributes that it uses")
-        universe = commands.universe(job)
-        given.pop("universe", None)
-        if job.job_type is JobType.CONDOR:
-            given.setdefault("checkpoint_exit_code", str(CHECKPOINT_EXIT_CODE))
-        if "accounting_group" in given:
-            # condor_submit fills the user in, and the bindings do not.
-            given.setdefault("accounting_group_user", self._account)
-        custom = {key[1:]: value for key, value in given.items() if key.startswith("+")}
+        """Plan the job. Raises `JobError` for a bad option, or for a platform or software that the site lacks."""
+        options = self._options(job)
+        custom = {key[1:]: value for key, value in options.passed_on.items() if key.startswith("+")}
         ad = JobAd({"FileSystemDomain": expressions.string(self._domain)} | custom)
         wanted = PlacementRequest(
-            requirements=given.pop("requirements", ""),
-            transfer=_transfer(given.pop("should_transfer_files", None)),
+            requirements=options.requirements,
+            transfer=options.transfer,
             opsys=job.placement.opsys,
             arch=job.placement.arch,
             platforms=[needs.platform_clause(name, pool) for name in job.placement.platforms],
             default_platforms=[needs.platform_clause(name, pool) for name in job.placement.default_platforms],
             any_domain=bool(job.placement.software or job.resources.gpus),
         )
-        if self._settings.always_transfer and wanted.transfer is TransferMode.NO:
+        if self._settings.always_transfer and options.transfer is TransferMode.NO:
             raise refusal("should_transfer_files", "this site's machines do not share the head node's files")
-        where = rewrite(wanted, self._default, self._domain, ad)
-        clauses = (
-            *self._site_clauses,
-            *where.clauses,
-            *(clause for each in job.placement.software for clause in needs.software_clauses(each, self._software)),
-            *needs.universe_clauses(universe),
-            *needs.size_clauses(job.resources),
-        )
-        resource_clauses = tuple(needs.resource_clauses(given, job.resources.gpus))
-        if wanted.transfer is TransferMode.NO and pool.has_other_uid_domain:
-            resource_clauses += (
-                Clause(f"({self._same_account})", "running in its own account, with no file transfer"),
-            )
-        in_image = universe in (Universe.CONTAINER, Universe.DOCKER)
-        transfer = where.transfer
-        # To say how files are transferred, or to run in a container, is to need them transferred.
-        if self._settings.always_transfer or (
-            not wanted.transfer and (in_image or given.keys() & commands.FILE_TRANSFER)
-        ):
-            transfer = TransferMode.YES
-        elif not wanted.transfer and pool.has_other_uid_domain:
-            # There the job runs as another user, who cannot open its account's files.
-            transfer = TransferMode.IF_NEEDED
+        rewritten = rewrite(wanted, self._default, self._domain, ad)
+        clauses = [*self._site_clauses, *rewritten.clauses]
+        for software in job.placement.software:
+            clauses += needs.software_clauses(software, self._software)
+        clauses += needs.universe_clauses(options.universe)
+        clauses += needs.size_clauses(job.resources)
+        resource_clauses = list(needs.resource_clauses(options.passed_on, job.resources.gpus))
+        if options.transfer is TransferMode.NO and pool.has_other_uid_domain:
+            meaning = "running in its own account, with no file transfer"
+            resource_clauses.append(Clause(f"({self._same_account})", meaning))
         at_home = f"TARGET.FileSystemDomain == MY.FileSystemDomain && {self._same_account}"
         return Plan(
-            universe=universe,
-            clauses=clauses,
-            transfer=transfer,
+            options=options,
+            clauses=tuple(clauses),
+            resource_clauses=tuple(resource_clauses),
+            transfer=self._forced_transfer(options, pool) or rewritten.transfer,
             home_domain=self._domain,
-            stays_home=where.stays_home,
+            stays_home=rewritten.stays_home,
             at_home="false" if self._settings.always_transfer else at_home,
-            sends_executable=commands.flag(
-                given, "transfer_executable", default=not (in_image or job.machine_has_executable)
-            ),
-            passed_on=given,
-            resource_clauses=resource_clauses,
             ad=ad,
         )
 
-    def _checked(self, key: str, value: str) -> str:
-        if key.startswith("+") and key[1:].lower() in self._site_names:
-            raise refusal(key, "this attribute is reserved, because the site's own requirements use it")
-        commands.check_allowed(key, self._site_allows)
-        if key in ("hold", "preserve_relative_paths"):
-            commands.flag({key: value}, key, default=False)
-        if not commands.is_expression(key):
-            return value
-        try:
-            expression = expressions.parse(value)
-        except ValueError as error:
-            may_be_text = key.startswith("+") and expressions.is_plain(value) and len(value) < _LONGEST_HINT
-            hint = f"""; text needs double quotes of its own, as in ('{key}' '"{value}"')""" if may_be_text else ""
-            raise refusal(key, f"{error}{hint}") from None
-        return expressions.about_the_machine(expression) if key in ("requirements", "rank") else expression
+    def _options(self, job: JobDescription) -> CondorOptions:
+        """Check that the site allows each of the job's `condorsubmit` keys, and parse the values."""
+        for key in commands.commands(job):
+            if key.startswith("+") and key[1:].lower() in self._site_names:
+                raise refusal(key, "this attribute is reserved, because the site's own requirements use it")
+            commands.check_allowed(key, self._site_allows)
+        options = parse_options(job)
+        if "accounting_group" in options.passed_on and "accounting_group_user" not in options.passed_on:
+            # condor_submit fills the user in, and the bindings do not.
+            return replace(options, passed_on={**options.passed_on, "accounting_group_user": self._account})
+        return options
+
+    def _forced_transfer(self, options: CondorOptions, pool: PoolView) -> TransferMode | None:
+        """Return the transfer mode that the site or the job's options impose, wherever the job may run."""
+        if self._settings.always_transfer:
+            return TransferMode.YES
+        if options.transfer:
+            return options.transfer
+        # A job that says how its files are transferred, or that runs in a container, needs them transferred.
+        if options.universe.is_container or options.passed_on.keys() & commands.FILE_TRANSFER:
+            return TransferMode.YES
+        # In another UID domain the job runs as another user, who cannot open the files of the job's account.
+        return TransferMode.IF_NEEDED if pool.has_other_uid_domain else None
 
 
 def site_clauses(settings: CondorSettings) -> list[Clause]:
@@ -148,9 +130,3 @@ def site_clauses(settings: CondorSettings) -> list[Clause]:
     except ValueError as error:
         raise JobError(Cause.UNAVAILABLE, f"the site's [condor] requirements: {error}") from None
     return [Clause(f"({expression})", f"the site's requirement {expression}", Origin.SITE)]
-
-
-def _transfer(word: str | None) -> TransferMode | None:
-    if word is not None and word.lower() not in _TRANSFER_WORDS:
-        raise refusal("should_transfer_files", f"{word!r} is not YES, NO or IF_NEEDED")
-    return None if word is None else _TRANSFER_WORDS[word.lower()]

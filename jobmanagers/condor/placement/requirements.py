@@ -12,21 +12,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, IntEnum, StrEnum, auto
+from enum import Enum, IntEnum, auto
 
 from infoprovider.model.platforms import either, synonyms
 from infoprovider.model.site import DefaultTarget
 from jobmanagers.condor.expressions import JobAd, conjuncts, rules_out, string
+from jobmanagers.condor.options.parsing import TransferMode
 
 # What counts as naming a system is what condor_submit takes for it.
 _SYSTEM = {"opsys", "opsysandver", "opsysname", "opsyslongname", "opsysshortname", "opsyslegacy"}
 _ARCHITECTURE = {"arch"}
-
-
-class TransferMode(StrEnum):
-    NO = "NO"
-    IF_NEEDED = "IF_NEEDED"
-    YES = "YES"
 
 
 class Origin(IntEnum):

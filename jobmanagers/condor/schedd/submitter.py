@@ -8,12 +8,12 @@ from twisted.internet.threads import deferToThread
 from infoprovider.support.reactor import Clock
 from infoprovider.support.waits import Lock, Signal, at_most
 from jobmanagers.condor.admission import Admission
+from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import TransferMode
 from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.requests import Find, Reply, Submit
 from jobmanagers.condor.submit import returned
-from jobmanagers.condor.submit.description import job_constraint, queued_copies
+from jobmanagers.condor.submit.description import job_constraint, queued_copies, submit_description
 from jobmanagers.condor.submit.wrapper import needs_wrapper, write_wrapper
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
@@ -39,10 +39,11 @@ class Submitter:
         # An earlier attempt may be running, whatever would be said of the job now.
         if log.exists() and (found := await self._schedd.call_until_answered(Find(constraint, str(log)))).submitted:
             return found.requirements
-        admitted = self._admission.admit(job_id, job, str(log), time.time(), files_ready=True)
-        if admitted.plan.transfer is not TransferMode.NO or needs_wrapper(job, admitted.plan):
-            await deferToThread(_prepare_spool, job, admitted.plan)
-        reply = await self._wait_for_room(Submit(constraint, admitted.description, queued_copies(job), str(log)))
+        plan = self._admission.check(job, time.time(), files_ready=True)
+        description = submit_description(job_id, job, plan, str(log))
+        if plan.transfer is not TransferMode.NO or needs_wrapper(job, plan):
+            await deferToThread(_prepare_spool, job, plan)
+        reply = await self._wait_for_room(Submit(constraint, description, queued_copies(job), str(log)))
         if not reply.submitted:
             raise JobError(Cause.SCHEDULER, f"HTCondor refused the job: {reply.refusal}")
         return reply.requirements

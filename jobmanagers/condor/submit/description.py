@@ -8,12 +8,10 @@ import os
 import re
 from collections.abc import Iterable
 
-import htcondor2
-
 from jobmanagers.condor.expressions import is_plain, string
-from jobmanagers.condor.options.commands import Universe, refusal, universe
+from jobmanagers.condor.options.commands import Universe, universe
+from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import TransferMode
 from jobmanagers.condor.submit import file_transfer, wrapper
 from jobmanagers.condor.submit.streams import stream_parts
 from jobmanagers.condor.tracking.holds import LIMIT_SUBCODES
@@ -36,26 +34,26 @@ _UNITS = {"request_memory": "MB", "request_disk": "KB", "gpus_minimum_memory": "
 Lines = dict[str, str]
 
 
-def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, preference: str = "") -> str:
-    requirements = plan.requirements + (f" && (MY.{CHOOSY} is false || {preference})" if preference else "")
-    requested = {re.sub(r"^\+", "MY.", key): value for key, value in plan.passed_on.items()}
-    if plan.transfer is not TransferMode.NO:
-        requested |= file_transfer.file_lists(job, plan, wrapped=wrapper.can_wrap(plan))
-    requested |= _limits(job, requested.get("periodic_hold"))
+def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -> str:
+    """Render the job for condor_submit. `plan` comes from `Admission.check`, so nothing in the request is refused here.
+
+    Raises `JobError` only if HTCondor cannot use the path `log`, which the site chose.
+    """
+    check_site_path(log)
     lines = {
-        "universe": plan.universe.value,
+        "universe": plan.options.universe.value,
         **_machine_tests(plan),
         **_program(job, plan),
         **_environment(job, plan),
         **_streams(job, plan),
         **_size(job, plan),
         **_transfer(job, plan),
-        **{key: _as_typed(key, value) for key, value in ({"requirements": requirements} | requested).items()},
-        **({f"MY.{CHOOSY}": "true"} if preference else {}),
+        **{key: escape_macros(value) for key, value in requested_lines(job, plan).items()},
+        **({f"MY.{CHOOSY}": "true"} if plan.preference else {}),
         f"MY.{JOB_ID}": string(job_id),
         **({f"MY.{RUN_ID}": string(job.run_id)} if job.run_id else {}),
         f"MY.{WALL_TIME}": WALL_TIME_EXPRESSION,
-        "log": _plain(log),
+        "log": log,
         "log_xml": "false",
         "job_ad_information_attrs": ", ".join(_LOGGED_ATTRIBUTES),
         # The gateway has checked the files, and HTCondor's way to check an output is to empty it.
@@ -65,6 +63,31 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str, p
         if re.fullmatch(r"[0-9.]+", lines.get(command, "")):
             lines[command] += unit
     return "".join(f"{key} = {value}\n" for key, value in lines.items()) + f"queue {queued_copies(job)}\n"
+
+
+def requested_lines(job: JobDescription, plan: Plan) -> Lines:
+    """Return the lines that hold the request's own text, not yet escaped: requirements, options and file lists."""
+    lines = {"requirements": plan.requirements}
+    if plan.preference:
+        lines["requirements"] += f" && (MY.{CHOOSY} is false || {plan.preference})"
+    lines |= {re.sub(r"^\+", "MY.", key): value for key, value in plan.options.passed_on.items()}
+    if plan.transfer is not TransferMode.NO:
+        for command, names in file_transfer.file_lists(job, plan, wrapped=wrapper.can_wrap(plan)).items():
+            lines[command] = ", ".join([lines[command], *names] if lines.get(command) else names)
+        if file_transfer.preserves_paths(job, plan):
+            lines["preserve_relative_paths"] = "true"
+    return lines | _limits(job, lines.get("periodic_hold"))
+
+
+def escape_macros(value: str) -> str:
+    """Escape each `$` that condor_submit would take for the start of a macro."""
+    return re.sub(r"(?<!\$)\$(?=\w*\()", "$(DOLLAR)", value)
+
+
+def check_site_path(path: str) -> None:
+    """Raise `JobError` if a path that the site chose, such as an event log's, cannot stand in a submit command."""
+    if not is_plain(path):
+        raise JobError(Cause.UNAVAILABLE, f"HTCondor cannot use the path {path!r}; the site's admin must move it")
 
 
 def queued_copies(job: JobDescription) -> int:
@@ -97,7 +120,7 @@ def _transfers(plan: Plan) -> str:
 
 
 def _program(job: JobDescription, plan: Plan) -> Lines:
-    executable = job.executable_path if plan.sends_executable else job.executable
+    executable = job.executable_path if plan.options.sends_executable else job.executable
     lines = _path("executable", "Cmd", executable, "/bin/sh") | _path("initialdir", "Iwd", job.directory, "/")
     if job.arguments:
         lines |= _words("arguments", "Arguments", _quoted(job.arguments))
@@ -108,7 +131,7 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
         return lines | {"MY.Cmd": script}
     wrapped = _ON_UNIX if wrapper.wraps_at_home(job) else f"{_transfers(plan)} && {_ON_UNIX}"
     lines["MY.Cmd"] = f"{wrapped} ? {script} : {string(executable)}"
-    if not plan.sends_executable:
+    if not plan.options.sends_executable:
         lines["MY.TransferExecutable"] = wrapped
     return lines
 
@@ -120,7 +143,7 @@ def _environment(job: JobDescription, plan: Plan) -> Lines:
         return _words("environment", "Environment", at_home)
     # A container has a PATH of its own, and on Windows HTCondor gives the job the machine's.
     on_unix = on_windows = job.environment
-    if plan.universe not in (Universe.CONTAINER, Universe.DOCKER):
+    if not plan.options.universe.is_container:
         on_unix = (("PATH", _UNIX_PATH), *job.environment)
         on_windows = (("HOME", _SCRATCH_FOLDER), *job.environment)
     away = f"{_ON_UNIX} ? {string(_variables(on_unix))} : {string(_variables(on_windows))}"
@@ -133,12 +156,12 @@ def _environment(job: JobDescription, plan: Plan) -> Lines:
 def _streams(job: JobDescription, plan: Plan) -> Lines:
     lines = _path("input", "In", job.stdin, "/bin/sh")
     parts = stream_parts(job)
-    number = "$(Node)" if plan.universe is Universe.PARALLEL else "$(Process)"
+    number = "$(Node)" if plan.options.universe is Universe.PARALLEL else "$(Process)"
     for command, attribute, path in (("output", "StreamOut", job.stdout), ("error", "StreamErr", job.stderr)):
-        lines[command] = _plain(parts[path]) + number if path in parts else path
+        lines[command] = parts[path] + number if path in parts else path
         # What is streamed outlasts a job that is killed. Two streams to one file would write over each other.
         can_stream = path != os.devnull and job.stdout != job.stderr and plan.transfer is not TransferMode.NO
-        if can_stream and {f"stream_{command}", f"transfer_{command}"}.isdisjoint(plan.passed_on):
+        if can_stream and {f"stream_{command}", f"transfer_{command}"}.isdisjoint(plan.options.passed_on):
             lines[f"MY.{attribute}"] = _transfers(plan)
     return lines
 
@@ -153,7 +176,7 @@ def _transfer(job: JobDescription, plan: Plan) -> Lines:
     # By itself HTCondor would bring back no folder.
     lines["MY.TransferOutput"] = '"."'
     lines["MY.TransferOutputRemaps"] = string(file_transfer.remap_to_spool(job))
-    if plan.passed_on.get("when_to_transfer_output", "ON_EXIT").upper() == "ON_EXIT":
+    if plan.options.passed_on.get("when_to_transfer_output", "ON_EXIT").upper() == "ON_EXIT":
         # With these the files also come back from a job that is cancelled or passes a limit.
         lines |= {"MY.WhenToTransferOutput": '"ON_EXIT_OR_EVICT"', "MY.SpoolOnEvict": "false"}
     return lines
@@ -161,13 +184,14 @@ def _transfer(job: JobDescription, plan: Plan) -> Lines:
 
 def _size(job: JobDescription, plan: Plan) -> Lines:
     resources = job.resources
-    asked = {"request_cpus": resources.cores, "request_memory": resources.memory, "request_gpus": resources.gpus}
+    memory = resources.memory or plan.default_memory
+    asked = {"request_cpus": resources.cores, "request_memory": memory, "request_gpus": resources.gpus}
     lines = {command: str(amount) for command, amount in asked.items() if amount}
     if resources.whole_machine:
         # A startd rounds a request up to 128 MiB, which must still fit.
         lines["request_cpus"] = f"TARGET.Cpus ?: {resources.cores}"
         lines["request_memory"] = f"(TARGET.Memory / 128 * 128) ?: {resources.memory or 128}"
-    if plan.universe is Universe.PARALLEL:
+    if plan.options.universe is Universe.PARALLEL:
         lines |= {"machine_count": str(job.count), "MY.ParallelShutdownPolicy": '"WAIT_FOR_ALL"'}
     return lines
 
@@ -202,21 +226,3 @@ def _quoted(words: Iterable[str]) -> str:
 
 def _variables(environment: Pairs) -> str:
     return _quoted(f"{name}={value}" for name, value in dict(environment).items())
-
-
-def _plain(path: str) -> str:
-    if not is_plain(path):
-        raise JobError(Cause.UNAVAILABLE, f"HTCondor cannot use the path {path!r}; the site's admin must move it")
-    return path
-
-
-def _as_typed(key: str, value: str) -> str:
-    """Hides what would be a macro. HTCondor's own reading of the line then shows whether that was enough."""
-    escaped = re.sub(r"(?<!\$)\$(?=\w*\()", "$(DOLLAR)", value)
-    if not value.isprintable() or value.endswith("\\") or ("$" in value and _expanded(escaped) != value):
-        raise refusal(key, f"{value[:200]!r} cannot be passed to HTCondor as it is typed")
-    return escaped
-
-
-def _expanded(value: str) -> str:
-    return str(htcondor2.Submit({"value": value}).expand("value"))

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from jobmanagers.condor.expressions import is_plain
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause, JobError
 
 # Names in the job's spool. The first two also go to the machine.
 WRAPPER = ".gridgate-run"
@@ -19,46 +18,42 @@ _CHOOSES_OUTPUTS = {"transfer_output_files", "transfer_output_remaps"}
 
 def returns_everything(plan: Plan) -> bool:
     """Tell whether the whole scratch folder comes back. It does unless `condorsubmit` itself says what does."""
-    return _CHOOSES_OUTPUTS.isdisjoint(plan.passed_on)
+    return _CHOOSES_OUTPUTS.isdisjoint(plan.options.passed_on)
 
 
 def resumes(plan: Plan) -> bool:
     """Tell whether HTCondor keeps the job's files after an eviction, and starts the job again with them."""
-    keeps_files = plan.passed_on.get("when_to_transfer_output", "").upper() == "ON_EXIT_OR_EVICT"
-    return keeps_files or "checkpoint_exit_code" in plan.passed_on
+    keeps_files = plan.options.passed_on.get("when_to_transfer_output", "").upper() == "ON_EXIT_OR_EVICT"
+    return keeps_files or "checkpoint_exit_code" in plan.options.passed_on
 
 
 def program_on_machine(job: JobDescription, plan: Plan) -> str:
     """The path of the job's program on a machine, from its scratch folder."""
-    if not plan.sends_executable:
+    if not plan.options.sends_executable:
         return job.executable
     (name,) = _names(job, [job.executable_path])
     if name in _names(job, job.inputs) and not os.path.isabs(name):
-        return name if _keeps_paths(job, plan) else os.path.basename(name)
-    if _can_be_listed(job.executable_path):
+        return name if preserves_paths(job, plan) else os.path.basename(name)
+    if can_be_listed(job.executable_path):
         return os.path.basename(name)
     return PROGRAM_LINK
 
 
-def file_lists(job: JobDescription, plan: Plan, *, wrapped: bool) -> dict[str, str]:
-    """The submit commands that name the files. A staged file keeps its place in the job's directory."""
-    requested, inputs = plan.passed_on, _names(job, job.inputs)
+def file_lists(job: JobDescription, plan: Plan, *, wrapped: bool) -> dict[str, list[str]]:
+    """Return the names that the gateway adds to `transfer_input_files` and `transfer_output_files`, by command."""
+    inputs = _names(job, job.inputs)
     # With the wrapper as HTCondor's executable, the job's own program is one more input.
-    if wrapped and plan.sends_executable:
+    if wrapped and plan.options.sends_executable:
         if program_on_machine(job, plan) == PROGRAM_LINK:
             inputs.append(os.path.join(job.spool, PROGRAM_LINK))
         elif _names(job, [job.executable_path])[0] not in inputs:
             inputs.append(os.path.normpath(job.executable_path))
-    lines = {}
-    if inputs:
-        lines["transfer_input_files"] = _file_list(requested.get("transfer_input_files"), inputs)
-    if _keeps_paths(job, plan):
-        lines["preserve_relative_paths"] = "true"
+    lists = {"transfer_input_files": inputs} if inputs else {}
     # With remaps alone, HTCondor brings back each new file by itself, but no folder.
     outputs = _listed_outputs(job, plan)
-    if outputs and ("transfer_output_files" in requested or any(map(_may_be_in_a_folder, outputs))):
-        lines["transfer_output_files"] = _file_list(requested.get("transfer_output_files"), outputs)
-    return lines
+    if outputs and ("transfer_output_files" in plan.options.passed_on or any(map(_may_be_in_a_folder, outputs))):
+        lists["transfer_output_files"] = outputs
+    return lists
 
 
 def remap_to_spool(job: JobDescription) -> str:
@@ -66,9 +61,10 @@ def remap_to_spool(job: JobDescription) -> str:
     return ".=" + re.sub(r"[=;\\\s]", r"\\\g<0>", os.path.join(job.spool, RETURNED))
 
 
-def _keeps_paths(job: JobDescription, plan: Plan) -> bool:
-    if "preserve_relative_paths" in plan.passed_on:
-        return plan.passed_on["preserve_relative_paths"].lower() == "true"
+def preserves_paths(job: JobDescription, plan: Plan) -> bool:
+    """Tell whether a transferred file keeps its folder. It must, if a staged file is in a subfolder of the job's."""
+    if plan.options.preserves_paths is not None:
+        return plan.options.preserves_paths
     names = (*_names(job, job.inputs), *_listed_outputs(job, plan))
     return any("/" in name and not os.path.isabs(name) for name in names)
 
@@ -91,12 +87,5 @@ def _names(job: JobDescription, paths: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(os.path.normpath(path).removeprefix(inside) for path in paths))
 
 
-def _can_be_listed(name: str) -> bool:
+def can_be_listed(name: str) -> bool:
     return "," not in name and is_plain(name)
-
-
-def _file_list(requested: str | None, names: list[str]) -> str:
-    for name in names:
-        if not _can_be_listed(name):
-            raise JobError(Cause.UNSUPPORTED, f"HTCondor cannot transfer a file named {name!r}; rename it")
-    return ", ".join([requested, *names] if requested else names)

@@ -9,7 +9,7 @@ import re
 import shutil
 from pathlib import Path
 
-from jobmanagers.condor.options.commands import commands
+from jobmanagers.condor.options.parsing import parse_options
 from jobmanagers.condor.submit.file_transfer import RETURNED
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, describe_error
@@ -68,7 +68,7 @@ def _move_files(job: JobDescription, returned: Path) -> None:
 
 def _sent_files(job: JobDescription) -> dict[str, Path]:
     """What went to the top of the scratch folder from elsewhere, by its name there. Unchanged, it is no result."""
-    given = commands(job)
+    given = parse_options(job).passed_on
     listed = [name.strip() for command in _LISTS_OF_INPUTS for name in given.get(command, "").split(",")]
     outside = [path for path in job.inputs if not Path(os.path.normpath(path)).is_relative_to(job.directory)]
     paths = [Path(job.directory, name) for name in (job.executable, job.stdin, *outside, *listed) if name]

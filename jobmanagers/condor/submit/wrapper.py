@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 
 from jobmanagers.condor.options.commands import Universe
+from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import TransferMode
 from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, resumes
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
@@ -18,7 +18,7 @@ _SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP")  # whatever the job's own e
 
 def can_wrap(plan: Plan) -> bool:
     """Tell whether the job's program is one that a shell can start. Java and containers have their own ways."""
-    return plan.universe in (Universe.VANILLA, Universe.PARALLEL)
+    return plan.options.universe in (Universe.VANILLA, Universe.PARALLEL)
 
 
 def wraps_at_home(job: JobDescription) -> bool:
@@ -44,10 +44,10 @@ def write_wrapper(job: JobDescription, plan: Plan) -> None:
 def wrapper_text(job: JobDescription, plan: Plan) -> str:
     program = os.path.join(os.curdir, program_on_machine(job, plan))
     variables = {
-        "gridgate_sent_program": program if plan.sends_executable else "",
+        "gridgate_sent_program": program if plan.options.sends_executable else "",
         # A job that resumes finds its own earlier results among its inputs.
         "gridgate_drop_inputs": "" if resumes(plan) else "yes",
-        "gridgate_checkpoint_code": plan.passed_on.get("checkpoint_exit_code", ""),
+        "gridgate_checkpoint_code": plan.options.passed_on.get("checkpoint_exit_code", ""),
     }
     lines = [
         "#!/bin/sh",

@@ -6,7 +6,7 @@ from typing import Any
 
 from htcondor2 import JobEventType as Event
 
-from jobmanagers.condor.options.commands import commands, flag
+from jobmanagers.condor.options.parsing import parse_options
 from jobmanagers.condor.tracking.holds import held
 from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES
 from jobmanagers.description import JobDescription
@@ -38,7 +38,7 @@ AD_ATTRIBUTES = (
 
 def at_first(cluster: int, job: JobDescription) -> Status:
     """No event says that a job was submitted on hold."""
-    if flag(commands(job), "hold", default=False):
+    if parse_options(job).hold:
         return Status(State.HELD, "HTCondor holds it: it was submitted on hold", str(cluster), held_by=Holder.OWNER)
     return Status(State.QUEUED, batch_id=str(cluster))
 

@@ -9,6 +9,7 @@ from gateway.languages.rsl.parser import parse
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.options.commands import absorb
 from jobmanagers.condor.settings import CondorSettings
+from jobmanagers.condor.submit.description import submit_description
 from jobmanagers.faults import JobError
 from jobmanagers.pool_view import PoolMemory
 from tests.infoprovider.ads import HEAD, MATLAB, NOW, recorded_summary
@@ -43,15 +44,18 @@ class Site:
         return {_NAMES[each.platform.name, each.attributes["FileSystemDomain"]] for each in suitable}
 
     def text(self, relations, now=NOW, files_ready=False):
-        return self.admission.admit("id", job(relations), "/tmp/log", now, files_ready=files_ready).description
+        described = job(relations)
+        plan = self.admission.check(described, now, files_ready=files_ready)
+        return submit_description("id", described, plan, "/tmp/log")
 
     def lines(self, relations, **options):
         """The submit description, as HTCondor reads it."""
         return htcondor2.Submit(self.text(relations, **options))
 
-    def refusal(self, relations, **options):
+    def refusal(self, relations, files_ready=False):
+        """Every refusal must come from the check, and none from rendering."""
         with pytest.raises(JobError) as refused:
-            self.text(relations, **options)
+            self.admission.check(job(relations), NOW, files_ready=files_ready)
         return str(refused.value)
 
     def why(self, relations):

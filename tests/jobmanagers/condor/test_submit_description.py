@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from jobmanagers.condor import expressions
 from jobmanagers.condor.options import commands
 from jobmanagers.condor.options.accounting_groups import check_group
+from jobmanagers.condor.submit.description import submit_description
 from jobmanagers.faults import JobError
 from tests.infoprovider.ads import NOW, recorded_summary
 from tests.jobmanagers.condor.recorded import Site, job
@@ -103,7 +104,7 @@ def test_where_htcondor_chooses_the_results_a_folder_among_the_outputs_is_asked_
         job("(platform=macos)(stdout=out)(condorsubmit=(transfer_output_remaps '\"a=b\"'))"),
         outputs=("/tmp/results/", "/tmp/out", "/tmp/top"),
     )
-    text = SITE.admission.admit("id", away, "/tmp/log", NOW, files_ready=False).description
+    text = submit_description("id", away, SITE.admission.check(away, NOW, files_ready=False), "/tmp/log")
     assert "transfer_output_files = results, top\n" in text
 
 
