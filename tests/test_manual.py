@@ -1,4 +1,4 @@
-"""The manual against the product."""
+"""Checks that the manual agrees with the product."""
 
 import re
 import tomllib
