@@ -21,12 +21,12 @@ CASES = {
     "a child's ad has not left": (partitioned() + partitioned(jobs=[(3, 1024)])[1:], (0, 8, 0)),
     "a child without its parent": (partitioned(jobs=[(3, 1024)])[1:], (3, 0, 0)),
     "an old parent that does not give its size": (partitioned(jobs=[(3, 1024)], TotalSlotCpus=None), (3, 5, 0)),
-    "a claimed parent": (partitioned(jobs=[(3, 1024)], SlotState="Claimed"), (3, 0, 5)),
-    "a drained parent": (partitioned(jobs=[(3, 1024)], SlotState="Drained"), (3, 0, 5)),
+    "a claimed parent": (partitioned(jobs=[(3, 1024)], State="Claimed"), (3, 0, 5)),
+    "a drained parent": (partitioned(jobs=[(3, 1024)], State="Drained"), (3, 0, 5)),
     "a draining parent": (partitioned(Draining=True), (0, 0, 8)),
     "cores lost to broken slots": (partitioned(BrokenSlotCpus=2), (0, 8, 2)),
-    "the owner is at the keyboard": ([static(SlotState="Owner")], (0, 0, 1)),
-    "matched and preempting": ([static(SlotState="Matched"), static(number=2, SlotState="Preempting")], (2, 0, 0)),
+    "the owner is at the keyboard": ([static(State="Owner")], (0, 0, 1)),
+    "matched and preempting": ([static(State="Matched"), static(number=2, State="Preempting")], (2, 0, 0)),
     "START is false": ([static(Start=False)], (0, 0, 1)),
     "START depends on the job": ([static(Start="/Expr(TARGET.Project == 1)/")], (0, 1, 0)),
     "asleep": (partitioned(jobs=[(3, 1024)], Offline=True)[:1], (0, 0, 8)),
@@ -85,8 +85,8 @@ def test_gpus_are_counted_from_what_the_parent_has_left():
 def test_machines_and_slots_are_counted_by_state():
     ads = [
         *partitioned("a", jobs=[(1, 128)] * 2),
-        static("b", SlotState="Owner"),
-        *partitioned("c", SlotState="Drained"),
+        static("b", State="Owner"),
+        *partitioned("c", State="Drained"),
     ]
     (platform,) = summary_of([*ads, static("d"), static("e", Offline=True)]).platforms
     one_each = dict.fromkeys(
@@ -202,7 +202,7 @@ def test_one_odd_ad_spoils_nothing_else(oddities):
 def startds(draw, name, system):
     """The ads of a startd, made from its true (busy, free, unavailable) cores."""
     busy, idle = draw(st.lists(st.integers(1, 4), max_size=3)), draw(st.integers(1, 4))
-    closed = draw(st.sampled_from([{}, {}, {"State": "Owner"}, {"SlotState": "Drained"}, {"Start": False}]))
+    closed = draw(st.sampled_from([{}, {}, {"State": "Owner"}, {"State": "Drained"}, {"Start": False}]))
     total = sum(busy) + idle
     if draw(st.booleans()):
         ads = partitioned(name, total, 8192, [(job, 512) for job in busy], system, **closed)

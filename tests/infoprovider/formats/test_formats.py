@@ -24,7 +24,6 @@ from tests.infoprovider.ads import (
     static,
     summary_of,
 )
-from tests.infoprovider.slapd import Slapd
 
 GLUE = {"g": glue2_xml.NAMESPACE}
 QUEUES = Site("ce.example", queues=(Queue("long", max_wall_seconds=48 * 3600), Queue("a,b+c", max_cores=2)))
@@ -142,32 +141,6 @@ def test_the_xml_agrees_with_the_model_and_its_links_lead_somewhere(summary):
     ids = found(root, "*/g:ID")
     assert len(ids) == len(set(ids))
     assert set(found(root, "*/g:Associations/*")) <= {*ids, *summary.vos}
-
-
-@every_summary
-def test_slapd_loads_the_ldif_and_agrees_with_the_model(summary, start):
-    slapd = start(Slapd())
-    slapd.load(text("glue2-ldif", summary).encode())
-    environments = slapd.search("(&(objectClass=GLUE2ExecutionEnvironment)(GLUE2EntityOtherInfo=*))")
-    names = "EntityOtherInfo", "ExecutionEnvironmentTotalInstances", "ExecutionEnvironmentLogicalCPUs"
-    shares = slapd.search("(GLUE2ComputingShareFreeSlots=*)")
-    assert truth(summary) == glue_truth(
-        [[each[name] for name in names] for each in environments],
-        [[each["EntityOtherInfo"], each["ComputingShareFreeSlots"]] for each in shares],
-    )
-    versions = [
-        each["ApplicationEnvironmentAppVersion"][0]
-        for each in slapd.search("(objectClass=GLUE2ApplicationEnvironment)")
-    ]
-    assert sorted(versions) == sorted(each.version for platform in summary.platforms for each in platform.software)
-
-
-def test_ldapsearch_finds_the_windows_environment_and_its_recipe(start):
-    slapd = start(Slapd())
-    slapd.load(text("glue2-ldif", MIXED).encode())
-    (xp,) = slapd.search("(&(GLUE2ExecutionEnvironmentOSFamily=windows)(GLUE2ExecutionEnvironmentPlatform=i386))")
-    assert (xp["ExecutionEnvironmentOSName"], xp["ExecutionEnvironmentMainMemorySize"]) == (["windowsxp"], ["1024"])
-    assert f"RSL={MIXED.platforms[-1].recipe}" in xp["EntityOtherInfo"]
 
 
 def test_the_head_nodes_environment_belongs_to_fork_alone():

@@ -148,7 +148,7 @@ def test_a_gateway_that_is_not_trusted_is_refused_with_the_way_to_trust_it(fake_
     ("arguments", "cause"),
     [
         (["--ads", "nowhere.ads"], "nowhere.ads: No such file"),
-        (["--ads", __file__], "test_command.py: no ad has both a Name and Cpus"),
+        (["--ads", __file__], "test_pool_command.py: no ad has both a Name and Cpus"),
         (["--ce", "127.0.0.1:{port}"], "Connection refused"),
         (["--ce", "ftp://127.0.0.1"], "expected https://HOST:PORT"),
         (["--pool", "127.0.0.1:{port}"], "cannot query the collector at 127.0.0.1"),

@@ -11,8 +11,8 @@ from tests.lab import Pool
 
 COUNT = """
 import sys, msgspec
-from infoprovider.summary import PoolSummary
-from infoprovider.waiting import with_waiting_jobs
+from infoprovider.model.summary import PoolSummary
+from infoprovider.condor.waiting import with_waiting_jobs
 summary = msgspec.json.decode(sys.stdin.read(), type=PoolSummary)
 sys.stdout.buffer.write(msgspec.json.encode(with_waiting_jobs(summary, 20)))
 """

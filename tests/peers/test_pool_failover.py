@@ -9,8 +9,8 @@ import pytest
 
 from infoprovider.model.summary import Health
 from tests.infoprovider.ads import static
-from tests.infoprovider.collectors import Collector
 from tests.lab import GRIDGATE, Pool, free_port, wait_until
+from tests.peers.collectors import Collector
 
 
 def address(server):
