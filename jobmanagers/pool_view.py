@@ -1,6 +1,6 @@
-"""What the gateway knows of the pool, for judging requests: the summary's machines, and those that left lately."""
+"""The pool's machines as the gateway sees them when it checks a request, including those that left recently."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from infoprovider.model.summary import Health, MachineClass, PoolSummary, Presence
@@ -8,42 +8,45 @@ from infoprovider.model.summary import Health, MachineClass, PoolSummary, Presen
 
 @dataclass(frozen=True)
 class PoolView:
+    """The classes of machine that requests are compared with."""
+
     classes: tuple[MachineClass, ...] = ()
-    attributes: tuple[str, ...] = ()  # those that were fetched; nothing is known of any other
-    platforms: dict[str, str] = field(default_factory=dict)  # the requirements that select each, by published name
+    attributes: tuple[str, ...] = ()  # the machine attributes that were fetched; nothing is known of any other
+    platforms: dict[str, str] = field(default_factory=dict)  # the requirements that select kind, by published name
     trusted_until: float = 0
     has_other_uid_domain: bool = False  # a machine in the head node's file system domain runs jobs as another user
 
     def is_trusted(self, now: float) -> bool:
-        """Whether what is missing from the view is really missing from the pool."""
-        return now < self.trusted_until and any(each.presence is Presence.ONLINE for each in self.classes)
+        """Tell whether the view is recent and complete, so that a machine missing from it is really not in the pool."""
+        return now < self.trusted_until and any(kind.presence is Presence.ONLINE for kind in self.classes)
 
 
 class PoolMemory:
-    """A machine that reboots drops out of the collector, and is no reason to refuse a job."""
+    """Turns summaries into views, and remembers for `away_seconds` the machines that have left.
+
+    A machine that reboots drops out of the collector, which is no reason to refuse a job.
+    """
 
     def __init__(self, away_seconds: float, earlier: PoolView | None = None, now: float = 0) -> None:
-        """The machines of an `earlier` view count as seen `now`."""
+        """Start from an `earlier` view, if there is one. Its machines count as seen at the time `now`."""
         self._away_seconds = away_seconds
         self._last_seen = _seen(earlier.classes, now) if earlier else {}
         self._platforms = earlier.platforms if earlier else {}
 
     def view(self, summary: PoolSummary) -> PoolView:
+        """Record the summary's machines, and return them together with those that left recently."""
         now = summary.taken_at
-        self._last_seen |= _seen(summary.classes, now)
-        self._last_seen = {key: seen for key, seen in self._last_seen.items() if seen[0] >= now - self._away_seconds}
-        classes = (*summary.classes, *self._away(now))
+        seen = self._last_seen | _seen(summary.classes, now)
+        self._last_seen = {key: (when, kind) for key, (when, kind) in seen.items() if when >= now - self._away_seconds}
+        away = [kind for when, kind in self._last_seen.values() if when < now]
+        classes = (*summary.classes, *(replace(kind, presence=Presence.ABSENT, free=()) for kind in away))
         known = self._platforms | {platform.name: platform.requirements for platform in summary.platforms}
-        self._platforms = {name: known[name] for name in known.keys() & {each.platform.name for each in classes}}
+        self._platforms = {name: known[name] for name in known.keys() & {kind.platform.name for kind in classes}}
         complete = summary.health is Health.OK and not summary.unreadable_ads
         trusted_until = now + summary.valid_seconds if complete else 0
         return PoolView(classes, summary.class_attributes, self._platforms, trusted_until, summary.has_other_uid_domain)
 
-    def _away(self, now: float) -> Iterator[MachineClass]:
-        for when, each in self._last_seen.values():
-            if when < now:
-                yield replace(each, presence=Presence.ABSENT, free=())
-
 
 def _seen(classes: Iterable[MachineClass], when: float) -> dict[str, tuple[float, MachineClass]]:
-    return {repr(sorted(each.attributes.items())): (when, each) for each in classes}
+    """Return each class with the time at which it was seen, keyed by its attributes."""
+    return {repr(sorted(kind.attributes.items())): (when, kind) for kind in classes}

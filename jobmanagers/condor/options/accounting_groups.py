@@ -1,4 +1,4 @@
-"""The accounting group that a request names, which decides whose share of the pool the job uses."""
+"""Check the accounting group that a request names. The group decides whose share of the pool the job uses."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -12,19 +12,20 @@ _NAME = r"[\w-]+(?:\.[\w-]+)*"
 def check_group(given: Mapping[str, str], account: str, allowed: Collection[str], site_allows: Collection[str]) -> None:
     """Refuse a group that is neither in `allowed` nor a subgroup of one. HTCondor ignores case in these names.
 
-    `given` holds the `condorsubmit` pairs. A key in `site_allows`, which are in lower case, may have any value.
+    `given` holds the `condorsubmit` pairs. `site_allows` holds keys, in lower case, that may have any value.
     """
     for key, value in given.items():
         if key.lower() not in GROUP_KEYS or key.lower() in site_allows:
             continue
         group = _group_in(key, value, account)
-        if not any(f"{group.lower()}.".startswith(f"{each.lower()}.") for each in allowed):
+        if not any(f"{group.lower()}.".startswith(f"{name.lower()}.") for name in allowed):
             yours = f"; you may use {', '.join(sorted(allowed))}" if allowed else ""
             problem = f"the site has not opened the group {group} to you, in condor.accounting_groups{yours}"
             raise refusal(key, problem, Cause.NOT_AUTHORISED)
 
 
 def _group_in(key: str, value: str, account: str) -> str:
+    """Return the group that the value names. `+AccountingGroup` has the form GROUP.USER, and USER must be `account`."""
     if key.lower() == "+accountinggroup":
         if found := re.fullmatch(rf'\\?"({_NAME})\.{re.escape(account)}\\?"', value):
             return found[1]

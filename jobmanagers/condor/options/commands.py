@@ -1,4 +1,7 @@
-"""Which `condorsubmit` pairs a request may hold, and those of them that the gateway itself must understand."""
+"""The `condorsubmit` keys that a request may use, and the pairs that decide a job's size and universe.
+
+The server and the client import this module, so it must not load HTCondor's bindings.
+"""
 
 import math
 import re
@@ -12,6 +15,8 @@ from jobmanagers.faults import Cause, JobError, did_you_mean
 
 
 class Universe(StrEnum):
+    """The HTCondor universes that a request may name. The gateway runs `local` and `scheduler` jobs as fork jobs."""
+
     VANILLA = auto()
     JAVA = auto()
     PARALLEL = auto()
@@ -23,6 +28,11 @@ class Universe(StrEnum):
     @property
     def is_container(self) -> bool:
         return self in (Universe.CONTAINER, Universe.DOCKER)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the machine's operating system starts the program itself, with no JVM or container."""
+        return self in (Universe.VANILLA, Universe.PARALLEL)
 
 
 _INSTEAD_OF_UNIVERSE = {
@@ -56,7 +66,8 @@ _OTHERS = frozenset({
     "container_image", "container_target_dir", "transfer_container", "docker_image", "docker_pull_policy",
 })
 ALLOWED = _EXPRESSIONS | FILE_TRANSFER | _OTHERS
-# These would take the job out of the gateway's hands, so not even a site can allow them.
+# With these the gateway would lose control of the job, so not even a site can allow them.
+# Each has the RSL attribute to use instead, if there is one.
 _INSTEAD_OF_COMMAND = {
     "executable": "executable", "arguments": "arguments", "args": "arguments", "environment": "environment",
     "env": "environment", "getenv": "environment", "initialdir": "directory", "initial_dir": "directory",
@@ -65,7 +76,7 @@ _INSTEAD_OF_COMMAND = {
     "log": "", "log_xml": "", "leave_in_queue": "", "x509userproxy": "", "job_ad_information_attrs": "",
     "grid_resource": "", "noop_job": "", "max_materialize": "", "max_idle": "", "include": "",
 }
-# Real commands, which are not to be taken for slips of the pen.
+# Real commands that a site may allow. Their refusal must not suggest that they are typing mistakes.
 _FOR_THE_SITE_TO_ALLOW = frozenset({
     "accounting_group_user", "notify_user", "email_attributes", "run_as_owner", "output_destination", "copy_to_spool",
     "periodic_hold_reason", "periodic_hold_subcode", "periodic_vacate", "transfer_plugins", "dont_encrypt_input_files",
@@ -81,24 +92,27 @@ _ONLY_IN_UNIVERSES = {
     **dict.fromkeys(("container_target_dir", "transfer_container"), (Universe.CONTAINER, Universe.DOCKER)),
     "docker_pull_policy": (Universe.DOCKER, Universe.CONTAINER),
 }
-_SO_ANYWAY = {("use_x509userproxy", "true"), ("getenv", "false")}
-GROUP_KEYS = ("accounting_group", "+accountinggroup", "+acctgroup")  # accounting_groups.py judges their values
+# These ask for what the gateway does in any case, so they are dropped.
+_REDUNDANT_PAIRS = {("use_x509userproxy", "true"), ("getenv", "false")}
+GROUP_KEYS = ("accounting_group", "+accountinggroup", "+acctgroup")  # accounting_groups.py checks their values
 # With these a running job can edit its own ad, and so its requirements and limits.
 _CHIRP = re.compile(r"want_io_proxy|\+want(ioproxy|remoteupdates)")
 _MEBIBYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
 
 
 def refusal(key: str, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
+    """Return the error that refuses one `condorsubmit` pair."""
     return JobError(cause, f"condorsubmit {key}: {problem}", "condor_submit")
 
 
 def commands(job: JobDescription) -> dict[str, str]:
-    """The pairs by name: a command in lower case, an attribute as `+Name`. A later pair overrides an earlier one."""
+    """Return the job's pairs, with standard spellings of the keys. A later pair overrides an earlier one."""
     given = {_name(key): value.strip() for key, value in job.placement.condor_submit}
-    return {key: value for key, value in given.items() if (key, value.lower()) not in _SO_ANYWAY}
+    return {key: value for key, value in given.items() if (key, value.lower()) not in _REDUNDANT_PAIRS}
 
 
 def is_expression(key: str) -> bool:
+    """Tell whether the key's value is a ClassAd expression."""
     return key.startswith("+") or key in _EXPRESSIONS
 
 
@@ -110,7 +124,7 @@ def allowed_by_site(names: Collection[str]) -> set[str]:
 
 
 def check_allowed(key: str, site_allows: Collection[str]) -> None:
-    """`site_allows` comes from `allowed_by_site`."""
+    """Raise `JobError` unless a request may use the key at this site. `site_allows` comes from `allowed_by_site`."""
     _check_possible(key)
     name = key.lower()
     if name in site_allows or name in GROUP_KEYS:
@@ -122,25 +136,29 @@ def check_allowed(key: str, site_allows: Collection[str]) -> None:
         if reserved.has_meaning_to_htcondor(key[1:]):
             raise refusal(key, f"this attribute is reserved, because HTCondor itself defines it{remedy}")
     elif key not in ALLOWED:
-        look_alike = "" if key in _FOR_THE_SITE_TO_ALLOW else did_you_mean(key, ALLOWED)
-        raise refusal(key, f"not a submit command that this site allows{look_alike or remedy}")
+        suggestion = "" if key in _FOR_THE_SITE_TO_ALLOW else did_you_mean(key, ALLOWED)
+        raise refusal(key, f"not a submit command that this site allows{suggestion or remedy}")
 
 
 def _check_possible(key: str) -> None:
+    """Raise `JobError` for a key that no site can allow."""
     if not re.fullmatch(r"\+?[A-Za-z][A-Za-z0-9_]*", key):
         raise refusal(repr(key), "this is not the name of a submit command or an attribute")
     if instead := _INSTEAD_OF_COMMAND.get(key):
         raise refusal(key, f"use the RSL attribute {instead}")
     if key in _INSTEAD_OF_COMMAND:
         raise refusal(key, "the gateway sets this command, and a request cannot change it")
-    if key.startswith("+") and reserved.is_gateways_own(key[1:]):
+    if key.startswith("+") and reserved.is_gateway_only(key[1:]):
         raise refusal(key, "this attribute is reserved; use the submit command or RSL attribute that sets it")
 
 
 def universe(job: JobDescription) -> Universe:
+    """Return the universe that the job's type and pairs select. Raises `JobError` if it is not offered."""
     given = commands(job)
     implied = Universe.CONTAINER if "container_image" in given else Universe.VANILLA
-    name = given.get("universe", Universe.DOCKER if "docker_image" in given else implied).lower()
+    if "docker_image" in given:
+        implied = Universe.DOCKER
+    name = given.get("universe", implied).lower()
     if name not in tuple(Universe):
         instead = _INSTEAD_OF_UNIVERSE.get(name, f"use one of {', '.join(Universe)}")
         raise refusal("universe", f"{name!r} is not offered: {instead}", Cause.UNSUPPORTED)
@@ -150,27 +168,27 @@ def universe(job: JobDescription) -> Universe:
 
 
 def absorb(job: JobDescription) -> JobDescription:
-    """Moves what the pairs say of a job's size into the description, where the site's limits apply to it."""
+    """Move the pairs that give a job's size into the description's own fields, where the site's limits apply."""
     given = commands(job)
     if not job.placement.condor_submit:
         return job
     if "machine_count" in given and universe(job) is not Universe.PARALLEL:
         raise refusal("machine_count", "this is for the parallel universe; use count for copies, or cores")
     asked = job.resources
-    cores = _agreed("request_cpus", _number(given, "request_cpus", least=1), "cores", asked.cores, default=1)
-    gpus = _agreed("request_gpus", _number(given, "request_gpus", least=0), "gpus", asked.gpus, default=0)
-    memory = _agreed("request_memory", _memory(given), "min_memory", asked.min_memory or 0, default=0)
-    count = _agreed("machine_count", _number(given, "machine_count", least=1), "count", job.count, default=1)
+    cores = _agreed("request_cpus", _pop_number(given, "request_cpus", minimum=1), "cores", asked.cores, default=1)
+    gpus = _agreed("request_gpus", _pop_number(given, "request_gpus", minimum=0), "gpus", asked.gpus, default=0)
+    memory = _agreed("request_memory", _pop_memory(given), "min_memory", asked.min_memory or 0, default=0)
+    count = _agreed("machine_count", _pop_number(given, "machine_count", minimum=1), "count", job.count, default=1)
     if asked.max_memory and memory > asked.max_memory:
         raise refusal("request_memory", f"{memory} MiB is more than the request's max_memory, {asked.max_memory}")
-    _refuse_what_would_be_ignored(given, universe(job), gpus)
+    _refuse_unused(given, universe(job), gpus)
     resources = replace(asked, cores=cores, gpus=gpus, min_memory=memory or None)
     placement = replace(job.placement, condor_submit=tuple(given.items()))
     return replace(job, resources=resources, count=count, placement=placement)
 
 
 def _agreed(key: str, amount: int | None, attribute: str, asked: int, *, default: int) -> int:
-    """Return the amount that a submit command or its twin RSL attribute gives. If both do, they must agree."""
+    """Return the amount from a submit command or from the matching RSL attribute. If both give one, they must agree."""
     if amount is None:
         return asked
     if asked not in (default, amount):
@@ -178,7 +196,8 @@ def _agreed(key: str, amount: int | None, attribute: str, asked: int, *, default
     return amount
 
 
-def _refuse_what_would_be_ignored(given: Mapping[str, str], chosen: Universe, gpus: int) -> None:
+def _refuse_unused(given: Mapping[str, str], chosen: Universe, gpus: int) -> None:
+    """Refuse a pair that HTCondor would silently ignore for this job."""
     for key in given:
         if GPU_PROPERTY.fullmatch(key) and not gpus:
             raise refusal(key, "this chooses among GPUs, but the job asks for none; add (gpus=1) or request_gpus")
@@ -188,20 +207,24 @@ def _refuse_what_would_be_ignored(given: Mapping[str, str], chosen: Universe, gp
 
 
 def _name(key: str) -> str:
+    """Return a key's standard spelling: a command in lower case, and an attribute as `+Name`."""
     key = re.sub(r"^my\.", "+", key.strip(), flags=re.IGNORECASE)
-    # As an attribute it would replace the site's own clause too.
-    return key if key.startswith("+") and key.lower() != "+requirements" else key.lower().removeprefix("+")
+    # +Requirements is read as the command. As an attribute it would replace the site's requirements too.
+    if key.startswith("+") and key.lower() != "+requirements":
+        return key
+    return key.lower().removeprefix("+")
 
 
-def _number(given: dict[str, str], key: str, least: int) -> int | None:
+def _pop_number(given: dict[str, str], key: str, minimum: int) -> int | None:
     if (text := given.pop(key, None)) is None:
         return None
-    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
-        raise refusal(key, f"{text!r} is not a whole number of at least {least}")
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < minimum:
+        raise refusal(key, f"{text!r} is not a whole number of at least {minimum}")
     return int(text)
 
 
-def _memory(given: dict[str, str]) -> int | None:
+def _pop_memory(given: dict[str, str]) -> int | None:
+    """Remove `request_memory` from the pairs, and return it in MiB."""
     if (text := given.pop("request_memory", None)) is None:
         return None
     size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) *(?:([kmgt])i?b?)?", text.lower())

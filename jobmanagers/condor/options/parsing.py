@@ -39,7 +39,7 @@ class CondorOptions:
 def parse_options(job: JobDescription) -> CondorOptions:
     """Parse the job's pairs. Raises `JobError` for a bad value. Which keys a site allows is for `check_allowed`."""
     pairs = {key: _parse_value(key, value) for key, value in commands(job).items()}
-    if key := expressions.overgrown({key: value for key, value in pairs.items() if is_expression(key)}):
+    if key := expressions.find_too_complex({key: value for key, value in pairs.items() if is_expression(key)}):
         limit = expressions.MAX_OPERATORS
         raise refusal(key, f"it uses itself, or has over {limit} operators with the attributes that it uses")
     chosen = universe(job)
@@ -71,7 +71,7 @@ def _parse_value(key: str, value: str) -> str:
         if key.startswith("+") and expressions.is_plain(value) and len(value) < _MAX_HINT_LENGTH:
             problem += f"""; text needs double quotes of its own, as in ('{key}' '"{value}"')"""
         raise refusal(key, problem) from None
-    return expressions.about_the_machine(expression) if key in ("requirements", "rank") else expression
+    return expressions.qualify_machine_names(expression) if key in ("requirements", "rank") else expression
 
 
 def _flag(pairs: Mapping[str, str], key: str) -> bool | None:

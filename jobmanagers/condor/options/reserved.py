@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 # With these a job could leave the gateway's control, so not even a site can allow them.
-_GATEWAYS_OWN = re.compile(
+_GATEWAY_ONLY = re.compile(
     r"gridgate.*|owner|user|osuser|ntdomain|x509.*|authtoken.*|cmd|args|arguments|env|environment|iwd|in|out|err"
     r"|userlog.*|ulog.*|dagman.*|job(universe|status|materialize.*)|clusterid|procid|globaljobid|qdate"
     r"|leavejobinqueue|isnoopjob|noopjob.*|periodic.*|onexit.*|allowed(job|execute)duration|request(cpus|memory|gpus)"
@@ -18,7 +18,7 @@ _GATEWAYS_OWN = re.compile(
     r"|(cumulative)?remote(usercpu|syscpu|wallclocktime)|memoryusage|residentsetsize|remotehost|cpusprovisioned"
     r"|jobadinformationattrs|shadowbday|transferexecutable|wantparallelscheduling|scheduler|match_.*"
     r"|transformonevict|transformbody_.*"
-    # An attribute with the name of a scope would stand in for the machine, in the site's clause too.
+    # An attribute with the name of a scope would replace the machine's ad, even in the site's requirements.
     r"|my|target|other|self|parent|root|toplevel|currenttime"
 )
 # HTCondor builds these names from parts.
@@ -26,30 +26,28 @@ _FAMILIES = re.compile(
     r"(machineattr|lastmatch|submitter|assigned|ec2|cloudlabel|orig_|remote_|submit_|chirp).*"
     r"|(success)?(pre|post)(cmd|arg|env|exit).*|.*provisioned"
 )
-# fmt: off
-HARMLESS = frozenset({
-    "ProjectName", "JobBatchName", "JobBatchId", "JobDescription", "JobPrio", "Rank", "SingularityImage", "RequestDisk",
-    "RequireGPUs", "ConcurrencyLimits", "JobLeaseDuration", "JobMachineAttrs", "JobMaxVacateTime", "KillSig",
-    "MaxJobRetirementTime", "WantGracefulRemoval", "maxMemory",
-})
-# fmt: on
-_HARMLESS = {name.lower() for name in HARMLESS}
+# HTCondor defines these too, but they are known to be harmless.
+_HARMLESS = re.compile(
+    r"projectname|job(batchname|batchid|description|prio|leaseduration|machineattrs|maxvacatetime)|rank|requestdisk"
+    r"|singularityimage|requiregpus|concurrencylimits|killsig|maxjobretirementtime|wantgracefulremoval|maxmemory"
+)
 _NAME_IN_A_PROGRAM = re.compile(rb"\0([A-Z][a-z]+[A-Z]\w+)(?=\0)")
 
 
-def is_gateways_own(name: str) -> bool:
-    return _GATEWAYS_OWN.fullmatch(name.lower()) is not None
+def is_gateway_only(name: str) -> bool:
+    """Tell whether only the gateway may set the attribute."""
+    return _GATEWAY_ONLY.fullmatch(name.lower()) is not None
 
 
 def has_meaning_to_htcondor(name: str) -> bool:
     """Tell whether HTCondor defines the attribute, and it is not known to be harmless."""
     name = name.lower()
-    return name not in _HARMLESS and (name in _defined_names() or _FAMILIES.fullmatch(name) is not None)
+    return not _HARMLESS.fullmatch(name) and (name in _defined_names() or _FAMILIES.fullmatch(name) is not None)
 
 
 @cache
 def _defined_names() -> frozenset[str]:
-    """Return the names of HTCondor 25.14, and those that the installed HTCondor's programs hold, which may be newer."""
+    """Return the attribute names of HTCondor 25.14, and those in the installed programs, which may be newer."""
     names = Path(__file__).with_name("htcondor_attributes.txt").read_text().split()
     for program in _installed_programs():
         with suppress(OSError):
@@ -58,7 +56,7 @@ def _defined_names() -> frozenset[str]:
 
 
 def _installed_programs() -> list[Path]:
-    import htcondor2  # The network process imports this module too, and must not load the bindings.
+    import htcondor2  # The server imports this module too, and must not load the bindings.
 
     packages = Path(htcondor2.__file__).parents[1]
     daemons = [Path(htcondor2.param.get(name, "")) for name in ("SCHEDD", "SHADOW", "STARTER")]

@@ -1,4 +1,4 @@
-"""Keeps an executable from machines that could not run it, as when it was built by a fork job."""
+"""Keep a job away from machines that cannot run its executable, such as one that a fork job built."""
 
 import os
 from collections.abc import Sequence
@@ -7,53 +7,60 @@ from infoprovider.model.platforms import any_of, arch_spellings, opsys_spellings
 from infoprovider.model.summary import MachineClass
 from jobmanagers.binaries import Binary, is_crlf_script, read_binary
 from jobmanagers.condor.expressions import rules_out, string
-from jobmanagers.condor.options.commands import Universe
 from jobmanagers.condor.options.parsing import TransferMode
+from jobmanagers.condor.placement.clauses import Clause
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.placement.requirements import Clause
 from jobmanagers.faults import Cause, JobError
 
 # Machines that share a file system domain still each have their own programs in these.
-_OWN_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
+_SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
 
 
 def check_line_ends(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> None:
-    if not _is_started_by_the_system(plan) or not is_crlf_script(path):
+    """Refuse a script with Windows line ends, unless the job may run on Windows."""
+    if not _is_native_program(plan) or not is_crlf_script(path):
         return
     if suitable:
-        may_reach_windows = any(each.platform.os_family == "windows" for each in suitable)
+        may_reach_windows = any(kind.platform.os_family == "windows" for kind in suitable)
     else:
-        may_reach_windows = not all(rules_out(plan.requirements, OpSys=each) for each in opsys_spellings("windows"))
+        may_reach_windows = not all(rules_out(plan.requirements, OpSys=name) for name in opsys_spellings("windows"))
     if not may_reach_windows:
         message = f"executable {path} has Windows line ends (CRLF), so Unix cannot start it; convert it with dos2unix"
         raise JobError(Cause.NOT_EXECUTABLE, message, "executable")
 
 
-def narrowing(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> Clause | None:
-    """A clause against the machines that surely cannot run it. It comes from the header, so it holds in any pool."""
-    if not (binary := _binary(path, plan)) or (_is_installed(path) and plan.transfer is TransferMode.NO):
+def executable_clause(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> Clause | None:
+    """Return a clause that excludes the machines that surely cannot run the executable, or None if none is needed.
+
+    The clause comes from the file's header and not from the pool view, so it is right for any pool.
+    """
+    binary = _binary(path, plan)
+    if not binary or (_is_installed(path) and plan.transfer is TransferMode.NO):
         return None
-    if plan.stays_home and all(binary.may_run_on(each.platform) for each in suitable):
+    if plan.stays_in_home_domain and all(binary.may_run_on(kind.platform) for kind in suitable):
         return None
-    # With nowhere left to go, the job would wait for ever. It is refused, or fails where it lands.
-    if not _is_sent_to_its_platform(binary, plan):
+    # The clause would exclude every machine, and the job would wait for ever. It must be refused, or fail.
+    if not _may_reach_its_platform(binary, plan):
         return None
     systems = [spelling for family in binary.unable_families() for spelling in opsys_spellings(family)]
     unable = any_of("TARGET.OpSys", systems)
     if arches := [spelling for arch in binary.arches_that(can_run_it=False) for spelling in arch_spellings(arch)]:
         unable = f"({unable} || {os_family_clause(binary.os_family)} && {any_of('TARGET.Arch', arches)})"
-    own_copy = _is_installed(path) and plan.transfer is TransferMode.IF_NEEDED
-    at_home = f" || TARGET.FileSystemDomain == {string(plan.home_domain)}" if own_copy else ""
-    return Clause(f"(!{unable}{at_home})", f"an executable built for {binary}")
+    able = f"!{unable}"
+    if _is_installed(path) and plan.transfer is TransferMode.IF_NEEDED:
+        # In the home domain nothing is transferred, so each machine runs its own copy.
+        able += f" || TARGET.FileSystemDomain == {string(plan.home_domain)}"
+    return Clause(f"({able})", f"an executable built for {binary}")
 
 
 def check_built_for(path: str, plan: Plan, suitable: Sequence[MachineClass], pool: Sequence[MachineClass]) -> None:
+    """Refuse an executable that none of the suitable machines can run."""
     if not (binary := _binary(path, plan)):
         return
     installed = _is_installed(path)
-    if any(binary.may_run_on(each.platform) or (installed and _runs_in_place(plan, each)) for each in suitable):
+    if any(binary.may_run_on(kind.platform) or (installed and _runs_in_place(plan, kind)) for kind in suitable):
         return
-    able = [each for each in pool if binary.may_run_on(each.platform)]
+    able = [kind for kind in pool if binary.may_run_on(kind.platform)]
     if installed:
         remedy = "To run each machine's own copy, add (condorsubmit=(transfer_executable false))"
     else:
@@ -63,19 +70,22 @@ def check_built_for(path: str, plan: Plan, suitable: Sequence[MachineClass], poo
     raise JobError(Cause.NOT_EXECUTABLE, message, "executable")
 
 
-def _is_started_by_the_system(plan: Plan) -> bool:
-    return plan.options.sends_executable and plan.options.universe in (Universe.VANILLA, Universe.PARALLEL)
+def _is_native_program(plan: Plan) -> bool:
+    """Tell whether the executable is a file on the head node that a machine's operating system must start."""
+    return plan.options.sends_executable and plan.options.universe.is_native
 
 
 def _binary(path: str, plan: Plan) -> Binary | None:
-    return read_binary(path) if _is_started_by_the_system(plan) else None
+    return read_binary(path) if _is_native_program(plan) else None
 
 
 def _is_installed(path: str) -> bool:
-    return os.path.normpath(path).startswith(_OWN_FOLDERS)
+    """Tell whether the path is in a system folder, where each machine has its own copy."""
+    return os.path.normpath(path).startswith(_SYSTEM_FOLDERS)
 
 
-def _is_sent_to_its_platform(binary: Binary, plan: Plan) -> bool:
+def _may_reach_its_platform(binary: Binary, plan: Plan) -> bool:
+    """Tell whether the job's requirements allow some system and architecture that can run the binary."""
     return not all(
         rules_out(plan.requirements, OpSys=opsys, Arch=spelling)
         for opsys in opsys_spellings(binary.os_family)
@@ -84,10 +94,12 @@ def _is_sent_to_its_platform(binary: Binary, plan: Plan) -> bool:
     )
 
 
-def _runs_in_place(plan: Plan, machine: MachineClass) -> bool:
-    at_home = str(machine.attributes.get("FileSystemDomain")).lower() == plan.home_domain.lower()
-    return plan.transfer is TransferMode.NO or (plan.transfer is TransferMode.IF_NEEDED and at_home)
+def _runs_in_place(plan: Plan, kind: MachineClass) -> bool:
+    """Tell whether the job runs on these machines without file transfer."""
+    in_home_domain = str(kind.attributes.get("FileSystemDomain")).lower() == plan.home_domain.lower()
+    return plan.transfer is TransferMode.NO or (plan.transfer is TransferMode.IF_NEEDED and in_home_domain)
 
 
 def _names(classes: Sequence[MachineClass], separator: str) -> str:
-    return separator.join(sorted({each.platform.name for each in classes}))
+    """Return the names of the classes' platforms."""
+    return separator.join(sorted({kind.platform.name for kind in classes}))

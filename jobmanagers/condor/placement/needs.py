@@ -1,4 +1,4 @@
-"""Clauses for what a request asks in plain terms: a platform, software, a size, a universe."""
+"""Build the clauses for what a request asks for by name: a platform, software, a size, a universe."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from infoprovider.model.platform_names import platform_requirements
 from infoprovider.model.platforms import ARCHITECTURES, OS_FAMILIES
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.options.commands import GPU_PROPERTY, Universe
-from jobmanagers.condor.placement.requirements import Clause, Relaxation
+from jobmanagers.condor.placement.clauses import Clause, Relaxation
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 from jobmanagers.pool_view import PoolView
@@ -27,8 +27,11 @@ _UNIVERSES = {
 
 
 def platform_clause(name: str, pool: PoolView) -> Clause:
-    """For a system, an architecture or `system-architecture`, where a system is a family, distribution or release."""
-    present = {each.platform for each in pool.classes}
+    """Return the clause for a platform name. Raises `JobError` if the name is unknown.
+
+    The name is a system, an architecture or `system-architecture`. A system is a family, a distribution or a release.
+    """
+    present = {kind.platform for kind in pool.classes}
     if expression := platform_requirements(name, present, pool.platforms):
         return Clause(f"({expression})", f"platform {name}")
     offered = sorted(pool.platforms)
@@ -38,39 +41,42 @@ def platform_clause(name: str, pool: PoolView) -> Clause:
 
 
 def software_clauses(wanted: Software, attributes: Mapping[str, str]) -> Iterator[Clause]:
-    """`attributes` are the startd attributes that the site keeps each package's version in."""
+    """Yield the clauses for a software package and its version. Raises `JobError` if the site does not publish it.
+
+    `attributes` gives, for each package, the startd attribute that holds its version.
+    """
     attribute = next((attributes[name] for name in attributes if name.lower() == wanted.name.lower()), None)
     if attribute is None:
         message = f"software {wanted.name} is not published by this site, which has {', '.join(attributes) or 'none'}"
         raise JobError(Cause.NO_MACHINE, message + did_you_mean(wanted.name, attributes), "software")
     value = f"TARGET.{attribute}"
-    yield Clause(f"({value} isnt undefined && {value} isnt false)", f"software {wanted.name}")
+    meaning = f"software {wanted.name}"
+    yield Clause(f"({value} isnt undefined && {value} isnt false)", meaning)
     if wanted.versions:
         tests = " && ".join(_version_test(value, *comparison) for comparison in wanted.versions)
         versions = ",".join(map("".join, wanted.versions))
-        yield Clause(
-            f"(!isBoolean({value}) && {tests})", f"software {wanted.name}{versions}", relaxation=Relaxation.LESS
-        )
+        yield Clause(f"(!isBoolean({value}) && {tests})", meaning + versions, relaxation=Relaxation.LESS)
 
 
 def _version_test(value: str, operator: str, version: str) -> str:
-    # The string of a real number is such as 9.140000000000000E+00, so that is compared as a number.
+    # A real number becomes a string such as 9.140000000000000E+00, so it must be compared as a number.
     as_text = f"versioncmp(string({value}), {string(version)}) {operator} 0"
     is_number = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", version)
     return f"(isReal({value}) ? {value} {operator} {float(version)} : {as_text})" if is_number else as_text
 
 
 def universe_clauses(universe: Universe) -> Iterator[Clause]:
+    """Yield the clause for a universe that only some machines offer."""
     if universe in _UNIVERSES:
         expression, instead = _UNIVERSES[universe]
         meaning = f"the {universe} universe"
-        yield Clause(expression, meaning, if_nowhere=f"No machine offers {meaning}: {instead}")
+        yield Clause(expression, meaning, advice_if_none=f"No machine offers {meaning}: {instead}")
 
 
 def resource_clauses(given: Mapping[str, str], gpus: int) -> Iterator[Clause]:
-    """Clauses for the `condorsubmit` pairs that ask for disk, or for a kind of GPU.
+    """Yield the clauses for the `condorsubmit` pairs that ask for disk, or for a kind of GPU.
 
-    HTCondor leaves out its own clause for any resource that the requirements mention, as `size_clauses` do.
+    HTCondor leaves out its own clause for any resource that the requirements mention, and `size_clauses` mention GPUs.
     """
     if wanted := [f"{key} {value}" for key, value in given.items() if GPU_PROPERTY.fullmatch(key)]:
         yield Clause(f"(countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= {gpus})", " with ".join(wanted))
@@ -81,7 +87,10 @@ def resource_clauses(given: Mapping[str, str], gpus: int) -> Iterator[Clause]:
 
 
 def size_clauses(resources: Resources) -> Iterator[Clause]:
-    """HTCondor adds the like itself, but not for a resource that the requirements mention."""
+    """Yield the clauses for cores, memory and GPUs.
+
+    HTCondor adds similar clauses itself, but not for a resource that the requirements already mention.
+    """
     if resources.cores > 1:
         yield Clause(f"(TARGET.Cpus >= {resources.cores})", f"asking for {resources.cores} cores")
     if resources.memory:

@@ -1,4 +1,4 @@
-"""Negotiator settings that give any job of the pool, a local user's too, the weakest machine that is enough for it."""
+"""Negotiator settings that give each job the weakest machine that is enough for it. They apply to local jobs too."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -14,10 +14,10 @@ _WANTS_SPEED = 'unresolved(TARGET.Rank, "mips|kflops") =?= true'
 
 
 def negotiator_settings(classes: Sequence[MachineClass]) -> str:
-    """Lines for HTCondor's configuration."""
-    classes = [each for each in classes if each.presence is not Presence.ABSENT]
-    ceilings = _memory_ceilings(int(each.attributes["TotalMemory"]) for each in classes)
-    gaps = _speed_gaps(each.mips for each in classes if each.mips)
+    """Return the lines for the central manager's configuration, for a pool with these machines."""
+    classes = [kind for kind in classes if kind.presence is not Presence.ABSENT]
+    ceilings = _memory_ceilings(int(kind.attributes["TotalMemory"]) for kind in classes)
+    gaps = _speed_gaps(kind.mips for kind in classes if kind.mips)
     lines = [
         "# For the central manager's configuration; then run condor_reconfig there.",
         "# Run gridgate rank again when the pool gains a new kind of machine.",
@@ -40,7 +40,10 @@ def negotiator_settings(classes: Sequence[MachineClass]) -> str:
 
 
 def _memory_ceilings(sizes: Iterable[int]) -> list[int]:
-    """A step starts with each machine that is much bigger than the smallest of the step below."""
+    """Group the memory sizes into steps, and return the upper limit of each step but the last.
+
+    A new step starts at a machine that is much bigger than the smallest machine of the step below.
+    """
     ceilings: list[int] = []
     for size in sorted(sizes):
         if not ceilings or size > ceilings[-1]:
@@ -49,9 +52,10 @@ def _memory_ceilings(sizes: Iterable[int]) -> list[int]:
 
 
 def _speed_gaps(speeds: Iterable[int]) -> list[int]:
-    """The middle of each real gap, where noise carries no machine across."""
+    """Return the middle of each large gap between speeds. Noise in a benchmark moves no machine across such a point."""
     return [(slower + faster) // 2 for slower, faster in pairwise(sorted(speeds)) if slower < REALLY_SLOWER * faster]
 
 
 def _steps(attribute: str, thresholds: Sequence[int]) -> str:
+    """Return an expression that counts how many of the thresholds the attribute exceeds."""
     return " + ".join(f"(({attribute} ?: 0) > {threshold})" for threshold in thresholds) or "0"

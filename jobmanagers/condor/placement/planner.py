@@ -1,4 +1,4 @@
-"""From a job description to where it may run in this site's pool."""
+"""Turn a job description into a plan: where in this site's pool the job may run, and how its files get there."""
 
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +9,8 @@ from jobmanagers.condor.options import commands
 from jobmanagers.condor.options.commands import refusal
 from jobmanagers.condor.options.parsing import CondorOptions, TransferMode, parse_options
 from jobmanagers.condor.placement import needs
-from jobmanagers.condor.placement.requirements import Clause, Origin, PlacementRequest, rewrite
+from jobmanagers.condor.placement.clauses import Clause, Origin
+from jobmanagers.condor.placement.requirements import rewrite
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
@@ -25,8 +26,8 @@ class Plan:
     resource_clauses: tuple[Clause, ...]  # more requirements, which the gateway's view of the pool cannot judge
     transfer: TransferMode
     home_domain: str  # the head node's file system domain
-    stays_home: bool  # every machine that the job may run on is in that domain
-    at_home: str  # the test for a machine on which the job can use the head node's files
+    stays_in_home_domain: bool  # every machine that the job may run on is in that domain
+    shares_files: str  # the test for a machine on which the job can use the head node's files
     ad: JobAd = field(compare=False)
     # `Admission.check` sets these two, from the machines that suit the job.
     default_memory: int | None = None  # the MiB to request for a job that names no memory
@@ -38,6 +39,8 @@ class Plan:
 
 
 class Planner:
+    """Plans the jobs of one account, with the site's settings."""
+
     def __init__(
         self,
         settings: CondorSettings,
@@ -53,47 +56,36 @@ class Planner:
         self._domain = head_node.filesystem_domain
         self._default = settings.overrides.applied_to(head_node)
         self._account = account
-        self._site_clauses = site_clauses(settings)
-        # A name without TARGET. is looked up in the job first, so defining it there would lift the site's clause.
-        self._site_names = {
-            name for each in self._site_clauses for name in JobAd({}).machine_attributes(each.expression)
-        }
+        self._site_clauses = _site_clauses(settings)
+        # A name without TARGET. is looked up in the job first, so a job that defined it would escape the site's clause.
+        ad = JobAd({})
+        self._site_names = {name for clause in self._site_clauses for name in ad.machine_attributes(clause.expression)}
 
     def plan(self, job: JobDescription, pool: PoolView) -> Plan:
         """Plan the job. Raises `JobError` for a bad option, or for a platform or software that the site lacks."""
         options = self._options(job)
         custom = {key[1:]: value for key, value in options.passed_on.items() if key.startswith("+")}
         ad = JobAd({"FileSystemDomain": expressions.string(self._domain)} | custom)
-        wanted = PlacementRequest(
-            requirements=options.requirements,
-            transfer=options.transfer,
-            opsys=job.placement.opsys,
-            arch=job.placement.arch,
-            platforms=[needs.platform_clause(name, pool) for name in job.placement.platforms],
-            default_platforms=[needs.platform_clause(name, pool) for name in job.placement.default_platforms],
-            any_domain=bool(job.placement.software or job.resources.gpus),
-        )
+        rewritten, stays_in_home_domain = rewrite(job, options, ad, pool, self._default, self._domain)
         if self._settings.always_transfer and options.transfer is TransferMode.NO:
             raise refusal("should_transfer_files", "this site's machines do not share the head node's files")
-        rewritten = rewrite(wanted, self._default, self._domain, ad)
-        clauses = [*self._site_clauses, *rewritten.clauses]
+        clauses = [*self._site_clauses, *rewritten]
         for software in job.placement.software:
             clauses += needs.software_clauses(software, self._software)
-        clauses += needs.universe_clauses(options.universe)
-        clauses += needs.size_clauses(job.resources)
+        clauses += [*needs.universe_clauses(options.universe), *needs.size_clauses(job.resources)]
         resource_clauses = list(needs.resource_clauses(options.passed_on, job.resources.gpus))
         if options.transfer is TransferMode.NO and pool.has_other_uid_domain:
             meaning = "running in its own account, with no file transfer"
             resource_clauses.append(Clause(f"({self._same_account})", meaning))
-        at_home = f"TARGET.FileSystemDomain == MY.FileSystemDomain && {self._same_account}"
+        shares_files = f"TARGET.FileSystemDomain == MY.FileSystemDomain && {self._same_account}"
         return Plan(
             options=options,
             clauses=tuple(clauses),
             resource_clauses=tuple(resource_clauses),
-            transfer=self._forced_transfer(options, pool) or rewritten.transfer,
+            transfer=self._transfer(options, pool, stays_in_home_domain),
             home_domain=self._domain,
-            stays_home=rewritten.stays_home,
-            at_home="false" if self._settings.always_transfer else at_home,
+            stays_in_home_domain=stays_in_home_domain,
+            shares_files="false" if self._settings.always_transfer else shares_files,
             ad=ad,
         )
 
@@ -109,8 +101,8 @@ class Planner:
             return replace(options, passed_on={**options.passed_on, "accounting_group_user": self._account})
         return options
 
-    def _forced_transfer(self, options: CondorOptions, pool: PoolView) -> TransferMode | None:
-        """Return the transfer mode that the site or the job's options impose, wherever the job may run."""
+    def _transfer(self, options: CondorOptions, pool: PoolView, stays_in_home_domain: bool) -> TransferMode:
+        """Choose whether the job's files are transferred."""
         if self._settings.always_transfer:
             return TransferMode.YES
         if options.transfer:
@@ -119,14 +111,15 @@ class Planner:
         if options.universe.is_container or options.passed_on.keys() & commands.FILE_TRANSFER:
             return TransferMode.YES
         # In another UID domain the job runs as another user, who cannot open the files of the job's account.
-        return TransferMode.IF_NEEDED if pool.has_other_uid_domain else None
+        return TransferMode.NO if stays_in_home_domain and not pool.has_other_uid_domain else TransferMode.IF_NEEDED
 
 
-def site_clauses(settings: CondorSettings) -> list[Clause]:
+def _site_clauses(settings: CondorSettings) -> list[Clause]:
+    """Return the site's own `[condor] requirements` as a clause, if it has any."""
     if not settings.requirements:
         return []
     try:
-        expression = expressions.about_the_machine(expressions.parse(settings.requirements))
+        expression = expressions.qualify_machine_names(expressions.parse(settings.requirements))
     except ValueError as error:
         raise JobError(Cause.UNAVAILABLE, f"the site's [condor] requirements: {error}") from None
     return [Clause(f"({expression})", f"the site's requirement {expression}", Origin.SITE)]

@@ -1,4 +1,4 @@
-"""The rewrite: where a job may run, and whether its files travel with it.
+"""The rewrite: add the site's defaults to a job's requirements.
 
 | The request                              | Where the job may run                                                 |
 |------------------------------------------|-----------------------------------------------------------------------|
@@ -8,105 +8,68 @@
 |                                          | architecture, but only to machines with the default system            |
 | has `should_transfer_files YES`          | any file system domain                                                |
 | has `condor_os`, `condor_arch`, platform | any of the listed values, with files transferred if needed            |
+
+The "home domain" is the head node's FileSystemDomain. Machines in it see the job's files without a transfer.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from enum import Enum, IntEnum, auto
+from dataclasses import replace
 
 from infoprovider.model.platforms import either, synonyms
 from infoprovider.model.site import DefaultTarget
 from jobmanagers.condor.expressions import JobAd, conjuncts, rules_out, string
-from jobmanagers.condor.options.parsing import TransferMode
+from jobmanagers.condor.options.parsing import CondorOptions, TransferMode
+from jobmanagers.condor.placement.clauses import Clause, Origin, Relaxation
+from jobmanagers.condor.placement.needs import platform_clause
+from jobmanagers.description import JobDescription
+from jobmanagers.pool_view import PoolView
 
-# What counts as naming a system is what condor_submit takes for it.
+# Requirements name a system if they use one of these attributes. condor_submit has the same rule.
 _SYSTEM = {"opsys", "opsysandver", "opsysname", "opsyslongname", "opsysshortname", "opsyslegacy"}
 _ARCHITECTURE = {"arch"}
 
 
-class Origin(IntEnum):
-    """In the order in which clauses are held against a machine."""
-
-    REQUEST = auto()
-    SITE = auto()
-    DEFAULT = auto()
-
-
-class Relaxation(Enum):
-    """How a request that no machine suits might give way on a clause."""
-
-    NOT = auto()
-    ELSEWHERE = auto()  # by naming another platform
-    LESS = auto()  # by taking another size or version
-
-
-@dataclass(frozen=True)
-class Clause:
-    expression: str
-    meaning: str  # ends the sentence "... excludes 3 machines"
-    origin: Origin = Origin.REQUEST
-    relaxation: Relaxation = Relaxation.NOT
-    if_deciding: str = ""  # advice for when it excludes the last of the machines
-    if_nowhere: str = ""  # advice for when no machine at all satisfies it
-
-
-@dataclass(frozen=True)
-class PlacementRequest:
-    """What a request says of where it is to run."""
-
-    requirements: str = ""
-    transfer: TransferMode | None = None
-    opsys: Sequence[str] = ()
-    arch: Sequence[str] = ()
-    platforms: Sequence[Clause] = ()  # alternatives
-    default_platforms: Sequence[Clause] = ()  # its queue's, for when it names no system itself
-    any_domain: bool = False  # asks for something, such as software, that may be found only in another domain
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    clauses: tuple[Clause, ...]
-    transfer: TransferMode
-    stays_home: bool  # every machine that it may run on shares the head node's files
-
-
-def rewrite(wanted: PlacementRequest, default: DefaultTarget, home_domain: str, job: JobAd) -> Rewrite:
-    own = [Clause(f"({part})", f"the requirement {part}") for part in conjuncts(wanted.requirements) if part]
-    named = _named(own, job)
-    clauses = list(own)
+def rewrite(
+    job: JobDescription, options: CondorOptions, ad: JobAd, pool: PoolView, default: DefaultTarget, home_domain: str
+) -> tuple[list[Clause], bool]:
+    """Apply the table above. Return the clauses, and whether they keep the job in the home domain."""
+    wanted = job.placement
+    clauses = [Clause(f"({part})", f"the requirement {part}") for part in conjuncts(options.requirements) if part]
+    named = _named(clauses, ad)
     if wanted.opsys:
         clauses.append(_one_of("OpSys", wanted.opsys, "condor_os", Origin.REQUEST))
     if wanted.arch:
         clauses.append(_one_of("Arch", wanted.arch, "condor_arch", Origin.REQUEST))
-    platforms = wanted.platforms
+    platforms = [platform_clause(name, pool) for name in wanted.platforms]
+    queue_platforms = [platform_clause(name, pool) for name in wanted.default_platforms]
     if not (platforms or named & _SYSTEM):
-        platforms = wanted.default_platforms
+        platforms = queue_platforms
     if platforms:
-        alternatives = [_all_of([each, *_defaults([*clauses, each], default, job)]) for each in platforms]
-        meaning = " or ".join(each.meaning for each in platforms)
-        clauses.append(Clause(either(alternatives), meaning, relaxation=Relaxation.ELSEWHERE))
-    chose = bool(clauses) or wanted.any_domain
-    clauses += _defaults(clauses, default, job)
+        alternatives = [_all_of([choice, *_defaults([*clauses, choice], default, ad)]) for choice in platforms]
+        meaning = " or ".join(choice.meaning for choice in platforms)
+        clauses.append(Clause(either(alternatives), meaning, relaxation=Relaxation.OTHER_PLATFORM))
+    # Software and GPUs may be found only in another domain.
+    any_domain = bool(clauses or wanted.software or job.resources.gpus or options.transfer)
+    clauses += _defaults(clauses, default, ad)
 
-    if wanted.transfer is TransferMode.NO:
-        domain = None if "filesystemdomain" in named else home_domain
-    else:
-        domain = None if chose or wanted.transfer else default.filesystem_domain
-    if domain and wanted.transfer is TransferMode.NO:
-        at_home = _one_of("FileSystemDomain", [domain], "keeping to the head node's file system domain")
+    domain = None
+    if options.transfer is TransferMode.NO and "filesystemdomain" not in named:
+        domain = home_domain
+        clause = _one_of("FileSystemDomain", [domain], "keeping to the head node's file system domain")
         advice = "Allow file transfer: leave out should_transfer_files NO"
-        clauses.append(replace(at_home, relaxation=Relaxation.NOT, if_deciding=advice))
-    elif domain:
+        clauses.append(replace(clause, relaxation=Relaxation.NONE, advice_if_last=advice))
+    elif default.filesystem_domain and not any_domain:
+        domain = default.filesystem_domain
         clauses.append(_one_of("FileSystemDomain", [domain], "the default file system domain"))
-    stays_home = domain == home_domain
-    return Rewrite(
-        tuple(clauses), wanted.transfer or (TransferMode.NO if stays_home else TransferMode.IF_NEEDED), stays_home
-    )
+    return clauses, domain == home_domain
 
 
-def _defaults(clauses: Sequence[Clause], default: DefaultTarget, job: JobAd) -> list[Clause]:
-    """What the clauses leave unsaid. Both must be named, or condor_submit adds the head node's own."""
-    named = _named(clauses, job)
+def _defaults(clauses: Sequence[Clause], default: DefaultTarget, ad: JobAd) -> list[Clause]:
+    """Return the default system and architecture clauses, where `clauses` name no system or no architecture.
+
+    The final requirements must name both, or condor_submit adds those of the head node.
+    """
+    named = _named(clauses, ad)
     system = _one_of("OpSys", default.opsys, "the default system")
     arch = _one_of("Arch", default.arch, "the default architecture")
     if not named & _SYSTEM:
@@ -115,11 +78,12 @@ def _defaults(clauses: Sequence[Clause], default: DefaultTarget, job: JobAd) -> 
         return []
     if all(rules_out(_all_of(clauses), OpSys=opsys) for opsys in default.opsys):
         return [Clause("(TARGET.Arch isnt undefined)", "any architecture", Origin.DEFAULT)]
-    return [Clause(f"(!{system.expression} || {arch.expression})", arch.meaning, Origin.DEFAULT, Relaxation.ELSEWHERE)]
+    return [replace(arch, expression=f"(!{system.expression} || {arch.expression})")]
 
 
-def _named(clauses: Sequence[Clause], job: JobAd) -> set[str]:
-    return {name for clause in clauses for name in job.machine_attributes(clause.expression)}
+def _named(clauses: Sequence[Clause], ad: JobAd) -> set[str]:
+    """Return the machine attributes that the clauses use, in lower case."""
+    return {name for clause in clauses for name in ad.machine_attributes(clause.expression)}
 
 
 def _all_of(clauses: Sequence[Clause]) -> str:
@@ -127,6 +91,7 @@ def _all_of(clauses: Sequence[Clause]) -> str:
 
 
 def _one_of(attribute: str, values: Sequence[str], meaning: str, origin: Origin = Origin.DEFAULT) -> Clause:
+    """Return a clause for a machine attribute that must have one of the values. A user's values match synonyms too."""
     spellings = synonyms(values) if origin is Origin.REQUEST else values
     tests = " || ".join(f"TARGET.{attribute} == {string(value)}" for value in spellings)
-    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})", origin, Relaxation.ELSEWHERE)
+    return Clause(f"({tests})", f"{meaning} ({' or '.join(values)})", origin, Relaxation.OTHER_PLATFORM)

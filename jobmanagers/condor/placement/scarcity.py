@@ -1,6 +1,6 @@
-"""Keeps a job off machines that are more than it needs, for a while.
+"""Keep a job off machines that are stronger than it needs, for a while.
 
-With HTCondor's stock settings the negotiator's own rank comes before the job's, so a preference must be a requirement.
+With HTCondor's default settings the negotiator's rank comes before the job's, so a preference must be a requirement.
 """
 
 from collections.abc import Sequence
@@ -15,37 +15,40 @@ REALLY_SLOWER = 0.8  # times the Mips of the fastest; equal machines differ by a
 
 @dataclass(frozen=True)
 class Preference:
-    """The machines that a job should try first. With no clause it may as well have any."""
+    """The machines that a job should try first. An empty clause means that any suitable machine will do."""
 
     clause: str = ""
     classes: tuple[MachineClass, ...] = ()
 
 
 def preference(suitable: Sequence[MachineClass], *, wants_speed: bool) -> Preference:
-    candidates = [each for each in suitable if each.presence is Presence.ONLINE]
+    """Choose the suitable machines that are not scarce. With `wants_speed`, choose only among the fastest."""
+    candidates = [kind for kind in suitable if kind.presence is Presence.ONLINE]
     clauses = []
-    least_mips = int(REALLY_SLOWER * max((each.mips or 0 for each in candidates), default=0))
-    if wants_speed and any(each.mips and each.mips < least_mips for each in candidates):
-        candidates = [each for each in candidates if (each.mips or 0) >= least_mips]
-        clauses.append(f"TARGET.Mips >= {least_mips}")
+    min_mips = int(REALLY_SLOWER * max((kind.mips or 0 for kind in candidates), default=0))
+    if wants_speed and any(kind.mips and kind.mips < min_mips for kind in candidates):
+        candidates = [kind for kind in candidates if (kind.mips or 0) >= min_mips]
+        clauses.append(f"TARGET.Mips >= {min_mips}")
     if not candidates:
         return Preference()
-    has_gpus, memory = _ordinary(candidates)
-    if not has_gpus and any(each.attributes["GPUs"] for each in candidates):
-        candidates = [each for each in candidates if not each.attributes["GPUs"]]
+    has_gpus, memory = _median_strength(candidates)
+    if not has_gpus and any(kind.attributes["GPUs"] for kind in candidates):
+        candidates = [kind for kind in candidates if not kind.attributes["GPUs"]]
         clauses.append("(TARGET.TotalGPUs ?: 0) == 0")
     ceiling = int(MUCH_BIGGER * memory)
-    if any(_strength(each)[1] > ceiling for each in candidates):
+    ordinary = [kind for kind in candidates if int(kind.attributes["TotalMemory"]) <= ceiling]
+    if len(ordinary) < len(candidates):
         clauses.append(f"TARGET.TotalMemory <= {ceiling}")
-    return Preference(" && ".join(clauses), tuple(each for each in candidates if _strength(each)[1] <= ceiling))
+    return Preference(" && ".join(clauses), tuple(ordinary))
 
 
-def _ordinary(classes: Sequence[MachineClass]) -> tuple[bool, int]:
-    """Whether the median core's machine has GPUs, and its memory. What is stronger than that is scarce."""
+def _median_strength(classes: Sequence[MachineClass]) -> tuple[bool, int]:
+    """Return the strength of the machine that has the median core. A stronger machine counts as scarce."""
     ranked = sorted(classes, key=_strength)
-    cores = list(accumulate(each.slots * int(each.attributes["Cpus"]) for each in ranked))
-    return next(_strength(each) for each, so_far in zip(ranked, cores, strict=True) if 2 * so_far >= cores[-1])
+    cores = list(accumulate(kind.slots * int(kind.attributes["Cpus"]) for kind in ranked))
+    return next(_strength(kind) for kind, so_far in zip(ranked, cores, strict=True) if 2 * so_far >= cores[-1])
 
 
-def _strength(each: MachineClass) -> tuple[bool, int]:
-    return bool(each.attributes["GPUs"]), int(each.attributes["TotalMemory"])
+def _strength(kind: MachineClass) -> tuple[bool, int]:
+    """Return whether the machines have GPUs, and their memory in MiB."""
+    return bool(kind.attributes["GPUs"]), int(kind.attributes["TotalMemory"])

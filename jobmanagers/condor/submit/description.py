@@ -1,15 +1,17 @@
-"""A job and its plan as the lines of a submit description, in which the user's text stays text.
+"""Render a job and its plan as a submit description, in which the user's text never acts as a macro or a command.
 
-Some values depend on the machine that the job gets. The schedd fills in each `$$([...])` once it has made the match.
-Until then these tests are false, so that condor_q shows the job's own program.
+Some values depend on the machine that the job gets. The schedd fills in each `$$([...])` after it has made the match.
+Until then those tests are false, so that condor_q shows the job's own program.
 """
 
 import os
 import re
 from collections.abc import Iterable
 
+import htcondor2
+
 from jobmanagers.condor.expressions import is_plain, string
-from jobmanagers.condor.options.commands import Universe, universe
+from jobmanagers.condor.options.commands import Universe, refusal, universe
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
@@ -21,9 +23,9 @@ from jobmanagers.faults import Cause, JobError
 
 JOB_ID = "GridgateJobId"
 RUN_ID = "GridgateRunId"
-CHOOSY = "GridgateChoosy"  # true while the job keeps to the machines that it should try first
+CHOOSY = "GridgateChoosy"  # true while the job waits for the machines that it should try first
 
-_AWAY = "GridgateAway"  # the job cannot use the head node's files on its machine
+_AWAY = "GridgateAway"  # true if the job cannot use the head node's files on its machine
 _ON_UNIX = "GridgateOnUnix"
 _UNIX_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SCRATCH_FOLDER = "#CoNdOrScRaTcHdIr#"  # HTCondor replaces this in a job's environment
@@ -34,6 +36,20 @@ _UNITS = {"request_memory": "MB", "request_disk": "KB", "gpus_minimum_memory": "
 Lines = dict[str, str]
 
 
+def check_values(job: JobDescription, plan: Plan) -> None:
+    """Raise `JobError` unless HTCondor will read every file name and value exactly as the request gives it."""
+    for names in file_transfer.file_lists(job, plan).values():
+        for name in names:
+            if not file_transfer.can_be_listed(name):
+                raise JobError(Cause.UNSUPPORTED, f"HTCondor cannot transfer a file named {name!r}; rename it")
+    for stem in stream_parts(job).values():
+        check_site_path(stem)
+    for key, value in _requested_lines(job, plan).items():
+        # Escaping is not always enough, so ask HTCondor how it reads the escaped value.
+        if not value.isprintable() or value.endswith("\\") or ("$" in value and _read_back(value) != value):
+            raise refusal(key, f"{value[:200]!r} cannot be passed to HTCondor as it is typed")
+
+
 def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -> str:
     """Render the job for condor_submit. `plan` comes from `Admission.check`, so nothing in the request is refused here.
 
@@ -42,46 +58,49 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
     check_site_path(log)
     lines = {
         "universe": plan.options.universe.value,
-        **_machine_tests(plan),
         **_program(job, plan),
         **_environment(job, plan),
         **_streams(job, plan),
         **_size(job, plan),
         **_transfer(job, plan),
-        **{key: escape_macros(value) for key, value in requested_lines(job, plan).items()},
-        **({f"MY.{CHOOSY}": "true"} if plan.preference else {}),
+        **{key: _escape_macros(value) for key, value in _requested_lines(job, plan).items()},
         f"MY.{JOB_ID}": string(job_id),
-        **({f"MY.{RUN_ID}": string(job.run_id)} if job.run_id else {}),
         f"MY.{WALL_TIME}": WALL_TIME_EXPRESSION,
         "log": log,
         "log_xml": "false",
         "job_ad_information_attrs": ", ".join(_LOGGED_ATTRIBUTES),
-        # The gateway has checked the files, and HTCondor's way to check an output is to empty it.
+        # The gateway has checked the files, and HTCondor would check an output file by emptying it.
         "skip_filechecks": "true",
     }
+    if job.run_id:
+        lines[f"MY.{RUN_ID}"] = string(job.run_id)
     for command, unit in _UNITS.items():
         if re.fullmatch(r"[0-9.]+", lines.get(command, "")):
             lines[command] += unit
     return "".join(f"{key} = {value}\n" for key, value in lines.items()) + f"queue {queued_copies(job)}\n"
 
 
-def requested_lines(job: JobDescription, plan: Plan) -> Lines:
+def _requested_lines(job: JobDescription, plan: Plan) -> Lines:
     """Return the lines that hold the request's own text, not yet escaped: requirements, options and file lists."""
     lines = {"requirements": plan.requirements}
     if plan.preference:
         lines["requirements"] += f" && (MY.{CHOOSY} is false || {plan.preference})"
+        lines[f"MY.{CHOOSY}"] = "true"
     lines |= {re.sub(r"^\+", "MY.", key): value for key, value in plan.options.passed_on.items()}
-    if plan.transfer is not TransferMode.NO:
-        for command, names in file_transfer.file_lists(job, plan, wrapped=wrapper.can_wrap(plan)).items():
-            lines[command] = ", ".join([lines[command], *names] if lines.get(command) else names)
-        if file_transfer.preserves_paths(job, plan):
-            lines["preserve_relative_paths"] = "true"
+    for command, names in file_transfer.file_lists(job, plan).items():
+        lines[command] = ", ".join([lines[command], *names] if lines.get(command) else names)
+    if plan.transfer is not TransferMode.NO and file_transfer.preserves_paths(job, plan):
+        lines["preserve_relative_paths"] = "true"
     return lines | _limits(job, lines.get("periodic_hold"))
 
 
-def escape_macros(value: str) -> str:
+def _escape_macros(value: str) -> str:
     """Escape each `$` that condor_submit would take for the start of a macro."""
     return re.sub(r"(?<!\$)\$(?=\w*\()", "$(DOLLAR)", value)
+
+
+def _read_back(value: str) -> str:
+    return str(htcondor2.Submit({"value": _escape_macros(value)}).expand("value"))
 
 
 def check_site_path(path: str) -> None:
@@ -91,35 +110,28 @@ def check_site_path(path: str) -> None:
 
 
 def queued_copies(job: JobDescription) -> int:
-    """The nodes of a parallel job are one entry in the queue."""
+    """Return how many entries the job has in HTCondor's queue. All nodes of a parallel job are one entry."""
     return 1 if universe(job) is Universe.PARALLEL else job.count
 
 
 def job_constraint(job_id: str, job: JobDescription) -> str:
-    """Select this run of the job. An id comes again with a restart, or with a key that is used again."""
+    """Return the constraint that selects this run of the job. The id alone repeats after a restart or a reused key."""
     return f"{JOB_ID} == {string(job_id)} && ({RUN_ID} ?: {string('')}) == {string(job.run_id)}"
 
 
-def _machine_tests(plan: Plan) -> Lines:
-    if plan.transfer is TransferMode.NO:
-        return {}
-    return {
-        f"MY.{_AWAY}": _once_matched(f"({plan.at_home}) isnt true"),
-        f"MY.{_ON_UNIX}": _once_matched('substr(TARGET.OpSys, 0, 3) != "WIN"'),
-    }
-
-
 def _once_matched(test: str) -> str:
+    """Return an expression that is false until the job is matched, and then has the value of `test` on that machine."""
     escaped = test.replace('"', r"\"")
     return f'"$$([{escaped}])" == "true"'
 
 
-def _transfers(plan: Plan) -> str:
-    """The test for whether the job runs in a scratch folder."""
+def _in_scratch_folder(plan: Plan) -> str:
+    """Return the expression that is true if the job runs in a scratch folder, with its files transferred."""
     return "true" if plan.transfer is TransferMode.YES else _AWAY
 
 
 def _program(job: JobDescription, plan: Plan) -> Lines:
+    """Return the lines for the executable, directory and arguments. Where needed, the wrapper is the executable."""
     executable = job.executable_path if plan.options.sends_executable else job.executable
     lines = _path("executable", "Cmd", executable, "/bin/sh") | _path("initialdir", "Iwd", job.directory, "/")
     if job.arguments:
@@ -129,7 +141,7 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
     script = string(os.path.join(job.spool, file_transfer.WRAPPER))
     if plan.transfer is TransferMode.NO:
         return lines | {"MY.Cmd": script}
-    wrapped = _ON_UNIX if wrapper.wraps_at_home(job) else f"{_transfers(plan)} && {_ON_UNIX}"
+    wrapped = _ON_UNIX if wrapper.sets_htcondor_variables(job) else f"{_in_scratch_folder(plan)} && {_ON_UNIX}"
     lines["MY.Cmd"] = f"{wrapped} ? {script} : {string(executable)}"
     if not plan.options.sends_executable:
         lines["MY.TransferExecutable"] = wrapped
@@ -137,52 +149,64 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
 
 
 def _environment(job: JobDescription, plan: Plan) -> Lines:
-    """At home a job has the head node's paths, its proxy's among them. Elsewhere HTCondor brings it the proxy."""
-    at_home = _variables(job.head_node_environment + job.environment)
+    """Return the lines for the environment.
+
+    A machine that shares the head node's files gets the head node's paths, including the proxy's. To any other
+    machine HTCondor transfers the proxy.
+    """
+    shared = _variables(job.head_node_environment + job.environment)
     if plan.transfer is TransferMode.NO:
-        return _words("environment", "Environment", at_home)
-    # A container has a PATH of its own, and on Windows HTCondor gives the job the machine's.
+        return _words("environment", "Environment", shared)
+    # A container has its own PATH, and on Windows HTCondor gives the job the machine's PATH.
     on_unix = on_windows = job.environment
     if not plan.options.universe.is_container:
         on_unix = (("PATH", _UNIX_PATH), *job.environment)
         on_windows = (("HOME", _SCRATCH_FOLDER), *job.environment)
     away = f"{_ON_UNIX} ? {string(_variables(on_unix))} : {string(_variables(on_windows))}"
-    lines = {"MY.Environment": f"{_AWAY} ? ({away}) : {string(at_home)}"}
+    lines = {"MY.Environment": f"{_AWAY} ? ({away}) : {string(shared)}"}
     if job.proxy:
         lines["MY.x509userproxy"] = f"{_AWAY} ? {string(job.proxy)} : undefined"
     return lines
 
 
 def _streams(job: JobDescription, plan: Plan) -> Lines:
+    """Return the lines for stdin, stdout and stderr."""
     lines = _path("input", "In", job.stdin, "/bin/sh")
     parts = stream_parts(job)
     number = "$(Node)" if plan.options.universe is Universe.PARALLEL else "$(Process)"
     for command, attribute, path in (("output", "StreamOut", job.stdout), ("error", "StreamErr", job.stderr)):
         lines[command] = parts[path] + number if path in parts else path
-        # What is streamed outlasts a job that is killed. Two streams to one file would write over each other.
+        # Streamed output survives if the job is killed. But two streams to one file would overwrite each other.
         can_stream = path != os.devnull and job.stdout != job.stderr and plan.transfer is not TransferMode.NO
         if can_stream and {f"stream_{command}", f"transfer_{command}"}.isdisjoint(plan.options.passed_on):
-            lines[f"MY.{attribute}"] = _transfers(plan)
+            lines[f"MY.{attribute}"] = _in_scratch_folder(plan)
     return lines
 
 
 def _transfer(job: JobDescription, plan: Plan) -> Lines:
+    """Return the lines that say whether files are transferred, and how the scratch folder comes back."""
     lines = {"should_transfer_files": plan.transfer.value}
+    if plan.transfer is TransferMode.NO:
+        return lines
+    # Other lines use these two attributes to adapt to the machine that the job gets.
+    lines[f"MY.{_AWAY}"] = _once_matched(f"({plan.shares_files}) isnt true")
+    lines[f"MY.{_ON_UNIX}"] = _once_matched('substr(TARGET.OpSys, 0, 3) != "WIN"')
     if plan.transfer is TransferMode.IF_NEEDED:
-        # Left to itself a starter looks only at the file system domain, and only in its own configuration.
+        # Otherwise the starter decides, and it looks only at the file system domain, in its own configuration.
         lines["MY.ShouldTransferFiles"] = f'{_AWAY} ? "YES" : "IF_NEEDED"'
-    if plan.transfer is TransferMode.NO or not file_transfer.returns_everything(plan):
+    if not file_transfer.returns_everything(plan):
         return lines
     # By itself HTCondor would bring back no folder.
     lines["MY.TransferOutput"] = '"."'
     lines["MY.TransferOutputRemaps"] = string(file_transfer.remap_to_spool(job))
     if plan.options.passed_on.get("when_to_transfer_output", "ON_EXIT").upper() == "ON_EXIT":
-        # With these the files also come back from a job that is cancelled or passes a limit.
+        # With these the files also come back from a job that is cancelled or exceeds a limit.
         lines |= {"MY.WhenToTransferOutput": '"ON_EXIT_OR_EVICT"', "MY.SpoolOnEvict": "false"}
     return lines
 
 
 def _size(job: JobDescription, plan: Plan) -> Lines:
+    """Return the lines that request cores, memory, GPUs and nodes."""
     resources = job.resources
     memory = resources.memory or plan.default_memory
     asked = {"request_cpus": resources.cores, "request_memory": memory, "request_gpus": resources.gpus}
@@ -196,9 +220,10 @@ def _size(job: JobDescription, plan: Plan) -> Lines:
     return lines
 
 
-def _limits(job: JobDescription, their_hold: str | None) -> Lines:
+def _limits(job: JobDescription, requested_hold: str | None) -> Lines:
+    """Return the lines that hold a job when it exceeds a limit. `requested_hold` is the request's `periodic_hold`."""
     resources = job.resources
-    # Not allowed_execute_duration: that starts again at each checkpoint, and 23.9 was seen to overlook it.
+    # Not allowed_execute_duration: that starts again at each checkpoint, and HTCondor 23.9 was seen to ignore it.
     lines = {"allowed_job_duration": str(resources.wall_time)} if resources.wall_time else {}
     tests = {}
     if resources.cpu_time:
@@ -206,21 +231,26 @@ def _limits(job: JobDescription, their_hold: str | None) -> Lines:
     if resources.max_memory:
         tests[LIMIT_SUBCODES["max_memory"]] = f"(MemoryUsage > {resources.max_memory}) is true"
     if tests:
-        lines["periodic_hold"] = " || ".join([*tests.values(), *([f"({their_hold})"] if their_hold else [])])
+        lines["periodic_hold"] = " || ".join(tests.values()) + (f" || ({requested_hold})" if requested_hold else "")
         lines["periodic_hold_subcode"] = "".join(f"{test} ? {code} : " for code, test in tests.items()) + "0"
     return lines
 
 
-def _path(command: str, attribute: str, path: str, stand_in: str) -> Lines:
-    """No escape gets every path through a submit command, so an awkward one is set as the job's attribute."""
-    return {command: path} if is_plain(path) else {command: stand_in, f"MY.{attribute}": string(path)}
+def _path(command: str, attribute: str, path: str, placeholder: str) -> Lines:
+    """Return the lines for a path.
+
+    No escape gets every path through a submit command, so a path that is not plain is set as the job's attribute.
+    """
+    return {command: path} if is_plain(path) else {command: placeholder, f"MY.{attribute}": string(path)}
 
 
 def _words(command: str, attribute: str, words: str) -> Lines:
+    """Return the lines for the arguments or the environment, in the same way as `_path`."""
     return {command: f'"{words}"'} if is_plain(words) else {command: '"stand=in"', f"MY.{attribute}": string(words)}
 
 
 def _quoted(words: Iterable[str]) -> str:
+    """Join the words in HTCondor's syntax for arguments and environments."""
     return " ".join(word if re.fullmatch(r"[^\s']+", word) else "'" + word.replace("'", "''") + "'" for word in words)
 
 

@@ -1,23 +1,24 @@
-"""Which files go with a job to a machine that does not share the head node's, and which come back."""
+"""Decide which files are sent to a machine that does not share the head node's files, and which come back."""
 
 import os
 import re
 from collections.abc import Iterable
 
 from jobmanagers.condor.expressions import is_plain
+from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.description import JobDescription
 
-# Names in the job's spool. The first two also go to the machine.
+# Names in the job's spool. The first two are also sent to the machine.
 WRAPPER = ".gridgate-run"
-PROGRAM_LINK = ".gridgate-program"  # stands for a program whose own name HTCondor cannot transfer
+PROGRAM_LINK = ".gridgate-program"  # a link to a program whose own name HTCondor cannot transfer
 RETURNED = "returned"  # receives the machine's scratch folder
 
 _CHOOSES_OUTPUTS = {"transfer_output_files", "transfer_output_remaps"}
 
 
 def returns_everything(plan: Plan) -> bool:
-    """Tell whether the whole scratch folder comes back. It does unless `condorsubmit` itself says what does."""
+    """Tell whether the whole scratch folder comes back. It does unless `condorsubmit` chooses the outputs."""
     return _CHOOSES_OUTPUTS.isdisjoint(plan.options.passed_on)
 
 
@@ -28,7 +29,7 @@ def resumes(plan: Plan) -> bool:
 
 
 def program_on_machine(job: JobDescription, plan: Plan) -> str:
-    """The path of the job's program on a machine, from its scratch folder."""
+    """Return the path of the job's program on a machine, relative to the scratch folder if the program is sent."""
     if not plan.options.sends_executable:
         return job.executable
     (name,) = _names(job, [job.executable_path])
@@ -39,11 +40,13 @@ def program_on_machine(job: JobDescription, plan: Plan) -> str:
     return PROGRAM_LINK
 
 
-def file_lists(job: JobDescription, plan: Plan, *, wrapped: bool) -> dict[str, list[str]]:
+def file_lists(job: JobDescription, plan: Plan) -> dict[str, list[str]]:
     """Return the names that the gateway adds to `transfer_input_files` and `transfer_output_files`, by command."""
+    if plan.transfer is TransferMode.NO:
+        return {}
     inputs = _names(job, job.inputs)
     # With the wrapper as HTCondor's executable, the job's own program is one more input.
-    if wrapped and plan.options.sends_executable:
+    if plan.options.universe.is_native and plan.options.sends_executable:
         if program_on_machine(job, plan) == PROGRAM_LINK:
             inputs.append(os.path.join(job.spool, PROGRAM_LINK))
         elif _names(job, [job.executable_path])[0] not in inputs:
@@ -51,13 +54,14 @@ def file_lists(job: JobDescription, plan: Plan, *, wrapped: bool) -> dict[str, l
     lists = {"transfer_input_files": inputs} if inputs else {}
     # With remaps alone, HTCondor brings back each new file by itself, but no folder.
     outputs = _listed_outputs(job, plan)
-    if outputs and ("transfer_output_files" in plan.options.passed_on or any(map(_may_be_in_a_folder, outputs))):
+    may_have_folder = any("/" in name or "." not in name for name in outputs)
+    if outputs and (may_have_folder or "transfer_output_files" in plan.options.passed_on):
         lists["transfer_output_files"] = outputs
     return lists
 
 
 def remap_to_spool(job: JobDescription) -> str:
-    """The value of TransferOutputRemaps that puts the scratch folder into the spool."""
+    """Return the value of TransferOutputRemaps that puts the scratch folder into the job's spool."""
     return ".=" + re.sub(r"[=;\\\s]", r"\\\g<0>", os.path.join(job.spool, RETURNED))
 
 
@@ -70,22 +74,19 @@ def preserves_paths(job: JobDescription, plan: Plan) -> bool:
 
 
 def _listed_outputs(job: JobDescription, plan: Plan) -> list[str]:
-    """The outputs that must be named to HTCondor. The streams come back by themselves."""
+    """Return the outputs that must be listed for HTCondor. It brings back stdout and stderr without that."""
     if returns_everything(plan):
         return []
     streams = _names(job, (job.stdout, job.stderr))
     return [name for name in _names(job, job.outputs) if not os.path.isabs(name) and name not in streams]
 
 
-def _may_be_in_a_folder(name: str) -> bool:
-    return "/" in name or "." not in name
-
-
 def _names(job: JobDescription, paths: Iterable[str]) -> list[str]:
-    """Relative names for what is in the job's directory, and absolute ones for the rest."""
+    """Return the paths without duplicates: relative if they are in the job's directory, and otherwise absolute."""
     inside = os.path.join(os.path.normpath(job.directory), "")
     return list(dict.fromkeys(os.path.normpath(path).removeprefix(inside) for path in paths))
 
 
 def can_be_listed(name: str) -> bool:
+    """Tell whether the name can stand in one of HTCondor's comma-separated file lists."""
     return "," not in name and is_plain(name)

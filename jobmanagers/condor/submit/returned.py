@@ -1,6 +1,6 @@
-"""Move what came back from a machine's scratch folder into the job's directory. These calls wait for the disk.
+"""Move what came back from a machine's scratch folder into the job's directory. These calls block on the disk.
 
-Afterwards the directory is as it would be if the job had run in it. To repeat this after a crash is harmless.
+Afterwards the directory looks as if the job had run in it. It is safe to repeat this after a crash.
 """
 
 import filecmp
@@ -17,7 +17,8 @@ from jobmanagers.faults import Cause, JobError, describe_error
 # wrapper.sh writes these two.
 _NOT_STARTED = ".gridgate-not-started"
 _LINKS = ".gridgate-links"
-_NOT_THE_JOBS = re.compile(
+# HTCondor's and the gateway's own files in the scratch folder.
+_NOT_RESULTS = re.compile(
     r"_condor_std(out|err)|\.condor_.*|\.chirp\.config|condor_exec\.exe|jvm\.(start|end)"
     r"|\.gridgate(-run|-program|-links|-not-started)?"
 )
@@ -25,7 +26,7 @@ _LISTS_OF_INPUTS = ("transfer_input_files", "jar_files", "container_image")
 
 
 def prepare_folder(job: JobDescription) -> None:
-    """Make the folder that HTCondor will fill, without anything of an earlier run."""
+    """Create the empty folder that HTCondor will fill. Files of an earlier run are removed."""
     folder = Path(job.spool, RETURNED)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(exist_ok=True)
@@ -37,6 +38,7 @@ def failed_to_start(job: JobDescription) -> bool:
 
 
 def move_results(job: JobDescription) -> None:
+    """Move the returned files into the job's directory, and make the symbolic links that the job made."""
     returned = Path(job.spool, RETURNED)
     try:
         if returned.exists():
@@ -48,12 +50,13 @@ def move_results(job: JobDescription) -> None:
 
 
 def _move_files(job: JobDescription, returned: Path) -> None:
+    """Move each new or changed file, merging folders. Drop the proxy, and inputs that came back unchanged."""
     sent = _sent_files(job)
     pending = []
     for name in os.listdir(returned):
         if job.proxy and name == os.path.basename(job.proxy):
             (returned / name).unlink()
-        elif not _NOT_THE_JOBS.fullmatch(name):
+        elif not _NOT_RESULTS.fullmatch(name):
             target = Path(job.directory, name)
             pending.append((returned / name, target, sent.get(name, target)))
     while pending:
@@ -67,7 +70,7 @@ def _move_files(job: JobDescription, returned: Path) -> None:
 
 
 def _sent_files(job: JobDescription) -> dict[str, Path]:
-    """What went to the top of the scratch folder from elsewhere, by its name there. Unchanged, it is no result."""
+    """Return the files that were sent to the top of the scratch folder, by their names there."""
     given = parse_options(job).passed_on
     listed = [name.strip() for command in _LISTS_OF_INPUTS for name in given.get(command, "").split(",")]
     outside = [path for path in job.inputs if not Path(os.path.normpath(path)).is_relative_to(job.directory)]
@@ -81,7 +84,7 @@ def _replace(source: Path, target: Path) -> None:
         target.unlink(missing_ok=True)
         shutil.move(source, target)
     elif target.is_symlink() or target.is_dir():
-        # A job writes through a link. For a folder, this raises the error.
+        # Write through a link, as the job would have. If the target is a folder, this raises the right error.
         shutil.copyfile(source, target)
         source.unlink()
     else:
@@ -89,6 +92,7 @@ def _replace(source: Path, target: Path) -> None:
 
 
 def _make_links(job: JobDescription, listing: Path) -> None:
+    """Make the links that the wrapper listed, but only inside the job's directory."""
     if not listing.exists():
         return
     words = os.fsdecode(listing.read_bytes()).split("\0")

@@ -1,4 +1,4 @@
-"""Where HTCondor cannot write stdout or stderr in place, each copy writes a part, and these are joined at the end."""
+"""Where HTCondor cannot write stdout or stderr directly, each copy writes a part. The parts are joined at the end."""
 
 import os
 import shutil
@@ -10,12 +10,13 @@ from jobmanagers.faults import using_file
 
 
 def stream_parts(job: JobDescription) -> dict[str, str]:
-    """For each stream's file, the stem to which a copy adds its number."""
+    """Return, for each stream file that is written in parts, the path to which a copy appends its number."""
     streams = {job.stderr: "stderr", job.stdout: "stdout"}
     return {path: f"{job.spool}/{name}." for path, name in streams.items() if _needs_parts(path, job.count)}
 
 
 def join_parts(job: JobDescription) -> None:
+    """Join the parts into the job's stdout and stderr, in the order of the copies. Blocks on the disk."""
     for path, stem in stream_parts(job).items():
         with using_file("stdout" if path == job.stdout else "stderr", path), open(path, "wb") as whole:
             for number in range(job.count):
@@ -24,5 +25,8 @@ def join_parts(job: JobDescription) -> None:
 
 
 def _needs_parts(path: str, copies: int) -> bool:
-    """Copies cannot share a file. A transferred stream finds its path by a list of remaps, which ; divides."""
+    """Tell whether HTCondor cannot write to the path directly.
+
+    Copies cannot share a file. And a transferred stream gets its path from a list of remaps, which `;` separates.
+    """
     return path != os.devnull and (copies > 1 or ";" in path or not is_plain(path))

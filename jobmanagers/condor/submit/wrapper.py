@@ -5,7 +5,6 @@ import re
 import shlex
 from pathlib import Path
 
-from jobmanagers.condor.options.commands import Universe
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, resumes
@@ -13,25 +12,21 @@ from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
 
 _BODY = Path(__file__).with_suffix(".sh").read_text()
-_SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP")  # whatever the job's own environment says
+_SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP")  # HTCondor overrides the job's own values
 
 
-def can_wrap(plan: Plan) -> bool:
-    """Tell whether the job's program is one that a shell can start. Java and containers have their own ways."""
-    return plan.options.universe in (Universe.VANILLA, Universe.PARALLEL)
-
-
-def wraps_at_home(job: JobDescription) -> bool:
-    """Tell whether the job needs the wrapper even where it shares the head node's files."""
+def sets_htcondor_variables(job: JobDescription) -> bool:
+    """Tell whether the job sets a variable that HTCondor overrides. It then needs the wrapper on every machine."""
     return any(name in _SET_BY_HTCONDOR for name, _ in job.environment)
 
 
 def needs_wrapper(job: JobDescription, plan: Plan) -> bool:
-    return can_wrap(plan) and (plan.transfer is not TransferMode.NO or wraps_at_home(job))
+    """Tell whether the job starts through the wrapper. Java and container jobs never do: a shell cannot start them."""
+    return plan.options.universe.is_native and (plan.transfer is not TransferMode.NO or sets_htcondor_variables(job))
 
 
 def write_wrapper(job: JobDescription, plan: Plan) -> None:
-    """Put the wrapper in the job's spool. Waits for the disk."""
+    """Write the wrapper into the job's spool. Blocks on the disk."""
     path, link = Path(job.spool, WRAPPER), Path(job.spool, PROGRAM_LINK)
     with using_file("the job's file", path):
         path.write_text(wrapper_text(job, plan))
@@ -42,6 +37,7 @@ def write_wrapper(job: JobDescription, plan: Plan) -> None:
 
 
 def wrapper_text(job: JobDescription, plan: Plan) -> str:
+    """Return the script: a few lines for this job, and then wrapper.sh."""
     program = os.path.join(os.curdir, program_on_machine(job, plan))
     variables = {
         "gridgate_sent_program": program if plan.options.sends_executable else "",
@@ -59,7 +55,7 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
 
 
 def _command(job: JobDescription, program: str) -> str:
-    """The program, with the request's variables that HTCondor would replace or a shell would drop."""
+    """Return the shell command for the program. It sets the variables that HTCondor overrides or a shell drops."""
     assignments = [
         f"{name}={value}"
         for name, value in dict(job.environment).items()

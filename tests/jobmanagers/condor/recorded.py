@@ -1,4 +1,4 @@
-"""The recorded mixed pool as a site, to which requests are put in RSL."""
+"""A site with the recorded mixed pool, which checks and renders requests written in RSL."""
 
 import htcondor2
 import pytest

@@ -99,6 +99,12 @@ def test_only_the_staged_files_travel_with_a_job():
     assert "transfer_output_files" not in lines
 
 
+def test_a_staged_file_that_htcondor_cannot_list_is_refused_only_if_it_must_travel():
+    staged = "(file_stage_in=(https://localhost/a 'a,b'))"
+    assert "cannot transfer a file named 'a,b'" in SITE.refusal(f"(platform=macos){staged}")
+    assert SITE.text(staged)
+
+
 def test_where_htcondor_chooses_the_results_a_folder_among_the_outputs_is_asked_back_by_name():
     away = replace(
         job("(platform=macos)(stdout=out)(condorsubmit=(transfer_output_remaps '\"a=b\"'))"),
