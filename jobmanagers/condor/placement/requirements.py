@@ -26,7 +26,6 @@ from jobmanagers.pool_view import PoolView
 
 # Requirements name a system if they use one of these attributes. condor_submit has the same rule.
 _SYSTEM = {"opsys", "opsysandver", "opsysname", "opsyslongname", "opsysshortname", "opsyslegacy"}
-_ARCHITECTURE = {"arch"}
 
 
 def rewrite(
@@ -73,8 +72,8 @@ def _defaults(clauses: Sequence[Clause], default: DefaultTarget, ad: JobAd) -> l
     system = _one_of("OpSys", default.opsys, "the default system")
     arch = _one_of("Arch", default.arch, "the default architecture")
     if not named & _SYSTEM:
-        return [system] if named & _ARCHITECTURE else [system, arch]
-    if named & _ARCHITECTURE:
+        return [system] if "arch" in named else [system, arch]
+    if "arch" in named:
         return []
     if all(rules_out(_all_of(clauses), OpSys=opsys) for opsys in default.opsys):
         return [Clause("(TARGET.Arch isnt undefined)", "any architecture", Origin.DEFAULT)]

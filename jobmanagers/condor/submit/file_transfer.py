@@ -22,12 +22,6 @@ def returns_everything(plan: Plan) -> bool:
     return _CHOOSES_OUTPUTS.isdisjoint(plan.options.passed_on)
 
 
-def resumes(plan: Plan) -> bool:
-    """Tell whether HTCondor keeps the job's files after an eviction, and starts the job again with them."""
-    keeps_files = plan.options.passed_on.get("when_to_transfer_output", "").upper() == "ON_EXIT_OR_EVICT"
-    return keeps_files or "checkpoint_exit_code" in plan.options.passed_on
-
-
 def program_on_machine(job: JobDescription, plan: Plan) -> str:
     """Return the path of the job's program on a machine, relative to the scratch folder if the program is sent."""
     if not plan.options.sends_executable:

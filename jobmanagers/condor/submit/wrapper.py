@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, resumes
+from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
 
@@ -39,11 +39,14 @@ def write_wrapper(job: JobDescription, plan: Plan) -> None:
 def wrapper_text(job: JobDescription, plan: Plan) -> str:
     """Return the script: a few lines for this job, and then wrapper.sh."""
     program = os.path.join(os.curdir, program_on_machine(job, plan))
+    pairs = plan.options.passed_on
+    # HTCondor keeps the files of such a job after an eviction, and starts the job again with them.
+    resumes = "checkpoint_exit_code" in pairs or pairs.get("when_to_transfer_output", "").upper() == "ON_EXIT_OR_EVICT"
     variables = {
         "gridgate_sent_program": program if plan.options.sends_executable else "",
         # A job that resumes finds its own earlier results among its inputs.
-        "gridgate_drop_inputs": "" if resumes(plan) else "yes",
-        "gridgate_checkpoint_code": plan.options.passed_on.get("checkpoint_exit_code", ""),
+        "gridgate_drop_inputs": "" if resumes else "yes",
+        "gridgate_checkpoint_code": pairs.get("checkpoint_exit_code", ""),
     }
     lines = [
         "#!/bin/sh",
