@@ -1,1 +1,1 @@
-"""What the pool is: slot ads, their summary, and the formats that it is published in."""
+"""The information provider: it reads a cluster's slots, summarises them, and publishes the summary."""

@@ -1,4 +1,4 @@
-"""The service that keeps the pool's summary fresh, without ever making the reactor wait."""
+"""The service that keeps the pool's summary fresh. Worker processes do the reading, so the reactor never blocks."""
 
 import os
 import time
@@ -10,32 +10,35 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, gatherResults
 from twisted.logger import Logger
 
+from infoprovider.advertiser import Advertiser
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
-from infoprovider.condor.advertiser import Advertiser
-from infoprovider.condor.requests import CountWaiting, PingSchedd, Survey
 from infoprovider.model.platforms import local_head_node
 from infoprovider.model.site import Site, TargetOverrides
 from infoprovider.model.source import SlotSource
 from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import Daemon, PoolSummary, ServingState
+from infoprovider.requests import CountWaiting, PingSchedd, Survey
 from infoprovider.settings import InfoSettings
 from infoprovider.support.background import Work, every
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Lock, Signal, at_most
 from infoprovider.support.worker import Worker, WorkerError
 
-_SCHEDD_SECONDS = 5
+_COUNT_WAITING_TIMEOUT_SECONDS = 5
 _PING_INTERVAL_SECONDS = 3
 _PING_TIMEOUT_SECONDS = 10
 _STATUS_INTERVAL_SECONDS = 1
-_MOMENT_SECONDS = 2
-_FIRST_LOOK_SECONDS = 3
-_RENEWALS_IN_A_LIFETIME = 3
+_STILL_FRESH_SECONDS = 2
+_FIRST_SUMMARY_WAIT_SECONDS = 3
+_RENEWALS_PER_LIFETIME = 3
 log = Logger()
 
 
 class PoolMonitor(Service):
-    """With `source` None there is no pool, and the summary shows the head node alone."""
+    """Reads the pool at intervals, tracks the site's status, and advertises to central collectors.
+
+    If `source` is None there is no pool, and the summary shows only the head node.
+    """
 
     def __init__(self, reactor: Reactor, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
         self._reactor = reactor
@@ -46,23 +49,24 @@ class PoolMonitor(Service):
         self._published = Signal()
         self._loops: list[Deferred[None]] = []
         self._closers: list[Callable[[], Work]] = []
-        self._surveyor: Worker[PoolSummary] | None = None
+        self._survey_worker: Worker[PoolSummary] | None = None
         self._reading = Lock()
         self._read_at = float("-inf")
         self.summary: PoolSummary | None = None
-        """None until the collector first answers; after a failure, the last good one. Publish `public_summary`."""
+        """The last good summary, or None until the pool is first read. For publishing, use `public_summary`."""
         self.problem: str | None = None
         """Why the last refresh failed. It may name internal addresses."""
         self._schedd_is_down = False
         self._gateway_status: Callable[[], SiteStatus] = SiteStatus
-        self._public: tuple[PoolSummary, SiteStatus, PoolSummary] | None = None  # the last, after what it was made from
+        self._public: PoolSummary | None = None
+        self._public_status: SiteStatus | None = None  # the status in `_public`; None after each new summary
 
     def follow_gateway(self, status: Callable[[], SiteStatus]) -> None:
-        """`status` tells what the gateway knows and the monitor cannot. It is called often, so it must be quick."""
+        """Set the function that returns the gateway's own status. It is called often, so it must be quick."""
         self._gateway_status = status
 
     def status(self) -> SiteStatus:
-        """The site's status at this moment."""
+        """Return the site's current status: the gateway's own, plus the daemons that the monitor cannot reach."""
         gateway = self._gateway_status()
         failing = {Daemon.COLLECTOR: self.problem is not None, Daemon.SCHEDD: self._schedd_is_down}
         unreachable = tuple(daemon for daemon in Daemon if failing[daemon] or daemon in gateway.unreachable)
@@ -71,53 +75,51 @@ class PoolMonitor(Service):
         return SiteStatus(gateway.serving_state, unreachable)
 
     def public_summary(self) -> PoolSummary | None:
-        """The summary with the site's status at this moment. It is the same object until either changes."""
+        """Return the summary with the site's current status. It is the same object until either of them changes."""
         if self.summary is None:
             return None
         status = self.status()
-        if self._public is None or self._public[0] is not self.summary or self._public[1] != status:
-            self._public = self.summary, status, status.applied_to(self.summary)
-        return self._public[2]
+        if status != self._public_status:
+            self._public, self._public_status = status.applied_to(self.summary), status
+        return self._public
 
     def subscribe(self, subscriber: Callable[[PoolSummary], object]) -> None:
-        """`subscriber` is called with each new value of `summary`."""
+        """Call `subscriber` with each new value of `summary`."""
         self._subscribers.append(subscriber)
 
     async def ready(self) -> PoolSummary:
-        """The summary, once there is one."""
+        """Wait until there is a summary, and return it."""
         while self.summary is None:
             await self._published.wait()
         return self.summary
 
     async def first_look(self) -> None:
-        """Just after the start, waits a little for a summary, unless the pool is already known to be out of reach."""
+        """Wait a few seconds for the first summary, unless reading the pool has already failed."""
         if not (self.summary or self.problem):
-            await at_most(self._reactor, _FIRST_LOOK_SECONDS, self.ready())
+            await at_most(self._reactor, _FIRST_SUMMARY_WAIT_SECONDS, self.ready())
 
     async def look_again(self) -> None:
-        """Reads the pool now, unless that was done a moment ago. Callers who come together share one reading."""
-        await self._refresh(unless_within=_MOMENT_SECONDS)
+        """Read the pool now, unless it has just been read. Concurrent callers share one reading."""
+        await self._refresh(unless_within=_STILL_FRESH_SECONDS)
 
     def startService(self) -> None:
         super().startService()
         if self._source is None:
             self._publish(summarise_without_pool(local_head_node(), self._setup, time.time()))
             return
+        settings, module = self._settings, self._source.worker
         environment = os.environ | dict(self._source.environment)
-        new_worker = partial(
-            Worker, self._reactor, self._source.worker, environment=environment, deadline=self._settings.timeout_seconds
-        )
-        surveyor: Worker[PoolSummary] = new_worker(PoolSummary)
-        self._closers.append(surveyor.stop)
-        self._surveyor = surveyor
-        self._repeat(self._refresh, self._settings.refresh_seconds)
+        new_worker = partial(Worker, self._reactor, module, environment=environment, deadline=settings.timeout_seconds)
+        self._survey_worker = new_worker(PoolSummary)
+        self._closers.append(self._survey_worker.stop)
+        self._repeat(self._refresh, settings.refresh_seconds)
         # The schedd has a worker of its own, so that a silent collector does not hide its state.
-        pinger: Worker[None] = new_worker(type(None))
-        self._closers.append(pinger.stop)
-        self._repeat(partial(self._ping_schedd, pinger), min(_PING_INTERVAL_SECONDS, self._settings.refresh_seconds))
-        interval = self._settings.advertise_seconds
-        lifetime = int(_RENEWALS_IN_A_LIFETIME * interval + self._settings.timeout_seconds)
-        for collector in self._settings.central_collectors:
+        ping_worker: Worker[None] = new_worker(type(None))
+        self._closers.append(ping_worker.stop)
+        self._repeat(partial(self._ping_schedd, ping_worker), min(_PING_INTERVAL_SECONDS, settings.refresh_seconds))
+        interval = settings.advertise_seconds
+        lifetime = int(_RENEWALS_PER_LIFETIME * interval + settings.timeout_seconds)
+        for collector in settings.central_collectors:
             advertiser = Advertiser(collector, new_worker(type(None)), interval, lifetime)
             self._closers.append(advertiser.stop)
             self._repeat(partial(self._advertise, advertiser), min(_STATUS_INTERVAL_SECONDS, interval))
@@ -151,9 +153,10 @@ class PoolMonitor(Service):
             self._schedd_is_down = False
 
     async def _refresh(self, unless_within: float = 0) -> None:
+        """Read the pool, unless it was read in the last `unless_within` seconds."""
         async with self._reading:
-            if self._surveyor and self._reactor.seconds() - self._read_at >= unless_within:
-                await self._read(self._surveyor)
+            if self._survey_worker and self._reactor.seconds() - self._read_at >= unless_within:
+                await self._read(self._survey_worker)
                 self._read_at = self._reactor.seconds()
 
     async def _read(self, worker: Worker[PoolSummary]) -> None:
@@ -165,8 +168,8 @@ class PoolMonitor(Service):
         if self._has_vanished(summary):
             self._fail("the collector lists no machines; it may have just restarted")
             return
-        seconds = min(_SCHEDD_SECONDS, self._settings.timeout_seconds)
-        # A schedd in trouble makes the waiting jobs unknown, and says nothing about the machines.
+        seconds = min(_COUNT_WAITING_TIMEOUT_SECONDS, self._settings.timeout_seconds)
+        # If the schedd fails, only the waiting jobs are unknown. The figures for the machines are still good.
         if not self._schedd_is_down:
             with suppress(WorkerError):
                 summary = await worker.call(CountWaiting(summary, seconds), seconds)
@@ -176,12 +179,14 @@ class PoolMonitor(Service):
         self._publish(summary)
 
     def _has_vanished(self, fresh: PoolSummary) -> bool:
+        """Return whether the pool has suddenly become empty, and the grace period has not yet passed."""
         last = self.summary
         if last is None or not last.machines or fresh.machines:
             return False
         return last.age(fresh.taken_at) < self._settings.empty_grace_seconds
 
     def _fail(self, problem: str) -> None:
+        """Record a failed refresh, and publish the last good summary as degraded."""
         if problem != self.problem:
             log.warn("{problem}", problem=problem)
         self.problem = problem
@@ -190,8 +195,9 @@ class PoolMonitor(Service):
 
     def _publish(self, summary: PoolSummary) -> None:
         self.summary = summary
+        self._public_status = None
         for subscriber in self._subscribers:
             with log.failuresHandled("A subscriber to the pool's summary failed"):
                 subscriber(summary)
-        # Last, so that a job that waited for the first summary is checked by an agent that has seen it.
+        # Fire this last: a job that waited for the first summary must be checked by an agent that already has it.
         self._published.fire()

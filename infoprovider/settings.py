@@ -11,15 +11,17 @@ Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 
 
 class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What the site publishes about itself, and how often and how its pool is read."""
+
     site_name: Name | None = None
     """Default: the gateway's host name."""
     vos: tuple[Name, ...] = ()
-    """The virtual organisations that the site says it serves. Publishing one authorises nobody."""
+    """The virtual organisations that the site advertises. Listing one here gives nobody access."""
     refresh_seconds: Seconds = 30
     timeout_seconds: Seconds = 20
     """How long a collector or schedd may take to answer."""
     empty_grace_seconds: Annotated[float, Meta(ge=0)] = 600
-    """How long a pool that has vanished is put down to a collector that restarted and has not heard from it yet."""
+    """If the collector suddenly lists no machines, keep the last summary this long. It may have just restarted."""
     constraint: str | None = None
     """A ClassAd expression: only slots that satisfy it belong to the site."""
     software: dict[Name, AttributeName] = {}
@@ -27,11 +29,11 @@ class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     min_free_memory_mib: Annotated[int, Meta(ge=1)] = 128
     """The idle cores of a partitionable slot with less memory left are unavailable."""
     whole_machine_attribute: AttributeName = "CAN_RUN_WHOLE_MACHINE"
-    """True in a slot that offers again the cores of its startd's other slots."""
+    """The attribute that is true in a slot which offers the same cores as its startd's other slots."""
     unmarked_whole_machine_slots: bool = False
-    """Take a static slot with all of its host's detected cores for such a slot too."""
+    """Also treat a static slot as a whole-machine slot if it has all of its host's detected cores."""
     central_collectors: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
     advertise_seconds: Seconds = 120
     outbound_network: bool | None = None
     inbound_network: bool | None = None
-    """Whether the workers can reach, and be reached from, outside the site. No ad says; GLUE asks."""
+    """Whether worker nodes can connect out of the site, and be reached from outside. GLUE asks, and no ad says."""

@@ -1,1 +1,1 @@
-"""From slots to machines to the summary, in pure functions."""
+"""Pure functions that group slots into machines, and count the machines into the summary."""

@@ -1,4 +1,4 @@
-"""The pool's few distinct classes of machine, against which requests are matched."""
+"""Group the pool's slots into a few classes of machine, against which requests are matched."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -17,6 +17,8 @@ _MAX_DOMAINS = 12
 
 
 class _Key(msgspec.Struct, frozen=True, gc=False):
+    """What the slots of one class have in common. `domain` is None for all the unlisted domains."""
+
     traits: Traits
     domain: str | None
     presence: Presence
@@ -30,13 +32,19 @@ class _Key(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass
 class _Members:
+    """The slots and hosts that belong to one class."""
+
     shares: list[Share] = field(default_factory=list)
     hosts: list[Host] = field(default_factory=list)
     slots: int = 0
 
 
 def listed_domains(hosts: Sequence[Host], wanted: set[str]) -> set[str]:
-    """The file system domains to tell apart. By HTCondor's default every host has its own, which is too many."""
+    """Choose the file system domains to list by name.
+
+    By default HTCondor gives each host its own domain. If there are too many, keep `wanted` and the largest shared
+    ones.
+    """
     counts = Counter(domain for host in hosts for domain in host.by_domain)
     if len(counts) <= _MAX_DOMAINS:
         return set(counts)
@@ -45,6 +53,7 @@ def listed_domains(hosts: Sequence[Host], wanted: set[str]) -> set[str]:
 
 
 def machine_classes(hosts: Sequence[Host], domains: set[str]) -> tuple[MachineClass, ...]:
+    """Group the hosts' slots into classes. Only the file system domains in `domains` are told apart."""
     alike: defaultdict[tuple[Machine, str | None], list[Host]] = defaultdict(list)
     for host in hosts:
         for name, machine in host.by_domain.items():
@@ -59,7 +68,7 @@ def machine_classes(hosts: Sequence[Host], domains: set[str]) -> tuple[MachineCl
         for key in set(keys):
             classes[key].hosts += group
     described = (_describe(key, members, domains) for key, members in classes.items())
-    return tuple(sorted(described, key=lambda each: (each.platform, -each.machines, str(each.attributes))))
+    return tuple(sorted(described, key=lambda group: (group.platform, -group.machines, str(group.attributes))))
 
 
 def _key(share: Share, domain: str | None) -> _Key:
@@ -88,14 +97,18 @@ def _describe(key: _Key, members: _Members, domains: set[str]) -> MachineClass:
     }
     if key.partitionable:
         attributes["PartitionableSlot"] = True
-    # One of the unlisted domains stands for them all, so that a job which keeps to a listed one is seen not to fit.
-    if domain := min(members.hosts[0].by_domain.keys() - domains) if key.domain is None else key.domain:
+    domain, unknown = key.domain, key.traits.expressions
+    if domain is None:
+        # One unlisted domain stands for them all, so a job that requires a listed domain does not match this class.
+        domain = min(members.hosts[0].by_domain.keys() - domains)
+        unknown += ("FileSystemDomain",)
+    if domain:
         attributes["FileSystemDomain"] = domain
     speeds = [host.mips for host in members.hosts if host.mips]
     return MachineClass(
         platform=key.traits.platform,
         attributes=attributes,
-        unknown=key.traits.expressions + (("FileSystemDomain",) if key.domain is None else ()),
+        unknown=unknown,
         presence=key.presence,
         machines=len(members.hosts),
         slots=members.slots,

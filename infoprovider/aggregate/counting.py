@@ -1,7 +1,7 @@
-"""From slots to the summary: a pure function."""
+"""Count a pool's slots into its summary."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from infoprovider.aggregate.reach import machines_reached
 from infoprovider.model.platforms import HeadNode, Platform, either
 from infoprovider.model.site import DefaultTarget, Site, TargetOverrides
 from infoprovider.model.sizes import largest_in_queue, maximal, memory_step
-from infoprovider.model.slots import Slots, class_attributes
+from infoprovider.model.slots import Slots
 from infoprovider.model.summary import (
     FileSystemDomain,
     Health,
@@ -26,16 +26,16 @@ from infoprovider.model.summary import (
     Usage,
 )
 from infoprovider.settings import InfoSettings
-from infoprovider.support.quoting import printable, rsl_string
+from infoprovider.support.quoting import printable
 
 Key = TypeVar("Key")
 
-_LEAST_VALIDITY_SECONDS = 600
+_MIN_VALID_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Setup:
-    """All that a summary needs and no ad says."""
+    """The part of a summary's input that comes from the site's configuration."""
 
     site: Site
     settings: InfoSettings = field(default_factory=InfoSettings)
@@ -43,6 +43,7 @@ class Setup:
 
 
 def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) -> PoolSummary:
+    """Return the summary of these slots, which were read at `taken_at`. It has no numbers of waiting jobs."""
     settings, target = setup.settings, setup.overrides.applied_to(head_node)
     all_hosts = assemble(slots.slots, settings.min_free_memory_mib)
     domains = listed_domains(all_hosts, {head_node.filesystem_domain.lower(), (target.filesystem_domain or "").lower()})
@@ -52,7 +53,7 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
         by_platform[host.platform].append(host)
     known = {host.platform for host in all_hosts}
     platforms = [
-        _platform(platform, members, setup.site, target, domains, known)
+        _platform(platform, members, setup.site, target, domains, known, slots.recipe)
         for platform, members in by_platform.items()
         if not all(host.absent for host in members)
     ]
@@ -66,7 +67,7 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
         health=Health.OK,
         problem=None,
         taken_at=taken_at,
-        valid_seconds=max(_LEAST_VALIDITY_SECONDS, round(3 * settings.refresh_seconds)),
+        valid_seconds=max(_MIN_VALID_SECONDS, round(3 * settings.refresh_seconds)),
         head_node=head_node,
         default_target=target,
         machines=len(present),
@@ -77,13 +78,14 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
         absent_machines=len({host.name for host in hosts if host.absent} - present),
         unreadable_ads=slots.unreadable_ads,
         shut_out_machines=len({host.name for host in all_hosts if host.name in slots.shut_out}),
-        # Those that are shut out stay among the classes, so that a refusal can name the site's clause as its cause.
+        # The classes include machines that are shut out, so that a refusal can name the site's clause as its cause.
         classes=machine_classes(all_hosts, domains),
-        class_attributes=class_attributes(settings),
+        class_attributes=slots.class_attributes,
     )
 
 
 def summarise_without_pool(head_node: HeadNode, setup: Setup, taken_at: float) -> PoolSummary:
+    """Return the summary of a site that has only its head node. If fork is disabled too, the site is closed."""
     summary = replace(summarise(Slots([]), head_node, setup, taken_at), health=Health.NO_POOL)
     if not setup.site.fork_enabled:
         return replace(summary, serving_state=ServingState.CLOSED)
@@ -97,7 +99,9 @@ def _platform(
     target: DefaultTarget,
     domains: set[str],
     known: set[Platform],
+    recipe: Callable[[str], str] | None,
 ) -> PlatformSummary:
+    """Summarise the hosts of one platform. `domains` are those to list by name; `known` are all the platforms."""
     present = [host for host in hosts if not host.absent]
     machines = Counter(host.machine for host in present)
     shares = [share for machine in machines for share in set(machine.shares)]
@@ -127,8 +131,7 @@ def _platform(
         software=_software(machines),
         jobs=Jobs(sum(count for offer, count in offers.items() if offer.running)),
         requirements=requirements,
-        recipe=f"(condorsubmit=(requirements {rsl_string(requirements)})"
-        "(should_transfer_files YES)(when_to_transfer_output ON_EXIT))",
+        recipe=recipe(requirements) if recipe else f"(platform={platform.name})",
         default_machines=default.default_machines,
         reached_by_default=default.default_machines > 0,
         queues=queues,
@@ -137,49 +140,47 @@ def _platform(
 
 
 def _by_state(counts: Iterable[tuple[SlotState, int]]) -> dict[SlotState, int]:
-    """The four states that every pool has are always given; the others only when something is in them."""
-    return dict.fromkeys((SlotState.UNCLAIMED, SlotState.CLAIMED, SlotState.OWNER, SlotState.DRAINED), 0) | _tally(
-        counts
-    )
+    """Add up the counts by state. The four common states are always listed, and the others only if they occur."""
+    common = (SlotState.UNCLAIMED, SlotState.CLAIMED, SlotState.OWNER, SlotState.DRAINED)
+    return dict.fromkeys(common, 0) | _tally(counts)
 
 
 def _memory_classes(machines: Counter[Machine]) -> tuple[MemoryClass, ...]:
+    """Group machines by cores, GPUs and similar memory, with the most memory first."""
     groups = defaultdict(list)
     for machine in machines:
         groups[memory_step(machine.memory_mib), machine.cores.total, machine.gpus.total].append(machine)
-    return tuple(
-        MemoryClass(
-            memory_mib=min(machine.memory_mib for machine in group),
-            cores=cores,
-            gpus=gpus,
-            machines=sum(machines[each] for each in group),
-            full_machines=sum(machines[each] for each in group if each.cores.busy and not each.cores.free),
-            unavailable_machines=sum(machines[each] for each in group if not each.cores.busy and not each.cores.free),
-        )
-        for (_, cores, gpus), group in sorted(groups.items(), reverse=True)
-    )
+    classes = []
+    for (_, cores, gpus), group in sorted(groups.items(), reverse=True):
+        memory = min(machine.memory_mib for machine in group)
+        total = sum(machines[machine] for machine in group)
+        full = sum(machines[machine] for machine in group if machine.cores.busy and not machine.cores.free)
+        unavailable = sum(machines[machine] for machine in group if not machine.cores.busy and not machine.cores.free)
+        classes.append(MemoryClass(memory, cores, gpus, total, full, unavailable))
+    return tuple(classes)
 
 
 def _domains(hosts: Sequence[Host], listed: set[str]) -> tuple[FileSystemDomain, ...]:
+    """Count the hosts in each listed domain, largest first, and then those in all other domains together."""
     counts = Counter(domain for host in hosts for domain in host.by_domain if domain)
-    named = sorted((-counts[domain], domain) for domain in listed & counts.keys())
-    domains = [FileSystemDomain(printable(domain), -count) for count, domain in named]
+    names = sorted(listed & counts.keys(), key=lambda name: (-counts[name], name))
+    domains = [FileSystemDomain(printable(name), counts[name]) for name in names]
     if others := counts.total() - sum(domain.machines for domain in domains):
         domains.append(FileSystemDomain(None, others))
     return tuple(domains)
 
 
 def _software(machines: Counter[Machine]) -> tuple[Software, ...]:
-    installed = _tally(
-        (package, count)
-        for machine, count in machines.items()
-        for package in {package for offer in machine.offers for package in offer.traits.software}
-    )
+    installed: Counter[tuple[str, str | None]] = Counter()
+    for machine, count in machines.items():
+        for package in {package for offer in machine.offers for package in offer.traits.software}:
+            installed[package] += count
     found = (Software(name, version, count) for (name, version), count in installed.items())
     return tuple(sorted(found, key=lambda software: (software.name, software.version or "")))
 
 
 def _tally(counts: Iterable[tuple[Key, int]]) -> Counter[Key]:
+    """Add up the counts that have the same key."""
     total: Counter[Key] = Counter()
     for key, count in counts:
         total[key] += count

@@ -1,4 +1,4 @@
-"""From slots to machines, so that each core is counted exactly once."""
+"""Group slots into machines, so that each core is counted exactly once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ _NO_USAGE = Usage(0, 0, 0, 0)
 
 
 class Share(msgspec.Struct, frozen=True, eq=False, gc=False):
-    """The part of a machine that one slot stands for, with any dynamic slots that were cut from it."""
+    """The part of a machine that belongs to one slot, together with that slot's dynamic slots."""
 
     offer: SlotOffer
     size: Size
@@ -32,7 +32,10 @@ class Share(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     @property
     def potential(self) -> Size:
-        """As `size`, but a dynamic slot whose parent is missing may return to a slot as large as its startd."""
+        """The largest job that could ever run here.
+
+        This is `size`, except for a dynamic slot whose parent is missing: the parent may be as large as the startd.
+        """
         return self.offer.startd_size if self.offer.kind is SlotKind.DYNAMIC else self.size
 
 
@@ -52,6 +55,8 @@ class Machine(msgspec.Struct, frozen=True, eq=False, gc=False):
 
 
 class Host(msgspec.Struct, frozen=True, gc=False):
+    """One platform on one named host."""
+
     name: str
     platform: Platform
     mips: int | None
@@ -62,11 +67,11 @@ class Host(msgspec.Struct, frozen=True, gc=False):
 
 
 _Family = tuple[SlotOffer, ...]
-"""A slot, then the dynamic slots that were cut from it."""
+"""A slot, followed by its dynamic slots."""
 
 
 def assemble(slots: Iterable[Slot], min_free_memory_mib: int) -> list[Host]:
-    """One entry for each platform on each host. Absent slots make an entry only where no other slot is left."""
+    """Return a Host for each platform on each host. Absent slots are used only if a host has no other slots."""
     share_of = cache(partial(_share, min_free_memory_mib=min_free_memory_mib))
 
     @cache
@@ -101,7 +106,7 @@ def _grouped(slots: Iterable[Slot], key: Callable[[Slot], _Key]) -> dict[_Key, l
 
 
 def _by_platform(slots: list[Slot]) -> Iterable[list[Slot]]:
-    """Startds in containers can give one host several platforms."""
+    """Split a host's slots by platform. Startds in containers can give one host several platforms."""
     if len(slots) == 1:
         return [slots]
     present = [slot for slot in slots if slot.offer.presence is not Presence.ABSENT] or slots
@@ -111,7 +116,7 @@ def _by_platform(slots: list[Slot]) -> Iterable[list[Slot]]:
 
 
 def _startds(slots: list[Slot]) -> tuple[tuple[_Family, ...], ...]:
-    """A dynamic slot without a parent stands alone."""
+    """Group a host's slots by startd, and then into families. A dynamic slot with no parent is its own family."""
     if len(slots) == 1:
         return (((slots[0].offer,),),)
     startds: defaultdict[str, list[list[SlotOffer]]] = defaultdict(list)
@@ -121,15 +126,15 @@ def _startds(slots: list[Slot]) -> tuple[tuple[_Family, ...], ...]:
             parents[slot.name] = [slot.offer]
             startds[slot.startd].append(parents[slot.name])
     for slot in slots:
-        if slot.offer.kind is SlotKind.DYNAMIC and (family := parents.get(slot.parent_name)):
-            family.append(slot.offer)
+        if slot.offer.kind is SlotKind.DYNAMIC and slot.parent_name in parents:
+            parents[slot.parent_name].append(slot.offer)
         elif slot.offer.kind is not SlotKind.PARTITIONABLE:
             startds[slot.startd].append([slot.offer])
     return tuple(tuple(map(tuple, families)) for families in startds.values())
 
 
 def _without_overlap(shares: list[Share]) -> Iterator[Share]:
-    """A startd's cores are counted under its whole-machine slot while that is in use, and otherwise under the rest."""
+    """Count a startd's cores once: under its whole-machine slot if that is busy, or else under its other slots."""
     whole = [share for share in shares if share.offer.kind is SlotKind.WHOLE_MACHINE]
     parts = [share for share in shares if share.offer.kind is not SlotKind.WHOLE_MACHINE]
     if not whole or not parts:
@@ -144,21 +149,22 @@ def _without_overlap(shares: list[Share]) -> Iterator[Share]:
 
 
 def _uncounted(share: Share, free: Size | None) -> Share:
-    """A slot that can be matched, but whose hardware is counted under another."""
+    """Return a share that jobs can still match, but whose hardware is counted under another slot."""
     return Share(share.offer, share.size, free, _NO_USAGE, _NO_USAGE, 0)
 
 
 def _share(family: _Family, min_free_memory_mib: int) -> Share:
+    """Work out how much of a slot, with its dynamic slots, is busy, free and unavailable."""
     offer = family[0]
     size = left = offer.resources
-    least_memory = 1
+    min_memory = 1
     if offer.kind is SlotKind.PARTITIONABLE:
-        # The parent's own account of its size comes first: its children's ads arrive separately, and can lag.
+        # Prefer the size that the parent reports, because its children's ads arrive separately and can be late.
         size = offer.full_size or sum((child.resources for child in family[1:]), left)
-        least_memory = min_free_memory_mib
+        min_memory = min_free_memory_mib
     elif offer.kind is SlotKind.DYNAMIC or offer.state in (SlotState.CLAIMED, SlotState.MATCHED, SlotState.PREEMPTING):
         left = Size(0, 0, 0)
-    free = offer.willing and left.cores > 0 and (left.memory_mib >= least_memory or not offer.states_memory)
+    free = offer.willing and left.cores > 0 and (left.memory_mib >= min_memory or not offer.states_memory)
 
     def usage(total: int, idle: int, broken: int = 0) -> Usage:
         busy = total - idle if offer.presence is Presence.ONLINE else 0

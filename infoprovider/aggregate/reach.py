@@ -1,4 +1,4 @@
-"""Which machines a request with no overrides can run on."""
+"""Count the machines that a request with no overrides can run on."""
 
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -21,13 +21,13 @@ def machines_reached(hosts: Sequence[Host], queue: Queue, target: DefaultTarget,
     def suits(traits: Traits) -> bool:
         if not selections:
             return target.suits(traits.attributes)
-        return any(_is_selected(traits, each, target) for each in selections if each)
+        return any(_is_selected(traits, selection, target) for selection in selections if selection)
 
     def could_run(machine: Machine) -> bool:
         memory = queue.default_memory_mib or 0
         return any(suits(share.offer.traits) and share.potential.memory_mib >= memory for share in machine.shares)
 
-    # A job that has a platform takes its files along, so it may run in any file system domain.
+    # A job that has a platform has its files transferred, so it may run in any file system domain.
     if selections or not target.filesystem_domain:
         machines = Counter(host.machine for host in hosts)
     else:
@@ -37,12 +37,16 @@ def machines_reached(hosts: Sequence[Host], queue: Queue, target: DefaultTarget,
 
 
 def _is_selected(traits: Traits, selection: Selection, target: DefaultTarget) -> bool:
-    """What a name leaves out comes from the default target, whose architecture binds only the default system."""
+    """Return whether a platform name selects a machine.
+
+    If the name gives no system, the default system applies. If it gives no architecture, the default architecture
+    applies, but only to machines with the default system.
+    """
     if not selection.includes(traits.platform):
         return False
-    has_default_system = target.has_system(traits.attributes)
     if selection.platforms:
         return True
+    has_default_system = target.has_system(traits.attributes)
     if not selection.os_family and not selection.release:
         return has_default_system
     if selection.arch or not has_default_system:

@@ -1,1 +1,1 @@
-"""Reading an HTCondor pool into slots, and advertising to central collectors."""
+"""The reader for HTCondor: it turns a live pool or a saved dump into slots, and counts the waiting jobs."""

@@ -1,21 +1,21 @@
-"""From the bindings' ads to plain ones."""
+"""Convert the bindings' ClassAds to plain dicts. Importing this loads the bindings."""
 
 from contextlib import suppress
 
 import classad2
 import msgspec
 
-from infoprovider.model.slots import Ad
+from infoprovider.condor.slot_ads import Ad
 
 _decode = msgspec.json.Decoder(dict[str, object]).decode
 
 
 def plain(ad: classad2.ClassAd) -> Ad:
-    """One trip through JSON costs far less than a call into the bindings for each attribute."""
+    """Return the ad as a dict. Going through JSON is much faster than calling the bindings for each attribute."""
     try:
         return _decode(ad.printJson())
     except ValueError:
-        return _legible_part(ad)
+        return _readable_attributes(ad)
 
 
 def parse_long(text: str) -> Ad:
@@ -27,15 +27,15 @@ def parse_xml(text: str) -> Ad:
 
 
 def _parse(text: str, syntax: classad2.ParserType) -> Ad:
-    """One ad, which is empty if the bindings reject it."""
+    """Parse one ad. The result is empty if the bindings reject it."""
     try:
         return plain(classad2.parseNext(text, syntax) or classad2.ClassAd())
     except ValueError:
         return {}
 
 
-def _legible_part(ad: classad2.ClassAd) -> Ad:
-    """A machine can advertise text that is not UTF-8. That costs it the attribute, not its place in the pool."""
+def _readable_attributes(ad: classad2.ClassAd) -> Ad:
+    """Return the attributes that are valid UTF-8, so that one bad attribute does not lose the whole machine."""
     attributes: dict[str, object] = {}
     for name in ad:
         with suppress(ValueError):

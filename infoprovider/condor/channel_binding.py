@@ -14,23 +14,23 @@ SETTING = "SEC_FS_ENFORCE_CHANNEL_BINDING"
 # The first release of each series that has it. Every release after the last of these has it too.
 _FIRST_RELEASES = ((24, 0, 22), (24, 12, 22), (25, 0, 12), (25, 11, 1))
 _ADDRESS_FILES = ("SCHEDD_ADDRESS_FILE", "COLLECTOR_ADDRESS_FILE")
-_OURS = "GRIDGATE_SETS_CHANNEL_BINDING"  # marks the setting as made here, and not by the site
+_SET_BY_GRIDGATE = "GRIDGATE_SETS_CHANNEL_BINDING"  # marks the setting as made here, and not by the site
 
 
 def suit_local_daemons() -> None:
-    """Demand channel binding only if this host's daemons have it. A site's own choice stands."""
+    """Require channel binding only if this host's daemons support it. If the site has set it, change nothing."""
     config = htcondor2.param
-    if SETTING in config and _OURS not in config:
+    if SETTING in config and _SET_BY_GRIDGATE not in config:
         return
     for name in _ADDRESS_FILES:
         with suppress(OSError, KeyError):
             config[SETTING] = str(has_channel_binding(Path(config[name]).read_text()))
-            config[_OURS] = "true"
+            config[_SET_BY_GRIDGATE] = "true"
             return
 
 
 def has_channel_binding(address_file: str) -> bool:
-    """Tell from the version that a daemon has written in its address file."""
+    """Return whether a daemon supports channel binding, from the version in the text of its address file."""
     found = re.search(r"\$CondorVersion: (\d+)\.(\d+)\.(\d+)", address_file)
     if not found:
         return True

@@ -1,4 +1,4 @@
-"""Slots from the saved output of `condor_status -long`, `-json` or `-xml`."""
+"""Read slots from the saved output of `condor_status -long`, `-json` or `-xml`."""
 
 import json
 import re
@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING
 import msgspec
 from lxml import etree
 
+from infoprovider.condor.slot_ads import Ad, has_start_policy, is_plain, projection, read_slots
 from infoprovider.errors import PoolError
 from infoprovider.model.platforms import HeadNode
-from infoprovider.model.slots import Ad, Slots, has_start_policy, is_plain, projection, read_slots
+from infoprovider.model.slots import Slots
 from infoprovider.settings import InfoSettings
 from infoprovider.support.quoting import classad_string
 
@@ -26,11 +27,14 @@ if TYPE_CHECKING:
 
 
 class _Recording(msgspec.Struct):
+    """The content of recording.json."""
+
     head_node: HeadNode
     ads: list[dict[str, object]]
 
 
 def read_dump(path: Path, settings: InfoSettings, requirements: str = "") -> Slots:
+    """Read the slots in a dump file. Raises PoolError, with the file's name, if it cannot be read."""
     try:
         return parse_dump(path.read_bytes(), settings, requirements)
     except OSError as error:
@@ -40,17 +44,19 @@ def read_dump(path: Path, settings: InfoSettings, requirements: str = "") -> Slo
 
 
 def read_recording(settings: InfoSettings) -> tuple[Slots, HeadNode]:
-    """The mixed pool that ships with gridgate, and its head node. Needs no HTCondor."""
+    """Return the slots and head node of the sample pool that ships with gridgate. This needs no HTCondor."""
     recording = msgspec.json.decode((resources.files(__package__) / "recording.json").read_bytes(), type=_Recording)
     return read_slots(recording.ads, settings), recording.head_node
 
 
 def parse_dump(data: bytes, settings: InfoSettings, requirements: str = "") -> Slots:
-    """`requirements` are the site's."""
+    """Read the slots in a dump, in any of the three formats. `requirements` is the site's clause."""
     rule = _site_clause(requirements) if requirements else None
     # PowerShell saves UTF-16, and Notepad a byte-order mark.
     text = data.decode(json.detect_encoding(data), errors="replace")
-    wanted = ("MyType", *projection(settings), *(rule.attributes if rule else ()))
+    wanted = ["MyType", *projection(settings)]
+    if rule:
+        wanted += rule.attributes
     ads = list(_ads(text, {name.lower() for name in wanted}))
     slots = read_slots(ads, settings)
     if slots.unreadable_ads and not slots.slots:
@@ -66,7 +72,10 @@ def _site_clause(requirements: str) -> "SiteClause":
 
 
 def _ads(text: str, wanted: set[str]) -> Iterable[Ad]:
-    """Attributes that are not `wanted`, by name in lower case, may be left out. A full ad has hundreds."""
+    """Parse the ads in a dump.
+
+    A full ad has hundreds of attributes, so those whose lower-case name is not in `wanted` may be left out.
+    """
     first = text.lstrip()[:1]
     if not first:
         return []
@@ -89,11 +98,14 @@ def _json_ads(text: str) -> list[Ad]:
     slots: list[Ad] = [ad if isinstance(ad, dict) else {} for ad in ads]
     if not find_spec("classad2"):
         return slots
-    return [_with_start_settled(ad, partial(_json_expressions, ad)) for ad in slots]
+    return [_with_start_evaluated(ad, partial(_json_expressions, ad)) for ad in slots]
 
 
-def _with_start_settled(ad: Ad, expressions: Callable[[], Mapping[str, str]]) -> Ad:
-    """Replace a Start that is false for every job with false. `expressions` gives the text of the whole ad."""
+def _with_start_evaluated(ad: Ad, expressions: Callable[[], Mapping[str, str]]) -> Ad:
+    """Return the ad with Start set to false, if its expression is false for every job.
+
+    `expressions` returns the text of every attribute of the full ad, by lower-case name.
+    """
     if not has_start_policy(ad):
         return ad
     from infoprovider.condor.start_policy import starts_nothing_in_dump
@@ -133,7 +145,10 @@ def _long_expressions(lines: list[tuple[int, str]]) -> dict[str, str]:
 
 
 def _xml_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
-    """The bindings stop in silence where a file is cut short, so lxml reads it and hands them one ad at a time."""
+    """Parse an XML dump.
+
+    The bindings report no error for a truncated file, so lxml reads the file and passes them one ad at a time.
+    """
     from infoprovider.condor.ad_json import parse_xml
 
     elements = etree.iterparse(BytesIO(text.lstrip().encode()), tag="c", encoding="utf-8", resolve_entities=False)
@@ -141,7 +156,7 @@ def _xml_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
         for _, element in elements:
             if len(list(element.iterancestors())) == 1:
                 expressions = partial(_xml_expressions, list(element))
-                yield _with_start_settled(parse_xml(_legible_xml(element, wanted)), expressions)
+                yield _with_start_evaluated(parse_xml(_xml_for_bindings(element, wanted)), expressions)
                 element.clear()
     except etree.XMLSyntaxError as error:
         raise PoolError(f"not the output of condor_status -xml: {error.msg}") from error
@@ -149,24 +164,28 @@ def _xml_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
         raise PoolError(f"not the output of condor_status -xml: the root element is <{tag}>, not <classads>")
 
 
-def _legible_xml(ad: etree._Element, wanted: set[str]) -> str:
-    ad[:] = [each for each in ad.iterchildren("a") if each.get("n", "").lower() in wanted]
-    # The bindings can loop for ever in a list. Nothing that is counted is one.
+def _xml_for_bindings(ad: etree._Element, wanted: set[str]) -> str:
+    """Return the XML of an ad with only the wanted attributes, and without what the bindings cannot parse."""
+    ad[:] = [attribute for attribute in ad.iterchildren("a") if attribute.get("n", "").lower() in wanted]
+    # The bindings can loop for ever in a list. No attribute that is counted is a list.
     for nested in list(ad.iter("l")):
         nested.clear()
         nested.tag, nested.text = "e", "{}"
     for string in ad.iter("s"):
-        string.text = string.text or ""  # They misread <s/>.
+        string.text = string.text or ""  # The bindings misread <s/>.
     return etree.tostring(ad, encoding="unicode", with_tail=False)
 
 
 def _long_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
-    """Only the lines that matter go to the bindings, which would drop the rest of an ad after any that they reject."""
+    """Parse a `-long` dump. An ad with a wanted line that cannot be parsed comes out empty.
+
+    Only the wanted lines go to the bindings, because they drop the rest of an ad after a line that they reject.
+    """
     from infoprovider.condor.ad_json import parse_long
 
     lines = map(str.strip, re.split(r"\r*\n|\r", text.replace("\0", "")))
-    numbered = (each for each in enumerate(lines, start=1) if not each[1].startswith("#"))
-    for in_ad, group in groupby(numbered, key=lambda each: bool(each[1])):
+    numbered = ((number, line) for number, line in enumerate(lines, start=1) if not line.startswith("#"))
+    for in_ad, group in groupby(numbered, key=lambda numbered_line: bool(numbered_line[1])):
         if not in_ad:
             continue
         block = list(group)
@@ -176,4 +195,4 @@ def _long_ads(text: str, wanted: set[str]) -> Iterator[Ad]:
             if name.lower() in wanted and kept.setdefault(name.lower(), line) != line:
                 raise PoolError(f"line {number}: a second {name} in one ad; ads must be separated by blank lines")
         ad = parse_long("\n".join(kept.values()))
-        yield _with_start_settled(ad, partial(_long_expressions, block)) if len(ad) == len(kept) else {}
+        yield _with_start_evaluated(ad, partial(_long_expressions, block)) if len(ad) == len(kept) else {}

@@ -1,4 +1,4 @@
-"""Asking whichever of a pool's collectors answers. Importing this loads the bindings, whose calls block.
+"""Query whichever of a pool's collectors answers. Importing this loads the bindings, whose calls block.
 
 The bindings can fail over too, but they start with a random collector and give it the whole timeout, and a connection
 attempt takes at least 10 s to time out. So each collector is first tried in a child process, which can be killed.
@@ -42,7 +42,7 @@ def ask_collectors(ask: Callable[[str], Answer], timeout_seconds: float, pool: s
         if address is None:
             failures.append(f"cannot query the collector at {' or '.join(untried)}: no answer")
             break
-        # A collector that falls silent just now must leave time for the others.
+        # A collector that stops answering just now must leave time for the others.
         seconds = max(deadline - time.monotonic(), 0) / len(untried)
         htcondor2.param["QUERY_TIMEOUT"] = str(int(seconds) + 1)
         untried.remove(address)
@@ -58,7 +58,7 @@ def ask_collectors(ask: Callable[[str], Answer], timeout_seconds: float, pool: s
 
 
 def prefer_another_collector(pool: str | None = None) -> None:
-    """Make the collector that answered last the last to be tried."""
+    """Move the collector that answered most recently to the end of the order."""
     order = _order(pool)
     order.append(order.pop(0))
 
@@ -87,6 +87,7 @@ def _locate_schedd(collector: str) -> htcondor2.Schedd:
 
 
 def _order(pool: str | None) -> list[str]:
+    """Return this process's list of the pool's collectors, in the order to try them. Callers reorder it in place."""
     listed = pool or htcondor2.param.get("COLLECTOR_HOST", "")
     addresses = listed.replace(",", " ").split()
     if not addresses:
@@ -95,10 +96,13 @@ def _order(pool: str | None) -> list[str]:
 
 
 def _first_to_answer(addresses: list[str], deadline: float) -> str | None:
-    """Probe the collectors in turn, each with a head start over the next. None if none answers by the deadline."""
+    """Return the first collector to answer a probe, or None if none does by the deadline.
+
+    The probes run at the same time, but each starts a little before the next.
+    """
     head_start = min(_HEAD_START_SECONDS, (deadline - time.monotonic()) / (2 * len(addresses)))
     waiting = list(addresses)
-    probes: dict[int, str] = {}  # the address that each pipe will tell of
+    probes: dict[int, str] = {}  # the collector's address, by the pipe of its probe
     children = []
     try:
         while (waiting or probes) and (seconds := deadline - time.monotonic()) > 0:
@@ -123,7 +127,7 @@ def _first_to_answer(addresses: list[str], deadline: float) -> str | None:
 
 
 def _start_probe(address: str, seconds: float) -> tuple[int, int]:
-    """Return a child's id, and a pipe that it writes to if the collector answers, and closes in any case."""
+    """Fork a probe. Return its process id, and a pipe that it writes to only if the collector answers."""
     reading, writing = os.pipe()
     child = os.fork()
     if child == 0:
@@ -133,6 +137,7 @@ def _start_probe(address: str, seconds: float) -> tuple[int, int]:
 
 
 def _probe(address: str, seconds: float, pipe: int) -> NoReturn:
+    """Query the collector, write to the pipe if it answers, and exit. This runs in the forked child."""
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         htcondor2.param["QUERY_TIMEOUT"] = str(int(seconds) + 1)

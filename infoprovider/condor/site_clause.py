@@ -1,4 +1,4 @@
-"""The machines that the site's own requirements shut out, whatever the job. Importing this loads the bindings."""
+"""Find the machines where the site's requirements allow no job at all. Importing this loads the bindings."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -8,10 +8,10 @@ import htcondor2  # noqa: F401  It adds functions, such as stringListMember, tha
 import msgspec
 
 from infoprovider.condor.expressions import Condition, machine_attributes, printed, tree
-from infoprovider.model.slots import Ad, host_name, is_plain
+from infoprovider.condor.slot_ads import Ad, host_name, is_plain
 
-# What these say now is no guide to what the machine could take later.
-_PASSING = {
+# These attributes change, so their current values do not show what the machine could run later.
+_CHANGING = {
     *("cpus", "memory", "gpus", "disk", "totaldisk", "virtualmemory", "availablegpus", "numdynamicslots"),
     *("state", "activity", "enteredcurrentstate", "enteredcurrentactivity", "remoteowner", "remoteuser"),
     *("loadavg", "totalloadavg", "condorloadavg", "totalcondorloadavg", "keyboardidle", "consoleidle"),
@@ -20,23 +20,25 @@ _PASSING = {
 
 
 class SiteClause:
+    """The requirements that the site adds to every job."""
+
     def __init__(self, text: str) -> None:
-        """One that cannot be read shuts out nothing here: every submission says what is wrong with it."""
+        """Parse the clause. An invalid one shuts out no machine here, because every submission reports the error."""
         try:
             expression = tree(printed(text))
         except ValueError:
             expression = tree("true")
         self._condition = Condition(expression)
         self._is_scoped = machine_attributes(classad2.ClassAd(), expression)
-        self._names = sorted(name for name in self._is_scoped.keys() - _PASSING if "." not in name)
+        self._names = sorted(name for name in self._is_scoped.keys() - _CHANGING if "." not in name)
 
     @property
     def attributes(self) -> tuple[str, ...]:
-        """Those that `shut_out` needs of each ad."""
+        """The attributes that `shut_out` needs in each ad."""
         return ("Name", "Machine", *self._names)
 
     def shut_out(self, ads: Iterable[Ad]) -> frozenset[str]:
-        """The hosts on which no slot could satisfy it."""
+        """Return the hosts on which no slot could satisfy the clause."""
         rules_out = cache(self._rules_out)
         closed: dict[str, bool] = {}
         for ad in ads:
@@ -46,7 +48,8 @@ class SiteClause:
         return frozenset(host for host in closed if closed[host])
 
     def _rules_out(self, values: bytes) -> bool:
+        """Return whether a slot can never satisfy the clause. `values` is JSON, so that it can be a cache key."""
         given = zip(self._names, msgspec.json.decode(values), strict=True)
-        # A bare name that the machine lacks may be the job's.
+        # If the machine lacks an attribute that is written without `TARGET.`, the job may have it.
         known = {name: value for name, value in given if is_plain(value) or (value is None and self._is_scoped[name])}
         return self._condition.rules_out(known)

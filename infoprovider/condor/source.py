@@ -7,5 +7,5 @@ from infoprovider.model.source import SlotSource
 
 
 def condor_source(config: Path, overrides: TargetOverrides) -> SlotSource:
-    """Describe the pool that this configuration file of HTCondor's names."""
+    """Return the source for the pool that this HTCondor configuration file describes."""
     return SlotSource("infoprovider.condor.worker", {"CONDOR_CONFIG": str(config)}, overrides)

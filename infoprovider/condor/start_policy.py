@@ -11,7 +11,10 @@ _NAME = re.compile(r"[a-z_][a-z0-9_]*")
 
 
 def starts_nothing(ad: classad2.ClassAd) -> bool:
-    """The ad must have the slot's attributes that Start uses. Any that it lacks might be the job's."""
+    """Return whether the slot's Start is false for every job.
+
+    The ad must include the slot's attributes that Start uses. A missing attribute is assumed to be the job's.
+    """
     try:
         start = ad.lookup("Start")
         return isinstance(start, classad2.ExprTree) and ad.flatten(start) is False
@@ -20,7 +23,7 @@ def starts_nothing(ad: classad2.ClassAd) -> bool:
 
 
 def starts_nothing_in_dump(expressions: Mapping[str, str]) -> bool:
-    """The same for a saved ad, given as the text of each attribute by its name in lower case."""
+    """Like `starts_nothing`, for a saved ad. `expressions` has each attribute's text, by lower-case name."""
     used: dict[str, str] = {}
     names = ["start"]
     while names:

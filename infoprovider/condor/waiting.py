@@ -1,11 +1,11 @@
-"""Which platforms the jobs in this host's schedd are waiting for. Importing this loads the bindings."""
+"""Count the jobs in this host's schedd that wait for each platform. Importing this loads the bindings."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import classad2
 import htcondor2
@@ -19,16 +19,18 @@ from infoprovider.model.summary import MachineClass, PoolSummary, Value
 _WAITING = "JobStatus == 1 && !member(JobUniverse, {7, 9, 12})"
 # Every job asks for disk, which no class describes.
 _AMPLE_DISK = {"Disk": 2**62}
-# HTCondor 25 puts this before that request. No class has the version, so it would leave every job's match in doubt.
+# HTCondor 25 puts this before the test for disk. No class has CondorVersion, so it would make every match uncertain.
 _OR_A_NEW_STARTD = re.compile(r'versionGE\(split\(TARGET\.CondorVersion\)\[1\],"[0-9.]+"\) \|\| (?=\(TARGET\.Disk >=)')
 
 
 @dataclass(frozen=True)
-class _Class:
+class _MatchTarget:
+    """A class of machine, prepared for matching against jobs."""
+
     platform_name: str
     ad: classad2.ClassAd
     known: dict[str, Value | None]
-    """By name in lower case. None is an attribute that the machines lack."""
+    """By name in lower case. None means that the machines do not have the attribute."""
 
     @classmethod
     def of(cls, machines: MachineClass, fetched: Iterable[str]) -> Self:
@@ -39,29 +41,30 @@ class _Class:
 
 
 def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSummary:
-    """One query, which the schedd answers with an ad for each group of like jobs, however many wait."""
+    """Return the summary with the numbers of waiting jobs. Raises PoolError if the schedd does not answer.
+
+    This takes one query however many jobs wait, because the schedd returns one ad for each group of similar jobs.
+    """
     attributes = ["JobStatus", "JobUniverse", "Requirements"]
     groups = _query(_WAITING, attributes, timeout_seconds, opts=htcondor2.QueryOpt.GroupBy)
-    classes = [_Class.of(each, summary.class_attributes) for each in summary.classes]
+    classes = [_MatchTarget.of(machines, summary.class_attributes) for machines in summary.classes]
     waiting: Counter[str] = Counter()
     for job in groups:
         for name in _platforms_for(job, classes):
             waiting[name] += job["JobCount"]
-    return replace(
-        summary,
-        jobs=replace(summary.jobs, waiting=sum(job["JobCount"] for job in groups)),
-        platforms=tuple(
-            replace(each, jobs=replace(each.jobs, waiting=waiting[each.name])) for each in summary.platforms
-        ),
+    platforms = tuple(
+        replace(platform, jobs=replace(platform.jobs, waiting=waiting[platform.name])) for platform in summary.platforms
     )
+    total = sum(job["JobCount"] for job in groups)
+    return replace(summary, jobs=replace(summary.jobs, waiting=total), platforms=platforms)
 
 
 def ping_schedd(timeout_seconds: float) -> None:
-    """Raise PoolError unless the schedd answers a query, which ends at its first job."""
+    """Raise PoolError unless the schedd answers a query. The query asks for only one job, so it is cheap."""
     _query("true", ["ClusterId"], timeout_seconds, limit=1)
 
 
-def _query(constraint: str, attributes: list[str], timeout_seconds: float, **options: Any) -> list[classad2.ClassAd]:
+def _query(constraint: str, attributes: list[str], timeout_seconds: float, **options: object) -> list[classad2.ClassAd]:
     htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(timeout_seconds) + 1)
     try:
         return list(find_schedd(timeout_seconds).query(constraint, attributes, **options))
@@ -69,9 +72,9 @@ def _query(constraint: str, attributes: list[str], timeout_seconds: float, **opt
         raise PoolError(f"cannot query the schedd: {error}") from error
 
 
-def _platforms_for(job: classad2.ClassAd, classes: Iterable[_Class]) -> set[str]:
-    """Those with a class that suits the job, or that may, if the job asks about something that is not known."""
-    # Requests for memory often use this, which a job lacks until it has run. It is not one of the machine's.
+def _platforms_for(job: classad2.ClassAd, classes: Iterable[_MatchTarget]) -> set[str]:
+    """Return the platforms that could run the job, including those where that depends on an unknown attribute."""
+    # Memory requests often use MemoryUsage, which a job lacks until it has run. Do not look for it in the machine.
     if "MemoryUsage" not in job:
         job["MemoryUsage"] = None
     with suppress(KeyError, ValueError):
@@ -79,21 +82,22 @@ def _platforms_for(job: classad2.ClassAd, classes: Iterable[_Class]) -> set[str]
     requirements = classad2.ExprTree("Requirements")
     try:
         asked = machine_attributes(job, requirements).keys()
-    except ValueError:  # They refer to themselves.
+    except ValueError:  # The requirements refer to themselves.
         return set()
     condition = _condition(job)
 
-    def may_suit(machines: _Class) -> bool:
+    def may_suit(machines: _MatchTarget) -> bool:
         if condition is None or asked <= machines.known.keys():
             return requirements.eval(scope=job, target=machines.ad) is True
         return not condition.rules_out({name: machines.known[name] for name in asked & machines.known.keys()})
 
-    return {each.platform_name for each in classes if may_suit(each)}
+    return {machines.platform_name for machines in classes if may_suit(machines)}
 
 
 def _condition(job: classad2.ClassAd) -> Condition | None:
-    """What the job asks of a machine. None if it has no such expression, or one whose text is not UTF-8."""
+    """Return what the job requires of a machine, or None if it has no such expression or its text is not UTF-8."""
     with suppress(KeyError, ValueError):
-        if isinstance(left := job.flatten(job.lookup("Requirements")), classad2.ExprTree):
-            return Condition(left)
+        remainder = job.flatten(job.lookup("Requirements"))
+        if isinstance(remainder, classad2.ExprTree):
+            return Condition(remainder)
     return None

@@ -6,16 +6,17 @@ import classad2
 import htcondor2
 
 from infoprovider.condor.collector import survey
-from infoprovider.condor.requests import Advertise, CountWaiting, PingSchedd, Survey
 from infoprovider.condor.waiting import ping_schedd, with_waiting_jobs
 from infoprovider.errors import PoolError
 from infoprovider.formats.ress import AD_TYPE
 from infoprovider.model.summary import PoolSummary
+from infoprovider.requests import Advertise, CountWaiting, PingSchedd, Survey
 from infoprovider.support.quoting import classad_string
 from infoprovider.support.worker import WorkerError, serve
 
 
 def handle(request: Survey | CountWaiting | PingSchedd | Advertise) -> PoolSummary | None:
+    """Answer one of the monitor's requests."""
     try:
         if isinstance(request, Survey):
             return survey(request.setup)
@@ -41,11 +42,12 @@ def _advertise(request: Advertise) -> None:
 
 
 def _invalidation(name: str) -> classad2.ClassAd:
+    """Return the query ad that removes the cluster ad with this name."""
     requirements = classad2.ExprTree(f"TARGET.Name == {classad_string(name)}")
     return classad2.ClassAd({"MyType": "Query", "TargetType": AD_TYPE, "Name": name, "Requirements": requirements})
 
 
 if __name__ == "__main__":
-    # Collecting once after each request, rather than while a big pool's ads pile up, keeps the cost linear.
+    # Collect garbage once after each request. Collecting while a large pool's ads pile up costs more than linear time.
     gc.disable()
     serve(handle, Survey | CountWaiting | PingSchedd | Advertise)

@@ -1,4 +1,4 @@
-"""The forms in which a summary is published. Each is a pure function of the summary and the time."""
+"""The formats in which a summary is published. Each is a pure function of the summary and the current time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +11,11 @@ _TEXT = "text/plain; charset=utf-8"
 
 @dataclass(frozen=True)
 class Format:
+    """One published format. To add a format, write its `render` function and list it in `FORMATS`."""
+
     name: str
     path: str
-    """Where a gateway serves it."""
+    """The URL path at which a gateway serves it."""
     media_type: str
     render: Callable[[PoolSummary, float], bytes]
     states_age: bool
@@ -21,8 +23,8 @@ class Format:
 
 
 FORMATS = {
-    each.name: each
-    for each in (
+    entry.name: entry
+    for entry in (
         Format("table", "/info/summary.txt", _TEXT, table.render, states_age=True),
         Format("json", "/info/summary.json", "application/json", summary_json.render, states_age=True),
         Format("classads", "/info/cluster.ads", _TEXT, ress.render, states_age=False),

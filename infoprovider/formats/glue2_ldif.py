@@ -1,4 +1,4 @@
-"""GLUE 2.0 as LDIF, as a resource BDII takes it from a provider."""
+"""GLUE 2.0 as LDIF, in the form that a resource BDII expects from a provider."""
 
 from base64 import b64encode
 from collections.abc import Iterator
@@ -8,30 +8,23 @@ from infoprovider.formats.wording import timestamp
 from infoprovider.model.summary import PoolSummary
 
 BASE = "GLUE2GroupID=resource,o=glue"
-"""The BDII makes this entry itself."""
+"""The parent of the service's entry. The BDII creates it."""
 
 
 def render(summary: PoolSummary, now: float) -> bytes:
-    entries = ("".join(_line(*each) for each in _entry(entity, summary)) for entity in entities(summary))
+    entries = ("".join(_line(name, value) for name, value in _entry(entity, summary)) for entity in entities(summary))
     return "\n".join(entries).encode()
 
 
 def _entry(entity: Entity, summary: PoolSummary) -> Iterator[tuple[str, str]]:
+    """Yield the names and values of one entity's LDAP entry."""
     own, base = entity.kind.glue_class, entity.kind.base_class
     yield "dn", _dn(entity)
     yield from (("objectClass", f"GLUE2{name}") for name in dict.fromkeys((base, own)))
-    common: Attributes = {
-        "Name": entity.name,
-        "OtherInfo": entity.other_info_lines(),
-        "CreationTime": timestamp(summary.taken_at),
-        "Validity": summary.valid_seconds,
-    }
-    for prefix, attributes in (
-        (base, {"ID": entity.id}),
-        ("Entity", common),
-        (base, entity.inherited),
-        (own, entity.own),
-    ):
+    lifetime: Attributes = {"CreationTime": timestamp(summary.taken_at), "Validity": summary.valid_seconds}
+    common: Attributes = {"Name": entity.name, "OtherInfo": entity.other_info_lines(), **lifetime}
+    groups = [(base, {"ID": entity.id}), ("Entity", common), (base, entity.inherited), (own, entity.own)]
+    for prefix, attributes in groups:
         yield from ((f"GLUE2{prefix}{name}", value) for name, value in values(attributes))
     yield from ((f"GLUE2{name}ForeignKey", value) for name, value in _foreign_keys(entity, summary))
 
@@ -52,11 +45,16 @@ def _foreign_keys(entity: Entity, summary: PoolSummary) -> Iterator[tuple[str, s
 
 
 def _dn(entity: Entity) -> str:
-    return f"GLUE2{entity.kind.base_class}ID={entity.id},{_dn(entity.parent) if entity.parent else BASE}"
+    parent = _dn(entity.parent) if entity.parent else BASE
+    return f"GLUE2{entity.kind.base_class}ID={entity.id},{parent}"
 
 
 def _line(name: str, value: str) -> str:
-    """RFC 2849: a value that is not plain ASCII, or whose ends could be misread, is written in base64."""
+    """Return one line of LDIF.
+
+    As RFC 2849 requires, a value is in base64 if it is not plain ASCII, or if its first or last character could be
+    misread.
+    """
     if value.isascii() and value.isprintable() and not value.startswith((" ", ":", "<")) and not value.endswith(" "):
         return f"{name}: {value}\n"
     return f"{name}:: {b64encode(value.encode()).decode()}\n"

@@ -23,22 +23,23 @@ def render(summary: PoolSummary, now: float) -> bytes:
     for entity in found:
         base = {} if entity.kind is EntityType.APPLICATION else {"BaseType": entity.kind.base_class}
         element = etree.SubElement(root, _qualified(entity.kind.glue_class), stamp | base)
-        identity = {"ID": entity.id, "Name": entity.name, "OtherInfo": entity.other_info_lines()}
-        _fill(element, values({**identity, **entity.inherited, **entity.own}), _associations(entity, found, summary))
+        _fill(element, values(entity.attributes()), _associations(entity, found, summary))
     return etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True)
 
 
 def _associations(entity: Entity, found: list[Entity], summary: PoolSummary) -> _Children:
+    """Yield the IDs that an entity refers to. The service refers to its children."""
     if entity.parent is None:
-        linked = [each for each in found if each.parent is entity]
+        linked = [other for other in found if other.parent is entity]
     else:
         linked = [*entity.links, entity.parent]
-    yield from ((f"{each.kind.base_class}ID", each.id) for each in linked)
+    yield from ((f"{other.kind.base_class}ID", other.id) for other in linked)
     if entity.kind.base_class == "Policy":
         yield from (("DomainID", vo) for vo in summary.vos)
 
 
 def _fill(element: etree._Element, attributes: _Children, associations: _Children) -> None:
+    """Add an entity's attributes to its element, and then its `Associations`."""
     _append(element, attributes)
     _append(etree.SubElement(element, _qualified("Associations")), associations)
 

@@ -12,7 +12,7 @@ def cluster_ads(summary: PoolSummary) -> list[dict[str, Value]]:
 
 
 def render(summary: PoolSummary, now: float) -> bytes:
-    """As `condor_status -long` writes ads and `condor_advertise -multiple` reads them."""
+    """Write the ads in the format that `condor_status -long` prints and `condor_advertise -multiple` reads."""
     ads = ("".join(f"{name} = {_literal(value)}\n" for name, value in ad.items()) for ad in cluster_ads(summary))
     return "\n".join(ads).encode()
 
@@ -21,8 +21,8 @@ def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
     site, jobs = summary.site, platform.jobs
     queue = site.default_queue
     name = f"{site.contact('condor')}-{platform.name}"
-    # ReSS describes one kind of host. A job that fits the commonest is not kept waiting for a scarce one.
-    typical = max(platform.memory_classes, key=lambda each: each.machines)
+    # ReSS describes one kind of host. Use the most common, so that a job which fits does not wait for a rare one.
+    typical = max(platform.memory_classes, key=lambda group: group.machines)
     largest = platform.largest_job(queue)
     ad: dict[str, Value | None] = {
         "MyType": AD_TYPE,
@@ -83,13 +83,13 @@ def _minutes(seconds: int | None) -> int | None:
 
 
 def _software_tags(platform: PlatformSummary) -> str | None:
-    tags = (f"{each.name}-{each.version}" if each.version else each.name for each in platform.software)
+    tags = (f"{item.name}-{item.version}" if item.version else item.name for item in platform.software)
     # A comma separates the tags, and the -long syntax cannot tell a final backslash from an escaped quote.
     return ",".join(tag.replace(",", "_").replace("\\", "/") for tag in tags) or None
 
 
 def _literal(value: Value) -> str:
-    """In the -long syntax, a quote is the only character that is escaped."""
+    """Write a value in the -long syntax, where a quote is the only character that is escaped."""
     if isinstance(value, str):
         return '"' + value.replace('"', '\\"') + '"'
     return str(value).lower()

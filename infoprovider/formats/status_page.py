@@ -1,4 +1,4 @@
-"""The status page: one document, with nothing fetched from anywhere."""
+"""The status page: one HTML document that loads nothing else."""
 
 from base64 import b64encode
 from hashlib import sha256
@@ -18,6 +18,7 @@ _PAGE: jinja2.Template = jinja2.Template(
 
 
 def _digest(text: str) -> str:
+    """Return the hash by which a Content-Security-Policy allows an inline style or script."""
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 

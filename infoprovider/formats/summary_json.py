@@ -1,4 +1,4 @@
-"""The summary as JSON: the model itself, less what only matching needs."""
+"""The summary as JSON: the whole model, except the fields that only matching needs."""
 
 from dataclasses import fields
 

@@ -17,7 +17,11 @@ _NUMBER_COLUMNS = ("Machines", "Cores", "Busy", "Free", "Unavailable")
 
 
 def print_summary(console: Console, summary: PoolSummary, now: float | None, *, details: bool = True) -> None:
-    """With `details`, each platform's sizes, software and recipe follow the table. A recording has no `now`."""
+    """Print the summary as a table of platforms.
+
+    With `details`, each platform's sizes, software and recipe follow. If `now` is None, as for a recorded pool, the age
+    of the figures is not shown.
+    """
     console.print(_text(summary.site_name, "bold"))
     if warning := wording.serving(summary):
         console.print(_text(warning, "bold yellow"))
@@ -26,9 +30,8 @@ def print_summary(console: Console, summary: PoolSummary, now: float | None, *, 
         console.print(_text(wording.freshness(summary, now), style))
     if summary.platforms:
         _print_platforms(console, summary)
-        console.print(
-            _text(f"Default: whether a request with no overrides goes there. Jobs: {wording.jobs(summary.jobs)}.")
-        )
+        jobs = wording.jobs(summary.jobs)
+        console.print(_text(f"Default: whether a request with no overrides goes there. Jobs: {jobs}."))
     elif summary.health is not Health.NO_POOL:
         console.print(_text("The pool has no machines."))
     if omissions := wording.omissions(summary):
@@ -41,7 +44,8 @@ def print_summary(console: Console, summary: PoolSummary, now: float | None, *, 
 
 
 def render(summary: PoolSummary, now: float) -> bytes:
-    print_summary(Console(file=(text := StringIO()), width=100, color_system=None), summary, now)
+    text = StringIO()
+    print_summary(Console(file=text, width=100, color_system=None), summary, now)
     return text.getvalue().encode()
 
 
@@ -54,14 +58,14 @@ def _print_head_node(console: Console, summary: PoolSummary) -> None:
 
 
 def _print_platforms(console: Console, summary: PoolSummary) -> None:
-    """Where the table would lose a column or break a name, each of its rows is a sentence."""
+    """Print the table of platforms. If the terminal is too narrow for it, print each row as a sentence."""
     table = _platform_table(summary)
     if console.measure(table, options=console.options.update_width(sys.maxsize)).maximum <= console.width:
         console.print(table)
         return
     console.print()
-    for each in summary.platforms:
-        _print_row(console, each.name, each, f" Default: {wording.reach(each)}.")
+    for platform in summary.platforms:
+        _print_row(console, platform.name, platform, f" Default: {wording.reach(platform)}.")
     _print_row(console, "Pool", summary)
     console.print()
 
@@ -74,17 +78,11 @@ def _print_row(console: Console, name: str, part: PlatformSummary | PoolSummary,
 
 def _platform_table(summary: PoolSummary) -> Table:
     totals = _numbers(summary.machines, summary.cores)
-    table = Table(
-        Column("Platform", "Pool", overflow="fold"),
-        *(
-            Column(title, total, justify="right", no_wrap=True)
-            for title, total in zip(_NUMBER_COLUMNS, totals, strict=True)
-        ),
-        Column("Default"),
-        box=box.SIMPLE,
-        show_footer=True,
-        pad_edge=False,
-    )
+    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False)
+    table.add_column("Platform", "Pool", overflow="fold")
+    for title, total in zip(_NUMBER_COLUMNS, totals, strict=True):
+        table.add_column(title, total, justify="right", no_wrap=True)
+    table.add_column("Default")
     for platform in summary.platforms:
         table.add_row(_text(platform.name), *_numbers(platform.machines, platform.cores), wording.reach(platform))
     return table
@@ -101,10 +99,10 @@ def _print_platform(console: Console, platform: PlatformSummary) -> None:
     console.print()
     console.print(_text(f"{platform.name}: {platform.platform.title}", "bold"))
     console.print(Padding(grid, (0, 0, 0, 2), expand=False))
-    # Wrapped by the terminal alone, so that it can be copied in one piece.
+    # Let only the terminal wrap the recipe, so that it can be copied in one piece.
     console.print(_text(f"  {platform.recipe}", "cyan"), soft_wrap=True)
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Never read as markup, and never obeyed by the terminal."""
+    """Return text that Rich will not read as markup, with no characters that would control the terminal."""
     return Text(printable(text), style)

@@ -7,28 +7,30 @@ from infoprovider.model.summary import (
     Daemon,
     Health,
     Jobs,
+    MemoryClass,
     PlatformSummary,
     PoolSummary,
     ServingState,
     Size,
     SlotState,
+    Software,
     Usage,
 )
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun: `1 core`, `1,024 cores`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def memory(mib: int) -> str:
-    """Rounded down, so that a job of the size shown does fit."""
+    """Return an amount in MiB or GiB. It is rounded down, so a job of the size shown does fit."""
     return f"{mib} MiB" if mib < 1024 else f"{mib * 10 // 1024 / 10:,g} GiB"
 
 
-def size(each: Size) -> str:
-    return ", ".join(
-        [count(each.cores, "core"), memory(each.memory_mib), *([count(each.gpus, "GPU")] * (each.gpus > 0))]
-    )
+def size(job: Size) -> str:
+    text = f"{count(job.cores, 'core')}, {memory(job.memory_mib)}"
+    return f"{text}, {count(job.gpus, 'GPU')}" if job.gpus else text
 
 
 def timestamp(seconds: float) -> str:
@@ -36,13 +38,14 @@ def timestamp(seconds: float) -> str:
 
 
 def serving(summary: PoolSummary) -> str:
-    """A warning if the site takes no new jobs."""
+    """Return a warning if the site takes no new jobs, or else an empty string."""
     if summary.serving_state is ServingState.PRODUCTION:
         return ""
     return f"{summary.serving_state.capitalize()}: the site takes no new jobs for now."
 
 
 def freshness(summary: PoolSummary, now: float) -> str:
+    """Say how old the figures are, and what is wrong if the site is degraded."""
     if summary.health is Health.NO_POOL:
         if not summary.site.fork_enabled:
             return "There is no HTCondor pool."
@@ -57,7 +60,7 @@ def freshness(summary: PoolSummary, now: float) -> str:
 
 
 def reach(platform: PlatformSummary) -> str:
-    """Whether a request with no overrides goes there."""
+    """Say whether a request with no overrides goes to the platform: `yes`, `no`, or to how many of its machines."""
     return _how_many(platform.default_machines, platform.machines)
 
 
@@ -68,11 +71,11 @@ def _how_many(reached: int, machines: int) -> str:
 
 
 def head_node_difference(summary: PoolSummary) -> str:
-    """The warning for those who build with a fork job and run on the pool."""
+    """Compare the head node's platform with the pool's, for users who build in a fork job and run on the pool."""
     head = summary.head_node.platform
     if not summary.platforms:
         return "It is not counted as part of any pool."
-    alike = sum(each.cores.total for each in summary.platforms if each.platform == head)
+    alike = sum(figures.cores.total for figures in summary.platforms if figures.platform == head)
     if alike == summary.cores.total:
         return "Every core in the pool has the same platform."
     share = f"Only {alike:,} of the pool's {summary.cores.total:,} cores have" if alike else "No core in the pool has"
@@ -80,6 +83,7 @@ def head_node_difference(summary: PoolSummary) -> str:
 
 
 def omissions(summary: PoolSummary) -> str:
+    """Say what the figures leave out, or return an empty string."""
     left_out = {"absent machine": summary.absent_machines, "unreadable ad": summary.unreadable_ads}
     parts = [count(number, noun) for noun, number in left_out.items() if number]
     if summary.shut_out_machines:
@@ -87,27 +91,23 @@ def omissions(summary: PoolSummary) -> str:
     return f"Not counted: {' and '.join(parts)}." if parts else ""
 
 
-def jobs(each: Jobs) -> str:
-    return f"{each.running:,} running" + ("" if each.waiting is None else f", {each.waiting:,} waiting")
+def jobs(counts: Jobs) -> str:
+    running = f"{counts.running:,} running"
+    return running if counts.waiting is None else f"{running}, {counts.waiting:,} waiting"
 
 
 def details(platform: PlatformSummary) -> dict[str, str]:
-    """What there is to say of a platform beyond its cores, by label."""
-    classes = (
-        f"{each.machines:,} with {size(Size(each.cores, each.memory_mib, each.gpus))}"
-        for each in platform.memory_classes
-    )
-    domains = (f"{each.name or 'others'} ({each.machines:,})" for each in platform.filesystem_domains)
-    software = (" ".join(filter(None, (each.name, each.version, f"({each.machines:,})"))) for each in platform.software)
+    """Return the lines, by label, that describe a platform beyond its cores. Empty lines are left out."""
+    domains = (f"{domain.name or 'others'} ({domain.machines:,})" for domain in platform.filesystem_domains)
     lines = {
-        "Machines": "; ".join(classes),
+        "Machines": "; ".join(map(_memory_class, platform.memory_classes)),
         "States": f"machines {_states(platform.machines_by_state)}; slots {_states(platform.slots_by_state)}",
         "Largest job": _sizes(platform.largest_jobs),
         "Largest now": _sizes(platform.largest_jobs_now),
         "GPUs": usage(platform.gpus) if platform.gpus.total else "",
         "Jobs": jobs(platform.jobs),
         "File systems": ", ".join(domains),
-        "Software": ", ".join(software),
+        "Software": ", ".join(map(_package, platform.software)),
     }
     # The lines above are for the default queue, which is the first.
     queues = list(platform.queues.items())
@@ -118,8 +118,17 @@ def details(platform: PlatformSummary) -> dict[str, str]:
     return {label: text for label, text in lines.items() if text}
 
 
-def usage(each: Usage) -> str:
-    return f"{each.busy:,} busy, {each.free:,} free, {each.unavailable:,} unavailable"
+def usage(counts: Usage) -> str:
+    return f"{counts.busy:,} busy, {counts.free:,} free, {counts.unavailable:,} unavailable"
+
+
+def _memory_class(group: MemoryClass) -> str:
+    return f"{group.machines:,} with {size(Size(group.cores, group.memory_mib, group.gpus))}"
+
+
+def _package(package: Software) -> str:
+    name = f"{package.name} {package.version}" if package.version else package.name
+    return f"{name} ({package.machines:,})"
 
 
 def _states(counts: dict[SlotState, int]) -> str:

@@ -1,4 +1,4 @@
-"""Which machines a platform's name selects, in a request or in a queue's `default_platform`."""
+"""Resolve a platform name, from a request or from a queue's `default_platform`, to the machines that it selects."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ from infoprovider.model.platforms import (
 
 @dataclass(frozen=True)
 class Selection:
-    """What a name stands for: some of the pool's platforms, or else any machine that has the other fields."""
+    """The machines that a name selects.
+
+    These are `platforms` if there are any. Otherwise they are the machines that match each non-empty field.
+    """
 
     platforms: frozenset[Platform] = frozenset()
     os_family: str = ""
@@ -41,10 +44,11 @@ def select(name: str, present: Set[Platform]) -> Selection | None:
     A name is a system, an architecture or `system-architecture`, where a system is a family, distribution or release.
     """
     word = name.lower()
-    if named := frozenset(each for each in present if word in _own_names(each)):
+    named = frozenset(platform for platform in present if word in _own_names(platform))
+    if named:
         return Selection(named)
-    # The rest needs no machine's ad, since the pool may not be in view, or may grow.
-    arches = ARCHITECTURES | {each.arch for each in present}
+    # Other names must resolve without any machine's ad, since the pool may be unreachable, or may gain machines.
+    arches = ARCHITECTURES | {platform.arch for platform in present}
     if normal_arch(word) in arches:
         return Selection(arch=normal_arch(word))
     system, _, arch = word.partition("-")
@@ -52,7 +56,7 @@ def select(name: str, present: Set[Platform]) -> Selection | None:
         arch = normal_arch(arch)
         if arch not in arches:
             return None
-    if normal_os_family(system) in OS_FAMILIES | {each.os_family for each in present}:
+    if normal_os_family(system) in OS_FAMILIES | {platform.os_family for platform in present}:
         return Selection(os_family=normal_os_family(system), arch=arch)
     if release_clause(system):
         return Selection(release=system, arch=arch)
@@ -62,15 +66,15 @@ def select(name: str, present: Set[Platform]) -> Selection | None:
 def platform_requirements(name: str, present: Set[Platform], published: Mapping[str, str]) -> str | None:
     """Return a ClassAd clause for the machines that `name` selects, or None if it names no platform.
 
-    `published` are the requirements that select each platform, by its full name.
+    `published` maps each platform's full name to the requirements that select it.
     """
-    # A platform of absent machines alone has no requirements published, so its own names mean nothing special.
-    usable = {each for each in present if each.name in published or name.lower() not in _own_names(each)}
+    # A platform with only absent machines has no published requirements, so its names resolve as if it were not there.
+    usable = {known for known in present if known.name in published or name.lower() not in _own_names(known)}
     selection = select(name, usable)
     if selection is None:
         return None
     if selection.platforms:
-        return either([f"({published[each.name]})" for each in sorted(selection.platforms)])
+        return either([f"({published[platform.name]})" for platform in sorted(selection.platforms)])
     clauses = []
     if selection.os_family:
         clauses.append(os_family_clause(selection.os_family))
@@ -82,6 +86,9 @@ def platform_requirements(name: str, present: Set[Platform], published: Mapping[
 
 
 def _own_names(platform: Platform) -> set[str]:
-    """The names that say more than its family, which also stands for machines that the gateway has yet to see."""
+    """Return the names of the platform's release and distribution, with and without its architecture.
+
+    The family's name is not among them, because it also selects machines that the gateway has not seen yet.
+    """
     systems = {platform.name.rpartition("-")[0], platform.os_name} - {platform.os_family}
     return systems | {f"{system}-{platform.arch}" for system in systems}

@@ -1,4 +1,4 @@
-"""What a machine is: HTCondor's many spellings of systems and processors, reduced to one name for each."""
+"""Platforms: one name for each system and architecture, however a machine spells it."""
 
 import math
 import os
@@ -52,13 +52,14 @@ class Platform:
 
     os_family: str
     release: str
-    """Such as `debian12`, `macos10.15` or `windowsxp`; empty if the machine does not say."""
+    """For example `debian12`, `macos10.15` or `windowsxp`. Empty if the machine does not report it."""
     arch: str
 
     @property
     def name(self) -> str:
-        """What a user types in `(platform=NAME)`. It is never a bare family, which stands for every release."""
-        return f"{self.release or self.os_family + '-unversioned'}-{self.arch}"
+        """The name that a user gives in `(platform=NAME)`. It is never just a family, which means every release."""
+        system = self.release or f"{self.os_family}-unversioned"
+        return f"{system}-{self.arch}"
 
     @property
     def os_name(self) -> str:
@@ -91,44 +92,49 @@ class HeadNode:
 
 
 def normal_os_family(opsys: str) -> str:
-    """`linux`, `macos` or `windows`; any other system passes through in lower case."""
+    """Return `linux`, `macos` or `windows` for any spelling of them. Other systems are returned in lower case."""
     word = _word(opsys)
     return "windows" if word.startswith("winnt") else _FAMILIES.get(word, word or UNKNOWN)
 
 
 def normal_arch(arch: str) -> str:
-    """`x86_64`, `i386` or `arm64`; any other architecture passes through in lower case."""
+    """Return `x86_64`, `i386` or `arm64` for any spelling of them. Other architectures are returned in lower case."""
     word = _word(arch)
     return _ARCHES.get(word, word or UNKNOWN)
 
 
 def os_family_clause(os_family: str) -> str:
-    """A ClassAd clause that is true of every machine of the family, however its HTCondor spells it."""
+    """Return a ClassAd clause that matches every machine of the family, however its HTCondor spells it."""
     return any_of("OpSys", opsys_spellings(os_family))
 
 
 def arch_clause(arch: str) -> str:
-    """A ClassAd clause that is true of every machine with the normalised architecture."""
+    """Return a ClassAd clause that matches every machine with this normalised architecture."""
     return any_of("Arch", arch_spellings(arch))
 
 
 def opsys_spellings(os_family: str) -> tuple[str, ...]:
+    """Return the values of OpSys that HTCondor uses for a family."""
     return _OPSYS_SPELLINGS.get(os_family, (os_family,))
 
 
 def arch_spellings(arch: str) -> tuple[str, ...]:
+    """Return the values of Arch that HTCondor uses for a normalised architecture."""
     return _ARCH_SPELLINGS.get(arch, (arch,))
 
 
 def synonyms(values: Iterable[str]) -> list[str]:
-    """Values of OpSys or Arch, with their other spellings. Those of Windows are not synonyms: they name releases."""
+    """Return these values of OpSys or Arch, together with their other spellings.
+
+    The values for Windows are not synonyms of each other, because they name different releases.
+    """
     groups = (_OPSYS_SPELLINGS["macos"], *_ARCH_SPELLINGS.values())
     same = {spelling.lower(): group for group in groups for spelling in group}
     return list(dict.fromkeys(spelling for value in values for spelling in same.get(value.lower(), (value,))))
 
 
 def release_clause(release: str) -> str | None:
-    """A ClassAd clause for a release, such as `debian12`, from its name alone. None if it is no such name."""
+    """Return a ClassAd clause for a release such as `debian12`, or None if the name is not that of a release."""
     windows = {f"windows{name}": number for number, name in _WINDOWS_VERSIONS.items()}
     if number := windows.get(release):
         old_name = f"WINNT{number // 100}{number % 100}"
@@ -143,16 +149,17 @@ def release_clause(release: str) -> str | None:
 
 
 def any_of(attribute: str, values: Iterable[str]) -> str:
-    """A clause that the attribute has one of the values, safe to join to others with `&&`."""
+    """Return a clause that is true if the attribute has one of the values. It is safe to join with `&&`."""
     return either([f"{attribute} == {classad_string(value)}" for value in values])
 
 
 def either(clauses: list[str]) -> str:
+    """Join clauses with `||`, in brackets if there are several."""
     return clauses[0] if len(clauses) == 1 else f"({' || '.join(clauses)})"
 
 
 def identify(ad: Mapping[str, object]) -> tuple[Platform, str]:
-    """The platform of a machine's ad, and a ClassAd clause that only machines of that platform satisfy."""
+    """Return the platform of a machine's ad, and a ClassAd clause that only machines of that platform satisfy."""
     evidence = _Evidence(ad)
     opsys = evidence.text("OpSys")
     family = normal_os_family(opsys)
@@ -170,7 +177,7 @@ def identify(ad: Mapping[str, object]) -> tuple[Platform, str]:
 
 
 def local_head_node() -> HeadNode:
-    """This machine as HTCondor would describe it, found without HTCondor."""
+    """Describe this machine as HTCondor would, without using HTCondor."""
     hostname = socket.gethostname()
     opsys, version = _local_system()
     arch = {"x86_64": "X86_64", "i386": "INTEL"}.get(normal_arch(host.machine()), host.machine())
@@ -180,7 +187,10 @@ def local_head_node() -> HeadNode:
 
 
 class _Evidence:
-    """Reads an ad and notes each finding as a clause, so any ad that satisfies them all is identified alike."""
+    """Reads an ad, and records each value that was read as a clause.
+
+    Any ad that satisfies all the clauses is therefore identified as the same platform.
+    """
 
     def __init__(self, ad: Mapping[str, object]) -> None:
         self._ad = ad
@@ -205,10 +215,12 @@ class _Evidence:
 
 def _linux_release(evidence: _Evidence) -> str:
     release = _word(evidence.text("OpSysAndVer"))
-    if not release and (name := _word(evidence.text("OpSysName"))):
-        release = f"{name}{evidence.number('OpSysMajorVer') or ''}"
+    if not release:
+        release = _word(evidence.text("OpSysName"))
+        if release:
+            release += str(evidence.number("OpSysMajorVer") or "")
     if release.startswith(("macos", "windows")):
-        # A site can override any attribute, but two platforms must not come to share a name.
+        # A site can override any attribute, but two platforms must never get the same name.
         return f"linux.{release}"
     # LINUX0 is what HTCondor calls a distribution that it does not know.
     return "" if release in ("linux", "linux0") else release
@@ -219,7 +231,7 @@ def _macos_release(opsys: str, evidence: _Evidence) -> str:
     if not major:
         return ""
     if _word(opsys) == "osx":
-        # Until HTCondor 9.3 the "major" version was the x of 10.x, and it counted on past 10.15.
+        # Until HTCondor 9.3 the "major" version was the x of 10.x, and it kept counting after 10.15 (16 is macOS 11).
         return f"macos10.{major}" if major <= 15 else f"macos{major - 5}"
     if major == 10:
         return f"macos10.{evidence.number('OpSysVer') % 100}"
@@ -235,6 +247,7 @@ def _windows_release(opsys: str, evidence: _Evidence) -> str:
 
 
 def _local_system() -> tuple[str, dict[str, object]]:
+    """Return this machine's OpSys, and the ad attributes that give its version."""
     if host.system() == "Darwin":
         major, minor, *_ = map(int, f"{host.mac_ver()[0]}.0".split("."))
         return "macOS", {"OpSysMajorVer": major, "OpSysVer": major * 100 + minor}
@@ -247,4 +260,5 @@ def _local_system() -> tuple[str, dict[str, object]]:
 
 
 def _word(text: str) -> str:
+    """Return the text in lower case, shortened, with only the characters that are safe in any format."""
     return re.sub(r"[^a-z0-9_.]", "", text.lower())[:40]

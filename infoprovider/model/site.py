@@ -16,17 +16,19 @@ class Queue:
     max_cores: int | None = None
     max_memory_mib: int | None = None
     default_platform: tuple[str, ...] = ()
-    """Where a request that names no platform goes. Empty, it goes to the site's default target."""
+    """The platforms for a request that names none. If this is empty, the site's default target applies."""
     default_memory_mib: int | None = None
 
 
 @dataclass(frozen=True)
 class Site:
+    """The gateway's address and queues."""
+
     hostname: str
     gram_port: int = 2119
     https_port: int = 8443
     queues: tuple[Queue, ...] = ()
-    """The first is the one that a request gets if it names none."""
+    """The first is the default queue."""
     fork_enabled: bool = True
 
     @property
@@ -35,11 +37,11 @@ class Site:
 
     @property
     def url(self) -> str:
-        """Of the HTTPS door."""
+        """The base URL of the HTTPS front end."""
         return f"https://{self.hostname}:{self.https_port}"
 
     def contact(self, job_manager: str) -> str:
-        """The GRAM contact string of `fork` or `condor`."""
+        """Return the GRAM contact string of a job manager, such as `fork` or `condor`."""
         return f"{self.hostname}:{self.gram_port}/jobmanager-{job_manager}"
 
 
@@ -50,10 +52,10 @@ class DefaultTarget:
     opsys: tuple[str, ...]
     arch: tuple[str, ...]
     filesystem_domain: str | None
-    """None is any domain."""
+    """None means any domain."""
 
     def suits(self, ad: Mapping[str, object]) -> bool:
-        """Whether a machine has the right system and architecture, wherever its files are."""
+        """Return whether a machine has the target's system and architecture. Its file system domain is ignored."""
         return self.has_system(ad) and self.has_arch(ad)
 
     def has_system(self, ad: Mapping[str, object]) -> bool:
@@ -65,20 +67,23 @@ class DefaultTarget:
 
 @dataclass(frozen=True)
 class TargetOverrides:
-    """Where a site's default target differs from machines like its head node, and where no job may go."""
+    """The site's changes to the default target, which is otherwise the machines that are like the head node."""
 
     opsys: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
     filesystem_domain: str | None = None
     any_filesystem_domain: bool = False
     requirements: str = ""
-    """The site's clause, which holds for every job."""
+    """The site's clause: a condition on machines that applies to every job."""
 
     def applied_to(self, head_node: HeadNode) -> DefaultTarget:
-        domain = None if self.any_filesystem_domain else self.filesystem_domain or head_node.filesystem_domain
+        """Return the default target of a site with this head node."""
+        domain: str | None = self.filesystem_domain or head_node.filesystem_domain
+        if self.any_filesystem_domain:
+            domain = None
         return DefaultTarget(self.opsys or (head_node.opsys,), self.arch or (head_node.arch,), domain)
 
 
 def _among(value: str, values: tuple[str, ...]) -> bool:
-    """Ignores case, as `==` does in ClassAds."""
-    return value.lower() in (each.lower() for each in values)
+    """Return whether `value` is in `values`, ignoring case as `==` does in ClassAds."""
+    return value.lower() in (candidate.lower() for candidate in values)

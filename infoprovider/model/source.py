@@ -8,8 +8,8 @@ from infoprovider.model.site import TargetOverrides
 
 @dataclass(frozen=True)
 class SlotSource:
-    """A batch system, as the monitor sees it."""
+    """How to start the worker process that reads one batch system."""
 
-    worker: str  # the module of a child process that reads the batch system, and answers the monitor's requests
-    environment: Mapping[str, str]  # further variables for that process
+    worker: str  # the module to run; it answers the requests in infoprovider.requests
+    environment: Mapping[str, str]  # added to the worker's environment
     overrides: TargetOverrides = TargetOverrides()

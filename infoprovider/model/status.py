@@ -1,4 +1,4 @@
-"""Whether the site takes jobs and can run them, which changes faster than the pool is read."""
+"""Whether the site accepts jobs and can run them. This changes more often than the pool is read."""
 
 from dataclasses import dataclass, replace
 
@@ -11,12 +11,14 @@ PROBLEMS = {
 }
 REFUSALS = {
     ServingState.DRAINING: "the site is draining: it takes no new jobs for now",
-    ServingState.CLOSED: "the site takes no new jobs until its admin mends a fault",
+    ServingState.CLOSED: "the site takes no new jobs until its admin fixes a fault",
 }
 
 
 @dataclass(frozen=True)
 class SiteStatus:
+    """Whether the site accepts new jobs, and which of the batch system's daemons do not answer."""
+
     serving_state: ServingState = ServingState.PRODUCTION
     unreachable: tuple[Daemon, ...] = ()
 

@@ -1,4 +1,4 @@
-"""The one model of a pool, from which every format is made."""
+"""The summary of a pool. Every published format is made from it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Self
 
 import msgspec
-from msgspec.structs import astuple
 
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.site import DefaultTarget, Queue, Site
@@ -15,6 +14,8 @@ Value = bool | int | float | str
 
 
 class Health(StrEnum):
+    """Whether the batch system is answering."""
+
     OK = "ok"
     DEGRADED = "degraded"
     """The collector or the schedd cannot be reached."""
@@ -29,16 +30,18 @@ class ServingState(StrEnum):
     DRAINING = "draining"
     """Its admin has stopped new jobs."""
     CLOSED = "closed"
-    """A fault has stopped them."""
+    """A fault has stopped new jobs."""
 
 
 class Daemon(StrEnum):
+    """A daemon of the batch system: the collector lists the machines, and the schedd holds the job queue."""
+
     COLLECTOR = "collector"
     SCHEDD = "schedd"
 
 
 class SlotState(StrEnum):
-    """A slot's state. A machine is in the first of these that any of its slots is in."""
+    """A slot's state. A machine's state is the first in this list that any of its slots has."""
 
     CLAIMED = "Claimed"
     PREEMPTING = "Preempting"
@@ -52,15 +55,17 @@ class SlotState(StrEnum):
 
 
 class Presence(StrEnum):
+    """Whether a machine is running."""
+
     ONLINE = "online"
     OFFLINE = "offline"
-    """Asleep: capacity that is unavailable until a match wakes it."""
+    """Asleep. Its cores count as unavailable until a match wakes it."""
     ABSENT = "absent"
-    """Gone silent and remembered by the collector: not capacity."""
+    """It has stopped reporting, but the collector remembers it. Its cores are not counted."""
 
 
 class Size(msgspec.Struct, frozen=True, order=True, gc=False):
-    """What one job can get from one slot."""
+    """The resources that one job can get from one slot."""
 
     cores: int
     memory_mib: int
@@ -70,6 +75,7 @@ class Size(msgspec.Struct, frozen=True, order=True, gc=False):
         return Size(self.cores + other.cores, self.memory_mib + other.memory_mib, self.gpus + other.gpus)
 
     def holds(self, other: "Size") -> bool:
+        """Return whether `other` fits in this size."""
         return self.cores >= other.cores and self.memory_mib >= other.memory_mib and self.gpus >= other.gpus
 
     def limited_by(self, queue: Queue) -> "Size":
@@ -102,18 +108,20 @@ class MemoryClass:
     """Machines with the same cores and GPUs and about the same memory."""
 
     memory_mib: int
-    """The least that any of them has."""
+    """The smallest memory among the machines."""
     cores: int
     gpus: int
     machines: int
     full_machines: int
-    """Those that run something and have no free core."""
+    """Machines that run a job and have no free core."""
     unavailable_machines: int
-    """Those that run nothing and have no free core."""
+    """Machines that run no job and have no free core."""
 
 
 @dataclass(frozen=True)
 class Software:
+    """One version of a package, and how many machines have it."""
+
     name: str
     version: str | None
     machines: int
@@ -121,16 +129,20 @@ class Software:
 
 @dataclass(frozen=True)
 class FileSystemDomain:
+    """A file system domain, and how many machines are in it."""
+
     name: str | None
-    """None stands for all the domains too small and many to list."""
+    """None stands for all the small domains together, when there are too many to list."""
     machines: int
 
 
 @dataclass(frozen=True)
 class Jobs:
+    """The numbers of running and waiting jobs."""
+
     running: int
     waiting: int | None = None
-    """None when the schedd did not say."""
+    """None if the schedd was not asked or did not answer."""
 
     @property
     def total(self) -> int | None:
@@ -147,6 +159,8 @@ class QueueReach:
 
 @dataclass(frozen=True)
 class PlatformSummary:
+    """The figures for one platform. docs/pool-summary.md describes each field."""
+
     name: str
     os_family: str
     release: str
@@ -159,7 +173,7 @@ class PlatformSummary:
     slots_by_state: dict[SlotState, int]
     memory_classes: tuple[MemoryClass, ...]
     largest_jobs: tuple[Size, ...]
-    """The maximal sizes that the default queue gives at all: a job fits if one of them holds it."""
+    """The maximal sizes in the default queue when the pool is idle. A job can run if it fits in one of them."""
     largest_jobs_now: tuple[Size, ...]
     filesystem_domains: tuple[FileSystemDomain, ...]
     software: tuple[Software, ...]
@@ -173,31 +187,33 @@ class PlatformSummary:
     queues: dict[str, QueueReach] = field(default_factory=dict)
     """By the queue's name."""
     is_default_system: bool | None = None
-    """Whether it has the default target's system and architecture. None from a gateway that does not say."""
+    """Whether it has the default target's system and architecture. None if the gateway did not report it."""
 
     @property
     def platform(self) -> Platform:
         return Platform(self.os_family, self.release, self.arch)
 
     def in_queue(self, queue: Queue) -> QueueReach:
-        """A summary that lists no queues has one set of figures for all."""
+        """Return the figures for one queue. If the summary does not list it, return those of the default queue."""
         return self.queues.get(queue.name) or QueueReach(self.default_machines, self.largest_jobs)
 
     def largest_job(self, queue: Queue) -> Size:
-        """The most of each resource that one job of the queue can get, though not always all at once."""
-        sizes = map(astuple, self.in_queue(queue).largest_jobs)
-        return Size(*map(max, zip((0, 0, 0), *sizes, strict=True))).limited_by(queue)
+        """Return the most of each resource that one job in the queue can get, though perhaps not all at once."""
+        sizes = self.in_queue(queue).largest_jobs or (Size(0, 0, 0),)
+        cores = max(size.cores for size in sizes)
+        memory = max(size.memory_mib for size in sizes)
+        return Size(cores, memory, max(size.gpus for size in sizes)).limited_by(queue)
 
 
 @dataclass(frozen=True)
 class MachineClass:
-    """Slots that are alike to a job's requirements."""
+    """A group of slots that a job's requirements cannot tell apart."""
 
     platform: Platform
     attributes: dict[str, Value]
-    """The ad of an idle slot of the class. Where memory differs a little within the class, it is the most."""
+    """The ad of an idle slot of the class. If memory differs a little within the class, this has the largest."""
     unknown: tuple[str, ...]
-    """Attributes that are no grounds for a refusal: they are expressions, or differ within the class."""
+    """Attributes that must not be used to refuse a job, because they are expressions or differ within the class."""
     presence: Presence
     machines: int
     slots: int
@@ -208,6 +224,8 @@ class MachineClass:
 
 @dataclass(frozen=True)
 class PoolSummary:
+    """All that is known about the site and its pool at one time."""
+
     site_name: str
     site: Site
     vos: tuple[str, ...]
@@ -219,7 +237,7 @@ class PoolSummary:
     taken_at: float
     """When the pool was read, in seconds since the epoch."""
     valid_seconds: int
-    """How long a reader may rely on figures of this age."""
+    """How long after `taken_at` a reader may rely on the figures."""
     head_node: HeadNode
     default_target: DefaultTarget
     machines: int
@@ -227,11 +245,11 @@ class PoolSummary:
     gpus: Usage
     jobs: Jobs
     platforms: tuple[PlatformSummary, ...]
-    """Those with capacity, largest first."""
+    """The platforms that have a machine which is not absent, with the most cores first."""
     absent_machines: int
     unreadable_ads: int
     shut_out_machines: int = 0
-    """Those that the site's requirements keep every job from. They are in no other figure."""
+    """Machines where the site's requirements allow no job. They are not counted in any other figure."""
     serving_state: ServingState = ServingState.PRODUCTION
     unreachable: tuple[Daemon, ...] = ()
     classes: tuple[MachineClass, ...] = ()
@@ -245,5 +263,5 @@ class PoolSummary:
         return max(now - self.taken_at, 0)
 
     def degraded(self, problem: str) -> Self:
-        """These figures as the last good ones, since the collector cannot be read."""
+        """Return this summary marked as the last good one, because the collector cannot be read."""
         return replace(self, health=Health.DEGRADED, problem=problem, unreachable=(Daemon.COLLECTOR,))

@@ -1,1 +1,1 @@
-"""Concurrency on Twisted, for all three packages. It knows nothing of pools, and is here because this is the lowest."""
+"""Helpers for all three packages, mostly for Twisted. They are here because the other two may import this one."""

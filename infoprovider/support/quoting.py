@@ -1,23 +1,23 @@
-"""Machines' text as ClassAd and RSL literals, for processes that do not load the bindings."""
+"""Quote text as ClassAd and RSL literals, without loading the HTCondor bindings."""
 
 import re
 
-# As little as can be: a recipe is read in the old ClassAd syntax, whose only escape is that of the quote.
+# Escape as little as possible: a recipe is read in the old ClassAd syntax, where only the quote has an escape.
 _NEEDS_ESCAPE = re.compile(r'[\x00-\x1f\x7f"\\]')
 
 
 def classad_string(text: str) -> str:
-    """A string literal for a ClassAd expression."""
+    """Return the text as a ClassAd string literal."""
     return f'"{_NEEDS_ESCAPE.sub(_escape, text)}"'
 
 
 def rsl_string(text: str) -> str:
-    """A single-quoted RSL literal, in which the double quotes of a ClassAd expression stay readable."""
+    """Return the text as an RSL literal. It uses single quotes, so a ClassAd's double quotes stay readable."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def printable(text: str) -> str:
-    """The text without the characters that XML forbids or a terminal obeys."""
+    """Replace the characters that XML forbids or that would control a terminal."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else "\N{REPLACEMENT CHARACTER}" for character in text)

@@ -1,4 +1,4 @@
-"""Ways for a coroutine to wait, which Twisted does not have ready."""
+"""Ways for a coroutine to wait that Twisted does not provide."""
 
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -11,13 +11,14 @@ T = TypeVar("T")
 
 
 class Signal:
-    """Wakes those who are waiting when it rings. Anyone who comes later waits for the next time."""
+    """An event that coroutines wait for. `fire` wakes the current waiters; later ones wait for the next `fire`."""
 
     def __init__(self) -> None:
         self._waiting: list[Deferred[None]] = []
 
     def wait(self) -> Deferred[None]:
-        self._waiting.append(waiter := Deferred[None]())
+        waiter = Deferred[None]()
+        self._waiting.append(waiter)
         return waiter
 
     def fire(self) -> None:
@@ -28,10 +29,10 @@ class Signal:
 
 
 class Lock(DeferredSemaphore):
-    """A lock, or with more places a semaphore, that can have a long line.
+    """A lock, or a semaphore if `places` is more than 1, that is safe with many waiters.
 
-    Twisted's own run each waiter within the last one's release. A hundred that have nothing else to wait for overflow
-    the stack, and the lock is never free again.
+    Twisted's own locks run each waiter inside the previous waiter's release. With a hundred waiters that finish at
+    once, the stack overflows and the lock is never released.
     """
 
     def __init__(self, places: int = 1) -> None:
@@ -43,6 +44,7 @@ class Lock(DeferredSemaphore):
         return not self.tokens
 
     def release(self) -> None:
+        """Release one place. A release from inside another is left to the outer call's loop, to avoid recursion."""
         self._releases += 1
         if self._releases == 1:
             while self._releases:
@@ -51,12 +53,15 @@ class Lock(DeferredSemaphore):
 
 
 def at_most(clock: Clock, seconds: float, work: Deferred[T] | Coroutine[Any, Any, T]) -> Deferred[T | None]:
-    """When the time is up the work is cancelled, and the result is None."""
+    """Return the result of `work`. If it takes longer than `seconds`, cancel it and return None."""
     return ensureDeferred(work).addTimeout(seconds, clock, lambda *_: None)
 
 
 def shielded(work: Deferred[T] | Coroutine[Any, Any, T]) -> Deferred[T]:
-    """Has the work's result, but cancels nothing. Once it is cancelled, Twisted drops the result that comes late."""
+    """Return a Deferred with the result of `work`, which can be cancelled without cancelling `work`.
+
+    After it is cancelled, Twisted drops the late result.
+    """
     result = Deferred[T]()
     ensureDeferred(work).addBoth(result.callback)
     return result

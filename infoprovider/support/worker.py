@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.error import ProcessExitedAlready
+from twisted.internet.interfaces import IProcessTransport
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -31,16 +32,21 @@ log = Logger()
 
 
 class WorkerError(Exception):
-    """A call failed, and nobody knows how much of it was carried out. One that a handler raises reaches the caller."""
+    """A call failed, and it is unknown how much of it was done. If a handler raises this, the caller gets it."""
 
 
 class _Frame(msgspec.Struct):
+    """One line from the child: a reply or an error."""
+
     reply: msgspec.Raw = msgspec.Raw(b"null")
     error: str | None = None
 
 
 class Worker(Generic[Reply]):
-    """The parent's side. The child runs `module`, which calls `serve`; it starts at the first call after each death."""
+    """The parent's handle on a child process, which runs `module`. That module must call `serve`.
+
+    The child is started by the first call, and again by the first call after it dies.
+    """
 
     def __init__(
         self,
@@ -51,27 +57,31 @@ class Worker(Generic[Reply]):
         environment: Mapping[str, str],
         deadline: float,
     ) -> None:
-        """`deadline` is in seconds for each call."""
+        """Prepare a worker. `deadline` is the default timeout of each call, in seconds."""
         self._reactor = reactor
         self._module = module
         self._replies: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(reply_type)
         self._environment = dict(environment)
         self._deadline = deadline
-        self._turn = Lock()
+        self._lock = Lock()
         self._child: _Child | None = None
         self._stopped = False
 
     async def call(self, request: object, deadline: float | None = None) -> Reply:
-        """Calls take turns, and a deadline runs from the start of its turn. Cancelling a call kills the child."""
+        """Send a request and return the reply, or raise WorkerError.
+
+        Calls run one at a time, and the timeout starts when the request is sent. A timeout or a cancellation kills the
+        child.
+        """
         seconds = deadline or self._deadline
-        async with self._turn:
-            child = self._living_child()
+        async with self._lock:
+            child = self._running_child()
             answer = child.ask(msgspec.json.encode(request))
-            timer = self._reactor.callLater(seconds, child.abandon, f"no answer within {seconds:g} s")
+            timer = self._reactor.callLater(seconds, child.kill, f"no answer within {seconds:g} s")
             try:
                 line = await answer
             except CancelledError:
-                child.abandon("cancelled")
+                child.kill("cancelled")
                 raise
             finally:
                 if timer.active():
@@ -82,13 +92,13 @@ class Worker(Generic[Reply]):
         return self._replies.decode(frame.reply)
 
     async def stop(self) -> None:
-        """Kills the child for good. Calls under way, and later ones, raise WorkerError."""
+        """Kill the child and never restart it. Current and later calls raise WorkerError."""
         self._stopped = True
         if self._child is not None:
-            self._child.abandon("the worker was stopped")
+            self._child.kill("the worker was stopped")
             await self._child.ended
 
-    def _living_child(self) -> "_Child":
+    def _running_child(self) -> "_Child":
         if self._stopped:
             raise WorkerError("the worker was stopped")
         if self._child is None or not self._child.usable:
@@ -103,7 +113,9 @@ class Worker(Generic[Reply]):
 
 
 class _Child(ProcessProtocol):
-    transport: Any
+    """The pipes to one child process."""
+
+    transport: IProcessTransport
 
     def __init__(self, module: str) -> None:
         self._module = module
@@ -117,7 +129,8 @@ class _Child(ProcessProtocol):
         self.transport.write(request + b"\n")
         return self._answer
 
-    def abandon(self, reason: str) -> None:
+    def kill(self, reason: str) -> None:
+        """Kill the process, and fail the current call with `reason`."""
         self.usable = False
         with suppress(ProcessExitedAlready):
             self.transport.signalProcess("KILL")
@@ -136,18 +149,18 @@ class _Child(ProcessProtocol):
     def processEnded(self, reason: Failure) -> None:
         ending: Any = reason.value
         how = f"signal {ending.signal}" if ending.signal else f"exit code {ending.exitCode}"
-        self.abandon(f"{self._module} ended with {how}")
+        self.kill(f"{self._module} ended with {how}")
         self.ended.callback(None)
 
 
 def serve(handler: Callable[[Request], object], request_type: type[Request] | UnionType) -> None:
-    """The child's side: answers requests until the parent goes. Any exception but WorkerError ends the child."""
+    """Answer requests, in the child, until the parent exits. Any exception except WorkerError ends the child."""
     _die_with_parent(int(sys.argv[1]))
     # Ctrl-C reaches the whole process group, and the parent may have last requests to make.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     requests: msgspec.json.Decoder[Request] = msgspec.json.Decoder(request_type)
     with os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)  # What a library prints must not pass for a reply.
+        os.dup2(2, 1)  # What a library prints must not be mistaken for a reply.
         for line in sys.stdin.buffer:
             try:
                 frame = _Frame(reply=msgspec.Raw(msgspec.json.encode(handler(requests.decode(line)))))
@@ -158,7 +171,10 @@ def serve(handler: Callable[[Request], object], request_type: type[Request] | Un
 
 
 def _die_with_parent(parent: int) -> None:
-    """A child that is stuck in the bindings would never see its input close, so the kernel must end it."""
+    """Ask the kernel to kill this process when its parent exits.
+
+    A child that is stuck in the bindings would never notice that its input has closed.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:

@@ -6,9 +6,9 @@ import pytest
 
 from infoprovider.aggregate.counting import Setup, summarise
 from infoprovider.condor.dumps import read_recording
+from infoprovider.condor.slot_ads import read_slots
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.site import Site, TargetOverrides
-from infoprovider.model.slots import read_slots
 from infoprovider.settings import InfoSettings
 from tests.lab.needs import NOT_OURS
 

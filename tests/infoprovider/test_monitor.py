@@ -3,8 +3,10 @@
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
-from infoprovider.model.summary import Health
+from infoprovider.model.source import SlotSource
+from infoprovider.model.summary import Health, Jobs, Usage
 from infoprovider.monitor import PoolMonitor
 from infoprovider.settings import InfoSettings
 from tests.infoprovider.ads import SITE
@@ -21,6 +23,19 @@ async def first_summary(monitor):
 def test_without_a_batch_system_the_summary_is_the_head_node_alone(reactor, run):
     summary = run(first_summary(PoolMonitor(reactor, InfoSettings(), None, SITE)))
     assert (summary.health, summary.platforms, summary.head_node.hostname) == (Health.NO_POOL, (), socket.gethostname())
+
+
+def test_another_batch_system_needs_only_a_worker_that_reads_it_into_slots(reactor, run):
+    source = SlotSource("one_node_worker", {"PYTHONPATH": str(Path(__file__).parent)})
+    summary = run(first_summary(PoolMonitor(reactor, InfoSettings(), source, SITE)))
+    (platform,) = summary.platforms
+    assert (summary.cores, summary.jobs) == (Usage(total=8, busy=3, free=5, unavailable=0), Jobs(1, waiting=2))
+    assert (platform.recipe, platform.reached_by_default) == ("(platform=debian12-x86_64)", True)
+
+
+def test_the_monitor_loads_nothing_of_the_reader_for_htcondor():
+    program = "import sys, infoprovider.monitor; sys.exit('infoprovider.condor' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
 def test_the_gateways_process_never_loads_the_bindings():

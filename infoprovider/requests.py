@@ -1,4 +1,4 @@
-"""What the monitor asks of its child processes."""
+"""The requests that the monitor sends to a worker process. The worker of each batch system answers all of them."""
 
 import msgspec
 
@@ -7,26 +7,26 @@ from infoprovider.model.summary import PoolSummary, Value
 
 
 class Survey(msgspec.Struct, frozen=True, tag=True):
-    """Read the pool from its collector. The reply is a PoolSummary."""
+    """Read the batch system's slots and summarise them. The reply is a PoolSummary."""
 
     setup: Setup
 
 
 class CountWaiting(msgspec.Struct, frozen=True, tag=True):
-    """Add the schedd's waiting jobs to a summary. The reply is a PoolSummary."""
+    """Add the numbers of waiting jobs to a summary. The reply is a PoolSummary."""
 
     summary: PoolSummary
     timeout_seconds: float
 
 
 class PingSchedd(msgspec.Struct, frozen=True, tag=True):
-    """See that the schedd answers. The reply is null."""
+    """Check that the daemon which holds the job queue (HTCondor's schedd) answers. The reply is null."""
 
     timeout_seconds: float
 
 
 class Advertise(msgspec.Struct, frozen=True, tag=True):
-    """Send ads to a central collector, and take back those with the names in `withdraw`. The reply is null."""
+    """Send ads to a central collector, and remove the ads named in `withdraw`. The reply is null."""
 
     collector: str
     ads: list[dict[str, Value]]

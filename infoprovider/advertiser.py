@@ -1,13 +1,13 @@
-"""Keeping the site's ads at one central collector."""
+"""Keep the site's cluster ads up to date at a central collector."""
 
 import time
 
 from twisted.logger import Logger
 
-from infoprovider.condor.requests import Advertise
 from infoprovider.formats.ress import cluster_ads
 from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import PoolSummary, Value
+from infoprovider.requests import Advertise
 from infoprovider.support.worker import Worker, WorkerError
 
 _WITHDRAWAL_SECONDS = 3
@@ -15,7 +15,10 @@ log = Logger()
 
 
 class Advertiser:
-    """Each central collector has a worker of its own, so a dead one holds up no other."""
+    """Sends the site's ads to one central collector.
+
+    Each advertiser has its own worker process, so a dead collector does not delay the others.
+    """
 
     def __init__(self, collector: str, worker: Worker[None], interval_seconds: float, lifetime_seconds: int) -> None:
         self._collector = collector
@@ -27,9 +30,9 @@ class Advertiser:
         self._names: set[str] = set()  # of the ads that the collector may hold
 
     async def renew_if_due(self, summary: PoolSummary) -> None:
-        """Sends an ad for each platform, and withdraws those of platforms that have left the pool.
+        """Send an ad for each platform, and withdraw the ads of platforms that have left the pool.
 
-        That is due once in each interval, and whenever the site's status changes.
+        This does nothing unless the interval has passed or the site's status has changed.
         """
         status = SiteStatus(summary.serving_state, summary.unreachable)
         if status == self._status and time.monotonic() < self._due_at:
@@ -38,16 +41,17 @@ class Advertiser:
         await self._replace([ad | {"ClassAdLifetime": self._lifetime_seconds} for ad in cluster_ads(summary)])
 
     async def stop(self) -> None:
-        """Withdraws every ad. If the collector is slow, they are left to expire."""
+        """Withdraw every ad and stop the worker. If the collector is slow, the ads are left to expire."""
         if self._names:
             await self._replace([], _WITHDRAWAL_SECONDS)
         await self._worker.stop()
 
-    async def _replace(self, ads: list[dict[str, Value]], deadline: float | None = None) -> None:
+    async def _replace(self, ads: list[dict[str, Value]], timeout: float | None = None) -> None:
+        """Make `ads` the site's only ads at the collector. A failure is only logged."""
         names = {str(ad["Name"]) for ad in ads}
         self._names |= names
         try:
-            await self._worker.call(Advertise(self._collector, ads, sorted(self._names - names)), deadline)
+            await self._worker.call(Advertise(self._collector, ads, sorted(self._names - names)), timeout)
         except WorkerError as error:
             log.warn("Cannot advertise to {collector}: {error}", collector=self._collector, error=error)
         else:
