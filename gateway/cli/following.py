@@ -11,7 +11,7 @@ from gateway.cli.job_names import by_gateway, full_name
 from gateway.cli.terminal import Screen, note
 from gateway.client import Cause, Client, JobError, JobRecord, Order, Request, State, collect, download_all
 from gateway.client.client import Stream
-from gateway.client.request import is_absolute
+from gateway.client.input_files import is_absolute
 from gateway.client.results import job_folder
 from infoprovider.support.quoting import printable
 from jobmanagers.states import ENDED
@@ -193,7 +193,7 @@ def _look_in(followed: Followed) -> None:
     """Tell a person why nothing is happening, and give up a job that HTCondor has found it cannot run."""
     before, job = followed.record, followed.client.status(followed.record.id)
     followed.record = job
-    is_stuck = job.fails_at is not None and "periodic_release" not in followed.request.rsl.lower()
+    is_stuck = job.fails_at is not None and not followed.request.has_condor_command("periodic_release")
     is_waiting = job.state in (State.READY, State.QUEUED, State.HELD, State.SUSPENDED)
     if is_stuck or (is_waiting and job.why != before.why and sys.stderr.isatty()):
         note(printable(f"job {job.id} is {job.state}: {job.why}"))

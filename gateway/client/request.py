@@ -1,51 +1,102 @@
-"""A job as its owner has it: RSL, the files here that go with it, and where its results are to come back to."""
+"""A job before it is submitted: what to run, what it needs, which files to send, and where its results go."""
 
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gateway.client import windows
-from gateway.client.rsl_edits import has_attribute, without
-from gateway.languages.rsl.tree import quote
+from gateway.client.input_files import InputFiles, PathName, inner_path, is_absolute, is_installed
+from gateway.client.rsl_writer import GENERATED, Keyword, relation_text
+from gateway.client.user_rsl import UserRsl
+from gateway.languages.rsl.attributes import relations
+from gateway.languages.rsl.substitution import substitute
+from gateway.languages.rsl.tree import Boolean, Relation, Text, Value
 from gateway.model.documents import NewJob
-from jobmanagers.faults import Cause, JobError, using_file
-
-PathName = str | os.PathLike[str]
+from jobmanagers.faults import Cause, JobError
 
 STDOUT, STDERR = "gridgate.out", "gridgate.err"
 """Where a job's output goes if its owner names no file."""
 
-PLACEHOLDER = ".gridgate-empty"
-"""A gateway takes only files, so this one stands in a folder that has none."""
-
-MACHINES_OWN = "(condor_submit=(transfer_executable false))"
-
 SEARCH_PROGRAM = "/usr/bin/env"
-"""Neither job manager searches PATH, so this does. Windows has no `env`, and gets a batch file instead."""
+"""Finds a program in PATH, which no job manager does. Windows has no `env`, and gets a batch file instead."""
 
-_LONGEST_NAME = 1024  # characters of a path that a gateway takes
-_SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
+# For each field of `Needs`, the RSL attributes that ask for the same thing.
+_ATTRIBUTES_OF_NEED = {
+    "platforms": ("platform", "condor_os", "condor_arch"),
+    "cores": ("cores", "xcount"),
+    "gpus": ("gpus",),
+    "memory_mib": ("min_memory", "max_memory"),
+    "wall_seconds": ("max_wall_time", "max_time"),
+    "queue": ("queue",),
+}
+_NEED_OF_COMMAND = {"request_cpus": "cores", "request_gpus": "gpus", "request_memory": "memory_mib"}
 
 
 @dataclass(frozen=True)
-class Request:
-    """`uploads` and `results` give a path here for a path in the job's directory."""
+class Needs:
+    """What a job needs of its machine. The site decides whatever is left out.
 
-    rsl: str
-    uploads: Mapping[str, Path] = field(default_factory=dict)
-    outputs: Sequence[str] = ()  # the job fails without these
-    results: Mapping[str, Path] = field(default_factory=dict)
-    new_files_to: Path | None = None  # the folder for whatever else it makes, as in HTCondor
-    names_directory: bool = False  # it runs in a folder of the site's, so no files travel
-    log: Path | None = None  # the event log that an HTCondor submit file asks for
+    Attributes:
+        platforms: Names such as `macos` or `linux-arm64`. Any one of them will do.
+        software: Names such as `matlab` or `matlab>=9.1`. All of them are needed.
+        cores: The number of cores, all on one machine.
+        gpus: The number of GPUs.
+        memory_mib: The memory to set aside.
+        wall_seconds: How long the job may run. It is rounded up to whole minutes.
+        queue: One of the site's queues.
+    """
+
+    platforms: Sequence[str] = ()
+    software: Sequence[str] = ()
+    cores: int | None = None
+    gpus: int | None = None
+    memory_mib: int | None = None
+    wall_seconds: float | None = None
+    queue: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A job to submit. Make one with `command`, `from_rsl` or `from_submit_file`.
+
+    Change it with `having` and `needing`, and set these attributes with `dataclasses.replace`.
+
+    Attributes:
+        name: A label for `gridgate jobs`.
+        hold: Whether the job waits for `Order.RELEASE` before it starts.
+        delegate: Whether the job gets a limited proxy of yours.
+        key: Makes a repeat harmless: the same key gives the same job. By default, each submission has a new one.
+    """
+
     name: str | None = None
     hold: bool = False
     delegate: bool = False
-    key: str | None = None  # by default, each submission has a new one
-    process: int = 0  # its number among the jobs of a submit file
+    key: str | None = None
+
+    # What the gateway gets as RSL. A path may hold a variable of the site's, such as $(HOME).
+    executable: Text | None = None
+    arguments: Sequence[str] = ()
+    transfer_executable: bool | None = None  # False for a program that is already on the machine
+    directory: Text | None = None  # a folder of the site's to run in; then no files are transferred
+    stdin: Text | None = None
+    stdout: Text | None = None
+    stderr: Text | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    needs: Needs = Needs()
+    memory_is_limit: bool = False  # the job may not use more memory than it asks for
+    stage_in: Mapping[str, str] = field(default_factory=dict)  # for each URL, a name in the job's directory
+    condor_submit: Mapping[str, str] = field(default_factory=dict)
+    user_rsl: UserRsl = field(default_factory=UserRsl)  # what the user wrote as RSL; the fields above add to it
+
+    # Its files, by their paths in the job's directory.
+    uploads: Mapping[str, Path] = field(default_factory=dict)
     scripts: Mapping[str, bytes] = field(default_factory=dict)  # programs that the client wrote, to upload too
+    outputs: Sequence[str] = ()  # the job fails if it does not make these
+    results: Mapping[str, Path] = field(default_factory=dict)  # where each is saved on this machine
+    new_files_to: Path | None = None  # the folder for the other files that the job makes, as in HTCondor
+    log: Path | None = None  # the event log that an HTCondor submit file asks for
+    process: int = 0  # its number among the jobs of a submit file
 
     def having(
         self,
@@ -56,48 +107,80 @@ class Request:
         environment: Mapping[str, str] = {},
         folder: PathName = ".",
     ) -> "Request":
-        """With more files, whose paths start from `folder`, and more variables."""
-        sent = InputFiles(Path(folder), self.uploads)
-        for each in _several(inputs):
-            sent.add(each)
-        rsl = self.rsl
+        """Return the request with more files and variables.
+
+        Args:
+            inputs: Files and folders to send with the job.
+            outputs: Files and folders that the job must make. `collect` saves them in `folder`.
+            stdin: A file to send as the job's standard input, in place of any other.
+            environment: Variables to set. They win over those that the request has.
+            folder: Where relative paths start.
+
+        Raises:
+            JobError: An input cannot be read, two inputs have one name, or an output is outside the job's directory.
+        """
+        request, sent = self, InputFiles(Path(folder), self.uploads)
+        for path in _as_list(inputs):
+            sent.add(path)
         if stdin is not None:
-            rsl = without(rsl, ["stdin"]) + relation("stdin", [sent.add(stdin)])
-        rsl += pairs("environment", environment)
-        results = {inner_path(name): Path(folder, name) for name in _several(outputs)}
-        outputs = (*self.outputs, *_several(outputs))
-        return replace(self, rsl=rsl, uploads=sent.files, outputs=outputs, results={**self.results, **results})
+            request = replace(self, stdin=sent.add(stdin), user_rsl=self.user_rsl.without(["stdin"]))
+        outputs = _as_list(outputs)
+        return replace(
+            request,
+            environment={**self.environment, **environment},
+            uploads=sent.files,
+            outputs=(*self.outputs, *outputs),
+            results={**self.results, **{inner_path(name): Path(folder, name) for name in outputs}},
+        )
 
-    def needing(self, needs: "Needs") -> "Request":
-        """Return the request with these needs in place of its own. Software is added to what it names."""
-        attributes, commands = set[str](), set[str]()
-        for value, own_attributes, own_commands in [
-            (needs.platforms or None, ["platform", "condor_os", "condor_arch"], []),
-            (needs.cores, ["cores", "xcount"], ["request_cpus"]),
-            (needs.gpus, ["gpus"], ["request_gpus"]),
-            (needs.memory_mib, ["min_memory", "max_memory"], ["request_memory"]),
-            (needs.wall_seconds, ["max_wall_time", "max_time"], []),
-            (needs.queue, ["queue"], []),
-        ]:
-            if value is not None:
-                attributes.update(own_attributes)
-                commands.update(own_commands)
+    def needing(self, needs: Needs) -> "Request":
+        """Return the request with each need that `needs` gives in place of its own. Software is added to its own."""
+        values = vars(needs) | {"platforms": _as_list(needs.platforms) or None}
+        given = {name: values[name] for name in _ATTRIBUTES_OF_NEED if values[name] is not None}
 
-        def is_replaced(command: str, value: str) -> bool:
-            names_fork = command == "universe" and value.lower() in ("local", "scheduler")
-            return command in commands or (names_fork and needs.queue is not None)
+        def is_replaced(pair: Value) -> bool:
+            command, value = _condor_command(pair)
+            if command == "universe" and value.lower() in ("local", "scheduler"):
+                return "queue" in given  # These universes mean the fork queue.
+            return _NEED_OF_COMMAND.get(command) in given
 
-        rsl = without(self.rsl, attributes, is_replaced) if attributes else self.rsl
-        if needs.memory_mib and has_attribute(self.rsl, "max_memory"):
-            rsl += relation("max_memory", [needs.memory_mib])
-        return replace(self, rsl=rsl + needs.rsl())
+        attributes = [attribute for name in given for attribute in _ATTRIBUTES_OF_NEED[name]]
+        return replace(
+            self,
+            needs=replace(self.needs, **given, software=[*self.needs.software, *_as_list(needs.software)]),
+            memory_is_limit=self.memory_is_limit or ("memory_mib" in given and "max_memory" in self.user_rsl),
+            condor_submit=dict(pair for pair in self.condor_submit.items() if not is_replaced(pair)),
+            user_rsl=self.user_rsl.without(attributes, is_replaced),
+        )
+
+    def has_condor_command(self, command: str) -> bool:
+        """Return whether the request gives this HTCondor command, which is named in lower case."""
+        given = relations(substitute(self.tree(), self.user_rsl.site_symbols()))
+        pairs = [pair for relation in given if relation.key == "condorsubmit" for pair in relation.values]
+        return command in dict(map(_condor_command, pairs))
+
+    def tree(self) -> Boolean:
+        """Return the request as an RSL tree, to read it as a gateway would."""
+        own, written = self._relations(), self.user_rsl.tree
+        return Boolean("&", (*own, written) if self.user_rsl.comes_last else (written, *own), GENERATED)
+
+    @property
+    def rsl(self) -> str:
+        """The RSL that is sent.
+
+        A gateway refuses a key that it has seen with other text. So do not change the order or spelling without need.
+        """
+        own = "".join(map(relation_text, self._relations()))
+        return f"&{own}({self.user_rsl.text})" if self.user_rsl.comes_last else self.user_rsl.text + own
 
     def document(self, delegation: str | None) -> NewJob:
-        for text in (self.rsl, self.name or "", self.key or "", *self.uploads, *self.outputs):
+        """Return what is posted to the gateway. `delegation` is the id of the proxy, if one has been delegated."""
+        rsl = self.rsl
+        for text in (rsl, self.name or "", self.key or "", *self.uploads, *self.outputs):
             if text.encode(errors="replace").decode() != text:
                 raise JobError(Cause.BAD_VALUE, f"{text[:200]!a} is not UTF-8 text")
         return NewJob(
-            self.rsl,
+            rsl,
             name=self.name,
             uploads=(*self.uploads, *self.scripts),
             executables=tuple(name for name, path in self.uploads.items() if os.access(path, os.X_OK)),
@@ -107,135 +190,88 @@ class Request:
             delegation=delegation if self.delegate else None,
         )
 
-
-@dataclass(frozen=True)
-class Needs:
-    """What a job asks of its machine. Any one of the `platforms` will do, and all of the `software` is needed."""
-
-    platforms: Sequence[str] = ()
-    software: Sequence[str] = ()
-    cores: int | None = None
-    gpus: int | None = None
-    memory_mib: int | None = None
-    wall_seconds: float | None = None
-    queue: str | None = None
-
-    def rsl(self) -> str:
-        minutes = self.wall_seconds and math.ceil(self.wall_seconds / 60)
-        single = {"cores": self.cores, "gpus": self.gpus, "min_memory": self.memory_mib, "max_wall_time": minutes}
-        return (
-            relation("platform", _several(self.platforms))
-            + relation("software", _several(self.software))
-            + "".join(relation(name, [value]) for name, value in (single | {"queue": self.queue}).items() if value)
-        )
+    def _relations(self) -> list[Relation]:
+        """Return an RSL relation for each field that is set."""
+        needs = self.needs
+        transfer = (Keyword("transfer_executable"), Keyword(str(self.transfer_executable).lower()))
+        minutes = int(-(-(needs.wall_seconds or 0) // 60))  # rounded up
+        attributes: list[tuple[str, Iterable[Value | None]]] = [
+            ("directory", [self.directory]),
+            ("executable", [self.executable]),
+            ("arguments", self.arguments),
+            ("condor_submit", [] if self.transfer_executable is None else [transfer]),
+            ("file_stage_in", self.stage_in.items()),
+            ("stdout", [self.stdout]),
+            ("stderr", [self.stderr]),
+            ("max_memory", _number(needs.memory_mib) if self.memory_is_limit else []),
+            ("platform", needs.platforms),
+            ("software", needs.software),
+            ("cores", _number(needs.cores)),
+            ("gpus", _number(needs.gpus)),
+            ("min_memory", _number(needs.memory_mib)),
+            ("max_wall_time", _number(minutes)),
+            ("queue", [needs.queue or None]),
+            ("stdin", [self.stdin]),
+            ("environment", self.environment.items()),
+            ("condor_submit", self.condor_submit.items()),
+        ]
+        given = [(name, tuple(value for value in values if value is not None)) for name, values in attributes]
+        return [Relation(Keyword(name), "=", values, GENERATED) for name, values in given if values]
 
 
 def command(words: Sequence[PathName], needs: Needs = Needs(), folder: PathName = ".") -> Request:
-    """A command as a shell would take it in `folder`: a program there is sent, and any other is the machine's own."""
+    """Return a request that runs a command, by the rules of `gridgate run`.
+
+    Args:
+        words: The program and its arguments. A program such as `./analyse` is sent with the job. A plain name such as
+            `hostname`, or an absolute path outside `folder`, is a program on the machine that runs the job.
+        needs: What the job needs of its machine.
+        folder: Where relative paths start.
+
+    Raises:
+        JobError: `words` is empty or is one string, the program cannot be read, or Windows could not take the command.
+    """
     if isinstance(words, str) or not words or not words[0]:
         raise JobError(Cause.MISSING_ATTRIBUTE, "a command is a list of words, the first of which is its program")
-    sent = InputFiles(Path(folder))
-    rsl = "&" + program([os.fspath(word) for word in words], needs.platforms, sent)
-    rsl += relation("stdout", [STDOUT]) + relation("stderr", [STDERR]) + needs.rsl()
-    return Request(rsl, sent.files, scripts=sent.scripts)
+    request = program(_as_list(words), _as_list(needs.platforms), Path(folder))
+    return replace(request, stdout=STDOUT, stderr=STDERR).needing(needs)
 
 
-def program(words: Sequence[str], platforms: Sequence[str], sent: "InputFiles") -> str:
-    """The relations that start a command."""
+def program(words: Sequence[str], platforms: Sequence[str], folder: Path) -> Request:
+    """Return a request that has only the executable and arguments that start a command on these platforms."""
     name, *arguments = words
-    for_windows = any(map(windows.is_windows, _several(platforms)))
+    sent = InputFiles(folder)
+    for_windows = any(map(windows.is_windows, platforms))
     if "/" not in name and "\\" not in name:
         if for_windows:
             return _through_script(words, sent)
         name, arguments = SEARCH_PROGRAM, [name, *arguments]
-    is_machines_own = is_absolute(name) and (is_installed(name) or not sent.holds(name))
+    is_on_machine = is_absolute(name) and (is_installed(name) or not sent.is_in_folder(name))
     if for_windows and windows.needs_script(words):
-        return _through_script([name if is_machines_own else f"./{sent.add(name)}", *arguments], sent)
-    if is_machines_own:
-        return _invocation(name, arguments) + MACHINES_OWN
-    return _invocation(sent.add(name), arguments)
+        return _through_script([name if is_on_machine else f"./{sent.add(name)}", *arguments], sent)
+    if is_on_machine:
+        return Request(executable=name, arguments=arguments, transfer_executable=False)
+    return Request(executable=sent.add(name), arguments=arguments, uploads=sent.files)
 
 
-def _through_script(words: Sequence[str], sent: "InputFiles") -> str:
-    sent.scripts[windows.SCRIPT] = windows.script(words)
-    return _invocation(windows.SCRIPT, [windows.encode(word) for word in words])
+def _through_script(words: Sequence[str], sent: InputFiles) -> Request:
+    scripts = {windows.SCRIPT: windows.script(words)}
+    arguments = [windows.encode(word) for word in words]
+    return Request(executable=windows.SCRIPT, arguments=arguments, uploads=sent.files, scripts=scripts)
 
 
-class InputFiles:
-    """The files that go with a job, by the names that they have in its directory."""
-
-    def __init__(self, folder: Path, files: Mapping[str, Path] = {}) -> None:
-        self.folder = folder
-        self.files = dict(files)
-        self.scripts: dict[str, bytes] = {}
-
-    def holds(self, path: PathName) -> bool:
-        """Whether the path leads to something in the folder or below it."""
-        whole = os.path.realpath(self.folder / path)
-        return whole.startswith(os.path.realpath(self.folder) + os.sep) and os.path.exists(whole)
-
-    def add(self, path: PathName, name: str | None = None) -> str:
-        """Adds a file or a tree and returns its name: by default its path in the folder, or else its last part."""
-        whole = Path(os.path.abspath(self.folder / path))
-        if name is None:
-            top = os.path.abspath(self.folder)
-            name = whole.relative_to(top).as_posix() if whole.is_relative_to(top) else whole.name
-        for each, source in _tree(name, self.folder / path):
-            if not self.files.setdefault(each, source).samefile(source):
-                raise JobError(Cause.BAD_VALUE, f"{self.files[each]} and {source} would both be the job's {each}")
-        return name
+def _condor_command(pair: Value) -> tuple[str, str]:
+    """Return the command of a `condor_submit` pair in lower case, and its value. What is not plain text is empty."""
+    match pair:
+        case (str(command), value):
+            return command.strip().lower(), value if isinstance(value, str) else ""
+    return "", ""
 
 
-def _tree(name: str, source: Path) -> Iterator[tuple[str, Path]]:
-    if len(name) > _LONGEST_NAME:
-        raise JobError(Cause.LIMIT, f"input {name[:200]}... has too long a path; pack its folder into an archive")
-    with using_file("input", source):
-        source.stat()
-        if source.is_dir():
-            if not (entries := sorted(source.iterdir())):
-                yield PurePosixPath(name, PLACEHOLDER).as_posix(), Path(os.devnull)
-            for inner in entries:
-                yield from _tree(PurePosixPath(name, inner.name).as_posix(), inner)
-        elif source.is_file():
-            source.open("rb").close()
-            yield name, source
-        else:
-            raise JobError(Cause.UNUSABLE_FILE, f"input {source} is neither a file nor a folder")
+def _number(value: int | None) -> list[str]:
+    return [str(value)] if value else []
 
 
-def is_absolute(path: str) -> bool:
-    """On any platform."""
-    return path.startswith(("/", "\\")) or path[1:3] in (":\\", ":/")
-
-
-def is_installed(path: str) -> bool:
-    """Whether it is in a folder where each machine has programs of its own."""
-    return path.startswith(_SYSTEM_FOLDERS)
-
-
-def inner_path(name: str) -> str:
-    """The plain spelling of a path that stays inside the folder where it starts."""
-    path = PurePosixPath(name)
-    if not path.parts or path.is_absolute() or ".." in path.parts or "\0" in name:
-        raise JobError(Cause.BAD_VALUE, f"{name[:200]!a} is not a path inside the job's directory")
-    return path.as_posix()
-
-
-def relation(attribute: str, values: Iterable[object]) -> str:
-    """Nothing, if there are no values."""
-    words = " ".join(quote(str(value)) for value in values)
-    return f"({attribute}={words})" if words else ""
-
-
-def pairs(attribute: str, values: Mapping[str, str]) -> str:
-    words = "".join(f"({quote(first)} {quote(second)})" for first, second in values.items())
-    return f"({attribute}={words})" if words else ""
-
-
-def _invocation(executable: str, arguments: Sequence[str]) -> str:
-    return relation("executable", [executable]) + relation("arguments", arguments)
-
-
-def _several(values: Iterable[PathName]) -> list[str]:
-    """A lone string is one value, not its letters."""
-    return [values] if isinstance(values, str) else [os.fspath(each) for each in values]
+def _as_list(values: Iterable[PathName]) -> list[str]:
+    """Return the values as strings. A single string is one value, not a list of its letters."""
+    return [values] if isinstance(values, str) else [os.fspath(value) for value in values]

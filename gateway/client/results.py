@@ -9,8 +9,9 @@ from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from gateway.client.client import Client
+from gateway.client.input_files import PLACEHOLDER, PathName, inner_path
 from gateway.client.receipts import Receipt
-from gateway.client.request import PLACEHOLDER, STDERR, STDOUT, PathName, Request, inner_path
+from gateway.client.request import STDERR, STDOUT, Request
 from gateway.client.saving import Place, make_folder, save
 from gateway.client.submit_file.user_log import append_events
 from gateway.model.documents import FileList, FileRecord, JobRecord, Skipped

@@ -1,48 +1,54 @@
 """A request from Globus RSL."""
 
 import os
-import re
 from pathlib import Path
 
-from gateway.client.request import STDERR, STDOUT, InputFiles, PathName, Request, inner_path, is_absolute, relation
+from gateway.client.input_files import InputFiles, PathName, inner_path, is_absolute
+from gateway.client.request import STDERR, STDOUT, Request
+from gateway.client.rsl_writer import variable
+from gateway.client.user_rsl import UserRsl
 from gateway.languages.rsl.attributes import relations
-from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.substitution import substitute
-from gateway.languages.rsl.tree import Boolean, Specification
 
 
 def from_rsl(text: str, folder: PathName = ".") -> Request:
-    """An `executable` or `stdin` with a relative path is sent from `folder`, and `stdout` and `stderr` come back."""
-    tree = parse(text)
-    given = {each.key for each in relations(tree)}
-    rsl, sent, results = text if isinstance(tree, Boolean) else f"&({text})", InputFiles(Path(folder)), {}
-    if "directory" in given:
-        unnamed = (name for name in ("stdout", "stderr") if name not in given)
-        rsl += "".join(f"({name}=$(GLOBUS_CACHED_{name.upper()}))" for name in unnamed)
-        return Request(rsl, names_directory=True)
-    files = _own_files(substitute(tree, site_symbols(text)))
+    """Return the request that some RSL describes.
+
+    An `executable` or `stdin` with a relative path is sent from `folder`, and `stdout` and `stderr` come back there.
+    If the RSL names a `directory`, the job runs in that folder of the site's, and no files are transferred.
+
+    Args:
+        text: The RSL of one job. The gateway checks its attributes when it is submitted.
+        folder: Where relative paths start.
+
+    Raises:
+        JobError: The text is not the RSL of one job, it uses an undefined variable, or an input cannot be read.
+    """
+    rsl = UserRsl.parse(text)
+    if "directory" in rsl:
+        stdout = None if "stdout" in rsl else variable("GLOBUS_CACHED_STDOUT")
+        stderr = None if "stderr" in rsl else variable("GLOBUS_CACHED_STDERR")
+        return Request(user_rsl=rsl, stdout=stdout, stderr=stderr)
+    paths, sent = _relative_paths(rsl), InputFiles(Path(folder))
     for attribute in ("executable", "stdin"):
-        # Otherwise the job fetches it, or the gateway says that it is missing.
-        if attribute in files and os.path.isfile(sent.folder / files[attribute]):
-            sent.add(inner_path(files[attribute]))
-    for stream, usual in (("stdout", STDOUT), ("stderr", STDERR)):
-        if stream not in given:
-            rsl += relation(stream, [usual])
-        elif stream in files:
-            results[inner_path(files[stream])] = sent.folder / files[stream]
-    return Request(rsl, sent.files, results=results)
+        # If the file is not here, either the job fetches it or the gateway says that it is missing.
+        if attribute in paths and os.path.isfile(sent.folder / paths[attribute]):
+            sent.add(inner_path(paths[attribute]))
+    streams = [paths[stream] for stream in ("stdout", "stderr") if stream in paths]
+    return Request(
+        user_rsl=rsl,
+        stdout=None if "stdout" in rsl else STDOUT,
+        stderr=None if "stderr" in rsl else STDERR,
+        uploads=sent.files,
+        results={inner_path(path): sent.folder / path for path in streams},
+    )
 
 
-def site_symbols(text: str) -> dict[str, str]:
-    """Stand-ins for the variables that only a gateway can give a value: to the client, each is a path there."""
-    return dict.fromkeys(re.findall(r"HOME|LOGNAME|SCRATCH_DIRECTORY|GLOBUS_\w+", text), "/site")
-
-
-def _own_files(tree: Specification) -> dict[str, str]:
-    """The attributes whose value is one relative path."""
-    files = {}
-    for each in relations(tree):
-        match each.values:
+def _relative_paths(rsl: UserRsl) -> dict[str, str]:
+    """Return the attributes whose value is one relative path, with that path."""
+    paths = {}
+    for relation in relations(substitute(rsl.tree, rsl.site_symbols())):
+        match relation.values:
             case (str(path),) if path and not is_absolute(path) and ":/" not in path:
-                files[each.key] = path
-    return files
+                paths[relation.key] = path
+    return paths

@@ -6,45 +6,58 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.client import Needs, Request
-from gateway.client.request import MACHINES_OWN, SEARCH_PROGRAM, InputFiles, is_installed, pairs, program, relation
-from gateway.client.rsl_edits import has_attribute
+from gateway.client.input_files import is_installed
+from gateway.client.request import SEARCH_PROGRAM, program
+from gateway.client.rsl_writer import variable
+from gateway.client.user_rsl import UserRsl
 from gateway.drmaa import errors
 from gateway.drmaa.const import PLACEHOLDER_HD, PLACEHOLDER_INCR, PLACEHOLDER_WD, JobSubmissionState
 from gateway.drmaa.start_time import start_time
 from gateway.drmaa.template import JobTemplate
 from gateway.languages.rsl.attributes import relations
-from gateway.languages.rsl.parser import parse
-from gateway.languages.rsl.tree import quote
+from gateway.languages.rsl.tree import Concatenation, Text, Variable
 from jobmanagers.faults import JobError
 
-_ANY_DELAY = str(2**31 - 1)  # DRMAA's start time is the earliest, and HTCondor's the only one.
+# In DRMAA a job may start at any time after its start time. HTCondor allows only this many seconds of delay.
+_ANY_DELAY = str(2**31 - 1)
 
 
 def request_for(template: JobTemplate, index: int | None = None, site: str = "") -> Request:
-    """`index` is that of a bulk job, and `site` the gateway's host. Raises `JobError` for an unusable file."""
+    """Return the request that a template describes.
+
+    `index` is the job's number in a bulk job, and `site` is the gateway's host. Raises a `DrmaaException` for a bad
+    attribute, and `JobError` for a file that cannot be sent.
+    """
     if not isinstance(template, JobTemplate) or template.is_deleted:
         raise errors.InvalidJobTemplateException("this is not a job template, or it has been deleted")
     if not template.remoteCommand:
         raise errors.InvalidAttributeValueException("remoteCommand is not set")
     if template.email and not template.blockEmail:
         raise errors.UnsupportedAttributeException("email is not supported: no mail is sent; set blockEmail to go on")
-    native, platforms = _native(template.nativeSpecification)
+    native = _parse_native(template.nativeSpecification)
     # In DRMAA a working directory is the site's, and so is every path, unless files are to be transferred.
-    is_at_site = template.workingDirectory and not template.transferFiles
-    job = _Job(template, index, [site] if is_at_site else [])
-    request = job.at_the_site() if is_at_site else job.from_here(platforms)
-    if native and has_attribute(native, "directory") and (request.results or request.uploads):
+    if template.workingDirectory and not template.transferFiles:
+        request = _Job(template, index, [site]).with_site_paths()
+    else:
+        request = _Job(template, index, []).with_local_paths(_platforms(native))
+    if "directory" in native and (request.results or request.uploads):
         message = "no files can travel with (directory=...) in nativeSpecification; use workingDirectory"
         raise errors.ConflictingAttributeValuesException(message)
+    time_limit = min(filter(None, [template.hardWallclockTimeLimit, template.hardRunDurationLimit]), default=None)
     return replace(
         request,
-        rsl=f"&{request.rsl}{pairs('environment', template.jobEnvironment)}{_terms(template)}{native}",
+        environment=template.jobEnvironment,
+        needs=Needs(wall_seconds=time_limit, queue=template.jobCategory),
+        condor_submit=_deferral(template.startTime),
+        user_rsl=native,
         name=template.jobName or None,
         hold=template.jobSubmissionState == JobSubmissionState.HOLD_STATE,
     )
 
 
 class _Job:
+    """The command and paths of one job of a template. Its paths may name this machine, or one of `hosts`."""
+
     def __init__(self, template: JobTemplate, index: int | None, hosts: list[str]) -> None:
         self._index = index
         self._directory = self._numbered(template.workingDirectory)
@@ -53,34 +66,42 @@ class _Job:
         paths = {"stdin": template.inputPath, "stdout": template.outputPath, "stderr": error_path}
         self._streams = {name: self._numbered(_path_of(path, hosts)) for name, path in paths.items() if path}
 
-    def from_here(self, platforms: list[str]) -> Request:
-        """The job gets a directory of its own, and its files travel."""
+    def with_local_paths(self, platforms: list[str]) -> Request:
+        """Return a request for a job that gets a directory of its own, and whose files are transferred."""
         folder = Path(self._directory.replace(PLACEHOLDER_HD, str(Path.home()))).absolute()
 
         def here(path: str) -> str:
             return path.replace(PLACEHOLDER_HD, str(Path.home())).replace(PLACEHOLDER_WD, str(folder))
 
-        sent, results = InputFiles(folder), {}
-        rsl = program([here(self._words[0]), *self._words[1:]], platforms, sent)
-        names: dict[Path, str] = {}
+        request = program([here(self._words[0]), *self._words[1:]], platforms, folder)
+        names: dict[Path, str] = {}  # Two streams that go to one file share a name in the job's directory.
+        streams = {}
         for stream, path in self._streams.items():
-            if (target := folder / here(path)) == Path(os.devnull):
+            target = folder / here(path)
+            if target == Path(os.devnull):
                 continue
             if stream == "stdin":
-                rsl += relation(stream, [sent.add(target)])
-                continue
-            if target.is_dir():
+                request = request.having(stdin=target, folder=folder)
+            elif target.is_dir():
                 raise errors.InvalidAttributeValueException(f"{stream} is to go to {target}, which is a folder")
-            results[names.setdefault(target, f"drmaa.{stream}")] = target
-            rsl += relation(stream, [names[target]])
-        return Request(rsl, sent.files, results=results, new_files_to=folder, scripts=sent.scripts)
+            else:
+                streams[stream] = names.setdefault(target, f"drmaa.{stream}")
+        request = replace(request, stdout=streams.get("stdout"), stderr=streams.get("stderr"))
+        return replace(request, results={name: target for target, name in names.items()}, new_files_to=folder)
 
-    def at_the_site(self) -> Request:
+    def with_site_paths(self) -> Request:
+        """Return a request for a job that runs in a folder of the site's. No files are transferred."""
         name, *arguments = self._words if "/" in self._words[0] else [SEARCH_PROGRAM, *self._words]
-        paths = {"directory": self._directory, "executable": name} | self._streams
-        rsl = "".join(f"({attribute}={_site_path(path)})" for attribute, path in paths.items())
-        rsl += relation("arguments", arguments) + (MACHINES_OWN if is_installed(name) else "")
-        return Request(rsl, names_directory=True)
+        streams = {stream: _site_path(path) for stream, path in self._streams.items()}
+        return Request(
+            directory=_site_path(self._directory),
+            executable=_site_path(name),
+            arguments=arguments,
+            transfer_executable=False if is_installed(name) else None,
+            stdin=streams.get("stdin"),
+            stdout=streams.get("stdout"),
+            stderr=streams.get("stderr"),
+        )
 
     def _numbered(self, text: str) -> str:
         if PLACEHOLDER_INCR in text and self._index is None:
@@ -100,28 +121,30 @@ def _path_of(location: str, other_hosts: list[str]) -> str:
     return path
 
 
-def _site_path(path: str) -> str:
-    """As an RSL value, whose relative paths already start from the working directory."""
-    return " # $(HOME) # ".join(map(quote, path.replace(PLACEHOLDER_WD, ".").split(PLACEHOLDER_HD)))
+def _site_path(path: str) -> Text:
+    """Return a path at the site as an RSL value. A relative path already starts from the working directory."""
+    first, *rest = path.replace(PLACEHOLDER_WD, ".").split(PLACEHOLDER_HD)
+    parts: list[str | Variable] = [first]
+    for piece in rest:
+        parts += [variable("HOME"), piece]
+    return Concatenation(tuple(parts))
 
 
-def _native(text: str) -> tuple[str, list[str]]:
-    """Its RSL as terms that can follow others, and the platforms that it names."""
-    if not text.strip():
-        return "", []
+def _parse_native(text: str) -> UserRsl:
     try:
-        given = list(relations(parse(text)))
+        return UserRsl.parse(text, comes_last=True) if text.strip() else UserRsl()
     except JobError as error:
         message = f"nativeSpecification is RSL, such as (cores=4)(platform=macos): {error}"
         raise errors.InvalidAttributeFormatException(message) from None
-    platforms = [str(value) for each in given if each.key in ("platform", "condoros") for value in each.values]
-    return f"({text})", platforms
 
 
-def _terms(template: JobTemplate) -> str:
-    limit = min(filter(None, [template.hardWallclockTimeLimit, template.hardRunDurationLimit]), default=None)
-    rsl = Needs(wall_seconds=limit, queue=template.jobCategory).rsl()
-    if template.startTime:
-        moment = str(int(start_time(template.startTime).timestamp()))
-        rsl += pairs("condor_submit", {"deferral_time": moment, "deferral_window": _ANY_DELAY})
-    return rsl
+def _platforms(native: UserRsl) -> list[str]:
+    given = [relation for relation in relations(native.tree) if relation.key in ("platform", "condoros")]
+    return [str(value) for relation in given for value in relation.values]
+
+
+def _deferral(start: str) -> dict[str, str]:
+    """Return the HTCondor commands that keep a job from starting before a DRMAA start time."""
+    if not start:
+        return {}
+    return {"deferral_time": str(int(start_time(start).timestamp())), "deferral_window": _ANY_DELAY}

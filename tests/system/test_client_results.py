@@ -55,7 +55,7 @@ def test_a_submission_that_fails_midway_keeps_a_job_that_has_results(alice, fork
         raise JobError(None, "the disk broke")
 
     (tmp_path / "in").write_text("x")
-    requests = [command(["echo", "result"]), Request("&(executable=/bin/true)", {"in": tmp_path / "in"})]
+    requests = [command(["echo", "result"]), Request(executable="/bin/true", uploads={"in": tmp_path / "in"})]
     client = Client(fork_gateway.url, Proxy(alice.proxy), ca_dir=alice.ca_dir, progress=fail_once_the_first_has_ended)
     with client, pytest.raises(JobError, match="the disk broke"):
         client.submit_all(requests)

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import classad2
 
-from gateway.client.request import Request, pairs
-from gateway.client.rsl_request import site_symbols
+from gateway.client.request import Request
 from gateway.client.sites.offers import Offer
 from gateway.languages.rsl.attributes import Attributes
 from gateway.languages.rsl.parser import parse
@@ -29,7 +28,7 @@ class Demand:
     """What a request asks of a site."""
 
     def __init__(self, request: Request) -> None:
-        read = read_request([parse(request.rsl)], _ANY_SITE, site_symbols(request.rsl))
+        read = read_request([request.tree()], _ANY_SITE, request.user_rsl.site_symbols())
         job = absorb(read.description)
         self._request = request
         self._queue = read.queue
@@ -59,7 +58,7 @@ class Demand:
             return self._request
         recipe = Attributes(substitute(parse(offer.recipe), {}), ["condor_submit"]).pairs("condor_submit", "(a b)")
         added = {key: value for key, value in recipe if key in _RECIPE_COMMANDS - self._commands.keys()}
-        return replace(self._request, rsl=self._request.rsl + pairs("condor_submit", added))
+        return replace(self._request, condor_submit={**self._request.condor_submit, **added})
 
     def _tests(self, offers: Sequence[Offer]) -> Iterator[tuple[str, Callable[[Offer], bool]]]:
         asked = self.resources

@@ -4,23 +4,11 @@ import os
 import re
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from gateway.client.request import (
-    MACHINES_OWN,
-    STDERR,
-    STDOUT,
-    InputFiles,
-    PathName,
-    Request,
-    inner_path,
-    is_absolute,
-    is_installed,
-    pairs,
-    relation,
-)
+from gateway.client.input_files import InputFiles, PathName, inner_path, is_absolute, is_installed
+from gateway.client.request import STDERR, STDOUT, Needs, Request
 from gateway.client.submit_file.macros import split_arguments, split_environment
 from gateway.client.submit_file.statements import Command, queued_jobs
 from jobmanagers.condor.options.commands import ALLOWED
@@ -54,7 +42,7 @@ def from_submit_file(text: str, folder: PathName = ".", cluster: int | None = No
     """One request for each job that the text queues. Relative paths start from `folder`."""
     # A job has no cluster yet, so $(Cluster) is another number that differs from one submission to the next.
     jobs = queued_jobs(text, Path(folder), time.time_ns() // 10**6 % CLUSTERS if cluster is None else cluster)
-    return [replace(_Job(commands, Path(folder)).request(), process=number) for number, commands in enumerate(jobs)]
+    return [_Job(commands, Path(folder)).request(number) for number, commands in enumerate(jobs)]
 
 
 class _Job:
@@ -68,27 +56,50 @@ class _Job:
         self._folder = folder
         self._sent = InputFiles(folder / self._take("initialdir", str, "."))
         self._results: dict[str, Path] = {}
+        self._remapped: set[str] = set()  # names in transfer_output_remaps that are not outputs, such as streams
+        self._stream_names: dict[str, str] = {}  # for each local path, the name in the job's directory
         self._keeps_paths = self._take("preserve_relative_paths", _truth, False)
 
-    def request(self) -> Request:
+    def request(self, process: int) -> Request:
+        """Return the job's request. `process` is its number among the jobs of the file."""
         home = self._sent.folder
-        self._check_universe()
+        if "universe" in self._left and self._left["universe"].value.lower() == "vanilla":
+            del self._left["universe"]
         for key in ("transfer_input", "transfer_output", "transfer_error"):
             self._take(key, _must_be_true, None)
-        rsl = "&" + self._program() + self._inputs() + pairs("environment", self._environment())
-        # As in HTCondor, a list of outputs is all that may replace files here.
+        # As in HTCondor, if the outputs are listed then no other file is saved beside them.
         new_files_to = None if "transfer_output_files" in self._left else home
-        outputs = self._outputs()
-        rsl += self._streams(outputs)
-        rsl += relation("max_wall_time", self._take("allowed_execute_duration", _minutes, []))
-        log = self._take("log", lambda name: None if name == os.devnull else home / name, None)
-        name, hold = self._take("batch_name", lambda text: text.strip('"'), None), self._take("hold", _truth, False)
-        delegate = self._take("use_x509userproxy", _truth, False)
-        # An attribute keeps its spelling.
-        others = {each.name if key[0] == "+" else key: each for key, each in self._left.items()}
-        rsl += pairs("condor_submit", {key: each.value for key, each in others.items() if _is_command(key, each)})
-        request = Request(rsl, self._sent.files, outputs, self._results, new_files_to=new_files_to, log=log)
-        return replace(request, name=name, hold=hold, delegate=delegate)
+        if "executable" not in self._left:
+            raise JobError(Cause.MISSING_ATTRIBUTE, "there is no `executable` before `queue`")
+        is_sent: bool | None = self._take("transfer_executable", _truth, None)
+        executable, is_sent = self._take("executable", lambda path: self._executable(path, is_sent), ("", is_sent))
+        # The order matters: a stream's name must differ from those of the inputs and outputs.
+        return Request(
+            executable=executable,
+            transfer_executable=is_sent,
+            arguments=self._take("arguments", split_arguments, []),
+            stage_in=self._take("transfer_input_files", self._add_inputs, {}),
+            stdin=self._take("input", self._add_stdin, None),
+            environment=self._environment(),
+            outputs=self._outputs(),
+            stdout=self._stream("output", "stdout", STDOUT),
+            stderr=self._stream("error", "stderr", STDERR),
+            uploads=self._sent.files,
+            results=self._results,
+            new_files_to=new_files_to,
+            needs=Needs(wall_seconds=self._take("allowed_execute_duration", _seconds, None)),
+            log=self._take("log", lambda name: None if name == os.devnull else home / name, None),
+            process=process,
+            name=self._take("batch_name", lambda text: text.strip('"'), None),
+            hold=self._take("hold", _truth, False),
+            delegate=self._take("use_x509userproxy", _truth, False),
+            condor_submit=self._other_commands(),  # last, because it is whatever has not been taken
+        )
+
+    def _other_commands(self) -> dict[str, str]:
+        """Return the commands that are left for the gateway. A `+Attribute` keeps its spelling."""
+        others = {command.name if key[0] == "+" else key: command for key, command in self._left.items()}
+        return {key: command.value for key, command in others.items() if _is_command(key, command)}
 
     def _take(self, key: str, read: Callable[[str], Value], default: Value) -> Value:
         if (command := self._left.pop(key, None)) is None:
@@ -100,47 +111,32 @@ class _Job:
         except (ValueError, JobError) as error:
             raise command.error(error) from None
 
-    def _check_universe(self) -> None:
-        if "universe" in self._left and self._left["universe"].value.lower() == "vanilla":
-            del self._left["universe"]
-
-    def _program(self) -> str:
-        if "executable" not in self._left:
-            raise JobError(Cause.MISSING_ATTRIBUTE, "there is no `executable` before `queue`")
+    def _executable(self, path: str, is_sent: bool | None) -> tuple[str, bool | None]:
+        """Return the executable's name for the gateway, and the `transfer_executable` that it must be given."""
         in_image = bool(self._left.keys() & {"container_image", "docker_image"})
-        is_sent: bool | None = self._take("transfer_executable", _truth, None)
-
-        def executable(path: str) -> str:
-            # This may be a laptop, whose /bin/echo would be of no use there.
-            seems_machines_own = is_installed(path) or (in_image and is_absolute(path))
-            if is_sent is False or (is_sent is None and seems_machines_own):
-                return relation("executable", [path]) + MACHINES_OWN
-            name = self._sent.add((self._folder / path).absolute(), PurePosixPath(path).name)
-            return relation("executable", [name]) + ("(condor_submit=(transfer_executable true))" if in_image else "")
-
-        rsl = self._take("executable", executable, "")
-        return rsl + relation("arguments", self._take("arguments", split_arguments, []))
+        # This machine may be a laptop, whose /bin/echo would not run at the site.
+        seems_on_machine = is_installed(path) or (in_image and is_absolute(path))
+        if is_sent is False or (is_sent is None and seems_on_machine):
+            return path, False
+        name = self._sent.add((self._folder / path).absolute(), PurePosixPath(path).name)
+        return name, True if in_image else None
 
     def _environment(self) -> dict[str, str]:
         passed_on: dict[str, str] = self._take("getenv", _own_variables, {})
-        own: dict[str, str] = self._take("environment", split_environment, {})
-        return passed_on | own
+        return {**passed_on, **self._take("environment", split_environment, {})}
 
-    def _inputs(self) -> str:
-        def send(names: str) -> dict[str, str]:
-            urls = {}
-            for name in _file_list(names):
-                if "://" in name:
-                    urls[name] = PurePosixPath(name).name
-                else:
-                    self._sent.add(name, self._name(name))
-            return urls
+    def _add_inputs(self, names: str) -> dict[str, str]:
+        """Add the local files to those that are sent. Return the URLs, each with its name in the job's directory."""
+        urls = {}
+        for name in _file_list(names):
+            if "://" in name:
+                urls[name] = PurePosixPath(name).name
+            else:
+                self._sent.add(name, self._name(name))
+        return urls
 
-        def stdin(name: str) -> list[str]:
-            return [] if name == os.devnull else [self._sent.add(name, self._name(name))]
-
-        fetched: dict[str, str] = self._take("transfer_input_files", send, {})
-        return pairs("file_stage_in", fetched) + relation("stdin", self._take("input", stdin, []))
+    def _add_stdin(self, path: str) -> str | None:
+        return None if path == os.devnull else self._sent.add(path, self._name(path))
 
     def _outputs(self) -> list[str]:
         def declare(names: str) -> list[str]:
@@ -159,21 +155,21 @@ class _Job:
 
         outputs: list[str] = self._take("transfer_output_files", declare, [])
         self._take("transfer_output_remaps", remap, None)
+        self._remapped = self._results.keys() - set(map(inner_path, outputs))
         return outputs
 
-    def _streams(self, outputs: list[str]) -> str:
-        names: dict[str, str] = {}
-        remapped = self._results.keys() - set(map(inner_path, outputs))
-        rsl = ""
-        for key, stream, usual in (("output", "stdout", STDOUT), ("error", "stderr", STDERR)):
-            if (path := self._take(key, str, "")) not in ("", os.devnull) and path not in names:
-                name, target = PurePosixPath(path).name, self._sent.folder / path
-                if path in remapped:
-                    target = self._results.pop(path)
-                names[path] = f"{stream}-{name}" if name in self._results or name in self._sent.files else name
-                self._results[names[path]] = target
-            rsl += relation(stream, [names.get(path, path or usual)])
-        return rsl
+    def _stream(self, key: str, stream: str, default: str) -> str:
+        """Return the name of stdout or stderr in the job's directory, and note where it is saved here."""
+        path = self._take(key, str, "")
+        if path in ("", os.devnull):
+            return path or default
+        if path not in self._stream_names:
+            name = PurePosixPath(path).name
+            target = self._results.pop(path) if path in self._remapped else self._sent.folder / path
+            if name in self._results or name in self._sent.files:
+                name = f"{stream}-{name}"
+            self._stream_names[path], self._results[name] = name, target
+        return self._stream_names[path]
 
     def _name(self, path: str) -> str:
         """What HTCondor calls a file at the other end of a transfer. A final slash stands for what a folder holds."""
@@ -198,10 +194,10 @@ def _truth(text: str) -> bool:
     return _TRUTHS[text.lower()]
 
 
-def _minutes(seconds: str) -> list[int]:
-    if not seconds.isdecimal():
-        raise ValueError(f"expected a number of seconds, not {seconds!r}")
-    return [-(-int(seconds) // 60)]
+def _seconds(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(f"expected a number of seconds, not {text!r}")
+    return int(text)
 
 
 def _own_variables(names: str) -> dict[str, str]:

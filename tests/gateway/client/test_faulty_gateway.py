@@ -82,8 +82,8 @@ def test_no_link_here_is_followed(answering, tmp_path):
 
 def test_a_file_that_was_not_asked_for_replaces_none_of_the_users(answering, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    collect(answering(listing("notes"), WHOLE), ended("../12345"), Request(""))
-    collect(answering(listing(".profile"), WHOLE), ended("12345"), Request("", new_files_to=tmp_path))
+    collect(answering(listing("notes"), WHOLE), ended("../12345"), Request())
+    collect(answering(listing(".profile"), WHOLE), ended("12345"), Request(new_files_to=tmp_path))
     assert {str(each.relative_to(tmp_path)) for each in tmp_path.rglob("*")} == {
         "job-12345",
         "job-12345/notes",

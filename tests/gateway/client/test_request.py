@@ -87,3 +87,28 @@ def test_a_token_that_could_end_its_header_is_refused_and_not_shown():
     with pytest.raises(JobError, match="characters that no token has") as refusal:
         Token("secret\r\nHost: x").read()
     assert "secret" not in f"{refusal.value} {Token('secret')!r}"
+
+
+def test_a_command_is_spelt_as_before_so_that_its_key_still_matches():
+    request = command(["date", "-u"], Needs("macos", cores=2, wall_seconds=61))
+    assert request.having(stdin="hello", environment={"A": "1", "B": ""}).rsl == (
+        '&(executable="/usr/bin/env")(arguments="date" "-u")(condor_submit=(transfer_executable false))'
+        '(stdout="gridgate.out")(stderr="gridgate.err")(platform="macos")(cores="2")(max_wall_time="2")'
+        '(stdin="hello")(environment=("A" "1")("B" ""))'
+    )
+
+
+def test_rsl_is_sent_as_written_unless_part_of_it_is_replaced():
+    text = "& (* mine *) (executable = $(HOME)/x)\n  (colour = red)"
+    assert from_rsl(text).needing(Needs(cores=2)).having(stdin="hello").rsl.startswith(text)
+
+
+def test_needs_replace_only_those_that_are_given_and_software_adds_up():
+    request = command(["date"], Needs(["linux"], ["gcc"], cores=2, gpus=1)).needing(Needs(software="R", cores=4))
+    assert request.needs == Needs(["linux"], ["gcc", "R"], cores=4, gpus=1)
+
+
+def test_an_htcondor_command_is_found_by_its_name_and_not_in_other_text():
+    rsl = "&(rsl_substitution=(P Periodic_Release))(executable=hello)(condorsubmit=($(P) true))"
+    assert from_rsl(rsl).has_condor_command("periodic_release")
+    assert not command(["echo", "periodic_release"]).has_condor_command("periodic_release")
