@@ -1,4 +1,4 @@
-"""What an executable was built for, by its header, and which machines surely cannot run it."""
+"""Reads from an executable's header what it was built for, and says which machines certainly cannot run it."""
 
 import re
 import struct
@@ -21,7 +21,7 @@ _MACH_O_ORDERS = {
 _FAT_ENTRY_BYTES = {b"\xca\xfe\xba\xbe": 20, b"\xca\xfe\xba\xbf": 32}
 # A Java class starts as a fat binary does, with its version, which is at least this, in place of the count.
 _FIRST_JAVA_VERSION = 45
-# An "actually portable executable" passes for a Windows program, and runs anywhere.
+# An "actually portable executable" looks like a Windows program, but runs anywhere.
 _PORTABLE = b"MZqFpD"
 
 _ARCHITECTURES = {*_ELF_MACHINES.values(), "ppc64le"}
@@ -38,6 +38,8 @@ _ALSO_RUNS = {
 
 @dataclass(frozen=True)
 class Binary:
+    """The operating system and the processors that an executable was built for."""
+
     os_family: str
     arches: tuple[str, ...]  # several in a fat binary; none if they are not known
 
@@ -45,40 +47,43 @@ class Binary:
         return f"{self.os_family} on {' and '.join(self.arches)}" if self.arches else self.os_family
 
     def may_run_on(self, platform: Platform) -> bool:
-        """A system or processor that is not known here gets the benefit of the doubt."""
+        """Return False only if the platform certainly cannot run this. An unknown system or processor gives True."""
         if platform.os_family != self.os_family:
             return platform.os_family not in OS_FAMILIES
         if not self.arches or platform.arch not in _ARCHITECTURES:
             return True
-        return not {platform.arch, *_ALSO_RUNS.get((platform.os_family, platform.arch), ())}.isdisjoint(self.arches)
+        runnable = {platform.arch, *_ALSO_RUNS.get((platform.os_family, platform.arch), ())}
+        return any(arch in runnable for arch in self.arches)
 
     def unable_families(self) -> list[str]:
+        """Return the known operating system families that cannot run this."""
         return sorted(OS_FAMILIES - {self.os_family})
 
     def arches_that(self, *, can_run_it: bool) -> list[str]:
-        """Of the known ones, under its own system."""
-        return sorted(
-            arch for arch in _ARCHITECTURES if self.may_run_on(Platform(self.os_family, "", arch)) is can_run_it
-        )
+        """Return the known architectures that can, or that cannot, run this under its own operating system."""
+        platforms = [Platform(self.os_family, "", arch) for arch in _ARCHITECTURES]
+        return sorted(platform.arch for platform in platforms if self.may_run_on(platform) is can_run_it)
 
 
 def read_header(path: str) -> bytes:
-    """Empty for a file that may be run but not read."""
+    """Return the first bytes of a file, or b"" if it cannot be read. A file may be executable but not readable."""
     with suppress(OSError), open(path, "rb") as file:
         return file.read(HEADER_BYTES)
     return b""
 
 
 def read_binary(path: str) -> Binary | None:
-    """None for a script, and for whatever else is not surely a binary."""
+    """Return what a file was built for, or None for a script or anything else that is not certainly a binary."""
     return identify(read_header(path))
 
 
 def is_crlf_script(path: str) -> bool:
+    """Return whether the file's first line is text with a Windows line ending."""
     return re.match(rb"[^\x00-\x08\r\n]*\r\n", read_header(path)) is not None
 
 
 def identify(header: bytes) -> Binary | None:
+    """Return what an ELF, Mach-O or PE header says, or None if it is none of those."""
     with suppress(struct.error):
         return _elf(header) or _mach_o(header) or _fat(header) or _pe(header)
     return None
@@ -119,5 +124,5 @@ def _pe(header: bytes) -> Binary | None:
 
 
 def _built_for(os_family: str, arches: list[str | None]) -> Binary:
-    """With one architecture unknown, there is no telling where it does not run."""
+    """Make a `Binary`. If one architecture is unknown, none is listed, because no machine can be ruled out."""
     return Binary(os_family, () if None in arches else tuple(dict.fromkeys(filter(None, arches))))

@@ -1,4 +1,4 @@
-"""What can go wrong with a job, typed once. Each door maps a fault to its own codes."""
+"""The ways in which a job or a request can fail. Each front end maps a fault to its own error codes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +8,8 @@ from enum import StrEnum, auto
 
 
 class Cause(StrEnum):
+    """The kind of a fault."""
+
     # The request
     SYNTAX = auto()
     SUBSTITUTION = auto()
@@ -40,6 +42,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Fault:
+    """Why a request was refused, or why a job failed."""
+
     cause: Cause
     message: str
     attribute: str = ""  # the part of the request at fault, by its RSL name
@@ -48,7 +52,7 @@ class Fault:
 
 
 class JobError(Exception):
-    """Raises a fault."""
+    """The exception that carries a `Fault`."""
 
     def __init__(self, cause: Cause, message: str, attribute: str = "", source: str = "", destination: str = ""):
         super().__init__(message)
@@ -61,7 +65,7 @@ class JobError(Exception):
 
 @contextmanager
 def using_file(attribute: str, path: object) -> Iterator[None]:
-    """Turns the system's refusal of a file that the request names into a fault with the path and the reason."""
+    """Turn an OSError on a file that the request names into a `JobError` with the path and the reason."""
     try:
         yield
     except OSError as error:
@@ -69,13 +73,14 @@ def using_file(attribute: str, path: object) -> Iterator[None]:
 
 
 def describe_error(error: Exception) -> str:
-    """Without the number that Python puts before the system's own errors."""
+    """Return an error's message, without the "[Errno N]" that Python puts before a system error."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name, or nothing if no known one is near."""
+    """Return "; did you mean X?" to end a message about an unknown name, or "" if no known name is similar."""
     spellings = {name.lower(): name for name in known}
-    return "".join(f"; did you mean {spellings[name]}?" for name in get_close_matches(word.lower(), spellings, 1, 0.7))
+    matches = get_close_matches(word.lower(), spellings, n=1, cutoff=0.7)
+    return f"; did you mean {spellings[matches[0]]}?" if matches else ""

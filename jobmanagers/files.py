@@ -1,4 +1,4 @@
-"""Checks of the files that a job names, made as its account so that the kernel's answer is the job's."""
+"""Checks the files that a job names. The agent runs these as the job's account, so it has the job's permissions."""
 
 import errno
 import os
@@ -9,6 +9,7 @@ from jobmanagers.faults import Cause, JobError, using_file
 
 
 def check_streams(job: JobDescription) -> None:
+    """Raise `JobError` unless the job can enter its directory, read its stdin, and write its stdout and stderr."""
     with using_file("directory", job.directory):
         os.stat(os.path.join(job.directory, os.curdir))
     for attribute, path in (("stdout", job.stdout), ("stderr", job.stderr)):
@@ -20,6 +21,7 @@ def check_streams(job: JobDescription) -> None:
 
 
 def check_executable(path: str, access: int = os.X_OK) -> None:
+    """Raise `JobError` unless the path is a plain file that this account has the given access to."""
     with using_file("executable", path):
         mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode) or not os.access(path, access):
@@ -27,7 +29,10 @@ def check_executable(path: str, access: int = os.X_OK) -> None:
 
 
 def check_inputs(job: JobDescription, listed: str) -> None:
-    """`listed` is a value of transfer_input_files. HTCondor fetches its URLs from the machine."""
+    """Raise `JobError` unless each file in `listed`, a value of transfer_input_files, can be read.
+
+    URLs are skipped: HTCondor fetches those on the machine that runs the job.
+    """
     for name in map(str.strip, listed.split(",")):
         if name and "://" not in name:
             with using_file("transfer_input_files", path := os.path.join(job.directory, name)):

@@ -1,1 +1,4 @@
-"""Everything that is done for a user is done by their agent, a process of their own account."""
+"""The agent: one process for each account, which does all the work on that account's jobs and files.
+
+The launcher starts it, and it runs as that account. The server imports `messages` to talk to it.
+"""

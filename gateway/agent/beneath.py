@@ -1,4 +1,4 @@
-"""Reaching a path beneath a job's directory, and never beyond it."""
+"""Opens paths inside a job's directory, and never outside it, even through a link."""
 
 import errno
 import os
@@ -10,7 +10,10 @@ from jobmanagers.faults import Cause, JobError
 
 
 def resolve(root: str, path: bytes) -> list[bytes]:
-    """Return the names that lead from the root to the path, with no link among them."""
+    """Return the names that lead from the root to the path, with all links resolved.
+
+    Raises `JobError` if the path leads out of the root.
+    """
     above, name = os.path.split(os.fsencode(root))
     real_root = os.path.join(os.path.realpath(above), name)
     try:
@@ -24,7 +27,10 @@ def resolve(root: str, path: bytes) -> list[bytes]:
 
 @contextmanager
 def open_parent(root: str, names: list[bytes], *, make: bool = False) -> Iterator[tuple[int, bytes]]:
-    """Open the folder that holds the last name. No link is followed, so one made since `resolve` leads nowhere."""
+    """Yield a descriptor of the folder that holds the last name, and that name. `make` creates missing folders.
+
+    No link is followed, so a link that was made after `resolve` causes an error.
+    """
     folder = os.open(root, OPEN_FOLDER)
     try:
         for name in names[:-1]:
@@ -39,4 +45,5 @@ def open_parent(root: str, names: list[bytes], *, make: bool = False) -> Iterato
 
 
 def shown(path: bytes) -> str:
+    """Return a path as text for an error message."""
     return path.decode(errors="replace")[:200] or "the job's directory"

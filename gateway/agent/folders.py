@@ -3,8 +3,7 @@
 import errno
 import os
 import stat
-from contextlib import suppress
-from typing import Self
+from contextlib import closing, suppress
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -16,10 +15,7 @@ class Cursor:
         self.fd = os.dup(fd)
         self._parents: list[os.stat_result] = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
+    def close(self) -> None:
         os.close(self.fd)
 
     def enter(self, name: bytes) -> list[bytes]:
@@ -38,6 +34,7 @@ class Cursor:
         return names
 
     def leave(self) -> None:
+        """Move back to the parent folder. Raises OSError if that is no longer the folder that the cursor came from."""
         self._move_to(os.open("..", OPEN_FOLDER, dir_fd=self.fd))
         if not os.path.samestat(os.fstat(self.fd), self._parents.pop()):
             raise OSError(errno.ESTALE, "a folder was moved while it was being read")
@@ -53,16 +50,16 @@ def remove_tree(path: str) -> None:
     start = os.open(parent, os.O_PATH | os.O_DIRECTORY)
     try:
         if _prepare_removal(start, name):
-            with Cursor(start) as cursor:
-                _empty(cursor, name)
+            with closing(Cursor(start)) as cursor:
+                _remove_contents(cursor, name)
             os.rmdir(name, dir_fd=start)
     finally:
         os.close(start)
 
 
-def _empty(cursor: Cursor, top: bytes) -> None:
-    """Remove all that can be removed in a folder. What is left keeps the folder itself from being removed."""
-    # Each level is a folder's name, and the names in it that are yet to be removed.
+def _remove_contents(cursor: Cursor, top: bytes) -> None:
+    """Remove all that can be removed in a folder. If anything is left, the caller's `rmdir` fails."""
+    # Each level is a folder's name, and the names in it that are still to be removed.
     levels = [(top, cursor.enter(top))]
     while True:
         folder, names = levels[-1]

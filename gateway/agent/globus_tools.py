@@ -1,4 +1,4 @@
-"""The two jobs that are left to Globus's own programs: GridFTP, and the GASS cache that its clients look into."""
+"""Runs Globus's own programs for two tasks: GridFTP transfers, and the GASS cache that Globus's clients read."""
 
 import os
 import shutil
@@ -18,38 +18,42 @@ GASS_CACHE = "globus-gass-cache"
 
 
 def find_program(name: str, environment: Mapping[str, str]) -> str | None:
+    """Return the path of a program in `$GLOBUS_LOCATION/bin` or on the PATH, or None."""
     return shutil.which(name, path=f"{environment['GLOBUS_LOCATION']}/bin:{environment['PATH']}")
 
 
 class GlobusTools:
-    """For one job: they run with its proxy and its cache."""
+    """Runs the programs for one job, with that job's proxy and cache."""
 
     def __init__(self, reactor: Reactor, environment: Mapping[str, str]) -> None:
         self._reactor = reactor
         self._environment = dict(environment)
 
-    def require(self, program: str, wish: str, attribute: str) -> str:
+    def require(self, program: str, needed_by: str, attribute: str) -> str:
+        """Return the program's path. If it is not installed, raise `JobError`, saying that `needed_by` needs it."""
         if path := find_program(program, self._environment):
             return path
-        raise JobError(Cause.UNSUPPORTED, f"{wish} needs {program}, which this site has not installed", attribute)
+        raise JobError(Cause.UNSUPPORTED, f"{needed_by} needs {program}, which this site has not installed", attribute)
 
     async def copy(self, source: str, destination: str) -> None:
         await self._run(URL_COPY, "-stall-timeout", "120", source, destination)
 
     async def link_cache_entry(self, entry: CacheEntry) -> None:
-        """Makes the entry's path lead into the cache: to a new file if it has a tag, else to any that is there."""
+        """Link the entry's path into the GASS cache: to a new file if it has a tag, or else to an existing one."""
         if os.path.lexists(entry.path):
             return
+        tag_options = ["-t", entry.tag] if entry.tag else []
         try:
             if entry.tag:
-                await self._run(GASS_CACHE, "-add", "-t", entry.tag, "-n", entry.url, f"file:{os.devnull}")
-            cached = await self._run(GASS_CACHE, "-query", *(["-t", entry.tag] if entry.tag else []), entry.url)
+                await self._run(GASS_CACHE, "-add", *tag_options, "-n", entry.url, f"file:{os.devnull}")
+            cached = await self._run(GASS_CACHE, "-query", *tag_options, entry.url)
         except OSError as error:
             raise JobError(Cause.UNUSABLE_FILE, f"the GASS cache, for {entry.url}: {error}", "gass_cache") from None
         with using_file("gass_cache", entry.path):
             os.symlink(cached, entry.path)
 
     async def _run(self, program: str, *arguments: str) -> str:
+        """Run a program and return its standard output. Raises OSError if it fails."""
         path = self.require(program, "this", "")
         output = _Output(program)
         self._reactor.spawnProcess(output, path, [path, *arguments], self._environment)
@@ -57,26 +61,34 @@ class GlobusTools:
 
 
 class _Output(ProcessProtocol):
-    """A failure is an OSError with what the program said. Cancelling the result kills the program."""
+    """Collects a program's output in `result`. Cancelling `result` kills the program.
+
+    If the program fails, `result` fails with an OSError that holds its error output.
+    """
 
     transport: Any
 
     def __init__(self, program: str) -> None:
         self._program = program
-        self._said = {1: b"", 2: b""}
-        self.result: Deferred[str] = Deferred(lambda _: self.transport.pid and self.transport.signalProcess("KILL"))
+        self._output = {1: b"", 2: b""}
+        self.result: Deferred[str] = Deferred(self._kill)
+
+    def _kill(self, _result: Deferred[str]) -> None:
+        if self.transport.pid:
+            self.transport.signalProcess("KILL")
 
     def connectionMade(self) -> None:
         self.transport.closeStdin()
 
     def childDataReceived(self, childFD: int, data: bytes) -> None:
-        self._said[childFD] = (self._said[childFD] + data)[-4096:]
+        self._output[childFD] = (self._output[childFD] + data)[-4096:]
 
     def processEnded(self, reason: Failure) -> None:
-        ending: Any = reason.value
+        outcome: Any = reason.value
         if self.result.called:
             return
-        if ending.exitCode == 0:
-            self.result.callback(os.fsdecode(self._said[1]).strip())
+        if outcome.exitCode == 0:
+            self.result.callback(os.fsdecode(self._output[1]).strip())
         else:
-            self.result.errback(OSError(f"{self._program}: {' '.join(self._said[2].decode(errors='replace').split())}"))
+            message = " ".join(self._output[2].decode(errors="replace").split())
+            self.result.errback(OSError(f"{self._program}: {message}"))

@@ -1,4 +1,4 @@
-"""The record of a job's uploads, by which a listing tells an unchanged input from a result."""
+"""Records a job's uploads, so that a listing can tell an unchanged input from a result."""
 
 import os
 from contextlib import suppress
@@ -10,22 +10,23 @@ _BACKDATE_NS = 2 * 10**9  # so that any later write changes the time, even where
 
 def record_input(session: str, path: bytes, fd: int) -> None:
     """Record a file that has just been written in full."""
-    moment = os.fstat(fd).st_mtime_ns - _BACKDATE_NS
-    os.utime(fd, ns=(moment, moment))
-    with open(_record(session), "ab") as record:
+    modified = os.fstat(fd).st_mtime_ns - _BACKDATE_NS
+    os.utime(fd, ns=(modified, modified))
+    with open(_record_path(session), "ab") as record:
         record.write(stamp(path, os.fstat(fd)) + b"\n")
 
 
 def input_stamps(session: str) -> set[bytes]:
     """Return the `stamp` of each input as it was uploaded."""
-    with suppress(FileNotFoundError), open(_record(session), "rb") as record:
+    with suppress(FileNotFoundError), open(_record_path(session), "rb") as record:
         return set(record.read().splitlines())
     return set()
 
 
 def stamp(path: bytes, status: os.stat_result) -> bytes:
+    """Return a line that identifies this version of a file. It changes when the file is written or replaced."""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {path.hex()}".encode()
 
 
-def _record(session: str) -> str:
+def _record_path(session: str) -> str:
     return Spool(os.path.dirname(session)).file("inputs")

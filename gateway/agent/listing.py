@@ -18,6 +18,7 @@ _PAGE_BYTES = 4 << 20  # of paths
 
 
 def list_page(question: ListFiles) -> Page:
+    """Return the next page of entries, in sorted order, after the path `question.after`."""
     entries: list[Entry] = []
     size = 0
     with closing(_Walk(question).entries()) as walk:
@@ -30,6 +31,8 @@ def list_page(question: ListFiles) -> Page:
 
 
 class _Walk:
+    """A depth-first walk of the path that a `ListFiles` names."""
+
     def __init__(self, question: ListFiles) -> None:
         self._question = question
         self._root = question.root
@@ -38,26 +41,27 @@ class _Walk:
     def entries(self) -> Generator[Entry, None, None]:
         question = self._question
         resolved = resolve(self._root, question.path)
-        with open_parent(self._root, resolved) as (folder, name), Cursor(folder) as cursor:
-            top = self._top(os.lstat(name, dir_fd=folder))
+        with open_parent(self._root, resolved) as (folder, name), closing(Cursor(folder)) as cursor:
+            top = self._describe_top(os.lstat(name, dir_fd=folder))
             names = []
             if top.is_folder and question.depth != 0:
                 names = cursor.enter(name)
-                top = _folder(top, names)
+                top = _mark_if_empty(top, names)
             if question.after is None:
                 yield top
-            yield from self._below(cursor, names)
+            yield from self._walk_below(cursor, names)
 
-    def _top(self, status: os.stat_result) -> Entry:
+    def _describe_top(self, status: os.stat_result) -> Entry:
         path = self._question.path
         if stat.S_ISDIR(status.st_mode) and os.path.islink(os.path.join(os.fsencode(self._root), path)):
-            return self._link(path)
-        return self._described(path, status)
+            return self._describe_link(path)
+        return self._describe(path, status)
 
-    def _below(self, cursor: Cursor, names: list[bytes]) -> Iterator[Entry]:
+    def _walk_below(self, cursor: Cursor, names: list[bytes]) -> Iterator[Entry]:
+        """Yield the entries below the cursor's folder, which holds `names`. Skip those that were on earlier pages."""
         question = self._question
-        listed = (question.after or b"").split(b"/")
-        # Each level is a folder's path, and the names in it that are yet to be looked at.
+        last_listed = (question.after or b"").split(b"/")
+        # Each level is a folder's path, and the names in it that are still to be visited.
         levels = [(question.path, iter(names))]
         while levels:
             folder, remaining = levels[-1]
@@ -69,14 +73,15 @@ class _Walk:
                 continue
             path = os.path.join(folder, name)
             parts = path.split(b"/")
-            is_new = parts > listed
-            if not is_new and parts != listed[: len(parts)]:
+            is_new = parts > last_listed
+            # A folder from an earlier page is entered only if that page ended inside it.
+            if not is_new and parts != last_listed[: len(parts)]:
                 continue
             try:
-                entry = self._child(cursor.fd, name, path)
+                entry = self._describe_child(cursor.fd, name, path)
                 if entry.is_folder and len(levels) != question.depth:
                     children = cursor.enter(name)
-                    entry = _folder(entry, children)
+                    entry = _mark_if_empty(entry, children)
                     levels.append((path, iter(children)))
             except FileNotFoundError:
                 continue  # The job has just removed it.
@@ -85,20 +90,21 @@ class _Walk:
             if is_new:
                 yield entry
 
-    def _child(self, folder: int, name: bytes, path: bytes) -> Entry:
+    def _describe_child(self, folder: int, name: bytes, path: bytes) -> Entry:
         if len(quote(path)) > LONGEST_PATH:
             return Entry(path, problem="its path is too long for a request; pack it into an archive", unreadable=True)
         status = os.lstat(name, dir_fd=folder)
         if not stat.S_ISLNK(status.st_mode):
-            return self._described(path, status)
+            return self._describe(path, status)
         try:
             # The kernel gives up on a long chain of links far sooner than `resolve` would.
             os.stat(name, dir_fd=folder)
         except OSError as error:
             return Entry(path, problem=f"it is a link that leads nowhere: {error.strerror}")
-        return self._link(path)
+        return self._describe_link(path)
 
-    def _link(self, path: bytes) -> Entry:
+    def _describe_link(self, path: bytes) -> Entry:
+        """Describe the file that a link leads to, or say why the link cannot be fetched."""
         try:
             with open_parent(self._root, resolve(self._root, path)) as (folder, name):
                 status = os.lstat(name, dir_fd=folder)
@@ -107,9 +113,9 @@ class _Walk:
         if stat.S_ISDIR(status.st_mode):
             # To follow it could make the walk endless.
             return Entry(path, problem="it is a link to a folder")
-        return self._described(path, status)
+        return self._describe(path, status)
 
-    def _described(self, path: bytes, status: os.stat_result) -> Entry:
+    def _describe(self, path: bytes, status: os.stat_result) -> Entry:
         is_folder = stat.S_ISDIR(status.st_mode)
         if not is_folder and not stat.S_ISREG(status.st_mode):
             return Entry(path, problem="it is not a plain file")
@@ -118,5 +124,5 @@ class _Walk:
         return Entry(path, is_folder, status.st_size, status.st_mtime, executable, is_input)
 
 
-def _folder(entry: Entry, names: list[bytes]) -> Entry:
+def _mark_if_empty(entry: Entry, names: list[bytes]) -> Entry:
     return msgspec.structs.replace(entry, is_empty_folder=not names)

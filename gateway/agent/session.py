@@ -1,4 +1,4 @@
-"""The files of a job's directory, as its owner reads and writes them from afar. These calls wait for the disk."""
+"""Reads and writes the files of a job's directory for its remote owner. These calls block on the disk."""
 
 import errno
 import os
@@ -19,24 +19,23 @@ _STORAGE_ERRORS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, err
 
 
 def answer(question: messages.SessionQuestion) -> Piece | Page | None:
-    match question:
-        case messages.ReadFile():
-            with _explained(question):
+    """Carry out one file operation, and return its result if it has one. Raises `JobError`."""
+    if isinstance(question, messages.DropDraft):
+        with suppress(FileNotFoundError):
+            os.unlink(question.draft)
+        return None
+    with _as_job_errors(question):
+        match question:
+            case messages.ReadFile():
                 return _read(question)
-        case messages.ListFiles():
-            with _explained(question):
+            case messages.ListFiles():
                 return _list(question)
-        case messages.WriteFile():
-            with _explained(question):
+            case messages.WriteFile():
                 _write(question)
-        case messages.RemoveFile():
-            with _explained(question):
+            case messages.RemoveFile():
                 _remove(question)
-        case messages.DropDraft(draft):
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
-        case _:
-            assert_never(question)
+            case _:
+                assert_never(question)
     return None
 
 
@@ -60,6 +59,7 @@ def _read(question: messages.ReadFile) -> Piece:
 
 
 def _write(question: messages.WriteFile) -> None:
+    """Write one piece of an upload to its draft file. After the last piece, move the draft into place."""
     if not question.offset:
         workspace.make_folder(os.path.dirname(question.root))
         workspace.make_folder(question.root)
@@ -80,23 +80,25 @@ def _write(question: messages.WriteFile) -> None:
 
 
 def _remove(question: messages.RemoveFile) -> None:
-    """A link itself is removed, never what it names."""
+    """Remove a file or an empty folder. For a link, remove the link and never its target."""
     above, name = os.path.split(question.path)
     with open_parent(question.root, [*resolve(question.root, above), name]) as (folder, _):
-        is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
+        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+            os.rmdir(name, dir_fd=folder)
+        else:
+            os.unlink(name, dir_fd=folder)
 
 
 def _list(question: messages.ListFiles) -> Page:
-    """A job's directory is made when it is first needed, and until then is empty."""
+    """List a page of files. A job's directory is made when it is first needed, and is listed as empty until then."""
     if not (question.root_was_made or question.path or os.path.lexists(question.root)):
         return Page([Entry(b"", is_folder=True, modified=time.time())], is_last=True)
     return list_page(question)
 
 
 @contextmanager
-def _explained(question: FileQuestion) -> Iterator[None]:
-    """Turn the system's errors into faults. Those of the site's storage have the cause TRANSFER."""
+def _as_job_errors(question: FileQuestion) -> Iterator[None]:
+    """Turn an OSError into a `JobError`. A failure of the site's storage gets the cause TRANSFER."""
     if question.root_was_made:
         try:
             os.lstat(question.root)

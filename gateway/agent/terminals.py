@@ -1,4 +1,7 @@
-"""Output for globusrun's own streams. Each upload to one adds to it, so a piece must never be sent twice."""
+"""Sends a job's output to globusrun's own stdout and stderr, which are called terminals here.
+
+Each upload to a terminal appends to it, so a piece must never be sent twice.
+"""
 
 import hashlib
 import os
@@ -21,25 +24,28 @@ def is_for_terminal(transfer: Transfer) -> bool:
 
 
 class Terminals:
-    """How much each has had is kept in the job's spool, where the next agent finds it too."""
+    """Sends new output to terminals. The count of bytes sent is kept in the job's spool, for the next agent too."""
 
     def __init__(self, mover: Callable[[JobRequest], FileMover]) -> None:
         self._mover = mover
-        self._turns: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, Lock] = WeakValueDictionary()
 
-    async def catch_up(self, order: Advance) -> None:
-        """Cancelling this leaves an upload to go on: if it were cut off, nobody would know how much had arrived."""
-        named = Counter[Transfer]()
-        for transfer in filter(is_for_terminal, order.request.staging.deliver):
+    async def catch_up(self, advance: Advance) -> None:
+        """Send each of the job's terminals the output that it does not have yet.
+
+        If this is cancelled, the current upload continues. If it were cut off, nobody would know how much had arrived.
+        """
+        occurrences = Counter[Transfer]()
+        for transfer in filter(is_for_terminal, advance.request.staging.deliver):
             # A terminal that is named twice gets the output twice, and a restart after the job's end sends it again.
-            named[transfer] += 1
-            name = hashlib.sha256(repr((transfer, named[transfer], order.restarts)).encode()).hexdigest()[:16]
-            record = Spool(order.request.description.spool).file(f"sent-{name}")
-            turn = self._turns.setdefault(record, Lock())
-            await shielded(self._send_the_rest(order.request, transfer, record, turn))
+            occurrences[transfer] += 1
+            name = hashlib.sha256(repr((transfer, occurrences[transfer], advance.restarts)).encode()).hexdigest()[:16]
+            record = Spool(advance.request.description.spool).file(f"sent-{name}")
+            await shielded(self._send_new_output(advance.request, transfer, record))
 
-    async def _send_the_rest(self, request: JobRequest, transfer: Transfer, record: str, turn: Lock) -> None:
-        async with turn:
+    async def _send_new_output(self, request: JobRequest, transfer: Transfer, record: str) -> None:
+        """Send what the source has beyond the byte count in the file `record`, and update that count."""
+        async with self._locks.setdefault(record, Lock()):
             sent = size = 0
             with suppress(OSError, ValueError):
                 sent = int(Path(record).read_bytes())

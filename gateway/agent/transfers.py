@@ -1,4 +1,4 @@
-"""Moves one job's files, with that job's proxy. Each end of a transfer decides how."""
+"""Copies one job's files, with that job's proxy. The source and the destination decide which protocol is used."""
 
 import os
 import secrets
@@ -28,12 +28,14 @@ from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, describe_error
 
 RETRY_PAUSES = (0.5, 2)  # seconds before each further try
-_TERMINAL_SECONDS = 3600  # that a terminal may take nothing, as when its reader has it in a pager
-_HTTP = ("http://", "https://")
-_GLOBUS = ("gsiftp://", "ftp://")
+_TERMINAL_STALL_SECONDS = 3600  # how long a terminal may accept no data, as when its user reads it in a pager
+_HTTP_SCHEMES = ("http://", "https://")
+_GLOBUS_SCHEMES = ("gsiftp://", "ftp://")
 
 
 class FileMover:
+    """Carries out the transfers of one job. A failure is raised as `JobError`."""
+
     def __init__(
         self,
         reactor: Reactor,
@@ -49,10 +51,11 @@ class FileMover:
         self._trust = trust
 
     def check(self, transfer: Transfer) -> None:
+        """Refuse a transfer whose URL has an unsupported scheme or a forbidden host. This makes no connection."""
         for url in filter(is_url, (transfer.source, transfer.destination)):
-            if url.startswith(_GLOBUS):
+            if url.startswith(_GLOBUS_SCHEMES):
                 self._tools.require(URL_COPY, f"{transfer.attribute} {url}", transfer.attribute)
-            elif not url.startswith(_HTTP):
+            elif not url.startswith(_HTTP_SCHEMES):
                 message = f"{transfer.attribute} {url}: only http, https, gsiftp, ftp and file URLs can be used"
                 raise JobError(Cause.UNSUPPORTED, message, transfer.attribute)
             try:
@@ -61,15 +64,16 @@ class FileMover:
                 raise self._failure(transfer, error) from None
 
     async def move(self, transfer: Transfer) -> None:
+        """Copy the source to the destination, and retry after a temporary error."""
         move = self._replace if transfer.attribute == "file_stage_in_shared" else self._move
         await self._with_retries(transfer, lambda: move(transfer.source, transfer.destination))
 
     async def send_piece(self, transfer: Transfer, start: int, end: int) -> None:
-        """To a terminal."""
+        """Send the bytes from `start` to `end` of the source to a terminal."""
 
         async def send() -> None:
             with _open_plain(transfer.source) as file:
-                await self._http.put(transfer.destination, file, start, end, _TERMINAL_SECONDS)
+                await self._http.put(transfer.destination, file, start, end, _TERMINAL_STALL_SECONDS)
 
         await self._with_retries(transfer, send)
 
@@ -79,13 +83,13 @@ class FileMover:
                 await attempt()
                 return
             except OSError as error:
-                # An error with a file's name is the local file system's, and will not pass.
+                # An error with a file's name is the local file system's, and a retry would not help.
                 if pause is None or error.filename or isinstance(error, ServerRefused | AddressRefused):
                     raise self._failure(transfer, error) from error
                 await deferLater(self._reactor, pause)
 
     async def _replace(self, source: str, destination: str) -> None:
-        """Other jobs may be reading the file, so the new one takes its place whole."""
+        """Copy to a temporary name and then rename, because other jobs may be reading the destination."""
         arriving = os.path.join(os.path.dirname(destination), f".arriving-{secrets.token_hex(8)}")
         try:
             await self._move(source, arriving)
@@ -95,12 +99,12 @@ class FileMover:
 
     async def _move(self, source: str, destination: str) -> None:
         if is_url(source) and is_url(destination):
-            with tempfile.NamedTemporaryFile(dir=self._job.spool) as between:
-                await self._move(source, between.name)
-                await self._move(between.name, destination)
-        elif source.startswith(_HTTP):
+            with tempfile.NamedTemporaryFile(dir=self._job.spool) as temporary:
+                await self._move(source, temporary.name)
+                await self._move(temporary.name, destination)
+        elif source.startswith(_HTTP_SCHEMES):
             await self._http.get(source, lambda: _create(destination))
-        elif destination.startswith(_HTTP):
+        elif destination.startswith(_HTTP_SCHEMES):
             with _open_plain(source) as file:
                 await self._http.put(destination, file, 0, os.fstat(file.fileno()).st_size)
         elif is_url(source):
@@ -115,7 +119,7 @@ class FileMover:
             await _copy(source, destination)
 
     async def _check_addresses(self, url: str) -> None:
-        """Globus's program makes its own connection, so every address of the host must be allowed."""
+        """Raise `AddressRefused` unless all the host's addresses are allowed: Globus's program may use any one."""
         if self._allowed is None:
             return
         host = _host(url)
@@ -132,6 +136,7 @@ class FileMover:
 
     @cached_property
     def _credential(self) -> Credential | None:
+        """The job's proxy, or None if it cannot be read."""
         with suppress(OSError, ValueError):
             return Credential.from_pem(Path(self._job.proxy or "").read_bytes())
         return None
@@ -141,7 +146,10 @@ class FileMover:
         return HttpClient(self._reactor, TlsContext(self._credential), self._check_server, self._allowed)
 
     def _check_server(self, chain: Chain, host: str) -> bool:
-        """A GASS server shows the user's own identity; any other must show the name that it was asked for by."""
+        """Return whether the server is the user's own GASS server, which presents the user's identity.
+
+        Any other server must have a trusted certificate for `host`, or this raises `ServerRefused`.
+        """
         trust = self._trust()
         with suppress(JobError):
             if self._credential and trust.identify(chain).subject == trust.identify(self._credential.chain).subject:
@@ -154,15 +162,15 @@ class FileMover:
 
 
 def _host(url: str) -> str:
-    """Raises `ServerRefused` for a URL that cannot be used."""
-    if url.startswith(_HTTP):
+    """Return a URL's host. Raises `ServerRefused` for a URL that cannot be used."""
+    if url.startswith(_HTTP_SCHEMES):
         return split_url(url).host
     return split_url("http://" + url.partition("://")[2]).host
 
 
 def _open_plain(path: str) -> BinaryIO:
-    """Anything but a plain file or /dev/null could make the agent wait, or have no end."""
-    file = open(path, "rb", buffering=0, opener=_without_waiting)  # noqa: SIM115
+    """Open a plain file or /dev/null for reading. Anything else is refused: it could block, or have no end."""
+    file = open(path, "rb", buffering=0, opener=_open_nonblocking)  # noqa: SIM115
     if path != os.devnull and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
         raise ServerRefused(f"{path} is not a plain file")
@@ -171,15 +179,15 @@ def _open_plain(path: str) -> BinaryIO:
 
 def _create(path: str) -> BinaryIO:
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    return open(path, "wb", opener=_without_waiting)
+    return open(path, "wb", opener=_open_nonblocking)
 
 
-def _without_waiting(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
 async def _copy(source: str, destination: str) -> None:
-    """A piece at a time, so that it can be cancelled and keeps no thread from other jobs."""
+    """Copy a local file in pieces, so that the copy can be cancelled and does not keep a thread from other jobs."""
     with _open_plain(source) as original:
         if not (os.path.exists(destination) and os.path.samefile(source, destination)):
             with _create(destination) as copy:

@@ -1,4 +1,4 @@
-"""The folders and small files that a job is given, and their removal."""
+"""Creates and removes a job's folders and small files, such as its proxy."""
 
 import os
 from contextlib import suppress
@@ -11,14 +11,16 @@ from jobmanagers.faults import Cause, JobError, using_file
 
 
 def make_folder(folder: str) -> None:
+    """Make a private folder of the spool, if it does not exist. Raises `JobError`."""
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)
     except OSError as error:
-        message = f"the spool folder {folder} cannot be made: {error.strerror}; the site's admin must mend that"
+        message = f"the spool folder {folder} cannot be made: {error.strerror}; the site's admin must fix that"
         raise JobError(Cause.UNAVAILABLE, message) from error
 
 
 def make(request: JobRequest, proxy: str | None) -> None:
+    """Make all the folders and files that a job needs before stage-in. This is safe to repeat."""
     staging = request.staging
     make_folder(request.description.spool)
     if request.has_session:
@@ -35,7 +37,7 @@ def make(request: JobRequest, proxy: str | None) -> None:
 
 
 def _make_session(job: JobDescription) -> None:
-    """Its owner has no other way to make the folders that its output is to be written in."""
+    """Make the session directory, and the folders in it for stdout and stderr, which the owner cannot make."""
     make_folder(job.directory)
     for attribute, path in (("stdout", job.stdout), ("stderr", job.stderr)):
         if os.path.dirname(os.path.normpath(path)).startswith(f"{job.directory}/"):
@@ -49,13 +51,14 @@ def write_proxy(spool: str, proxy: str) -> None:
 
 
 def write_remote_io_url(request: JobRequest) -> None:
+    """Write the request's `remote_io_url` to the file that the job reads it from. A failure is ignored."""
     if url := request.staging.remote_io_url:
         with suppress(JobError):
             replace_file(Spool(request.description.spool).remote_io_url, f"{url}\n".encode())
 
 
 def replace_file(path: str, content: bytes) -> None:
-    """A running job sees the old content or the new, and no other account sees either."""
+    """Replace a file atomically. A running job sees the old content or the new, and no other account sees either."""
     with using_file("the job's file", path):
         with open(f"{path}.new", "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as new:
             new.write(content)
@@ -68,7 +71,7 @@ def remove(request: JobRequest) -> None:
         with suppress(OSError):
             os.unlink(path)
     spool = Spool(request.description.spool)
-    # The proxy must not outlive the job behind some file that cannot be removed.
+    # Remove the proxy first, so that it goes even if some other file cannot be removed.
     with suppress(OSError):
         os.unlink(spool.proxy)
     with using_file("cannot remove", spool.folder):

@@ -1,4 +1,4 @@
-"""A job as ARC's two languages describe it, and from that to a job request."""
+"""A job as ARC's two languages, xRSL and ADL, describe it, and its conversion to a job request."""
 
 import os
 import re
@@ -10,12 +10,16 @@ from gateway.model.request import JobRequest, Staging, Transfer, is_url
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 
-_ALWAYS_GRANTED = "ENV/PROXY"  # has ARC give the job its proxy, which here every job gets
+_ALWAYS_GRANTED = "ENV/PROXY"  # asks ARC to give the job its proxy; here every job gets it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Activity:
-    """Files are named as in the job's directory, each with its URL, or with none if the client moves it."""
+    """A job that was read from xRSL or ADL.
+
+    `inputs` and `outputs` are pairs of a name in the job's directory and a URL. The URL is empty if the client
+    transfers the file itself.
+    """
 
     executable: str
     arguments: tuple[str, ...] = ()
@@ -36,22 +40,18 @@ class Activity:
     dry_run: bool = False
 
     def request(self, context: JobContext) -> JobRequest:
+        """Convert this to a request for a job that runs in its session directory. Raises `JobError`."""
         session = context.spool.session
 
         def stream(name: str | None) -> str:
             return inside(session, name) if name and name != os.devnull else os.devnull
 
-        for name in (name for name, _ in self.environment if not re.fullmatch(r"[^=\s]+", name)):
-            raise JobError(Cause.BAD_VALUE, f"{name[:60]!r} cannot name an environment variable", "environment")
-        fetch = tuple(
-            Transfer("file_stage_in", _remote(url), inside(session, name)) for name, url in self.inputs if url
-        )
-        deliver = tuple(
-            Transfer("file_stage_out", inside(session, name), _remote(url)) for name, url in self.outputs if url
-        )
-        streams = stream(self.stdout), stream(self.stderr)
-        # An absolute path is one on whichever machine runs the job.
-        in_place = os.path.isabs(self.executable)
+        for name, _ in self.environment:
+            if not re.fullmatch(r"[^=\s]+", name):
+                raise JobError(Cause.BAD_VALUE, f"{name[:60]!r} cannot name an environment variable", "environment")
+        fetch = [Transfer("file_stage_in", _remote(url), inside(session, name)) for name, url in self.inputs if url]
+        deliver = [Transfer("file_stage_out", inside(session, name), _remote(url)) for name, url in self.outputs if url]
+        stdout, stderr = stream(self.stdout), stream(self.stderr)
         description = JobDescription(
             executable=self.executable,
             directory=session,
@@ -60,43 +60,53 @@ class Activity:
             environment=self.environment,
             head_node_environment=(*context.environment.items(), ("X509_USER_PROXY", context.spool.proxy)),
             stdin=stream(self.stdin),
-            stdout=streams[0],
-            stderr=streams[1],
-            inputs=tuple(each.destination for each in fetch),
-            outputs=tuple(each.source for each in deliver if each.source not in streams),
+            stdout=stdout,
+            stderr=stderr,
+            inputs=tuple(transfer.destination for transfer in fetch),
+            outputs=tuple(transfer.source for transfer in deliver if transfer.source not in (stdout, stderr)),
             proxy=context.spool.proxy,
             job_type=JobType.SINGLE,
             resources=self.resources,
             placement=Placement(self.platforms, self.software),
-            machine_has_executable=in_place,
+            # An absolute path is a path on the machine that runs the job.
+            machine_has_executable=os.path.isabs(self.executable),
         )
-        request = JobRequest(description, Staging(fetch, deliver), self.name, self.queue, dry_run=self.dry_run)
+        staging = Staging(tuple(fetch), tuple(deliver))
+        request = JobRequest(description, staging, self.name, self.queue, dry_run=self.dry_run)
         # The whole directory is kept, so "/" and a list that the job writes ("@file") ask for nothing more.
         kept = [name for name, url in self.outputs if not url and name not in ("/", self.log_folder) and name[0] != "@"]
         return with_files(request, [name for name, url in self.inputs if not url], self.executables, kept)
 
 
 def software(environment: str, version: str | None = None, test: str = "==") -> tuple[Software, ...]:
-    """What a runtime environment asks for. As in ARC, its version starts at the first dash before a digit."""
+    """Return the software that a runtime environment asks for.
+
+    As in ARC, the version in its name starts at the first dash before a digit.
+    """
     if environment.upper() == _ALWAYS_GRANTED:
         return ()
     name, *versions = [environment, version] if version else re.split(r"-(?=[0-9])", environment, maxsplit=1)
-    return (Software(name, tuple((test, each) for each in versions)),)
+    return (Software(name, tuple((test, number) for number in versions)),)
 
 
 def platforms(system: str | None, version: str | None, arch: str | None) -> tuple[str, ...]:
-    """In the spelling of `(platform=...)`, from GLUE's."""
+    """Convert GLUE's names of a system and an architecture to the form of `(platform=...)`. Empty if none is given."""
     release = re.sub(r"^macosx", "macos", re.sub(r"[\s-]", "", f"{system or ''}{version or ''}").lower())
     arch = {"amd64": "x86_64", "aarch64": "arm64", "i686": "i386"}.get((arch or "").lower(), arch)
-    return tuple(filter(None, ["-".join(filter(None, [release, arch]))]))
+    platform = "-".join(filter(None, [release, arch]))
+    return (platform,) if platform else ()
 
 
 def memory(mib: int | None) -> int | None:
-    """HTCondor sends 1 MiB for a job that does not say. Set aside as such, that would become a limit in the pool."""
+    """Return the MiB of memory that a job asks for, or None if it asks for 1 MiB or less.
+
+    HTCondor sends 1 MiB for a job that names no amount. If that were reserved, it would become a limit in the pool.
+    """
     return mib if mib and mib > 1 else None
 
 
 def _remote(url: str) -> str:
+    """Return the URL unchanged. Raises `JobError` unless it names a file on another host."""
     if not is_url(url) or url.lower().startswith("file:"):
         raise JobError(Cause.BAD_VALUE, f"{url[:200]!r} is not the URL of a file on another host")
     return url

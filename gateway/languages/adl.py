@@ -12,7 +12,7 @@ from jobmanagers.description import Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
 # fmt: off
-# For each element that holds others: those that are read, and those that describe the job or tune ARC.
+# For each parent element: the children that are read, and those that are ignored (they describe the job or tune ARC).
 _CHILDREN = {
     "ActivityDescription": ("ActivityIdentification Application Resources DataStaging", ""),
     "ActivityIdentification": ("Name", "Description Type Annotation ActivityOldID"),
@@ -44,28 +44,29 @@ _UNSUPPORTED = (
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
-class _Part:
-    """An element, or the lack of one. Like ARC, this goes by local names, since people leave namespaces out."""
+class _Node:
+    """An XML element whose children have been checked, or an absent element, which has no name, text or children.
+
+    Like ARC, this uses local names, because people leave namespaces out.
+    """
 
     def __init__(self, element: etree._Element | None) -> None:
         self._element = element
         self.name = "" if element is None else etree.QName(element).localname
-        self._children: dict[str, list[_Part]] = {}
-        read, idle = (names.split() for names in _CHILDREN.get(self.name, ("", "")))
+        self._children: dict[str, list[_Node]] = {}
+        read, ignored = (names.split() for names in _CHILDREN.get(self.name, ("", "")))
         for child in () if element is None else element:
             name = etree.QName(child).localname
             if name in read:
-                if not (part := _Part(child)).is_optional:
-                    self._children.setdefault(name, []).append(part)
-            elif name not in idle and not _FLAGS.get(str(child.get("optional"))):
-                unknown = f"is not an element of {self.name}{did_you_mean(name[:60], read + idle)}"
-                problem = "cannot be honoured by this site" if name in _UNSUPPORTED else unknown
-                cause = Cause.UNSUPPORTED if name in _UNSUPPORTED else Cause.UNKNOWN_ATTRIBUTE
-                raise JobError(cause, f"line {child.sourceline}: {name[:60]} {problem}")
-
-    @property
-    def is_optional(self) -> bool:
-        return self.attribute("optional")
+                node = _Node(child)
+                if not node.has_true_attribute("optional"):
+                    self._children.setdefault(name, []).append(node)
+            elif name not in ignored and not _FLAGS.get(str(child.get("optional"))):
+                place = f"line {child.sourceline}: {name[:60]}"
+                if name in _UNSUPPORTED:
+                    raise JobError(Cause.UNSUPPORTED, f"{place} cannot be honoured by this site")
+                suggestion = did_you_mean(name[:60], read + ignored)
+                raise JobError(Cause.UNKNOWN_ATTRIBUTE, f"{place} is not an element of {self.name}{suggestion}")
 
     @property
     def exact_text(self) -> str:
@@ -75,19 +76,22 @@ class _Part:
     def text(self) -> str | None:
         return self.exact_text.strip() or None
 
-    def __getitem__(self, name: str) -> "_Part":
-        first, *others = self.all(name) or [_Part(None)]
+    def __getitem__(self, name: str) -> "_Node":
+        """Return the only child with this name, or an absent element. Raises `JobError` if there are several."""
+        first, *others = self.all(name) or [_Node(None)]
         if others:
             raise others[0].error("is given twice", Cause.WRONG_SHAPE)
         return first
 
-    def all(self, name: str) -> list["_Part"]:
+    def all(self, name: str) -> list["_Node"]:
         return self._children.get(name, [])
 
-    def attribute(self, name: str) -> bool:
+    def has_true_attribute(self, name: str) -> bool:
+        """Return whether the element has this XML attribute with a true value."""
         return self._element is not None and _FLAGS.get(str(self._element.get(name)), False)
 
     def required(self, name: str) -> str:
+        """Return the text of a child. Raises `JobError` if it is absent or empty."""
         if not (text := self[name].text):
             raise self.error(f"has no {name}", Cause.MISSING_ATTRIBUTE)
         return text
@@ -107,15 +111,16 @@ class _Part:
         return JobError(cause, f"line {self._element.sourceline}: {self.name} {problem}")
 
 
-def descriptions(root: etree._Element, most: int) -> list[etree._Element]:
-    """Those of the first jobs in a document."""
-    return list(islice(root, most)) if etree.QName(root).localname == "ActivityDescriptions" else [root]
+def descriptions(root: etree._Element, limit: int) -> list[etree._Element]:
+    """Return the elements of the first `limit` jobs in a document."""
+    return list(islice(root, limit)) if etree.QName(root).localname == "ActivityDescriptions" else [root]
 
 
 def read_adl(element: etree._Element) -> Activity:
+    """Read one ActivityDescription. Raises `JobError` if it is faulty, or asks for something unsupported."""
     if (name := etree.QName(element).localname) != "ActivityDescription":
         raise JobError(Cause.SYNTAX, f"line {element.sourceline}: ADL has ActivityDescription here, not {name[:60]}")
-    job = _Part(element)
+    job = _Node(element)
     application, resources, staging = job["Application"], job["Resources"], job["DataStaging"]
     program, system = application["Executable"], resources["OperatingSystem"]
     if not program.name:
@@ -124,20 +129,18 @@ def read_adl(element: etree._Element) -> Activity:
         raise program["FailIfExitCodeNotEqualTo"].error("can only be 0 at this site", Cause.UNSUPPORTED)
     if staging["ClientDataPush"].flag():
         raise staging["ClientDataPush"].error("cannot be honoured; list each InputFile", Cause.UNSUPPORTED)
-    inputs = staging.all("InputFile")
+    inputs, outputs = staging.all("InputFile"), staging.all("OutputFile")
     return Activity(
         executable=program.required("Path"),
-        arguments=tuple(each.exact_text for each in program.all("Argument")),
-        environment=tuple((each.required("Name"), each["Value"].exact_text) for each in application.all("Environment")),
+        arguments=tuple(argument.exact_text for argument in program.all("Argument")),
+        environment=tuple((pair.required("Name"), pair["Value"].exact_text) for pair in application.all("Environment")),
         stdin=application["Input"].text,
         stdout=application["Output"].text,
         stderr=application["Error"].text,
         # Further sources are copies of the first.
-        inputs=tuple((each.required("Name"), _urls(each, "Source")[0]) for each in inputs),
-        executables=tuple(each.required("Name") for each in inputs if each["IsExecutable"].flag()),
-        outputs=tuple(
-            (each.required("Name"), url) for each in staging.all("OutputFile") for url in _urls(each, "Target")
-        ),
+        inputs=tuple((file.required("Name"), _urls(file, "Source")[0]) for file in inputs),
+        executables=tuple(file.required("Name") for file in inputs if file["IsExecutable"].flag()),
+        outputs=tuple((file.required("Name"), url) for file in outputs for url in _urls(file, "Target")),
         log_folder=application["LoggingDirectory"].text,
         resources=_resources(resources),
         platforms=platforms(
@@ -151,41 +154,46 @@ def read_adl(element: etree._Element) -> Activity:
     )
 
 
-def _urls(file: _Part, end: str) -> list[str]:
-    for flag in (each["CreationFlag"] for each in file.all(end)):
+def _urls(file: _Node, element_name: str) -> list[str]:
+    """Return the URLs of a file's Source or Target elements, or one empty URL if it has none."""
+    for flag in (location["CreationFlag"] for location in file.all(element_name)):
         if flag.text not in (None, "overwrite"):
             raise flag.error("can only be overwrite at this site", Cause.UNSUPPORTED)
-    return [each.required("URI") for each in file.all(end)] or [""]
+    return [location.required("URI") for location in file.all(element_name)] or [""]
 
 
-def _delegation(staging: _Part) -> str | None:
-    """ARC names one for the job, and EMI-ES one for each URL. A job has one proxy here, so the first counts."""
+def _delegation(staging: _Node) -> str | None:
+    """Return the id of the job's delegation.
+
+    ARC names one for the job, and EMI-ES one for each URL. A job has one proxy here, so the first is used.
+    """
     sources = (url for file in staging.all("InputFile") for url in file.all("Source"))
     targets = (url for file in staging.all("OutputFile") for url in file.all("Target"))
-    return next(filter(None, (each["DelegationID"].text for each in (staging, *sources, *targets))), None)
+    return next(filter(None, (node["DelegationID"].text for node in (staging, *sources, *targets))), None)
 
 
-def _resources(asked: _Part) -> Resources:
-    slots, coprocessor = asked["SlotRequirement"], asked["Coprocessor"]
-    per_host = None if slots["SlotsPerHost"].attribute("useNumberOfSlots") else slots["SlotsPerHost"].number()
+def _resources(resources: _Node) -> Resources:
+    slots, coprocessor = resources["SlotRequirement"], resources["Coprocessor"]
+    per_host = None if slots["SlotsPerHost"].has_true_attribute("useNumberOfSlots") else slots["SlotsPerHost"].number()
     cores = slots["NumberOfSlots"].number() or per_host or 1
     if per_host and per_host < cores:
         raise slots["SlotsPerHost"].error("must equal NumberOfSlots: a job runs on one machine", Cause.UNSUPPORTED)
     if (coprocessor.text or "CUDA").upper() != "CUDA":
         raise coprocessor.error("can only be CUDA at this site", Cause.UNSUPPORTED)
+    individual_cpu_time = resources["IndividualCPUTime"].number() or 0
     return Resources(
         cores=cores,
-        gpus=int(bool(coprocessor.text)),
+        gpus=1 if coprocessor.text else 0,
         whole_machine=slots["ExclusiveExecution"].flag(),
-        min_memory=memory(math.ceil((asked["IndividualPhysicalMemory"].number() or 0) / 2**20)),
-        wall_time=asked["WallTime"].number() or None,
-        cpu_time=asked["TotalCPUTime"].number() or cores * (asked["IndividualCPUTime"].number() or 0) or None,
+        min_memory=memory(math.ceil((resources["IndividualPhysicalMemory"].number() or 0) / 2**20)),
+        wall_time=resources["WallTime"].number() or None,
+        cpu_time=resources["TotalCPUTime"].number() or cores * individual_cpu_time or None,
     )
 
 
-def _software(resources: _Part) -> Iterator[Software]:
-    for each in resources.all("RuntimeEnvironment"):
-        wanted = software(each.required("Name"), each["Version"].text)
-        if wanted and each.all("Option"):
-            raise each.error("can have no Option here, where it only picks the machines", Cause.UNSUPPORTED)
+def _software(resources: _Node) -> Iterator[Software]:
+    for runtime in resources.all("RuntimeEnvironment"):
+        wanted = software(runtime.required("Name"), runtime["Version"].text)
+        if wanted and runtime.all("Option"):
+            raise runtime.error("can have no Option here, where it only picks the machines", Cause.UNSUPPORTED)
         yield from wanted

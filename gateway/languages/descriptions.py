@@ -1,4 +1,4 @@
-"""From the text that a client sends to the jobs in it, whichever of the three languages it is in."""
+"""Splits the text that a client sends into job descriptions, in any of the three languages."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from functools import partial
 from lxml import etree
 
 from gateway.languages import adl, xrsl
-from gateway.languages.activity import Activity
 from gateway.languages.rsl import parser
 from gateway.languages.rsl.attributes import relations
 from gateway.languages.rsl.request import SUBMIT, read_request
@@ -19,33 +18,40 @@ from gateway.model.encoding import encode
 from gateway.model.request import JobRequest
 from jobmanagers.faults import Cause, JobError
 
-_XRSL, _GLOBUS = set(map(canonical, xrsl.ATTRIBUTES)), set(map(canonical, SUBMIT))
+_XRSL_KEYS, _GLOBUS_KEYS = set(map(canonical, xrsl.ATTRIBUTES)), set(map(canonical, SUBMIT))
+_ONLY_XRSL, _ONLY_GLOBUS = _XRSL_KEYS - _GLOBUS_KEYS, _GLOBUS_KEYS - _XRSL_KEYS
 
 
 @dataclass(frozen=True)
 class Reading:
+    """The result of reading a description: the request, and the id of the delegation that it names."""
+
     request: JobRequest
     delegation: str | None = None
 
 
 @dataclass(frozen=True)
 class Description:
-    """Of one job. It is read with that job's surroundings, and the variables that Globus RSL may use."""
+    """The description of one job. `read` takes that job's context, and the variables that Globus RSL may use."""
 
     source: str
     read: Callable[[JobContext, Mapping[str, str]], Reading]
 
 
-def descriptions(data: bytes, language: Language | None, most: int) -> list[Description]:
-    """Of more than `most`, just enough are given to show that."""
+def descriptions(data: bytes, language: Language | None, limit: int) -> list[Description]:
+    """Split a request into its jobs. With no `language`, it is detected. Raises `JobError`.
+
+    At most `limit` + 1 are returned, which is enough for the caller to see that there are too many.
+    """
     xml = xml_in(data)
     if language is Language.ADL or (xml and not language):
-        found = [_from_adl(element) for element in adl.descriptions(parse_xml(xml or data), most + 1)]
+        found = [_from_adl(element) for element in adl.descriptions(parse_xml(xml or data), limit + 1)]
     else:
-        tree = parser.parse(text := parser.decode(data))
+        text = parser.decode(data)
+        tree = parser.parse(text)
         if isinstance(tree, Boolean) and tree.operator == "+":
-            terms = tree.terms[: most + 1]
-            found = [Description(encode(as_json(each)).decode(), partial(_read, each, language)) for each in terms]
+            terms = tree.terms[: limit + 1]
+            found = [Description(encode(as_json(term)).decode(), partial(_read, term, language)) for term in terms]
         else:
             found = [Description(text, partial(_read, tree, language))]
     if not found:
@@ -54,10 +60,14 @@ def descriptions(data: bytes, language: Language | None, most: int) -> list[Desc
 
 
 def dialect(tree: Specification) -> Language:
-    """The two give `count` different meanings, so this is a rule that the docs state, and no guess."""
+    """Return Globus RSL if the job has an attribute that only Globus RSL has, and otherwise xRSL.
+
+    The two give `count` different meanings, so this is a fixed rule that the manual states. Raises `JobError` for a mix
+    of both.
+    """
     given = list(relations(tree))
-    only_globus = next((each for each in given if each.key in _GLOBUS and each.key not in _XRSL), None)
-    only_xrsl = next((each for each in given if each.key in _XRSL and each.key not in _GLOBUS), None)
+    only_globus = next((relation for relation in given if relation.key in _ONLY_GLOBUS), None)
+    only_xrsl = next((relation for relation in given if relation.key in _ONLY_XRSL), None)
     if only_globus and only_xrsl:
         message = f"{only_xrsl.attribute} is xRSL and {only_globus.attribute} is Globus RSL; write the job in just one"
         raise only_xrsl.place.error(Cause.SYNTAX, message)
@@ -70,14 +80,17 @@ def _from_adl(element: etree._Element) -> Description:
     def read(context: JobContext, _symbols: Mapping[str, str]) -> Reading:
         if len(source) > parser.MAX_SIZE:
             raise JobError(Cause.LIMIT, f"the description is longer than the limit of {parser.MAX_SIZE} bytes")
-        return _reading(adl.read_adl(element), context)
+        activity = adl.read_adl(element)
+        return Reading(activity.request(context), activity.delegation)
 
     return Description(source, read)
 
 
 def _read(tree: Specification, language: Language | None, context: JobContext, symbols: Mapping[str, str]) -> Reading:
+    """Read one job in either dialect of RSL. A Globus job that names no directory runs in its session directory."""
     if (language or dialect(tree)) is Language.XRSL:
-        return _reading(xrsl.read_xrsl(tree), context)
+        activity = xrsl.read_xrsl(tree)
+        return Reading(activity.request(context), activity.delegation)
     if not any(relation.key == "directory" for relation in relations(tree)):
         directory = Relation("directory", "=", (context.spool.session,), tree.place)
         # `relations` has refused any operator but this one.
@@ -86,7 +99,3 @@ def _read(tree: Specification, language: Language | None, context: JobContext, s
     if request.two_phase:
         raise JobError(Cause.UNSUPPORTED, "two_phase is GRAM's; over HTTPS, give the job a key", "two_phase")
     return Reading(request)
-
-
-def _reading(activity: Activity, context: JobContext) -> Reading:
-    return Reading(activity.request(context), activity.delegation)

@@ -1,4 +1,4 @@
-"""Which files of its own directory a job waits for, and which it must leave there."""
+"""The files in a job's session directory: the uploads that it waits for, and the outputs that it must leave."""
 
 import os
 from collections.abc import Sequence
@@ -8,11 +8,14 @@ from gateway.model.request import JobRequest
 from jobmanagers.faults import Cause, JobError
 
 MAX_FILES = 2000  # that one job names; each upload saves the whole list again
-_LONGEST_PATH = 1024
+_MAX_PATH_LENGTH = 1024
 
 
-def relative(name: str, limit: int = _LONGEST_PATH) -> str:
-    """A path in a job's directory, in its one spelling. The directory itself is the empty one."""
+def relative(name: str, limit: int = _MAX_PATH_LENGTH) -> str:
+    """Normalise a path that is relative to a job's directory. The directory itself is "".
+
+    Raises `JobError` for a path that leads out of the directory, has a NUL or is too long.
+    """
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if ".." in parts or name.startswith("/"):
         raise JobError(Cause.BAD_VALUE, f"{name[:200]!r} leads out of the job's directory")
@@ -22,6 +25,7 @@ def relative(name: str, limit: int = _LONGEST_PATH) -> str:
 
 
 def inside(directory: str, name: str) -> str:
+    """Return the absolute path of a file in the job's directory. Raises `JobError` if `name` is not such a file."""
     if not (path := relative(name)):
         raise JobError(Cause.BAD_VALUE, f"{name[:200]!r} is not the name of a file")
     return f"{directory}/{path}"
@@ -30,6 +34,7 @@ def inside(directory: str, name: str) -> str:
 def with_files(
     request: JobRequest, uploads: Sequence[str], executables: Sequence[str], outputs: Sequence[str]
 ) -> JobRequest:
+    """Return the request with these files of its session directory added. Raises `JobError`."""
     job, staging = request.description, request.staging
     if not (uploads or executables or outputs):
         return request
@@ -40,12 +45,16 @@ def with_files(
     awaited = tuple(dict.fromkeys(inside(job.directory, name) for name in uploads))
     inputs = dict.fromkeys((*job.inputs, *awaited))
     programs = dict.fromkeys(inside(job.directory, name) for name in executables)
-    if strays := programs.keys() - inputs.keys():
-        raise JobError(Cause.BAD_VALUE, f"the executable {os.path.basename(min(strays))} is not among the job's inputs")
+    if absent := programs.keys() - inputs.keys():
+        raise JobError(Cause.BAD_VALUE, f"the executable {os.path.basename(min(absent))} is not among the job's inputs")
     if (program := os.path.normpath(job.executable_path)) in inputs:
         programs[program] = None
-    # A final slash tells the job manager of a folder. The streams come back by a way of their own.
-    declared = dict.fromkeys(inside(job.directory, name) + "/" * name.endswith("/") for name in outputs)
+    declared: dict[str, None] = {}
+    for name in outputs:
+        # A final slash tells the job manager that this is a folder.
+        suffix = "/" if name.endswith("/") else ""
+        declared[inside(job.directory, name) + suffix] = None
+    # The job manager brings back the standard streams separately.
     results = tuple(path for path in declared if path not in (job.stdout, job.stderr))
     return replace(
         request,

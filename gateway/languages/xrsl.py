@@ -18,7 +18,7 @@ ATTRIBUTES = (
     "executable", "arguments", "environment", "stdin", "stdout", "stderr", "join", "inputfiles", "executables",
     "outputfiles", "gmlog", "count", "countpernode", "exclusiveexecution", "memory", "walltime", "cputime", "opsys",
     "architecture", "runtimeenvironment", "jobname", "queue", "delegationid", "dryrun", "rsl_substitution",
-    # These describe the job, or tune ARC or its broker.
+    # These are ignored. They describe the job, or tune ARC or its broker.
     "cache", "disk", "lifetime", "notify", "rerun", "priority", "ftpthreads", "nodeaccess", "jobreport", "middleware",
     "credentialserver", "replicacollection",
     *_UNSUPPORTED,
@@ -29,10 +29,12 @@ _AMOUNT = re.compile(r"([0-9]{1,9})\s*+([a-z]*+)[\s,]*+")
 
 
 def read_xrsl(tree: Specification) -> Activity:
+    """Read one job. Raises `JobError` if it is faulty, or asks for something unsupported."""
     tree = substitute(tree, {})
     given = Attributes(tree, ATTRIBUTES)
-    for name in filter(given.__contains__, _UNSUPPORTED):
-        raise given.error(name, Cause.UNSUPPORTED, "cannot be honoured by this site")
+    for name in _UNSUPPORTED:
+        if name in given:
+            raise given.error(name, Cause.UNSUPPORTED, "cannot be honoured by this site")
     if not (executable := given.text("executable")):
         raise JobError(Cause.MISSING_ATTRIBUTE, "the request has no (executable=...)", "executable")
     stdin, stdout = given.text("stdin"), given.text("stdout")
@@ -54,7 +56,7 @@ def read_xrsl(tree: Specification) -> Activity:
         log_folder=given.text("gmlog"),
         resources=_resources(given),
         platforms=platforms(given.text("opsys"), None, given.text("architecture")),
-        software=tuple(wanted for each in relations(tree) for wanted in _software(each)),
+        software=tuple(wanted for relation in relations(tree) for wanted in _software(relation)),
         name=given.text("jobname"),
         queue=given.text("queue"),
         delegation=given.text("delegationid"),
@@ -63,7 +65,7 @@ def read_xrsl(tree: Specification) -> Activity:
 
 
 def _files(given: Attributes, attribute: str) -> Pairs:
-    """A location that is no remote URL is on the client's side. Options may follow it."""
+    """Return each file's name and remote URL. The URL is "" for a file on the client. Options after it are ignored."""
     files = []
     for value in given.all_values(attribute):
         match value:
@@ -89,18 +91,20 @@ def _resources(given: Attributes) -> Resources:
 
 
 def _seconds(given: Attributes, name: str) -> int | None:
-    text, seconds, at = (given.text(name) or "").strip().lower(), 0, 0
-    while at < len(text):
-        amount = _AMOUNT.match(text, at)
+    """Read a duration, such as "90" (minutes) or "1 hour, 30 minutes". Return None if it is absent or zero."""
+    text, seconds, offset = (given.text(name) or "").strip().lower(), 0, 0
+    while offset < len(text):
+        amount = _AMOUNT.match(text, offset)
         units = [size for unit, size in _SECONDS.items() if amount and unit.startswith(amount[2] or "minutes")]
         # A number with no unit must stand alone: "1 30" could be read in more ways than one.
         if not amount or not units or not (amount[2] or text.isdigit()):
-            raise given.bad_value(name, f'must be minutes, or such as "1 hour, 30 minutes", not {text[:60]!r}')
-        seconds, at = seconds + int(amount[1]) * units[0], amount.end()
+            raise given.bad_value(name, f'must be minutes, or text such as "1 hour, 30 minutes", not {text[:60]!r}')
+        seconds, offset = seconds + int(amount[1]) * units[0], amount.end()
     return seconds or None
 
 
 def _software(relation: Relation) -> Iterator[Software]:
+    """Yield the software that a relation asks for, if it is a `runtimeenvironment`."""
     if relation.key != "runtimeenvironment":
         return
     if len(relation.values) != 1 or not isinstance(name := relation.values[0], str):
@@ -114,4 +118,5 @@ def _software(relation: Relation) -> Iterator[Software]:
 
 
 def _flag(given: Attributes, name: str) -> bool:
+    """Read a yes-or-no attribute. Its own name also means yes, as in `(dryrun=dryrun)`."""
     return given.choice(name, ("yes", "no", "true", "false", name)) not in (None, "no", "false")

@@ -1,7 +1,7 @@
-"""The one process that keeps root. It reads nothing from the network.
+"""The only process that stays root. It reads nothing from the network.
 
-It starts the network process, and starts it again if it dies. At that process's request it does the few things that
-need root or must outlive it: it holds the listening sockets, opens the host's key, and starts accounts' agents.
+It starts the server, and starts it again if it dies. At the server's request it does the few things that need root or
+must outlive the server: it holds the listening sockets, opens the host's key, and starts the accounts' agents.
 """
 
 import fcntl
@@ -22,22 +22,19 @@ import msgspec
 
 from gateway.config import Config, ConfigError
 from gateway.model.encoding import decode, encode
-from gateway.security.accounts import (
-    Account,
-    job_account,
-    network_account,
-    process_options,
-    python_command,
-    records_dir,
-)
+from gateway.security import accounts
+from gateway.security.accounts import Account
 from jobmanagers.faults import JobError, describe_error
 
 _LOCK_SECONDS = 4
-_PYTHONS_OWN = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # no job inherits these
+_PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # for agents, not for jobs
 
 
 class LauncherRequest(msgspec.Struct, frozen=True):
-    """The answer is a line, with descriptors. It is empty unless it says why not."""
+    """A request from the server.
+
+    The answer is one line, with any file descriptors attached. The line holds the error, or an empty string.
+    """
 
     action: Literal["listen", "close", "host_credential", "agent"]
     port: int = 0  # to listen, 0 asks for any free contact port
@@ -45,22 +42,26 @@ class LauncherRequest(msgspec.Struct, frozen=True):
 
 
 class Launcher:
+    """Runs the server and the agents, and answers the server's requests."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._port_list = config.gateway.state_dir / "contact-ports"
         self._sockets: dict[int, socket.socket] = {}
         self._agents: defaultdict[str, list[subprocess.Popen[bytes]]] = defaultdict(list)
-        self._network: subprocess.Popen[bytes] | None = None
+        self._server: subprocess.Popen[bytes] | None = None
         self._stopping = self._has_served = False
 
     def run(self) -> int:
-        user = network_account(self._config)
+        """Run until a signal stops the gateway, and return the exit code. Raises `ConfigError` if it cannot start."""
+        user = accounts.network_account(self._config)
         os.umask(0o022)
         try:
             lock = self._lock_state()
             self._make_folder(self._config.gateway.own_dir, user)
-            # A client that finds a job's contact closed takes the job for done, so those ports open first.
-            for port in self._port_list.read_text().split() if self._port_list.exists() else ():
+            # A client that finds a job's contact closed assumes that the job is done, so those ports open first.
+            saved_ports = self._port_list.read_text().split() if self._port_list.exists() else []
+            for port in saved_ports:
                 with suppress(OSError, ValueError):
                     self._listen(int(port))
             self._listen(self._config.gateway.gram_port)
@@ -69,12 +70,12 @@ class Launcher:
             raise ConfigError(describe_error(error)) from error
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
-        signal.signal(signal.SIGHUP, lambda *_: None)  # what a HUP would reload is reloaded anyway
+        signal.signal(signal.SIGHUP, lambda *_: None)  # the server reloads changed files without a HUP
         signal.signal(signal.SIGCHLD, self._reap_agents)
         while not self._stopping:
             started = time.monotonic()
-            # One that fails before the gateway has ever served has said why, and the next would fail too.
-            if self._serve_network_process(user, lock) > 0 and not self._has_served:
+            # If the server fails before it has ever served, it has logged why, and a restart would fail too.
+            if self._run_server(user, lock) > 0 and not self._has_served:
                 return 1
             if not self._stopping:
                 time.sleep(max(0, started + 1 - time.monotonic()))
@@ -83,10 +84,11 @@ class Launcher:
         return 0
 
     def _lock_state(self) -> int:
+        """Lock the state directory against other gateways, and return the lock's descriptor."""
         state = self._config.gateway.state_dir
         state.mkdir(parents=True, exist_ok=True)
         lock = os.open(state / "lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        # The network process of a launcher that was killed takes a moment to notice.
+        # The server of a launcher that was killed takes a moment to notice.
         for _ in range(_LOCK_SECONDS * 10):
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -94,7 +96,7 @@ class Launcher:
             time.sleep(0.1)
         else:
             raise ConfigError(f"another gateway is using {state}")
-        # Whoever owned these folders could swap the ones below them, which root gives away.
+        # Root must own these folders: another owner could swap the folders in them, which root then chowns.
         (state / "accounts").mkdir(exist_ok=True)
         if self._config.gateway.user:
             for folder in (state, state / "accounts"):
@@ -107,41 +109,45 @@ class Launcher:
         if self._config.gateway.user:
             os.chown(folder, owner.uid, owner.gid, follow_symlinks=False)
 
-    def _serve_network_process(self, user: Account, lock: int) -> int:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._network = self._start("gateway.server", user, theirs, dict(os.environ), pass_fds=[lock])
+    def _run_server(self, user: Account, lock: int) -> int:
+        """Start the server, answer its requests until it ends, and return its exit code."""
+        launcher_end, server_end = socket.socketpair()
+        with server_end:
+            self._server = self._start("gateway.server", user, server_end, dict(os.environ), pass_fds=[lock])
         if self._stopping:
-            self._network.terminate()
-        with ours, suppress(ConnectionError), ours.makefile("rb") as requests:
-            ours.sendall(encode(self._config) + b"\n")
+            self._server.terminate()
+        with launcher_end, suppress(ConnectionError), launcher_end.makefile("rb") as requests:
+            launcher_end.sendall(encode(self._config) + b"\n")
             for line in requests:
                 try:
-                    answer, opened = "", self._carry_out(decode(line, LauncherRequest))
+                    answer, opened = "", self._handle_request(decode(line, LauncherRequest))
                 except (OSError, JobError, ConfigError) as error:
                     answer, opened = describe_error(error), []
-                socket.send_fds(ours, [encode(answer) + b"\n"], [each.fileno() for each in opened])
-                for each in opened:
-                    each.close()
-        return self._network.wait()
+                socket.send_fds(launcher_end, [encode(answer) + b"\n"], [file.fileno() for file in opened])
+                for file in opened:
+                    file.close()
+        return self._server.wait()
 
-    def _carry_out(self, request: LauncherRequest) -> Sequence[socket.socket | IO[bytes]]:
+    def _handle_request(self, request: LauncherRequest) -> Sequence[socket.socket | IO[bytes]]:
+        """Carry out a request, and return the sockets or files to pass to the server."""
         match request.action:
             case "listen":
-                self._has_served |= request.port == self._config.gateway.gram_port
+                if request.port == self._config.gateway.gram_port:
+                    self._has_served = True
                 listener = self._listen(request.port)
-                self._list_ports()
+                self._save_ports()
                 return [listener.dup()]
             case "close":
                 self._sockets.pop(request.port).close()
-                self._list_ports()
+                self._save_ports()
                 return []
             case "host_credential":
                 return [self._config.security.host_cert.open("rb"), self._config.security.host_key.open("rb")]
             case "agent":
-                return self._start_agent(job_account(request.account, self._config))
+                return self._start_agent(accounts.job_account(request.account, self._config))
 
     def _listen(self, port: int) -> socket.socket:
+        """Return the listening socket for a port, and open it if necessary. Port 0 means any free contact port."""
         settings = self._config.gateway
         if port in self._sockets:
             return self._sockets[port]
@@ -149,12 +155,11 @@ class Launcher:
             raise PermissionError(f"port {port} is not one of the gateway's")
         lowest, highest = settings.contact_ports
         candidates = [port] if port else random.sample(range(lowest, highest + 1), highest - lowest + 1)
+        dualstack = settings.listen == "::"
         for candidate in candidates:
             try:
                 address = settings.listen, candidate
-                listener = socket.create_server(
-                    address, family=settings.family, backlog=1024, dualstack_ipv6=address[0] == "::"
-                )
+                listener = socket.create_server(address, family=settings.family, backlog=1024, dualstack_ipv6=dualstack)
             except OSError:
                 if port:
                     raise
@@ -162,30 +167,36 @@ class Launcher:
                 return self._sockets.setdefault(candidate, listener)
         raise OSError(f"every port of gateway.contact_ports, {lowest} to {highest}, is in use")
 
-    def _list_ports(self) -> None:
-        """Only a head start: the network process has the ports in its store, and asks for each."""
-        doors = self._config.gateway.gram_port, self._config.gateway.https_port
+    def _save_ports(self) -> None:
+        """Save the contact ports, so that the next launcher can open them early.
+
+        A failure does no harm: the server has the ports in its store, and asks for each.
+        """
+        front_end_ports = self._config.gateway.gram_port, self._config.gateway.https_port
         with suppress(OSError):
-            self._port_list.write_text("".join(f"{port}\n" for port in self._sockets if port not in doors))
+            self._port_list.write_text("".join(f"{port}\n" for port in self._sockets if port not in front_end_ports))
 
     def _start_agent(self, account: Account) -> list[socket.socket]:
+        """Start the account's agent in place of any earlier one. Return the sockets for its messages and its log."""
         _kill_agents(self._agents[account.name])
-        self._make_folder(records_dir(account.name, self._config), account)
+        self._make_folder(accounts.records_dir(account.name, self._config), account)
         environment = {"HOME": account.home, "LOGNAME": account.name, "PATH": os.defpath}
-        environment |= {name: os.environ[name] for name in _PYTHONS_OWN if name in os.environ}
-        environment |= {"CONDOR_CONFIG": str(self._config.condor.config)} if self._config.condor.config else {}
-        # Its owner can take over an agent, so it gets no descriptor of the gateway's log.
-        (ours, theirs), (our_log, their_log) = socket.socketpair(), socket.socketpair()
-        with theirs, their_log:
-            options = {"stdout": their_log, "stderr": their_log}
-            self._agents[account.name].append(self._start("gateway.agent", account, theirs, environment, **options))
-        return [ours, our_log]
+        environment |= {name: os.environ[name] for name in _PYTHON_VARIABLES if name in os.environ}
+        if self._config.condor.config:
+            environment["CONDOR_CONFIG"] = str(self._config.condor.config)
+        # A user can take over their agent, so the agent gets no descriptor of the gateway's log.
+        (server_end, agent_end), (log_reader, log_writer) = socket.socketpair(), socket.socketpair()
+        with agent_end, log_writer:
+            options = {"stdout": log_writer, "stderr": log_writer}
+            self._agents[account.name].append(self._start("gateway.agent", account, agent_end, environment, **options))
+        return [server_end, log_reader]
 
     def _start(
         self, module: str, account: Account, channel: socket.socket, environment: dict[str, str], **options: Any
     ) -> subprocess.Popen[bytes]:
-        options |= process_options(account, self._config)
-        command = python_command(self._config, "-m", module)
+        """Run a Python module as the account, in a new session, with `channel` as its standard input."""
+        options |= accounts.process_options(account, self._config)
+        command = accounts.python_command(self._config, "-m", module)
         try:
             return subprocess.Popen(
                 command, stdin=channel.fileno(), env=environment, cwd="/", start_new_session=True, **options
@@ -194,6 +205,7 @@ class Launcher:
             raise ConfigError(f"{account.name} cannot run {sys.executable}: install where all can read it") from None
 
     def _reap_agents(self, *_: object) -> None:
+        """Handle SIGCHLD: for each agent that has ended, kill the rest of its process group and reap it."""
         with _sigchld_blocked():
             for agents in list(self._agents.values()):
                 for agent in list(agents):
@@ -204,8 +216,8 @@ class Launcher:
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
-        if self._network:
-            self._network.terminate()
+        if self._server:
+            self._server.terminate()
 
 
 def _kill_agents(agents: list[subprocess.Popen[bytes]]) -> None:
@@ -220,7 +232,7 @@ def _kill_agents(agents: list[subprocess.Popen[bytes]]) -> None:
 
 @contextmanager
 def _sigchld_blocked() -> Iterator[None]:
-    """Keep the signal's handler from reaping an agent meanwhile."""
+    """Block SIGCHLD, so that its handler cannot reap an agent inside the `with` block."""
     earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     try:
         yield

@@ -1,4 +1,4 @@
-"""Where a job is to run, as far as reading its request depends on that."""
+"""The facts about a job's account and folders that are needed to read its request."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from gateway.model.request import Spool
 
 @dataclass(frozen=True)
 class JobContext:
-    """All that reading a request needs to know of where it is to run."""
+    """The id, home, spool and base environment that a job will have."""
 
     job_id: str
     home: str

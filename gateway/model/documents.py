@@ -12,12 +12,16 @@ MAX_WAIT_SECONDS = 60
 
 
 class Language(StrEnum):
+    """A job description language."""
+
     RSL = auto()  # Globus's
     XRSL = auto()
     ADL = auto()
 
 
 class Order(StrEnum):
+    """An action that an owner can ask for on a job."""
+
     CANCEL = auto()
     HOLD = auto()
     RELEASE = auto()
@@ -29,12 +33,14 @@ class Order(StrEnum):
 
 
 class Until(StrEnum):
+    """When a query stops waiting: when any of its jobs has ended, or when all have."""
+
     ANY_ENDED = auto()
     ALL_ENDED = auto()
 
 
 class ClientDocument(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """What a client sends. A mistyped field is refused."""
+    """A document that a client sends. An unknown field is refused."""
 
 
 class NewJob(ClientDocument, frozen=True):
@@ -58,7 +64,7 @@ class Submission(ClientDocument, frozen=True):
 
 
 class Query(ClientDocument, frozen=True):
-    """Jobs to tell of, after waiting at most `wait` seconds for their end."""
+    """Jobs to report on, after waiting at most `wait` seconds for them to end."""
 
     ids: list[str]
     wait: Annotated[float, Meta(ge=0)] = 0
@@ -114,12 +120,15 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     requirements: str | None
     stale: str | None
     why: str | None = None
-    fails_at: float | None = None  # when the gateway gives up a held job, unless it is one that waits for a person
-    has_directory: bool = True  # of its own, whose files can be fetched
+    fails_at: float | None = None  # when a held job times out; None if the hold waits for a person
+    has_directory: bool = True  # whether it has a directory of its own, whose files can be fetched
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
-    """For one job of a bulk request. `definite` on a refused submission: no such job exists here, or will."""
+    """The result for one job of a bulk request.
+
+    On a refused submission, `definite` means that the job does not exist here and never will.
+    """
 
     id: str | None = None
     job: JobRecord | None = None
@@ -134,7 +143,7 @@ class Results(Struct, frozen=True):
 
 
 class JobList(Struct, frozen=True):
-    """Oldest first. `total` counts the jobs that match, before `limit` is applied."""
+    """A list of jobs, oldest first. `total` counts the jobs that match, before `limit` is applied."""
 
     jobs: list[JobRecord]
     total: int

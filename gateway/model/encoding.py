@@ -1,4 +1,7 @@
-"""Typed values as JSON, or for an agent as MessagePack, in which the bytes of files travel as they are."""
+"""Encodes typed values as JSON (`encode`, `decode`) or as MessagePack (`pack`, `unpack`).
+
+Messages to and from an agent use MessagePack, because it carries the bytes of files unchanged.
+"""
 
 from collections.abc import Hashable
 from functools import cache
@@ -15,13 +18,11 @@ pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
 def decode(data: bytes | str, kind: type[T]) -> T:
-    value: T = _decoder(msgspec.json, cast(Hashable, kind)).decode(data)
-    return value
+    return cast(T, _decoder(msgspec.json, cast(Hashable, kind)).decode(data))
 
 
 def unpack(data: bytes | msgspec.Raw, kind: type[T]) -> T:
-    value: T = _decoder(msgspec.msgpack, cast(Hashable, kind)).decode(data)
-    return value
+    return cast(T, _decoder(msgspec.msgpack, cast(Hashable, kind)).decode(data))
 
 
 @cache

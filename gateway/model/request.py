@@ -1,4 +1,4 @@
-"""A request as the gateway takes it from any door: what to run, which files to move, and on what terms."""
+"""A job request, the same for every front end: what to run, which files to transfer, and with which options."""
 
 import os
 import re
@@ -13,7 +13,7 @@ DEFAULT_EXPIRATION = 4 * 3600
 
 @dataclass(frozen=True)
 class Spool:
-    """The files that the gateway keeps for a job."""
+    """The folder of files that the gateway keeps for a job."""
 
     folder: str
 
@@ -26,7 +26,7 @@ class Spool:
 
     @property
     def session(self) -> str:
-        """The directory of a job whose owner sends and fetches its files. It is kept until they clean the job."""
+        """The session directory, where the owner uploads and downloads files. It is kept until they clean the job."""
         return self.file("session")
 
     @property
@@ -36,7 +36,7 @@ class Spool:
 
 @dataclass(frozen=True)
 class Transfer:
-    """Each end is a URL or an absolute path."""
+    """One file to copy. Each end is a URL or an absolute path."""
 
     attribute: str  # the part of the request that asks for it
     source: str
@@ -45,7 +45,7 @@ class Transfer:
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """An x-gass-cache URL, and the file in the spool that stands for it."""
+    """An x-gass-cache URL, and the file in the spool that represents it."""
 
     url: str
     path: str
@@ -54,8 +54,10 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class Staging:
-    fetch: tuple[Transfer, ...] = ()
-    deliver: tuple[Transfer, ...] = ()
+    """The files to prepare before a job runs, and to deliver or remove after it."""
+
+    fetch: tuple[Transfer, ...] = ()  # stage-in
+    deliver: tuple[Transfer, ...] = ()  # stage-out
     clean_up: tuple[str, ...] = ()
     scratch: str | None = None
     gass_cache: str | None = None
@@ -63,11 +65,13 @@ class Staging:
     remote_io_url: str | None = None
     uploads: tuple[str, ...] = ()  # the job waits until its owner has sent these paths
     executables: tuple[str, ...] = ()  # paths to be made executable once they are there
-    results: tuple[str, ...] = ()  # paths that the job fails without
+    results: tuple[str, ...] = ()  # the job fails if it does not leave these paths
 
 
 @dataclass(frozen=True)
 class JobRequest:
+    """A job's description for the job manager, with the parts of the request that the gateway itself handles."""
+
     description: JobDescription
     staging: Staging = Staging()
     name: str | None = None
@@ -75,23 +79,24 @@ class JobRequest:
     username: str | None = None
     dry_run: bool = False
     two_phase: int = 0  # seconds to wait for each of the two commits
-    expiration: int = DEFAULT_EXPIRATION  # seconds to keep the files of a job that its owner may yet restart
-    local_addresses: tuple[str, ...] | None = None  # the only loopback and link-local ones that its URLs may reach
+    expiration: int = DEFAULT_EXPIRATION  # seconds to keep the files of a job that its owner may still restart
+    local_addresses: tuple[str, ...] | None = None  # the loopback and link-local addresses open to it; None is all
 
     @property
     def files_ready(self) -> bool:
-        """Whether the job's files can be looked at before it is accepted.
+        """Whether the job's files can be checked before it is accepted.
 
-        The client of a two-phase job expects to hear of them only after its commit.
+        The client of a two-phase job expects errors about files only after its commit.
         """
         return not (self.staging.fetch or self.staging.scratch or self.has_session or self.two_phase)
 
     @property
     def has_session(self) -> bool:
+        """Whether the job runs in a session directory, and not in a directory that its request names."""
         return self.description.directory == Spool(self.description.spool).session
 
     def named(self, path: str) -> str | None:
-        """A file as the job's owner names it."""
+        """Return a path as the job's owner writes it: relative to the job's directory, or None for /dev/null."""
         return None if path == os.devnull else path.removeprefix(f"{self.description.directory}/")
 
 
@@ -100,7 +105,7 @@ def is_url(location: str) -> bool:
 
 
 def locate(location: str, directory: str) -> str:
-    """A remote URL as it is; a file URL or any path as an absolute path."""
+    """Return a remote URL unchanged. Turn a file URL, or a path relative to `directory`, into an absolute path."""
     if local := re.match(r"file:(?://[^/]*)?(/.*)", location, re.DOTALL):
         return unquote(local[1])
     return location if is_url(location) else os.path.join(directory, location)

@@ -1,1 +1,4 @@
-"""Connections: TLS, streams, and an HTTP client. The server and the agents use these."""
+"""Connections: TLS, streams, and an HTTP client.
+
+The server runs this code as the gateway's account, and each agent runs it as its user.
+"""

@@ -24,9 +24,9 @@ class AddressRefused(OSError):
 
 
 def is_allowed(address: str, allowed: LocalAddresses) -> bool:
-    """Tell whether an IP address may be reached. Raises ValueError for a host name."""
+    """Return whether an IP address may be reached. Raises ValueError for a host name."""
     parsed = _parse(address)
-    # Linux takes the unspecified address for this host.
+    # Linux treats the unspecified address (0.0.0.0 or ::) as this host.
     is_local = parsed.is_loopback or parsed.is_link_local or parsed.is_unspecified
     if allowed is None or not is_local:
         return True
@@ -34,7 +34,10 @@ def is_allowed(address: str, allowed: LocalAddresses) -> bool:
 
 
 def check_host(host: str, allowed: LocalAddresses) -> None:
-    """Raise `AddressRefused` if the host's spelling shows that it is forbidden. Other names are judged later."""
+    """Raise `AddressRefused` if the host is a forbidden IP address, or is localhost and that is forbidden.
+
+    Other names are checked later, once they are resolved.
+    """
     addresses = _LOCALHOST if host.lower().rstrip(".") == "localhost" else (host,)
     try:
         refused = not any(is_allowed(address, allowed) for address in addresses)
@@ -45,7 +48,7 @@ def check_host(host: str, allowed: LocalAddresses) -> None:
 
 
 def plain_address(address: str) -> str:
-    """Return an IP address without a zone, and in IPv4's spelling if it is one of IPv4."""
+    """Return an IP address without its zone. An IPv4-mapped IPv6 address becomes plain IPv4."""
     return str(_parse(address))
 
 

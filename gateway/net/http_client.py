@@ -25,10 +25,12 @@ _CLOSE = ("Connection", "close")
 
 
 class ServerRefused(OSError):
-    """The server answered, and would answer the same again."""
+    """A permanent failure: trying again would give the same result."""
 
 
 class Url(NamedTuple):
+    """The parts of an HTTP URL that a request needs."""
+
     secure: bool
     host: str
     port: int
@@ -37,18 +39,20 @@ class Url(NamedTuple):
 
 
 def split_url(url: str) -> Url:
+    """Split an http or https URL. Raises `ServerRefused` if it cannot be used."""
     with suppress(ValueError, KeyError):
         # To Globus, a # is part of the file's name.
         parts = urlsplit(url, allow_fragments=False)
-        usual_port, authority = {"http": 80, "https": 443}[parts.scheme], parts.netloc.rpartition("@")[2]
-        target = quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?&=~:@!$'()*+,;")
+        default_port, authority = {"http": 80, "https": 443}[parts.scheme], parts.netloc.rpartition("@")[2]
+        query = f"?{parts.query}" if parts.query else ""
+        target = quote((parts.path or "/") + query, safe="%/?&=~:@!$'()*+,;")
         if parts.hostname and re.fullmatch("[!-~]+", authority):
-            return Url(parts.scheme == "https", parts.hostname, parts.port or usual_port, authority, target)
+            return Url(parts.scheme == "https", parts.hostname, parts.port or default_port, authority, target)
     raise ServerRefused(f"{url!r} is not a usable URL")
 
 
 class HttpClient:
-    """What goes wrong is an OSError."""
+    """Downloads and uploads files, and follows redirects. Every failure is raised as an OSError."""
 
     def __init__(
         self,
@@ -57,14 +61,14 @@ class HttpClient:
         check_server: Callable[[Chain, str], bool],
         allowed: LocalAddresses = None,
     ) -> None:
-        """`check_server` raises if the server is not to be trusted, and tells whether it is a GASS server."""
+        """Make a client. `check_server` raises for an untrusted server, and returns whether it is a GASS server."""
         self._reactor = reactor
         self._tls_context = tls_context
         self._check_server = check_server
         self._allowed = allowed
 
     async def get(self, url: str, open_destination: Callable[[], BinaryIO]) -> None:
-        """The destination is opened only once the server has the file."""
+        """Download a file. The destination is opened only after the server has answered with success."""
         for _ in range(1 + _MAX_REDIRECTS):
             async with self._request("GET", url, [], STALL_SECONDS) as exchange:
                 exchange.send(h11.EndOfMessage())
@@ -75,7 +79,8 @@ class HttpClient:
         raise ServerRefused("the server redirects too often")
 
     async def put(self, url: str, file: BinaryIO, start: int, end: int, stall_seconds: float = STALL_SECONDS) -> None:
-        # Told that the length is 0, a GASS server closes without an answer.
+        """Upload the bytes of a file from `start` to `end`."""
+        # If Content-Length is 0, a GASS server closes without an answer.
         framing = ("Content-Length", str(end - start)) if end > start else ("Transfer-Encoding", "chunked")
         headers = [framing, ("Content-Type", "application/octet-stream")]
         for _ in range(1 + _MAX_REDIRECTS):
@@ -95,6 +100,7 @@ class HttpClient:
     async def _request(
         self, method: str, url: str, headers: list[tuple[str, str]], stall_seconds: float
     ) -> AsyncIterator["_Exchange"]:
+        """Connect, check the server, and send the request's headers. The connection is closed afterwards."""
         secure, host, port, authority, target = split_url(url)
         request = h11.Request(method=method, target=target, headers=[("Host", authority), _CLOSE, *headers])
         tls_context = self._tls_context if secure else None
@@ -111,6 +117,8 @@ class HttpClient:
 
 
 class _Exchange:
+    """One HTTP request and its response."""
+
     def __init__(self, stream: Stream, stall_seconds: float, is_gass: bool) -> None:
         self._stream = stream
         self._is_gass = is_gass
@@ -130,34 +138,40 @@ class _Exchange:
         self.send(h11.EndOfMessage())
 
     async def response(self, url: str) -> str:
-        """Where to ask instead, or nothing if the answer is yes."""
-        while not isinstance(event := await self._event(), h11.Response):
-            pass
+        """Read the response's headers.
+
+        Return the URL of a redirect, or "" for success. Raises OSError for a failure.
+        """
+        event = await self._next_event()
+        while not isinstance(event, h11.Response):
+            event = await self._next_event()
         location = dict(event.headers).get(b"location")
         if event.status_code in _REDIRECTS and location:
-            elsewhere = urljoin(url, location.decode("latin-1"))
-            if url.startswith("https:") and not elsewhere.startswith("https:"):
-                raise ServerRefused(f"the server redirects to {elsewhere}, which is not secure")
-            return elsewhere
+            new_url = urljoin(url, location.decode("latin-1"))
+            if url.startswith("https:") and not new_url.startswith("https:"):
+                raise ServerRefused(f"the server redirects to {new_url}, which is not secure")
+            return new_url
         if event.status_code >= 300:
             problem = f"the server answers {event.status_code} {event.reason.decode('latin-1')}"
-            raise (OSError if event.status_code >= 500 or event.status_code in (408, 429) else ServerRefused)(problem)
+            is_temporary = event.status_code >= 500 or event.status_code in (408, 429)
+            raise OSError(problem) if is_temporary else ServerRefused(problem)
         return ""
 
     async def save(self, file: BinaryIO) -> None:
-        # One write for many records: at each write the thread has to win the GIL back from the reactor.
+        """Write the response's body to a file."""
+        # Write many TLS records at once: after each write, the thread must get the GIL back from the reactor.
         piece = bytearray()
-        while isinstance(event := await self._event(), h11.Data):
+        while isinstance(event := await self._next_event(), h11.Data):
             piece += event.data
             if len(piece) >= PIECE:
                 await deferToThread(file.write, piece)
                 piece = bytearray()
         file.write(piece)
 
-    async def _event(self) -> object:
+    async def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
             self._stream.allow(self._stall_seconds)
-            # A GASS server gives no length for an empty file, and drops the connection. From others that is a break.
+            # A GASS server gives no length for an empty file, and drops the connection. From others that is an error.
             data = await self._stream.read_some(may_drop=self._is_gass)
             if not data and self._http.their_state is h11.SEND_RESPONSE:
                 raise ConnectionError("the server closed the connection without an answer")

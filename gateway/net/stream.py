@@ -1,4 +1,4 @@
-"""A connection that a coroutine reads and writes in turn, for protocols that are one conversation."""
+"""Connections that a coroutine reads and writes in sequence, for protocols of requests and replies."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -28,76 +28,84 @@ _CLOSE_SECONDS = 5
 
 @implementer(IHandshakeListener, IPushProducer)
 class Stream(Protocol, TimeoutMixin):
-    """Whatever goes wrong with the connection is raised as `ConnectionError`."""
+    """A connection with awaitable reads, and a timeout. Every failure of it is raised as `ConnectionError`."""
 
     transport: Any
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._buffer = bytearray()
-        self._news = Signal()
-        self._ended = ""
-        self._secured = self._congested = self._paused = self._closing = False
-        self._closed_by_peer: type | None = None  # how it did
+        self._changed = Signal()
+        self._end_reason = ""
+        self._handshake_done = self._writing_paused = self._reading_paused = self._closing = False
+        self._closed_by_peer: type | None = None  # Twisted's reason, if the peer closed the connection
 
     async def handshake(self) -> Chain:
-        """The chain that the peer showed, not yet verified."""
-        while not self._secured:
-            await self._event()
+        """Wait for the TLS handshake, and return the peer's chain, which is not yet verified."""
+        while not self._handshake_done:
+            await self._wait_for_change()
         return self._chain
 
     async def read_some(self, *, may_drop: bool = False) -> bytes:
-        """All that has come; nothing only if the peer has closed. Unless it `may_drop`, it must do so in good order."""
-        while not self._buffer and not self._ended:
-            await self._event()
+        """Wait for data, and return all that has arrived. Return b"" if the peer has closed the connection cleanly.
+
+        With `may_drop`, an unclean close also gives b"", and not an error.
+        """
+        while not self._buffer and not self._end_reason:
+            await self._wait_for_change()
         if not (self._buffer or self._closed_by_peer is ConnectionDone or (may_drop and self._closed_by_peer)):
-            raise ConnectionError(self._ended)
+            raise ConnectionError(self._end_reason)
         return self._take(len(self._buffer))
 
     async def read(self, size: int) -> bytes:
+        """Read exactly `size` bytes."""
         while len(self._buffer) < size:
-            await self._event()
+            await self._wait_for_change()
         return self._take(size)
 
     async def read_through(self, marker: bytes, limit: int) -> bytes:
+        """Read up to and including `marker`. Raises ValueError if it is not within the first `limit` bytes."""
         while (found := self._buffer.find(marker, 0, limit)) < 0:
             if len(self._buffer) >= limit:
                 raise ValueError(f"more than {limit} bytes came without an end")
-            await self._event()
+            await self._wait_for_change()
         return self._take(found + len(marker))
 
     def write(self, data: bytes) -> None:
         self.transport.write(data)
 
     async def drain(self) -> None:
-        while self._congested or self._ended:
-            await self._event()
+        """Wait until the transport can take more data."""
+        while self._writing_paused or self._end_reason:
+            await self._wait_for_change()
 
     def allow(self, seconds: float) -> None:
-        """Gives the conversation this long from now."""
-        if not self._ended:
+        """Set the timeout to this many seconds from now."""
+        if not self._end_reason:
             self.setTimeout(seconds)
 
     def close(self) -> None:
+        """Discard unread data, and close the connection. It is aborted if closing takes too long."""
         self._closing = True
         self._take(len(self._buffer))
-        if not self._ended:
+        if not self._end_reason:
             self.setTimeout(_CLOSE_SECONDS)
             self.transport.unregisterProducer()
             self.transport.loseConnection()
 
     def _take(self, size: int) -> bytes:
+        """Remove and return the first bytes of the buffer, and resume reading if that was paused."""
         taken = bytes(memoryview(self._buffer)[:size])
         del self._buffer[:size]
-        if self._paused and not self._ended:
-            self._paused = False
+        if self._reading_paused and not self._end_reason:
+            self._reading_paused = False
             self.transport.resumeProducing()
         return taken
 
-    async def _event(self) -> None:
-        if self._ended:
-            raise ConnectionError(self._ended)
-        await self._news.wait()
+    async def _wait_for_change(self) -> None:
+        if self._end_reason:
+            raise ConnectionError(self._end_reason)
+        await self._changed.wait()
 
     # What Twisted calls.
 
@@ -110,43 +118,44 @@ class Stream(Protocol, TimeoutMixin):
             self._chain: Chain = self.transport.peer_chain
         except ValueError:
             self._chain = ()
-        self._secured = True
-        self._news.fire()
+        self._handshake_done = True
+        self._changed.fire()
 
     def dataReceived(self, data: bytes) -> None:
         if self._closing:
             return
         self._buffer += data
-        if len(self._buffer) > _MAX_BUFFERED and not self._paused:
-            self._paused = True
+        if len(self._buffer) > _MAX_BUFFERED and not self._reading_paused:
+            self._reading_paused = True
             self.transport.pauseProducing()
-        self._news.fire()
+        self._changed.fire()
 
     def timeoutConnection(self) -> None:
-        self._ended = "the other side did not answer in time"
+        self._end_reason = "the other side did not answer in time"
         self.transport.abortConnection()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self.setTimeout(None)
-        self._closed_by_peer = None if self._ended else reason.type
-        self._ended = self._ended or (f"TLS failed: {reason.value}" if reason.check(SSL.Error) else "connection closed")
-        self._news.fire()
+        if not self._end_reason:
+            self._closed_by_peer = reason.type
+            self._end_reason = f"TLS failed: {reason.value}" if reason.check(SSL.Error) else "connection closed"
+        self._changed.fire()
 
     def pauseProducing(self) -> None:
-        self._congested = True
+        self._writing_paused = True
 
     def resumeProducing(self) -> None:
-        self._congested = False
-        self._news.fire()
+        self._writing_paused = False
+        self._changed.fire()
 
     def stopProducing(self) -> None:
         pass
 
 
 def conversations(converse: Callable[[Stream], Awaitable[None]], seconds: float) -> Factory:
-    """A server that has one conversation on each connection, and then closes it."""
+    """Return a server factory that calls `converse` for each connection, and then closes the connection."""
 
-    class Served(Stream):
+    class ServedStream(Stream):
         def connectionMade(self) -> None:
             super().connectionMade()
             in_background(self.serve())
@@ -155,7 +164,7 @@ def conversations(converse: Callable[[Stream], Awaitable[None]], seconds: float)
             with closing(self), suppress(ConnectionError):
                 await converse(self)
 
-    return Factory.forProtocol(lambda: Served(seconds))
+    return Factory.forProtocol(lambda: ServedStream(seconds))
 
 
 async def connect(
@@ -168,17 +177,17 @@ async def connect(
 ) -> Stream:
     """Open a connection. Raises `AddressRefused` if the host has only local addresses that are not `allowed`.
 
-    With a tls_context it is TLS, and the caller must judge the result of `handshake` before it sends anything.
+    With a `tls_context` it uses TLS, and the caller must verify the result of `handshake` before it sends anything.
     """
     stream = Stream(seconds)
     factory: Any = Factory.forProtocol(lambda: stream)
     if tls_context:
-        factory = TLSMemoryBIOFactory(_ToHost(tls_context, host), True, factory)
+        factory = TLSMemoryBIOFactory(_SniCreator(tls_context, host), True, factory)
         factory.protocol = PromptTLS
     guarded: Any = _GuardedReactor(reactor, allowed)
     attempt = HostnameEndpoint(guarded, host, port, timeout=seconds).connect(factory)
     try:
-        # Twisted reports a cancelled attempt as one of its own errors, which would pass for a failure to connect.
+        # Twisted reports a cancelled attempt as one of its own errors, which would look like a failure to connect.
         await shielded(attempt)
     except CancelledError:
         attempt.cancel()
@@ -191,7 +200,7 @@ async def connect(
 
 
 class _GuardedReactor:
-    """Judges each address after the name is resolved, so that no name or redirect can lead to a forbidden one."""
+    """A reactor that checks each address after name resolution, so no name or redirect can reach a forbidden one."""
 
     def __init__(self, reactor: Reactor, allowed: LocalAddresses) -> None:
         self._reactor = reactor
@@ -209,8 +218,8 @@ class _GuardedReactor:
 
 
 @implementer(IOpenSSLClientConnectionCreator)
-class _ToHost:
-    """A web server may need to be told which of its names is meant."""
+class _SniCreator:
+    """Makes client connections that send the host's name (SNI), which a web server with several names needs."""
 
     def __init__(self, tls_context: TlsContext, host: str) -> None:
         self._tls_context = tls_context

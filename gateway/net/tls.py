@@ -1,4 +1,4 @@
-"""TLS as the grid speaks it."""
+"""TLS for grid peers, which present proxy certificates."""
 
 import socket
 from contextlib import suppress
@@ -18,16 +18,16 @@ _HANDSHAKE_BYTES = 1 << 17
 
 @implementer(IOpenSSLServerConnectionCreator, IOpenSSLClientConnectionCreator)
 class TlsContext:
-    """Shows a credential, which may be replaced, and asks for the peer's. It accepts any: `Trust` judges that."""
+    """Presents a credential, and asks for the peer's. It accepts any chain: `Trust` must verify that afterwards."""
 
     def __init__(self, credential: Credential | None) -> None:
         self.present(credential)
 
     def present(self, credential: Credential | None) -> None:
-        """Raises ValueError for one that OpenSSL finds too weak to show."""
+        """Use this credential for new connections. Raises ValueError if OpenSSL finds it too weak."""
         context = SSL.Context(SSL.TLS_METHOD)
         context.set_min_proto_version(SSL.TLS1_2_VERSION)
-        # A resumed session has no chain to judge, and a ticket would be taken for a GSI token.
+        # A resumed session has no chain to verify, and a ticket would be mistaken for a GSI token.
         context.set_options(SSL.OP_NO_TICKET | SSL.OP_NO_RENEGOTIATION)
         context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
         context.set_session_id(b"gridgate")
@@ -49,14 +49,14 @@ class TlsContext:
 
 
 def sends_tickets(context: SSL.Context) -> bool:
-    """Whether a server with this context sends session tickets after a handshake. Tries one, in memory.
+    """Return whether a server with this context sends session tickets, by trying a handshake in memory.
 
     Under TLS 1.3 only some versions of OpenSSL obey our options, and pyOpenSSL cannot set the number of tickets.
     """
     server, client = SSL.Connection(context), SSL.Connection(SSL.Context(SSL.TLS_METHOD))
     server.set_accept_state()
     client.set_connect_state()
-    # The client's hello, the server's answer, and the client's last word.
+    # The client's hello, the server's answer, and the client's Finished message.
     for sender, receiver in [(client, server), (server, client), (client, server)]:
         with suppress(SSL.WantReadError):
             sender.do_handshake()
@@ -72,7 +72,7 @@ def sends_tickets(context: SSL.Context) -> bool:
 
 
 class PromptTLS(TLSMemoryBIOProtocol):
-    """Each write is a record of its own, sent at once, and each read is acknowledged at once.
+    """TLS without delays: each write is sent at once as its own record, and each read is acknowledged at once.
 
     Globus leaves Nagle's algorithm on, so a delayed acknowledgement costs 40 ms.
     """
@@ -90,11 +90,11 @@ class PromptTLS(TLSMemoryBIOProtocol):
 
     @cached_property
     def peer_chain(self) -> Chain:
-        """What the peer showed in the handshake, unverified. Raises ValueError."""
+        """The chain that the peer presented in the handshake, not verified. Raises ValueError if it cannot be read."""
         try:
             leaf = self.getHandle().get_peer_certificate(as_cryptography=True)
             rest = self.getHandle().get_peer_cert_chain(as_cryptography=True) or []
         except UNREADABLE as error:
             raise ValueError(str(error)) from None
-        # OpenSSL lists a server's own certificate with the rest, a client's not.
-        return (leaf, *(each for each in rest if each != leaf)) if leaf else ()
+        # OpenSSL lists a server's own certificate in the chain, but not a client's.
+        return (leaf, *(other for other in rest if other != leaf)) if leaf else ()

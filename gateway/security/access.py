@@ -1,4 +1,4 @@
-"""The site's rules on who may come in, kept in step with the files that state them."""
+"""Decides who may use the site, and reads the rules again when their files change."""
 
 import os
 import time
@@ -23,11 +23,11 @@ log = Logger()
 
 @dataclass(frozen=True)
 class Caller:
-    """Someone whom the site lets in."""
+    """An authenticated and authorised user, with the account that their jobs run as."""
 
     identity: str
     account: Account
-    certificates: tuple[CertificateId, ...] = ()  # none for a token's bearer
+    certificates: tuple[CertificateId, ...] = ()  # empty if the caller sent a token
     has_token: bool = False
     vo: str | None = None
     address: str = ""  # the IP address that they call from
@@ -35,16 +35,18 @@ class Caller:
 
 @dataclass(frozen=True)
 class Rules:
+    """The trusted authorities, the grid-mapfile and the bans, as they were read at one moment."""
+
     trust: Trust
     gridmap: GridMap
     bans: Bans
 
-    def complaints(self) -> list[str]:
-        """Return what the admin should know of the files, in words for the log."""
+    def warnings(self) -> list[str]:
+        """Return a log message for each problem in these files."""
         authorities, now = self.trust.authorities, time.time()
         findings = [f"{text}; {remedy}" for text, remedy in (*authorities.problems(), *authorities.warnings())]
-        lists = [authority.revocation_problem(now) for authority in authorities.installed.values()]
-        return [*self.gridmap.problems, *findings, *filter(None, lists)]
+        list_problems = [authority.revocation_problem(now) for authority in authorities.installed.values()]
+        return [*self.gridmap.problems, *findings, *filter(None, list_problems)]
 
 
 def read_rules(config: Config) -> Rules:
@@ -60,8 +62,13 @@ def read_rules(config: Config) -> Rules:
 
 
 class Access:
+    """Authorises callers by the site's current rules, and maps them to accounts."""
+
     def __init__(self, config: Config) -> None:
-        """Raises OSError if a file cannot be read, and ConfigError for a mapping of tokens that can never apply."""
+        """Read the rules.
+
+        Raises OSError if a file cannot be read, and ConfigError for a mapping of tokens that can never apply.
+        """
         for issuer in config.tokens.issuers:
             if problems := "; ".join(mapping_problems(issuer)):
                 raise ConfigError(f"tokens.issuers: {issuer.url}: {problems}")
@@ -74,7 +81,7 @@ class Access:
 
     @property
     def trust(self) -> Trust:
-        return self._current().trust
+        return self._current_rules().trust
 
     def check(self, identity: Identity) -> None:
         """Raise `JobError` unless the certificate's holder is mapped and not banned. No account is looked up."""
@@ -82,7 +89,7 @@ class Access:
         self._check_bans(identity.subject, identity.certificates)
 
     async def admit(self, identity: Identity, wanted: str | None = None) -> Caller:
-        """Return the certificate's holder, in the account that they ask for or else their first."""
+        """Authorise a certificate's holder. They get the account `wanted`, or else their first in the grid-mapfile."""
         return await self._admit_mapped(identity.subject, wanted, identity.certificates)
 
     async def in_account(self, caller: Caller, account: str) -> Caller:
@@ -95,6 +102,7 @@ class Access:
         return replace(caller, account=mapped.account)
 
     async def admit_as(self, identity: str, name: str, certificates: tuple[CertificateId, ...] = ()) -> Caller:
+        """Authorise an identity that is already mapped to the account `name`. Raises `JobError` if it is banned."""
         self._check_bans(identity, certificates)
         if (account := self._accounts.get(name)) is None:
             account = self._accounts[name] = await deferToThread(job_account, name, self._config)
@@ -103,11 +111,12 @@ class Access:
     def withdrawn(self, identity: str, certificates: Sequence[CertificateId]) -> str:
         """Return the reason if the identity is banned or one of the certificates is revoked, and otherwise "".
 
-        Jobs are ended on this answer, so an unreadable file, an expired list or an expired certificate does not count.
+        The server ends jobs on this answer, so an unreadable file, an expired list or an expired certificate does not
+        count.
         """
         if self._rules is None:
             return ""
-        if ban := self._rules.bans.reason(identity, [each.issuer for each in certificates]):
+        if ban := self._rules.bans.reason(identity, [certificate.issuer for certificate in certificates]):
             return ban
         for certificate in certificates:
             if self._rules.trust.is_revoked(certificate):
@@ -119,25 +128,30 @@ class Access:
         self._subscribers.append(callback)
 
     async def reload(self) -> None:
-        """While a file cannot be read nobody gets in: its removal may have been meant to shut them out."""
+        """Read the rules again if a file has changed, and forget the cached accounts.
+
+        While a file cannot be read, every caller is refused: the admin may have removed it to shut them out.
+        """
         self._accounts = {}
         version = await deferToThread(self._files_version)
-        if (changed := version != self._version) or self._rules is None:
-            self._version = version
-            try:
-                self._rules = await deferToThread(self._read_rules)
-                log.info("The authorities, mappings and bans were read again")
-            except OSError as error:
-                self._rules = None
-                if changed:
-                    log.error("Nobody is let in until this can be read: {error}", error=error)
-            else:
-                for callback in self._subscribers:
-                    callback()
+        changed = version != self._version
+        if not changed and self._rules is not None:
+            return
+        self._version = version
+        try:
+            self._rules = await deferToThread(self._read_rules)
+        except OSError as error:
+            self._rules = None
+            if changed:
+                log.error("Nobody is let in until this can be read: {error}", error=error)
+            return
+        log.info("The authorities, mappings and bans were read again")
+        for callback in self._subscribers:
+            callback()
 
-    def _current(self) -> Rules:
+    def _current_rules(self) -> Rules:
         if self._rules is None:
-            raise JobError(Cause.UNAVAILABLE, "the site cannot read its access rules; its admin must mend them")
+            raise JobError(Cause.UNAVAILABLE, "the site cannot read its access rules; its admin must fix them")
         return self._rules
 
     async def _admit_mapped(self, subject: str, wanted: str | None, certificates: tuple[CertificateId, ...]) -> Caller:
@@ -148,23 +162,23 @@ class Access:
         return caller
 
     def _account_names(self, subject: str) -> tuple[str, ...]:
-        names = self._current().gridmap.accounts_of(subject)
+        names = self._current_rules().gridmap.accounts_of(subject)
         if not names:
             raise JobError(Cause.NOT_AUTHORISED, f"{subject} is not in this site's grid-mapfile")
         return names
 
     def _check_bans(self, identity: str, certificates: Sequence[CertificateId]) -> None:
-        if ban := self._current().bans.reason(identity, [each.issuer for each in certificates]):
+        if ban := self._current_rules().bans.reason(identity, [certificate.issuer for certificate in certificates]):
             raise JobError(Cause.NOT_AUTHORISED, ban)
 
     def _read_rules(self) -> Rules:
         rules = read_rules(self._config)
-        # fetch-crl changes the folder many times in each run, so a complaint is logged only when it is new.
-        complaints = rules.complaints()
-        for complaint in complaints:
-            if complaint not in self._logged:
-                log.warn("{complaint}", complaint=complaint)
-        self._logged = set(complaints)
+        # fetch-crl changes the folder many times in each run, so a warning is logged only when it is new.
+        warnings = rules.warnings()
+        for warning in warnings:
+            if warning not in self._logged:
+                log.warn("{complaint}", complaint=warning)
+        self._logged = set(warnings)
         return rules
 
     def _files_version(self) -> list[tuple[int, ...]]:
@@ -173,7 +187,7 @@ class Access:
 
 
 def files_version(*paths: Path | None) -> list[tuple[int, ...]]:
-    """A value that changes whenever one of the files does."""
+    """Return a value that changes whenever one of the files changes."""
     version: list[tuple[int, ...]] = []
     for path in filter(None, paths):
         with suppress(OSError):

@@ -13,11 +13,13 @@ from typing import Any
 from gateway.config import Config, ConfigError
 from jobmanagers.faults import Cause, JobError
 
-_NOBODY = (65534, 4294967294)
+_NOBODY_UIDS = (65534, 4294967294)
 
 
 @dataclass(frozen=True)
 class Account:
+    """A Unix account and its groups."""
+
     name: str
     uid: int
     gid: int
@@ -26,7 +28,7 @@ class Account:
 
 
 def look_up(name: str) -> Account:
-    """This may wait for a directory service."""
+    """Look up a Unix account and its groups. Blocks on NSS, so call it in a thread."""
     try:
         entry = pwd.getpwnam(name)
     except (KeyError, ValueError):
@@ -39,6 +41,7 @@ def look_up(name: str) -> Account:
 
 
 def own_account() -> Account:
+    """Return the account that this process runs as."""
     try:
         return look_up(pwd.getpwuid(os.getuid()).pw_name)
     except KeyError:
@@ -47,11 +50,14 @@ def own_account() -> Account:
 
 
 def job_account(name: str, config: Config) -> Account:
-    """The account that jobs mapped to this name run as. Refuses one that no grid user may have."""
+    """Return the account for jobs that are mapped to `name`. In a personal gateway that is always its own account.
+
+    Raises `JobError` for an account that no grid user may have.
+    """
     if config.gateway.user is None:
         return own_account()
     account = look_up(name)
-    if account.uid < config.security.min_uid or account.uid in _NOBODY or account.gid == 0:
+    if account.uid < config.security.min_uid or account.uid in _NOBODY_UIDS or account.gid == 0:
         raise JobError(Cause.NOT_AUTHORISED, f"{name} is a system account, which jobs may not run as")
     if account.uid == look_up(config.gateway.user).uid:
         raise JobError(Cause.NOT_AUTHORISED, f"{name} is the gateway's own account, which jobs may not run as")
@@ -59,7 +65,7 @@ def job_account(name: str, config: Config) -> Account:
 
 
 def network_account(config: Config) -> Account:
-    """The account of the process that reads the network."""
+    """Return the account that the server runs as. Raises `ConfigError` if the settings are unsafe or cannot work."""
     settings = config.gateway
     if settings.user is None:
         if os.geteuid() == 0 and not ipaddress.ip_address(settings.listen).is_loopback:
@@ -77,25 +83,32 @@ def network_account(config: Config) -> Account:
 
 
 def process_options(account: Account, config: Config) -> dict[str, Any]:
-    """Has `subprocess` start a process as the account. In a personal gateway every process is already the right one."""
-    return (
-        {"user": account.uid, "group": account.gid, "extra_groups": list(account.groups)} if config.gateway.user else {}
-    )
+    """Return the options that make `subprocess` start a process as the account. A personal gateway needs none."""
+    if not config.gateway.user:
+        return {}
+    return {"user": account.uid, "group": account.gid, "extra_groups": list(account.groups)}
 
 
 def python_command(config: Config, *arguments: str) -> list[str]:
-    """At a site, an account's own packages must not stand in for the gateway's."""
-    return [sys.executable, "-P", "-X", "utf8", *(["-s"] if config.gateway.user else []), *arguments]
+    """Return the command that runs Python with these arguments.
+
+    At a site it ignores the account's own packages, so that they cannot replace the gateway's.
+    """
+    no_user_packages = ["-s"] if config.gateway.user else []
+    return [sys.executable, "-P", "-X", "utf8", *no_user_packages, *arguments]
 
 
 def records_dir(account: str, config: Config) -> Path:
-    """The account's own part of the state, on the head node's disk."""
+    """Return the account's own folder in the state directory, on the head node's disk."""
     return config.gateway.state_dir / "accounts" / account
 
 
 def spool_dir(account: Account, config: Config) -> Path:
-    """Where its jobs' files are. At a site that is under its home, which the pool's machines are likely to share."""
-    template = config.gateway.spool_dir or ("~/.gridgate" if config.gateway.user else None)
-    if template is None:
+    """Return the folder for the files of the account's jobs.
+
+    At a site the default is under the account's home, which the pool's machines are likely to share.
+    """
+    if not config.gateway.spool_dir and not config.gateway.user:
         return records_dir(account.name, config) / "spool"
+    template = config.gateway.spool_dir or "~/.gridgate"
     return Path(account.home, template.replace("{account}", account.name).removeprefix("~/"))

@@ -9,13 +9,7 @@ from pathlib import Path
 from cryptography import x509
 from OpenSSL.crypto import X509
 
-from gateway.security.ca_files import (
-    POLICY_SUFFIXES,
-    find_ca_files,
-    is_revocation_list,
-    names_revocation_list,
-    read_ca_file,
-)
+from gateway.security import ca_files
 from gateway.security.names import comparable, subject_text, unescape
 from gateway.security.proxies import Chain
 from gateway.security.revocations import Revocations, read_revocations
@@ -27,8 +21,10 @@ SitePolicies = Mapping[str, Sequence[str]]  # that setting's value
 
 @dataclass(frozen=True)
 class Authority:
+    """An installed certificate authority."""
+
     certificate: x509.Certificate
-    policies: tuple[SigningPolicy, ...]  # from its own files and the setting; they may also speak of its intermediates
+    policies: tuple[SigningPolicy, ...]  # from its own files and the setting; they may also cover its intermediates
     revocations: Revocations
 
     @property
@@ -46,31 +42,32 @@ class Authority:
 
 
 class Authorities:
-    """The CA folder as it was when this was made."""
+    """The authorities in the CA folder. The folder is read once, when this object is made."""
 
     def __init__(self, folder: Path, site_policies: SitePolicies) -> None:
-        self._files = find_ca_files(folder)
+        self._files = ca_files.find_ca_files(folder)
         self._site_policies = site_policies
         self.installed = {
             certificate: _read_authority(certificate, paths, site_policies)
-            for certificate, paths in self._files.beside.items()
+            for certificate, paths in self._files.by_authority.items()
         }
+        self._installed_names = {comparable(authority.name) for authority in self.installed.values()}
 
     def check_issuers(self, chain: Chain, now: float) -> float:
         """Check each certificate of a verified chain, which has no proxies, against the rules for its issuer.
 
-        Returns when the first of the revocation lists runs out. Raises ValueError with the reason for any doubt.
+        Returns the time when the first of the revocation lists expires. Raises ValueError, with the reason, if a check
+        fails or cannot be made.
         """
         valid_until = float("inf")
         for position, issued in enumerate(chain[:-1], 1):
             issuer = chain[position]
-            above = [self.installed[each] for each in chain[position:] if each in self.installed]
+            above = [self.installed[signer] for signer in chain[position:] if signer in self.installed]
             authority = above[0]
-            is_direct = issuer == authority.certificate
             _check_policies(issued, authority.certificate, above)
             if problem := authority.revocation_problem(now):
                 raise ValueError(problem)
-            if not is_direct:
+            if issuer != authority.certificate:
                 self._check_uninstalled(issued, issuer, above)
             elif issued.serial_number in authority.revocations.serials:
                 raise ValueError(f"the certificate of {subject_text(issued.subject)} is revoked")
@@ -78,7 +75,10 @@ class Authorities:
         return valid_until
 
     def _check_uninstalled(self, issued: x509.Certificate, issuer: x509.Certificate, above: list[Authority]) -> None:
-        """Check what an intermediate that came with the chain has signed. No revocation list is read for it."""
+        """Check a certificate whose issuer is an intermediate that came with the chain and is not installed.
+
+        No revocation list is read for such an issuer. `above` has the installed authorities above it, nearest first.
+        """
         if _policies_for(issuer, above):
             _check_policies(issued, issuer, above)
         stem = f"{X509.from_cryptography(issuer).subject_name_hash():08x}"
@@ -94,42 +94,40 @@ class Authorities:
             for policy in authority.policies:
                 if policy.problem:
                     yield f"{authority.name} vouches for nobody: {policy.source}: {policy.problem}", "correct it"
-            if not authority.policies and not _policies_for(authority.certificate, self._above(authority)):
+            if not authority.policies and not _policies_for(authority.certificate, self._with_ancestors(authority)):
                 remedy = f"install its .signing_policy, or list its names in {SETTING}"
                 yield f"{authority.name} has no signing policy, so it vouches for nobody", remedy
         for name in self._site_policies:
-            if comparable(unescape(name)) not in self._names():
+            if comparable(unescape(name)) not in self._installed_names:
                 remedy = "write the authority's name as /O=Site/CN=Authority, or remove the entry"
                 yield f"{SETTING}: {name} is not an installed authority", remedy
 
     def warnings(self) -> Iterator[tuple[str, str]]:
-        """Yield each file or rule that may not have the effect that was meant, with its remedy."""
+        """Yield each file or rule that may not do what the admin intended, with its remedy."""
         for path, reason in self._files.unused.items():
             yield f"{path} is passed over: {reason}", "correct that, or remove the file"
-        names = self._names()
         for authority in self.installed.values():
             sources = [policy.source for policy in authority.policies]
             if SETTING in sources and len(sources) > 1:
                 text = f"{authority.name} has a policy in {sources[0]}, which {SETTING} can narrow but not widen"
                 yield text, "keep one of the two"
             for policy in authority.policies:
-                for issuer in sorted({rule.issuer for rule in policy.rules if not rule.permits} - names):
+                denied = {rule.issuer for rule in policy.rules if not rule.permits}
+                for issuer in sorted(denied - self._installed_names):
                     yield f"{policy.source} has a DENY for {issuer}, which is not installed", "check that name"
 
-    def _names(self) -> set[str]:
-        return {comparable(authority.name) for authority in self.installed.values()}
-
-    def _above(self, authority: Authority) -> list[Authority]:
-        """Return the authority and the installed ones that it descends from, going by their names."""
+    def _with_ancestors(self, authority: Authority) -> list[Authority]:
+        """Return the authority and the installed authorities above it, found by their names."""
         found = [authority]
-        for each in found:
-            issuer = each.certificate.issuer
-            found += [one for one in self.installed.values() if one.certificate.subject == issuer and one not in found]
+        for child in found:  # The list grows during the loop.
+            for parent in self.installed.values():
+                if parent.certificate.subject == child.certificate.issuer and parent not in found:
+                    found.append(parent)
         return found
 
 
 def _policies_for(issuer: x509.Certificate, above: Sequence[Authority]) -> list[SigningPolicy]:
-    """Return the policies that bind an issuer: all of its own, and those further up that name it."""
+    """Return the policies that apply to an issuer: all of its own, and those of higher authorities that name it."""
     return [
         policy
         for authority in above
@@ -139,6 +137,7 @@ def _policies_for(issuer: x509.Certificate, above: Sequence[Authority]) -> list[
 
 
 def _check_policies(issued: x509.Certificate, issuer: x509.Certificate, above: Sequence[Authority]) -> None:
+    """Raise ValueError unless the issuer has a signing policy, and all of its policies allow the subject."""
     name, subject = subject_text(issuer.subject), subject_text(issued.subject)
     policies = _policies_for(issuer, above)
     if not policies:
@@ -150,9 +149,10 @@ def _check_policies(issued: x509.Certificate, issuer: x509.Certificate, above: S
 
 
 def _read_authority(certificate: x509.Certificate, paths: list[Path], site_policies: SitePolicies) -> Authority:
+    """Read an authority's signing policies and revocation lists from its files and the site's setting."""
     name = subject_text(certificate.subject)
     # IGTF's files under the hashes are links to the one under the alias.
-    policy_files = {os.path.realpath(path): path for path in paths if path.suffix in POLICY_SUFFIXES}
+    policy_files = {os.path.realpath(path): path for path in paths if path.suffix in ca_files.POLICY_SUFFIXES}
     policies = [_read_policy(path, certificate.subject) for path in policy_files.values()]
     for key, patterns in site_policies.items():
         if comparable(unescape(key)) == comparable(name):
@@ -160,14 +160,15 @@ def _read_authority(certificate: x509.Certificate, paths: list[Path], site_polic
                 policies.append(SigningPolicy(SETTING, tuple(wildcard_rules(name, patterns))))
             except ValueError as error:
                 policies.append(SigningPolicy(SETTING, problem=str(error)))
-    named_in = next((path.name for path in paths if names_revocation_list(path)), "")
-    lists = [path for path in paths if is_revocation_list(path)]
+    named_in = next((path.name for path in paths if ca_files.names_revocation_list(path)), "")
+    lists = [path for path in paths if ca_files.is_revocation_list(path)]
     return Authority(certificate, tuple(policies), read_revocations(lists, certificate, named_in))
 
 
 def _read_policy(path: Path, authority: x509.Name) -> SigningPolicy:
+    """Read a policy file. A faulty one gives a policy with a `problem`, which allows no subject."""
     try:
-        text = read_ca_file(path).decode()
+        text = ca_files.read_ca_file(path).decode()
         if path.suffix == ".namespaces":
             rules = namespaces_rules(text, subject_text(authority))
         else:

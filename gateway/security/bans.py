@@ -21,11 +21,13 @@ _Key = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Bans:
+    """The entries of the ban file, in the form in which they are compared."""
+
     keys: frozenset[_Key] = frozenset()
     unmatched: tuple[int, ...] = ()  # the lines whose name is neither in the grid-mapfile nor an installed authority
 
     def reason(self, identity: str, authorities: Iterable[str] = ()) -> str:
-        """Return why the identity is banned, or "". `authorities` are those that vouch for its certificate."""
+        """Return why the identity is banned, or "". `authorities` are the issuers in its certificate chain."""
         if not self.keys:
             return ""
         if _key(identity) in self.keys:
@@ -38,7 +40,7 @@ class Bans:
 
 
 def read_bans(path: Path, gridmap: GridMap, authorities: Collection[str], token_issuers: Collection[str]) -> Bans:
-    """Read the ban file. Raises OSError for a line that can match nobody, since to skip it would let someone in."""
+    """Read the ban file. Raises OSError for a line that can match nobody: skipping it would let a banned user in."""
     mapped = {_key(subject): accounts for subject, accounts in gridmap.accounts.items()}
     known = {*mapped, *map(_key, authorities)}
     keys: set[_Key] = set()
@@ -46,7 +48,7 @@ def read_bans(path: Path, gridmap: GridMap, authorities: Collection[str], token_
     for number, line in numbered_lines(path):
         try:
             check_encoding(line)
-            names = _names(line)
+            names = _possible_names(line)
             line_keys = set(map(_key, names))
             if _is_url(names[0]):
                 _check_issuer(names[0], token_issuers)
@@ -59,22 +61,23 @@ def read_bans(path: Path, gridmap: GridMap, authorities: Collection[str], token_
     return Bans(frozenset(keys), tuple(unmatched))
 
 
-def _names(line: str) -> list[str]:
-    """Return what a line may mean. Without quotes, a `#` may start a comment or be part of the name."""
+def _possible_names(line: str) -> list[str]:
+    """Return each name that a line may mean. Without quotes, a `#` may start a comment or be part of the name."""
     if quoted := _QUOTED_LINE.fullmatch(line):
-        return [_name(quoted[1].strip())]
+        return [_parse_name(quoted[1].strip())]
     if line.startswith('"'):
         raise ValueError('expected "/O=Site/CN=Subject in quotes", one on each line')
     ends = [comment.start() for comment in re.finditer(r"(?<![\s=])\s+#", line)]
     first, *others = (line[:end] for end in [*ends, len(line)])
-    names = [_name(first)]
+    names = [_parse_name(first)]
     for text in others:
         with suppress(ValueError):
-            names.append(_name(text))
+            names.append(_parse_name(text))
     return names
 
 
-def _name(text: str) -> str:
+def _parse_name(text: str) -> str:
+    """Parse one name: a token issuer's URL, or a distinguished name with slashes or commas. Raises ValueError."""
     text = _OPENSSL_PREFIX.sub("", text)
     if _is_url(text):
         return unescape(text)
@@ -84,6 +87,7 @@ def _name(text: str) -> str:
 
 
 def _check_issuer(name: str, token_issuers: Collection[str]) -> None:
+    """Raise ValueError unless `name` is ISSUER or ISSUER,SUBJECT for one of the site's token issuers."""
     issuer, comma, subject = name.partition(",")
     if _key(issuer) not in map(_key, token_issuers):
         raise ValueError(f"{issuer} is not in tokens.issuers; write ISSUER or ISSUER,SUBJECT, or remove the line")
@@ -92,7 +96,7 @@ def _check_issuer(name: str, token_issuers: Collection[str]) -> None:
 
 
 def _check_near_miss(name: str, mapped: dict[_Key, tuple[str, ...]]) -> None:
-    """Raise ValueError for a name that is clearly meant for someone in the grid-mapfile, but is not theirs."""
+    """Raise ValueError for a name that is clearly a wrong spelling of someone in the grid-mapfile."""
     pieces = _key(name)
     # A proxy adds a long number to its owner's name: at the end, or in RFC 2253's order at the start.
     owner = _key(re.sub(r"^(?:/CN=\d{5,})+(?=/)|(?:/CN=\d{5,})+$", "", name))

@@ -17,22 +17,24 @@ warnings.filterwarnings("ignore", "Parsed a serial number which wasn't positive"
 
 _HASHED_CERTIFICATE = re.compile(r"[0-9a-f]{8}\.\d+")
 _OTHER_CERTIFICATE = re.compile(r".+\.(?:pem|crt|cer|der|\d+)")
-_REVOCATION_LIST = re.compile(r"\.r\d+")
 POLICY_SUFFIXES = (".signing_policy", ".namespaces")
 
 
 @dataclass(frozen=True)
 class CaFiles:
-    beside: dict[x509.Certificate, list[Path]]  # each authority, with the files that speak of it
+    """The files of a CA folder, sorted by what they are for."""
+
+    by_authority: dict[x509.Certificate, list[Path]]  # all the files that belong to each authority
     unreadable: dict[Path, str]  # `<hash>.<n>` files that give no authority, and why
     unused: dict[Path, str]  # other files that look as if they should have an effect, and why they have none
 
 
 def find_ca_files(folder: Path) -> CaFiles:
-    """List the authority in each `<hash>.<n>` file.
+    """List the authority in each `<hash>.<n>` file, with the other files that belong to it.
 
-    IGTF installs each under an alias and two hashes, and fetch-crl may write its list under either hash. A reissued
-    authority is `<hash>.1`, while its list stays `<hash>.r0`. So the files under all stems of a name speak for it.
+    IGTF installs each authority under an alias and two hashes, and fetch-crl may write its list under either hash. A
+    reissued authority is `<hash>.1`, while its list stays `<hash>.r0`. So a file belongs to an authority if any
+    certificate with the authority's name has the same file stem.
     """
     paths = sorted(folder.iterdir())
     certificates: dict[x509.Certificate, None] = {}
@@ -59,7 +61,7 @@ def find_ca_files(folder: Path) -> CaFiles:
                 unused[path] = "no <hash>.0 has its certificate; if it is an authority in PEM, run openssl rehash"
 
     by_stem: dict[str, list[Path]] = defaultdict(list)
-    used_stems = {stem for each in stems.values() for stem in each}
+    used_stems = {stem for group in stems.values() for stem in group}
     for path in paths:
         by_stem[path.stem].append(path)
         is_rule = path.suffix in POLICY_SUFFIXES or is_revocation_list(path) or names_revocation_list(path)
@@ -67,16 +69,18 @@ def find_ca_files(folder: Path) -> CaFiles:
             unused[path] = f"no installed authority is in {path.stem}.0 or {path.stem}.pem"
         elif path.suffix == ".crl":
             unused[path] = "a revocation list is read only from <hash>.r0"
-    beside = {each: [path for stem in sorted(stems[each.subject]) for path in by_stem[stem]] for each in certificates}
-    return CaFiles(beside, unreadable, unused)
+    by_authority = {}
+    for certificate in certificates:
+        by_authority[certificate] = [path for stem in sorted(stems[certificate.subject]) for path in by_stem[stem]]
+    return CaFiles(by_authority, unreadable, unused)
 
 
 def is_revocation_list(path: Path) -> bool:
-    return bool(_REVOCATION_LIST.fullmatch(path.suffix))
+    return bool(re.fullmatch(r"\.r\d+", path.suffix))
 
 
 def names_revocation_list(path: Path) -> bool:
-    """Return whether this is a file from which fetch-crl learns where a list is. One that cannot be read may be."""
+    """Return whether this file tells fetch-crl where to get a revocation list. An unreadable one counts as yes."""
     if path.suffix not in (".crl_url", ".info"):
         return False
     try:
@@ -88,7 +92,7 @@ def names_revocation_list(path: Path) -> bool:
 
 
 def read_ca_file(path: Path) -> bytes:
-    """Read a file. Raises ValueError for a fault of this file alone, and OSError for one that may pass."""
+    """Read a file. Raises ValueError for a fault of this file alone, and OSError for one that may be temporary."""
     try:
         return path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:

@@ -1,11 +1,13 @@
-"""Receiving a proxy: the gateway makes a key, and the client signs a certificate for it.
+"""Receives a delegated proxy: the gateway makes a key, and the client signs a certificate for it.
 
-A key takes some 50 ms to make, which is most of what GRAM5 spends on a job. So keys are made ahead of time, and a
-client certificate that has delegated a limited proxy, for as long as it lasts itself, gets that same proxy for each job
-that asks for its equal. A proxy stolen from one of those jobs gains nothing from the others.
+A key takes about 50 ms to make, which is most of the time that GRAM5 spends on a job. So keys are made in advance, and
+some proxies are shared. When a client certificate delegates a limited proxy that lasts as long as the certificate
+itself, its later jobs that delegate the same kind get that first proxy. Someone who steals the proxy from one of those
+jobs gains nothing from the others.
 
-What a client will sign is not known until it has signed. So such a client is offered a go-between: a key of its own
-that no job ever gets. If it signs anything else for that, the go-between passes it on to a new key.
+The gateway cannot know what a client will sign until it has signed. So a client that has a shared proxy is offered a
+relay key: a key for that client alone, which no job ever gets. If the client signs any other kind of proxy, the gateway
+uses the relay key to delegate that proxy on to a new key.
 """
 
 from collections import defaultdict
@@ -17,118 +19,119 @@ from cryptography.hazmat.primitives import hashes
 from twisted.internet.defer import DeferredQueue
 from twisted.internet.threads import deferToThread
 
-from gateway.security.proxies import (
-    UNREADABLE,
-    Chain,
-    Credential,
-    Policy,
-    PrivateKey,
-    expiry,
-    limits_path,
-    new_key,
-    proxy_policy,
-)
+from gateway.security import proxies
+from gateway.security.proxies import UNREADABLE, Chain, Credential, Policy, PrivateKey, expiry, proxy_policy
 from gateway.security.trust import Identity, Trust
 from infoprovider.support.background import in_background
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError
 
-STOCK = 32
+STOCK = 32  # keys that are made in advance
 MAX_WAITING = 512  # delegations of one identity that wait for a key
 _MAX_CLIENTS = 1024
 
 
 @dataclass(frozen=True)
 class KeyOffer:
+    """A new key, with the certificate request that the client is asked to sign."""
+
     key: PrivateKey
     request: x509.CertificateSigningRequest
-    usual: Credential | None = None  # for a go-between, the proxy that its client's jobs share
+    shared: Credential | None = None  # for a relay key, the proxy that its client's jobs share
 
     @classmethod
     def new(cls) -> "KeyOffer":
-        key = new_key()
+        key = proxies.new_key()
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "proxy")])
         return cls(key, x509.CertificateSigningRequestBuilder(name).sign(key, hashes.SHA256()))
 
     def credential(self, chain: Chain, subject: str, trust: Trust) -> Credential:
-        """The key with the chain that was sent for it, if that is a proxy of the subject's."""
+        """Join the key with the chain that the client sent.
+
+        Raises `JobError` unless that is `subject`'s proxy for it.
+        """
         identity = trust.identify(chain)
-        is_their_proxy = identity.subject == subject and proxy_policy(chain[0]) is not None
-        if not is_their_proxy or chain[0].public_key() != self.key.public_key():
+        is_subjects_proxy = identity.subject == subject and proxy_policy(chain[0]) is not None
+        if not is_subjects_proxy or chain[0].public_key() != self.key.public_key():
             problem = "the delegated certificate is not a proxy of the caller's for the key offered"
             raise JobError(Cause.NOT_AUTHORISED, problem)
         return Credential(identity.chain, self.key)
 
 
 class Delegations:
+    """Offers keys to clients, and accepts the proxies that they sign."""
+
     def __init__(self) -> None:
         self._stock: DeferredQueue[KeyOffer] = DeferredQueue()
-        self._making = False
-        self._turns: defaultdict[str, Lock] = defaultdict(Lock)
+        self._restocking = Lock()
+        self._locks: defaultdict[str, Lock] = defaultdict(Lock)
         self._decoy: KeyOffer | None = None
-        self._usual: dict[x509.Certificate, Credential] = {}  # these two are by client certificate
-        self._go_betweens: dict[x509.Certificate, KeyOffer] = {}
-        self._restock()
+        self._shared_proxies: dict[x509.Certificate, Credential] = {}  # these two are by client certificate
+        self._relay_offers: dict[x509.Certificate, KeyOffer] = {}
+        in_background(self._restock())
 
     async def in_turn(self, identity: str) -> KeyOffer:
-        """A new key. Each identity has one place in the line for them, so that a busy one cannot starve the rest."""
-        if len(self._turns[identity].waiting) >= MAX_WAITING:
+        """Return a new key.
+
+        Each identity has one place in the queue for keys, so a busy one cannot starve the others.
+        """
+        if len(self._locks[identity].waiting) >= MAX_WAITING:
             raise JobError(Cause.UNAVAILABLE, f"{MAX_WAITING} delegations of {identity} already wait for a key")
-        async with self._turns[identity]:
+        async with self._locks[identity]:
             offer = self._stock.get()
-            self._restock()
+            in_background(self._restock())
             return await offer
 
     async def decoy(self) -> KeyOffer:
-        """For a caller who is to be refused. What they sign for it is never accepted."""
+        """Return the one key that is offered to all callers who will be refused. A proxy for it is never accepted."""
         if self._decoy is None:
             offer = await self.in_turn("strangers")
             self._decoy = self._decoy or offer
         return self._decoy
 
     async def offer(self, client: Identity) -> KeyOffer:
+        """Return the key to offer to a GSI client: its relay key if it has a shared proxy, or else a new key."""
         certificate = client.chain[0]
-        if go_between := self._go_betweens.get(certificate):
-            return go_between
+        if relay_offer := self._relay_offers.get(certificate):
+            return relay_offer
         offer = await self.in_turn(client.subject)
-        if usual := self._usual.get(certificate):
-            return self._go_betweens.setdefault(certificate, replace(offer, usual=usual))
+        if shared := self._shared_proxies.get(certificate):
+            return self._relay_offers.setdefault(certificate, replace(offer, shared=shared))
         return offer
 
     async def accept(self, offer: KeyOffer, signed: x509.Certificate, client: Identity, trust: Trust) -> Credential:
-        """For GSI, where the client signs with the certificate that it connected with."""
+        """Return the job's proxy after a GSI delegation, where the client signs with its TLS certificate.
+
+        Raises `JobError` if `signed` is not the client's proxy for the offered key.
+        """
         if offer is self._decoy:
             raise JobError(Cause.UNAVAILABLE, "you were let in only a moment ago; submit again")
-        if offer.usual and _is_the_usual(signed, offer, client):
-            return offer.usual
+        if offer.shared and _is_shareable(signed, offer, client):
+            return offer.shared
         received = offer.credential((signed, *client.chain), client.subject, trust)
-        if offer.usual:
-            own = await self.in_turn(client.subject)
-            passed_on = received.sign_proxy(own.key.public_key(), proxy_policy(signed) or Policy.LIMITED)
-            return own.credential((passed_on, *received.chain), client.subject, trust)
-        # A go-between makes a chain longer, so it is not for a client whose chain may not grow.
-        if _is_the_usual(signed, offer, client) and not any(map(limits_path, received.chain)):
-            if len(self._usual) >= _MAX_CLIENTS:
-                self._usual, self._go_betweens = {}, {}
-            self._usual.setdefault(client.chain[0], received)
+        if offer.shared:
+            new_offer = await self.in_turn(client.subject)
+            relayed = received.sign_proxy(new_offer.key.public_key(), proxy_policy(signed) or Policy.LIMITED)
+            return new_offer.credential((relayed, *received.chain), client.subject, trust)
+        # A relay key makes a chain longer, so a client whose chain has a length limit cannot have one.
+        if _is_shareable(signed, offer, client) and not any(map(proxies.limits_path, received.chain)):
+            if len(self._shared_proxies) >= _MAX_CLIENTS:
+                self._shared_proxies, self._relay_offers = {}, {}
+            self._shared_proxies.setdefault(client.chain[0], received)
         return received
 
-    def _restock(self) -> None:
-        async def make() -> None:
-            try:
-                while len(self._stock.pending) < STOCK:
-                    # cryptography lets go of the GIL while it looks for primes.
-                    self._stock.put(await deferToThread(KeyOffer.new))
-            finally:
-                self._making = False
-
-        if not self._making:
-            self._making = True
-            in_background(make())
+    async def _restock(self) -> None:
+        """Make keys until the stock is full, unless that is already being done."""
+        if self._restocking.is_taken:
+            return
+        async with self._restocking:
+            while len(self._stock.pending) < STOCK:
+                # cryptography releases the GIL while it looks for primes.
+                self._stock.put(await deferToThread(KeyOffer.new))
 
 
-def _is_the_usual(signed: x509.Certificate, offer: KeyOffer, client: Identity) -> bool:
-    """Whether it is the client's limited proxy for the key offered, and lasts as long as the client's own."""
+def _is_shareable(signed: x509.Certificate, offer: KeyOffer, client: Identity) -> bool:
+    """Return whether `signed` is the client's limited proxy for the offered key, and lasts as long as its chain."""
     try:
         signed.verify_directly_issued_by(client.chain[0])
         is_limited = proxy_policy(signed) is Policy.LIMITED

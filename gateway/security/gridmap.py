@@ -16,8 +16,10 @@ _ACCOUNT = re.compile(r"\w[\w.@$-]*")
 
 @dataclass(frozen=True)
 class GridMap:
+    """The contents of a grid-mapfile."""
+
     accounts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by comparable subject; the default first
-    problems: tuple[str, ...] = ()  # lines that were passed over: one typing error must not lock everyone out
+    problems: tuple[str, ...] = ()  # lines that were skipped: one typing error must not lock everyone out
 
     def accounts_of(self, subject: str) -> tuple[str, ...]:
         return self.accounts.get(comparable(subject), ())
@@ -25,7 +27,8 @@ class GridMap:
     def identity_of(self, name: x509.Name) -> str:
         """Return the text by which the site knows the holder of this name.
 
-        That is OpenSSL's spelling, unless a line in the older one maps them: their stored jobs have that as the owner.
+        That is OpenSSL's current spelling, unless the grid-mapfile maps the holder in the older spelling: their stored
+        jobs then have the older one as their owner.
         """
         current, older = subject_text(name), flat_text(name)
         accounts = self.accounts_of(older)
@@ -35,26 +38,30 @@ class GridMap:
 
 
 def read_gridmap(path: Path) -> GridMap:
+    """Read a grid-mapfile. A faulty line is skipped, and listed in `problems`. Raises OSError."""
     accounts: dict[str, tuple[str, ...]] = {}
     problems = []
     for number, line in numbered_lines(path):
         try:
-            subject, names = _entry(line)
+            subject, names = _parse_entry(line)
             accounts[subject] = tuple(dict.fromkeys([*accounts.get(subject, ()), *names]))
         except ValueError as error:
             problems.append(f"{path}, line {number}: {error}")
     return GridMap(accounts, tuple(problems))
 
 
-def _entry(line: str) -> tuple[str, list[str]]:
+def _parse_entry(line: str) -> tuple[str, list[str]]:
+    """Parse a line into its subject, in comparable form, and its accounts. Raises ValueError."""
     check_encoding(line)
     if entry := _ENTRY.fullmatch(line):
-        # Globus lets a space part two accounts. After a subject with no quotes, it more likely parts a person's names.
-        names = [name.strip() for name in re.split(r"[,\s]" if entry[1] else ",", entry[3]) if name.strip()]
+        quoted_subject, bare_subject, accounts = entry.groups()
+        # Globus allows a space between accounts. After a subject with no quotes, it is more likely part of the subject.
+        separator = r"[,\s]" if quoted_subject else ","
+        names = [name.strip() for name in re.split(separator, accounts) if name.strip()]
         if any(name.startswith(".") for name in names):
             raise ValueError("pool accounts (.name) are not supported; name an account")
         if names and all(map(_ACCOUNT.fullmatch, names)):
-            subject = unescape(entry[1] or entry[2])
+            subject = unescape(quoted_subject or bare_subject)
             if subject.startswith("https://"):
                 raise ValueError("tokens are mapped in the setting tokens.issuers, not here")
             check_name(subject)
@@ -70,5 +77,6 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def check_encoding(line: str) -> None:
+    """Raise ValueError if a line from `numbered_lines` was not UTF-8 in the file."""
     if re.search("[\0\N{REPLACEMENT CHARACTER}]", line):
         raise ValueError("this is not UTF-8 text; save the file as UTF-8")

@@ -49,6 +49,7 @@ _SPELLINGS = {
     "jurisdictionc": "1.3.6.1.4.1.311.60.2.1.3",
 }
 _KNOWN_LABEL = "|".join([*filter(str.isalpha, _SPELLINGS), r"\d+(?:\.\d+)+"])
+_LABEL = re.compile(r"(?<=[/+])[\w.]+(?==)|(?<=\+ )[\w.]+(?==)")
 _PART_SEPARATOR = re.compile(r"/(?=[\w.]+=)")
 # Globus prints spaces around the plus sign, and OpenSSL does not.
 _VALUE_SEPARATOR = re.compile(rf" ?\+ ?(?=(?:{_KNOWN_LABEL})=)", re.IGNORECASE)
@@ -75,7 +76,10 @@ def _attribute_text(attribute: x509.NameAttribute[str | bytes]) -> str:
 
 
 def is_ambiguous(name: x509.Name) -> bool:
-    """Return whether its text is also that of a name with other parts. A host's `CN=host/ce.example.org` is not."""
+    """Return whether a value contains a separator and a label, so that the name prints like a different name.
+
+    A host's `CN=host/ce.example.org` is not ambiguous.
+    """
     values = [str(attribute.value) for attribute in name]
     return any(_PART_SEPARATOR.search(value) or _VALUE_SEPARATOR.search(value) for value in values)
 
@@ -93,12 +97,12 @@ def comparable(subject: str) -> str:
 
 def with_usual_labels(text: str) -> str:
     """Replace labels such as `Email` by the ones that `comparable` uses, and leave the rest of the text as it is."""
-    return re.sub(r"(?<=[/+])[\w.]+(?==)|(?<=\+ )[\w.]+(?==)", lambda at: _SPELLINGS.get(at[0].lower(), at[0]), text)
+    return _LABEL.sub(lambda label: _SPELLINGS.get(label[0].lower(), label[0]), text)
 
 
 def attributes(subject: str) -> list[str]:
     """Split a name into its `label=value` pieces."""
-    return [each for part in _PART_SEPARATOR.split(subject)[1:] for each in _VALUE_SEPARATOR.split(part)]
+    return [piece for part in _PART_SEPARATOR.split(subject)[1:] for piece in _VALUE_SEPARATOR.split(part)]
 
 
 def check_name(subject: str) -> None:
@@ -146,7 +150,7 @@ def from_commas(text: str) -> str:
 
 
 def unescape(text: str, hex_prefix: str = "x") -> str:
-    r"""Undo escapes. OpenSSL prints each byte of an accented letter as \xC3; any other backslash protects a sign."""
+    r"""Undo escapes. OpenSSL prints each byte of an accented letter as \xC3; other backslashes quote a character."""
 
     def byte(escape: re.Match[bytes]) -> bytes:
         return bytes.fromhex(escape[1].decode()) if escape[1] else escape[2]

@@ -1,4 +1,4 @@
-"""RFC 3820 proxy certificates: telling them apart, signing them, and the file that holds one with its key."""
+"""RFC 3820 proxy certificates: recognising them, signing them, and the file that holds one with its key."""
 
 import secrets
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
 
 
 class Policy(Enum):
-    """The two policies under which a proxy speaks for its signer."""
+    """The two policies under which a proxy acts for its signer."""
 
     FULL = x509.ObjectIdentifier("1.3.6.1.5.5.7.21.1")
     LIMITED = x509.ObjectIdentifier("1.3.6.1.4.1.3536.1.1.1.9")  # may move files, but not start jobs
@@ -53,7 +53,7 @@ class _ProxyCertInfo:
 
 
 def proxy_policy(certificate: x509.Certificate) -> Policy | None:
-    """None if it is no proxy. Raises ValueError for a proxy with any other policy."""
+    """Return a proxy's policy, or None if the certificate is not a proxy. Raises ValueError for an unknown policy."""
     if (info := _proxy_info(certificate)) is None:
         return None
     language = info.policy.language
@@ -63,7 +63,7 @@ def proxy_policy(certificate: x509.Certificate) -> Policy | None:
 
 
 def limits_path(certificate: x509.Certificate) -> bool:
-    """Whether it is a proxy that allows only so many proxies below it."""
+    """Return whether the certificate is a proxy that limits the number of proxies below it."""
     info = _proxy_info(certificate)
     return info is not None and info.path_length is not None
 
@@ -81,17 +81,20 @@ def new_key() -> rsa.RSAPrivateKey:
 
 
 def expiry(chain: Sequence[x509.Certificate]) -> float:
+    """Return the time when the first certificate of the chain to expire does so, in seconds since the epoch."""
     return min(certificate.not_valid_after_utc for certificate in chain).timestamp()
 
 
 @dataclass(frozen=True)
 class Credential:
+    """A certificate chain, with the private key of its first certificate."""
+
     chain: Chain
     key: PrivateKey
 
     @classmethod
     def from_pem(cls, pem: bytes, password: bytes | None = None) -> "Credential":
-        """Raises ValueError."""
+        """Read a chain and its key from PEM. Raises ValueError."""
         try:
             chain = tuple(x509.load_pem_x509_certificates(pem))
             # Testing the primes takes 40 ms, and the key is compared with the certificate below.
@@ -105,7 +108,7 @@ class Credential:
 
     @cached_property
     def pem(self) -> str:
-        """In the order that Globus needs: certificate, key, the rest of the chain."""
+        """The credential as PEM, in the order that Globus needs: certificate, key, the rest of the chain."""
         first, *rest = (certificate.public_bytes(Encoding.PEM) for certificate in self.chain)
         return b"".join([first, key_pem(self.key), *rest]).decode()
 
@@ -116,11 +119,10 @@ class Credential:
     def sign_proxy(
         self, public_key: CertificatePublicKeyTypes, policy: Policy, lifetime: timedelta | None = None
     ) -> x509.Certificate:
+        """Sign a proxy certificate for the key. It expires after `lifetime`, and never later than this credential."""
         signer, serial, now = self.chain[0], secrets.randbits(31) + 1, datetime.now(UTC)
         own_name = x509.RelativeDistinguishedName([x509.NameAttribute(x509.NameOID.COMMON_NAME, str(serial))])
-        info = asn1.encode_der(
-            _ProxyCertInfo(path_length=None, policy=_ProxyPolicy(language=policy.value, policy=None))
-        )
+        info = _ProxyCertInfo(path_length=None, policy=_ProxyPolicy(language=policy.value, policy=None))
         end = datetime.fromtimestamp(self.expires, UTC)
         builder = x509.CertificateBuilder(
             issuer_name=signer.subject,
@@ -130,10 +132,11 @@ class Credential:
             not_valid_before=now - CLOCK_SKEW,
             not_valid_after=min(end, now + lifetime) if lifetime else end,
         )
-        extension = x509.UnrecognizedExtension(PROXY_CERT_INFO, info)
+        extension = x509.UnrecognizedExtension(PROXY_CERT_INFO, asn1.encode_der(info))
         return builder.add_extension(extension, critical=True).sign(self.key, hashes.SHA256())
 
     def new_proxy(self, lifetime: timedelta) -> "Credential":
+        """Make a full proxy of this credential, with a new key."""
         key = new_key()
         return Credential((self.sign_proxy(key.public_key(), Policy.FULL, lifetime), *self.chain), key)
 

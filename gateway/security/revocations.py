@@ -17,6 +17,8 @@ _SHA1_SIGNATURES = (x509.SignatureAlgorithmOID.RSA_WITH_SHA1, x509.SignatureAlgo
 
 @dataclass(frozen=True)
 class Revocations:
+    """What all the revocation lists of one authority say together."""
+
     serials: frozenset[int] = frozenset()
     valid_until: float = float("inf")
     problem: str = ""  # why the list cannot be relied on
@@ -24,8 +26,12 @@ class Revocations:
 
 
 def read_revocations(paths: Sequence[Path], authority: x509.Certificate, named_in: str) -> Revocations:
-    """Read an authority's lists. One that another key signed may be a namesake's, so it is a fault only if alone."""
-    ends: list[float] = []
+    """Read an authority's revocation lists.
+
+    A list that another key signed may belong to another authority with the same name. So it is a problem only if there
+    is no valid list.
+    """
+    expiry_times: list[float] = []
     serials: set[int] = set()
     unreadable = unsigned = ""
     for path in paths:
@@ -34,19 +40,19 @@ def read_revocations(paths: Sequence[Path], authority: x509.Certificate, named_i
             if crl.signature_algorithm_oid == x509.SignatureAlgorithmOID.RSA_WITH_MD5:
                 unsigned = f"is signed with MD5, which can be forged ({path.name})"
             elif _is_signed_by(crl, authority):
-                ends.append(crl.next_update_utc.timestamp() if crl.next_update_utc else float("inf"))
+                expiry_times.append(crl.next_update_utc.timestamp() if crl.next_update_utc else float("inf"))
                 serials |= {entry.serial_number for entry in crl}
             else:
                 unsigned = f"is not signed by it ({path.name})"
         except UNREADABLE:
             unreadable = f"cannot be read from {path.name}"
-    if unreadable or ends:
+    if unreadable or expiry_times:
         problem = unreadable
     elif named_in and not paths:
         problem = f"is missing, though {named_in} names one: run fetch-crl"
     else:
         problem = unsigned
-    return Revocations(frozenset(serials), max(ends, default=float("inf")), problem, named_in)
+    return Revocations(frozenset(serials), max(expiry_times, default=float("inf")), problem, named_in)
 
 
 def _is_signed_by(crl: x509.CertificateRevocationList, authority: x509.Certificate) -> bool:

@@ -1,4 +1,4 @@
-"""Which names an authority may vouch for: Globus's `.signing_policy`, IGTF's `.namespaces`, and the site's setting."""
+"""Which subjects an authority may sign: Globus's `.signing_policy`, IGTF's `.namespaces`, and the site's setting."""
 
 import fnmatch
 import re
@@ -28,6 +28,8 @@ _POSIX_CLASSES = {
 
 @dataclass(frozen=True)
 class Rule:
+    """Permits or denies one issuer the subjects that match a pattern."""
+
     issuer: str  # in comparable form
     subjects: re.Pattern[str]
     permits: bool = True
@@ -35,6 +37,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class SigningPolicy:
+    """The rules from one file, or from the site's setting."""
+
     source: str  # the name of the file or the setting
     rules: tuple[Rule, ...] = ()
     problem: str = ""  # why it cannot be used, and so allows nothing
@@ -96,10 +100,11 @@ def namespaces_rules(text: str, own_name: str) -> Iterator[Rule]:
 
 
 def _regular_expression(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern of a `.namespaces` file, which is a POSIX regular expression. Raises ValueError."""
     if not pattern or pattern[0].isalnum() or pattern.endswith("/*"):
         raise ValueError(f"{pattern!r} can match no name; write a regular expression such as /O=Site/.*")
     expression = with_usual_labels(re.sub(r"(?:\\x[0-9A-Fa-f]{2})+", lambda escapes: unescape(escapes[0]), pattern))
-    # IGTF's own files leave the brackets in a name unescaped, so the pattern also stands for its very text.
+    # IGTF's own files leave the brackets in a name unescaped, so the pattern also matches its own literal text.
     literal = re.escape(expression)
     for posix_class, characters in _POSIX_CLASSES.items():
         expression = expression.replace(posix_class, characters)

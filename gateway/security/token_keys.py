@@ -1,4 +1,4 @@
-"""The keys that a token issuer signs with: from a file, or by OpenID discovery. They are cached, and may rotate."""
+"""The keys that a token issuer signs with, read from a file or by OpenID discovery. They are cached, and may rotate."""
 
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
@@ -21,7 +21,7 @@ Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError
 log = Logger()
 
 RETRY_SECONDS = 10  # anyone can name an unknown key, so this bounds how often the issuer is asked
-PATIENCE_SECONDS = 2
+REFRESH_WAIT_SECONDS = 2  # how long a caller waits for a routine refresh
 KEEP_SECONDS = 2 * 24 * 3600  # the WLCG profile's advice for keys that cannot be refreshed
 _MAX_BYTES = 1 << 20
 
@@ -36,6 +36,8 @@ class _KeySet(msgspec.Struct):
 
 
 class IssuerKeys:
+    """The cached keys of one issuer."""
+
     def __init__(self, clock: Clock, issuer: IssuerSettings, refresh_seconds: float, fetch: Fetch) -> None:
         self._clock = clock
         self._issuer = issuer
@@ -47,12 +49,13 @@ class IssuerKeys:
         self._reading = Lock()
 
     async def key(self, key_id: str | None) -> jwt.PyJWK:
+        """Return the key with this id. The keys are read again if it is unknown or they are old. Raises `JobError`."""
         is_due = self._clock.seconds() - self._read_at >= self._refresh_seconds
         if not self._find(key_id):
             await self._refresh()
         elif is_due and not self._reading.is_taken:
-            # A slow issuer keeps one caller waiting briefly. Then all go on with the keys that there are.
-            await at_most(self._clock, PATIENCE_SECONDS, shielded(in_background(self._refresh())))
+            # A slow issuer keeps one caller waiting briefly. After that, all callers use the cached keys.
+            await at_most(self._clock, REFRESH_WAIT_SECONDS, shielded(in_background(self._refresh())))
         if key := self._find(key_id):
             return key
         if self._problem:
@@ -60,6 +63,7 @@ class IssuerKeys:
         raise JobError(Cause.NOT_AUTHORISED, f"the token is signed with a key that {self._issuer.url} does not publish")
 
     def _find(self, key_id: str | None) -> jwt.PyJWK | None:
+        """Return the cached key with this id, unless the cache is too old. An issuer's only key needs no id."""
         if self._clock.seconds() - self._read_at > max(KEEP_SECONDS, self._refresh_seconds):
             return None
         if key_id is None and len(self._keys) == 1:
@@ -67,18 +71,19 @@ class IssuerKeys:
         return next((key for key in self._keys if key.key_id == key_id), None)
 
     async def _refresh(self) -> None:
+        """Read the keys again, unless that was tried recently. After a failure the old keys are kept."""
         async with self._reading:
             if self._clock.seconds() - self._tried_at < min(RETRY_SECONDS, self._refresh_seconds):
                 return
             try:
-                self._keys = signing_keys(await self._key_set())
+                self._keys = signing_keys(await self._read_key_set())
                 self._read_at, self._problem = self._clock.seconds(), ""
             except (OSError, ValueError, JobError) as error:
                 self._problem = str(error)
                 log.warn("The keys of {url} cannot be read: {error}", url=self._issuer.url, error=error)
             self._tried_at = self._clock.seconds()
 
-    async def _key_set(self) -> bytes:
+    async def _read_key_set(self) -> bytes:
         if self._issuer.keys_file:
             return await deferToThread(self._issuer.keys_file.read_bytes)
         url = self._issuer.url.rstrip("/")
@@ -89,17 +94,20 @@ class IssuerKeys:
 
 
 def signing_keys(document: bytes) -> list[jwt.PyJWK]:
-    """Raises ValueError if it is no JWK set. A faulty key is passed over, and so is a secret that is published."""
+    """Return the public signing keys in a JWK set. Raises ValueError if the document is not a JWK set.
+
+    A faulty key is skipped, and so is a key whose secret part has been published.
+    """
     keys = []
     for key in msgspec.json.decode(document.removeprefix(BOM_UTF8), type=_KeySet).keys:
         if key.get("kty") in ("RSA", "EC") and key.get("use", "sig") == "sig" and "d" not in key:
             with suppress(jwt.PyJWTError, ValueError, TypeError):
-                keys.append(jwt.PyJWK(key | {"alg": None}))  # Its kind says how it may sign.
+                keys.append(jwt.PyJWK(key | {"alg": None}))  # The key's type decides which algorithms it may use.
     return keys
 
 
 class Document(BytesIO):
-    """Takes a small download, and keeps it when it is closed."""
+    """A destination for a small download. `content` can still be read after it is closed."""
 
     content = b""
 

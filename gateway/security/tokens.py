@@ -31,15 +31,17 @@ class _Claims(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Bearer:
-    """Whoever holds a token that can be believed."""
+    """The holder of a verified token."""
 
     identity: str
     scopes: frozenset[str]
     vo: str | None
-    account: str | None  # None if the site maps them to none
+    account: str | None  # None if the site maps the token to no account
 
 
 class Tokens:
+    """Verifies tokens from the issuers that the site trusts."""
+
     def __init__(self, clock: Clock, settings: TokenSettings, fetch: Fetch) -> None:
         self._audiences = settings.audiences
         self._issuers = {
@@ -48,8 +50,8 @@ class Tokens:
         }
 
     async def verify(self, token: str) -> Bearer:
-        """Raises `JobError` with the reason for any doubt."""
-        header, claims = _unverified(token)
+        """Verify a token and return its bearer. Raises `JobError` with the reason if any check fails."""
+        header, claims = _decode_unverified(token)
         if claims.iss not in self._issuers:
             raise _refusal(f"is from {claims.iss[:200]!r}, which is not an issuer that this site trusts")
         if header.get("alg") not in _ALGORITHMS:
@@ -60,19 +62,20 @@ class Tokens:
             raise _refusal(f"is of version {claims.wlcg_version[:20]!r} of the WLCG profile, and only 1 is understood")
         if not claims.sub or not claims.sub.isprintable():
             raise _refusal("has an empty or unprintable subject")
-        return Bearer(
-            f"{issuer.url},{claims.sub}", frozenset(claims.scope.split()), issuer.vo, _account(issuer, claims)
-        )
+        identity = f"{issuer.url},{claims.sub}"
+        return Bearer(identity, frozenset(claims.scope.split()), issuer.vo, _account(issuer, claims))
 
     def _check(self, token: str, key: jwt.PyJWK, claims: _Claims) -> None:
-        # A key that does not state its algorithm may sign with any of its own kind.
+        """Check the token's signature, times and audience."""
+        # A key that does not state its algorithm may sign with any algorithm for its type.
         algorithms = [name for name in _ALGORITHMS if name.startswith("ES") == (key.key_type == "EC")]
         try:
             jwt.decode(token, key.key, algorithms, audience=self._audiences, leeway=LEEWAY_SECONDS)
         except jwt.ExpiredSignatureError:
-            raise _refusal(f"expired at {_moment(claims.exp)}; get a new one") from None
+            raise _refusal(f"expired at {_format_time(claims.exp)}; get a new one") from None
         except jwt.ImmatureSignatureError:
-            raise _refusal(f"is not valid before {_moment(max(claims.nbf, claims.iat))}; check the clocks") from None
+            start = _format_time(max(claims.nbf, claims.iat))
+            raise _refusal(f"is not valid before {start}; check the clocks") from None
         except jwt.InvalidAudienceError:
             raise _refusal(f"is for the audience {claims.aud!r:.200}, not {' or '.join(self._audiences)}") from None
         except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
@@ -98,7 +101,8 @@ def mapping_problems(issuer: IssuerSettings) -> Iterator[str]:
             yield f"{name!r} is mapped to no account; to shut someone out, use security.ban_file"
 
 
-def _unverified(token: str) -> tuple[dict[str, Any], _Claims]:
+def _decode_unverified(token: str) -> tuple[dict[str, Any], _Claims]:
+    """Return the token's header and claims, without checking the signature."""
     try:
         parts = jwt.decode_complete(token, options={"verify_signature": False})
         return parts["header"], msgspec.convert(parts["payload"], _Claims)
@@ -109,11 +113,12 @@ def _unverified(token: str) -> tuple[dict[str, Any], _Claims]:
 
 
 def _account(issuer: IssuerSettings, claims: _Claims) -> str | None:
+    """Return the account for the token's subject, or else for its first mapped group, or else the issuer's default."""
     by_group = (account for group, account in issuer.groups.items() if group in claims.groups)
     return issuer.subjects.get(claims.sub) or next(by_group, issuer.account)
 
 
-def _moment(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(min(max(seconds, 0), 1e11), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 

@@ -19,19 +19,16 @@ _ORGANISATION = "gridgate trial"
 
 @dataclass(frozen=True)
 class TrialFiles:
+    """Where the trial credentials are."""
+
     folder: Path
-
-    @property
-    def ca_dir(self) -> Path:
-        return self.folder / "certificates"
-
-    @property
-    def proxy(self) -> Path:
-        return self.folder / "proxy.pem"
+    ca_dir: Path
+    proxy: Path
 
 
 def write_trial_credentials(folder: Path, hostname: str, account: str) -> TrialFiles:
-    files = TrialFiles(folder)
+    """Write a new authority, host and user into `folder`, with a grid-mapfile that maps the user to `account`."""
+    files = TrialFiles(folder, ca_dir=folder / "certificates", proxy=folder / "proxy.pem")
     authority = _issue("Trial authority", None)
     names = [x509.DNSName(name) for name in dict.fromkeys([hostname, "localhost"])]
     loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
@@ -55,6 +52,7 @@ def write_trial_credentials(folder: Path, hostname: str, account: str) -> TrialF
 
 
 def _issue(name: str, authority: Credential | None, *extensions: x509.ExtensionType) -> Credential:
+    """Make a key and a certificate that `authority` signs. With no authority, make a self-signed authority."""
     key, now, is_authority = new_key(), datetime.now(UTC), authority is None
     subject = x509.Name.from_rfc4514_string(f"CN={name[:64]},O={_ORGANISATION}")
     usage = x509.KeyUsage(
@@ -69,10 +67,9 @@ def _issue(name: str, authority: Credential | None, *extensions: x509.ExtensionT
         decipher_only=False,
     )
     issuer, signing_key = (authority.chain[0].subject, authority.key) if authority else (subject, key)
+    serial = x509.random_serial_number()
     builder = (
-        x509.CertificateBuilder(
-            issuer, subject, key.public_key(), x509.random_serial_number(), now - CLOCK_SKEW, now + LIFETIME
-        )
+        x509.CertificateBuilder(issuer, subject, key.public_key(), serial, now - CLOCK_SKEW, now + LIFETIME)
         .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

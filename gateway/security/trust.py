@@ -1,4 +1,4 @@
-"""Verifies certificate chains. TLS only proves that a peer holds its key; whom to believe is decided here."""
+"""Verifies certificate chains. TLS only proves that a peer holds its key; this module decides whom to trust."""
 
 import ssl
 import time
@@ -19,14 +19,14 @@ from gateway.security.names import LEGACY_PROXY_ENDINGS, comparable, is_ambiguou
 from gateway.security.proxies import UNREADABLE, Chain, Policy, expiry, proxy_policy
 from jobmanagers.faults import Cause, JobError
 
-LEAST_RSA_BITS = 2048
+MIN_RSA_BITS = 2048
 _BROKEN_HASHES = ("md5", "sha1")
-_MAX_REMEMBERED = 2048
+_MAX_CACHED = 2048
 
 
 @dataclass(frozen=True)
 class CertificateId:
-    """Names a certificate as a revocation list does."""
+    """Identifies a certificate as a revocation list does: by its issuer and serial number."""
 
     issuer: str
     serial: str  # in hexadecimal, since it may be too long for a JSON number
@@ -38,15 +38,17 @@ class CertificateId:
 
 @dataclass(frozen=True)
 class Identity:
+    """What a verified certificate chain says about its holder."""
+
     subject: str  # of the person or host behind any proxies
     chain: Chain  # without the authorities that are installed
-    limited: bool
+    limited: bool  # whether any proxy in the chain is a limited one
     valid_until: float
     certificates: tuple[CertificateId, ...]  # the holder's and the intermediates', but not the proxies'
 
 
 class Trust:
-    """The CA folder as it was when this was made. Making one reads every file in it."""
+    """Verifies chains against the authorities in the CA folder. The folder is read once, when this object is made."""
 
     def __init__(
         self,
@@ -54,31 +56,34 @@ class Trust:
         signing_policies: SitePolicies | None = None,
         identity_of: Callable[[x509.Name], str] = subject_text,
     ) -> None:
-        """`signing_policies` is the setting of that name, and `identity_of` spells a caller's name."""
+        """Read the CA folder. `signing_policies` is the setting of that name; `identity_of` turns a name into text."""
         self.authorities = Authorities(ca_dir, signing_policies or {})
         self._identity_of = identity_of
         self._store = self._new_store()
         self._store.set_flags(X509StoreFlags.ALLOW_PROXY_CERTS)
-        self._known: dict[Chain, Identity] = {}
+        self._cache: dict[Chain, Identity] = {}
 
     def identify(self, chain: Chain) -> Identity:
-        """Raises `JobError` with the reason for any doubt."""
+        """Verify a caller's chain and return their identity. Raises `JobError` with the reason if any check fails."""
         now = time.time()
-        if (identity := self._known.get(chain)) is None or identity.valid_until < now:
-            if len(self._known) >= _MAX_REMEMBERED:
-                self._known.clear()
+        identity = self._cache.get(chain)
+        if identity is None or identity.valid_until < now:
+            if len(self._cache) >= _MAX_CACHED:
+                self._cache.clear()
             try:
-                identity = self._known[chain] = self._identify(chain, now)
+                identity = self._cache[chain] = self._identify(chain, now)
             except UNREADABLE as error:
                 raise JobError(Cause.NOT_AUTHORISED, str(error)) from None
         return identity
 
     def check_server(self, chain: Chain, host: str) -> None:
-        """Check that a server is `host`, on the word of the system's authorities or else of the grid's."""
+        """Raise `JobError` unless the chain is for `host`, and is signed by a system authority or a grid one."""
         try:
             self._check_server_chain(chain)
-            by_address = isIPAddress(host) or isIPv6Address(host)
-            (verify_certificate_ip_address if by_address else verify_certificate_hostname)(chain[0], host)
+            if isIPAddress(host) or isIPv6Address(host):
+                verify_certificate_ip_address(chain[0], host)
+            else:
+                verify_certificate_hostname(chain[0], host)
         except UNREADABLE as error:
             raise JobError(Cause.NOT_AUTHORISED, str(error)) from None
         except (VerificationError, CertificateError):
@@ -93,29 +98,31 @@ class Trust:
         )
 
     def _identify(self, chain: Chain, now: float) -> Identity:
-        if any(subject_text(each.subject).endswith(LEGACY_PROXY_ENDINGS) and not proxy_policy(each) for each in chain):
-            raise ValueError("this proxy is of the kind before RFC 3820; make another with -rfc")
+        for certificate in chain:
+            if subject_text(certificate.subject).endswith(LEGACY_PROXY_ENDINGS) and not proxy_policy(certificate):
+                raise ValueError("this proxy is of the kind before RFC 3820; make another with -rfc")
         # OpenSSL checks dates, signatures, and that each proxy has its signer's name and obeys its path length.
-        verified = _verified(self._store, chain)
+        verified = _verify_chain(self._store, chain)
         policies = [policy for certificate in verified if (policy := proxy_policy(certificate))]
-        valid_until = min(expiry(verified), self.authorities.check_issuers(verified[len(policies) :], now))
-        holder = verified[len(policies)]
+        without_proxies = verified[len(policies) :]
+        valid_until = min(expiry(verified), self.authorities.check_issuers(without_proxies, now))
+        holder = without_proxies[0]
         if holder in self.authorities.installed:
             raise ValueError(f"{subject_text(holder.subject)} is an authority, not a caller")
         if is_ambiguous(holder.subject):
-            raise ValueError(f"one part of {subject_text(holder.subject)} poses as two")
+            raise ValueError(f"one part of {subject_text(holder.subject)} looks like two parts")
         own = tuple(certificate for certificate in verified if certificate not in self.authorities.installed)
         for certificate in own:
             _check_strength(certificate)
-        certificates = tuple(map(CertificateId.of, verified[len(policies) : -1]))
+        certificates = tuple(map(CertificateId.of, without_proxies[:-1]))
         return Identity(self._identity_of(holder.subject), own, Policy.LIMITED in policies, valid_until, certificates)
 
     def _check_server_chain(self, chain: Chain) -> None:
-        # The system's store goes first and alone. IGTF has some web roots too, whose policies allow only grid names.
+        # The system's store is tried first, without signing policies: IGTF's for web roots allow only grid names.
         try:
-            verified = _verified(self._system_store, chain)
+            verified = _verify_chain(self._system_store, chain)
         except ValueError:
-            self.authorities.check_issuers(_verified(self._server_store, chain), time.time())
+            self.authorities.check_issuers(_verify_chain(self._server_store, chain), time.time())
             return
         for certificate in verified[:-1]:
             if self.is_revoked(CertificateId.of(certificate)):
@@ -140,12 +147,13 @@ class Trust:
         return store
 
 
-def _verified(store: X509Store, chain: Chain) -> Chain:
+def _verify_chain(store: X509Store, chain: Chain) -> Chain:
+    """Verify a chain with OpenSSL, and return it complete, up to its root. Raises ValueError."""
     if not chain:
         raise ValueError("no certificate was shown")
     try:
         leaf, *others = map(X509.from_cryptography, chain)
-        return tuple(each.to_cryptography() for each in X509StoreContext(store, leaf, others).get_verified_chain())
+        return tuple(link.to_cryptography() for link in X509StoreContext(store, leaf, others).get_verified_chain())
     except X509StoreContextError as error:
         raise ValueError(f"{subject_text(error.certificate.to_cryptography().subject)}: {error}") from None
     except Error as error:
@@ -153,13 +161,15 @@ def _verified(store: X509Store, chain: Chain) -> Chain:
 
 
 def _check_strength(certificate: x509.Certificate) -> None:
-    """OpenSSL asks this only of what it is to show in TLS, as a job contact shows its owner's chain."""
-    name, key, digest = (
-        subject_text(certificate.subject),
-        certificate.public_key(),
-        certificate.signature_hash_algorithm,
-    )
-    if isinstance(key, rsa.RSAPublicKey) and key.key_size < LEAST_RSA_BITS:
-        raise ValueError(f"{name} has a key of {key.key_size} bits, and the least is {LEAST_RSA_BITS}")
+    """Raise ValueError for a short RSA key or a broken hash.
+
+    OpenSSL checks this only for a chain that it presents in TLS. A job contact must present its owner's chain, so a
+    weak one is refused here.
+    """
+    name = subject_text(certificate.subject)
+    key = certificate.public_key()
+    digest = certificate.signature_hash_algorithm
+    if isinstance(key, rsa.RSAPublicKey) and key.key_size < MIN_RSA_BITS:
+        raise ValueError(f"{name} has a key of {key.key_size} bits, and the minimum is {MIN_RSA_BITS}")
     if digest and digest.name in _BROKEN_HASHES:
         raise ValueError(f"{name} is signed with {digest.name}, which can be forged")

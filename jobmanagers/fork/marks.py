@@ -1,4 +1,4 @@
-"""Marks a job's processes with the job and the copy that they belong to, for when their ancestry no longer tells.
+"""Marks each process with its job and copy, so that it can be found when its parent processes no longer show that.
 
 The mark is the soft value of RLIMIT_LOCKS, a limit that Linux keeps but has not applied since 2.4. Every descendant
 inherits it, whatever it does to its session, its environment or its descriptors.
@@ -14,7 +14,7 @@ from jobmanagers.fork import processes
 _RLIMIT_LOCKS = 10
 _JOB_NUMBERS = 2**42 - 11  # a prime
 _COPY_NUMBERS = 2**20
-_EMPTY_SEARCHES = 3  # a process that forks and exits can slip past one search
+_EMPTY_SEARCHES = 3  # a process that forks and exits can escape one search
 _MAX_SEARCHES = 100
 
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from jobmanagers.fork import linux
 
-_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
 _PF_FORKNOEXEC = 0x40
 _FEW_PAGE_FAULTS = 32
-# The process has ended, or it runs a setuid program and is closed to us.
+# The process has ended, or it runs a setuid program and we may not read it.
 OUT_OF_REACH = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
 class Process(NamedTuple):
-    """A process at one moment. Its pid and its start time together name it for good."""
+    """A snapshot of a process. Its pid and its start time together identify it, even after the pid is reused."""
 
     pid: int
     started: int  # clock ticks since boot
@@ -42,9 +42,11 @@ class Process(NamedTuple):
     @property
     def may_be_in_vfork(self) -> bool:
         """Whether it may be borrowing its parent's memory until exec. /proc then shows all of that as its own too."""
-        return not self.has_run_exec and self.page_faults < _FEW_PAGE_FAULTS and _now() - self.started < _TICKS_A_SECOND
+        age = _ticks_since_boot() - self.started
+        return not self.has_run_exec and self.page_faults < _FEW_PAGE_FAULTS and age < _TICKS_PER_SECOND
 
     def exists(self) -> bool:
+        """Return whether this same process still exists, and not just another with its pid."""
         current = find(self.pid)
         return current is not None and current.started == self.started
 
@@ -88,27 +90,28 @@ def check_kernel() -> None:
 
 
 def find(pid: int) -> Process | None:
+    """Return a snapshot of the process, or None if it has ended or cannot be read."""
     folder = f"/proc/{pid}"
     try:
-        fields = shown = _read_stat(folder)
+        fields = live_fields = _read_stat(folder)
         threads = [str(pid)]
         if int(fields[20]) > 1:
             threads = os.listdir(f"{folder}/task") or threads
             if fields[3] == b"Z":  # only its first thread has ended
                 folder = f"{folder}/task/{threads[-1]}"
-                shown = _read_stat(folder)
+                live_fields = _read_stat(folder)
     except OUT_OF_REACH:
         return None
     return Process(
         pid=pid,
         started=int(fields[22]),
         parent=int(fields[4]),
-        state=shown[3].decode(),
+        state=live_fields[3].decode(),
         threads=threads,
         folder=folder,
-        own_cpu=(int(fields[14]) + int(fields[15])) / _TICKS_A_SECOND,
-        reaped_cpu=(int(fields[16]) + int(fields[17])) / _TICKS_A_SECOND,
-        resident=int(shown[24]) * _PAGE_KIB,
+        own_cpu=(int(fields[14]) + int(fields[15])) / _TICKS_PER_SECOND,
+        reaped_cpu=(int(fields[16]) + int(fields[17])) / _TICKS_PER_SECOND,
+        resident=int(live_fields[24]) * _PAGE_KIB,
         page_faults=int(fields[10]) + int(fields[12]),
         has_run_exec=not int(fields[9]) & _PF_FORKNOEXEC,
     )
@@ -132,6 +135,7 @@ def descendants() -> list[Process]:
 
 
 def read(path: str) -> bytes:
+    """Return the contents of a file in /proc."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         content = b""
@@ -143,19 +147,19 @@ def read(path: str) -> bytes:
 
 
 def _children(parent: Process) -> list[Process]:
-    listed_at = _now()
+    listed_at = _ticks_since_boot()
     pids: list[int] = []
     for thread in parent.threads:
         with suppress(*OUT_OF_REACH):
             pids += map(int, read(f"/proc/{parent.pid}/task/{thread}/children").split())
-    # The parent's pid, or a child's, may have passed to a stranger since it was listed.
+    # The parent's pid, or a child's, may have been reused by an unrelated process since it was listed.
     if not pids or not parent.exists():
         return []
     return [child for child in map(find, pids) if child and child.started <= listed_at]
 
 
-def _now() -> int:
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND)
+def _ticks_since_boot() -> int:
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND)
 
 
 def _read_stat(folder: str) -> list[bytes]:
@@ -164,5 +168,6 @@ def _read_stat(folder: str) -> list[bytes]:
 
 
 def _read_sizes(path: str) -> dict[bytes, int]:
+    """Return the Rss and Pss lines of a file in /proc, as KiB by label."""
     rows = [line.split() for line in read(path).split(b"\n") if line.startswith((b"Rss", b"Pss"))]
     return {row[0]: int(row[1]) for row in rows}

@@ -17,11 +17,13 @@ _PAUSE_SECONDS = 0.005
 
 
 class ProcessTree:
+    """Starts, measures, signals and reaps the processes of one job. Making one makes this process a subreaper."""
+
     def __init__(self, job_number: int) -> None:
         processes.check_kernel()
         linux.become_subreaper()
         self._job_number = job_number
-        # A Popen that is dropped would reap its process, and take the figures with it.
+        # A Popen that is dropped would reap its process, and its usage would be lost.
         self._started: list[subprocess.Popen[bytes]] = []
         self._copy_by_pid: dict[int, int] = {}
         self._suspended = False
@@ -36,9 +38,10 @@ class ProcessTree:
     @property
     def statuses(self) -> list[int]:
         """Each copy's exit code, or minus its signal. One that is stuck in the kernel will die of its SIGKILL."""
-        return [-signal.SIGKILL if each.returncode is None else each.returncode for each in self._started]
+        return [-signal.SIGKILL if child.returncode is None else child.returncode for child in self._started]
 
     def start_copy(self, spawn: Callable[[], subprocess.Popen[bytes]]) -> None:
+        """Start one more copy of the job with `spawn`, and mark it."""
         copy = len(self._started)
         marks.set_mark(self._job_number, copy)
         process = spawn()
@@ -80,18 +83,18 @@ class ProcessTree:
             members[copy].append(process)
             if self._suspended and process.is_running:
                 process.send_signal(signal.SIGSTOP)
-        changes = [usage.add_sample(each) for usage, each in zip(self.usage, members, strict=True)]
+        changes = [usage.add_sample(group) for usage, group in zip(self.usage, members, strict=True)]
         return any(changes)
 
     def suspend(self) -> None:
-        """Stop each process after its parent, or a shell with job control would see its command stop, and go on.
+        """Stop all processes. Any that are left running are stopped by the next `sample`.
 
-        Any that are left running are stopped by the next `sample`.
+        Each is stopped after its parent. Otherwise a shell with job control would see its command stop, and continue.
         """
         self._suspended = True
         for _ in range(_STOP_ROUNDS):
             self.reap()
-            running = {each.pid: each for each in processes.descendants() if each.is_running}
+            running = {process.pid: process for process in processes.descendants() if process.is_running}
             if not running:
                 return
             for process in running.values():
@@ -126,7 +129,10 @@ class ProcessTree:
                 time.sleep(_PAUSE_SECONDS)
 
     def _copy_of_child(self, pid: int) -> int:
-        """An orphan that has dropped its mark counts towards the first copy."""
+        """Return the copy that a child belongs to.
+
+        An orphan that has dropped its mark counts towards the first copy.
+        """
         if pid in self._copy_by_pid:
             return self._copy_by_pid[pid]
         if len(self.usage) > 1:
@@ -137,7 +143,10 @@ class ProcessTree:
 
 
 def _signal_group_of(zombie: int, number: int) -> None:
-    """Signal a whole group, which no fork can outrun. Its id cannot be reused until the zombie in it is reaped."""
+    """Signal the zombie's whole process group, so that no process can escape by forking.
+
+    The group's id cannot be reused until the zombie is reaped.
+    """
     group = os.getpgid(zombie)
     if group != os.getpgrp():
         with suppress(ProcessLookupError, PermissionError):

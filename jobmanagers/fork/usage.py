@@ -6,6 +6,8 @@ from jobmanagers.fork.processes import Process
 
 
 class CopyUsage:
+    """The CPU time and peak memory of one copy, from samples and from the kernel's figures for ended processes."""
+
     def __init__(self) -> None:
         self.cpu_time = 0.0  # seconds
         self.peak_memory = 0  # KiB, of all its processes together, in the largest sample
@@ -24,8 +26,8 @@ class CopyUsage:
     def add_sample(self, processes: list[Process]) -> bool:
         """Count the copy's present processes. Return whether they or their memory changed since the last sample."""
         self._sample_cpu(processes)
-        owners = [each for each in processes if each.resident and not each.may_be_in_vfork]
-        footprint = [(each.pid, each.resident, each.page_faults) for each in owners]
+        owners = [process for process in processes if process.resident and not process.may_be_in_vfork]
+        footprint = [(process.pid, process.resident, process.page_faults) for process in owners]
         if footprint == self._footprint:
             return False
         self._footprint = footprint
@@ -33,7 +35,7 @@ class CopyUsage:
         return True
 
     def _sample_cpu(self, processes: list[Process]) -> None:
-        present = {each.identity: each for each in processes}
+        present = {process.identity: process for process in processes}
         for identity, earlier in self._seen.items():
             if identity in present:
                 continue
@@ -44,16 +46,16 @@ class CopyUsage:
         self._seen = present
         # Each sum can only be too low. The kernel's leaves out the children of a parent that ignores SIGCHLD,
         # and ours leaves out what a process used after its last sample.
-        kernels_sum = self._reaped_cpu + sum(each.own_cpu + each.reaped_cpu for each in processes)
-        our_sum = self._departed_cpu + sum(each.own_cpu for each in present.values())
+        kernels_sum = self._reaped_cpu + sum(process.own_cpu + process.reaped_cpu for process in processes)
+        our_sum = self._departed_cpu + sum(process.own_cpu for process in present.values())
         self.cpu_time = max(self.cpu_time, kernels_sum, our_sum)
 
     def _sample_memory(self, processes: list[Process]) -> None:
-        total = sum(each.memory() for each in processes)
+        total = sum(process.memory() for process in processes)
         # That counts a shared page many times. The true sum is slow to get, and is needed only if it may be a peak.
         if total > self.peak_memory and len(processes) > 1:
             # When a process ends, its share of a page passes to the others, so one reading could count that twice.
-            first = [each.proportional_memory() for each in processes]
-            second = [each.proportional_memory() for each in processes]
+            first = [process.proportional_memory() for process in processes]
+            second = [process.proportional_memory() for process in processes]
             total = sum(map(min, first, second))
         self.peak_memory = max(self.peak_memory, total)

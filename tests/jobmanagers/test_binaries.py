@@ -77,7 +77,7 @@ def test_what_is_not_surely_a_binary_is_not_judged(header):
     assert identify(header) is None
 
 
-def test_an_unknown_machine_gets_the_benefit_of_the_doubt():
+def test_an_unknown_machine_is_not_ruled_out():
     assert runs_on(identify(elf(62)), "freebsd-x86_64")
     assert runs_on(identify(elf(62)), "linux-unknown")
 

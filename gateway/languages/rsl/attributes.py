@@ -1,4 +1,4 @@
-"""The attributes of one job, each read in the shape that it must have."""
+"""Typed access to the attributes of one job."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,11 @@ from jobmanagers.faults import Cause, JobError, did_you_mean
 
 
 class Attributes:
-    """Takes a tree with no variables left. Names are given with their underscores, as errors then show them."""
+    """The attributes of one job, from a tree whose variables have been substituted.
+
+    Each reader raises `JobError` if the value has the wrong shape. Pass names with their underscores, because error
+    messages show them as passed.
+    """
 
     def __init__(self, tree: Specification, known: Collection[str]) -> None:
         names = {canonical(name): name for name in known}
@@ -25,10 +29,11 @@ class Attributes:
         return bool(self._relations.get(name))
 
     def override(self, later: "Attributes") -> None:
+        """Replace the attributes that `later` also has, and add its others."""
         self._relations |= {name: given for name, given in later._relations.items() if given}
 
     def values(self, name: str) -> tuple[Value, ...]:
-        """Of an attribute that may be given once, or again with the same values."""
+        """Return the values of an attribute that may be repeated only with the same values."""
         given = self._equations(name)
         for relation in given:
             if relation.values != given[0].values:
@@ -37,10 +42,11 @@ class Attributes:
         return given[0].values if given else ()
 
     def all_values(self, name: str) -> list[Value]:
-        """Of an attribute that may be given again to add to it."""
+        """Return the values of an attribute that may be repeated to add more values."""
         return [value for relation in self._equations(name) for value in relation.values]
 
     def text(self, name: str) -> str | None:
+        """Return the attribute's single value, or None if it is absent."""
         match self.values(name):
             case ():
                 return None
@@ -49,6 +55,7 @@ class Attributes:
         raise self.wrong_shape(name, "one value; put it in quotes if it has spaces")
 
     def words(self, name: str, *, once: bool = False) -> tuple[str, ...]:
+        """Return a flat list of values. With `once`, repeating the attribute may not add values."""
         values = self.values(name) if once else self.all_values(name)
         words = tuple(value for value in values if isinstance(value, str))
         if len(words) != len(values):
@@ -56,6 +63,8 @@ class Attributes:
         return words
 
     def pairs(self, name: str, form: str, *, second_optional: bool = False) -> tuple[tuple[str, str], ...]:
+        """Return a list of `(first second)` values. `form` shows such a pair in an error message."""
+
         def pair(value: Value) -> tuple[str, str]:
             match value:
                 case (str(first), str(second)):
@@ -66,19 +75,21 @@ class Attributes:
 
         return tuple(map(pair, self.all_values(name)))
 
-    def number(self, name: str, least: int = 0) -> int | None:
+    def number(self, name: str, minimum: int = 0) -> int | None:
         if (text := self.text(name)) is None:
             return None
         digits = re.fullmatch(r"\s*([0-9]{1,9})\s*", text)
-        if not digits or int(digits[1]) < least:
-            raise self.bad_value(name, f"must be a whole number from {least} to 999999999, not {text[:60]!r}")
+        if not digits or int(digits[1]) < minimum:
+            raise self.bad_value(name, f"must be a whole number from {minimum} to 999999999, not {text[:60]!r}")
         return int(digits[1])
 
     def choice(self, name: str, options: Collection[str]) -> str | None:
-        text = self.text(name)
-        if text is not None and text.lower() not in options:
+        """Return which of the options the attribute has, in lower case, or None if it is absent."""
+        if (text := self.text(name)) is None:
+            return None
+        if text.lower() not in options:
             raise self.bad_value(name, f"must be {' or '.join(options)}, not {text[:60]!r}")
-        return text and text.lower()
+        return text.lower()
 
     def flag(self, name: str) -> bool:
         return self.choice(name, ("yes", "no")) == "yes"
@@ -93,6 +104,7 @@ class Attributes:
         return self._relations[name][0].place.error(cause, f"{name} {problem}", name)
 
     def _equations(self, name: str) -> list[Relation]:
+        """Return the attribute's relations. Raises `JobError` if one has an operator other than `=`."""
         given = self._relations.get(name, [])
         for relation in given:
             if relation.operator != "=":
@@ -101,7 +113,7 @@ class Attributes:
 
 
 def relations(tree: Specification) -> Iterator[Relation]:
-    """Those of one job: a choice or a multi-request is for a broker to take apart."""
+    """Yield the relations of one job. Raises `JobError` for a choice or a multi-request, which a broker must split."""
     if isinstance(tree, Relation):
         yield tree
     elif tree.operator == "&":

@@ -13,57 +13,66 @@ MAX_FILES = 10_000  # that one request names
 
 
 class RequestFiles:
+    """Collects the transfers of one request. Call `input` and `streams` first, and `staging` last."""
+
     def __init__(self, given: Attributes, directory: str, spool: Spool) -> None:
         self._given = given
         self._directory = directory
         self._spool = spool
-        self._named = 0
+        self._file_count = 0
         self._fetch: list[Transfer] = []
         self._deliver: list[Transfer] = []
         self._cache_entries: list[CacheEntry] = []
 
     def input(self, attribute: str, location: str) -> str:
-        """The executable or standard input, fetched into the spool if it is elsewhere."""
+        """Return the local path of the executable or standard input. For a URL, add a stage-in to the spool."""
         if not is_url(path := locate(location, self._directory)):
             return path
         self._fetch.append(Transfer(attribute, path, self._spool.file(attribute)))
         return self._fetch[-1].destination
 
     def streams(self, written_to: dict[str, str]) -> dict[str, str]:
-        """The file that each stream is written to. A job under way keeps those that it has, in `written_to`."""
-        wanted = {name: [self._place(*each) for each in self._destinations(name)] or [os.devnull] for name in STREAMS}
-        # Two uploads to one place would leave only the second, so streams that go the same way share a file.
+        """Return the file that each output stream is written to, and add the transfers to its destinations.
+
+        A job that has already been submitted keeps its files, which are given in `written_to`.
+        """
+        wanted = {stream: self._destinations(stream) for stream in STREAMS}
+        # Two uploads to one place would leave only the second, so streams with equal destinations share a file.
         merged = wanted["stderr"] == wanted["stdout"]
         paths = {}
         for stream, destinations in wanted.items():
             direct = len(destinations) == 1 and not is_url(destinations[0])
             spooled = self._spool.file("stdout" if merged else stream)
             paths[stream] = written_to.get(stream) or (destinations[0] if direct else spooled)
-        for stream in ["stdout"] if merged and paths["stderr"] == paths["stdout"] else STREAMS:
-            path = paths[stream]
-            self._deliver += [Transfer(stream, path, each) for each in wanted[stream] if each not in (path, os.devnull)]
+        share_file = merged and paths["stderr"] == paths["stdout"]
+        for stream in ["stdout"] if share_file else STREAMS:
+            copies = [destination for destination in wanted[stream] if destination not in (paths[stream], os.devnull)]
+            self._deliver += [Transfer(stream, paths[stream], destination) for destination in copies]
         return paths
 
     def staging(self, scratch: str | None, gass_cache: str | None) -> Staging:
+        """Read the staging attributes, and return all that has been collected."""
         given = self._given
         for attribute in ("file_stage_in", "file_stage_in_shared"):
             for source, destination in given.pairs(attribute, "(URL path)"):
-                self._fetch.append(Transfer(attribute, self._place(source), self._local(attribute, destination)))
+                self._fetch.append(Transfer(attribute, self._resolve(source), self._local_path(attribute, destination)))
         for source, destination in given.pairs("file_stage_out", "(path URL)"):
-            self._deliver.append(Transfer("file_stage_out", self._place(source), self._place(destination)))
+            self._deliver.append(Transfer("file_stage_out", self._resolve(source), self._resolve(destination)))
         return Staging(
             fetch=tuple(self._fetch),
             deliver=tuple(self._deliver),
-            clean_up=tuple(self._local("file_clean_up", path) for path in given.words("file_clean_up")),
+            clean_up=tuple(self._local_path("file_clean_up", path) for path in given.words("file_clean_up")),
             scratch=scratch,
             gass_cache=gass_cache,
             cache_entries=tuple(dict.fromkeys(self._cache_entries)),
             remote_io_url=given.text("remote_io_url"),
-            executables=tuple(each.destination for each in self._fetch if each.attribute == "executable"),
+            executables=tuple(transfer.destination for transfer in self._fetch if transfer.attribute == "executable"),
         )
 
-    def _destinations(self, stream: str) -> list[tuple[str, str]]:
-        def destination(words: Value) -> tuple[str, str]:
+    def _destinations(self, stream: str) -> list[str]:
+        """Return the absolute paths and URLs that a stream goes to. The default is /dev/null."""
+
+        def location_and_tag(words: Value) -> tuple[str, str]:
             match words:
                 case (str(location),):
                     return location, ""
@@ -72,16 +81,21 @@ class RequestFiles:
             raise self._given.wrong_shape(stream, "a file or URL, or several, each in brackets")
 
         values = self._given.values(stream)
-        return [destination(each) for each in (values if all(isinstance(v, tuple) for v in values) else [values])]
+        if not all(isinstance(value, tuple) for value in values):
+            values = (values,)  # One destination needs no brackets.
+        locations = [location_and_tag(value) for value in values]
+        return [self._resolve(location, tag) for location, tag in locations] or [os.devnull]
 
-    def _local(self, attribute: str, location: str) -> str:
-        if is_url(path := self._place(location)):
-            raise self._given.wrong_shape(attribute, f"a file of the site where it has {location[:200]}")
+    def _local_path(self, attribute: str, location: str) -> str:
+        """Like `_resolve`, but raise `JobError` for a remote URL."""
+        if is_url(path := self._resolve(location)):
+            raise self._given.wrong_shape(attribute, f"a path at the site, not the URL {location[:200]}")
         return path
 
-    def _place(self, location: str, tag: str = "") -> str:
-        self._named += 1
-        if self._named > MAX_FILES:
+    def _resolve(self, location: str, tag: str = "") -> str:
+        """Return the absolute path or remote URL for a location. A GASS cache URL gets a file in the spool."""
+        self._file_count += 1
+        if self._file_count > MAX_FILES:
             raise JobError(Cause.BAD_VALUE, f"the request names more than {MAX_FILES} files")
         if not location.startswith(_CACHE):
             return locate(location, self._directory)

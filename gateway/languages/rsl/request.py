@@ -1,4 +1,4 @@
-"""From Globus RSL to a job request."""
+"""Converts Globus RSL to a job request."""
 
 import math
 import os
@@ -31,16 +31,20 @@ RESTART = (*STDIO_UPDATE, "restart", "restart_contacts", "rsl_substitution", "pr
 
 _TWO_PHASE_WORDS = {"yes": 60, "no": 0}
 _SOFTWARE = re.compile(r"([\w.+/-]+)\s*((?>(?:[<>!=]=|[<>=])\s*[\w.+-]+\s*,?\s*)*)")
-_LONGEST_FOLDER = 1024  # characters; every file's name is joined to it
+_MAX_FOLDER_LENGTH = 1024  # characters; every file's name is joined to it
 
 
 def read_request(
     trees: Sequence[Specification],
     context: JobContext,
     symbols: Mapping[str, str],
-    under_way: JobDescription | None = None,
+    submitted: JobDescription | None = None,
 ) -> JobRequest:
-    """The first tree is the request. Any others amend a job that is under way, and override what came before."""
+    """Read a job request. Raises `JobError`.
+
+    The first tree is the original request. Any others amend a job that is already `submitted`, and override earlier
+    values. Such a job keeps its description.
+    """
     symbols = {
         **symbols,
         "HOME": context.home,
@@ -50,8 +54,10 @@ def read_request(
         "GLOBUS_CACHED_STDERR": context.spool.file("stderr"),
     }
     scratch = _scratch(trees[0], context, symbols)
-    given = _attributes(trees, symbols | ({"SCRATCH_DIRECTORY": scratch} if scratch else {}))
-    _check_the_idle(given)
+    if scratch:
+        symbols["SCRATCH_DIRECTORY"] = scratch
+    given = _attributes(trees, symbols)
+    _check_ignored(given)
     executable = given.text("executable")
     if not executable:
         raise JobError(Cause.MISSING_ATTRIBUTE, "the request has no (executable=...)", "executable")
@@ -59,10 +65,12 @@ def read_request(
     directory = _folder(given, "directory", context.home)
     gass_cache = _folder(given, "gass_cache", context.home) if given.text("gass_cache") else None
     files = RequestFiles(given, directory, context.spool)
-    executable = files.input("executable", executable) if is_url(executable) else executable
+    if is_url(executable):
+        executable = files.input("executable", executable)
     stdin = files.input("stdin", given.text("stdin") or os.devnull)
-    streams = files.streams({"stdout": under_way.stdout, "stderr": under_way.stderr} if under_way else {})
+    streams = files.streams({"stdout": submitted.stdout, "stderr": submitted.stderr} if submitted else {})
     staging = files.staging(scratch, gass_cache)
+    staged_out = [transfer.source for transfer in staging.deliver if transfer.attribute == "file_stage_out"]
     job_type, count, cores = _copies(given)
     description = JobDescription(
         executable=executable,
@@ -74,8 +82,8 @@ def read_request(
         stdin=stdin,
         stdout=streams["stdout"],
         stderr=streams["stderr"],
-        inputs=tuple(each.destination for each in staging.fetch if each.attribute.startswith("file_")),
-        outputs=tuple(t.source for t in staging.deliver if t.attribute == "file_stage_out" and not is_url(t.source)),
+        inputs=tuple(transfer.destination for transfer in staging.fetch if transfer.attribute.startswith("file_")),
+        outputs=tuple(source for source in staged_out if not is_url(source)),
         proxy=context.spool.proxy,
         job_type=job_type,
         count=count,
@@ -83,7 +91,7 @@ def read_request(
         placement=_placement(given),
     )
     return JobRequest(
-        description=under_way or description,
+        description=submitted or description,
         staging=staging,
         queue=given.text("queue"),
         username=given.text("username"),
@@ -94,8 +102,9 @@ def read_request(
 
 
 def restart_target(tree: Specification) -> str | None:
-    """The id of the job that the request restarts, if it is a restart."""
-    if not (named := tuple(each for each in relations(tree) if each.key == "restart")):
+    """Return the id of the job that the request restarts, or None if it is not a restart."""
+    named = tuple(relation for relation in relations(tree) if relation.key == "restart")
+    if not named:
         return None
     given = Attributes(Boolean("&", named, tree.place), ["restart"])
     if not (job_id := job_id_in(given.text("restart") or "")):
@@ -104,7 +113,10 @@ def restart_target(tree: Specification) -> str | None:
 
 
 def _attributes(trees: Sequence[Specification], symbols: Mapping[str, str]) -> Attributes:
-    """A variable that an amendment defines has its new value in all that came before it too."""
+    """Substitute the variables, and merge the request with its amendments.
+
+    A variable that an amendment defines has its new value in the earlier trees too.
+    """
     original, *amendments = trees
     known = {**symbols, **definitions(original, symbols)} if amendments else {}
     pinned: dict[str, str] = {}
@@ -117,7 +129,7 @@ def _attributes(trees: Sequence[Specification], symbols: Mapping[str, str]) -> A
 
 
 def _scratch(tree: Specification, context: JobContext, symbols: Mapping[str, str]) -> str | None:
-    """The rest of the request may use the scratch directory's name, so that is read first."""
+    """Return the job's scratch directory, if it asks for one. Read this first: other attributes may use its name."""
     if not any(relation.key == "scratchdir" for relation in relations(tree)):
         return None
     parent = _folder(_attributes([tree], {**symbols, "SCRATCH_DIRECTORY": ""}), "scratch_dir", context.home)
@@ -125,12 +137,15 @@ def _scratch(tree: Specification, context: JobContext, symbols: Mapping[str, str
 
 
 def _folder(given: Attributes, name: str, home: str) -> str:
-    if len(path := given.text(name) or "") > _LONGEST_FOLDER:
-        raise given.bad_value(name, f"is longer than {_LONGEST_FOLDER} characters")
+    """Return the absolute path of the folder that an attribute names. The default is `home`."""
+    path = given.text(name) or ""
+    if len(path) > _MAX_FOLDER_LENGTH:
+        raise given.bad_value(name, f"is longer than {_MAX_FOLDER_LENGTH} characters")
     return os.path.join(home, path).removesuffix("/.").rstrip("/") or "/"
 
 
-def _check_the_idle(given: Attributes) -> None:
+def _check_ignored(given: Attributes) -> None:
+    """Check the values of the attributes that are accepted but have no effect."""
     given.choice("gram_my_job", ("collective", "independent"))
     given.number("proxy_timeout")
     for name in ("save_state", "save_job_description", "restart_contacts"):
@@ -142,7 +157,7 @@ def _check_the_idle(given: Attributes) -> None:
 
 
 def _copies(given: Attributes) -> tuple[JobType, int, int]:
-    """The job's type, how many copies of it run, and the cores of each."""
+    """Return the job's type, how many copies of it run, and the cores of each."""
     job_type = JobType(given.choice("job_type", tuple(JobType)) or JobType.MULTIPLE)
     count, hosts = given.number("count", 1) or 1, given.number("host_count", 1)
     cores = given.number("cores", 1) or given.number("xcount", 1)
@@ -153,22 +168,24 @@ def _copies(given: Attributes) -> tuple[JobType, int, int]:
     if hosts and hosts > 1:
         raise given.bad_value("host_count", "can be honoured only with (job_type=mpi)")
     # A single job's count has always meant the processors that it is given.
-    return (job_type, 1, cores or count) if job_type is JobType.SINGLE else (job_type, count, cores or 1)
+    if job_type is JobType.SINGLE:
+        return job_type, 1, cores or count
+    return job_type, count, cores or 1
 
 
 def _resources(given: Attributes, cores: int) -> Resources:
     def seconds(*names: str) -> int | None:
         return min((60 * minutes for name in names if (minutes := given.number(name))), default=None)
 
-    least, most = given.number("min_memory") or None, given.number("max_memory") or None
-    if least and most and least > most:
-        raise given.bad_value("min_memory", f"is more than max_memory, {most}")
+    min_memory, max_memory = given.number("min_memory") or None, given.number("max_memory") or None
+    if min_memory and max_memory and min_memory > max_memory:
+        raise given.bad_value("min_memory", f"is more than max_memory, {max_memory}")
     return Resources(
         cores=cores,
         gpus=given.number("gpus") or 0,
         whole_machine=given.flag("whole_machine"),
-        min_memory=least,
-        max_memory=most,
+        min_memory=min_memory,
+        max_memory=max_memory,
         wall_time=seconds("max_wall_time", "max_time"),
         cpu_time=seconds("max_cpu_time"),
     )
@@ -177,7 +194,7 @@ def _resources(given: Attributes, cores: int) -> Resources:
 def _placement(given: Attributes) -> Placement:
     def software(text: str) -> Software:
         if not (wanted := _SOFTWARE.fullmatch(text.strip())):
-            raise given.bad_value("software", f'must be a name, or such as "matlab>=9.1,<10", not {text[:60]!r}')
+            raise given.bad_value("software", f'must be a name, or text such as "matlab>=9.1,<10", not {text[:60]!r}')
         comparisons = re.findall(r"([<>!=]+)\s*([\w.+-]+)", wanted[2])
         return Software(wanted[1], tuple(("==" if test == "=" else test, version) for test, version in comparisons))
 
@@ -191,28 +208,32 @@ def _placement(given: Attributes) -> Placement:
 
 
 def _environment(given: Attributes, symbols: Mapping[str, str]) -> Pairs:
-    own = dict(given.pairs("environment", "(NAME value)", second_optional=True))
-    for name in own:
+    """Return the variables that the job gets on any machine."""
+    requested = dict(given.pairs("environment", "(NAME value)", second_optional=True))
+    for name in requested:
         if not re.fullmatch(r"[^=\s]+", name):
-            raise given.wrong_shape("environment", f"(NAME value) pairs, and {name[:60]!r} is no name")
+            raise given.wrong_shape("environment", f"(NAME value) pairs, and {name[:60]!r} is not a valid name")
     if libraries := given.words("library_path"):
-        own["LD_LIBRARY_PATH"] = ":".join(filter(None, [*libraries, own.get("LD_LIBRARY_PATH")]))
-    contact = {name: symbols[name] for name in ["GLOBUS_GRAM_JOB_CONTACT"] if name in symbols}
-    return tuple((contact | own).items())
+        requested["LD_LIBRARY_PATH"] = ":".join(filter(None, [*libraries, requested.get("LD_LIBRARY_PATH")]))
+    contact = symbols.get("GLOBUS_GRAM_JOB_CONTACT")
+    defaults = {} if contact is None else {"GLOBUS_GRAM_JOB_CONTACT": contact}
+    return tuple((defaults | requested).items())
 
 
 def _head_node_environment(context: JobContext, staging: Staging) -> Pairs:
+    """Return the variables that are valid only on the head node, such as paths into the spool."""
     environment = {
         "LD_LIBRARY_PATH": f"{context.environment['GLOBUS_LOCATION']}/lib",
         **context.environment,
         "X509_USER_PROXY": context.spool.proxy,
         "GLOBUS_GASS_CACHE_DEFAULT": staging.gass_cache or f"{context.home}/.globus/.gass_cache",
         "SCRATCH_DIRECTORY": staging.scratch,
-        "GLOBUS_REMOTE_IO_URL": staging.remote_io_url and context.spool.remote_io_url,
+        "GLOBUS_REMOTE_IO_URL": context.spool.remote_io_url if staging.remote_io_url else None,
     }
     return tuple((name, value) for name, value in environment.items() if value)
 
 
 def _two_phase(given: Attributes) -> int:
+    """Return the seconds to wait for each commit, or 0 for a job without two-phase commit."""
     word = (given.text("two_phase") or "no").lower()
     return _TWO_PHASE_WORDS[word] if word in _TWO_PHASE_WORDS else given.number("two_phase") or 0

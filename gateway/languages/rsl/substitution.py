@@ -5,26 +5,32 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
-from gateway.languages.rsl.tree import Boolean, Concatenation, Place, Relation, Specification, Text, Value, Variable
+from gateway.languages.rsl.tree import Boolean, Concatenation, Relation, Specification, Text, Value, Variable
 from jobmanagers.faults import Cause, did_you_mean
 
 MAX_GROWTH = 1 << 20  # characters that variables may add to one request
-_MAX_COMPARED = 100  # a suggestion is dear, and the request chooses how many names there are
+# How many names are searched for a suggestion. The search is slow, and the request chooses how many names there are.
+_MAX_COMPARED = 100
 
 
 def substitute(tree: Specification, symbols: Mapping[str, str], pinned: Mapping[str, str] = {}) -> Specification:
-    """A definition holds from where it stands to the end of its `&`. Those in `pinned` cannot be redefined."""
+    """Return the tree with only plain text in its values. Raises `JobError`.
+
+    A definition applies from its position to the end of its `&`. Variables in `pinned` cannot be redefined.
+    """
     return _Substitution(pinned).specification(tree, ChainMap({**symbols}))
 
 
 def definitions(tree: Specification, symbols: Mapping[str, str]) -> dict[str, str]:
-    """The variables that the tree itself defines."""
+    """Return the variables that the tree itself defines."""
     substitution = _Substitution({})
     substitution.specification(tree, ChainMap({**symbols}))
     return substitution.defined
 
 
 class _Substitution:
+    """One pass over a tree. It records the definitions, and limits how much text the variables add."""
+
     def __init__(self, pinned: Mapping[str, str]) -> None:
         self._pinned = pinned
         self._growth = 0
@@ -58,14 +64,12 @@ class _Substitution:
     def _look_up(self, variable: Variable, scope: ChainMap[str, str]) -> str:
         name = self._text(variable.name, scope)
         if (text := self._pinned.get(name, scope.get(name))) is not None:
-            self._grow(len(text), variable.place)
+            self._growth += len(text)
+            if self._growth > MAX_GROWTH:
+                message = f"variables add more than {MAX_GROWTH} characters to the request"
+                raise variable.place.error(Cause.SUBSTITUTION, message)
             return text
         if variable.default is not None:
             return self._text(variable.default, scope)
         suggestion = did_you_mean(name[:40], islice(scope, _MAX_COMPARED))
         raise variable.place.error(Cause.SUBSTITUTION, f"$({name[:80]}) is not defined{suggestion}")
-
-    def _grow(self, characters: int, place: Place) -> None:
-        self._growth += characters
-        if self._growth > MAX_GROWTH:
-            raise place.error(Cause.SUBSTITUTION, f"variables add more than {MAX_GROWTH} characters to the request")

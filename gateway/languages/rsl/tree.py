@@ -8,6 +8,8 @@ from jobmanagers.faults import Cause, JobError
 
 @dataclass(frozen=True)
 class Place:
+    """A position in the request's text, counted from 1."""
+
     line: int
     column: int
 
@@ -17,6 +19,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Variable:
+    """`$(name)` or `$(name default)`."""
+
     name: "Text"
     default: "Text | None"
     place: Place = field(compare=False)
@@ -24,6 +28,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Concatenation:
+    """Parts that are joined into one value, as in `$(HOME) # "/bin"`."""
+
     parts: "tuple[str | Variable, ...]"
 
 
@@ -33,6 +39,8 @@ Value: TypeAlias = "Text | tuple[Value, ...]"
 
 @dataclass(frozen=True)
 class Relation:
+    """`(attribute = values)`, or the same with another comparison."""
+
     attribute: str
     operator: str
     values: tuple[Value, ...]
@@ -45,6 +53,8 @@ class Relation:
 
 @dataclass(frozen=True)
 class Boolean:
+    """A list of terms: all of them (`&`), a choice of them (`|`), or a multi-request (`+`)."""
+
     operator: str  # "&", "|" or "+"
     terms: "tuple[Specification, ...]"
     place: Place = field(compare=False)
@@ -54,33 +64,30 @@ Specification: TypeAlias = Relation | Boolean
 
 
 def canonical(attribute: str) -> str:
-    """Attribute names ignore case and underscores."""
+    """Return the form in which attribute names are compared: lower case, with no underscores."""
     return attribute.replace("_", "").lower()
 
 
 def quote(text: str) -> str:
-    """The RSL literal that stands for exactly this text."""
+    """Return the RSL literal for exactly this text."""
     return '"' + text.replace('"', '""') + '"'
 
 
 def as_json(node: "Specification | Value") -> object:
+    """Return a tree as lists, dictionaries and strings. A concatenation becomes nested pairs."""
     match node:
         case Boolean():
-            return {"op": node.operator, "terms": as_json_list(node.terms)}
+            return {"op": node.operator, "terms": [as_json(term) for term in node.terms]}
         case Relation():
-            return {"attribute": node.attribute, "op": node.operator, "values": as_json_list(node.values)}
+            return {"attribute": node.attribute, "op": node.operator, "values": as_json(node.values)}
         case Variable():
             return {"var": as_json(node.name)} | ({} if node.default is None else {"default": as_json(node.default)})
         case Concatenation():
-            *leading, nested = as_json_list(node.parts)
+            *leading, nested = map(as_json, node.parts)
             for part in reversed(leading):
                 nested = {"concat": [part, nested]}
             return nested
         case tuple():
-            return as_json_list(node)
+            return [as_json(value) for value in node]
         case str():
             return node
-
-
-def as_json_list(nodes: "tuple[Specification | Value, ...]") -> list[object]:
-    return [as_json(node) for node in nodes]

@@ -12,7 +12,7 @@ def job_in(spool):
     return JobRequest(JobDescription(executable="/bin/true", directory=f"{spool}/session", spool=str(spool)))
 
 
-def test_removal_fails_while_the_home_is_away_and_works_once_it_is_back(tmp_path):
+def test_removal_fails_while_the_home_is_unmounted_and_works_once_it_is_back(tmp_path):
     spool = tmp_path / "home/.gridgate/1"
     (spool / "session").mkdir(parents=True)
     (tmp_path / "home").rename(tmp_path / "away")

@@ -49,7 +49,7 @@ XRSL = """&(executable="run.sh")(arguments=" a < b " "")(jobName="café")(stdout
 
 
 def read(text, language=None):
-    (description,) = descriptions(text if isinstance(text, bytes) else text.encode(), language, most=1)
+    (description,) = descriptions(text if isinstance(text, bytes) else text.encode(), language, limit=1)
     return description.read(AROUND, {})
 
 
@@ -121,7 +121,7 @@ def test_a_time_is_in_minutes_unless_it_says(time):
     assert job(f"&(executable=/bin/true)({time})").resources.wall_time == 5400
 
 
-def test_memory_is_set_aside_but_is_no_limit_and_a_pilots_one_mebibyte_is_no_request():
+def test_memory_is_reserved_but_is_no_limit_and_a_pilots_one_mebibyte_is_no_request():
     def resources(size):
         return job(adl(f"<IndividualPhysicalMemory>{size}</IndividualPhysicalMemory>")).resources
 
@@ -138,7 +138,7 @@ def test_gpus_a_whole_machine_and_ranges_of_versions_can_be_asked_for():
     assert wanted == (Software("my-app", ((">=", "2.1"),)), Software("my-app", (("<", "3"),)))
 
 
-def test_what_is_marked_optional_is_passed_over():
+def test_what_is_marked_optional_is_ignored():
     optional = '<RuntimeEnvironment optional="true"><Name>x</Name></RuntimeEnvironment><Benchmark optional="1"/>'
     assert job(adl(optional)) == job(adl())
 
@@ -204,7 +204,7 @@ def test_xml_may_define_no_entity_and_reads_no_file(tmp_path):
 
 
 @pytest.mark.parametrize("text", [ADL, XRSL], ids=["ADL", "xRSL"])
-def test_any_damage_gives_a_request_that_stays_in_its_directory_or_an_error_in_words(text):
+def test_any_damage_gives_a_request_that_stays_in_its_directory_or_a_clear_error(text):
     chance, accepted = random.Random(8), 0
     for _ in range(1500):
         start = chance.randrange(len(text))

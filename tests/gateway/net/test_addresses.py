@@ -8,7 +8,7 @@ LOCAL = ["127.0.0.1", "127.8.9.1", "0.0.0.0", "169.254.1.1", "::1", "::", "fe80:
 
 
 @pytest.mark.parametrize("address", LOCAL)
-def test_a_loopback_or_link_local_address_needs_leave(address):
+def test_a_loopback_or_link_local_address_must_be_listed(address):
     assert not is_allowed(address, ["192.0.2.1"])
     assert is_allowed(address, None)
 

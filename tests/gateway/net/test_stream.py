@@ -19,7 +19,7 @@ class Resolver:
 
 
 @pytest.mark.parametrize("resolved", [False, True], ids=["while resolving", "while connecting"])
-def test_a_cancel_is_no_failure_to_connect(resolved):
+def test_a_cancel_is_not_reported_as_a_failure_to_connect(resolved):
     reactor = MemoryReactorClock()
     reactor.installNameResolver(Resolver(resolved))
     failures = []

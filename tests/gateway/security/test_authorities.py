@@ -136,7 +136,7 @@ def test_a_dangling_link_to_a_policy_allows_nothing(root, ada, tmp_path, verdict
     assert "does not let it sign" in verdict(ada)
 
 
-def test_files_that_hold_no_authority_are_passed_over(root, ada, tmp_path, verdict):
+def test_files_that_hold_no_authority_are_ignored(root, ada, tmp_path, verdict):
     root.install(tmp_path).with_suffix(".namespaces").write_text("TO Issuer SELF PERMIT Subject '.*'")
     (tmp_path / "12345678.0").write_text("no certificate")
     (tmp_path / "87654321.0").symlink_to("gone")
@@ -214,13 +214,13 @@ def install_without_policy(authority, folder):
     return path.with_suffix(".namespaces")
 
 
-def test_an_authority_with_no_policy_vouches_for_nobody(root, ada, tmp_path, verdict):
+def test_an_authority_with_no_policy_is_trusted_for_nobody(root, ada, tmp_path, verdict):
     install_without_policy(root, tmp_path)
     assert "/O=Lab/CN=Root has no signing policy" in verdict(ada)
     assert "/O=Lab/CN=Root has no signing policy" in verdict(root.authority("O=Lab,CN=B").person("O=Lab,CN=Ada"))
 
 
-def test_the_sites_setting_stands_in_for_a_policy_and_only_narrows_one(root, ada, tmp_path, verdict):
+def test_the_sites_setting_replaces_a_missing_policy_and_only_narrows_one(root, ada, tmp_path, verdict):
     install_without_policy(root, tmp_path)
     assert verdict(ada, {"/o=lab/CN=Root": ["/O=Else/*", "/O=Lab/*"]}) == "trusted"
     assert "no signing policy" in verdict(ada, {"/O=Lab/CN=Other": ["*"]})
@@ -265,7 +265,7 @@ def test_a_deny_holds_beside_a_signing_policy(root, ada, tmp_path, verdict):
     assert verdict(root.person("O=Lab,CN=Bob")) == "trusted"
 
 
-def test_a_roots_namespaces_speak_for_an_intermediate_only_once_that_is_installed(root, tmp_path, verdict):
+def test_a_roots_namespaces_cover_an_intermediate_only_once_that_is_installed(root, tmp_path, verdict):
     branch = root.authority("O=Lab,CN=Branch [G2]")
     ada, path = branch.person("DC=org,CN=Ada"), install_without_policy(root, tmp_path)
     own = 'TO Issuer SELF PERMIT Subject "/O=Lab/CN=Branch [G2]"\n'

@@ -5,7 +5,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from gateway.security import delegation
+from gateway.security import delegation, proxies
 from gateway.security.delegation import MAX_WAITING, STOCK, Delegations, KeyOffer
 from gateway.security.trust import Trust
 from jobmanagers.faults import JobError
@@ -22,12 +22,12 @@ class Site:
         self.root = Holder.root()
         self.root.install(ca_dir)
         self.trust, self._orders = Trust(ca_dir), []
-        monkeypatch.setattr(delegation, "new_key", lambda: ec.generate_private_key(ec.SECP256R1()))
+        monkeypatch.setattr(proxies, "new_key", lambda: ec.generate_private_key(ec.SECP256R1()))
         monkeypatch.setattr(delegation, "deferToThread", lambda _: self._orders.append(Deferred()) or self._orders[-1])
         self.delegations = Delegations()
 
-    def make_keys(self, most=STOCK):
-        for _ in range(most):
+    def make_keys(self, limit=STOCK):
+        for _ in range(limit):
             if self._orders:
                 self._orders.pop().callback(KeyOffer.new())
 
@@ -123,7 +123,7 @@ def test_a_renewal_must_be_the_owner_s(site, ada, bob):
         offer.credential(bob.proxy(key=offer.key.public_key()).chain, "/O=Lab/CN=Ada", site.trust)
 
 
-def test_strangers_share_one_key_for_which_nothing_is_accepted(site, ada):
+def test_refused_callers_share_one_key_for_which_nothing_is_accepted(site, ada):
     offers = []
     for _ in range(2):
         Deferred.fromCoroutine(site.delegations.decoy()).addCallback(offers.append)

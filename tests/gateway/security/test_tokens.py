@@ -1,4 +1,4 @@
-"""Which tokens are believed, and how an issuer's keys are kept."""
+"""Which tokens are accepted, and how an issuer's keys are kept."""
 
 import hashlib
 import hmac
@@ -11,7 +11,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
 from gateway.config import ConfigError, IssuerSettings, TokenSettings, load
-from gateway.security.token_keys import KEEP_SECONDS, PATIENCE_SECONDS, RETRY_SECONDS
+from gateway.security.token_keys import KEEP_SECONDS, REFRESH_WAIT_SECONDS, RETRY_SECONDS
 from gateway.security.tokens import Tokens
 from jobmanagers.faults import Cause, JobError
 from tests.lab.issuer import AUDIENCE, SigningKey, base64url
@@ -136,7 +136,7 @@ def test_keys_are_cached_and_unknown_ones_do_not_flood_the_issuer():
     assert site.asked == 1
 
 
-def test_a_new_key_is_taken_up_and_a_withdrawn_one_dropped():
+def test_a_new_key_is_accepted_and_a_withdrawn_one_dropped():
     site, new = Site(), SigningKey()
     site.verify(KEY.token(ISSUER))
     site.keys = [KEY.jwk, new.jwk]
@@ -195,13 +195,13 @@ def test_one_faulty_key_does_not_spoil_the_rest_of_its_set(faulty):
     assert site.refusal(RSA_KEY.token(ISSUER)).cause is Cause.NOT_AUTHORISED
 
 
-def test_an_issuer_that_hangs_delays_a_good_token_only_briefly_and_is_still_heard():
+def test_an_issuer_that_hangs_delays_a_good_token_only_briefly_and_its_late_answer_is_used():
     site, token = Site(), KEY.token(ISSUER)
     site.verify(token)
     site.clock.advance(TokenSettings().refresh_seconds)
     site.hang, site.keys, admitted = Deferred(), [RSA_KEY.jwk], []
     Deferred.fromCoroutine(site.tokens.verify(token)).addCallback(admitted.append)
-    site.clock.advance(PATIENCE_SECONDS)
+    site.clock.advance(REFRESH_WAIT_SECONDS)
     assert [bearer.account for bearer in admitted] == ["pilot"]
     hang, site.hang = site.hang, None
     hang.callback(None)

@@ -73,8 +73,8 @@ FAULTS = {
     "below an independent": (lambda root: root.person(ADA).proxy(INDEPENDENT).proxy(), "does not speak for"),
     "unknown policy": (lambda root: root.person(ADA).proxy(UNKNOWN), "policy 1.2.3.4"),
     "short key": (lambda root: root.person(ADA).proxy(key=key_for("short", 1024)), "a key of 1024 bits"),
-    "slash in a name": (lambda root: root.person("O=Lab/CN=Ada"), "poses as two"),
-    "plus in a name": (lambda root: root.person("O=Lab,CN=Ada\\+UID=a"), "poses as two"),
+    "slash in a name": (lambda root: root.person("O=Lab/CN=Ada"), "looks like two parts"),
+    "plus in a name": (lambda root: root.person("O=Lab,CN=Ada\\+UID=a"), "looks like two parts"),
 }
 
 
@@ -94,7 +94,7 @@ def test_a_host_may_have_a_slash_in_its_name(root, trust):
     assert trust.identify(root.person("O=Lab,CN=host/ce.example.org").chain).subject == "/O=Lab/CN=host/ce.example.org"
 
 
-def test_a_known_caller_is_refused_once_the_revocation_list_runs_out(root, tmp_path, monkeypatch):
+def test_a_known_caller_is_refused_once_the_revocation_list_expires(root, tmp_path, monkeypatch):
     root.install(tmp_path).with_suffix(".r0").write_bytes(root.crl(days=0.5))
     trust, ada, later = Trust(tmp_path), root.person(ADA), time.time() + 13 * 3600
     trust.identify(ada.chain)
@@ -115,7 +115,7 @@ def test_a_file_server_must_be_the_host_that_was_meant(root, trust):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_chain_with_any_byte_changed_is_refused_in_words(root, trust):
+def test_a_chain_with_any_byte_changed_is_refused_with_a_reason(root, trust):
     chain, dice, tried = root.person(ADA).proxy().chain, random.Random(1), 0
     for index, certificate in enumerate(chain):
         der = certificate.public_bytes(Encoding.DER)

@@ -126,7 +126,7 @@ settings_of_a_job = st.lists(st.builds("({}={})".format, st.sampled_from(SUBMIT)
 @seeded
 @given(st.binary(max_size=20) | (noise | settings_of_a_job.map("(executable=x)".join)).map(str.encode))
 @example(b"&(executable=x)(count=\x1d4)")
-def test_any_input_gives_a_request_or_an_error_in_words(data):
+def test_any_input_gives_a_request_or_a_clear_error(data):
     with suppress(JobError):
         tree = parse(decode(data))
         assert json.loads(json.dumps(as_json(tree))) == as_json(tree)
