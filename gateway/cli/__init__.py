@@ -39,7 +39,7 @@ COMMANDS = tuple(name for section in SECTIONS.values() for name in section)
 
 
 class LazyGroup(click.Group):
-    """Imports only the subcommand that is run, so that neither help nor a client command pays for the server."""
+    """Imports only the subcommand that is run, so that help and the client's commands do not load the server."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -60,7 +60,7 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gridgate")
 def main() -> None:
-    """The front door of a cluster: grid jobs on its head node or in its HTCondor pool.
+    """Run grid jobs on a cluster's head node or in its HTCondor pool.
 
     \b
     gridgate run --ce https://ce.example.org:8443 --platform macos -- uname -a
@@ -69,4 +69,4 @@ def main() -> None:
         if getattr(sys, name) is None:  # It was closed when the command started.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is, for what its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")  # Escape what it cannot encode, as stderr does.

@@ -1,4 +1,4 @@
-"""What goes wrong in a command, as a message and an exit code."""
+"""Turning a command's errors into a message and an exit code."""
 
 import io
 import signal
@@ -12,7 +12,7 @@ from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, JobError
 
 NO_EXIT_CODE = 125
-"""As with `env` and `timeout`: the exit code when the fault is not the job's own."""
+"""The exit code for a failure that is not the job's own. `env` and `timeout` use the same."""
 
 _ADVICE = {
     Cause.UNKNOWN_JOB: "`gridgate jobs` lists yours.",
@@ -21,7 +21,7 @@ _ADVICE = {
 
 
 class Command(click.Command):
-    """Turns a fault into a message, and Ctrl-C into an exit code that a job's own is not taken for."""
+    """A command that prints an error as a message. After Ctrl-C it exits with 130, as a shell would."""
 
     failure_code = 1
 
@@ -44,6 +44,6 @@ class Command(click.Command):
 
 
 class WaitingCommand(Command):
-    """One that exits with a job's code."""
+    """A command that exits with a job's code, and so needs a distinct code for its own failures."""
 
     failure_code = NO_EXIT_CODE

@@ -16,17 +16,19 @@ from gateway.client.results import job_folder
 from infoprovider.support.quoting import printable
 from jobmanagers.states import ENDED
 
-FOLLOWER = "follower"  # the name of each thread that reads a stream
+READER_THREAD = "follower"  # the name of each thread that reads a stream
 
-_QUIET_SECONDS = 5  # without output, after which the gateway is asked why
-_POLL_SECONDS = 1  # between looks at the jobs that are not being shown, for each `_JOBS_PER_POLL` of them
+_QUIET_SECONDS = 5  # After this long without output, the gateway is asked why.
+_POLL_SECONDS = 1  # between polls of the jobs that are not being shown, for each `_JOBS_PER_POLL` of them
 _JOBS_PER_POLL = 500
-_CANCEL_SECONDS = 60  # that cancelled jobs are given to end and send back what they have written
+_CANCEL_SECONDS = 60  # how long cancelled jobs get to end and to send back what they have written
 _STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
 @dataclass
 class Followed:
+    """One job of a run, and how much of it has been shown and fetched."""
+
     client: Client
     record: JobRecord
     request: Request
@@ -47,12 +49,15 @@ class Followed:
 
 
 class Run:
+    """The jobs of one `gridgate run`."""
+
     def __init__(self, jobs: Sequence[Followed]) -> None:
         self.jobs = jobs
         self.has_failed = False  # some result could not be read or written
         self._next_poll = 0.0
 
     def follow(self) -> None:
+        """Show each job's output in turn, and fetch its files, until all have ended."""
         for job in self.jobs:
             if job.unshown or not job.has_ended:
                 self._show(job)
@@ -88,28 +93,32 @@ class Run:
                 for job in jobs:
                     job.is_removed = True
 
-    def name_those_left(self) -> None:
+    def report_jobs_left(self) -> None:
+        """Tell the user which jobs are still at their gateways."""
         for job in self.jobs:
             if not job.is_removed:
                 name = full_name(job.client, job.record.id)
                 note(f"job {name} is left at the gateway, for `gridgate get` or `gridgate cancel --remove`")
 
     def _show(self, job: Followed) -> None:
+        """Show one job's output until it ends. Meanwhile, fetch the files of other jobs that end."""
         screens = {"stdout": Screen(sys.stdout), "stderr": Screen(sys.stderr)}
-        next_look = time.monotonic() + _QUIET_SECONDS
-        for arrival in _arrivals(job.client, job.record.id, list(job.unshown)):
+        next_check = time.monotonic() + _QUIET_SECONDS
+        for arrival in _read_streams(job.client, job.record.id, list(job.unshown)):
             if arrival:
-                next_look = time.monotonic() + _QUIET_SECONDS
-                self._take(job, *arrival, screens[arrival[0]])
-            elif time.monotonic() >= next_look:
-                _look_in(job)
-                next_look = time.monotonic() + _QUIET_SECONDS
+                next_check = time.monotonic() + _QUIET_SECONDS
+                stream, piece = arrival
+                self._show_piece(job, stream, piece, screens[stream])
+            elif time.monotonic() >= next_check:
+                _check_quiet_job(job)
+                next_check = time.monotonic() + _QUIET_SECONDS
             self._poll_others(job)
 
-    def _take(self, job: Followed, stream: Stream, piece: bytes | JobError, screen: Screen) -> None:
+    def _show_piece(self, job: Followed, stream: Stream, piece: bytes | JobError, screen: Screen) -> None:
+        """Show one piece of output. An empty piece or an error ends its stream."""
         if isinstance(piece, JobError):
             if is_absolute(getattr(job.record, stream)) and piece.fault.cause is Cause.NOT_AUTHORISED:
-                note(str(piece))  # The request sent it to a file of the site's, which outlasts the job.
+                note(str(piece))  # The request sent it to a file of the site's, which stays after the job is removed.
             else:
                 self._fail(job, piece)
             del job.unshown[stream]
@@ -169,7 +178,7 @@ class Run:
         job.is_collected = True
 
     def _fail(self, job: Followed, error: JobError) -> None:
-        """Note a fault of one job's files, which keeps back no other job's. Any other fault is raised."""
+        """Report an error in one job's files, so that the other jobs can go on. Raise any other error."""
         if error.fault.cause not in (Cause.UNUSABLE_FILE, Cause.NOT_AUTHORISED, Cause.TRANSFER):
             raise error
         note(str(error))
@@ -189,8 +198,8 @@ def _update(jobs: Sequence[Followed], records: Sequence[JobRecord]) -> None:
         job.record = record
 
 
-def _look_in(followed: Followed) -> None:
-    """Tell a person why nothing is happening, and give up a job that HTCondor has found it cannot run."""
+def _check_quiet_job(followed: Followed) -> None:
+    """Tell the user why a job is waiting. Cancel it if HTCondor has held it and nothing will release it."""
     before, job = followed.record, followed.client.status(followed.record.id)
     followed.record = job
     is_stuck = job.fails_at is not None and not followed.request.has_condor_command("periodic_release")
@@ -201,12 +210,12 @@ def _look_in(followed: Followed) -> None:
         followed.client.control(Order.CANCEL, job.id)
 
 
-def _arrivals(
+def _read_streams(
     client: Client, job_id: str, streams: Sequence[Stream]
 ) -> Iterator[tuple[Stream, bytes | JobError] | None]:
-    """Yield the streams' output until the job's end, and None now and then while there is none.
+    """Yield the streams' output until the job ends, and None now and then while there is no output.
 
-    Each stream ends with an empty piece or with its error.
+    Each stream is read by its own thread, and ends with an empty piece or with its error.
     """
     arrivals: Queue[tuple[Stream, bytes | JobError] | Exception | None] = Queue(maxsize=4)
 
@@ -229,10 +238,10 @@ def _arrivals(
         return True
 
     sources: Sequence[Stream | None] = streams or [None]
-    followers = [threading.Thread(None, follow, FOLLOWER, [each], daemon=True) for each in sources]
-    for each in followers:
-        each.start()
-    while followers:
+    for source in sources:
+        threading.Thread(target=follow, name=READER_THREAD, args=[source], daemon=True).start()
+    running = len(sources)
+    while running:
         try:
             arrival = arrivals.get(timeout=_POLL_SECONDS)
         except Empty:
@@ -243,4 +252,4 @@ def _arrivals(
         if arrival:
             yield arrival
         else:
-            followers.pop()
+            running -= 1  # A thread's last item is None.

@@ -1,4 +1,4 @@
-"""As much of a GRAM client as the demo needs, on a machine that has none of Globus."""
+"""A small GRAM client for the demo, which must work without Globus's tools."""
 
 from urllib.parse import urlsplit
 
@@ -16,7 +16,7 @@ _SECONDS = 30
 
 
 class GramClient:
-    """What goes wrong is an OSError or a `JobError`."""
+    """Submits a job over GRAM and asks for its status. Its methods raise OSError or `JobError`."""
 
     def __init__(self, reactor: Reactor, proxy: Credential, trust: Trust) -> None:
         self._reactor = reactor
@@ -25,7 +25,7 @@ class GramClient:
         self._tls_context = TlsContext(proxy)
 
     async def submit(self, host: str, port: int, service: str, rsl: str) -> str:
-        """The job's contact."""
+        """Delegate a proxy, submit the job, and return its contact."""
         stream = await connect(self._reactor, host, port, _SECONDS, self._tls_context)
         self._trust.check_server(await stream.handshake(), host)
         if gsi.ends_with_nul(stream):
@@ -40,6 +40,7 @@ class GramClient:
         return answer["job-manager-url"]
 
     async def status(self, contact: str) -> dict[str, str]:
+        """Return the fields of the gateway's reply to a status request."""
         url = urlsplit(contact)
         stream = await connect(self._reactor, url.hostname or "", url.port or 0, _SECONDS, self._tls_context)
         if self._trust.identify(await stream.handshake()).subject != self._trust.identify(self._proxy.chain).subject:

@@ -1,4 +1,4 @@
-"""How the user's commands are told of a gateway, and of jobs there."""
+"""The options and arguments that name a gateway and its jobs."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -30,7 +30,7 @@ jobs_argument = click.argument("names", metavar="JOB...", nargs=-1, required=Tru
 
 
 def connect(ce: str | None) -> Client:
-    """A client that lasts as long as the command."""
+    """Return the client for a gateway. It is closed when the command ends."""
     if not ce:
         raise click.UsageError(f"name the gateway with --ce URL, or set {GATEWAY_VARIABLE}")
     context = click.get_current_context()
@@ -42,7 +42,10 @@ def connect(ce: str | None) -> Client:
 
 
 def find_job(ce: str | None, name: str) -> tuple[Client, str]:
-    """`name` is an id or its start, which may end in @HOST:PORT; or a GRAM job contact."""
+    """Return a job's client and whole id.
+
+    `name` is an id or the start of one, and may end in @HOST:PORT. It may also be a GRAM job contact.
+    """
     if "://" in name and (job_id := job_id_in(name.strip())):
         return connect(_gateway_of(name, ce)), job_id
     short_id, _, gateway = name.partition("@")
@@ -51,7 +54,10 @@ def find_job(ce: str | None, name: str) -> tuple[Client, str]:
 
 
 def _gateway_of(contact: str, ce: str | None) -> str | None:
-    """A contact tells the host, but not its HTTPS port. The variable counts only if it names that host."""
+    """Return the gateway of a GRAM job contact, which has the host but not its HTTPS port.
+
+    --ce always wins. GRIDGATE_CE is used only if it names the same host.
+    """
     if click.get_current_context().get_parameter_source("ce") is ParameterSource.COMMANDLINE:
         return ce
     host = Address.parse(contact).host
@@ -59,6 +65,7 @@ def _gateway_of(contact: str, ce: str | None) -> str | None:
 
 
 def by_gateway(jobs: Iterable[tuple[Client, T]]) -> dict[Client, list[T]]:
+    """Group jobs by their clients."""
     groups: dict[Client, list[T]] = {}
     for client, job in jobs:
         groups.setdefault(client, []).append(job)
@@ -66,4 +73,5 @@ def by_gateway(jobs: Iterable[tuple[Client, T]]) -> dict[Client, list[T]]:
 
 
 def full_name(client: Client, job_id: str) -> str:
+    """Return ID@HOST:PORT, which names a job without --ce."""
     return printable(f"{job_id}@{client.address}")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import click
 from click.core import ParameterSource
@@ -27,18 +27,19 @@ JOB_CONTEXT = {"allow_interspersed_args": False}
 
 
 class Quantity(click.ParamType[float]):
-    """One or more numbers with units, such as 1h30m."""
+    """An option's type for one or more numbers with units, such as 1h30m."""
 
     def __init__(self, name: str, units: Mapping[str, float], examples: str) -> None:
         self.name = name
         self._units = units
         self._examples = examples
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
         text = str(value).lower().replace(" ", "")
         terms = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?)([a-z]+)", text)
-        is_whole = "".join(map("".join, terms)) == text and all(unit in self._units for _, unit in terms)
-        if not (is_whole and (total := sum(float(number) * self._units[unit] for number, unit in terms))):
+        is_well_formed = "".join(map("".join, terms)) == text and all(unit in self._units for _, unit in terms)
+        total = sum(float(number) * self._units.get(unit, 0) for number, unit in terms)
+        if not is_well_formed or not total:
             self.fail(f"{value!r} is not a {self.name} with its unit, such as {self._examples}", param, ctx)
         return total
 
@@ -71,7 +72,7 @@ _OPTIONS = [
 
 
 def job_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command the fields of `JobOptions`."""
+    """Give a command an option for each field of `JobOptions`."""
     for option in reversed(_OPTIONS):
         function = option(function)
     return function
@@ -79,6 +80,8 @@ def job_options(function: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass(frozen=True)
 class JobOptions:
+    """The values of the options that describe a job and say where to send it."""
+
     ce: str | None
     collector: str | None
     file: BinaryIO | None
@@ -98,6 +101,7 @@ class JobOptions:
     words: Sequence[str]
 
     def requests(self, key: str | None = None) -> list[Request]:
+        """Return the requests for the command or the file. Options win over what a file says."""
         if bool(self.file) == bool(self.words):
             raise click.UsageError("give either a command, after --, or a file with --file")
         if self.stdin == "-" and self.file and self.file.name == "<stdin>":
@@ -108,16 +112,20 @@ class JobOptions:
             requests = [each.needing(needs) for each in _read(self.file, key)]
         else:
             requests = [command(self.words, needs)]
-        return [replace(self._amended(each), key=key and f"{key}/{number}") for number, each in enumerate(requests)]
+        return [self._amended(request, f"{key}/{number}" if key else None) for number, request in enumerate(requests)]
 
     def submit(self, requests: Sequence[Request]) -> list[tuple[Client, JobRecord]]:
+        """Submit the requests to the gateway, or to the best sites that the collector knows."""
         if collector := self.chosen_collector():
             return Broker(query_offers(collector), connect).submit_all(requests)
         client = connect(self.ce)
         return [(client, job) for job in client.submit_all(requests)]
 
     def chosen_collector(self) -> str | None:
-        """An option comes before a variable; of two variables, the gateway's does."""
+        """Return the collector to choose a site from, or None to use the gateway.
+
+        An option wins over an environment variable. If both are variables, the gateway wins.
+        """
         source = click.get_current_context().get_parameter_source
         if source("collector") is not ParameterSource.COMMANDLINE:
             return None if self.ce else self.collector
@@ -125,15 +133,16 @@ class JobOptions:
             raise click.UsageError("give only one of --ce and --collector")
         return self.collector
 
-    def _amended(self, request: Request) -> Request:
+    def _amended(self, request: Request, key: str | None) -> Request:
+        """Return the request with the options that are not needs, and with this key."""
         environment = dict(map(_variable, self.variables))
         stdin = self._own_stdin if self.stdin == "-" else self.stdin
         request = request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment)
-        return replace(request, name=self.name or request.name, delegate=self.delegate or request.delegate)
+        return replace(request, name=self.name or request.name, delegate=self.delegate or request.delegate, key=key)
 
     @cached_property
     def _own_stdin(self) -> Path:
-        """A copy that lasts as long as the command, since an upload needs a size and may be repeated."""
+        """A temporary copy of this command's standard input. An upload needs a size, and may be repeated."""
         with using_file("cannot keep standard input in", tempfile.gettempdir()):
             folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
             with (path := Path(folder, "gridgate.in")).open("wb") as copy:
@@ -142,6 +151,7 @@ class JobOptions:
 
 
 def _variable(text: str) -> tuple[str, str]:
+    """Read NAME=VALUE, or NAME alone for its value in this process."""
     name, has_value, value = text.partition("=")
     if not has_value and name not in os.environ:
         raise click.BadParameter(f"{name} is not set here; give it as {name}=VALUE", param_hint="--env")
@@ -149,7 +159,8 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _read(file: BinaryIO, key: str | None) -> list[Request]:
-    # A repeat is known by its key and its description, so with a key $(Cluster) must not change.
+    """Return the requests in a file of RSL or an HTCondor submit file."""
+    # The gateway recognises a repeat by its key and its text. So with a key, $(Cluster) must not change.
     cluster = zlib.crc32(os.fsencode(key)) % CLUSTERS if key else None
     try:
         text = parser.decode(file.read(parser.MAX_SIZE + 1))

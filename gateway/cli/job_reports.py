@@ -1,4 +1,4 @@
-"""How the user's commands tell of jobs: in a table, in full, or by an exit code."""
+"""Reporting jobs to the user: in a table, in full, or by an exit code."""
 
 import shlex
 import time
@@ -16,6 +16,8 @@ _LONGEST_COMMAND = 60
 
 
 def print_jobs(jobs: Iterable[JobRecord]) -> None:
+    """Print a table with a row for each job."""
+
     def row(job: JobRecord) -> list[object]:
         what = job.name or _command_line(job)[:_LONGEST_COMMAND]
         return [job.id[:SHORT_ID_LENGTH], job.state, job.exit_code, clock(job.submitted_at), _time_run(job), what]
@@ -24,6 +26,7 @@ def print_jobs(jobs: Iterable[JobRecord]) -> None:
 
 
 def print_job(job: JobRecord) -> None:
+    """Print all the details of one job."""
     details = {
         "Job": job.id,
         "Name": job.name,
@@ -46,19 +49,20 @@ def print_job(job: JobRecord) -> None:
 
 
 def exit_code(jobs: Iterable[JobRecord]) -> int:
-    """That of the first job that did not succeed, as a shell would give it. Says why each one failed."""
+    """Say why each job failed, and return the exit code of the first that did, as a shell would give it."""
     codes = []
     for job in jobs:
         if job.failure:
             note(f"job {job.id} {job.state}: {printable(job.failure.message)}")
         if job.exit_code:
-            codes.append(job.exit_code % 256 or 255)  # Windows has larger ones.
+            codes.append(job.exit_code % 256 or 255)  # Windows has exit codes above 255.
         elif job.state is not State.DONE:
             codes.append(128 + job.signal % 128 if job.signal else NO_EXIT_CODE)
-    return next(iter(codes), 0)
+    return codes[0] if codes else 0
 
 
 def _command_line(job: JobRecord) -> str:
+    """Return the command as the user typed it, without the program that the client may have put before it."""
     if job.arguments and job.executable.endswith(windows.SCRIPT):
         return shlex.join(map(windows.decode, job.arguments))
     if job.arguments and job.executable == SEARCH_PROGRAM:

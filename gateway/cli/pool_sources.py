@@ -1,4 +1,4 @@
-"""The pool as a dump, a collector or a site's settings give it. Each source imports only what it needs."""
+"""Reading a pool from a dump, a collector or a site's settings. Each source imports only what it needs."""
 
 import os
 import socket
@@ -21,7 +21,7 @@ from infoprovider.model.summary import Daemon, PoolSummary, ServingState
 
 
 def pool_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command the arguments of `read_pool`."""
+    """Give a command the options that `read_pool` takes."""
     ads = click.option("--ads", type=FILE, help="Read a saved `condor_status -long`, `-json` or `-xml`.")
     pool = click.option("--pool", metavar="COLLECTOR", help="Ask this collector, as HOST[:PORT][,...].")
     config = click.option("--config", type=FILE, help="Use the pool and the settings of this gridgate.toml.")
@@ -29,6 +29,7 @@ def pool_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> PoolSummary:
+    """Summarise the pool in a dump, at a collector, or else the one that the settings or HTCondor's name."""
     setup, condor_config, is_draining = Setup(Site(socket.gethostname())), None, False
     if config_file:
         config = load_config(config_file)
@@ -66,7 +67,7 @@ def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:
     from infoprovider.condor.waiting import with_waiting_jobs
 
     summary = survey(setup, pool)
-    # This host's schedd has nothing to say of another pool, and a host may have none.
+    # This host's schedd knows nothing about another pool, and the host may have no schedd.
     if not pool:
         with suppress(PoolError):
             return with_waiting_jobs(summary, setup.settings.timeout_seconds)

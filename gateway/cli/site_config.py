@@ -16,7 +16,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def config_option(*, required: bool) -> Callable[[Function], Function]:
-    """Gives the command `config`: the file's settings, or without one the defaults."""
+    """Return the --config option. The command gets the file's settings, or the defaults if no file is named."""
     option = partial(click.option, type=FILE, callback=lambda _context, _option, path: load_config(path))
     return option("--config", required=required, help="The site's gridgate.toml.")
 
@@ -29,5 +29,5 @@ def load_config(path: Path | None) -> config.Config:
 
 
 def use_htcondor(settings: config.Config) -> None:
-    """To be called before the bindings are imported, which is when they read their configuration."""
+    """Point HTCondor's bindings at the site's configuration. Call this before they are imported."""
     os.environ["CONDOR_CONFIG"] = str(settings.condor.config or os.devnull)

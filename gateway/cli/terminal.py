@@ -1,4 +1,4 @@
-"""Showing what a gateway says. Its text is never passed on in a form that a terminal would obey."""
+"""Printing what a gateway sends. Control characters in its text never reach a terminal, except for colours."""
 
 import codecs
 import json
@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import TYPE_CHECKING, TextIO
 
 import click
@@ -20,18 +21,20 @@ if TYPE_CHECKING:
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red", "cancelled": "yellow", "held": "yellow"}
 _CONTROL = re.compile(r"(\x1b\[[0-9;]{0,32}[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _UNFINISHED_COLOUR = re.compile(r"\x1b(\[[0-9;]{0,32})?\Z")
-_WORTH_A_BAR = 4 << 20  # bytes
+_MIN_BAR_BYTES = 4 << 20
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def note(text: str) -> None:
+    """Print a message from gridgate itself on standard error."""
     # After a hang-up there is no terminal, and results must be saved all the same.
     with suppress(OSError):
         click.echo("\n".join(map(printable, f"gridgate: {text}".split("\n"))), err=True)
 
 
 def clock(moment: float | None) -> str | None:
+    """Return a time as local date and time, or None for None."""
     return None if moment is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
@@ -40,7 +43,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]], *, headed: bool = True) -> None:
-    """Drawn on a terminal; for a pipe, a line for each row with tabs between its cells."""
+    """Print a table: in columns on a terminal, and otherwise with tabs between the cells."""
     cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     if not sys.stdout.isatty():
         click.echo("\n".join(map("\t".join, [titles, *cells] if headed else cells)))
@@ -57,14 +60,16 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]], *, head
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """Those that have a value, with a row for each of its lines."""
-    lines = {title: str(value).split("\n") for title, value in fields.items() if value not in (None, "")}
-    rows = (("" if number else title, line) for title in lines for number, line in enumerate(lines[title]))
+    """Print the fields that have a value, with a row for each line of it."""
+    rows: list[Sequence[object]] = []
+    for title, value in fields.items():
+        if value not in (None, ""):
+            rows += zip_longest([title], str(value).split("\n"))
     print_table(("", ""), rows, headed=False)
 
 
 class Screen:
-    """Passes a job's output on: to a file or pipe byte for byte, and to a terminal as text and colours only."""
+    """Writes a job's output: unchanged to a file or pipe, and to a terminal as text and colours only."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -74,10 +79,11 @@ class Screen:
     def write(self, piece: bytes) -> None:
         if self._decoder:
             text = self._held + self._decoder.decode(piece)
-            end = cut.start() if (cut := _UNFINISHED_COLOUR.search(text)) else len(text)
+            unfinished = _UNFINISHED_COLOUR.search(text)  # The rest of it is in the next piece.
+            end = unfinished.start() if unfinished else len(text)
             self._held = text[end:]
-            tamed = _CONTROL.sub(lambda found: found[1] or "\N{REPLACEMENT CHARACTER}", text[:end])
-            piece = tamed.encode(self._stream.encoding, "replace")
+            harmless = _CONTROL.sub(lambda found: found[1] or "\N{REPLACEMENT CHARACTER}", text[:end])
+            piece = harmless.encode(self._stream.encoding, "replace")
         self._stream.buffer.write(piece)
         self._stream.buffer.flush()
 
@@ -89,7 +95,7 @@ class TransferBar:
         self._bar: Progress | None = None
 
     def __call__(self, name: str, moved: int, size: int) -> None:
-        if size < _WORTH_A_BAR or not sys.stderr.isatty():
+        if size < _MIN_BAR_BYTES or not sys.stderr.isatty():
             return
         self._bar = self._bar or _start_bar(printable(name), size)
         self._bar.update(self._bar.task_ids[0], completed=moved)

@@ -1,4 +1,4 @@
-"""A client of a gateway's HTTPS door. It starts no reactor and needs no HTCondor. See docs/python.md."""
+"""A client for a gateway's HTTPS interface. It starts no reactor and needs no HTCondor. See docs/python.md."""
 
 from gateway.client.client import Client
 from gateway.client.credentials import Proxy, Token, TokenFile

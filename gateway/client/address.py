@@ -1,4 +1,4 @@
-"""Where a gateway's HTTPS door is."""
+"""The address of a gateway's HTTPS interface."""
 
 from dataclasses import dataclass
 from http.client import HTTPS_PORT
@@ -13,12 +13,14 @@ USUAL_PORT = 8443
 
 @dataclass(frozen=True)
 class Address:
+    """A gateway's host and HTTPS port."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, gateway: str) -> Self:
-        """From https://HOST:PORT, or HOST[:PORT]."""
+        """Read https://HOST[:PORT], whose default port is 443, or HOST[:PORT], whose default port is 8443."""
         has_scheme = "://" in gateway
         try:
             parts = urlsplit(gateway.strip() if has_scheme else f"https://{gateway.strip()}")

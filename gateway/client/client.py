@@ -1,4 +1,4 @@
-"""One gateway, and the caller's jobs there."""
+"""The client of one gateway: submitting jobs, watching them, controlling them and reading their files."""
 
 import logging
 import math
@@ -16,7 +16,7 @@ import msgspec
 
 from gateway.client import transfers
 from gateway.client.address import GATEWAY_VARIABLE, Address
-from gateway.client.connection import HURRIED_SECONDS, Call, Connection, in_a_hurry
+from gateway.client.connection import SHORT_RETRY_SECONDS, Call, Connection, short_retries
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import CallError, NoReply, Refused
 from gateway.client.receipts import Receipt, Receipts
@@ -39,7 +39,23 @@ log = logging.getLogger("gateway.client")
 
 
 class Client:
-    """Threads may share one. Once its gateway has been reached, a call outlasts `patience` seconds without it."""
+    """A connection to one gateway. Threads may share it. Close it, or use it in a `with` statement.
+
+    Every method that calls the gateway may raise `Refused`, `Unreachable` or `NoReply`. An id that is not one of your
+    jobs gives `Refused`, with the cause `Cause.UNKNOWN_JOB`.
+
+    Args:
+        url: The gateway, as https://HOST:PORT. By default, the value of GRIDGATE_CE.
+        identity: A `Proxy`, `TokenFile` or `Token`. By default, it is found as the command line finds it.
+        ca_dir: The folder of trusted certificate authorities. By default, it is found in the same way.
+        patience: For how many seconds a call is repeated while the gateway is down. If this client has never reached
+            the gateway, a call fails at once.
+        progress: Called during a transfer with the file's name, the bytes transferred so far, and its size.
+        warn: Called with a message when something is left at the gateway, or is saved in an unexpected place.
+
+    Raises:
+        JobError: No gateway is named, the URL is malformed, or there are no credentials.
+    """
 
     def __init__(
         self,
@@ -67,25 +83,33 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the idle connections to the gateway. Jobs are not affected."""
         self._connection.close()
 
     def warn(self, message: str) -> None:
-        """Tell the user of something that is left behind, or is not where they may expect it."""
+        """Pass a message to the `warn` function, in a form that is safe to print."""
         self._warn(printable(message))
 
     def submit(self, request: Request) -> JobRecord:
-        """Returns once the job and its input files are with the gateway."""
+        """Submit a job and upload its input files. Return its record. See `submit_all` for what a failure does."""
         return self.submit_all([request])[0]
 
     def submit_all(self, requests: Sequence[Request]) -> list[JobRecord]:
-        """All or none: after a failure or an interrupt, the jobs that were made are withdrawn."""
+        """Submit jobs and upload their input files. Return their records, in the same order.
+
+        After a failure or an interrupt, the jobs that were made are withdrawn, except those that have a `key`.
+
+        Raises:
+            Refused: The gateway did not accept one of the jobs.
+            JobError: An input cannot be read, some text is not UTF-8, or there is no proxy to delegate.
+        """
         began = time.time()
         delegation = self._delegate() if any(each.delegate for each in requests) else None
         results: list[Result] = []
         try:
             for batch in _batches(each.document(delegation) for each in requests):
-                self._place(batch, results)
-            jobs = [_job(each) for each in results]
+                self._submit_batch(batch, results)
+            jobs = [_job_or_raise(each) for each in results]
             for request, job in zip(requests, jobs, strict=True):
                 if not (request.key and self.receipts.load(job)):
                     self.receipts.save(job.id, Receipt.of(request, job, began))
@@ -96,31 +120,44 @@ class Client:
             )
             transfers.upload(self._connection, awaited, self._progress)
         except BaseException as error:
-            if made := [(request, each.job) for request, each in zip(requests, results, strict=False) if each.job]:
-                # A job with the caller's own key may be from an earlier call, and a later one can take it up.
+            made = [(request, result.job) for request, result in zip(requests, results, strict=False) if result.job]
+            if made:
+                # A job with the caller's own key may be from an earlier call, and a later call can continue it.
                 self.withdraw([job.id for request, job in made if not request.key])
-                self._name_as_left([job.id for request, job in made if request.key], "it has a key")
+                self._warn_of_left([job.id for request, job in made if request.key], "it has a key")
                 if isinstance(error, CallError):
                     error.definite = False
             raise
         return jobs
 
     def status(self, job_id: str) -> JobRecord:
-        """The job, with `why`."""
+        """Return the job's record, with `why` it is in its state."""
         return self._connection.ask(Call("GET", job_url(job_id)), JobRecord)
 
     def statuses(self, job_ids: Sequence[str]) -> list[JobRecord]:
-        """Many jobs in one request, without `why`."""
+        """Return the jobs' records, in the same order. This takes one call, but the records have no `why`."""
         return self._query(documents.Query(list(job_ids)))
 
     def jobs(self, *, unfinished: bool = False, limit: int = 100, prefix: str = "") -> documents.JobList:
-        """The newest `limit`, oldest first."""
+        """List your jobs.
+
+        Args:
+            unfinished: Leave out the jobs that have ended.
+            limit: List only this many, the newest.
+            prefix: List only the jobs whose ids start with this.
+
+        Returns:
+            The records in `.jobs`, oldest first. `.total` counts all that match, whatever the limit.
+        """
         query = {"limit": limit, "prefix": prefix, "unfinished": "true" if unfinished else ""}
         path = "/api/jobs?" + urlencode({name: value for name, value in query.items() if value})
         return self._connection.ask(Call("GET", path), documents.JobList)
 
     def resolve(self, short_id: str) -> str:
-        """The id of the one job whose id starts so."""
+        """Return the whole id that starts with `short_id`. Raises `Refused` unless exactly one of your jobs has one.
+
+        An id that is already whole is returned without asking the gateway.
+        """
         if len(prefix := short_id.strip().lower()) >= _ID_LENGTH:
             return prefix
         found = self.jobs(prefix=prefix, limit=5) if prefix.isascii() and prefix.isalnum() else None
@@ -132,16 +169,25 @@ class Client:
         return found.jobs[0].id
 
     def wait(self, job_id: str, timeout: float | None = None) -> JobRecord:
-        """The job once it has ended. Raises `TimeoutError`."""
+        """Wait for a job to end, and return its record. Raises `TimeoutError` after `timeout` seconds, if given."""
         return self.wait_all([job_id], timeout)[0]
 
     def wait_all(
         self, job_ids: Sequence[str], timeout: float | None = None, until: Until = Until.ALL_ENDED
     ) -> list[JobRecord]:
-        """The jobs, once all or any of them have ended. Raises `TimeoutError`."""
+        """Wait for jobs to end, and return their records in the same order.
+
+        Args:
+            job_ids: The jobs to wait for.
+            timeout: The longest wait, in seconds. By default there is no limit.
+            until: Whether to wait for all of the jobs, or only for the first that ends.
+
+        Raises:
+            TimeoutError: The time ran out. The jobs keep running.
+        """
         end = time.monotonic() + (math.inf if timeout is None else timeout)
         jobs: dict[str, JobRecord] = {}
-        # While it waits for all, the gateway would tell of an unknown job only when the others end.
+        # The first query for all jobs does not wait: the gateway would report an unknown id only when the others end.
         waiting, seconds = list(job_ids), 0.0
         if until is Until.ANY_ENDED:
             seconds = max(min(end - time.monotonic(), _POLL_SECONDS), 0)
@@ -157,7 +203,14 @@ class Client:
     def output(
         self, job_id: str, stream: Stream = "stdout", *, follow: bool = False, offset: int = 0
     ) -> Iterator[bytes]:
-        """What the job has written so far; with `follow`, all that it writes until its end."""
+        """Yield a job's output, in pieces.
+
+        Args:
+            job_id: The job.
+            stream: "stdout" or "stderr".
+            follow: Go on until the job ends. Otherwise, stop after what it has written so far.
+            offset: The number of bytes to skip.
+        """
 
         def read(reply: HTTPResponse) -> tuple[bytes, bool]:
             return reply.read(), reply.headers.get("Gridgate-Complete") == "true"
@@ -173,7 +226,11 @@ class Client:
                 return
 
     def listing(self, job_id: str, path: str = "") -> FileList:
-        """Return all that is in the job's directory, or in one file or folder of it."""
+        """List the job's directory and all below it, or only the file or folder at `path` in it.
+
+        Returns:
+            Its `.files`, its `.empty_folders`, and in `.skipped` what cannot be fetched, such as links.
+        """
         whole = FileList([], [], [])
         url: str | None = f"{job_url(job_id)}/files?" + urlencode({"path": os.fsencode(path), "limit": _PAGE_ENTRIES})
         while url:
@@ -185,11 +242,15 @@ class Client:
         return whole
 
     def files(self, job_id: str) -> list[FileRecord]:
-        """Return the job's plain files. Raises if part of its directory cannot be read, and warns of other things."""
+        """Return the plain files in the job's directory, and warn about links and special files.
+
+        Raises:
+            Refused: Part of the directory cannot be read.
+        """
         listing = self.listing(job_id)
-        for each in listing.skipped:
-            message = f"{each.path[:200]} of job {job_id} cannot be fetched: {each.reason}"
-            if each.unreadable:
+        for entry in listing.skipped:
+            message = f"{entry.path[:200]} of job {job_id} cannot be fetched: {entry.reason}"
+            if entry.unreadable:
                 raise Refused(Problem(Cause.UNUSABLE_FILE, message))
             self.warn(message)
         return listing.files
@@ -199,27 +260,48 @@ class Client:
         return transfers.draft(self._connection, file, folder, target, self._progress)
 
     def download(self, file: FileRecord, target: str | Path) -> None:
+        """Download one of the `files` to the path `target`, which is replaced when all of it has arrived.
+
+        Raises:
+            JobError: The target cannot be written, or is not a plain file.
+        """
         transfers.download(self._connection, file, Path(target), self._progress)
 
     def control(self, order: Order, *job_ids: str) -> None:
-        """Gives the order to every job that can take it, and then raises for the first that cannot."""
-        self._give(order, documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None))
+        """Apply an order, such as `Order.CANCEL`, to jobs. To clean a job that is already gone is not an error.
+
+        Raises:
+            Refused: For the first job that could not take the order. The other jobs have still taken it.
+            JobError: The order is `Order.RENEW`, and there is no proxy to delegate.
+        """
+        selection = documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None)
+        results = self._results(_post(f"/api/actions/{order}", selection), len(job_ids))
+        for job_id, result in zip(job_ids, results, strict=True):
+            if order is Order.CLEAN and result.job:
+                self.receipts.forget(job_id)
+        for result in results:
+            # The job may be unknown because an earlier attempt at this call has already cleaned it.
+            if result.error and (order, result.error.cause) != (Order.CLEAN, Cause.UNKNOWN_JOB):
+                raise Refused(result.error)
 
     def withdraw(self, job_ids: Sequence[str]) -> None:
-        """Cancel jobs after a failure, and remove those that have no results. Never raises or waits long."""
+        """Cancel jobs after a failure, remove those that have no results, and warn about the rest.
+
+        This does not wait long, and does not raise `JobError`.
+        """
         left, reason = list(job_ids), "it has run, and may have results"
         try:
-            with in_a_hurry():
+            with short_retries():
                 self.control(Order.CANCEL, *left)
                 with suppress(TimeoutError):
-                    self.wait_all(left, HURRIED_SECONDS)
+                    self.wait_all(left, SHORT_RETRY_SECONDS)
                 empty = [job.id for job in self.statuses(left) if not self._may_have_results(job)]
                 self.control(Order.CLEAN, *empty)
             left = sorted(set(left) - set(empty))
         except JobError as error:
             reason = str(error)
         finally:
-            self._name_as_left(left, reason)
+            self._warn_of_left(left, reason)
 
     def _may_have_results(self, job: JobRecord) -> bool:
         if job.started_at is None and job.exit_code is None:
@@ -229,31 +311,23 @@ class Client:
         listing = self.listing(job.id)
         return bool(listing.skipped) or any(file.size and not file.input for file in listing.files)
 
-    def _name_as_left(self, job_ids: Sequence[str], reason: str) -> None:
+    def _warn_of_left(self, job_ids: Sequence[str], reason: str) -> None:
         for job_id in job_ids:
             self.warn(f"job {job_id}@{self.address} is left at the gateway: {reason}")
 
-    def _give(self, order: Order, selection: documents.Selection) -> None:
-        results = self._results(_post(f"/api/actions/{order}", selection), len(selection.ids))
-        for job_id, result in zip(selection.ids, results, strict=True):
-            if order is Order.CLEAN and result.job:
-                self.receipts.forget(job_id)
-        for result in results:
-            # A job that is not there is as clean as can be, and is so after a repeat.
-            if result.error and (order, result.error.cause) != (Order.CLEAN, Cause.UNKNOWN_JOB):
-                raise Refused(result.error)
-
-    def _place(self, batch: list[NewJob], results: list[Result]) -> None:
-        call = replace(_post("/api/jobs", documents.Submission(batch)), outlasts_outage=False)
+    def _submit_batch(self, batch: list[NewJob], results: list[Result]) -> None:
+        """Submit jobs in one call, and add to `results` even on a failure, so that the caller can withdraw them."""
+        call = replace(_post("/api/jobs", documents.Submission(batch)), retry_if_unavailable=False)
         try:
-            results += (placed := self._results(call, len(batch)))
+            placed = self._results(call, len(batch))
+            results += placed
         except KeyboardInterrupt:
-            # The jobs may have been made, and only the same keys can tell their ids.
-            with suppress(JobError), in_a_hurry():
+            # The jobs may have been made, and the only way to learn their ids is to send the same keys again.
+            with suppress(JobError), short_retries():
                 results += self._results(call, len(batch))
             raise
         for result in placed:
-            _job(result)
+            _job_or_raise(result)
 
     def _delegate(self) -> str:
         from gateway.client.delegation import delegate
@@ -263,10 +337,12 @@ class Client:
         return delegate(self._connection, proxy)
 
     def _query(self, query: documents.Query) -> list[JobRecord]:
-        return [_job(each) for each in self._results(_post("/api/status", query), len(query.ids))]
+        return [_job_or_raise(each) for each in self._results(_post("/api/status", query), len(query.ids))]
 
     def _results(self, call: Call, count: int) -> list[Result]:
-        if len(results := self._connection.ask(call, documents.Results).results if count else []) != count:
+        """Send a call about `count` jobs, and return the result for each. For no jobs, nothing is sent."""
+        results = self._connection.ask(call, documents.Results).results if count else []
+        if len(results) != count:
             raise NoReply(f"{self.address.url}: it gave {len(results)} results for {count} jobs")
         return results
 
@@ -277,12 +353,12 @@ def _post(path: str, document: documents.ClientDocument) -> Call:
 
 
 def _awaited(request: Request, job: JobRecord) -> list[tuple[str, Path | bytes]]:
-    """After a repeated submission, the gateway may have some of the files."""
+    """Return the files that the gateway still waits for. After a repeated submission, it may already have some."""
     sources: dict[str, Path | bytes] = {**request.uploads, **request.scripts}
     return [(name, sources[name]) for name in job.awaited if name in sources]
 
 
-def _job(result: Result) -> JobRecord:
+def _job_or_raise(result: Result) -> JobRecord:
     if result.job is None:
         problem = result.error or Problem(Cause.UNAVAILABLE, "the gateway gave no reason")
         raise Refused(problem, definite=result.definite)
@@ -290,6 +366,7 @@ def _job(result: Result) -> JobRecord:
 
 
 def _batches(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
+    """Split jobs into lists that are small enough for one call."""
     batch: list[NewJob] = []
     total = 0
     for job in jobs:

@@ -1,4 +1,4 @@
-"""Requests to one gateway, over connections that are kept alive, each repeated until it has an answer."""
+"""HTTPS calls to one gateway. Connections are kept alive, and a call is repeated until it is answered."""
 
 import math
 import ssl
@@ -23,19 +23,19 @@ from jobmanagers.faults import Cause
 Answer = TypeVar("Answer")
 
 _CONNECT_SECONDS = 15
-_SILENCE_SECONDS = 90  # more than the longest wait that a gateway makes
-_LONGEST_PAUSE_SECONDS = 2
-_LONGEST_REFUSAL = 65536  # bytes
-_PAGE_EXCUSE = "text/plain; charset=utf-8"  # in which a public page says why it is not ready
-HURRIED_SECONDS = 5
+_READ_SECONDS = 90  # longer than a gateway holds back the reply to a call that waits
+_MAX_PAUSE_SECONDS = 2
+_MAX_REFUSAL_BYTES = 65536
+_NOT_READY_TYPE = "text/plain; charset=utf-8"  # the content type in which a public page says why it is not ready
+SHORT_RETRY_SECONDS = 5
 
 _patience = ContextVar("patience", default=math.inf)
 
 
 @contextmanager
-def in_a_hurry() -> Iterator[None]:
-    """Have this thread's calls wait only briefly for a gateway that is away, as on the way out of a failure."""
-    token = _patience.set(HURRIED_SECONDS)
+def short_retries() -> Iterator[None]:
+    """Make this thread's calls give up soon if the gateway is down. Use it to clean up after a failure."""
+    token = _patience.set(SHORT_RETRY_SECONDS)
     try:
         yield
     finally:
@@ -44,18 +44,21 @@ def in_a_hurry() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Call:
-    """It must be harmless to repeat. `body` is called for each try."""
+    """One HTTP request. It must be harmless to repeat. `body` is called for each attempt."""
 
     method: str
     path: str
     body: Callable[[], bytes | Iterable[bytes] | None] = lambda: None
     headers: Mapping[str, str] = field(default_factory=dict)
-    outlasts_outage: bool = True  # whether "unavailable" is a reason to ask again
+    retry_if_unavailable: bool = True
     abandoned: Event = field(default_factory=Event)  # once it is set, the call is not repeated
 
 
 class Connection:
-    """Threads may share it. A gateway that has never been reached gets one try, and any other `patience` seconds."""
+    """Sends calls to one gateway. Threads may share it.
+
+    A call gets one attempt if the gateway has never been reached. Otherwise it is repeated for `patience` seconds.
+    """
 
     def __init__(self, address: Address, identity: Identity | None, ca_dir: str, patience: float) -> None:
         self.address = address
@@ -66,43 +69,44 @@ class Connection:
         self._was_reached = False
 
     def ask(self, call: Call, kind: type[Answer]) -> Answer:
-        """The reply, which is JSON of that kind."""
+        """Send a call, and return its JSON reply as a `kind`."""
         return self.send(call, lambda reply: msgspec.json.decode(reply.read(), type=kind))
 
     def send(self, call: Call, read: Callable[[HTTPResponse], Answer]) -> Answer:
-        in_doubt, give_up, pause = False, None, 0.0
+        """Send a call, and return what `read` makes of the reply. Raises `Refused`, `Unreachable` or `NoReply`."""
+        may_have_run, deadline, pause = False, None, 0.0
         while True:
             try:
-                return self._try(call, read)
+                return self._attempt(call, read)
             except Refused as refusal:
-                refusal.definite &= not in_doubt
-                if refusal.fault.cause is not Cause.UNAVAILABLE or not (in_doubt or call.outlasts_outage):
+                refusal.definite &= not may_have_run
+                if refusal.fault.cause is not Cause.UNAVAILABLE or not (may_have_run or call.retry_if_unavailable):
                     raise
                 failure: Exception = refusal
-            except _Broken as broken:
-                in_doubt |= broken.was_sent
-                message = f"{self.address.url}: {broken}"
-                failure = NoReply(message) if in_doubt else Unreachable(message)
-                if broken.is_lasting or not self._was_reached:
+            except _AttemptFailed as attempt:
+                may_have_run |= attempt.was_sent
+                message = f"{self.address.url}: {attempt}"
+                failure = NoReply(message) if may_have_run else Unreachable(message)
+                if attempt.is_final or not self._was_reached:
                     raise failure from None
-            # The first repeat is always made: the gateway may only have closed a connection that lay idle.
-            if give_up is not None and time.monotonic() >= give_up:
+            # The first repeat is always made: the gateway may only have closed an idle connection.
+            if deadline is not None and time.monotonic() >= deadline:
                 raise failure
-            give_up = give_up or time.monotonic() + min(self._patience, _patience.get())
+            deadline = deadline or time.monotonic() + min(self._patience, _patience.get())
             if call.abandoned.wait(pause):
                 raise failure
-            pause = min(2 * pause + 0.05, _LONGEST_PAUSE_SECONDS)
+            pause = min(2 * pause + 0.05, _MAX_PAUSE_SECONDS)
 
     def close(self) -> None:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
 
-    def _try(self, call: Call, read: Callable[[HTTPResponse], Answer]) -> Answer:
+    def _attempt(self, call: Call, read: Callable[[HTTPResponse], Answer]) -> Answer:
         headers = {"Accept": "application/json", **call.headers}
         if self._identity and not isinstance(self._identity, Proxy):
             headers["Authorization"] = f"Bearer {self._identity.read()}"
-        link, reusable = self._link(), False
+        link, reusable = self._take_link(), False
         try:
             # A gateway that refuses a body stops reading it, and its reply says why.
             with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
@@ -114,14 +118,18 @@ class Connection:
             reusable = reply.isclosed() and not reply.will_close
             return answer
         except msgspec.DecodeError as error:
-            raise _Broken(f"its answer is not a gridgate gateway's: {error}", was_sent=True, is_lasting=True) from None
+            raise _AttemptFailed(f"its answer is not a gridgate gateway's: {error}", is_final=True) from None
         except (OSError, HTTPException) as error:
-            self.close()  # The others are as old.
-            raise self._broken(error, was_sent=True) from None
+            self.close()  # The idle connections are probably broken too.
+            raise self._failure(error, was_sent=True) from None
         finally:
-            self._idle.append(link) if reusable else link.close()
+            if reusable:
+                self._idle.append(link)
+            else:
+                link.close()
 
-    def _link(self) -> HTTPSConnection:
+    def _take_link(self) -> HTTPSConnection:
+        """Return an idle connection, or open a new one."""
         with suppress(IndexError):
             return self._idle.pop()
         context = ssl.create_default_context()
@@ -133,13 +141,14 @@ class Connection:
             link.connect()
         except OSError as error:
             link.close()
-            raise self._broken(error, was_sent=False) from None
-        link.sock.settimeout(_SILENCE_SECONDS)
+            raise self._failure(error, was_sent=False) from None
+        link.sock.settimeout(_READ_SECONDS)
         self._was_reached = True
         return link
 
-    def _broken(self, error: Exception, was_sent: bool) -> "_Broken":
-        is_lasting = True
+    def _failure(self, error: Exception, was_sent: bool) -> "_AttemptFailed":
+        """Explain a network or TLS error to the user, and decide whether another attempt could succeed."""
+        is_final = True
         if isinstance(error, BadStatusLine) and not isinstance(error, RemoteDisconnected):
             is_gsi = str(error).startswith("\0")  # GSI follows its handshake with a zero byte.
             port = "this is a GRAM port, for Globus's tools" if is_gsi else "it does not speak HTTP"
@@ -147,37 +156,39 @@ class Connection:
         elif isinstance(error, ssl.SSLCertVerificationError):
             message = f"its certificate is not trusted: {error.verify_message} (X509_CERT_DIR is {self._ca_dir})"
         elif isinstance(error, ssl.SSLError) and error.reason:
-            is_lasting = "ALERT" in error.reason
-            message = f"TLS failed: {error.reason.lower().replace('_', ' ')}{self._advice() if is_lasting else ''}"
+            is_final = "ALERT" in error.reason
+            message = f"TLS failed: {error.reason.lower().replace('_', ' ')}{self._advice() if is_final else ''}"
         else:
             reason = getattr(error, "strerror", None) or str(error)
-            message, is_lasting = reason if was_sent else f"{reason}; check the address, or try later", False
-        return _Broken(message, was_sent, is_lasting)
+            message, is_final = reason if was_sent else f"{reason}; check the address, or try later", False
+        return _AttemptFailed(message, is_final, was_sent)
 
     def _refusal(self, reply: HTTPResponse) -> Exception:
-        body = reply.read(_LONGEST_REFUSAL)
-        if reply.status == HTTPStatus.SERVICE_UNAVAILABLE and reply.getheader("Content-Type") == _PAGE_EXCUSE:
-            return _Broken(body.decode(errors="replace").strip(), was_sent=True, is_lasting=False)
+        """Return the exception to raise for a reply that is not a success."""
+        body = reply.read(_MAX_REFUSAL_BYTES)
+        if reply.status == HTTPStatus.SERVICE_UNAVAILABLE and reply.getheader("Content-Type") == _NOT_READY_TYPE:
+            return _AttemptFailed(body.decode(errors="replace").strip(), is_final=False)
         try:
             problem = msgspec.json.decode(body, type=Refusal).error
         except msgspec.DecodeError:
             message = f"it answered {reply.status} {reply.reason}, and not as a gridgate gateway does"
-            return _Broken(message, was_sent=True, is_lasting=reply.status < HTTPStatus.BAD_GATEWAY)
+            return _AttemptFailed(message, is_final=reply.status < HTTPStatus.BAD_GATEWAY)
         if reply.status >= HTTPStatus.INTERNAL_SERVER_ERROR and reply.status != HTTPStatus.SERVICE_UNAVAILABLE:
-            return _Broken(problem.message, was_sent=True, is_lasting=True)
+            return _AttemptFailed(problem.message, is_final=True)
         if reply.status == HTTPStatus.UNAUTHORIZED or problem.cause is Cause.PROXY_EXPIRED:
             problem = Problem(problem.cause, problem.message + self._advice())
         return Refused(problem, definite=True)
 
     def _advice(self) -> str:
+        """Return the end of a message about a refused credential: which one was used, and how to renew it."""
         remedy = "; `gridgate proxy` makes a new one" if isinstance(self._identity, Proxy) else ""
         return f" (you showed {self._identity}{remedy})" if self._identity else ""
 
 
-class _Broken(Exception):
-    """One try came to nothing. If the cause `is_lasting`, so would the next."""
+class _AttemptFailed(Exception):
+    """One attempt at a call failed. If the failure `is_final`, another attempt would fail too."""
 
-    def __init__(self, message: str, was_sent: bool, is_lasting: bool) -> None:
+    def __init__(self, message: str, is_final: bool, was_sent: bool = True) -> None:
         super().__init__(message)
         self.was_sent = was_sent
-        self.is_lasting = is_lasting
+        self.is_final = is_final

@@ -1,4 +1,4 @@
-"""Who is calling, and whom they trust. Files are read at each use, so a long wait outlives a renewal."""
+"""The user's credentials and trusted authorities. Files are read at each use, so a renewed one is picked up."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _TOKEN = re.compile(r"[A-Za-z0-9._~+/-]+=*")  # RFC 6750
 
 @dataclass(frozen=True)
 class Proxy:
-    """A file with a certificate, its key and its chain."""
+    """An X.509 proxy. `path` is a PEM file with a certificate, its key and its chain."""
 
     path: Path
 
@@ -21,6 +21,7 @@ class Proxy:
         return f"the proxy {self.path}"
 
     def present(self, context: ssl.SSLContext) -> None:
+        """Make a TLS context authenticate with this proxy. Raises `JobError` if the file cannot be used."""
         with using_file("the proxy", self.path):
             try:
                 context.load_cert_chain(self.path, password="")
@@ -31,32 +32,41 @@ class Proxy:
 
 @dataclass(frozen=True)
 class Token:
+    """A bearer token. `text` is the token itself, and is never shown in a message."""
+
     text: str = field(repr=False)
 
     def __str__(self) -> str:
         return "the bearer token"
 
     def read(self) -> str:
-        return _checked(self.text, self)
+        """Return the token. Raises `JobError` if it is empty or malformed."""
+        return _checked_token(self.text, self)
 
 
 @dataclass(frozen=True)
 class TokenFile:
+    """A bearer token in the file at `path`, which is read again for each call."""
+
     path: Path
 
     def __str__(self) -> str:
         return f"the token in {self.path}"
 
     def read(self) -> str:
+        """Return the token. Raises `JobError` if the file cannot be read, or the token is empty or malformed."""
         with using_file("the token file", self.path):
-            return _checked(self.path.read_text("utf-8-sig", "replace"), self)
+            return _checked_token(self.path.read_text("utf-8-sig", "replace"), self)
 
 
 Identity = Proxy | Token | TokenFile
 
 
 def find_identity() -> Identity:
-    """Tokens by WLCG's discovery. One that the environment names comes before one that lies in its usual place."""
+    """Return the user's token, found by WLCG's rules, or else their proxy. Raises `JobError` if there is neither.
+
+    A credential that the environment names wins over one that is only in its default place.
+    """
     if token := os.environ.get("BEARER_TOKEN", "").strip():
         return Token(token)
     if named := os.environ.get("BEARER_TOKEN_FILE"):
@@ -72,6 +82,7 @@ def find_identity() -> Identity:
 
 
 def find_proxy() -> Proxy | None:
+    """Return the proxy that X509_USER_PROXY names, or else the user's own in /tmp, if there is one."""
     return Proxy(proxy_path()) if os.environ.get("X509_USER_PROXY") or _is_own(proxy_path()) else None
 
 
@@ -80,17 +91,21 @@ def proxy_path() -> Path:
 
 
 def find_ca_dir() -> str:
-    """Where the grid's tools look for authorities."""
+    """Return the folder of trusted certificate authorities, found as other grid tools find it."""
     own = os.path.expanduser("~/.globus/certificates")
-    return os.environ.get("X509_CERT_DIR") or (own if os.path.isdir(own) else "/etc/grid-security/certificates")
+    default = own if os.path.isdir(own) else "/etc/grid-security/certificates"
+    return os.environ.get("X509_CERT_DIR") or default
 
 
 def _is_own(path: Path) -> bool:
-    """Anyone can put a file in /tmp, and would then own the jobs that were sent with it."""
+    """Return whether this is a file of the user's that is not empty.
+
+    Anyone can put a credential in /tmp, and would then own the jobs that were submitted with it.
+    """
     return os.path.isfile(path) and path.lstat().st_uid == os.getuid() and path.stat().st_size > 0
 
 
-def _checked(text: str, source: Identity) -> str:
+def _checked_token(text: str, source: Identity) -> str:
     if not _TOKEN.fullmatch(token := text.strip()):
         raise JobError(Cause.NOT_AUTHORISED, f"{source} is empty, or has characters that no token has")
     return token

@@ -1,4 +1,4 @@
-"""Giving a gateway a proxy, for jobs that act in the user's name. This is slow to import."""
+"""Delegating a proxy to a gateway, for jobs that act in the user's name. This module is slow to import."""
 
 from http.client import HTTPResponse
 from urllib.parse import quote
@@ -15,7 +15,7 @@ _DELEGATIONS = "/arex/rest/1.0/delegations"
 
 
 def delegate(connection: Connection, proxy: Proxy) -> str:
-    """The id of a new delegation. It is limited, so that whoever takes it from a job cannot start others."""
+    """Delegate a proxy and return the delegation's id. The new proxy is limited, so it cannot submit other jobs."""
     location, request = connection.send(
         Call("POST", f"{_DELEGATIONS}?action=new"), lambda reply: (reply.headers.get("Location", ""), reply.read())
     )

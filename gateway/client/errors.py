@@ -6,7 +6,12 @@ from jobmanagers.faults import Cause, JobError
 
 
 class CallError(JobError):
-    """`definite` means that nothing came of the call, nor will: a job may then be sent to another site."""
+    """A call to a gateway failed.
+
+    Attributes:
+        fault: Its `cause`, its `message`, and the `attribute` of the request that is at fault, if any.
+        definite: Whether it is certain that the call had no effect. A job may then be sent to another site.
+    """
 
     def __init__(self, cause: Cause, message: str, attribute: str = "", *, definite: bool) -> None:
         super().__init__(cause, printable(message), attribute)
@@ -14,21 +19,21 @@ class CallError(JobError):
 
 
 class Refused(CallError):
-    """The gateway said no."""
+    """The gateway refused the call. If the error is `definite`, the call had no effect."""
 
     def __init__(self, problem: Problem, *, definite: bool = False) -> None:
         super().__init__(problem.cause, problem.message, problem.attribute, definite=definite)
 
 
 class Unreachable(CallError):
-    """The request was never sent."""
+    """The gateway could not be reached, so the call was never sent. The error is always `definite`."""
 
     def __init__(self, message: str) -> None:
         super().__init__(Cause.UNAVAILABLE, message, definite=True)
 
 
 class NoReply(CallError):
-    """The request was sent, and may or may not have been carried out."""
+    """The call was sent, but no usable reply came. It may have been carried out, so the error is never `definite`."""
 
     def __init__(self, message: str) -> None:
         super().__init__(Cause.UNAVAILABLE, message, definite=False)

@@ -1,6 +1,6 @@
-"""What this machine remembers of a submission: where the job's results are to go.
+"""What this machine remembers about a submission: where the job's results are to be saved.
 
-A receipt is the only authority for replacing a local file. It is kept here, so that no gateway can choose such a path.
+Only a receipt can allow a local file to be replaced. It is kept here, so that a gateway cannot choose such a path.
 """
 
 import json
@@ -23,7 +23,7 @@ from jobmanagers.faults import describe_error
 
 @dataclass(frozen=True)
 class Receipt:
-    """Its paths are absolute. With only `submitted_at`, it stands for a job that was submitted elsewhere."""
+    """Where one job's results go, as absolute paths. A job that was submitted elsewhere gets only `submitted_at`."""
 
     submitted_at: float  # by the gateway's clock; it tells apart jobs that have had the same key, and so the same id
     made_at: float = 0  # by this machine's clock
@@ -36,6 +36,7 @@ class Receipt:
 
     @classmethod
     def of(cls, request: Request, job: JobRecord, made_at: float | None = None) -> Self:
+        """Return the receipt for a request. By default, `made_at` is now."""
         return cls(
             job.submitted_at,
             time.time() if made_at is None else made_at,
@@ -48,7 +49,7 @@ class Receipt:
 
 
 class Receipts:
-    """The receipts of one gateway's jobs, a file for each. Without its receipt a job's files replace nothing."""
+    """The receipts of one gateway's jobs, each in its own file. If a job has none, its files replace nothing."""
 
     def __init__(self, address: Address, warn: Callable[[str], None]) -> None:
         state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
@@ -57,13 +58,14 @@ class Receipts:
         self._unsaved: dict[str, Receipt] = {}
 
     def load(self, job: JobRecord) -> Receipt | None:
+        """Return the job's receipt, if this machine has one. That of an earlier job with the same id does not count."""
         receipt = self._unsaved.get(job.id) or self._read(self._path(job.id))
         if receipt and receipt.submitted_at == job.submitted_at:
             return receipt
         return None
 
     def save(self, job_id: str, receipt: Receipt) -> None:
-        """Save a receipt. One that cannot be written lasts as long as this process."""
+        """Save a receipt. If it cannot be written, warn once and keep it in memory."""
         path = self._path(job_id)
         draft = path.with_suffix(f".{os.urandom(4).hex()}")
         try:

@@ -1,4 +1,4 @@
-"""Bringing a job's files here. The names come from the gateway, so none of them may choose a file to replace."""
+"""Fetching a job's files. Their names come from the gateway, so a name alone never allows a file to be replaced."""
 
 import itertools
 import os
@@ -24,7 +24,14 @@ _MAX_NAMED = 10  # files that are named in warnings, of each kind
 
 @dataclass(frozen=True)
 class Collected:
-    """`asked` are the files that went where the request says. What is `skipped` is still only at the gateway."""
+    """What `collect` did.
+
+    Attributes:
+        asked: The files that were saved where the request says.
+        others: The other files that were saved.
+        others_folder: The folder for files that the request names no place for.
+        skipped: What could not be fetched, such as links. It is still only at the gateway.
+    """
 
     asked: list[Path]
     others: list[Path]
@@ -42,11 +49,23 @@ def collect(
     inputs: bool = False,
     streams: bool = False,
 ) -> Collected:
-    """Put a job's results where its request wants them, and whatever else it made into a folder of its own.
+    """Save a job's results where its request says, and its other new files in a folder of their own.
 
-    Without `request`, this machine's receipt for the job says what it wanted. `to` stands in for the folder that the
-    job was submitted from, and for the job's own. Unchanged inputs are fetched only with `inputs` or by `only`, and
-    the streams that the request names no file for only with `streams`.
+    Args:
+        client: The client of the job's gateway.
+        job: The job's id or its record.
+        request: Says where the results go. By default, this machine's receipt for the job says so.
+        to: A folder to use in place of both the folder of the submission and the job's own folder.
+        only: Fetch only these files and folders of the job's directory.
+        inputs: Also fetch the inputs that the job has not changed.
+        streams: Also fetch stdout and stderr if the request names no file for them.
+
+    Returns:
+        The paths that were written, in `.asked` and `.others`, and what was `.skipped`.
+
+    Raises:
+        JobError: A call to the gateway failed, or a file could not be read or written. One bad file does not stop the
+            others from being saved.
     """
     if isinstance(job, str):
         job = client.statuses([job])[0]
@@ -68,7 +87,8 @@ def collect(
             else:
                 others.append(path)
     for name in listing.empty_folders:
-        fetch.folder(name, layout.place(inner_path(name), is_folder=True)[0])
+        if place := layout.place(inner_path(name), is_folder=True)[0]:
+            fetch.folder(name, place)
     if job.state not in ENDED:
         client.receipts.save(job.id, replace(receipt, early_copies=receipt.early_copies | fetch.stamps))
     elif receipt.log and not only:
@@ -79,7 +99,19 @@ def collect(
 
 
 def download_all(client: Client, job_id: str, folder: PathName, only: Iterable[str] = ()) -> list[Path]:
-    """Copy the job's directory, or `only` some files and folders of it, into `folder`. Nothing is replaced."""
+    """Copy a job's directory, with its inputs, and return the paths that were written.
+
+    No local file is replaced. If a name is taken, the job's file goes into a folder `job-ID` inside `folder`.
+
+    Args:
+        client: The client of the job's gateway.
+        job_id: The job.
+        folder: Where to put the copy. It is made if it is missing.
+        only: Copy only these files and folders of the job's directory.
+
+    Raises:
+        JobError: As for `collect`.
+    """
     only = list(map(inner_path, only))
     listing = _listing(client, job_id, only)
     fetch = _Fetch(client, job_id, Path(folder, job_folder(job_id)), {})
@@ -99,11 +131,12 @@ def results_besides(client: Client, job_id: str, paths: Iterable[str]) -> list[s
 
 
 def job_folder(job_id: str) -> Path:
+    """Return the name of the local folder for a job's other files."""
     return Path("job-" + "".join(filter(str.isalnum, job_id[:SHORT_ID_LENGTH])))
 
 
 class _Layout:
-    """Says where each of a job's files belongs here."""
+    """Decides where each of a job's files is saved on this machine."""
 
     def __init__(self, job: JobRecord, receipt: Receipt, to: Path | None) -> None:
         self._receipt = receipt
@@ -127,17 +160,18 @@ class _Layout:
         return Place(self.others_folder, name), False
 
     def local(self, path: str) -> Path:
-        """Return a path of the receipt, moved to the folder that stands in, or else as short as it can be written."""
+        """Return a path from the receipt: moved into the folder `to`, or else relative to the current folder."""
         if self._to and self._receipt.folder and (inner := _within(path, self._receipt.folder)):
             return self._to / inner
         return _within(path, os.getcwd()) or Path(path)
 
     def _declared_place(self, named: str, inner: str, is_folder: bool) -> Place | None:
+        """Return the place for a result that the request sends to `named`, or for the path `inner` inside it."""
         if named == os.devnull:
             return None
         target = self.local(named)
         real = Path(os.path.realpath(target))
-        # To send results to the folder of the submission, as `transfer_output_files = out/` does, names no file there.
+        # `transfer_output_files = out/` sends results to the folder of the submission. That names no file to replace.
         is_broad = Path(self._receipt.folder or "/").is_relative_to(real)
         is_named = real == Path(os.path.realpath(named)) and not is_broad
         older_than = self._replace_older_than if is_named else 0
@@ -150,7 +184,7 @@ class _Layout:
 
 
 class _Fetch:
-    """Saves files. One that cannot be had does not keep back the rest: `finish` raises its fault."""
+    """Saves a job's files. One that fails does not stop the rest: `finish` raises its error."""
 
     def __init__(self, client: Client, job_id: str, own_folder: Path, early_copies: dict[str, str]) -> None:
         self._client = client
@@ -162,29 +196,31 @@ class _Fetch:
         self.stamps: dict[str, str] = {}
 
     def file(self, file: FileRecord, wanted: Place) -> Path | None:
+        """Save a file at `wanted`, or in the job's own folder if that is taken. Return its path, or None on failure."""
         try:
             for place in self._places(wanted, _local_name(file)):
                 stamp = save(self._client, file, place, self._early_copies.get(file.url))
                 if stamp is not None:
                     break
         except JobError as error:
-            self._note(error)
+            self._defer(error)
             return None
         self.stamps[file.url] = stamp or ""
         if place is not wanted:
             self._diverted.append(f"{wanted.path} is kept as it is, and the job's {file.path} is in {place.path}")
         return place.path
 
-    def folder(self, name: str, wanted: Place | None) -> None:
+    def folder(self, name: str, wanted: Place) -> None:
+        """Make an empty folder at `wanted`, or in the job's own folder if that is taken."""
         try:
-            for place in self._places(wanted, inner_path(name)) if wanted else []:
+            for place in self._places(wanted, inner_path(name)):
                 if make_folder(place):
                     break
         except JobError as error:
-            self._note(error)
+            self._defer(error)
 
     def finish(self, skipped: list[Skipped], required: Collection[str]) -> None:
-        """Tell of all that went wrong. A link or special file is an error only if it was asked for by name."""
+        """Report all that went wrong. A link or special file is an error only if it is `required`."""
         warnings = []
         for each in skipped:
             message = f"{each.path[:200]} of job {self._job_id} is not fetched: {each.reason}"
@@ -199,12 +235,14 @@ class _Fetch:
             raise self._faults[0]
 
     def _places(self, wanted: Place, name: str) -> Iterator[Place]:
+        """Yield the places to try, in order and without end."""
         yield wanted
         yield Place(self._own_folder, name)
         for number in itertools.count(2):
             yield Place(Path(f"{self._own_folder}.{number}"), name)
 
-    def _note(self, error: JobError) -> None:
+    def _defer(self, error: JobError) -> None:
+        """Keep an error about one file for `finish`. Raise any other at once."""
         if error.fault.cause is not Cause.UNUSABLE_FILE:
             raise error
         self._faults.append(error)
@@ -217,6 +255,7 @@ class _Fetch:
 
 
 def _receipt(client: Client, job: JobRecord, request: Request | None) -> Receipt:
+    """Return the saved receipt, with the places that `request` gives if there is one."""
     kept = client.receipts.load(job)
     if request is None:
         return kept or Receipt(job.submitted_at)
@@ -227,6 +266,7 @@ def _receipt(client: Client, job: JobRecord, request: Request | None) -> Receipt
 
 
 def _listing(client: Client, job_id: str, only: list[str]) -> FileList:
+    """List the job's directory, or `only` some paths in it."""
     if not only:
         return client.listing(job_id)
     paths = list(dict.fromkeys(only))
@@ -234,7 +274,7 @@ def _listing(client: Client, job_id: str, only: list[str]) -> FileList:
     for path in paths:
         if not _enclosing(path.rpartition("/")[0], paths):
             listing = client.listing(job_id, path)
-            # An earlier gateway lists everything, whatever path it is asked about.
+            # An older gateway lists everything, whatever path it is asked about.
             joined.files.extend(file for file in listing.files if _enclosing(_local_name(file), [path]))
             joined.empty_folders.extend(listing.empty_folders)
             joined.skipped.extend(listing.skipped)
@@ -263,6 +303,7 @@ def _enclosing(name: str, candidates: Collection[str]) -> str | None:
 
 
 def _within(path: str, folder: str) -> Path | None:
+    """Return the path relative to the folder, or None if it is not inside it."""
     if Path(path).is_relative_to(folder) and ".." not in Path(path).parts:
         return Path(path).relative_to(folder)
     return None

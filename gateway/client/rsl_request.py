@@ -9,6 +9,7 @@ from gateway.client.rsl_writer import variable
 from gateway.client.user_rsl import UserRsl
 from gateway.languages.rsl.attributes import relations
 from gateway.languages.rsl.substitution import substitute
+from gateway.languages.rsl.tree import Text
 
 
 def from_rsl(text: str, folder: PathName = ".") -> Request:
@@ -26,8 +27,8 @@ def from_rsl(text: str, folder: PathName = ".") -> Request:
     """
     rsl = UserRsl.parse(text)
     if "directory" in rsl:
-        stdout = None if "stdout" in rsl else variable("GLOBUS_CACHED_STDOUT")
-        stderr = None if "stderr" in rsl else variable("GLOBUS_CACHED_STDERR")
+        stdout: Text | None = None if "stdout" in rsl else variable("GLOBUS_CACHED_STDOUT")
+        stderr: Text | None = None if "stderr" in rsl else variable("GLOBUS_CACHED_STDERR")
         return Request(user_rsl=rsl, stdout=stdout, stderr=stderr)
     paths, sent = _relative_paths(rsl), InputFiles(Path(folder))
     for attribute in ("executable", "stdin"):
@@ -35,13 +36,10 @@ def from_rsl(text: str, folder: PathName = ".") -> Request:
         if attribute in paths and os.path.isfile(sent.folder / paths[attribute]):
             sent.add(inner_path(paths[attribute]))
     streams = [paths[stream] for stream in ("stdout", "stderr") if stream in paths]
-    return Request(
-        user_rsl=rsl,
-        stdout=None if "stdout" in rsl else STDOUT,
-        stderr=None if "stderr" in rsl else STDERR,
-        uploads=sent.files,
-        results={inner_path(path): sent.folder / path for path in streams},
-    )
+    results = {inner_path(path): sent.folder / path for path in streams}
+    stdout = None if "stdout" in rsl else STDOUT
+    stderr = None if "stderr" in rsl else STDERR
+    return Request(user_rsl=rsl, stdout=stdout, stderr=stderr, uploads=sent.files, results=results)
 
 
 def _relative_paths(rsl: UserRsl) -> dict[str, str]:

@@ -17,10 +17,9 @@ def variable(name: str) -> Variable:
 
 def relation_text(relation: Relation) -> str:
     """Return a relation as RSL."""
-    if isinstance(relation.attribute, Keyword) and all(isinstance(value, tuple) for value in relation.values):
-        separator = ""  # as the client has always written its own pairs: see `Request.rsl`
-    else:
-        separator = " "
+    # The client's own pairs have no space between them. `Request.rsl` says why that must stay so.
+    are_own_pairs = isinstance(relation.attribute, Keyword) and isinstance(relation.values[0], tuple)
+    separator = "" if are_own_pairs else " "
     values = separator.join(map(_value_text, relation.values))
     return f"({_value_text(relation.attribute)}{relation.operator}{values})"
 

@@ -21,12 +21,15 @@ _PIECE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Place:
-    """A path in a folder of the user's choice. The path comes from the gateway, so no link on it is followed."""
+    """Where to save something: `name` in a `folder` that the user chose.
+
+    The name comes from the gateway, so no symbolic link in it is followed.
+    """
 
     folder: Path
     name: str
     replace_older_than: float = 0  # a plain file there may be replaced, if it has not changed since this time
-    is_declared_file: bool = False  # the request names this very path for a file
+    is_declared_file: bool = False  # the request names exactly this path for a file
 
     @property
     def path(self) -> Path:
@@ -34,9 +37,9 @@ class Place:
 
 
 def save(client: Client, file: FileRecord, place: Place, own_copy: str | None = None) -> str | None:
-    """Save the file and return its stamp, or None if something that must be kept is in the way.
+    """Save the file and return its stamp, or return None if something that must be kept is in the way.
 
-    `own_copy` is the stamp of an earlier copy of this very file, which may be replaced too.
+    A stamp identifies one version of a local file. `own_copy` is that of an earlier copy, which may be replaced too.
     """
 
     def may_replace(existing: os.stat_result | None) -> bool:
@@ -79,7 +82,7 @@ def make_folder(place: Place) -> bool:
 
 @contextmanager
 def _opened(top: Path, names: list[str]) -> Iterator[int | None]:
-    """Make and open a folder one name at a time, so that it may be of any depth. Gives None if a file is in the way."""
+    """Make and open a folder one name at a time, so that it may be of any depth. Yield None if a file is in the way."""
     folder = None
     try:
         try:

@@ -1,4 +1,4 @@
-"""Files to and from a job's directory, a piece at a time."""
+"""Uploading files to a job's directory and downloading them from it, in pieces."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -16,25 +16,28 @@ from gateway.model.documents import FileRecord
 from jobmanagers.faults import Cause, JobError, using_file
 
 Progress = Callable[[str, int, int], None]
-"""Is told a file's name, the bytes that have been moved, and its size."""
+"""A function that is called with a file's name, the bytes transferred so far, and the file's size."""
 
 _PIECE_BYTES = 1 << 20
 _MAX_AT_ONCE = 4
-_WORTH_A_CONNECTION = 25  # small files
+_FILES_PER_CONNECTION = 25  # It takes this many small files to make another connection worth opening.
 
 
 class Upload(NamedTuple):
+    """A local file, or some bytes, to be put in a job's directory under `name`."""
+
     job_id: str
     name: str
     source: Path | bytes
 
 
 def upload(connection: Connection, files: Iterable[Upload], progress: Progress) -> None:
-    """Small ones go several at once, since each waits for the site's disk."""
+    """Upload files. Many small ones are sent in parallel, because each has to wait for the site's disk."""
     small, large = list[Upload](), list[Upload]()
     for file in files:
-        (small if _size(file.source) <= _PIECE_BYTES else large).append(file)
-    if (at_once := min(len(small) // _WORTH_A_CONNECTION, _MAX_AT_ONCE)) > 1:
+        group = small if _size(file.source) <= _PIECE_BYTES else large
+        group.append(file)
+    if (at_once := min(len(small) // _FILES_PER_CONNECTION, _MAX_AT_ONCE)) > 1:
         _send_together(connection, small, at_once, progress)
         small = []
     for file in small + large:
@@ -49,7 +52,7 @@ def _size(source: Path | bytes) -> int:
 
 
 def _send_together(connection: Connection, files: list[Upload], at_once: int, progress: Progress) -> None:
-    """`progress` is told on the caller's own thread."""
+    """Upload files on `at_once` threads. `progress` is still called on the caller's thread."""
     from concurrent.futures import ThreadPoolExecutor
 
     def send(file: Upload) -> list[tuple[str, int, int]]:
@@ -69,6 +72,7 @@ def _send_together(connection: Connection, files: list[Upload], at_once: int, pr
 
 
 def _put(upload: Upload, progress: Progress) -> Call:
+    """Return the call that uploads one file."""
     job_id, name, source = upload
     size = _size(source)
 
@@ -80,7 +84,8 @@ def _put(upload: Upload, progress: Progress) -> Call:
         with using_file("input", source), source.open("rb") as file:
             while piece := file.read(min(_PIECE_BYTES, size - sent)):
                 yield piece
-                progress(name, sent := sent + len(piece), size)
+                sent += len(piece)
+                progress(name, sent, size)
         if sent < size:
             raise JobError(Cause.UNUSABLE_FILE, f"input {source} shrank while it was being sent")
 
@@ -89,7 +94,7 @@ def _put(upload: Upload, progress: Progress) -> Call:
 
 @contextmanager
 def draft(connection: Connection, file: FileRecord, folder: int, target: Path, progress: Progress) -> Iterator[str]:
-    """Download a file into an open folder, and give its temporary name there. `target` is for messages."""
+    """Download a file into an open folder, and yield its temporary name there. `target` is only for messages."""
     name = f".gridgate-{os.urandom(6).hex()}"
     writing = partial(using_file, "cannot write", target)
 
@@ -101,7 +106,7 @@ def draft(connection: Connection, file: FileRecord, folder: int, target: Path, p
             with writing():
                 copy.write(piece)
             progress(file.path, copy.tell(), file.size)
-        if reply.length:  # http.client takes a closed connection for the end of the body.
+        if reply.length:  # http.client treats a closed connection as the end of the body.
             raise IncompleteRead(b"", reply.length)
 
     opener = partial(os.open, mode=0o777 if file.executable else 0o666, dir_fd=folder)
@@ -116,7 +121,7 @@ def draft(connection: Connection, file: FileRecord, folder: int, target: Path, p
 
 
 def download(connection: Connection, file: FileRecord, target: Path, progress: Progress) -> None:
-    """The target is replaced only by a whole file."""
+    """Download a file. The target is replaced only when all of the file has arrived."""
     with using_file("cannot write", target):
         if target.exists() and not target.is_file():
             raise JobError(Cause.UNUSABLE_FILE, f"cannot write {target}: it is there, and is not a plain file")

@@ -11,6 +11,10 @@ from jobmanagers.faults import Cause, JobError, using_file
 
 
 def load_certificate(cert: Path, key: Path, pass_phrase: Callable[[], bytes]) -> Credential:
+    """Load a certificate and its key. `pass_phrase` is called only if the key is encrypted. Raises `JobError`.
+
+    A .p12 or .pfx file holds its own key, so `key` is then not used.
+    """
     with using_file("the certificate", cert):
         content = cert.read_bytes()
     if cert.suffix.lower() in (".p12", ".pfx"):
@@ -26,8 +30,8 @@ def load_certificate(cert: Path, key: Path, pass_phrase: Callable[[], bytes]) ->
     try:
         return Credential.from_pem(content + b"\n" + secret, pass_phrase() if is_locked else None)
     except ValueError:
-        doubt = "the pass phrase is wrong, or " if is_locked else ""
-        raise JobError(Cause.NOT_AUTHORISED, f"{doubt}{cert} and {key} are not a PEM certificate and its key") from None
+        hint = "the pass phrase is wrong, or " if is_locked else ""
+        raise JobError(Cause.NOT_AUTHORISED, f"{hint}{cert} and {key} are not a PEM certificate and its key") from None
 
 
 def _from_pkcs12(content: bytes, pass_phrase: bytes | None) -> Credential:

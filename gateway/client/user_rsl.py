@@ -17,7 +17,7 @@ class UserRsl:
 
     text: str = "&"
     tree: Specification = Boolean("&", (), GENERATED)
-    comes_last: bool = False  # it is sent after the request's other values, and so its variables win over theirs
+    comes_last: bool = False  # it is sent after the request's other values, and so its environment wins over theirs
 
     @classmethod
     def parse(cls, text: str, *, comes_last: bool = False) -> Self:

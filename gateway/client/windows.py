@@ -1,8 +1,8 @@
 """Starting a command on Windows so that its arguments arrive as typed.
 
-HTCondor starts a batch file as `cmd.exe /Q /C "FILE" WORDS`. cmd.exe obeys `&` and `%` in those words, and if one
+HTCondor starts a batch file as `cmd.exe /Q /C "FILE" WORDS`. cmd.exe interprets `&` and `%` in those words, and if one
 needs quotes it strips the wrong pair and cannot find the file. So the command is written into a batch file of its own.
-The job's arguments repeat it in a harmless spelling, for `gridgate status` and for a Unix machine that gets the job.
+The job's arguments repeat it in a harmless encoding, for `gridgate status` and for a Unix machine that gets the job.
 """
 
 import re
@@ -46,13 +46,14 @@ def script(words: Sequence[str]) -> bytes:
 
 
 def encode(word: str) -> str:
-    """Spell a word with nothing that HTCondor would quote or cmd.exe obey: `a b` is `_a+040b`."""
+    """Encode a word so that HTCondor will not quote it and cmd.exe will not interpret it: `a b` is `_a+040b`."""
     if word.encode(errors="replace").decode() != word:
         raise JobError(Cause.BAD_VALUE, f"{word[:200]!a} is not UTF-8 text")
     return "_" + re.sub(rb"[^A-Za-z0-9_./:-]", lambda found: b"+%03o" % found[0][0], word.encode()).decode()
 
 
 def decode(word: str) -> str:
+    """Undo `encode`."""
     raw = re.sub(rb"\+([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), word.removeprefix("_").encode())
     return raw.decode(errors="replace")
 
@@ -79,7 +80,7 @@ def _quoted(word: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Hide from cmd.exe all that it would obey in a line of a batch file."""
+    """Escape every character that cmd.exe would interpret in a line of a batch file."""
     return re.sub(r'[\^"&|<>()]', r"^\g<0>", text).replace("%", "%%")
 
 

@@ -1,6 +1,6 @@
 """The names and values that DRMAA 1.0's Python binding fixes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 TIMEOUT_WAIT_FOREVER = -1
 TIMEOUT_NO_WAIT = 0
@@ -15,6 +15,8 @@ PLACEHOLDER_INCR = "$drmaa_incr_ph$"
 
 # These are plain strings, not enums, because programs print them and put them in their own records.
 class JobState:
+    """The values that `Session.jobStatus` returns."""
+
     UNDETERMINED = "undetermined"
     QUEUED_ACTIVE = "queued_active"
     SYSTEM_ON_HOLD = "system_on_hold"
@@ -29,6 +31,8 @@ class JobState:
 
 
 class JobControlAction:
+    """The operations that `Session.control` takes."""
+
     SUSPEND = "suspend"
     RESUME = "resume"
     HOLD = "hold"
@@ -37,11 +41,15 @@ class JobControlAction:
 
 
 class JobSubmissionState:
+    """The values of a template's `jobSubmissionState`."""
+
     HOLD_STATE = SUBMISSION_STATE_HOLD
     ACTIVE_STATE = SUBMISSION_STATE_ACTIVE
 
 
 class Version(NamedTuple):
+    """A version of the DRMAA standard."""
+
     major: int
     minor: int
 
@@ -50,6 +58,20 @@ class Version(NamedTuple):
 
 
 class JobInfo(NamedTuple):
+    """How a job ended, as `Session.wait` returns it.
+
+    Attributes:
+        jobId: The job's id.
+        hasExited: Whether it has an exit code of its own.
+        hasSignal: Whether a signal ended it.
+        terminatedSignal: The name of that signal, such as "SIGKILL", or else "".
+        hasCoreDump: Always false, because the gateway does not know.
+        wasAborted: Whether it has neither an exit code nor a signal.
+        exitStatus: Its exit code. After signal N this is 128 + N, and for an aborted job it is 1.
+        resourceUsage: Those that are known of `wallclock`, `cpu`, `memory_mib`, `submission_time`, `start_time` and
+            `end_time`, as text.
+    """
+
     jobId: str
     hasExited: bool
     hasSignal: bool
@@ -60,6 +82,6 @@ class JobInfo(NamedTuple):
     resourceUsage: dict[str, str]
 
 
-def as_text(value: Any) -> str:
-    """Programs give bytes, paths and numbers where text is meant."""
+def as_text(value: object) -> str:
+    """Return a value as text. Programs give bytes, paths and numbers where DRMAA wants a string."""
     return value.decode() if isinstance(value, bytes) else str(value)

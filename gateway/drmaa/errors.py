@@ -1,4 +1,7 @@
-"""DRMAA's standard errors. Some are never raised here, and exist because programs name them."""
+"""DRMAA's standard errors. Some are never raised here, and exist because programs name them.
+
+`Session` and `JobTemplate` say which errors each of their methods raises.
+"""
 
 
 # fmt: off

@@ -27,6 +27,7 @@ _SAME_EVERYWHERE = {1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 6: "SIGABRT", 9: "SI
 
 
 def job_state(job: JobRecord) -> str:
+    """Return the job's `JobState`."""
     state = _STATES.get(job.state, JobState.QUEUED_ACTIVE)
     if state in (JobState.QUEUED_ACTIVE, JobState.SYSTEM_ON_HOLD) and job.on_hold:
         return JobState.USER_ON_HOLD
@@ -34,6 +35,7 @@ def job_state(job: JobRecord) -> str:
 
 
 def job_info(job: JobRecord) -> JobInfo:
+    """Return how a job ended."""
     usage = {
         "submission_time": job.submitted_at,
         "start_time": job.started_at,
@@ -42,6 +44,8 @@ def job_info(job: JobRecord) -> JobInfo:
         "cpu": job.cpu_seconds,
         "memory_mib": job.memory_mib,
     }
+    # Many programs look only at the exit status, so a job with no exit code must not read as 0.
+    status_without_code = 128 + job.signal if job.signal else 1
     return JobInfo(
         jobId=job.id,
         hasExited=job.exit_code is not None,
@@ -49,14 +53,13 @@ def job_info(job: JobRecord) -> JobInfo:
         terminatedSignal=_signal_name(job),
         hasCoreDump=False,
         wasAborted=job.exit_code is None and not job.signal,
-        # Many programs look at nothing else, so a job with no code of its own must not read as 0.
-        exitStatus=job.exit_code if job.exit_code is not None else 128 + job.signal if job.signal else 1,
+        exitStatus=status_without_code if job.exit_code is None else job.exit_code,
         resourceUsage={name: str(value) for name, value in usage.items() if value is not None},
     )
 
 
 def _signal_name(job: JobRecord) -> str:
-    """Take the name from the gateway, which knows the job's system. The number may mean another signal here."""
+    """Return the signal's name, from the gateway's message if it can: the number may mean another signal here."""
     if not job.signal:
         return ""
     named = re.search(r"\bSIG[A-Z0-9]+\b", job.failure.message if job.failure else "")
@@ -67,6 +70,7 @@ def _signal_name(job: JobRecord) -> str:
 
 @contextmanager
 def standard_errors(otherwise: type[errors.DrmaaException] = errors.InternalException) -> Iterator[None]:
+    """Turn the client's errors into DRMAA's. `otherwise` is for those that have no standard counterpart."""
     try:
         yield
     except TimeoutError as error:

@@ -104,6 +104,7 @@ class _Job:
         )
 
     def _numbered(self, text: str) -> str:
+        """Return the text with the job's index in place of PARAMETRIC_INDEX."""
         if PLACEHOLDER_INCR in text and self._index is None:
             raise errors.InvalidAttributeValueException(f"PARAMETRIC_INDEX in {text!r} is for runBulkJobs only")
         return text.replace(PLACEHOLDER_INCR, str(self._index))

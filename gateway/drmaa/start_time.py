@@ -8,7 +8,7 @@ _LONGEST_GAP_DAYS = 8 * 366  # between two 29ths of February
 
 
 def start_time(text: str, now: datetime | None = None) -> datetime:
-    """What is left out is chosen to give the next such moment. Raises ValueError."""
+    """Return the moment that a timestamp names. If it has no year, that is the next match. Raises ValueError."""
     if not (parts := _FORM.fullmatch(text.strip())):
         raise ValueError(f"expected [[[[CC]YY/]MM/]DD ]hh:mm[:ss][ +hh:mm], not {text!r}")
     century, year, month, day, hour, minute, second = (int(each) if each else None for each in parts.groups()[:7])

@@ -14,6 +14,8 @@ Value = TypeVar("Value")
 
 
 class _Attribute(Generic[Value]):
+    """One attribute of a template. `convert` checks a new value, and the type of its error chooses DRMAA's."""
+
     def __init__(self, drmaa_name: str, convert: Callable[[Any], Value], default: Value) -> None:
         self.drmaa_name = drmaa_name
         self.convert = convert
@@ -47,43 +49,54 @@ def _variables(values: Mapping[Any, Any]) -> dict[str, str]:
     return {as_text(name): as_text(value) for name, value in dict(values).items()}
 
 
-def _flag(value: Any) -> bool:
-    """DRMAA's own spellings are y and n, and 1 and 0."""
+def _flag(value: object) -> bool:
+    """Read a boolean. DRMAA's own spellings are y and n, and 1 and 0."""
     word = as_text(value).lower()
     if word not in ("y", "yes", "true", "1", "n", "no", "false", "0", ""):
         raise ValueError(f"expected true or false, not {word!r}")
     return word in ("y", "yes", "true", "1")
 
 
-def _state(value: Any) -> str:
+def _state(value: object) -> str:
     if (state := as_text(value)) not in (JobSubmissionState.ACTIVE_STATE, JobSubmissionState.HOLD_STATE):
         raise LookupError(f"{state!r} is not a JobSubmissionState")
     return state
 
 
-def _seconds(value: Any) -> int:
+def _seconds(value: object) -> int:
     text = as_text(round(value) if isinstance(value, float) else value)
     if not re.fullmatch(r"[0-9]+(:[0-9]+){0,2}", text):
         raise ValueError(f"expected [[h:]m:]s, not {text!r}")
     return sum(int(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
 
 
-def _streams(value: Any) -> str:
+def _streams(value: object) -> str:
     if set(letters := as_text(value)) - set("ioe"):
         raise ValueError(f"expected any of the letters i, o and e, not {letters!r}")
     return letters
 
 
-def _timestamp(value: Any) -> str:
-    start_time(text := as_text(value))
-    return text
+def _timestamp(value: object) -> str:
+    start_time(as_text(value))  # only to check it
+    return as_text(value)
 
 
-def _unsupported(_value: Any) -> None:
+def _unsupported(_value: object) -> None:
     raise NotImplementedError
 
 
 class JobTemplate:
+    """The description of a job, with the attributes of DRMAA 1.0. docs/python.md says how each is used.
+
+    Args:
+        attributes: Attributes to set at once. None gives an attribute its default.
+
+    Raises:
+        UnsupportedAttributeException: An attribute that is set is unknown or is not supported.
+        InvalidAttributeFormatException: A time, a flag or `transferFiles` is malformed.
+        InvalidAttributeValueException: A value has the wrong type, or is not one of those allowed.
+    """
+
     HOME_DIRECTORY = const.PLACEHOLDER_HD
     WORKING_DIRECTORY = const.PLACEHOLDER_WD
     PARAMETRIC_INDEX = const.PLACEHOLDER_INCR
@@ -116,7 +129,7 @@ class JobTemplate:
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A misspelt attribute would otherwise be set, and ignored."""
+        """Refuse an unknown attribute. A misspelt one would otherwise be set, and then ignored."""
         if not (name == "is_deleted" or name.startswith("_") or hasattr(type(self), name)):
             known = [each for each, attribute in vars(JobTemplate).items() if isinstance(attribute, _Attribute)]
             raise errors.UnsupportedAttributeException(f"a template has no attribute {name}{did_you_mean(name, known)}")
@@ -129,6 +142,7 @@ class JobTemplate:
         return [each.drmaa_name for each in attributes if isinstance(each.default, str | int)]
 
     def delete(self) -> None:
+        """Delete the template, so that it can no longer be run."""
         self.is_deleted = True
 
     def __enter__(self) -> Self:

@@ -75,6 +75,7 @@ def _free_ports() -> tuple[int, int]:
 
 @contextmanager
 def _gateway(trial: TrialFiles) -> Iterator[None]:
+    """Run a gateway in a child process for as long as the context lasts."""
     serve = [sys.executable, "-P", "-m", "gateway.cli", "serve", "--config", str(trial.folder / CONFIG_NAME)]
     with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as gateway:
         try:
@@ -100,9 +101,12 @@ async def _run_fork_job(reactor: Reactor, trial: TrialFiles, config: Config) -> 
     client = GramClient(reactor, Credential.from_pem(trial.proxy.read_bytes()), Trust(trial.ca_dir))
     contact = await client.submit("localhost", port, "jobmanager-fork", rsl)
     _field("Contact", contact)
-    give_up = time.monotonic() + _WAIT_SECONDS
-    while (state := GramState(int((status := await client.status(contact))["status"]))) is not GramState.DONE:
-        if state is GramState.FAILED or time.monotonic() > give_up:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        status = await client.status(contact)
+        if (state := GramState(int(status["status"]))) is GramState.DONE:
+            break
+        if state is GramState.FAILED or time.monotonic() > deadline:
             raise OSError(f"the job is {state.name}: {status.get('gt3-failure-message', 'it should have ended')}")
         await task.deferLater(reactor, 0.02)
     _field("State", f"{state.name}, exit code {status['exit-code']}")

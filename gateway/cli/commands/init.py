@@ -39,6 +39,7 @@ def command(folder: Path, hostname: str) -> None:
 
 
 def write_site(folder: Path, hostname: str, gram_port: int = 2119, https_port: int = 8443) -> TrialFiles:
+    """Write trial credentials, the settings and a systemd unit into a folder."""
     trial = write_trial_credentials(folder, hostname, own_account().name)
     values = {"hostname": hostname, "gram_port": gram_port, "https_port": https_port}
     values |= {"python": sys.executable, "config": folder / CONFIG_NAME}

@@ -21,6 +21,7 @@ def command(ce: str | None, unfinished: bool, limit: int, as_json: bool) -> None
     gridgate jobs --json | jq -r '.[].id'
     """
     found = connect(ce).jobs(unfinished=unfinished, limit=limit)
-    print_json(found.jobs) if as_json else print_jobs(found.jobs)
+    show = print_json if as_json else print_jobs
+    show(found.jobs)
     if found.total > len(found.jobs):
         note(f"these are the newest {len(found.jobs)} of {found.total}; --limit shows more")

@@ -43,7 +43,8 @@ def command(cert: Path, key: Path, out: Path | None, valid: float) -> None:
     proxy = user.new_proxy(timedelta(seconds=min(valid, user.expires - time.time())))
     # A new file that only its owner can read, so that nothing already at that name sees the key.
     with using_file("cannot write", out), tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        (fresh := Path(folder, "proxy")).touch(0o600)
+        fresh = Path(folder, "proxy")
+        fresh.touch(0o600)
         fresh.write_text(proxy.pem)
         fresh.replace(out)
     click.echo(f"{out}: a proxy of {subject_text(user.chain[0].subject)}, valid until {clock(proxy.expires)}")

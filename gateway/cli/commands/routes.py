@@ -27,7 +27,8 @@ def command(gateways: tuple[str, ...], pool: str | None, token_file: str | None)
     if token_file and not re.fullmatch(r"/(?:[\w./@+ -]|\{owner\})+", token_file):
         raise click.BadParameter("must be an absolute path with no unusual characters", param_hint="--token-file")
     ads: list[Ad] = [ad for url in gateways for ad in cluster_ads(fetch_summary(url))]
-    ads += query_ads(pool) if pool else []
+    if pool:
+        ads += query_ads(pool)
     usable = list(filter(_is_usable, ads))
     if not usable:
         raise click.ClickException("no platform that takes jobs is published there, so there is nothing to route to")
@@ -35,8 +36,9 @@ def command(gateways: tuple[str, ...], pool: str | None, token_file: str | None)
 
 
 def _is_usable(ad: Ad) -> bool:
-    if odd := malformed_attribute(ad):
-        reason = f"its {odd} is missing or malformed"
+    """Return whether a route can be made from the ad. If not, print the reason."""
+    if attribute := malformed_attribute(ad):
+        reason = f"its {attribute} is missing or malformed"
     elif state_of(ad) in NOT_ACCEPTING:
         reason = f"the site is {state_of(ad)}; run this again once it takes jobs"
     else:

@@ -20,10 +20,12 @@ def command(names: tuple[str, ...], ce: str | None, as_json: bool) -> None:
     gridgate status --json 5d41 | jq -r '.[0].state'
     """
     named = [find_job(ce, name) for name in names]
-    if len(named) > 1 and not as_json:
+    if as_json:
+        print_json([client.status(job_id) for client, job_id in named])
+    elif len(named) > 1:
         # The table has no `why`, so one request to each gateway will do.
         found = {client: iter(client.statuses(ids)) for client, ids in by_gateway(named).items()}
         print_jobs(next(found[client]) for client, _ in named)
     else:
-        jobs = [client.status(job_id) for client, job_id in named]
-        print_json(jobs) if as_json else print_job(jobs[0])
+        client, job_id = named[0]
+        print_job(client.status(job_id))

@@ -33,5 +33,6 @@ def command(names: tuple[str, ...], ce: str | None, timeout: float | None, as_js
     except TimeoutError as error:
         note(str(error))
         sys.exit(_TIMED_OUT)
-    print_json(jobs) if as_json else print_jobs(jobs)
+    show = print_json if as_json else print_jobs
+    show(jobs)
     sys.exit(exit_code(jobs))

@@ -15,7 +15,12 @@ from jobmanagers.faults import Cause, JobError
 
 
 class Broker:
-    """`connect` gives the client for a site's URL."""
+    """Chooses a site for each job. Use it in a `with` statement, to close its clients.
+
+    Args:
+        offers: The sites' platforms, from `query_offers`.
+        connect: Returns the client for a site's URL.
+    """
 
     def __init__(self, offers: Sequence[Offer], connect: Callable[[str], Client] = Client) -> None:
         self._offers = list(filter(_has_address, offers))
@@ -32,7 +37,14 @@ class Broker:
             client.close()
 
     def submit(self, request: Request) -> tuple[Client, JobRecord]:
-        """Goes on to the next site only when it is certain that the last one made no job."""
+        """Submit a job to the best site that could run it. Return that site's client and the job's record.
+
+        The next site is tried only when it is certain that the last one made no job.
+
+        Raises:
+            JobError: The request is malformed or has a `key`, no site meets its needs, or every such site refused it.
+            NoReply, Refused: A site failed, and may have made the job.
+        """
         from gateway.client.sites.matching import Demand
 
         if request.key:
@@ -41,14 +53,14 @@ class Broker:
             raise JobError(Cause.NO_MACHINE, "no site advertises itself to that collector")
         demand = Demand(request)
 
-        def merit(offer: Offer) -> tuple[bool, bool, bool, int]:
+        def rank(offer: Offer) -> tuple[bool, bool, bool, int]:
             # A site that takes no jobs is still asked last, since it may have opened since its ad was read.
             free = offer.free_cores - self._taken[offer]
             has_room = free >= demand.resources.cores and offer.free_gpus >= demand.resources.gpus
             return offer.state not in NOT_ACCEPTING, offer.state == "production", has_room, free - offer.waiting_jobs
 
         refusals: dict[str, str] = {}
-        for offer in sorted(demand.suitable(self._offers), key=merit, reverse=True):
+        for offer in sorted(demand.suitable(self._offers), key=rank, reverse=True):
             if offer.url in self._unreachable:
                 refusals[offer.url] = self._unreachable[offer.url]
                 continue
@@ -69,7 +81,7 @@ class Broker:
         raise JobError(Cause.NO_MACHINE, f"no site took the job:{reasons}")
 
     def submit_all(self, requests: Sequence[Request]) -> list[tuple[Client, JobRecord]]:
-        """All or none, as with one gateway."""
+        """Submit each job as `submit` does. After a failure or an interrupt, the jobs that were made are withdrawn."""
         placed: list[tuple[Client, JobRecord]] = []
         try:
             for request in requests:

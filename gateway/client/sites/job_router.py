@@ -10,7 +10,7 @@ from infoprovider.support.quoting import classad_string
 Ad = Mapping[str, Any]
 
 _WORD = r"[\w.-]+"
-# The ads are other sites' text and the routes are configuration, so only what has these forms is copied.
+# Other sites write the ads, and the routes become configuration. So a value is copied only if it has the right form.
 _FORMS = {
     "GridgateURL": rf"https://{_WORD}:[0-9]+",
     "GlueSubClusterName": _WORD,
@@ -20,7 +20,7 @@ _FORMS = {
     "GridgateMaxMemoryPerJob": "[0-9]+",
 }
 _MACHINE_FACT = re.compile(r'\b(OpSys\w*|Arch) == ("[\w. -]*"|[0-9]+)', re.ASCII)
-# A route has no machine ad to match. So the job's Requirements, less their scopes, are evaluated in one made here.
+# A route has no machine ad. So one is made here, and the job's Requirements are evaluated in it without their scopes.
 _UNSCOPED = 'replaceall("(?<![a-z0-9_])(TARGET|MY)[.]", unparse(Requirements), "", "i")'
 _PORTABLE = (
     'JobUniverse == 5 && ShouldTransferFiles != "NO"',
@@ -31,9 +31,9 @@ _HAS_CREDENTIAL = "(ScitokensFile isnt undefined || X509UserProxy isnt undefined
 
 
 def malformed_attribute(ad: Ad) -> str | None:
-    """One that keeps a route from being made of the ad."""
-    odd = (name for name, form in _FORMS.items() if not re.fullmatch(form, str(ad.get(name, "")), re.ASCII))
-    return next(odd, None)
+    """Return an attribute that is missing or malformed, so that no route can be made from the ad, or else None."""
+    malformed = (name for name, form in _FORMS.items() if not re.fullmatch(form, str(ad.get(name, "")), re.ASCII))
+    return next(malformed, None)
 
 
 def state_of(ad: Ad) -> str:
@@ -41,11 +41,16 @@ def state_of(ad: Ad) -> str:
 
 
 def router_settings(ads: Sequence[Ad], token_file: str | None) -> str:
-    """The router takes the first route that fits and has room, so the largest come first, and degraded sites last."""
+    """Return the router's settings, with a route for each ad.
+
+    The router takes the first route that fits and has room. So the largest come first, and degraded sites last.
+    """
+
+    def order(ad: Ad) -> tuple[bool, int, str]:
+        return state_of(ad) != "production", -int(ad["GlueCEInfoTotalCPUs"]), str(ad.get("Name"))
+
     routes = {}
-    for ad in sorted(
-        ads, key=lambda ad: (state_of(ad) != "production", -int(ad["GlueCEInfoTotalCPUs"]), str(ad.get("Name")))
-    ):
+    for ad in sorted(ads, key=order):
         name = re.sub(r"\W", "_", f"gridgate_{ad['GridgateURL'].removeprefix('https://')}_{ad['GlueSubClusterName']}")
         body = "".join(f"  {line}\n" for line in _route(ad, token_file))
         routes[name] = f"JOB_ROUTER_ROUTE_{name} @=route\n{body}@route\n"
@@ -53,6 +58,7 @@ def router_settings(ads: Sequence[Ad], token_file: str | None) -> str:
 
 
 def _route(ad: Ad, token_file: str | None) -> list[str]:
+    """Return the lines of the route to one platform."""
     machine = {
         **dict(_MACHINE_FACT.findall(str(ad.get("GridgateRequirements")))),
         "Cpus": ad["GlueCEPolicyMaxSlotsPerJob"],
@@ -62,15 +68,16 @@ def _route(ad: Ad, token_file: str | None) -> list[str]:
     }
     facts = "".join(f"{name} = {value}; " for name, value in machine.items())
     fits = f'eval(strcat({classad_string(f"[{facts}Fits = ")}, {_UNSCOPED}, "].Fits"))'
-    # The router first sifts its queue with each job as TARGET, where `unparse` cannot see it, and then asks again.
+    # The router first filters its queue with each job as TARGET, where `unparse` cannot see it, and then asks again.
     fits = f"(MY.JobUniverse is undefined || {fits})"
+    conditions = [*_PORTABLE, fits] if token_file else [*_PORTABLE, _HAS_CREDENTIAL, fits]
     cores = max(int(ad["GlueCEInfoTotalCPUs"]), 1)
     return [
         "UNIVERSE grid",
         f'GridResource = "arc {ad["GridgateURL"]}"',
         f"MaxIdleJobs = {cores}",
         f"MaxJobs = {2 * cores}",
-        f"REQUIREMENTS {' && '.join([*_PORTABLE, *([] if token_file else [_HAS_CREDENTIAL]), fits])}",
+        f"REQUIREMENTS {' && '.join(conditions)}",
         f'SET ArcResources "<Platform>{ad["GlueSubClusterName"]}</Platform>"',
         f'SET BatchQueue "{ad["GlueCEName"]}"',
         "SET Requirements true",
@@ -79,5 +86,6 @@ def _route(ad: Ad, token_file: str | None) -> list[str]:
 
 
 def _token_rule(path: str) -> str:
+    """Return the rule that gives this token file to a job that names none."""
     pieces = ", Owner, ".join(f'"{piece}"' for piece in path.split("{owner}"))
     return f"EVALSET ScitokensFile ScitokensFile ?: strcat({pieces})"

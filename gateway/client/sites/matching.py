@@ -1,7 +1,8 @@
-"""Which offers could run a request, judged as their gateways would. Importing this loads the bindings."""
+"""Finding the offers that could run a request, as their gateways would. Importing this loads HTCondor's bindings."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import classad2
 
@@ -25,7 +26,7 @@ _RECIPE_COMMANDS = {"requirements", "should_transfer_files", "when_to_transfer_o
 
 
 class Demand:
-    """What a request asks of a site."""
+    """What a request needs of a site. Raises `JobError` if any gateway would refuse the request."""
 
     def __init__(self, request: Request) -> None:
         read = read_request([request.tree()], _ANY_SITE, request.user_rsl.site_symbols())
@@ -34,26 +35,26 @@ class Demand:
         self._queue = read.queue
         self._commands = commands(job)
         self._software = job.placement.software
-        self._platforms = job.placement.platforms or tuple(
-            "-".join(filter(None, (system, arch)))
-            for system in job.placement.opsys or ("",)
-            for arch in job.placement.arch or ("",)
-            if system or arch
-        )
+        pairs = product(job.placement.opsys or [""], job.placement.arch or [""])
+        self._platforms = job.placement.platforms or ["-".join(filter(None, pair)) for pair in pairs if any(pair)]
         self.resources = job.resources
         self.cores = job.resources.cores * job.count
 
     def suitable(self, offers: Sequence[Offer]) -> list[Offer]:
-        """Raises `JobError` with the first need that no offer meets."""
+        """Return the offers that meet every need. Raises `JobError`, which names the first need that none meets."""
         left = list(offers)
         for need, meets in self._tests(offers):
-            if not (left := list(filter(meets, left))):
+            left = list(filter(meets, left))
+            if not left:
                 known = ", ".join(sorted({each.platform for each in offers}))
                 raise JobError(Cause.NO_MACHINE, printable(f"no site has {need}; the sites' platforms are {known}"))
         return left
 
     def sent_to(self, offer: Offer) -> Request:
-        """With the offer's recipe, of which only its placement is taken, and none that would override the request."""
+        """Return the request to send to an offer's site.
+
+        Commands that reach the platform are added from the offer's recipe, but none that the request gives itself.
+        """
         if not self._platforms or "requirements" in self._commands:
             return self._request
         recipe = Attributes(substitute(parse(offer.recipe), {}), ["condor_submit"]).pairs("condor_submit", "(a b)")
@@ -61,13 +62,14 @@ class Demand:
         return replace(self._request, condor_submit={**self._request.condor_submit, **added})
 
     def _tests(self, offers: Sequence[Offer]) -> Iterator[tuple[str, Callable[[Offer], bool]]]:
+        """Yield each need as words for a message, with a test of whether an offer meets it."""
         asked = self.resources
-        defaults: dict[str, list[Offer]] = {each.url: [] for each in offers}
-        for each in offers:
+        defaults: dict[str, list[Offer]] = {offer.url: [] for offer in offers}
+        for offer in offers:
             # A queue's default platform plays no part once the request names one.
-            if each.is_default_system or (each.is_default_system is None and each.is_default):
-                defaults[each.url].append(each)
-        # An expression of the request's own is left for each site to judge, as are the limits of a queue that it names.
+            if offer.is_default_system or (offer.is_default_system is None and offer.is_default):
+                defaults[offer.url].append(offer)
+        # Only the site can check the request's own `requirements`, or the limits of a queue that the request names.
         if "requirements" not in self._commands:
             if self._platforms:
                 yield (
@@ -78,7 +80,7 @@ class Demand:
                 yield "machines for a job that names no platform", lambda offer: offer.is_default
         if self._software:
             names = " and ".join(each.name + ",".join(map("".join, each.versions)) for each in self._software)
-            yield f"{names} on such a machine", lambda offer: all(_has(offer, each) for each in self._software)
+            yield f"{names} on such a machine", lambda offer: all(_has_software(offer, each) for each in self._software)
         yield f"{asked.gpus} GPUs on such a machine", lambda offer: (offer.max_gpus or offer.gpus) >= asked.gpus
         if not self._queue:
             yield f"{asked.cores} cores on one such machine", lambda offer: offer.max_cores >= asked.cores
@@ -90,7 +92,10 @@ class Demand:
 
 
 def _is_named(offer: Offer, name: str, defaults: Sequence[Offer]) -> bool:
-    """What a name leaves unsaid is the site's default, so that `linux` does not send an x86 program to Arm."""
+    """Return whether a platform name means this offer. `defaults` are the default platforms of the offer's site.
+
+    They fill in what the name leaves out, so that `linux` does not send an x86 program to Arm.
+    """
     usual_families = {each.os_family for each in defaults}
     if name.lower() == offer.platform:
         return True
@@ -104,7 +109,7 @@ def _is_named(offer: Offer, name: str, defaults: Sequence[Offer]) -> bool:
     return offer.os_family not in usual_families or offer.arch in {each.arch for each in defaults}
 
 
-def _has(offer: Offer, wanted: Software) -> bool:
+def _has_software(offer: Offer, wanted: Software) -> bool:
     name = wanted.name.lower()
     test = " && ".join(clause.expression for clause in software_clauses(wanted, {name: "Version"}))
     for tag in offer.software.split(","):

@@ -19,7 +19,11 @@ _QUERY_SECONDS = 20
 
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True):
-    """One platform of one site. The limits are those of the site's default queue."""
+    """One platform of one site, as its ad in a central collector describes it.
+
+    `url` is the site's gateway, and `recipe` is RSL that reaches the platform. The `max_` fields are the limits for one
+    job in the site's default queue. `is_default` says whether a job that names no platform may run here.
+    """
 
     site: str = field(name="GlueSiteName")
     url: str = field(name="GridgateURL")
@@ -45,18 +49,27 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def state(self) -> str:
-        """`production`, `degraded`, `draining` or `closed`."""
+        """The site's state: `production`, `degraded`, `draining` or `closed`."""
         return site_state(self.status, self.health)
 
 
 def site_state(status: str, health: str) -> str:
-    """One word for a cluster ad's GlueCEStateStatus and GridgateHealth."""
+    """Return one word for a cluster ad's GlueCEStateStatus and GridgateHealth."""
     if status.lower() in NOT_ACCEPTING:
         return status.lower()
     return "production" if (status.lower(), health) == ("production", "ok") else "degraded"
 
 
 def query_offers(collector: str) -> list[Offer]:
+    """Ask a central collector for the sites' platforms, and return them sorted by site. Malformed ads are left out.
+
+    Args:
+        collector: HOST[:PORT], or several with commas between them.
+
+    Raises:
+        Unreachable: No collector answered.
+        JobError: The `htcondor` package is not installed.
+    """
     offers = []
     for ad in query_ads(collector):
         with suppress(msgspec.ValidationError):  # One site's faulty ad must not hide the others.
@@ -65,7 +78,7 @@ def query_offers(collector: str) -> list[Offer]:
 
 
 def query_ads(collector: str) -> list[Mapping[str, Any]]:
-    """`collector` is HOST[:PORT], or several. This alone in the client needs the `htcondor` package."""
+    """Return the cluster ads that `query_offers` reads. In the client, only choosing a site needs `htcondor`."""
     if not find_spec("htcondor2"):
         message = "asking a collector needs the htcondor package, which exists for Linux alone; name a gateway instead"
         raise JobError(Cause.UNSUPPORTED, message)

@@ -11,7 +11,7 @@ _NEW_WORD = re.compile(r"(?:[^\s']+|'[^']*')+|'", re.ASCII)  # To HTCondor, a no
 
 
 class Macros:
-    """Raises ValueError. `used` collects the names that some value has referred to."""
+    """Expands macros. `used` collects the names that some value has referred to."""
 
     def __init__(self, values: Mapping[str, str]) -> None:
         self._values = values
@@ -20,6 +20,7 @@ class Macros:
         self.used: set[str] = set()
 
     def expand(self, text: str, depth: int = 0) -> str:
+        """Return the text with its macros replaced. Raises ValueError."""
         if depth > _MAX_DEPTH:
             raise ValueError("a macro is defined by itself")
         return _USE.sub(lambda use: self._counted(self._replacement(use, depth)), text)
@@ -37,13 +38,14 @@ class Macros:
             if key not in self._values and has_default:
                 return self.expand(default, depth + 1)
             if key not in self._values:
-                # It may be one of HTCondor's configuration, which would silently be lost.
+                # It may be a macro of HTCondor's configuration. To treat it as empty would hide a mistake.
                 raise ValueError(f"$({name}) is not defined; write $({name}:) if it may be empty")
             self._expanded[key] = self.expand(self._values[key], depth + 1)
         self.used.add(key)
         return self._expanded[key]
 
     def _counted(self, text: str) -> str:
+        """Return the text, after counting it against `MAX_CHARACTERS`."""
         self._size += len(text)
         if self._size > MAX_CHARACTERS:
             raise ValueError(f"its macros come to more than {MAX_CHARACTERS} characters")
@@ -51,7 +53,7 @@ class Macros:
 
 
 def split_arguments(text: str) -> list[str]:
-    """In the new syntax if it starts with a double quote, and otherwise in the old. Raises ValueError."""
+    """Split `arguments` into words. A leading double quote means the new syntax. Raises ValueError."""
     if text.startswith('"'):
         return _new_words(text)
     if re.search(r'(?<!\\)"', text):
@@ -60,14 +62,16 @@ def split_arguments(text: str) -> list[str]:
 
 
 def split_environment(text: str) -> dict[str, str]:
-    """Raises ValueError."""
+    """Split `environment` into variables. A leading double quote means the new syntax. Raises ValueError."""
     entries = _new_words(text) if text.startswith('"') else [each.lstrip() for each in text.split(";") if each.strip()]
-    if bare := next((each for each in entries if "=" not in each), None):
-        raise ValueError(f"{bare!r} is not NAME=value")
-    return {name: value for name, _, value in (each.partition("=") for each in entries)}
+    for entry in entries:
+        if entry and "=" not in entry:
+            raise ValueError(f"{entry!r} is not NAME=value")
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
 
 def _new_words(text: str) -> list[str]:
+    """Split a value that is in HTCondor's new syntax."""
     if not re.fullmatch(r'"(?:[^"]|"")*"', text):
         raise ValueError('it must end at its closing double quote; write a double quote inside it as ""')
     words = []

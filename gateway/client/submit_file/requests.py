@@ -28,7 +28,7 @@ _ALIASES = {
     "whentotransferoutput": "when_to_transfer_output", "transferinputfiles": "transfer_input_files",
     "transferoutputfiles": "transfer_output_files",
 }  # fmt: skip
-# HTCondor's commands that a gateway does not allow by default. It must see them, to refuse them or to apply them.
+# HTCondor's commands that a gateway does not allow by default. They are still sent, for it to refuse or apply.
 _OTHER_COMMANDS = re.compile(
     r"(request|require|retry_request|cron|periodic|transfer|container|docker|noop|dont_encrypt|use_oauth)_\w+"
     r"|accounting_group_user|notify_user|email_attributes|output_(destination|directory)|checkpoint_destination"
@@ -39,14 +39,24 @@ _OTHER_COMMANDS = re.compile(
 
 
 def from_submit_file(text: str, folder: PathName = ".", cluster: int | None = None) -> list[Request]:
-    """One request for each job that the text queues. Relative paths start from `folder`."""
-    # A job has no cluster yet, so $(Cluster) is another number that differs from one submission to the next.
-    jobs = queued_jobs(text, Path(folder), time.time_ns() // 10**6 % CLUSTERS if cluster is None else cluster)
+    """Return a request for each job that an HTCondor submit file queues.
+
+    Args:
+        text: The content of the submit file.
+        folder: Where relative paths start.
+        cluster: The value of $(Cluster). By default, it differs from one call to the next.
+
+    Raises:
+        JobError: The file is malformed, it uses something that is not supported, or an input cannot be read.
+    """
+    # HTCondor has not numbered the jobs yet, so the clock stands in for $(Cluster).
+    cluster = time.time_ns() // 10**6 % CLUSTERS if cluster is None else cluster
+    jobs = queued_jobs(text, Path(folder), cluster)
     return [_Job(commands, Path(folder)).request(number) for number, commands in enumerate(jobs)]
 
 
 class _Job:
-    """Takes the commands that the client must honour. The gateway judges the rest, and refuses by name."""
+    """Reads the commands of one job that the client must carry out. The rest go to the gateway, which checks them."""
 
     def __init__(self, commands: dict[str, Command], folder: Path) -> None:
         given = {key: each for key, each in commands.items() if each.value}
@@ -102,6 +112,7 @@ class _Job:
         return {key: command.value for key, command in others.items() if _is_command(key, command)}
 
     def _take(self, key: str, read: Callable[[str], Value], default: Value) -> Value:
+        """Remove a command from those that are left, and return what `read` makes of its value."""
         if (command := self._left.pop(key, None)) is None:
             return default
         try:
@@ -139,6 +150,8 @@ class _Job:
         return None if path == os.devnull else self._sent.add(path, self._name(path))
 
     def _outputs(self) -> list[str]:
+        """Return the outputs that the job must make, and note where each is saved here."""
+
         def declare(names: str) -> list[str]:
             for name in _file_list(names):
                 self._results[inner_path(name)] = self._sent.folder / self._name(name)
@@ -150,7 +163,8 @@ class _Job:
                 name, target = (re.sub(r"\\([;=])", r"\1", part.strip()) for part in parts[:2])
                 if not target or "://" in target:
                     raise ValueError(f"expected NAME = PATH, not {entry.strip()!r}")
-                (name, *_) = [each for each in outputs if PurePosixPath(each).name == name] or [name]
+                # A remap may name an output by the last part of its path.
+                name = next((output for output in outputs if PurePosixPath(output).name == name), name)
                 self._results[inner_path(name)] = self._sent.folder / target
 
         outputs: list[str] = self._take("transfer_output_files", declare, [])
@@ -172,14 +186,14 @@ class _Job:
         return self._stream_names[path]
 
     def _name(self, path: str) -> str:
-        """What HTCondor calls a file at the other end of a transfer. A final slash stands for what a folder holds."""
+        """Return HTCondor's name for a file after a transfer. A final slash means the content of a folder."""
         if self._keeps_paths and not is_absolute(path):
             return inner_path(path)
         return "" if path.endswith("/") else PurePosixPath(path).name
 
 
 def _is_command(key: str, command: Command) -> bool:
-    """A line that another uses as a macro is only that, unless its name is a command's too."""
+    """Return whether a line goes to the gateway. One that is used as a macro does not, unless it is a command too."""
     return not command.is_macro or key in ALLOWED or key[0] == "+" or bool(_OTHER_COMMANDS.fullmatch(key))
 
 
@@ -201,6 +215,7 @@ def _seconds(text: str) -> int:
 
 
 def _own_variables(names: str) -> dict[str, str]:
+    """Return the variables of this process that `getenv` names."""
     if _TRUTHS.get(names.lower()) or "*" in names or "!" in names:
         raise ValueError("this machine's environment would be wrong there; list the variables that the job needs")
     return {name: os.environ[name] for name in names.replace(",", " ").split() if name in os.environ}

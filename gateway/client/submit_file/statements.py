@@ -1,4 +1,4 @@
-"""The statements of an HTCondor submit file, run to give the commands of each job. HTCondor itself is not needed."""
+"""Running the statements of an HTCondor submit file, to get the commands of each job. This needs no HTCondor."""
 
 import glob
 import re
@@ -23,6 +23,8 @@ Lines = Iterator[tuple[int, str]]
 
 @dataclass(frozen=True)
 class Command:
+    """One `name = value` line, or a `queue` statement."""
+
     name: str  # as it was typed
     value: str
     line: int
@@ -33,7 +35,7 @@ class Command:
 
 
 def queued_jobs(text: str, folder: Path, cluster: int) -> Iterator[dict[str, Command]]:
-    """For each job, its commands by their names in lower case, with their macros expanded."""
+    """Yield the commands of each job, by their names in lower case, with their macros expanded."""
     commands: dict[str, Command] = {}
     lines, process = _statements(text), 0
     for number, line in lines:
@@ -57,7 +59,7 @@ def queued_jobs(text: str, folder: Path, cluster: int) -> Iterator[dict[str, Com
 
 
 def _statements(text: str) -> Lines:
-    """Whole lines, each with the number of its start. A comment may stand among the parts of one."""
+    """Yield each statement with the number of its first line. Continued lines are joined, and comments left out."""
     start = 0
     parts: list[str] = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text.removeprefix("\ufeff") + "\n"), 1):
@@ -74,7 +76,7 @@ def _statements(text: str) -> Lines:
 
 
 def _assign(commands: dict[str, Command], command: Command) -> None:
-    """A value that uses its own name means the one that it had before."""
+    """Set a command. If its value uses its own name as a macro, that stands for its earlier value."""
     key = re.sub(r"^my\.", "+", command.name.lower())
     earlier = commands[key].value if key in commands else ""
     pieces = re.split(rf"(?<!\$)\$\({re.escape(command.name)}\)", command.value, flags=re.IGNORECASE)
@@ -84,6 +86,7 @@ def _assign(commands: dict[str, Command], command: Command) -> None:
 
 
 def _expanded(commands: Mapping[str, Command], variables: Mapping[str, str]) -> dict[str, Command]:
+    """Return one job's commands, with their macros expanded. `variables` are those of its `queue` statement."""
     macros = Macros({key: each.value for key, each in commands.items()} | dict(variables))
     # A variable of `queue` may itself be a command, as in `queue arguments from ...`.
     given = dict(commands) | {key: Command(key, value, 0) for key, value in variables.items()}
@@ -102,7 +105,7 @@ def _expand(macros: Macros, command: Command) -> str:
 
 
 def _steps(queue: Command, commands: Mapping[str, Command], lines: Lines, folder: Path) -> Iterator[dict[str, str]]:
-    """The variables of each job of `queue [COUNT] [NAMES in|from|matching ITEMS]`."""
+    """Yield the variables of each job of `queue [COUNT] [NAMES in|from|matching ITEMS]`."""
     terms = _expand(Macros({key: each.value for key, each in commands.items()}), queue)
     head, *source = _SOURCE.split(terms, maxsplit=1)
     words = head.replace(",", " ").lower().split()
@@ -120,6 +123,7 @@ def _steps(queue: Command, commands: Mapping[str, Command], lines: Lines, folder
 
 
 def _items(queue: Command, source: str, text: str, lines: Lines, folder: Path) -> list[str]:
+    """Return the items that `text` gives, after the word `source`: `in`, `from` or `matching`."""
     kind = re.match(r"(files|dirs)\s+", text, re.IGNORECASE) if source == "matching" else None
     text = text[kind.end() :] if kind else text
     if re.match(r"\[[-\d:]*\]", text) or text.endswith("|"):
@@ -141,6 +145,7 @@ def _items(queue: Command, source: str, text: str, lines: Lines, folder: Path) -
 
 
 def _bracketed(queue: Command, first: str, lines: Lines) -> list[str]:
+    """Return the rows of a list in brackets, which starts with `first` and may go on over more lines."""
     rows = [first.removesuffix(")").strip()]
     if not first.endswith(")"):
         for _, line in lines:

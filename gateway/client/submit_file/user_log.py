@@ -9,7 +9,7 @@ from jobmanagers.faults import using_file
 
 
 def append_events(log: Path, job: JobRecord, process: int) -> None:
-    """For a job that has ended."""
+    """Append the events of a job that has ended to the log."""
     cluster = (job.batch_id or "").partition(".")[0]
     number = f"{int(cluster) if cluster.isdecimal() else 0:03}.{process:03}.000"
 
@@ -35,7 +35,7 @@ def append_events(log: Path, job: JobRecord, process: int) -> None:
 
 
 def _terminated(job: JobRecord, *how: str) -> list[str]:
-    """The gateway keeps one sum of CPU time, which is given as the user's."""
+    """Return the lines of a termination event. The gateway keeps only total CPU time, which is shown as user time."""
     days, rest = divmod(round(job.cpu_seconds or 0), 86400)
     used = {"Remote": f"{days} {time.strftime('%H:%M:%S', time.gmtime(rest))}", "Local": "0 00:00:00"}
     usage = (f"Usr {used[side]}, Sys 0 00:00:00  -  {span} {side} Usage" for span in ("Run", "Total") for side in used)
