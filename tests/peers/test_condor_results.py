@@ -162,3 +162,10 @@ def test_a_job_that_names_no_memory_gets_its_cores_share_of_the_smallest_machine
     for memory, job in jobs.items():
         rest.wait(job)
         assert rest.file(job, "out") == f"RequestMemory = {memory}\n".encode()
+
+
+def test_each_copy_of_a_job_brings_back_its_files(rest):
+    script = 'n=$(sed -n "s/^ProcId = //p" $_CONDOR_JOB_AD); echo $n >r$n'
+    for place, job in everywhere(rest, script, "(count=2)", places=UNIX).items():
+        assert rest.wait(job)["state"] == "done", (place, rest.job(job))
+        assert results(rest, job) == {"r0": b"0\n", "r1": b"1\n", "out": b"", "err": b""}

@@ -202,6 +202,8 @@ def _transfer(job: JobDescription, plan: Plan) -> Lines:
     if plan.options.passed_on.get("when_to_transfer_output", "ON_EXIT").upper() == "ON_EXIT":
         # With these the files also come back from a job that is cancelled or exceeds a limit.
         lines |= {"MY.WhenToTransferOutput": '"ON_EXIT_OR_EVICT"', "MY.SpoolOnEvict": "false"}
+        # Without the command, HTCondor takes the first copy's attribute for it, and refuses the second copy.
+        lines["when_to_transfer_output"] = "ON_EXIT"
     return lines
 
 
