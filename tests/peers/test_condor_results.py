@@ -165,7 +165,27 @@ def test_a_job_that_names_no_memory_gets_its_cores_share_of_the_smallest_machine
 
 
 def test_each_copy_of_a_job_brings_back_its_files(rest):
-    script = 'n=$(sed -n "s/^ProcId = //p" $_CONDOR_JOB_AD); echo $n >r$n'
+    script = 'n=$(sed -n "s/^ProcId = //p" $_CONDOR_JOB_AD); echo $n >r$n; ln -s "$PWD/r$n" l$n'
     for place, job in everywhere(rest, script, "(count=2)", places=UNIX).items():
         assert rest.wait(job)["state"] == "done", (place, rest.job(job))
-        assert results(rest, job) == {"r0": b"0\n", "r1": b"1\n", "out": b"", "err": b""}
+        assert results(rest, job) == {"r0": b"0\n", "l0": b"0\n", "r1": b"1\n", "l1": b"1\n", "out": b"", "err": b""}
+
+
+def test_a_job_may_rearrange_its_inputs_and_name_its_outputs(rest):
+    script = "mv now old; mv new now; ln -sf now/x link; rm -r d; printf 1 >d; echo streamed; echo own >>out"
+    files = {"now/x": "old", "new/x": "new", "link": "file", "d/x": "A"}
+    rearranges = rest.script(script, PLACES["a Mac"], files=files)
+    named = PLACES["a Mac"] + "(condorsubmit=(transfer_output_files 'db, latest'))"
+    names = rest.script("printf 3 >run3; ln -s run3 latest", named, files={"db": "A"})
+    assert [rest.wait(job)["state"] for job in (rearranges, names)] == ["done", "done"]
+    found = [rest.file(rearranges, name) for name in ("now/x", "link", "d", "out")]
+    assert found == [b"new", b"new", b"1", b"streamed\nown\n"]
+    assert rest.file(names, "latest") == b"3"
+
+
+def test_a_job_whose_folders_are_too_deep_for_htcondor_fails_and_says_so(rest):
+    job = rest.script("mkdir -p $(seq -s/ 140); echo 1 >result", PLACES["a Mac"])
+    ended = rest.wait(job, "done", "failed", "held")
+    assert ended["state"] == "failed", ended["why"][:300]
+    assert "MAX_REMAP_RECURSIONS" in ended["failure"]["message"]
+    assert rest.file(job, "result") == b"1\n"

@@ -7,6 +7,7 @@ Until then those tests are false, so that condor_q shows the job's own program.
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 import htcondor2
 
@@ -42,6 +43,12 @@ def check_values(job: JobDescription, plan: Plan) -> None:
         for name in names:
             if not file_transfer.can_be_listed(name):
                 raise JobError(Cause.UNSUPPORTED, f"HTCondor cannot transfer a file named {name!r}; rename it")
+    if plan.transfer is not TransferMode.NO:
+        paths: dict[str, Path] = {}
+        for name, path in file_transfer.sent_files(job, plan.options):
+            if paths.setdefault(name, path) != path:
+                message = f"{paths[name]} and {path} would both be named {name!r} on the job's machine; rename one"
+                raise JobError(Cause.UNSUPPORTED, message)
     for stem in stream_parts(job).values():
         check_site_path(stem)
     for key, value in _requested_lines(job, plan).items():
@@ -89,7 +96,7 @@ def _requested_lines(job: JobDescription, plan: Plan) -> Lines:
     lines |= {re.sub(r"^\+", "MY.", key): value for key, value in plan.options.passed_on.items()}
     for command, names in file_transfer.file_lists(job, plan).items():
         lines[command] = ", ".join([lines[command], *names] if lines.get(command) else names)
-    if plan.transfer is not TransferMode.NO and file_transfer.preserves_paths(job, plan):
+    if plan.transfer is not TransferMode.NO and file_transfer.preserves_paths(job, plan.options):
         lines["preserve_relative_paths"] = "true"
     return lines | _limits(job, lines.get("periodic_hold"))
 
@@ -159,7 +166,7 @@ def _environment(job: JobDescription, plan: Plan) -> Lines:
         return _words("environment", "Environment", shared)
     # A container has its own PATH, and on Windows HTCondor gives the job the machine's PATH.
     on_unix = on_windows = job.environment
-    if not plan.options.universe.is_container:
+    if not plan.options.universe.is_container and "+singularityimage" not in map(str.lower, plan.options.passed_on):
         on_unix = (("PATH", _UNIX_PATH), *job.environment)
         on_windows = (("HOME", _SCRATCH_FOLDER), *job.environment)
     away = f"{_ON_UNIX} ? {string(_variables(on_unix))} : {string(_variables(on_windows))}"
@@ -194,7 +201,7 @@ def _transfer(job: JobDescription, plan: Plan) -> Lines:
     if plan.transfer is TransferMode.IF_NEEDED:
         # Otherwise the starter decides, and it looks only at the file system domain, in its own configuration.
         lines["MY.ShouldTransferFiles"] = f'{_AWAY} ? "YES" : "IF_NEEDED"'
-    if not file_transfer.returns_everything(plan):
+    if not file_transfer.returns_everything(plan.options):
         return lines
     # By itself HTCondor would bring back no folder.
     lines["MY.TransferOutput"] = '"."'

@@ -1,28 +1,30 @@
 """Move what came back from a machine's scratch folder into the job's directory. These calls block on the disk.
 
-Afterwards the directory looks as if the job had run in it. It is safe to repeat this after a crash.
+Nothing is deleted there, not even an input that the job deleted. It is safe to repeat this after a crash.
 """
 
 import filecmp
+import itertools
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jobmanagers.condor.options.parsing import parse_options
-from jobmanagers.condor.submit.file_transfer import RETURNED
+from jobmanagers.condor.submit.file_transfer import RETURNED, sent_files
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, describe_error
 
-# wrapper.sh writes these two.
+# wrapper.sh writes these.
 _NOT_STARTED = ".gridgate-not-started"
-_LINKS = ".gridgate-links"
+_LISTS_OF_LINKS = ".gridgate-links*"
 # HTCondor's and the gateway's own files in the scratch folder.
 _NOT_RESULTS = re.compile(
     r"_condor_std(out|err)|\.condor_.*|\.chirp\.config|condor_exec\.exe|jvm\.(start|end)"
-    r"|\.gridgate(-run|-program|-links|-not-started)?"
+    r"|\.gridgate(-run|-program|-links.*|-not-started)?"
 )
-_LISTS_OF_INPUTS = ("transfer_input_files", "jar_files", "container_image")
 
 
 def prepare_folder(job: JobDescription) -> None:
@@ -38,65 +40,100 @@ def failed_to_start(job: JobDescription) -> bool:
 
 
 def move_results(job: JobDescription) -> None:
-    """Move the returned files into the job's directory, and make the symbolic links that the job made."""
+    """Move the returned files into the job's directory, and make the symbolic links that the job made.
+
+    If some cannot be moved, this moves the others and then raises `JobError`.
+    """
     returned = Path(job.spool, RETURNED)
-    try:
-        if returned.exists():
-            _move_files(job, returned)
-            _make_links(job, returned / _LINKS)
-    except OSError as error:
-        message = f"the job's results cannot be moved from {returned} to its directory: {describe_error(error)}"
-        raise JobError(Cause.TRANSFER, message, "directory") from error
+    if not os.path.exists(returned):
+        return
+    mover = _Mover(job)
+    with mover.noting_errors():
+        mover.move_files(returned)
+        for listing in sorted(returned.glob(_LISTS_OF_LINKS), key=os.path.getmtime):
+            words = os.fsdecode(listing.read_bytes()).split("\0")
+            for name, destination in zip(words[::2], words[1::2], strict=False):
+                with mover.noting_errors():
+                    mover.make_link(name, destination)
+    if mover.errors:
+        message = f"some results cannot be moved from {returned} to the job's directory: {mover.errors[0]}"
+        raise JobError(Cause.TRANSFER, message, "directory")
 
 
-def _move_files(job: JobDescription, returned: Path) -> None:
-    """Move each new or changed file, merging folders. Drop the proxy, and inputs that came back unchanged."""
-    sent = _sent_files(job)
-    pending = []
-    for name in os.listdir(returned):
-        if job.proxy and name == os.path.basename(job.proxy):
-            (returned / name).unlink()
-        elif not _NOT_RESULTS.fullmatch(name):
-            target = Path(job.directory, name)
-            pending.append((returned / name, target, sent.get(name, target)))
-    while pending:
-        source, target, original = pending.pop()
-        if source.is_dir() and (original.is_dir() or target.is_dir()):
-            pending += [(source / name, target / name, original / name) for name in os.listdir(source)]
-        elif source.is_file() and original.is_file() and filecmp.cmp(source, original, shallow=False):
+class _Mover:
+    def __init__(self, job: JobDescription) -> None:
+        self._job = job
+        self._directory = Path(os.path.normpath(job.directory))
+        # Without the wrapper, HTCondor also puts the executable at the top of the scratch folder.
+        self._sent = {os.path.basename(job.executable): Path(job.executable_path)}
+        self._sent.update(sent_files(job, parse_options(job)))
+        self._replaceable = {*self._sent.values(), *(Path(os.path.normpath(path)) for path in job.outputs)}
+        self._streams = {Path(os.path.normpath(path)) for path in (job.stdout, job.stderr)}
+        self.errors: list[str] = []
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.errors.append(describe_error(error))
+
+    def move_files(self, returned: Path) -> None:
+        """Move each new or changed file, merging folders. Drop the proxy, and inputs that came back unchanged."""
+        if (returned / "var/tmp").is_dir():
+            # MOUNT_UNDER_SCRATCH and Java leave these empty folders behind a job that has no wrapper.
+            for folder in (*returned.glob("tmp/hsperfdata_*"), *map(returned.joinpath, ("tmp", "var/tmp", "var"))):
+                with suppress(OSError):
+                    folder.rmdir()
+        pending = []
+        for name in os.listdir(returned):
+            if self._job.proxy and name == os.path.basename(self._job.proxy):
+                (returned / name).unlink()
+            elif not _NOT_RESULTS.fullmatch(name):
+                target = self._directory / name
+                pending.append((returned / name, target, self._sent.get(name, target)))
+        while pending:
+            source, target, original = pending.pop()
+            with self.noting_errors():
+                if source.is_dir() and (target.is_dir() or (original.is_dir() and not os.path.lexists(target))):
+                    pending += [(source / name, target / name, original / name) for name in os.listdir(source)]
+                elif source.is_file() and original.is_file() and filecmp.cmp(source, original, shallow=False):
+                    source.unlink()
+                else:
+                    self._move(source, target)
+
+    def make_link(self, name: str, destination: str) -> None:
+        """Make a link that the wrapper listed, but only inside the job's directory."""
+        link = self._directory / name
+        is_inside = link.name != ".." and link.parent.resolve().is_relative_to(self._directory.resolve())
+        if is_inside and not (link.is_symlink() and os.readlink(link) == destination):
+            self._make_room(link)
+            link.symlink_to(destination)
+
+    def _move(self, source: Path, target: Path) -> None:
+        if source.is_file() and target in self._streams:
+            # The source stays, because after a crash `join_parts` writes the stream again.
+            with source.open("rb") as own, target.open("ab") as streamed:
+                shutil.copyfileobj(own, streamed)
+        elif source.is_file() and target.is_symlink() and self._may_replace(target):
+            # Write through the link, as the job would have.
+            shutil.copyfile(source, target)
             source.unlink()
         else:
-            _replace(source, target)
+            self._make_room(target)
+            shutil.move(source, target)
 
+    def _may_replace(self, path: Path) -> bool:
+        """Tell whether the path is a file that was sent with the job, or that the request names as an output."""
+        return not path.is_dir() and not self._replaceable.isdisjoint((path, *path.parents))
 
-def _sent_files(job: JobDescription) -> dict[str, Path]:
-    """Return the files that were sent to the top of the scratch folder, by their names there."""
-    given = parse_options(job).passed_on
-    listed = [name.strip() for command in _LISTS_OF_INPUTS for name in given.get(command, "").split(",")]
-    outside = [path for path in job.inputs if not Path(os.path.normpath(path)).is_relative_to(job.directory)]
-    paths = [Path(job.directory, name) for name in (job.executable, job.stdin, *outside, *listed) if name]
-    return {path.name: path for path in paths}
-
-
-def _replace(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        target.unlink(missing_ok=True)
-        shutil.move(source, target)
-    elif target.is_symlink() or target.is_dir():
-        # Write through a link, as the job would have. If the target is a folder, this raises the right error.
-        shutil.copyfile(source, target)
-        source.unlink()
-    else:
-        shutil.move(source, target)
-
-
-def _make_links(job: JobDescription, listing: Path) -> None:
-    """Make the links that the wrapper listed, but only inside the job's directory."""
-    if not listing.exists():
-        return
-    words = os.fsdecode(listing.read_bytes()).split("\0")
-    for name, destination in zip(words[::2], words[1::2], strict=False):
-        link = Path(job.directory, name)
-        if link.parent.resolve().is_relative_to(Path(job.directory).resolve()) and not os.path.lexists(link):
-            link.symlink_to(destination)
+    def _make_room(self, path: Path) -> None:
+        """Free the path for a result. What may not be replaced is renamed, and the job's stderr says so."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self._may_replace(path):
+            path.unlink(missing_ok=True)
+        elif os.path.lexists(path):
+            names = (f"{path}.~{number}~" for number in itertools.count(1))
+            kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+            with suppress(OSError), open(self._job.stderr, "ab") as stderr:
+                stderr.write(os.fsencode(f"gridgate: the job made a new {path.name}; the earlier one is now {kept}\n"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine
+from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, returns_everything
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
 
@@ -31,21 +31,23 @@ def write_wrapper(job: JobDescription, plan: Plan) -> None:
     with using_file("the job's file", path):
         path.write_text(wrapper_text(job, plan))
         path.chmod(0o700)
-        if program_on_machine(job, plan) == PROGRAM_LINK:
+        if program_on_machine(job, plan.options) == PROGRAM_LINK:
             link.unlink(missing_ok=True)
             link.symlink_to(job.executable_path)
 
 
 def wrapper_text(job: JobDescription, plan: Plan) -> str:
     """Return the script: a few lines for this job, and then wrapper.sh."""
-    program = os.path.join(os.curdir, program_on_machine(job, plan))
+    program = os.path.join(os.curdir, program_on_machine(job, plan.options))
     pairs = plan.options.passed_on
     # HTCondor keeps the files of such a job after an eviction, and starts the job again with them.
     resumes = "checkpoint_exit_code" in pairs or pairs.get("when_to_transfer_output", "").upper() == "ON_EXIT_OR_EVICT"
+    everything = returns_everything(plan.options)
     variables = {
+        "gridgate_returns_everything": "yes" if everything else "",
         "gridgate_sent_program": program if plan.options.sends_executable else "",
         # A job that resumes finds its own earlier results among its inputs.
-        "gridgate_drop_inputs": "" if resumes else "yes",
+        "gridgate_drop_inputs": "yes" if everything and not resumes else "",
         "gridgate_checkpoint_code": pairs.get("checkpoint_exit_code", ""),
     }
     lines = [

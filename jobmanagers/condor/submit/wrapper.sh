@@ -1,15 +1,20 @@
 # Runs a job on a Unix machine that does not share the head node's files, and tidies the scratch folder afterwards.
-# HTCondor then sends back all that is left there. HTCondor 25 runs no PostCmd, so this script outlives the job.
+# HTCondor then sends back what is left there. HTCondor 25 runs no PostCmd, so this script must wait for the job.
 #
-# wrapper.py puts the job's command in "$@", and sets gridgate_drop_inputs and gridgate_checkpoint_code.
-# Every name starts with gridgate_, because a name that the job's environment has too would change it.
+# wrapper.py puts the job's command in "$@", and sets the variables that are not set here.
+# Every name starts with gridgate_, so that this script does not change one of the job's environment variables.
 
 gridgate_own=$PWD/.gridgate
 
+# Prints "INODE PATH" for each file that passes the given tests of find. It skips paths with control characters.
+gridgate_list_files() {
+  find . -type f ! -name '_condor_*' ! -name '.*.ad' ! -path '*[[:cntrl:]]*' "$@" -exec ls -i {} + | sed 's/^ *//'
+}
+
 gridgate_prepare() (
-  PATH=/usr/bin:/bin
+  export PATH=/usr/bin:/bin LC_ALL=C
   mkdir -p "$gridgate_own/home" "$gridgate_own/tmp"
-  # MOUNT_UNDER_SCRATCH keeps the job's /tmp in its working directory. The mount follows the folder when that moves.
+  # MOUNT_UNDER_SCRATCH puts the job's /tmp in the scratch folder. Move it out of the results; it stays mounted.
   for folder in tmp var/tmp; do
     if [ "$folder" -ef "/$folder" ] && [ -z "$(ls -A "$folder")" ]; then
       mv "$folder" "$gridgate_own/tmp/mounted-$$-${folder%/*}" && rmdir "${folder%/*}"
@@ -18,9 +23,9 @@ gridgate_prepare() (
   [ -z "$gridgate_sent_program" ] || chmod +x "$gridgate_sent_program"
   [ -n "$gridgate_drop_inputs" ] || return
 
-  find . -type f ! -name '_condor_*' ! -name '.*.ad' -print0 >"$gridgate_own/inputs"
+  gridgate_list_files >"$gridgate_own/inputs"
   touch "$gridgate_own/started"
-  # A change shows only if it has a later time, so wait until the file system's clock has moved on.
+  # A changed file is recognised by its later time, so wait until the file system's clock has advanced.
   for pause in 0 0.01 1 2; do
     sleep "$pause"
     touch "$gridgate_own/now"
@@ -30,21 +35,36 @@ gridgate_prepare() (
 )
 
 gridgate_tidy() (
-  PATH=/usr/bin:/bin
-  # The head node already has the inputs that the job did not change.
-  xargs -0 sh -c 'find "$@" -prune -type f ! -cnewer "$0" -exec rm -f {} +' "$gridgate_own/started" <"$gridgate_own/inputs"
+  export PATH=/usr/bin:/bin LC_ALL=C
+  # Remove the inputs that did not change, because the head node has them. If a folder is renamed, the files in it keep
+  # their times, so the inode and the path must both be the same as before.
+  [ ! -e "$gridgate_own/inputs" ] || gridgate_list_files ! -cnewer "$gridgate_own/started" |
+    sort - "$gridgate_own/inputs" | uniq -d | cut -d ' ' -f 2- | tr '\n' '\000' | xargs -0 rm -f
+  # HTCondor fails on a file or folder that it cannot read.
   find . -type d ! -perm -700 -exec chmod u+rwx {} \; -o -type f ! -perm -400 -exec chmod u+r {} +
   [ ! -e "$gridgate_own/not-started" ] || : >.gridgate-not-started
   rm -rf "$gridgate_own"
-  # HTCondor can send no pipe, and a link only as a copy of a plain file. The head node makes these links again.
+  [ -n "$gridgate_returns_everything" ] || return
+  # HTCondor cannot send a pipe, and it sends a link only as a copy of a plain file. So list the links for returned.py
+  # to make again. All copies of a job return to one folder, so each list needs its own name.
   find . -type p -exec rm -f {} + -o -type l -exec sh -c '
+    list=$(mktemp .gridgate-links.XXXXXXXXXX)
     for link; do
       target=$(readlink "$link")
+      # A link into the scratch folder becomes relative.
+      for top in "$_CONDOR_SCRATCH_DIR" "$(pwd -P)"; do
+        case $target/ in "$top"/*)
+          target=$(dirname "$link" | sed "s|/[^/]*|/..|g")${target#"$top"}
+          target=${target#./}
+        esac
+      done
+      # A file elsewhere on this machine comes back as a copy.
       case $target in /*) [ ! -f "$link" ] || continue ;; esac
-      printf "%s\000%s\000" "$link" "$target" >>.gridgate-links && rm "$link"
+      printf "%s\000%s\000" "$link" "$target" >>"$list" && rm "$link"
     done' sh {} +
 )
 
+# Passes a signal on to the job, which may not have written its process id yet.
 gridgate_forward() {
   gridgate_interrupted=yes
   [ -s "$gridgate_own/pid" ] || command -p sleep 1
@@ -57,7 +77,7 @@ gridgate_prepare
 [ -d "$HOME" ] && [ -w "$HOME" ] || export HOME="$gridgate_own/home"
 [ ! "$TMPDIR" -ef . ] || export TMPDIR="$gridgate_own/tmp" TMP="$gridgate_own/tmp" TEMP="$gridgate_own/tmp"
 
-# This starts the job. After a failed exec, dash runs the trap and bash goes on to the next line.
+# This command starts the job, or records that it could not. If exec fails, dash runs the trap and bash the next line.
 set -- /bin/sh -c '
   echo $$ >"$0/pid"
   gridgate_failed() { : >"$0/not-started"; }
@@ -65,14 +85,14 @@ set -- /bin/sh -c '
   ! command -v shopt >/dev/null || shopt -s execfail
   exec "$@" <&8 2>&9 8<&- 9>&-
   gridgate_failed' "$gridgate_own" "$@"
-# In the background, dash ignores these two signals for good, and the job would inherit that.
+# dash makes a background command ignore these two signals. Undo that, if this machine's env can.
 ! /usr/bin/env --default-signal=INT,QUIT /bin/sh -c : || set -- /usr/bin/env --default-signal=INT,QUIT "$@"
 
 gridgate_signals='HUP INT QUIT TERM USR1 USR2 ALRM TSTP XCPU'
 for gridgate_signal in $gridgate_signals; do
   trap "gridgate_forward $gridgate_signal" "$gridgate_signal"
 done
-# Exit code 137 and death by signal 9 have the same status. Only for the signal does a shell print a message.
+# Exit code 137 and signal 9 give the same status. A shell prints a message only for the signal, so keep the message.
 (
   trap : $gridgate_signals
   exec 2>"$gridgate_own/killed"

@@ -39,6 +39,10 @@ _OUT_OF_DISK = 104  # a subcode of OUT_OF_RESOURCES
 _LIMITS_BY_SUBCODE = {subcode: limit for limit, subcode in LIMIT_SUBCODES.items()}
 _MACHINE_LACKS_FILES = (HoldCode.CANNOT_OPEN_OUTPUT, HoldCode.CANNOT_OPEN_INPUT, HoldCode.CANNOT_ENTER_DIRECTORY)
 _TRANSFER_ADVICE = "If the machine cannot see the head node's files, the site's admin must set condor.always_transfer"
+_TOO_DEEP = (
+    "some results did not come back: their folders are nested deeper than HTCondor's MAX_REMAP_RECURSIONS allows, "
+    "or transfer_output_remaps has a cycle"
+)
 
 
 def held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status:
@@ -50,6 +54,8 @@ def held(status: Status, hold: Mapping[str, Any], job: JobDescription) -> Status
         return replace(status, reason=f"{status.reason.rstrip('.')}. {_TRANSFER_ADVICE}")
     if fault := _own_limit(code, subcode, job):
         return replace(status, outcome=Outcome(fault=fault))
+    if code == HoldCode.OUTPUT_TRANSFER and "remaps resulted in a cycle" in reason:
+        return replace(status, reason=_TOO_DEEP, outcome=Outcome(fault=Fault(Cause.TRANSFER, _TOO_DEEP)))
     if fault := _beyond_release(code, subcode):
         return replace(status, outcome=Outcome(fault=replace(fault, message=f"{fault.message}: {reason}")))
     return status

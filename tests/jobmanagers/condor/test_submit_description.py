@@ -92,6 +92,11 @@ def test_a_container_job_is_sent_with_its_files_and_its_executable_is_the_images
     assert (lines["universe"], lines["executable"], lines["should_transfer_files"]) == ("container", "python3", "YES")
 
 
+def test_a_singularity_image_keeps_its_own_path():
+    assert 'GridgateOnUnix ? "PATH=' in SITE.text("(platform=macos)")
+    assert 'GridgateOnUnix ? "PATH=' not in SITE.text("(platform=macos)" + pairs(("+SingularityImage", '"/a.sif"')))
+
+
 def test_only_the_staged_files_travel_with_a_job():
     inputs = "(file_stage_in=(https://localhost/a data/a)(https://localhost/b ../etc/b))"
     lines = SITE.lines(f"(platform=macos){inputs}(file_stage_out=(c.txt https://localhost/c))")
