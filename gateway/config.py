@@ -5,33 +5,30 @@ import os
 import re
 import socket
 import tomllib
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 import msgspec.inspect
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from infoprovider.condor.source import condor_source
 from infoprovider.model.site import Queue, Site
 from infoprovider.model.source import SlotSource
 from infoprovider.settings import InfoSettings, Name, Seconds
-from jobmanagers.condor.options.commands import allowed_by_site
+from jobmanagers.backends import BACKENDS, AnyBackend
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.faults import JobError, did_you_mean
+from jobmanagers.faults import did_you_mean
+from jobmanagers.fork.backend import ForkSettings
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Positive = Annotated[int, Meta(ge=1)]
-ManagerName = Literal["fork", "condor"]
 
 _GRID_SECURITY = Path("/etc/grid-security")
-_CONDOR_CONFIGS = ("~/.condor/condor_config", "/etc/condor/condor_config", "/usr/local/etc/condor_config")
 
 
 class ConfigError(Exception):
-    """Something that the site's admin must mend. The message says what and how."""
+    """Something that the site's admin must fix. The message says what and how."""
 
 
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,14 +45,14 @@ class GatewaySettings(Table, frozen=True):
     user: str | None = None
     spool_dir: str | None = None
     """Where an account's jobs keep their files. `~` is its home and `{account}` its name."""
-    default_service: ManagerName | None = None
+    default_service: str | None = None
     """The job manager of the GRAM service `jobmanager`. Once loaded, by default: fork if it is enabled, else condor."""
     retention_seconds: Seconds = 7 * 24 * 3600
     job_environment: dict[str, str] = {}
 
     @property
     def own_dir(self) -> Path:
-        """The part of the state that only the network process can read."""
+        """The part of the state that only the server can read."""
         return self.state_dir / "gateway"
 
     @property
@@ -110,14 +107,9 @@ class TokenSettings(Table, frozen=True):
     refresh_seconds: Seconds = 3600
 
 
-class ForkSettings(Table, frozen=True):
-    enabled: bool = True
-    max_running: Positive = 32
-
-
 class QueueSettings(Table, frozen=True):
-    manager: ManagerName | None = None
-    """Default: fork for the queue named fork, condor for any other."""
+    manager: str | None = None
+    """The back end's name. Default: the queue's own name if that is one, or else the site's batch system."""
     users: tuple[str, ...] | None = None
     groups: tuple[str, ...] | None = None
     """With either list, only those on one of them may use the queue."""
@@ -129,6 +121,10 @@ class QueueSettings(Table, frozen=True):
     max_cores: Positive | None = None
     max_memory_mib: Positive | None = None
     max_count: Positive | None = None
+
+    @property
+    def runs_on_head_node(self) -> bool:
+        return BACKENDS[str(self.manager)].runs_on_head_node
 
 
 class Config(Table, frozen=True):
@@ -142,15 +138,24 @@ class Config(Table, frozen=True):
     queues: dict[Name, QueueSettings] = {}
     """Once loaded: every queue with its manager, the default one first."""
 
+    def all_backends(self) -> dict[str, AnyBackend]:
+        """Return every back end by its name, whether it is enabled or not."""
+        return {name: kind(getattr(self, name)) for name, kind in BACKENDS.items()}
+
+    def backends(self) -> dict[str, AnyBackend]:
+        """Return the back ends that take jobs."""
+        return {name: backend for name, backend in self.all_backends().items() if backend.is_enabled}
+
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         """Return each list of accounts and identities, by the name of its setting."""
         lists = {f"queues.{name}.users": queue.users or () for name, queue in self.queues.items()}
-        return lists | {
-            f"condor.accounting_groups.{name}": users for name, users in self.condor.accounting_groups.items()
-        }
+        for name, backend in self.all_backends().items():
+            lists |= {f"{name}.{key}": users for key, users in backend.user_lists().items()}
+        return lists
 
     def slot_source(self) -> SlotSource | None:
-        return condor_source(self.condor.config, self.condor.overrides) if self.condor.config else None
+        sources = (backend.slot_source() for backend in self.backends().values())
+        return next(filter(None, sources), None)
 
     def site(self) -> Site:
         queues = tuple(
@@ -164,13 +169,13 @@ class Config(Table, frozen=True):
                 each.default_memory_mib,
             )
             for name, each in self.queues.items()
-            if each.manager == "condor"
+            if not each.runs_on_head_node
         )
         return Site(self.gateway.hostname, self.gateway.gram_port, self.gateway.https_port, queues, self.fork.enabled)
 
 
 def load(path: Path | None) -> Config:
-    """The settings of a file, or with None the defaults."""
+    """Read a settings file, or with None return the defaults. Raises `ConfigError`."""
     if path is None:
         return _completed(Config())
     try:
@@ -192,7 +197,7 @@ def _path(folder: Path, text: object) -> Path:
 
 
 def _refuse_unknown_keys(value: Any, expected: msgspec.inspect.Type, table: str) -> None:
-    """msgspec would refuse them too, but with no suggestion."""
+    """Raise ValueError for an unknown key, with a suggestion, which msgspec would not give."""
     match value, expected:
         case dict(), msgspec.inspect.StructType(fields=fields):
             known = {each.name: each.type for each in fields}
@@ -225,18 +230,15 @@ def _completed(config: Config) -> Config:
             ipaddress.ip_network(network, strict=False)
         except ValueError:
             raise ValueError(f"security.local_addresses: {network!r} is not an IP address or network") from None
-    try:
-        allowed_by_site(config.condor.allow_submit)
-    except JobError as error:
-        raise ValueError(f"condor.allow_submit cannot allow this: {str(error).removeprefix('condorsubmit ')}") from None
     _check_user_lists(config)
-    config = replace(config, condor=replace(config.condor, config=_find_condor_config(config.condor)))
+    config = replace(config, **{name: backend.resolve().settings for name, backend in config.all_backends().items()})
     queues = _completed_queues(config)
-    service = gateway.default_service or ("fork" if config.fork.enabled else "condor")
-    if service not in queues:
+    on_head_node = [name for name, backend in config.backends().items() if backend.runs_on_head_node]
+    service = gateway.default_service or next(iter(on_head_node or config.backends()))
+    if service not in config.backends():
         raise ValueError(f"gateway.default_service is {service}, which this site does not have")
-    gateway = replace(gateway, default_service=service)
-    return replace(config, gateway=gateway, queues=queues, tokens=_completed_tokens(config.tokens, config.site()))
+    config = replace(config, gateway=replace(gateway, default_service=service), queues=queues)
+    return replace(config, tokens=_completed_tokens(config.tokens, config.site()))
 
 
 def _check_user_lists(config: Config) -> None:
@@ -249,20 +251,29 @@ def _check_user_lists(config: Config) -> None:
 
 
 def _completed_queues(config: Config) -> dict[str, QueueSettings]:
-    is_served = {"condor": config.condor.config is not None, "fork": config.fork.enabled}
-    if not any(is_served.values()):
+    """Return the queues that take jobs, each with its manager. Every back end has a queue of its own name."""
+    enabled = config.backends()
+    if not enabled:
         raise ValueError("fork.enabled is false and there is no pool, so no job could run: set condor.config")
-    built_in = {name: QueueSettings() for name in is_served if is_served[name]}
-    queues = {name: _with_manager(name, queue) for name, queue in (built_in | config.queues).items()}
-    for name, queue in queues.items():
-        if queue.manager == "condor" and not is_served["condor"]:
-            raise ValueError(f"queues.{name} is a condor queue, but there is no pool: set condor.config")
+    batch_systems = [name for name in (*enabled, *BACKENDS) if not BACKENDS[name].runs_on_head_node]
+    queues = {}
+    for name, queue in (dict.fromkeys(enabled, QueueSettings()) | config.queues).items():
+        if name in BACKENDS and queue.manager not in (None, name):
+            raise ValueError(f"queues.{name} always has the {name} job manager")
+        manager = queue.manager or (name if name in BACKENDS else batch_systems[0])
+        if manager not in BACKENDS:
+            raise ValueError(f"queues.{name}.manager must be {' or '.join(BACKENDS)}, not {manager!r}")
+        queue = replace(queue, manager=manager)
         _check_queue(name, queue)
-    return {name: queue for name, queue in queues.items() if is_served[str(queue.manager)]}
+        if manager in enabled:
+            queues[name] = queue
+        elif not queue.runs_on_head_node:
+            raise ValueError(f"queues.{name} is a {manager} queue, but there is no pool: set {manager}.config")
+    return queues
 
 
 def _check_queue(name: str, queue: QueueSettings) -> None:
-    if queue.manager == "fork" and queue.default_platform:
+    if queue.runs_on_head_node and queue.default_platform:
         raise ValueError(f"queues.{name}.default_platform cannot hold, because the queue runs jobs on the head node")
     for key, default, limit in (
         ("wall_seconds", queue.default_wall_seconds, queue.max_wall_seconds),
@@ -284,23 +295,3 @@ def _completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
             raise ValueError(f"tokens.issuers: {issuer.url} maps nobody; give it an account, subjects or groups")
     own = (site.url, site.url.removeprefix("https://"), *([site.url[:-4]] if site.https_port == 443 else []))
     return replace(tokens, audiences=tokens.audiences or own)
-
-
-def _with_manager(name: str, queue: QueueSettings) -> QueueSettings:
-    if name in ("fork", "condor") and queue.manager not in (None, name):
-        raise ValueError(f"queues.{name} always has the {name} job manager")
-    return replace(queue, manager=queue.manager or ("fork" if name == "fork" else "condor"))
-
-
-def _find_condor_config(settings: CondorSettings) -> Path | None:
-    if not settings.enabled:
-        return None
-    if settings.config:
-        if not settings.config.is_file():
-            raise ValueError(f"condor.config: there is no file {settings.config}")
-        if not find_spec("htcondor2"):
-            raise ValueError("condor.config is set, but the Python package htcondor is not installed")
-        return settings.config
-    places = [os.environ["CONDOR_CONFIG"]] if "CONDOR_CONFIG" in os.environ else _CONDOR_CONFIGS
-    found = (Path(place).absolute() for place in map(os.path.expanduser, places) if os.path.isfile(place))
-    return next(found, None) if find_spec("htcondor2") else None

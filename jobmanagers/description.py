@@ -1,4 +1,4 @@
-"""What is to run. Every door translates its own language into this; every file in it is on the head node."""
+"""The description of a job. Every language is read into this, and every file that it names is on the head node."""
 
 import os
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Software:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where in the pool a job may run. Empty, it leaves that to the site."""
+    """Where in the pool a job may run. If it is empty, the site decides."""
 
     platforms: tuple[str, ...] = ()
     software: tuple[Software, ...] = ()
@@ -53,17 +53,17 @@ class Placement:
 
 @dataclass(frozen=True)
 class JobDescription:
-    executable: str  # as typed: a path that only the execute machine has need not look like one here
+    executable: str  # as typed, because it may be a path on another system, such as Windows
     directory: str
     spool: str  # a folder for this job alone, which machines that share files with the head node can reach
     arguments: tuple[str, ...] = ()
     environment: Pairs = ()
-    head_node_environment: Pairs = ()  # means something only where the head node's file systems are
+    head_node_environment: Pairs = ()  # only for a job that can see the head node's files
     stdin: str = os.devnull
     stdout: str = os.devnull
     stderr: str = os.devnull
-    inputs: tuple[str, ...] = ()  # staged for the job, so to be carried to wherever it runs
-    outputs: tuple[str, ...] = ()  # to be staged out, so to be carried back
+    inputs: tuple[str, ...] = ()  # files that were staged in, and must go to the machine that runs the job
+    outputs: tuple[str, ...] = ()  # files that will be staged out, and must come back from that machine
     proxy: str | None = None
     job_type: JobType = JobType.MULTIPLE
     count: int = 1

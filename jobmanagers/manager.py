@@ -1,11 +1,12 @@
 """The interface of a job manager. One runs in each account's agent, as that account."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from signal import Signals
-from typing import Protocol
 
+from infoprovider.support.services import ServiceTree
 from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.states import State
@@ -55,8 +56,7 @@ class Status:
 
 PORTABLE_SIGNALS = frozenset({1, 2, 3, 4, 5, 6, 8, 9, 11, 13, 14, 15, 24, 25})  # the same on Linux, macOS and BSD
 
-Reporter = Callable[[str, Status], None]
-SchedulerWatcher = Callable[[str], None]  # told why a scheduler cannot be asked, and told "" once it can
+Reporter = Callable[[str, Status], None]  # takes a job's id and its new status
 
 
 def failed(fault: Fault) -> Status:
@@ -64,13 +64,17 @@ def failed(fault: Fault) -> Status:
 
 
 def killed_by(signal: int, *, on_head_node: bool = True) -> Fault:
-    """Another machine may have another system, so its signal is named only if every Unix gives it that number."""
+    """Return the fault of a job that died of a signal.
+
+    Another machine may run another system, so its signal is named only if every Unix gives it that number.
+    """
     has_name = signal in (set(Signals) if on_head_node else PORTABLE_SIGNALS)
     name = f" ({Signals(signal).name})" if has_name else ""
     return Fault(Cause.SIGNAL, f"the job was killed by signal {signal}{name}")
 
 
 def exceeded(limit: str, resources: Resources) -> Fault:
+    """Return the fault of a job that passed a limit. `limit` is the name of the RSL attribute."""
     amounts = {
         "max_wall_time": f"{resources.wall_time} s of wall time",
         "max_cpu_time": f"{resources.cpu_time} s of CPU time",
@@ -82,31 +86,40 @@ def exceeded(limit: str, resources: Resources) -> Fault:
 CANCELLED = Fault(Cause.CANCELLED, "the job was cancelled")
 
 
-class JobManager(Protocol):
-    """Tells its `Reporter` of every change in the jobs that it was given, until they end.
+class JobManager(ServiceTree, ABC):
+    """Runs one account's jobs, and reports every change in them until they end.
 
-    All that it knows of a job outlives it, so after a crash the same calls can be made again.
+    All that it knows of a job is on the disk, so after a crash the same calls can be made to a new one.
     """
 
+    @abstractmethod
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
-        """Raises `JobError` if the job cannot run. Its files are looked at only if they are ready."""
+        """Raise `JobError` if the job cannot run. Its files are checked only if `files_ready`."""
 
+    @abstractmethod
     def was_given(self, job_id: str) -> bool:
-        """Whether an earlier `submit` may have started the job."""
+        """Tell whether an earlier `submit` may have started the job."""
 
+    @abstractmethod
     def submit(self, job_id: str, job: JobDescription) -> None:
-        """Starts the job, unless an earlier call did."""
+        """Start the job, unless an earlier call did."""
 
+    @abstractmethod
     def follow(self, job_id: str, job: JobDescription) -> None:
-        """Takes up a job that is known to have been started. One that left no trace is lost, not started again."""
+        """Resume following a job that is known to have been started. If it has left no trace, report it as lost."""
 
+    @abstractmethod
     def cancel(self, job_id: str, job: JobDescription) -> None:
-        """Ends the job, if it was ever started, and reports its end either way."""
+        """End the job if it was ever started. Report its end in any case."""
 
-    async def control(self, job_id: str, action: Action) -> None: ...
+    @abstractmethod
+    async def control(self, job_id: str, action: Action) -> None:
+        """Hold, release, suspend or resume the job. Raises `JobError` if its state does not allow that."""
 
     async def explain(self, job_id: str, job: JobDescription) -> str:
         """Say in a sentence why the job waits, or return "" if it is only being started."""
+        return ""
 
+    @abstractmethod
     def forget(self, job_id: str) -> None:
-        """Drops what is kept of a job whose end the gateway has saved."""
+        """Delete the records of a job whose end the server has saved."""

@@ -6,14 +6,14 @@ from enum import StrEnum, auto
 class State(StrEnum):
     ACCEPTED = auto()  # saved; waits for its owner's commit or uploads
     PREPARING = auto()  # its inputs are being fetched
-    READY = auto()  # waits for its turn in its queue
-    SUBMITTING = auto()  # handed to the job manager, which may or may not have started it
+    READY = auto()  # waits for a fork slot, or for its owner to release it
+    SUBMITTING = auto()  # given to the job manager, which may or may not have started it
     QUEUED = auto()
     RUNNING = auto()
     HELD = auto()
     SUSPENDED = auto()
     FINISHING = auto()  # has ended; its output is being delivered
-    DONE = auto()  # ran to its own exit code, whichever that was
+    DONE = auto()  # exited by itself, with any exit code
     FAILED = auto()
     CANCELLED = auto()
 
@@ -27,7 +27,7 @@ TRANSITIONS = {
     State.PREPARING: {State.READY, State.FAILED, State.CANCELLED},
     State.READY: {State.SUBMITTING, State.FAILED, State.CANCELLED},
     State.SUBMITTING: {*BATCH, State.FINISHING},
-    # Any batch state may follow any other, because steps between two looks at a job are not seen.
+    # Any batch state may follow any other, because the gateway may not see the states in between.
     State.QUEUED: {*BATCH, State.FINISHING},
     State.RUNNING: {*BATCH, State.FINISHING},
     State.HELD: {*BATCH, State.FINISHING},

@@ -1,4 +1,4 @@
-"""An agent's process. Its standard input is its socket to the network process, and it ends when that closes."""
+"""An agent's process. Its standard input is its socket to the server, and it ends when that closes."""
 
 import fcntl
 import os
@@ -23,22 +23,23 @@ from infoprovider.support.reactor import Reactor
 
 
 def main(reactor: Reactor) -> None:
-    use_monotonic_timers(reactor)
-    agents: list[Agent] = []
-
     def receive(message: ToAgent) -> None:
         if isinstance(message, AgentSetup):
-            # Waits for the end of any earlier agent. The descriptor stays open for as long as this one lives.
+            # Wait for any earlier agent to end. The descriptor stays open for as long as this one lives.
             fcntl.flock(os.open(message.records, os.O_RDONLY), fcntl.LOCK_EX)
-            agents.append(Agent(reactor, message, channel.send))
-        else:
-            agents[0].receive(message)
+        agent.receive(message)
 
-    # All that an agent knows is on the disk, so there is nothing to finish. Its transfers' programs go with it.
-    channel = Channel(ToAgent, receive, lambda: os.killpg(os.getpid(), signal.SIGKILL))
+    def end() -> None:
+        # All that an agent knows is on the disk, so there is nothing to finish. Its transfers' programs end with it.
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    use_monotonic_timers(reactor)
     warnings: Any = LogLevelFilterPredicate(LogLevel.warn)
     observer = FilteringLogObserver(textFileLogObserver(sys.stderr, timeFormat=None), [warnings])
     globalLogBeginner.beginLoggingTo([observer], redirectStandardIO=False)
+    channel = Channel(ToAgent, receive, end)
+    agent = Agent(reactor, channel.send)
+    agent.startService()
     adopt_standard_input(reactor, channel)
     reactor.run()
 

@@ -1,9 +1,10 @@
-"""What an agent does with each message: stage a job's files, and hand the job to its manager."""
+"""What an agent does with each message from the server: it stages a job's files, and gives the job to its manager."""
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
+from typing import cast
 
 import msgspec
 from twisted.internet.defer import CancelledError, Deferred
@@ -11,15 +12,15 @@ from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.agent import messages, session, workspace
-from gateway.agent.messages import Advance, AgentSetup, Message
+from gateway.agent.messages import Advance, Message
 from gateway.agent.staging import Stager
-from gateway.config import ManagerName
 from gateway.model.encoding import pack
 from gateway.security.trust import Trust
 from infoprovider.support.background import Work, in_background
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import ServiceTree
+from jobmanagers.backend import ManagerContext
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.fork.manager import ForkManager
 from jobmanagers.manager import JobManager, Status, failed
 from jobmanagers.pool_view import PoolView
 from jobmanagers.states import WITH_MANAGER, State
@@ -27,18 +28,27 @@ from jobmanagers.states import WITH_MANAGER, State
 log = Logger()
 
 
-class Agent:
-    def __init__(self, reactor: Reactor, begin: AgentSetup, send: Callable[[Message], None]) -> None:
+class Agent(ServiceTree):
+    """Its children are its job managers. The first message that it receives must be `AgentSetup`."""
+
+    def __init__(self, reactor: Reactor, send: Callable[[Message], None]) -> None:
+        super().__init__()
         self._reactor = reactor
-        self._begin = begin
         self._send = send
         self._pool = PoolView()
-        self._stager = Stager(reactor, partial(Trust, begin.ca_dir, begin.signing_policies), begin.environment)
-        self._fork = ForkManager(reactor, begin.records / "fork", self._report)
-        self._work: dict[str, Deferred[None]] = {}
+        self._work: dict[str, Deferred[None]] = {}  # by job
 
-    def receive(self, message: messages.PoolUpdate | Advance | messages.Ask) -> None:
+    async def stop(self) -> None:
+        for job_id in list(self._work):
+            self._stop_work(job_id)
+        await super().stop()
+
+    def receive(self, message: messages.ToAgent) -> None:
         match message:
+            case messages.AgentSetup():
+                self._setup = message
+                read_trust = partial(Trust, message.ca_dir, message.signing_policies)
+                self._stager = Stager(self._reactor, read_trust, message.environment)
             case messages.PoolUpdate():
                 self._pool = message.pool
             case Advance():
@@ -46,54 +56,59 @@ class Agent:
             case messages.Ask():
                 in_background(self._reply(message))
 
-    def _advance(self, order: Advance) -> None:
-        """A job has one piece of work at a time, and each order replaces the last."""
-        self._stop_work(order.job_id)
-        if order.state in WITH_MANAGER:
-            self._begin_work(order.job_id, self._run(order))
-        elif order.state is State.PREPARING:
-            self._begin_work(order.job_id, self._stage(order, self._prepare))
-        elif order.state is State.FINISHING and not order.paused:
-            self._begin_work(order.job_id, self._stage(order, self._stager.deliver))
+    def _advance(self, job: Advance) -> None:
+        """Start the work that the job's state calls for, in place of any earlier work on that job."""
+        self._stop_work(job.job_id)
+        if job.state in WITH_MANAGER:
+            self._start_work(job.job_id, self._run(job))
+        elif job.state is State.PREPARING:
+            self._start_work(job.job_id, self._stage(job, self._stage_in))
+        elif job.state is State.FINISHING and not job.paused:
+            self._start_work(job.job_id, self._stage(job, self._stager.stage_out))
 
-    async def _prepare(self, order: Advance) -> None:
-        self._manager(order.manager).forget(order.job_id)
-        await self._stager.fetch(order)
+    async def _stage_in(self, job: Advance) -> None:
+        # If this is a restart, the records of the earlier run must not pass for this one's.
+        self._manager(job.manager).forget(job.job_id)
+        await self._stager.stage_in(job)
 
-    async def _stage(self, order: Advance, transfers: Callable[[Advance], Work]) -> None:
+    async def _stage(self, job: Advance, transfers: Callable[[Advance], Work]) -> None:
         fault = None
         try:
-            await self._stager.create_workspace(order)
-            await transfers(order)
+            await self._stager.create_workspace(job)
+            await transfers(job)
         except Exception as error:
-            fault = _fault(error)
-        self._send(messages.Staged(order.job_id, order.state, order.restarts, fault))
+            fault = _as_fault(error)
+        self._send(messages.Staged(job.job_id, job.state, job.restarts, fault))
 
-    async def _run(self, order: Advance) -> None:
+    async def _run(self, job: Advance) -> None:
+        """Have the job's manager start, follow or cancel it, and relay its output meanwhile."""
         try:
-            manager, job = self._manager(order.manager), order.request.description
+            manager, description = self._manager(job.manager), job.request.description
         except JobError as error:
-            self._report(order.job_id, failed(error.fault))
+            self._report(job.job_id, failed(error.fault))
             return
-        if order.fault:
-            manager.cancel(order.job_id, job)
-        elif order.state is State.SUBMITTING and not manager.was_given(order.job_id):
+        if job.fault:
+            manager.cancel(job.job_id, description)
+        elif job.state is State.SUBMITTING and not manager.was_given(job.job_id):
             try:
-                await self._stager.create_workspace(order)
-                manager.submit(order.job_id, job)
+                await self._stager.create_workspace(job)
+                manager.submit(job.job_id, description)
             except Exception as error:
-                self._report(order.job_id, failed(_fault(error)))
+                self._report(job.job_id, failed(_as_fault(error)))
         else:
-            workspace.write_remote_io_url(order.request)
-            (manager.submit if order.state is State.SUBMITTING else manager.follow)(order.job_id, job)
-        if not order.paused:
-            await self._stager.relay(order)
+            workspace.write_remote_io_url(job.request)
+            if job.state is State.SUBMITTING:
+                manager.submit(job.job_id, description)
+            else:
+                manager.follow(job.job_id, description)
+        if not job.paused:
+            await self._stager.relay_output(job, self._setup.backends[job.manager].relay_seconds)
 
     async def _reply(self, ask: messages.Ask) -> None:
         try:
             value, fault = await self._answer(ask.question), None
         except Exception as error:
-            value, fault = None, _fault(error)
+            value, fault = None, _as_fault(error)
         self._send(messages.Answer(ask.number, msgspec.Raw(pack(value)), fault))
 
     async def _answer(self, question: messages.AnyQuestion) -> object:
@@ -111,7 +126,7 @@ class Agent:
                 workspace.write_proxy(spool, proxy)
             case messages.MeasureStreams(stdout, stderr):
                 return [os.path.getsize(path) if os.path.exists(path) else 0 for path in (stdout, stderr)]
-            case messages.Release(job_id, manager, request):
+            case messages.DeleteFiles(job_id, manager, request):
                 self._stop_work(job_id)
                 with suppress(JobError):
                     self._manager(manager).forget(job_id)
@@ -120,12 +135,9 @@ class Agent:
                 return await deferToThread(session.answer, question)
         return None
 
-    def _begin_work(self, job_id: str, work: Work) -> None:
-        def over(_: None) -> None:
-            del self._work[job_id]
-
-        self._work[job_id] = started = in_background(work)
-        started.addCallback(over)
+    def _start_work(self, job_id: str, work: Work) -> None:
+        self._work[job_id] = in_background(work)
+        self._work[job_id].addCallback(lambda _: self._work.pop(job_id))
 
     def _stop_work(self, job_id: str) -> None:
         if work := self._work.get(job_id):
@@ -134,37 +146,33 @@ class Agent:
     def _report(self, job_id: str, status: Status) -> None:
         self._send(messages.Reported(job_id, status))
 
-    def _manager(self, name: ManagerName) -> JobManager:
-        return self._fork if name == "fork" else self._condor
-
-    @cached_property
-    def _condor(self) -> JobManager:
-        """Made when first needed, so that an account with only fork jobs never loads HTCondor."""
-        from infoprovider.condor.collector import condor_head_node
-        from jobmanagers.condor.admission import Admission
-        from jobmanagers.condor.manager import CondorManager
-        from jobmanagers.condor.schedd.config import read_schedd_config
-
-        begin = self._begin
-        if begin.condor.config is None:
-            raise JobError(Cause.UNAVAILABLE, "this site no longer has a pool")
-        head_node, schedd = condor_head_node(), read_schedd_config()
-        admission = Admission(begin.condor, begin.software, head_node, begin.account, lambda: self._pool, schedd)
-        return CondorManager(
-            self._reactor,
-            begin.records / "condor",
-            begin.condor,
-            admission,
-            self._report,
-            lambda problem: self._send(messages.SchedulerDown(problem)),
-        )
+    def _manager(self, name: str) -> JobManager:
+        """Return the job manager. It is made when first needed, so that an agent loads only what its jobs use."""
+        if name not in self.namedServices:
+            if name not in self._setup.backends:
+                raise JobError(Cause.UNAVAILABLE, f"this site no longer has the {name} job manager")
+            records = self._setup.records / name
+            records.mkdir(exist_ok=True)
+            context = ManagerContext(
+                reactor=self._reactor,
+                account=self._setup.account,
+                records=records,
+                software=self._setup.software,
+                pool=lambda: self._pool,
+                report=self._report,
+                report_outage=lambda problem: self._send(messages.SchedulerDown(name, problem)),
+            )
+            manager = self._setup.backends[name].create_manager(context)
+            manager.setName(name)
+            manager.setServiceParent(self)
+        return cast(JobManager, self.getServiceNamed(name))
 
 
-def _fault(error: Exception) -> Fault:
-    """Whatever goes wrong, the job's owner hears of it."""
+def _as_fault(error: Exception) -> Fault:
+    """Turn any error into a fault, so that the job's owner learns of it."""
     if isinstance(error, CancelledError):
         raise error
     if isinstance(error, JobError):
         return error.fault
     log.failure("An agent failed")
-    return Fault(Cause.UNAVAILABLE, f"the gateway failed, which its admin should hear of: {error!r}")
+    return Fault(Cause.UNAVAILABLE, f"internal error; please tell the site's admin: {error!r}")

@@ -1,4 +1,4 @@
-"""What the network process and an agent say to each other: MessagePack, each message after its length."""
+"""What the server and an agent say to each other: MessagePack, each message after its length."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,10 +9,9 @@ from twisted.internet.protocol import connectionDone
 from twisted.protocols.basic import Int32StringReceiver
 from twisted.python.failure import Failure
 
-from gateway.config import ManagerName
 from gateway.model.encoding import pack, unpack
 from gateway.model.request import JobRequest
-from jobmanagers.condor.settings import CondorSettings
+from jobmanagers.backends import AnyBackend
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Fault
 from jobmanagers.manager import Action, Status
@@ -35,7 +34,7 @@ class AgentSetup(Message, frozen=True):
     ca_dir: Path
     signing_policies: dict[str, tuple[str, ...]]
     environment: dict[str, str]  # for the Globus programs that it runs
-    condor: CondorSettings
+    backends: dict[str, AnyBackend]
     software: dict[str, str]
 
 
@@ -44,10 +43,10 @@ class PoolUpdate(Message, frozen=True):
 
 
 class Advance(Message, frozen=True):
-    """Do whatever the job's state calls for. To be told twice is harmless."""
+    """Tells the agent what state a job is in, so that it does the work of that state. A repeat is harmless."""
 
     job_id: str
-    manager: ManagerName
+    manager: str
     request: JobRequest
     state: State
     restarts: int
@@ -64,19 +63,19 @@ class Ping(Message, frozen=True):
 
 
 class Check(Message, frozen=True):
-    manager: ManagerName
+    manager: str
     request: JobRequest
 
 
 class Control(Message, frozen=True):
     job_id: str
-    manager: ManagerName
+    manager: str
     action: Action
 
 
 class Explain(Message, frozen=True):
     job_id: str
-    manager: ManagerName
+    manager: str
     description: JobDescription
 
 
@@ -90,9 +89,9 @@ class MeasureStreams(Message, frozen=True):
     stderr: str
 
 
-class Release(Message, frozen=True):
+class DeleteFiles(Message, frozen=True):
     job_id: str
-    manager: ManagerName
+    manager: str
     request: JobRequest
 
 
@@ -138,7 +137,7 @@ class RemoveFile(FileQuestion, frozen=True):
 
 
 SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile
-AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | Release | SessionQuestion
+AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | DeleteFiles | SessionQuestion
 
 
 class Ask(Message, frozen=True):
@@ -189,7 +188,7 @@ class Reported(Message, frozen=True):
 
 
 class Staged(Message, frozen=True):
-    """The transfers of a state are over."""
+    """Says that a job's stage-in or stage-out has ended."""
 
     job_id: str
     state: State
@@ -198,6 +197,9 @@ class Staged(Message, frozen=True):
 
 
 class SchedulerDown(Message, frozen=True):
+    """Says why a job manager's scheduler cannot be asked, or with no problem that it answers again."""
+
+    manager: str
     problem: str
 
 

@@ -1,4 +1,4 @@
-"""A job's transfers, in the order and at the time that its owner expects them."""
+"""Stage-in and stage-out: which of a job's files are moved when, and in what order."""
 
 import os
 import time
@@ -25,8 +25,7 @@ from jobmanagers.states import State
 
 AT_ONCE = 8  # transfers of one job
 _TRUST_SECONDS = 60
-_CANCELLED_SECONDS = 5  # that a cancelled job waits for its terminal
-_RELAY_SECONDS = {"fork": 0.2, "condor": 2}
+_CANCELLED_SECONDS = 5  # how long a cancelled job waits for its terminal
 
 
 class Stager:
@@ -45,51 +44,51 @@ class Stager:
         if any(entry.tag for entry in staging.cache_entries):
             self._tools(request).require(GASS_CACHE, "keeping output for globus-job-get-output", "stdout")
 
-    async def create_workspace(self, order: Advance) -> None:
-        if order.state is State.FINISHING and order.request.has_session:
-            # To make it again, while the home is away, would pass the job off as one with no results.
-            with using_file("directory", order.request.description.directory):
-                os.stat(order.request.description.directory)
-        workspace.make(order.request, order.proxy)
-        for entry in order.request.staging.cache_entries:
+    async def create_workspace(self, job: Advance) -> None:
+        if job.state is State.FINISHING and job.request.has_session:
+            # If the home is not mounted, a new empty directory would make the job seem to have no results.
+            with using_file("directory", job.request.description.directory):
+                os.stat(job.request.description.directory)
+        workspace.make(job.request, job.proxy)
+        for entry in job.request.staging.cache_entries:
             if entry.tag:
-                await self._tools(order.request).link_cache_entry(entry)
+                await self._tools(job.request).link_cache_entry(entry)
 
-    async def fetch(self, order: Advance) -> None:
-        staging = order.request.staging
-        await _all(staging.fetch, self._mover(order.request).move)
+    async def stage_in(self, job: Advance) -> None:
+        staging = job.request.staging
+        await _all(staging.fetch, self._mover(job.request).move)
         for path in staging.executables:
             with using_file("executable", path):
                 os.chmod(path, 0o700)
-        if order.request.has_session and staging.fetch:
-            await deferToThread(_record_inputs, order.request)
+        if job.request.has_session and staging.fetch:
+            await deferToThread(_record_inputs, job.request)
 
-    async def relay(self, order: Advance) -> None:
-        """Sends output to its owner's terminal while the job runs, until it is cancelled."""
-        if not any(map(is_for_terminal, order.request.staging.deliver)):
+    async def relay_output(self, job: Advance, seconds: float) -> None:
+        """Send new output to the owner's terminal every so many seconds, until this is cancelled."""
+        if not any(map(is_for_terminal, job.request.staging.deliver)):
             return
         # If this fails, the owner may be back by the end of the job, when it is tried once more.
         with suppress(JobError):
             while True:
-                await deferLater(self._reactor, _RELAY_SECONDS[order.manager])
-                await self._terminals.catch_up(order)
+                await deferLater(self._reactor, seconds)
+                await self._terminals.catch_up(job)
 
-    async def deliver(self, order: Advance) -> None:
-        staging, mover = order.request.staging, self._mover(order.request)
+    async def stage_out(self, job: Advance) -> None:
+        staging, mover = job.request.staging, self._mover(job.request)
         transfers = [transfer for transfer in staging.deliver if not is_for_terminal(transfer)]
-        if order.fault:
-            # Whatever a job that failed has left may help its owner, but nothing more is due.
+        if job.fault:
+            # Deliver what a failed job has left, but do not count a missing file as a further fault.
             transfers = [transfer for transfer in transfers if os.path.exists(transfer.source)]
-        if order.fault and order.fault.cause is Cause.CANCELLED:
+        if job.fault and job.fault.cause is Cause.CANCELLED:
             transfers = [transfer for transfer in transfers if transfer.attribute in STREAMS]
-            await at_most(self._reactor, _CANCELLED_SECONDS, self._terminals.catch_up(order))
+            await at_most(self._reactor, _CANCELLED_SECONDS, self._terminals.catch_up(job))
         else:
-            await self._terminals.catch_up(order)
+            await self._terminals.catch_up(job)
         await _all([transfer for transfer in transfers if transfer.attribute in STREAMS], mover.move)
         for entry in staging.cache_entries:
             # An entry that this job did not write may be an earlier job's.
             with suppress(JobError):
-                await self._tools(order.request).link_cache_entry(entry)
+                await self._tools(job.request).link_cache_entry(entry)
         await _all([transfer for transfer in transfers if transfer.attribute not in STREAMS], mover.move)
         for path in staging.results:
             with using_file("the declared output", path):
@@ -120,7 +119,7 @@ def _record_inputs(request: JobRequest) -> None:
 
 
 async def _all(transfers: Iterable[Transfer], move: Callable[[Transfer], Awaitable[None]]) -> None:
-    """Several at once, but in order for any one destination. The first failure stops the rest."""
+    """Move several files at once, but in order for any one destination. The first failure stops the rest."""
     by_destination = defaultdict(list)
     for transfer in transfers:
         by_destination[transfer.destination].append(transfer)

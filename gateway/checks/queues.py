@@ -3,11 +3,11 @@
 import grp
 from collections.abc import Iterator
 
-from gateway.checks.site import Finding, problem, warning
 from gateway.config import Config
 from gateway.security.accounts import look_up
 from gateway.security.names import check_name
 from jobmanagers.faults import JobError
+from jobmanagers.findings import Finding, problem, warning
 
 
 def access_lists(config: Config) -> Iterator[Finding]:

@@ -8,9 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +24,7 @@ from gateway.security.trust import Trust
 from gateway.server.admin_messages import connect
 from gateway.server.jobs.context import site_environment
 from jobmanagers.faults import JobError, describe_error
+from jobmanagers.findings import Finding, ok, problem, warning
 
 _SOON = 14 * 86400
 _GLOBUS_PROGRAMS = {
@@ -34,31 +33,6 @@ _GLOBUS_PROGRAMS = {
     "grid-proxy-info": ("globus-job-get-output", "globus-proxy-utils"),
     "globus-sh-exec": ("globus-job-clean", "globus-common-progs"),
 }
-
-
-class Level(StrEnum):
-    OK = "ok"
-    WARNING = "warning"
-    PROBLEM = "problem"
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Level
-    text: str
-    remedy: str = ""
-
-
-def ok(text: str) -> Finding:
-    return Finding(Level.OK, text)
-
-
-def warning(text: str, remedy: str) -> Finding:
-    return Finding(Level.WARNING, text, remedy)
-
-
-def problem(text: str, remedy: str) -> Finding:
-    return Finding(Level.PROBLEM, text, remedy)
 
 
 def authorities(config: Config) -> Iterator[Finding]:

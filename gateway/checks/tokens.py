@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.checks.site import Finding, ok, problem, run_as
+from gateway.checks.site import run_as
 from gateway.config import Config, ConfigError, IssuerSettings
 from gateway.security.accounts import job_account, network_account
 from gateway.security.token_keys import signing_keys
 from gateway.security.tokens import mapping_problems
 from jobmanagers.faults import JobError
+from jobmanagers.findings import Finding, ok, problem
 
 _SAVE_KEYS = "save there the document at the issuer's jwks_uri, or leave keys_file out to have the issuer asked"
 

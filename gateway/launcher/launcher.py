@@ -182,8 +182,8 @@ class Launcher:
         self._make_folder(accounts.records_dir(account.name, self._config), account)
         environment = {"HOME": account.home, "LOGNAME": account.name, "PATH": os.defpath}
         environment |= {name: os.environ[name] for name in _PYTHON_VARIABLES if name in os.environ}
-        if self._config.condor.config:
-            environment["CONDOR_CONFIG"] = str(self._config.condor.config)
+        for backend in self._config.backends().values():
+            environment |= backend.environment()
         # A user can take over their agent, so the agent gets no descriptor of the gateway's log.
         (server_end, agent_end), (log_reader, log_writer) = socket.socketpair(), socket.socketpair()
         with agent_end, log_writer:

@@ -1,11 +1,12 @@
-"""The network process's end of its socket to the launcher."""
+"""The server's end of its socket to the launcher."""
 
 import os
 import socket
 from typing import Any
+from typing import Protocol as Interface
 
 from twisted.internet.defer import Deferred
-from twisted.internet.interfaces import IFileDescriptorReceiver
+from twisted.internet.interfaces import IFileDescriptorReceiver, IListeningPort
 from twisted.internet.protocol import Protocol, ServerFactory, connectionDone
 from twisted.protocols.basic import LineOnlyReceiver
 from twisted.python.failure import Failure
@@ -20,7 +21,7 @@ from jobmanagers.faults import Cause, JobError
 
 
 def adopt(reactor: Reactor, descriptor: int, protocol: Protocol) -> None:
-    """Connects a protocol to one end of a socket pair, and takes the descriptor over."""
+    """Connect a protocol to one end of a socket pair, and take over the descriptor."""
     os.set_blocking(descriptor, False)
     factory = ServerFactory.forProtocol(lambda: protocol)
     reactor.adoptStreamConnection(descriptor, socket.AF_UNIX, factory)  # type: ignore[arg-type]
@@ -28,10 +29,26 @@ def adopt(reactor: Reactor, descriptor: int, protocol: Protocol) -> None:
 
 
 def adopt_standard_input(reactor: Reactor, protocol: Protocol) -> None:
-    """The launcher gives each process that it starts its socket as standard input. No child may inherit that."""
+    """Connect a protocol to the socket that the launcher gave as standard input, so that no child inherits it."""
     adopt(reactor, os.dup(0), protocol)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
+
+
+class Launcher(Interface):
+    """What the server needs from the launcher. Each call raises `JobError` if it cannot be done."""
+
+    async def listen(self, port: int, factory: Any) -> IListeningPort:
+        """Listen on the port, or with 0 on any free contact port."""
+
+    async def close(self, port: IListeningPort) -> None:
+        """Close a contact port for good."""
+
+    async def host_credential(self) -> bytes:
+        """Return the host's certificate and key, in PEM."""
+
+    async def start_agent(self, account: str, channel: Protocol, log: Protocol) -> None:
+        """Start the account's agent in place of any earlier one, and connect the two protocols to it."""
 
 
 @implementer(IFileDescriptorReceiver)
@@ -41,17 +58,16 @@ class LauncherLink(LineOnlyReceiver):
 
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
-        self._turn = Lock()
+        self._lock = Lock()
         self._descriptors: list[int] = []
         self._line: Deferred[bytes] = Deferred()
         self.lost: Deferred[None] = Deferred()
 
     async def config(self) -> Config:
-        """The launcher's first line."""
+        """Return the settings, which the launcher sends first."""
         return decode(await self._line, Config)
 
-    async def listen(self, port: int, factory: Any) -> Any:
-        """The listening port. The launcher keeps the socket open, so that nobody is refused during a restart."""
+    async def listen(self, port: int, factory: Any) -> IListeningPort:
         (descriptor,) = await self._ask(LauncherRequest("listen", port))
         with socket.socket(fileno=descriptor) as listener:
             listener.setblocking(False)
@@ -63,7 +79,6 @@ class LauncherLink(LineOnlyReceiver):
         await self._ask(LauncherRequest("close", number))
 
     async def host_credential(self) -> bytes:
-        """The host's certificate and key, in PEM."""
         cert, key = await self._ask(LauncherRequest("host_credential"))
         with open(cert, "rb") as cert_file, open(key, "rb") as key_file:
             return cert_file.read() + b"\n" + key_file.read()
@@ -81,8 +96,8 @@ class LauncherLink(LineOnlyReceiver):
                 raise JobError(Cause.UNAVAILABLE, refusal)
             return self._descriptors
 
-        # The exchange goes on if its caller gives up, or the next caller would get this answer.
-        return await shielded(self._turn.run(exchange))
+        # The exchange goes on even if its caller gives up. Otherwise the next caller would get this answer.
+        return await shielded(self._lock.run(exchange))
 
     def fileDescriptorReceived(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)

@@ -1,4 +1,4 @@
-"""Carries out the admin's orders."""
+"""The socket through which `gridgate admin` talks to the server."""
 
 import os
 from contextlib import suppress
@@ -6,59 +6,88 @@ from dataclasses import asdict
 from typing import Any, assert_never
 
 import msgspec
+from twisted.internet.defer import maybeDeferred
 
+from gateway.config import Config
 from gateway.model.encoding import encode
 from gateway.net.stream import Stream, conversations
 from gateway.server import admin_messages
+from gateway.server.admin_messages import AdminReply
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.job import Job
-from gateway.server.services import Core
+from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.store import JobStore
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault, JobError
 
 _SECONDS = 120
 _BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
 
 
-def open_admin_socket(reactor: Reactor, core: Core) -> None:
-    async def converse(stream: Stream) -> None:
+class AdminSocket(AsyncService):
+    def __init__(
+        self,
+        reactor: Reactor,
+        config: Config,
+        database: Database,
+        store: JobStore,
+        lifecycle: Lifecycle,
+        intake: Intake,
+        job_control: JobControl,
+    ) -> None:
+        self._reactor = reactor
+        self._config = config
+        self._database = database
+        self._store = store
+        self._lifecycle = lifecycle
+        self._intake = intake
+        self._job_control = job_control
+
+    async def start(self) -> None:
+        address = admin_messages.socket_address(self._config)
+        with suppress(FileNotFoundError):
+            os.unlink(address)
+        self._port = self._reactor.listenUNIX(address, conversations(self._serve, _SECONDS), mode=0o600)
+
+    async def stop(self) -> None:
+        await maybeDeferred(self._port.stopListening)
+
+    async def _serve(self, stream: Stream) -> None:
         try:
-            order = msgspec.json.decode(await stream.read_through(b"\n", 1 << 16), type=admin_messages.AnyAdminCommand)
-            answer = admin_messages.AdminReply(await _carry_out(order, core))
+            line = await stream.read_through(b"\n", 1 << 16)
+            reply = AdminReply(await self._run(msgspec.json.decode(line, type=admin_messages.AnyAdminCommand)))
         except (JobError, OSError, ValueError) as error:
-            answer = admin_messages.AdminReply(error=str(error))
-        stream.write(encode(answer) + b"\n")
+            reply = AdminReply(error=str(error))
+        stream.write(encode(reply) + b"\n")
 
-    address = admin_messages.socket_address(core.config)
-    with suppress(FileNotFoundError):
-        os.unlink(address)
-    reactor.listenUNIX(address, conversations(converse, _SECONDS), mode=0o600)
+    async def _run(self, command: admin_messages.AnyAdminCommand) -> list[dict[str, Any]]:
+        match command:
+            case admin_messages.ListJobs(identity, unfinished, limit):
+                return [_outline(job) for job in await self._store.latest(limit, identity, unfinished=unfinished)]
+            case admin_messages.ShowJob(job_id):
+                job = await self._find(job_id)
+                return [_outline(job) | {"why": await self._job_control.why(job)} | _details(job)]
+            case admin_messages.CancelJob(job_id, force):
+                job = await self._job_control.cancel(await self._find(job_id), _BY_ADMIN, wait=not force)
+                if force:
+                    job = self._lifecycle.abandon(job, _BY_ADMIN)
+                await self._database.saved()
+                return [_outline(job)]
+            case admin_messages.Drain(draining):
+                self._intake.drain(draining)
+                return [{"draining": draining, "unfinished": len(self._store.live)}]
+            case admin_messages.ShowUsage(since):
+                return [asdict(usage) for usage in await self._store.usage(since)]
+            case _:
+                assert_never(command)
 
-
-async def _carry_out(order: admin_messages.AnyAdminCommand, core: Core) -> list[dict[str, Any]]:
-    match order:
-        case admin_messages.ListJobs(identity, unfinished, most):
-            return [_outline(job) for job in await core.store.latest(most, identity, unfinished=unfinished)]
-        case admin_messages.ShowJob(job_id):
-            job = await _find(job_id, core)
-            return [_outline(job) | {"why": await core.job_control.why(job)} | _details(job)]
-        case admin_messages.CancelJob(job_id, force):
-            job = await core.job_control.cancel(await _find(job_id, core), _BY_ADMIN, wait=not force)
-            job = core.lifecycle.abandon(job, _BY_ADMIN) if force else job
-            await core.database.saved()
-            return [_outline(job)]
-        case admin_messages.Drain(draining):
-            core.intake.drain(draining)
-            return [{"draining": draining, "unfinished": len(core.store.live)}]
-        case admin_messages.ShowUsage(since):
-            return [asdict(usage) for usage in await core.store.usage(since)]
-        case _:
-            assert_never(order)
-
-
-async def _find(job_id: str, core: Core) -> Job:
-    if job := await core.store.get(job_id):
-        return job
-    raise JobError(Cause.UNKNOWN_JOB, f"there is no job {job_id}")
+    async def _find(self, job_id: str) -> Job:
+        if job := await self._store.get(job_id):
+            return job
+        raise JobError(Cause.UNKNOWN_JOB, f"there is no job {job_id}")
 
 
 def _outline(job: Job) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 from twisted.internet.interfaces import IProtocolFactory
 from twisted.protocols.tls import TLSMemoryBIOFactory
@@ -10,13 +10,18 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from gateway.config import LimitSettings
 from gateway.net.tls import PromptTLS, TlsContext
 from gateway.server.audit import audit
+from infoprovider.support.services import AsyncService
 
 
-class Connections:
+class Connections(AsyncService):
     def __init__(self, limits: LimitSettings) -> None:
         self._limits = limits
-        self._addresses: dict[object, str] = {}
+        self._addresses: dict[PromptTLS, str] = {}
         self._by_address: Counter[str] = Counter()
+
+    async def stop(self) -> None:
+        for connection in list(self._addresses):
+            connection.abortConnection()
 
     def serve(
         self, factory: IProtocolFactory, tls_context: TlsContext, protocol: type[PromptTLS] = PromptTLS
@@ -33,11 +38,11 @@ class Connections:
             return f"{most} connections are open from there, the most that limits.connections_per_address allows"
         return ""
 
-    def opened(self, connection: object, address: str) -> None:
+    def opened(self, connection: PromptTLS, address: str) -> None:
         address = self._addresses[connection] = _origin(address)
         self._by_address[address] += 1
 
-    def closed(self, connection: object) -> None:
+    def closed(self, connection: PromptTLS) -> None:
         address = self._addresses.pop(connection)
         self._by_address[address] -= 1
         if not self._by_address[address]:
@@ -61,7 +66,7 @@ class _Server(TLSMemoryBIOFactory):
         if reason := self._connections.refusal(addr.host):
             audit("connection.refused", address=addr.host, reason=reason)
             return None
-        protocol = super().buildProtocol(addr)
+        protocol = cast(PromptTLS, super().buildProtocol(addr))
         self._connections.opened(protocol, addr.host)
         return protocol
 

@@ -3,17 +3,18 @@
 from twisted.logger import Logger
 
 from gateway.config import ConfigError, SecuritySettings
-from gateway.launcher.link import LauncherLink
+from gateway.launcher.link import Launcher
 from gateway.net.tls import TlsContext
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
+from infoprovider.support.services import AsyncService
 from jobmanagers.faults import JobError
 
 log = Logger()
 
 
-class HostCredential:
-    def __init__(self, launcher: LauncherLink, settings: SecuritySettings) -> None:
+class HostCredential(AsyncService):
+    def __init__(self, launcher: Launcher, settings: SecuritySettings) -> None:
         self._launcher = launcher
         self._settings = settings
         self._pem = b""
@@ -21,7 +22,7 @@ class HostCredential:
         self.expires = 0.0
         self.tls_context = TlsContext(None)
 
-    async def load(self) -> None:
+    async def start(self) -> None:
         try:
             pem = await self._launcher.host_credential()
             if pem == self._pem:
@@ -39,6 +40,6 @@ class HostCredential:
     async def reload(self) -> None:
         """Certificate and key are replaced one after the other, so for a moment they may not fit."""
         try:
-            await self.load()
+            await self.start()
         except ConfigError as error:
             log.warn("The host's earlier certificate stays in use: {error}", error=error)

@@ -1,4 +1,4 @@
-"""Work that nobody waits for. Its failure is logged at once, and spoils nothing else."""
+"""Running work that nobody waits for. A failure is logged at once, and affects nothing else."""
 
 import time
 from collections.abc import Callable, Coroutine
@@ -8,7 +8,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
-from infoprovider.support.reactor import Reactor
+from infoprovider.support.reactor import Clock, Reactor
 
 Work = Coroutine[Any, Any, None]
 log = Logger()
@@ -23,7 +23,7 @@ def use_monotonic_timers(reactor: Reactor) -> None:
 
 
 def in_background(work: Work) -> Deferred[None]:
-    """Cancelling the result ends the work quietly."""
+    """Start the work now. To end it without an error, cancel the result."""
 
     async def guarded() -> None:
         try:
@@ -36,12 +36,12 @@ def in_background(work: Work) -> Deferred[None]:
     return Deferred.fromCoroutine(guarded())
 
 
-def every(reactor: Reactor, seconds: float, step: Callable[[], Work], *, now: bool = False) -> Deferred[None]:
-    """Repeats a step until the result is cancelled. Steps never overlap, and one that fails does not end the series."""
+def every(clock: Clock, seconds: float, step: Callable[[], Work], *, now: bool = False) -> Deferred[None]:
+    """Repeat a step until the result is cancelled. Steps never overlap, and one that fails does not end the series."""
 
     async def series() -> None:
         if not now:
-            await deferLater(reactor, seconds)
+            await deferLater(clock, seconds)
         while True:
             try:
                 await step()
@@ -49,6 +49,6 @@ def every(reactor: Reactor, seconds: float, step: Callable[[], Work], *, now: bo
                 raise
             except Exception:
                 log.failure("A repeated step failed, and will be tried again")
-            await deferLater(reactor, seconds)
+            await deferLater(clock, seconds)
 
     return in_background(series())

@@ -17,11 +17,11 @@ class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     default_opsys: tuple[str, ...] = ()
     default_arch: tuple[str, ...] = ()
     default_filesystem_domain: str | None = None
-    """`*` is any domain."""
+    """`*` means any domain."""
     always_transfer: bool = False
     """True if machines that have the head node's FILESYSTEM_DOMAIN cannot really see its accounts' files."""
     requirements: str = ""
-    """A clause that no request can lift."""
+    """A clause that every job gets, and no request can remove."""
     allow_submit: tuple[str, ...] = ()
     """Further submit commands and `+Attributes` that `condorsubmit` may set."""
     accounting_groups: dict[str, tuple[str, ...]] = {}

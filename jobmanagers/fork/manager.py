@@ -1,4 +1,4 @@
-"""The fork job manager: orders supervisors, and learns of a job's end when its supervisor's FIFO closes."""
+"""The fork job manager. It has a supervisor started for each job, and sees the job end when that one's FIFO closes."""
 
 import errno
 import json
@@ -22,7 +22,7 @@ from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
 from jobmanagers.fork import marks, supervisor
-from jobmanagers.manager import CANCELLED, Action, Outcome, Reporter, Status, exceeded, killed_by
+from jobmanagers.manager import CANCELLED, Action, JobManager, Outcome, Reporter, Status, exceeded, killed_by
 from jobmanagers.states import State
 
 LOST = Fault(
@@ -31,17 +31,24 @@ LOST = Fault(
 )
 
 
-class ForkManager:
+class ForkManager(JobManager):
     def __init__(self, reactor: Reactor, records: Path, report: Reporter) -> None:
+        super().__init__()
         self._reactor = reactor
         self._records = records
         self._report = report
         self._spawner: _Spawner | None = None
-        self._ordered: dict[str, JobDescription] = {}
+        self._starting: dict[str, JobDescription] = {}
         self._cancelled_early: set[str] = set()
         self._running: dict[str, _Control] = {}
         self._lost: set[str] = set()  # jobs whose processes are being killed
-        records.mkdir(exist_ok=True)
+
+    async def stop(self) -> None:
+        """Stop watching the jobs. They run on."""
+        for control in self._running.values():
+            control.connectionLost(Failure(CONNECTION_DONE))
+        if self._spawner:
+            self._spawner.close()
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         if files_ready:
@@ -49,20 +56,20 @@ class ForkManager:
             check_executable(job.executable_path)
 
     def was_given(self, job_id: str) -> bool:
-        return job_id in self._ordered or self._control(job_id).exists()
+        return job_id in self._starting or self._control(job_id).exists()
 
     def submit(self, job_id: str, job: JobDescription) -> None:
-        if job_id in self._ordered or job_id in self._running or job_id in self._lost:
+        if job_id in self._starting or job_id in self._running or job_id in self._lost:
             return
         if not self.was_given(job_id):
             self.check(job, files_ready=True)
-        self._give(job_id, job)
+        self._start(job_id, job)
 
     def follow(self, job_id: str, job: JobDescription) -> None:
         self._attach(job_id, job, LOST)
 
     def cancel(self, job_id: str, job: JobDescription) -> None:
-        if job_id in self._ordered:
+        if job_id in self._starting:
             self._cancelled_early.add(job_id)
         elif self._attach(job_id, job, CANCELLED):
             self._running[job_id].send(supervisor.CANCEL)
@@ -74,23 +81,20 @@ class ForkManager:
         self._running[job_id].send(supervisor.SUSPEND if suspend else supervisor.RESUME)
         self._report(job_id, Status(State.SUSPENDED if suspend else State.RUNNING, host=socket.gethostname()))
 
-    async def explain(self, job_id: str, job: JobDescription) -> str:
-        return ""
-
     def forget(self, job_id: str) -> None:
         self._control(job_id).unlink(missing_ok=True)
         self._record(job_id).unlink(missing_ok=True)
 
-    def _give(self, job_id: str, job: JobDescription) -> None:
+    def _start(self, job_id: str, job: JobDescription) -> None:
         if self._spawner is None:
             spawner = _Spawner(self._spawned, self._spawner_ended)
             command = [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__]
             self._reactor.spawnProcess(spawner, command[0], command, env=os.environ, childFDs={0: "w", 1: "r", 2: 2})
             self._spawner = spawner
-        self._ordered[job_id] = job
-        self._spawner.order(self._order(job_id, job))
+        self._starting[job_id] = job
+        self._spawner.send(self._spec(job_id, job))
 
-    def _order(self, job_id: str, job: JobDescription) -> supervisor.JobSpec:
+    def _spec(self, job_id: str, job: JobDescription) -> supervisor.JobSpec:
         return supervisor.JobSpec(
             id=job_id,
             control=str(self._control(job_id)),
@@ -108,7 +112,7 @@ class ForkManager:
         )
 
     def _spawned(self, job_id: str) -> None:
-        job = self._ordered.pop(job_id)
+        job = self._starting.pop(job_id)
         unstarted = Fault(Cause.UNAVAILABLE, "the head node is out of processes or disk space; tell the site's admin")
         if self._attach(job_id, job, unstarted):
             self._report(job_id, Status(State.RUNNING, host=socket.gethostname()))
@@ -118,14 +122,18 @@ class ForkManager:
 
     def _spawner_ended(self) -> None:
         self._spawner = None
-        unanswered, self._ordered = self._ordered, {}
+        if not self.running:
+            return
+        unanswered, self._starting = self._starting, {}
         for job_id, job in unanswered.items():
-            self._give(job_id, job)
+            self._start(job_id, job)
 
     def _attach(self, job_id: str, job: JobDescription, if_no_record: Fault) -> bool:
-        """Watches the job's supervisor if it lives. If not, reports the job's end."""
+        """Watch the job's supervisor and return True if it is alive. Otherwise report the job's end."""
 
         def ended() -> None:
+            if not self.running:
+                return
             self._running.pop(job_id, None)
             try:
                 outcome = _outcome(self._record(job_id).read_bytes(), job)
@@ -152,7 +160,7 @@ class ForkManager:
         return True
 
     async def _end_lost_job(self, job_id: str) -> None:
-        """Kill what a dead supervisor left running, and only then give up the job's place."""
+        """Kill what a dead supervisor left running, and only then give up the job's slot."""
         job_number = marks.job_number(str(self._record(job_id)))
         try:
             await deferToThreadPool(self._reactor, self._reactor.getThreadPool(), marks.kill_marked, job_number)
@@ -215,9 +223,13 @@ class _Spawner(ProcessProtocol):
         self._ended = ended
         self._partial = b""
 
-    def order(self, order: supervisor.JobSpec) -> None:
+    def send(self, spec: supervisor.JobSpec) -> None:
         assert self.transport is not None
-        self.transport.write(json.dumps(order).encode() + b"\n")
+        self.transport.write(json.dumps(spec).encode() + b"\n")
+
+    def close(self) -> None:
+        assert self.transport is not None
+        self.transport.loseConnection()
 
     def outReceived(self, data: bytes) -> None:
         *job_ids, self._partial = (self._partial + data).split(b"\n")

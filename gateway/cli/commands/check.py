@@ -1,13 +1,15 @@
 """`gridgate check`."""
 
+from collections.abc import Iterator
+
 import click
 
-from gateway.checks import pool, queues, site, tokens
-from gateway.checks.site import Level
+from gateway.checks import backends, queues, site, tokens
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option
 from gateway.config import Config
 from infoprovider.support.quoting import printable
+from jobmanagers.findings import Finding, Level
 
 _CHECKS = {
     "Authorities": site.authorities,
@@ -19,8 +21,6 @@ _CHECKS = {
     "Permissions": site.permissions,
     "Ports": site.ports,
     "Globus programs": site.globus_programs,
-    "Collector": pool.collector,
-    "Schedd": pool.schedd,
 }
 _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
 
@@ -34,11 +34,17 @@ def command(config: Config) -> None:
     with 1 if it finds a problem.
     """
     levels = set()
+    for subject, finding in _findings(config):
+        levels.add(finding.level)
+        label = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
+        click.echo(f"{label}{subject}: {printable(finding.text)}")
+        if finding.remedy:
+            click.echo(f"{'':8}To mend: {finding.remedy}")
+    raise SystemExit(1 if Level.PROBLEM in levels else 0)
+
+
+def _findings(config: Config) -> Iterator[tuple[str, Finding]]:
     for subject, check in _CHECKS.items():
         for finding in check(config):
-            levels.add(finding.level)
-            label = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
-            click.echo(f"{label}{subject}: {printable(finding.text)}")
-            if finding.remedy:
-                click.echo(f"{'':8}To mend: {finding.remedy}")
-    raise SystemExit(1 if Level.PROBLEM in levels else 0)
+            yield subject, finding
+    yield from backends.probe_backends(config)

@@ -75,8 +75,9 @@ def example_request(tree: Specification, config: Config, *amendments: Specificat
 
 def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings]) -> Routed:
     request = example_request(tree, config)
-    queue = queues.get(request.queue or "") or queues.get("condor") or queues["fork"]
-    return route(request, queue.manager, queues)
+    queue = queues.get(request.queue or "") or next(iter(queues.values()))
+    backends = {name: backend for name, backend in config.all_backends().items() if name in queues}
+    return route(request, queue.manager, queues, backends)
 
 
 def _submit_descriptions(jobs: list[Routed], config: Config, needed: bool) -> list[str]:

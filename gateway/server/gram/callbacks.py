@@ -5,18 +5,22 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
 from gateway.net.addresses import AddressRefused, LocalAddresses, check_host
 from gateway.net.stream import connect
+from gateway.security.access import Access
 from gateway.server.audit import audit
 from gateway.server.gram import wire
 from gateway.server.gram.codes import Code, GramState, failure_code, gram_state, job_fields
 from gateway.server.gram.contacts import Contacts
 from gateway.server.jobs.job import Callback, Job
-from gateway.server.services import Core
+from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import AsyncService
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
@@ -39,24 +43,40 @@ def registered(callbacks: tuple[Callback, ...], new: Callback | None, allowed: L
     return (*(each for each in callbacks if each.url != new.url), replace(new, mask=mask | new.mask))[-MAX_CALLBACKS:]
 
 
-class Callbacks:
-    def __init__(self, reactor: Reactor, core: Core, contacts: Contacts) -> None:
+class Callbacks(AsyncService):
+    def __init__(
+        self, reactor: Reactor, access: Access, store: JobStore, lifecycle: Lifecycle, contacts: Contacts
+    ) -> None:
         self._reactor = reactor
-        self._access = core.access
-        self._store = core.store
-        self._lifecycle = core.lifecycle
+        self._access = access
+        self._store = store
+        self._lifecycle = lifecycle
         self._contacts = contacts
         self._lines: dict[str, dict[str, deque[tuple[bytes, bool]]]] = {}  # by job and URL: bodies, and if each is last
         self._ends: dict[str, int] = {}  # for each job whose end is on its lines, after how many restarts
+        self._sending: set[Deferred[None]] = set()
         self._turns: defaultdict[str, Lock] = defaultdict(lambda: Lock(AT_ONCE))
 
-    def start(self) -> None:
+    async def start(self) -> None:
         self._lifecycle.subscribe(self._changed)
         for job in list(self._store.live.values()):
             if job.has_ended:
                 self._announce(job, gram_state(job), failure_code(job))
 
+    async def stop(self) -> None:
+        # What was not sent is sent after the next start.
+        self._ends.clear()
+        for sending in list(self._sending):
+            sending.cancel()
+
+    def _start_sending(self, job: Job, url: str, line: deque[tuple[bytes, bool]]) -> None:
+        sending = in_background(self._work_off(job, url, line))
+        self._sending.add(sending)
+        sending.addCallback(lambda _: self._sending.remove(sending))
+
     def _changed(self, old: Job, job: Job) -> None:
+        if not self.running:
+            return
         if job.paused and not old.paused and job.restarts == old.restarts:
             self._announce(job, GramState.FAILED, Code.STOPPED)
         elif (state := _to_announce(job)) and (state != _to_announce(old) or job.restarts != old.restarts):
@@ -70,7 +90,7 @@ class Callbacks:
                 line = self._lines.setdefault(job.id, {}).setdefault(callback.url, deque())
                 line.append((wire.body(standard, {**job_fields(job), **wire.VERSION}), job.has_ended))
                 if len(line) == 1:
-                    in_background(self._work_off(job, callback.url, line))
+                    self._start_sending(job, callback.url, line)
         if not job.announced:
             self._ends[job.id] = job.restarts
             self._note_if_announced(job.id)
@@ -94,7 +114,7 @@ class Callbacks:
         if job_id not in self._lines and (restarts := self._ends.pop(job_id, None)) is not None:
             job = self._store.live.get(job_id)
             if job and job.has_ended and job.restarts == restarts:
-                self._store.put(replace(job, announced=True))
+                self._lifecycle.note_announced(job)
 
     async def _send(self, job: Job, url: str, body: bytes) -> bool:
         """Whether there is no point in trying again."""

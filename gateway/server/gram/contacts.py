@@ -8,15 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from twisted.internet.defer import maybeDeferred
 from twisted.internet.interfaces import IProtocolFactory
 from twisted.logger import Logger
 
-from gateway.launcher.link import LauncherLink
+from gateway.launcher.link import Launcher
 from gateway.model.ids import contact_path
 from gateway.net.tls import TlsContext
 from gateway.security.proxies import Credential
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.store import JobStore
+from infoprovider.support.services import AsyncService
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import JobError
 
@@ -32,12 +34,12 @@ class _Contact:
     used: bool = True  # since the last look for idle ones
 
 
-class Contacts:
+class Contacts(AsyncService):
     def __init__(
         self,
         hostname: str,
         database: Database,
-        launcher: LauncherLink,
+        launcher: Launcher,
         serve: Callable[[str, TlsContext], IProtocolFactory],
     ) -> None:
         """`serve` gives what answers on an identity's port."""
@@ -48,11 +50,16 @@ class Contacts:
         self._contacts: dict[str, _Contact] = {}
         self._turn = Lock()
 
-    async def load(self) -> None:
+    async def start(self) -> None:
         for owner, port, pem in await self._database.read("SELECT owner, port, proxy FROM contacts"):
             proxy = Credential.from_pem(pem.encode())
             self._contacts[owner] = _Contact(port, proxy, TlsContext(proxy))
         await self._listen_again()
+
+    async def stop(self) -> None:
+        for contact in self._contacts.values():
+            if contact.listener:
+                await maybeDeferred(contact.listener.stopListening)
 
     def url(self, owner: str, job_id: str) -> str:
         return f"https://{self._hostname}:{self._contacts[owner].port}{contact_path(job_id)}"

@@ -1,10 +1,15 @@
-"""The parts of the GRAM door, put together."""
+"""The GRAM front end: the gatekeeper's port, the job contacts' ports, and callbacks to clients."""
 
 from functools import partial
 
 from twisted.internet.interfaces import IProtocolFactory
 
+from gateway.config import Config
+from gateway.launcher.link import Launcher
 from gateway.net.tls import TlsContext
+from gateway.security.access import Access
+from gateway.security.delegation import Delegations
+from gateway.server.connections import Connections
 from gateway.server.gram.callbacks import Callbacks
 from gateway.server.gram.contacts import Contacts
 from gateway.server.gram.conversation import gram_server
@@ -13,28 +18,49 @@ from gateway.server.gram.gsi import TokenTLS
 from gateway.server.gram.queries import Queries
 from gateway.server.gram.requests import RequestReader
 from gateway.server.gram.submissions import GramSubmissions
-from gateway.server.services import Core
-from infoprovider.support.background import every
+from gateway.server.host_credential import HostCredential
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.intake import Intake
+from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.store import JobStore
+from gateway.server.listener import Listener
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import Periodic, ServiceTree
 
 _TIDY_SECONDS = 600
 
 
-async def open_gram_front_end(reactor: Reactor, core: Core) -> None:
-    config, seconds = core.config, core.config.limits.request_seconds
+class GramFrontEnd(ServiceTree):
+    def __init__(
+        self,
+        reactor: Reactor,
+        config: Config,
+        launcher: Launcher,
+        connections: Connections,
+        host: HostCredential,
+        access: Access,
+        delegations: Delegations,
+        database: Database,
+        store: JobStore,
+        lifecycle: Lifecycle,
+        intake: Intake,
+        job_control: JobControl,
+    ) -> None:
+        seconds = config.limits.request_seconds
 
-    def serve_contact(owner: str, tls_context: TlsContext) -> IProtocolFactory:
-        return core.connections.serve(gram_server(partial(queries.converse, owner), core.access, seconds), tls_context)
+        def serve_contact(owner: str, tls_context: TlsContext) -> IProtocolFactory:
+            return connections.serve(gram_server(partial(queries.converse, owner), access, seconds), tls_context)
 
-    contacts = Contacts(config.gateway.hostname, core.database, core.launcher, serve_contact)
-    reader = RequestReader(config, lambda: core.host.subject, contacts.url)
-    queries: Queries = Queries(core, contacts, reader)
-    await contacts.load()
-    Callbacks(reactor, core, contacts).start()
-    every(reactor, _TIDY_SECONDS, partial(contacts.tidy, core.store))
-
-    gatekeeper = Gatekeeper(config, core.access, core.delegations, GramSubmissions(core, contacts, reader))
-    factory = gram_server(gatekeeper.converse, core.access, seconds, gatekeeper.hear_out)
-    await core.launcher.listen(
-        config.gateway.gram_port, core.connections.serve(factory, core.host.tls_context, TokenTLS)
-    )
+        contacts = Contacts(config.gateway.hostname, database, launcher, serve_contact)
+        reader = RequestReader(config, lambda: host.subject, contacts.url)
+        queries: Queries = Queries(access, delegations, database, job_control, lifecycle, contacts, reader)
+        submissions = GramSubmissions(config, access, intake, job_control, contacts, reader)
+        gatekeeper = Gatekeeper(config, access, delegations, submissions)
+        factory = gram_server(gatekeeper.converse, access, seconds, gatekeeper.hear_out)
+        super().__init__(
+            contacts,
+            Callbacks(reactor, access, store, lifecycle, contacts),
+            Periodic(reactor, _TIDY_SECONDS, partial(contacts.tidy, store)),
+            Listener(launcher, config.gateway.gram_port, connections.serve(factory, host.tls_context, TokenTLS)),
+        )

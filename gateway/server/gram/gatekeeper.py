@@ -3,7 +3,7 @@
 from dataclasses import replace
 from http import HTTPStatus
 
-from gateway.config import Config, ManagerName
+from gateway.config import Config
 from gateway.net.stream import Stream
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations, KeyOffer
@@ -13,16 +13,14 @@ from gateway.server.gram.conversation import WORK_SECONDS, refused
 from gateway.server.gram.submissions import GramSubmissions, refusal, too_large
 from jobmanagers.faults import Cause, JobError
 
-_SERVICES: dict[str, ManagerName] = {"jobmanager-fork": "fork", "jobmanager-condor": "condor"}
-
 
 class Gatekeeper:
     def __init__(self, config: Config, access: Access, delegations: Delegations, submissions: GramSubmissions) -> None:
         self._access = access
         self._delegations = delegations
         self._submissions = submissions
-        services = {"jobmanager": config.gateway.default_service, **_SERVICES}
-        self._services = {name: manager for name, manager in services.items() if manager in config.queues}
+        self._services = {f"jobmanager-{name}": name for name in config.backends()}
+        self._services["jobmanager"] = str(config.gateway.default_service)
 
     async def converse(self, stream: Stream, identity: Identity) -> bytes:
         # A client reads no refusal until it has delegated, but a stranger must not use up the keys.

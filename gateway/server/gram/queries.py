@@ -7,6 +7,8 @@ from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.request import STDIO_UPDATE
 from gateway.model.ids import job_id_in
 from gateway.net.stream import Stream
+from gateway.security.access import Access
+from gateway.security.delegation import Delegations
 from gateway.security.trust import Identity
 from gateway.server.audit import audit
 from gateway.server.gram import gsi, wire
@@ -15,9 +17,10 @@ from gateway.server.gram.codes import Code, GramState, error_code, failure_code,
 from gateway.server.gram.contacts import Contacts
 from gateway.server.gram.conversation import WORK_SECONDS, refused
 from gateway.server.gram.requests import RequestReader
-from gateway.server.jobs.job import Callback, Job
-from gateway.server.jobs.lifecycle import wrong_state
-from gateway.server.services import Core
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.job import Callback, Job, wrong_state
+from gateway.server.jobs.lifecycle import Lifecycle
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.manager import Action
 from jobmanagers.states import State
@@ -44,12 +47,21 @@ class Denied(Exception):
 
 
 class Queries:
-    def __init__(self, core: Core, contacts: Contacts, reader: RequestReader) -> None:
-        self._access = core.access
-        self._delegations = core.delegations
-        self._database = core.database
-        self._job_control = core.job_control
-        self._lifecycle = core.lifecycle
+    def __init__(
+        self,
+        access: Access,
+        delegations: Delegations,
+        database: Database,
+        job_control: JobControl,
+        lifecycle: Lifecycle,
+        contacts: Contacts,
+        reader: RequestReader,
+    ) -> None:
+        self._access = access
+        self._delegations = delegations
+        self._database = database
+        self._job_control = job_control
+        self._lifecycle = lifecycle
         self._contacts = contacts
         self._reader = reader
 

@@ -12,7 +12,7 @@ from gateway.languages.rsl.tree import Specification
 from gateway.model.request import JobRequest
 from gateway.security.accounts import Account
 from gateway.server.jobs.context import job_context
-from gateway.server.jobs.job import Job
+from gateway.server.jobs.job import FrontEnd, Job
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 
@@ -39,8 +39,8 @@ class RequestReader:
 
     def amended(self, job: Job, account: Account, text: str) -> Job:
         """The job as a restart or a stdio update would have it. What is to run stays as it was."""
-        if job.door != "gram":
-            raise JobError(Cause.WRONG_STATE, "this job came through the HTTPS door, so RSL cannot amend it")
+        if job.front_end is not FrontEnd.GRAM:
+            raise JobError(Cause.WRONG_STATE, "this job came over HTTPS, so RSL cannot amend it")
         original, *earlier = job.source
         source = (original, *(each for each in earlier if not _sets(each) <= _sets(text)), text)
         if len(source) > 1 + _MAX_AMENDMENTS:

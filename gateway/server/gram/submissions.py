@@ -3,36 +3,44 @@
 import time
 from dataclasses import replace
 
-from gateway.config import ManagerName
+from gateway.config import Config
 from gateway.languages.rsl import parser
 from gateway.languages.rsl.request import restart_target
 from gateway.languages.rsl.tree import Boolean, Specification
-from gateway.model.ids import new_job_id
-from gateway.security.access import Caller
+from gateway.security.access import Access, Caller
 from gateway.security.proxies import Credential
 from gateway.server.gram import wire
 from gateway.server.gram.callbacks import registered
 from gateway.server.gram.codes import Code, error_code, fault_fields
 from gateway.server.gram.contacts import Contacts
 from gateway.server.gram.requests import RequestReader
-from gateway.server.jobs.intake import note_refusal
-from gateway.server.jobs.job import Callback, Job
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.intake import Draft, Intake, audit_refusal
+from gateway.server.jobs.job import Callback, FrontEnd, Job
 from gateway.server.jobs.permissions import local_addresses
-from gateway.server.services import Core
 from jobmanagers.faults import Cause, Fault, JobError
 
 LEAST_PROXY_SECONDS = 600
 
 
 class GramSubmissions:
-    def __init__(self, core: Core, contacts: Contacts, reader: RequestReader) -> None:
-        self._core = core
+    def __init__(
+        self,
+        config: Config,
+        access: Access,
+        intake: Intake,
+        job_control: JobControl,
+        contacts: Contacts,
+        reader: RequestReader,
+    ) -> None:
+        self._config = config
+        self._access = access
+        self._intake = intake
+        self._job_control = job_control
         self._contacts = contacts
         self._reader = reader
 
-    async def answer(
-        self, caller: Caller, proxy: Credential | None, service: ManagerName, fields: dict[str, bytes]
-    ) -> bytes:
+    async def answer(self, caller: Caller, proxy: Credential | None, service: str, fields: dict[str, bytes]) -> bytes:
         if fields.get("protocol-version") != b"2":
             return _answer(Code.BAD_PROTOCOL_VERSION)
         if proxy is None:
@@ -50,14 +58,14 @@ class GramSubmissions:
                 return await self._restart(caller, proxy, job_id, text, callback)
             return await self._submit(caller, proxy, service, text, tree, callback)
         except JobError as error:
-            note_refusal(caller, error.fault)
+            audit_refusal(caller, error.fault)
             return refusal(error.fault)
 
     async def _submit(
         self,
         caller: Caller,
         proxy: Credential,
-        service: ManagerName,
+        service: str,
         text: str,
         tree: Specification,
         callback: Callback | None,
@@ -65,32 +73,35 @@ class GramSubmissions:
         if isinstance(tree, Boolean) and not tree.terms:
             raise JobError(Cause.SYNTAX, "the request is empty")
         await self._contacts.open(caller.identity, proxy)
-        job_id = new_job_id()
-        request = self._reader.read([tree], job_id, caller.identity, caller.account)
-        job = await self._core.intake.check(caller, job_id, request, text, service)
-        callbacks = registered((), callback, job.request.local_addresses)
-        if request.dry_run:
-            return _answer(Code.DRY_RUN)
-        return self._taken(await self._core.intake.accept(replace(job, proxy=proxy.pem, callbacks=callbacks)))
+
+        async def get_proxy() -> str:
+            return proxy.pem
+
+        async def read(job_id: str) -> Draft:
+            request = self._reader.read([tree], job_id, caller.identity, caller.account)
+            callbacks = registered((), callback, local_addresses(caller, self._config))
+            return Draft(request, FrontEnd.GRAM, get_proxy, manager=service, callbacks=callbacks)
+
+        job = await self._intake.submit(caller, text, read)
+        return _answer(Code.DRY_RUN) if job.request.dry_run else self._taken(job)
 
     async def _restart(
         self, caller: Caller, proxy: Credential, job_id: str, text: str, callback: Callback | None
     ) -> bytes:
         try:
-            job = await self._core.job_control.find(job_id, caller.identity)
+            job = await self._job_control.find(job_id, caller.identity)
         except JobError as error:
             return _answer(Code.NO_JOB_TO_RESTART, fault=error.fault)
-        caller = await self._core.access.in_account(caller, job.account)
+        caller = await self._access.in_account(caller, job.account)
         await self._contacts.open(caller.identity, proxy)
-        job = await self._core.job_control.renew(job_id, caller.identity, proxy.pem)
+        job = await self._job_control.renew(job_id, caller.identity, proxy.pem)
         again = replace(
             self._reader.amended(job, caller.account, text),
             # A two-phase job stays silent until its client commits again, unless it was never stopped.
             paused=bool(job.request.two_phase) and (job.paused or job.has_ended),
-            callbacks=registered(job.callbacks, callback, local_addresses(caller, self._core.config)),
+            callbacks=registered(job.callbacks, callback, local_addresses(caller, self._config)),
         )
-        self._core.intake.restart(caller, job, again)
-        await self._core.database.saved()
+        await self._intake.restart(caller, job, again, rerun=False)
         return self._taken(job)
 
     def _taken(self, job: Job) -> bytes:

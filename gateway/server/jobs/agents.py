@@ -8,18 +8,20 @@ from typing import TypeVar
 import msgspec
 from twisted.internet.defer import Deferred
 from twisted.internet.defer import TimeoutError as TimedOut
+from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 from twisted.protocols.basic import LineOnlyReceiver
 
 from gateway.agent import messages
 from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, SchedulerDown, Staged
 from gateway.config import Config
-from gateway.launcher.link import LauncherLink
+from gateway.launcher.link import Launcher
 from gateway.model.encoding import unpack
 from gateway.security.accounts import records_dir
 from gateway.server.jobs.context import site_environment
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.pool_view import PoolView
 
@@ -38,25 +40,34 @@ class _Agent:
     started_at: float
     used_at: float
     unanswered: dict[int, Deferred[Answer]] = field(default_factory=dict)
-    trouble: str = ""
+    outages: dict[str, str] = field(default_factory=dict)  # why a scheduler cannot be asked, by job manager
 
 
-class Agents:
+class Agents(AsyncService):
     on_report: Callable[[str, Reported | Staged], None]
     on_agent_lost: Callable[[str], None]
 
-    def __init__(self, reactor: Reactor, config: Config, launcher: LauncherLink) -> None:
+    def __init__(self, reactor: Reactor, config: Config, launcher: Launcher) -> None:
         self._reactor = reactor
         self._config = config
         self._launcher = launcher
         self._agents: dict[str, _Agent] = {}
         self._pauses: dict[str, float] = {}
-        self._down: set[str] = set()
+        self._down: dict[str, IDelayedCall] = {}  # when each lost agent is started again
         self._numbers = itertools.count()
         self._pool = PoolView()
 
+    async def stop(self) -> None:
+        """Disconnect the agents, which then end. Their jobs run on."""
+        for restart in self._down.values():
+            restart.cancel()
+        for agent in self._agents.values():
+            if agent.channel.transport:
+                agent.channel.transport.abortConnection()
+
     def tell(self, account: str, message: Message) -> None:
-        self._agent(account).channel.send(message)
+        if self.running:
+            self._agent(account).channel.send(message)
 
     async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
         return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
@@ -84,16 +95,16 @@ class Agents:
         for agent in self._agents.values():
             agent.channel.send(messages.PoolUpdate(pool))
 
-    def trouble(self, account: str) -> str:
-        """Why the account's agent cannot ask the schedd, if it cannot."""
-        return self._agents[account].trouble if account in self._agents else ""
+    def outage(self, account: str, manager: str) -> str:
+        """Return why the account's agent cannot ask this job manager's scheduler, or "" if it can."""
+        return self._agents[account].outages.get(manager, "") if account in self._agents else ""
 
     def is_down(self, account: str) -> bool:
         """Whether its agent was lost, and `on_agent_lost` is yet to be told."""
         return account in self._down
 
     def any_scheduler_down(self) -> bool:
-        return any(agent.trouble for agent in self._agents.values())
+        return any(any(agent.outages.values()) for agent in self._agents.values())
 
     def check_agents(self, busy: set[str]) -> None:
         """Dismisses the agents that have had nothing to do for a while, and replaces any that hangs."""
@@ -120,17 +131,27 @@ class Agents:
                 lambda: self._lost(account, agent, "it ended; the gateway's log may say why"),
             )
             agent = self._agents[account] = _Agent(channel, now, now)
-            channel.send(self._beginning(account))
+            channel.send(self._setup(account))
             channel.send(messages.PoolUpdate(self._pool))
             in_background(self._start(account, agent))
         self._agents[account].used_at = now
         return self._agents[account]
 
-    def _beginning(self, account: str) -> messages.AgentSetup:
+    def _setup(self, account: str) -> messages.AgentSetup:
         config = self._config
-        records, environment = records_dir(account, config), site_environment(config)
-        authorities = config.security.ca_dir, config.security.signing_policies
-        return messages.AgentSetup(account, records, *authorities, environment, config.condor, config.info.software)
+        # Jobs that were started before fork was turned off must still be followed.
+        backends = {
+            name: each for name, each in config.all_backends().items() if each.is_enabled or each.runs_on_head_node
+        }
+        return messages.AgentSetup(
+            account=account,
+            records=records_dir(account, config),
+            ca_dir=config.security.ca_dir,
+            signing_policies=config.security.signing_policies,
+            environment=site_environment(config),
+            backends=backends,
+            software=config.info.software,
+        )
 
     async def _start(self, account: str, agent: _Agent) -> None:
         try:
@@ -143,20 +164,20 @@ class Agents:
             if answered := agent.unanswered.get(message.number):
                 answered.callback(message)
         elif isinstance(message, SchedulerDown):
-            agent.trouble = message.problem
-            log.warn("{account}: {problem}", account=account, problem=message.problem or "the schedd answers again")
+            agent.outages[message.manager] = message.problem
+            problem = message.problem or f"the {message.manager} scheduler answers again"
+            log.warn("{account}: {problem}", account=account, problem=problem)
         else:
             self.on_report(account, message)
 
     def _lost(self, account: str, agent: _Agent, reason: str) -> None:
-        if self._agents.get(account) is not agent or not self._reactor.running:
+        if self._agents.get(account) is not agent or not self.running:
             return
         del self._agents[account]
         problem = f"the agent of the account {account} is not running: {reason}"
         log.warn("{problem}", problem=problem)
         if account not in self._down:
-            self._down.add(account)
-            self._reactor.callLater(self._pause_after(account, agent), self._try_again, account)
+            self._down[account] = self._reactor.callLater(self._pause_after(account, agent), self._try_again, account)
         for answered in list(agent.unanswered.values()):
             answered.errback(JobError(Cause.UNAVAILABLE, problem))
 
@@ -167,7 +188,7 @@ class Agents:
         return self._pauses[account]
 
     def _try_again(self, account: str) -> None:
-        self._down.remove(account)
+        del self._down[account]
         self.on_agent_lost(account)
 
 

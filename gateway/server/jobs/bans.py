@@ -5,13 +5,14 @@ from gateway.server.audit import audit
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
+from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.states import State
 
 _WAITING = frozenset({State.ACCEPTED, State.PREPARING, State.READY, State.SUBMITTING, State.QUEUED, State.HELD})
 
 
-class BanEnforcer:
+class BanEnforcer(AsyncService):
     """A job that runs is left to the admin, so that a ban made by mistake loses no work. It does not start again."""
 
     def __init__(self, access: Access, store: JobStore, lifecycle: Lifecycle) -> None:
@@ -19,8 +20,7 @@ class BanEnforcer:
         self._store = store
         self._lifecycle = lifecycle
 
-    def start(self) -> None:
-        """Call this before the stored jobs are taken up, since the rules may have changed since the last run."""
+    async def start(self) -> None:
         self._access.subscribe(self._check_all)
         self._lifecycle.subscribe(self._check_changed)
         self._check_all()

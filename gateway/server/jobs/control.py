@@ -6,8 +6,8 @@ from contextlib import suppress
 from gateway.agent.messages import Control, Explain, MeasureStreams, Renew
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
-from gateway.server.jobs.job import Job
-from gateway.server.jobs.lifecycle import Lifecycle, wrong_state
+from gateway.server.jobs.job import Job, wrong_state
+from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.watchers import Watchers
@@ -95,7 +95,7 @@ class JobControl:
 
     def staleness(self, job: Job) -> str:
         """Why the job's state may be out of date, if it may."""
-        return self._agents.trouble(job.account) if job.manager == "condor" and job.state in WITH_MANAGER else ""
+        return self._agents.outage(job.account, job.manager) if job.state in WITH_MANAGER else ""
 
     async def why(self, job: Job) -> str:
         """Why the job is as it is, in a sentence."""
@@ -116,7 +116,7 @@ class JobControl:
             State.PREPARING: "its input files are being fetched",
             State.READY: self._lifecycle.fork_slots.why_waiting(),
             State.SUBMITTING: "it is being started",
-            State.QUEUED: "it is in HTCondor's queue",
+            State.QUEUED: "it is in the batch system's queue",
             State.RUNNING: f"it is running on {job.status.host or 'the pool'}",
             State.HELD: job.status.reason,
             State.SUSPENDED: "it is suspended",

@@ -14,6 +14,7 @@ from twisted.logger import Logger
 from gateway.config import ConfigError
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import AsyncService
 from infoprovider.support.waits import Signal
 from jobmanagers.faults import Cause, JobError
 
@@ -57,12 +58,16 @@ MIGRATIONS = (
                 * json_extract(record, '$.request.description.resources.cores') AS cores
             FROM jobs WHERE json_valid(record)
         )
-        WHERE json_extract(record, '$.ended_at') IS NOT NULL
+        WHERE json_extract(record, '$.ended_at') IS NOT NULL;
+    UPDATE jobs SET record = json_remove(
+        json_set(record, '$.front_end', CASE json_extract(record, '$.door') WHEN 'arc' THEN 'rest' ELSE 'gram' END),
+        '$.door'
+    ) WHERE json_valid(record)
     """,
 )
 
 
-class Database:
+class Database(AsyncService):
     def __init__(self, reactor: Reactor, path: Path) -> None:
         self._reactor = reactor
         self._path = path
@@ -71,9 +76,16 @@ class Database:
         self._writes: dict[Hashable, Statement] = {}
         self._once_saved: list[Callable[[], object]] = []
         self._next_attempt = Signal()
-        self._committing = self._is_due = False
+        self._committing = self._is_due = self._is_closed = False
         self.problem = ""
         """Why the last commit failed. Its writes are tried again until they succeed."""
+
+    async def stop(self) -> None:
+        await self.try_saving()
+        closed = self._on_thread(self._connection.close)
+        self._is_closed = True
+        await closed
+        self._thread.shutdown()
 
     async def read(self, sql: str, *parameters: object) -> list[Any]:
         return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
@@ -147,11 +159,17 @@ class Database:
         return not self.problem
 
     def _on_thread(self, function: Callable[[], T]) -> Deferred[T]:
+        """Run a function on the database's thread. Once that has stopped, the result never comes."""
         result: Deferred[T] = Deferred()
+        if self._is_closed:
+            return result
 
         def deliver(done: Future[T]) -> None:
             error = done.exception()
-            self._reactor.callFromThread(*((result.errback, error) if error else (result.callback, done.result())))
+            if error:
+                self._reactor.callFromThread(result.errback, error)
+            else:
+                self._reactor.callFromThread(result.callback, done.result())
 
         self._thread.submit(function).add_done_callback(deliver)
         return result

@@ -1,63 +1,53 @@
-"""Times jobs out, and clears away those that have ended. One indexed query a second finds the jobs that are due."""
+"""Acts on jobs whose deadline has come. One indexed query a second finds them."""
 
 import time
-from dataclasses import replace
 
-from gateway.agent.messages import Release
-from gateway.config import Config
+from gateway.agent.messages import DeleteFiles
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
-from infoprovider.support.background import every, in_background
-from infoprovider.support.reactor import Reactor
+from infoprovider.support.background import in_background
+from infoprovider.support.reactor import Clock
+from infoprovider.support.services import Periodic
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 500
-_RETRY_SECONDS = 60
 
 
-class Deadlines:
-    def __init__(self, reactor: Reactor, config: Config, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
-        self._reactor = reactor
-        self._config = config
+class Deadlines(Periodic):
+    """A job that has not ended times out. One that has ended loses its files, and at its next deadline its record."""
+
+    def __init__(self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
+        super().__init__(clock, 1, self._sweep)
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
-        self._releasing: set[str] = set()
-
-    def start(self) -> None:
-        self._lifecycle.subscribe(lambda _, job: self._release_if_due(job))
-        every(self._reactor, 1, self._sweep)
+        self._deleting: set[str] = set()
+        lifecycle.subscribe(lambda _, job: self._delete_files_if_due(job))
 
     async def _sweep(self) -> None:
-        for job in await self._store.due(time.time(), _AT_ONCE, but_for=self._releasing):
+        for job in await self._store.due(time.time(), _AT_ONCE, but_for=self._deleting):
             if not job.has_ended:
                 self._lifecycle.time_out(job)
             elif job.released:
-                self._store.delete(job.id)
+                self._lifecycle.forget(job)
             else:
-                self._release_if_due(job)
+                self._delete_files_if_due(job)
 
-    def _release_if_due(self, job: Job) -> None:
-        due = job.deadline is not None and job.deadline <= time.time()
-        if due and job.has_ended and not job.released and job.id not in self._releasing:
-            self._releasing.add(job.id)
-            in_background(self._release(job))
+    def _delete_files_if_due(self, job: Job) -> None:
+        is_due = job.deadline is not None and job.deadline <= time.time()
+        if self.running and is_due and job.has_ended and not job.released and job.id not in self._deleting:
+            self._deleting.add(job.id)
+            in_background(self._delete_files(job))
 
-    async def _release(self, job: Job) -> None:
-        forget_at = (job.ended_at or 0) + self._config.gateway.retention_seconds
+    async def _delete_files(self, job: Job) -> None:
         try:
-            await self._agents.call(job.account, Release(job.id, job.manager, job.request))
-            released, deadline = True, forget_at
+            await self._agents.call(job.account, DeleteFiles(job.id, job.manager, job.request))
+            succeeded = True
         except JobError:
-            # The account may be gone for good, and the record must not stay for ever on that account.
-            now = time.time()
-            released, deadline = now > forget_at, now + _RETRY_SECONDS
-        latest = await self._store.get(job.id)
-        self._releasing.remove(job.id)
-        if latest and latest.unwanted and released:
-            self._store.delete(job.id)
-        elif latest and latest.has_ended:
-            proxy = None if released else latest.proxy
-            self._store.put(replace(latest, released=released, deadline=deadline, proxy=proxy))
+            succeeded = False
+        latest = await self._store.get(job.id) if self.running else None
+        self._deleting.remove(job.id)
+        if latest and latest.has_ended:
+            self._lifecycle.note_deleted_files(latest, succeeded=succeeded)

@@ -1,6 +1,7 @@
 """Which fork jobs may run. A free place goes to the owner who has the fewest, so that nobody starves."""
 
 from collections import Counter
+from collections.abc import Collection
 from operator import countOf
 
 from gateway.server.jobs.job import Job
@@ -8,18 +9,20 @@ from jobmanagers.states import WITH_MANAGER, State
 
 
 class ForkSlots:
-    def __init__(self, places: int) -> None:
+    def __init__(self, places: int, managers: Collection[str]) -> None:
+        """The jobs of these `managers` run on the head node, and need a slot."""
+        self._managers = managers
         self._places = places
         self._share = places - places // 16  # one owner's most, lest their long jobs shut the others out
         self._running: dict[str, str] = {}  # owners by job
         self._waiting: dict[str, dict[str, None]] = {}  # jobs by owner; both in the order of their waiting
 
     def may_start(self, job: Job) -> bool:
-        return job.manager != "fork" or self._has_place_for(job.owner)
+        return job.manager not in self._managers or self._has_place_for(job.owner)
 
     def note(self, job: Job) -> None:
         """To be told of every change."""
-        if job.manager != "fork":
+        if job.manager not in self._managers:
             return
         waiting = self._waiting.setdefault(job.owner, {})
         if job.state is State.READY and not job.on_hold:

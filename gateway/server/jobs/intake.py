@@ -1,25 +1,46 @@
-"""How a request from either door becomes a job, and whether the site takes any just now."""
+"""How a request from either front end becomes a job, and how a job is restarted."""
 
 import time
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
 
 from gateway.agent.messages import Check
-from gateway.config import Config, ManagerName
+from gateway.config import Config
+from gateway.model.ids import keyed_job_id, new_job_id
 from gateway.model.request import JobRequest
 from gateway.security.access import Caller
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.database import Database
-from gateway.server.jobs.job import Job
+from gateway.server.jobs.job import Callback, FrontEnd, Job
 from gateway.server.jobs.lifecycle import Lifecycle
-from gateway.server.jobs.permissions import check_accounting_group, check_queue, local_addresses
+from gateway.server.jobs.permissions import check_queue, job_owner, local_addresses
 from gateway.server.jobs.queues import route
+from gateway.server.jobs.restarts import Restart, restart_step
 from gateway.server.jobs.store import JobStore
 from infoprovider.model.status import REFUSALS
 from infoprovider.model.summary import ServingState
 from infoprovider.monitor import PoolMonitor
+from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.states import State
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What a front end has read from a submission."""
+
+    request: JobRequest
+    front_end: FrontEnd
+    get_proxy: Callable[[], Awaitable[str | None]]
+    manager: str | None = None  # the job manager that the caller addressed, if their protocol names one
+    delegation: str | None = None
+    callbacks: tuple[Callback, ...] = ()
+    on_hold: bool = False
+
+
+class JobMayExist(JobError):
+    """A submission failed, but an earlier one with the same key may have made the job."""
 
 
 class Intake:
@@ -33,30 +54,111 @@ class Intake:
         monitor: PoolMonitor,
     ) -> None:
         self._config = config
+        self._backends = config.backends()
         self._database = database
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
         self._monitor = monitor
+        self._key_locks: WeakValueDictionary[str, Lock] = WeakValueDictionary()
         self._drain_marker = config.gateway.own_dir / "draining"
         self._draining = self._drain_marker.exists()
 
-    async def check(
-        self, caller: Caller, job_id: str, request: JobRequest, source: str, service: ManagerName | None = None
+    async def submit(
+        self, caller: Caller, source: str, read: Callable[[str], Awaitable[Draft]], key: str | None = None
     ) -> Job:
-        """The job that the request would make, for a door to complete and `accept`. Raises `JobError` to refuse it."""
-        account = caller.account.name
-        if request.username not in (None, account):
-            raise JobError(Cause.NOT_AUTHORISED, f"the job would run as {account}, not {request.username}", "username")
-        routed = route(request, service, self._config.queues)
-        check_queue(routed.queue, caller, self._config)
-        check_accounting_group(routed.request.description, caller, self._config)
-        request = replace(routed.request, local_addresses=local_addresses(caller, self._config))
-        await self._ask_agent(account, Check(routed.manager, request))
-        job = Job(job_id, caller.identity, account, routed.queue, routed.manager, request, (source,), time.time())
-        return replace(job, vo=caller.vo, certificates=caller.certificates)
+        """Check a request, and save it as a job. Raises `JobError` to refuse it.
 
-    async def accept(self, job: Job) -> Job:
+        `source` is the request as it was sent, and `read` reads it for a given job id. With a `key` that was used
+        before, this returns the earlier job. For a dry run, it returns the job without saving it.
+        """
+        if key is None:
+            return await self._submit(caller, new_job_id(), source, read)
+        job_id = keyed_job_id(caller.identity, key)
+        # A repeat may come while the first is still being checked, and must get the same result.
+        async with self._key_locks.setdefault(job_id, Lock()):
+            return await self._earlier_job(job_id, source) or await self._submit(caller, job_id, source, read)
+
+    async def restart(self, caller: Caller, job: Job, amended: Job, *, rerun: bool) -> Job:
+        """Restart a job by the rule of `restart_step`. `amended` is the job with what the caller has changed in it."""
+        step = restart_step(job, rerun=rerun)
+        if step is Restart.RUN:
+            check_queue(job.queue, caller, self._config)
+            self._check_room(job.owner)
+        audit("job.restarted", job=job.id, identity=job.owner)
+        request = replace(amended.request, local_addresses=local_addresses(caller, self._config))
+        job = self._lifecycle.restart(job, replace(amended, request=request, certificates=caller.certificates), step)
+        await self._database.saved()
+        return job
+
+    def drain(self, draining: bool) -> None:
+        """Stop or resume taking new jobs. The choice survives a restart."""
+        if draining:
+            self._drain_marker.touch()
+        else:
+            self._drain_marker.unlink(missing_ok=True)
+        self._draining = draining
+        audit("site.draining" if draining else "site.open")
+
+    def serving_state(self) -> ServingState:
+        if self._draining:
+            return ServingState.DRAINING
+        return ServingState.CLOSED if self.refusal() else ServingState.PRODUCTION
+
+    def refusal(self) -> str:
+        """Return why no new job would be taken, or "" if jobs are taken."""
+        if self._draining:
+            return REFUSALS[ServingState.DRAINING]
+        if self._database.problem:
+            return self._database.problem
+        if self._database.free_mib() < self._config.limits.min_free_mib:
+            return f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
+        return ""
+
+    async def _submit(self, caller: Caller, job_id: str, source: str, read: Callable[[str], Awaitable[Draft]]) -> Job:
+        draft, account = await read(job_id), caller.account.name
+        if draft.request.username not in (None, account):
+            message = f"the job would run as {account}, not {draft.request.username}"
+            raise JobError(Cause.NOT_AUTHORISED, message, "username")
+        routed = route(draft.request, draft.manager, self._config.queues, self._backends)
+        check_queue(routed.queue, caller, self._config)
+        self._backends[routed.manager].authorise(routed.request.description, job_owner(caller))
+        request = replace(routed.request, local_addresses=local_addresses(caller, self._config))
+        await self._check_in_agent(account, Check(routed.manager, request))
+        job = Job(
+            id=job_id,
+            owner=caller.identity,
+            account=account,
+            queue=routed.queue,
+            manager=routed.manager,
+            request=request,
+            source=(source,),
+            submitted_at=time.time(),
+            front_end=draft.front_end,
+            # This must be the last wait, because a renewal of the proxy reaches only jobs that have been accepted.
+            proxy=await draft.get_proxy(),
+            delegation=draft.delegation,
+            vo=caller.vo,
+            certificates=caller.certificates,
+            callbacks=draft.callbacks,
+            on_hold=draft.on_hold,
+        )
+        return job if request.dry_run else await self._accept(job)
+
+    async def _check_in_agent(self, account: str, check: Check) -> None:
+        """Ask the account's agent whether the job could run. Only it can see the account's files."""
+        if not self._backends[check.manager].runs_on_head_node:
+            await self._monitor.first_look()
+        try:
+            await self._agents.call(account, check)
+        except JobError as error:
+            if error.fault.cause is not Cause.NO_MACHINE:
+                raise
+            # A suitable machine may have joined the pool since it was last read.
+            await self._monitor.look_again()
+            await self._agents.call(account, check)
+
+    async def _accept(self, job: Job) -> Job:
         self._check_room(job.owner)
         job = self._lifecycle.accept(job)
         try:
@@ -68,63 +170,26 @@ class Intake:
         audit("job.accepted", job=job.id, identity=job.owner, account=job.account, queue=job.queue, executable=program)
         return job
 
-    async def repeated(self, job_id: str, source: str) -> Job | None:
-        """The job that this very submission has already made, if its id comes from a key that was used before."""
-        if (job := await self._store.get(job_id)) is None:
+    async def _earlier_job(self, job_id: str, source: str) -> Job | None:
+        """Return the job that the same submission has already made, if there is one."""
+        job = await self._store.get(job_id)
+        if job is None:
             return None
         if job.unwanted:
             raise JobError(Cause.WRONG_STATE, f"this key belongs to the job {job_id}, which is still being cleaned")
         if job.source[0] != source:
             raise JobError(Cause.WRONG_STATE, f"this key was already used for another request, the job {job_id}")
-        await self._database.saved()
+        if not await self._database.try_saving():
+            raise JobMayExist(Cause.UNAVAILABLE, self._database.problem)
         return job
-
-    def restart(self, caller: Caller, job: Job, again: Job, *, rerun: bool = False) -> Job:
-        """Has a job repeat its last step, as `again` says. With `rerun`, one that failed in running is run again."""
-        ran = job.status.outcome and not (rerun and job.outcome.fault)
-        afresh = job.state is State.FAILED and not (job.released or ran)
-        if afresh:
-            check_queue(job.queue, caller, self._config)
-            self._check_room(job.owner)
-        audit("job.restarted", job=job.id, identity=job.owner)
-        request = replace(again.request, local_addresses=local_addresses(caller, self._config))
-        again = replace(again, request=request, certificates=caller.certificates)
-        return self._lifecycle.restart(job, again, afresh=afresh)
-
-    def drain(self, draining: bool) -> None:
-        """Stops or starts taking new jobs. This outlasts a restart."""
-        self._drain_marker.touch() if draining else self._drain_marker.unlink(missing_ok=True)
-        self._draining = draining
-        audit("site.draining" if draining else "site.open")
-
-    def refusal(self) -> str:
-        """Why no new job would be taken, if none would."""
-        if self._draining:
-            return REFUSALS[ServingState.DRAINING]
-        if self._database.problem:
-            return self._database.problem
-        if self._database.free_mib() < self._config.limits.min_free_mib:
-            return f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
-        return ""
-
-    async def _ask_agent(self, account: str, check: Check) -> None:
-        if check.manager == "condor":
-            await self._monitor.first_look()
-        try:
-            await self._agents.call(account, check)
-        except JobError as error:
-            if error.fault.cause is not Cause.NO_MACHINE:
-                raise
-            # The machine may have joined the pool since it was last read.
-            await self._monitor.look_again()
-            await self._agents.call(account, check)
 
     def _check_room(self, owner: str) -> None:
         if refusal := self.refusal():
             raise JobError(Cause.UNAVAILABLE, refusal)
-        if self._store.live_by_owner[owner] >= (most := self._config.limits.jobs_per_identity):
-            raise JobError(Cause.UNAVAILABLE, f"you have {most} unfinished jobs here, the most that the site allows")
+        limit = self._config.limits.jobs_per_identity
+        if self._store.live_by_owner[owner] >= limit:
+            raise JobError(Cause.UNAVAILABLE, f"you have {limit} unfinished jobs here, the most that the site allows")
 
 
-def note_refusal(caller: Caller, fault: Fault) -> None:
+def audit_refusal(caller: Caller, fault: Fault) -> None:
     audit("job.refused", identity=caller.identity, cause=fault.cause, reason=fault.message)

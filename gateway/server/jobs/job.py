@@ -1,20 +1,38 @@
-"""All that the gateway knows of one job. This is what the store keeps."""
+"""All that the gateway knows of one job. This is what the store keeps.
+
+`jobmanagers.states` has the states. Beside its state, a job has these flags:
+
+| Flag        | Means                                     | Set by                           | Cleared by              |
+|-------------|-------------------------------------------|----------------------------------|-------------------------|
+| on_hold     | its owner keeps it from starting          | a hold                           | a release, or its end   |
+| paused      | no stage-out and no callbacks for now     | GRAM's stop signal, or a restart | a commit, or a timeout  |
+| announced   | no callback is owed for its end           | the last callback                | its end, with callbacks |
+| undelivered | some results did not reach their place    | a failed stage-out               | a restart               |
+| released    | its files are deleted; its record is left | its first deadline after its end | nothing                 |
+| unwanted    | it is hidden, and goes once it has ended  | its owner's clean                | nothing                 |
+"""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from enum import StrEnum, auto
 
-from gateway.config import ManagerName
 from gateway.model.request import JobRequest
 from gateway.security.trust import CertificateId
-from jobmanagers.faults import Cause, Fault
+from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
 
 
+class FrontEnd(StrEnum):
+    GRAM = auto()
+    REST = auto()
+
+
 @dataclass(frozen=True)
 class Callback:
+    """Where a GRAM client wants to be told of a job's states."""
+
     url: str
-    mask: int
+    mask: int  # the states, as GRAM's bits
 
 
 @dataclass(frozen=True)
@@ -23,32 +41,32 @@ class Job:
     owner: str
     account: str
     queue: str
-    manager: ManagerName
+    manager: str
     request: JobRequest
     source: tuple[str, ...]  # the request as it was sent, then any amendments
     submitted_at: float
-    door: Literal["gram", "arc"] = "gram"
+    front_end: FrontEnd = FrontEnd.GRAM
     proxy: str | None = None  # PEM, until the job's files are released
     delegation: str | None = None  # the id under which its owner renews that proxy over HTTPS
     vo: str | None = None
     certificates: tuple[CertificateId, ...] = ()  # that its owner showed; if one is revoked, the job may not start
 
     state: State = State.ACCEPTED
-    status: Status = Status(State.SUBMITTING)  # the job manager's last word
+    status: Status = Status(State.SUBMITTING)  # the job manager's last report
     fault: Fault | None = None  # why it failed, or why the gateway is ending it
     started_at: float | None = None
     ended_at: float | None = None
-    deadline: float | None = None  # when its allowance for staying as it is runs out
+    deadline: float | None = None  # when its present state times out
     restarts: int = 0
 
     uploaded: tuple[str, ...] = ()
-    on_hold: bool = False  # by its owner
-    paused: bool = False  # its owner is away: nothing is delivered or announced
+    on_hold: bool = False
+    paused: bool = False
     callbacks: tuple[Callback, ...] = ()
-    announced: bool = True  # False until its end has gone to the callbacks
-    undelivered: bool = False  # some of its results have not reached their destination
-    released: bool = False  # its files are gone
-    unwanted: bool = False  # its owner has cleaned it, and it goes as soon as it has ended
+    announced: bool = True
+    undelivered: bool = False
+    released: bool = False
+    unwanted: bool = False
 
     @property
     def has_ended(self) -> bool:
@@ -56,6 +74,7 @@ class Job:
 
     @property
     def is_live(self) -> bool:
+        """Whether the gateway still has work to do for it, and so keeps it in memory."""
         return not (self.has_ended and self.announced)
 
     @property
@@ -68,17 +87,22 @@ class Job:
         return self.status.outcome or Outcome()
 
     @property
-    def verdict(self) -> State:
+    def end_state(self) -> State:
         """The state that it ends in, if nothing more goes wrong."""
         if self.fault is None:
             return State.DONE
         return State.CANCELLED if self.fault.cause is Cause.CANCELLED else State.FAILED
 
     def stepped(self, state: State, now: float) -> "Job":
+        """Return the job in its next state. Raises ValueError if that state cannot follow this one."""
         if state not in TRANSITIONS[self.state]:
             raise ValueError(f"job {self.id} cannot go from {self.state} to {state}")
         started_at = self.started_at or (now if state is State.RUNNING else None)
         return replace(self, state=state, started_at=started_at, ended_at=now if state in ENDED else None)
 
-    def has_news_since(self, earlier: "Job") -> bool:
+    def has_advanced_since(self, earlier: "Job") -> bool:
         return (self.state, self.restarts, self.paused) != (earlier.state, earlier.restarts, earlier.paused)
+
+
+def wrong_state(job: Job, action: str) -> JobError:
+    return JobError(Cause.WRONG_STATE, f"a job that is {job.state} cannot {action}")

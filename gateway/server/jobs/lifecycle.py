@@ -13,9 +13,11 @@ from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.fork_slots import ForkSlots
 from gateway.server.jobs.job import Callback, Job
+from gateway.server.jobs.restarts import Restart
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.timeouts import timeout
 from gateway.server.jobs.uploads import UploadActivity
+from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Status
 from jobmanagers.states import BATCH, WITH_MANAGER, State
@@ -23,10 +25,11 @@ from jobmanagers.states import BATCH, WITH_MANAGER, State
 Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
 
 _LONGEST_NEWS = 1 << 17  # bytes, of which the longest requirements take a small part
+_DELETE_RETRY_SECONDS = 60
 AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
 
-class Lifecycle:
+class Lifecycle(AsyncService):
     """A method that takes a job needs its latest record: one from the store, with no waiting since."""
 
     def __init__(self, now: Callable[[], float], config: Config, store: JobStore, agents: Agents) -> None:
@@ -37,8 +40,11 @@ class Lifecycle:
         self._agents = agents
         self._listeners: list[Listener] = []
         self._uploads = UploadActivity(now())
-        self.fork_slots = ForkSlots(config.fork.max_running)
-        for job in store.live.values():
+        on_head_node = {name for name, backend in config.all_backends().items() if backend.runs_on_head_node}
+        self.fork_slots = ForkSlots(config.fork.max_running, on_head_node)
+
+    async def start(self) -> None:
+        for job in self._store.live.values():
             self.fork_slots.note(job)
 
     def subscribe(self, listener: Listener) -> None:
@@ -49,7 +55,7 @@ class Lifecycle:
             job = self._store.live[job_id]
             self._change(job, job)
 
-    def repeat_order(self, job: Job) -> None:
+    def resend(self, job: Job) -> None:
         if job.state in AGENTS_WORK:
             self._store.once_saved(partial(self._order, job))
 
@@ -114,7 +120,7 @@ class Lifecycle:
             return job
         undelivered = job.state is State.FINISHING and fault.cause is not Cause.CANCELLED
         ending = replace(job, fault=fault, paused=False, undelivered=undelivered)
-        return self._change(job, ending, None if job.state in WITH_MANAGER else ending.verdict)
+        return self._change(job, ending, None if job.state in WITH_MANAGER else ending.end_state)
 
     def abandon(self, job: Job, fault: Fault) -> Job:
         """Ends a job's record without its agent, which may never run again. Whatever is left of the job stays."""
@@ -122,15 +128,20 @@ class Lifecycle:
             job = self._change(job, replace(job, fault=fault), State.FINISHING)
         return self.cancel(job, fault)
 
-    def restart(self, job: Job, again: Job, *, afresh: bool) -> Job:
-        """A job that has ended runs again, or else delivers its output and tells its end again, as `again` says."""
-        again = replace(again, restarts=job.restarts + job.has_ended, undelivered=False)
-        if afresh:
-            again = replace(_with_new_run(again), fault=None, status=Job.status, started_at=None)
-            return self._change(job, again, State.PREPARING)
-        if job.state in (State.DONE, State.FAILED) and not job.released:
-            return self._change(job, replace(again, fault=job.outcome.fault and job.fault), State.FINISHING)
-        return self._change(job, again)
+    def restart(self, job: Job, amended: Job, step: Restart) -> Job:
+        """Carry out a restart. `amended` is the job with what its owner has changed in it."""
+        amended = replace(amended, restarts=job.restarts + 1 if job.has_ended else job.restarts, undelivered=False)
+        match step:
+            case Restart.RUN:
+                amended = replace(_with_new_run(amended), fault=None, status=Job.status, started_at=None)
+                return self._change(job, amended, State.PREPARING)
+            case Restart.DELIVER:
+                # A fault of the run stays. One of the stage-out is forgotten.
+                return self._change(
+                    job, replace(amended, fault=job.fault if job.outcome.fault else None), State.FINISHING
+                )
+            case Restart.RESUME:
+                return self._change(job, amended)
 
     def expire_now(self, job: Job) -> Job:
         """The owner has no more use for the files of a job that has ended."""
@@ -140,6 +151,28 @@ class Lifecycle:
         """Ends the job if need be, and then removes its files and its record."""
         unwanted = replace(job, unwanted=True)
         return self.cancel(self._change(job, self._with_deadline(unwanted) if job.has_ended else unwanted))
+
+    # Chores for a job that has ended. Nothing follows from them, and if a crash loses one it is only done again.
+
+    def note_announced(self, job: Job) -> None:
+        """Record that the job's end has gone to its callbacks."""
+        self._store.put(replace(job, announced=True))
+
+    def note_deleted_files(self, job: Job, *, succeeded: bool) -> None:
+        """Record an attempt to delete the job's files. One that failed is repeated, until the record itself expires."""
+        now = self._now()
+        forget_at = (job.ended_at or 0) + self._config.gateway.retention_seconds
+        # The account may be gone for good, and that must not keep the record for ever.
+        if not succeeded and now <= forget_at:
+            self._store.put(replace(job, deadline=now + _DELETE_RETRY_SECONDS))
+        elif job.unwanted:
+            self.forget(job)
+        else:
+            self._store.put(replace(job, released=True, deadline=forget_at, proxy=None))
+
+    def forget(self, job: Job) -> None:
+        """Delete the job's record."""
+        self._store.delete(job.id)
 
     # What time does.
 
@@ -155,7 +188,8 @@ class Lifecycle:
                 slow = Status(State.SUBMITTING, reason="its job manager is slow to take it")
                 self._change(job, replace(job, status=slow, deadline=None))
             case State.HELD:
-                message = f"the job was not released within {self._config.condor.held_seconds:g} s. {job.status.reason}"
+                seconds = self._config.all_backends()[job.manager].held_seconds
+                message = f"the job was not released within {seconds:g} s. {job.status.reason}"
                 self._change(job, replace(job, fault=job.fault or Fault(Cause.SCHEDULER, message), deadline=None))
             case State.FINISHING:
                 self.commit(job)
@@ -182,7 +216,7 @@ class Lifecycle:
         if job.state is State.PREPARING and not news.fault:
             self._change(job, staged, State.READY)
         elif job.state in (State.PREPARING, State.FINISHING):
-            self._change(job, staged, staged.verdict)
+            self._change(job, staged, staged.end_state)
 
     def _reported(self, job: Job, status: Status) -> None:
         known = job.status
@@ -206,7 +240,7 @@ class Lifecycle:
         if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
             job = replace(job, on_hold=False)
         hold_changed = (job.on_hold, job.status.held_by) != (old.on_hold, old.status.held_by)
-        if job.has_news_since(old) or hold_changed:
+        if job.has_advanced_since(old) or hold_changed:
             unheard = job.has_ended and bool(job.callbacks) and not job.paused
             job = replace(self._with_deadline(job), announced=not unheard)
         if job.has_ended and not old.has_ended:
@@ -226,7 +260,7 @@ class Lifecycle:
             case State.READY if not job.on_hold and self.fork_slots.may_start(job):
                 return State.SUBMITTING
             case State.FINISHING if not (staging.deliver or staging.results or job.paused):
-                return job.verdict
+                return job.end_state
         return None
 
     def _with_deadline(self, job: Job) -> Job:
@@ -234,7 +268,7 @@ class Lifecycle:
         return replace(job, deadline=None if seconds is None else self._now() + seconds)
 
     def _follow_up(self, old: Job, job: Job) -> None:
-        news = job.has_news_since(old) and job.state not in BATCH
+        news = job.has_advanced_since(old) and job.state not in BATCH
         # An agent is told of an end only where it may be in the middle of a transfer.
         interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
         amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
@@ -277,7 +311,3 @@ def _audit_end(job: Job) -> None:
         cores=outcome.cores,
         memory_mib=outcome.memory,
     )
-
-
-def wrong_state(job: Job, wish: str) -> JobError:
-    return JobError(Cause.WRONG_STATE, f"a job that is {job.state} cannot {wish}")

@@ -3,56 +3,69 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gateway.config import ManagerName, QueueSettings
+from gateway.config import QueueSettings
 from gateway.model.request import JobRequest
 from infoprovider.formats import wording
-from jobmanagers.condor.options.commands import Universe, absorb, commands, universe
-from jobmanagers.description import JobDescription, JobType
+from jobmanagers.backend import Backend
+from jobmanagers.backends import BACKENDS
+from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
-MAX_COUNT = {"fork": 128, "condor": 10_000}  # unless the queue says otherwise
 _FOR_EVER = 10 * 365 * 86400  # seconds
-# These submit commands say how files travel, and a fork job's files are already where it runs.
-_MOOT = {"transfer_executable", "should_transfer_files", "when_to_transfer_output", "notification"}
 
 
 @dataclass(frozen=True)
 class Routed:
     queue: str
-    manager: ManagerName
+    manager: str
     request: JobRequest
 
 
-def route(request: JobRequest, service: ManagerName | None, queues: Mapping[str, QueueSettings]) -> Routed:
-    """`service` is the job manager that the caller addressed, if their protocol names one."""
-    name = _queue_name(request.queue, service, queues)
-    job = request.description
-    if queues[name].manager == "condor":
-        job = absorb(job)
-        if universe(job) in (Universe.LOCAL, Universe.SCHEDULER):
-            if "fork" not in queues:
-                raise JobError(
-                    Cause.UNSUPPORTED,
-                    f"the {universe(job)} universe runs on the head node, where this site runs no jobs",
-                    "condor_submit",
-                )
-            name, job = "fork", _on_head_node(job)
-    queue = queues[name]
-    assert queue.manager
-    job = _within_limits(_with_defaults(job, queue), name, queue)
-    if queue.manager == "fork":
-        _refuse_what_needs_a_pool(job, has_pool="condor" in queues)
-    return Routed(name, queue.manager, replace(request, description=job))
+def route(
+    request: JobRequest, manager: str | None, queues: Mapping[str, QueueSettings], backends: Mapping[str, Backend]
+) -> Routed:
+    """Choose the request's queue, and apply that queue's defaults and limits. Raises `JobError` to refuse it.
+
+    `manager` is the job manager that the caller addressed, if their protocol names one.
+    """
+    name = _queue_name(request.queue, manager, queues)
+    manager = str(queues[name].manager)
+    job = _absorb(request.description, manager, backends)
+    if head_node_job := backends[manager].as_head_node_job(job):
+        name = manager = _head_node_manager(backends)
+        job = _absorb(head_node_job, manager, backends)
+    job = _with_defaults(job, queues[name])
+    _check_limits(job, name, queues[name], backends[manager].max_count)
+    return Routed(name, manager, replace(request, description=job))
 
 
-def _queue_name(asked: str | None, service: ManagerName | None, queues: Mapping[str, QueueSettings]) -> str:
+def _absorb(job: JobDescription, manager: str, backends: Mapping[str, Backend]) -> JobDescription:
+    """Let the back end absorb the job's native options. What the head node refuses, a pool may take."""
+    try:
+        return backends[manager].absorb(job)
+    except JobError as error:
+        if not backends[manager].runs_on_head_node:
+            raise
+        pools = [name for name, backend in backends.items() if not backend.runs_on_head_node]
+        remedy = f"; send the job to jobmanager-{pools[0]}" if pools else ", and this site has no pool"
+        raise JobError.of(replace(error.fault, message=error.fault.message + remedy)) from None
+
+
+def _head_node_manager(backends: Mapping[str, Backend]) -> str:
+    for name, backend in backends.items():
+        if backend.runs_on_head_node:
+            return name
+    raise JobError(Cause.UNSUPPORTED, "such a job runs on the head node, where this site runs no jobs", "condor_submit")
+
+
+def _queue_name(asked: str | None, service: str | None, queues: Mapping[str, QueueSettings]) -> str:
     offered = [name for name, queue in queues.items() if service in (None, queue.manager)]
     if not offered:
         raise JobError(Cause.UNAVAILABLE, f"this site has no {service} job manager")
     if asked in offered:
         return asked
-    if asked == "fork" and asked not in queues:
-        raise JobError(Cause.BAD_VALUE, "this site runs no jobs on its head node, so it has no queue fork", "queue")
+    if asked in BACKENDS and BACKENDS[asked].runs_on_head_node and asked not in queues:
+        raise JobError(Cause.BAD_VALUE, f"this site runs no jobs on its head node, so it has no queue {asked}", "queue")
     if asked and asked in queues:
         raise JobError(Cause.BAD_VALUE, f"the queue {asked} is served by jobmanager-{queues[asked].manager}", "queue")
     # Requests written for GRAM5 name queues that it ignored. With no choice of queue, that changes nothing.
@@ -60,30 +73,6 @@ def _queue_name(asked: str | None, service: ManagerName | None, queues: Mapping[
         return offered[0]
     message = f"there is no queue {asked!r} here, only {', '.join(offered)}{did_you_mean(asked, offered)}"
     raise JobError(Cause.BAD_VALUE, message, "queue")
-
-
-def _on_head_node(job: JobDescription) -> JobDescription:
-    """These two universes run on the head node, so they are fork jobs, with fork's limits."""
-    others = tuple(pair for pair in commands(job).items() if pair[0] != "universe")
-    return replace(job, placement=replace(job.placement, condor_submit=others))
-
-
-def _refuse_what_needs_a_pool(job: JobDescription, *, has_pool: bool) -> None:
-    asked = {
-        "job_type": job.job_type in (JobType.MPI, JobType.CONDOR),
-        "xcount": job.resources.cores > 1 and job.job_type is not JobType.SINGLE,
-        "gpus": job.resources.gpus,
-        "whole_machine": job.resources.whole_machine,
-        "platform": job.placement.platforms,
-        "software": job.placement.software,
-        "condor_os": job.placement.opsys,
-        "condor_arch": job.placement.arch,
-        "condor_submit": commands(job).keys() - _MOOT,
-    }
-    for attribute in filter(asked.get, asked):
-        wish = f"job_type {job.job_type}" if attribute == "job_type" else attribute
-        remedy = "; send the job to jobmanager-condor" if has_pool else ", and this site has no pool"
-        raise JobError(Cause.UNSUPPORTED, f"{wish} cannot be honoured on the head node{remedy}", attribute)
 
 
 def _if_meant(seconds: int | None, most: int | None) -> int | None:
@@ -97,7 +86,7 @@ def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
         asked,
         # In the pool a limit on memory is also what is set aside, so there the queue's limit is no default.
         min_memory=asked.min_memory or (None if asked.max_memory else queue.default_memory_mib),
-        max_memory=asked.max_memory or (queue.max_memory_mib if queue.manager == "fork" else None),
+        max_memory=asked.max_memory or (queue.max_memory_mib if queue.runs_on_head_node else None),
         default_memory_limit=queue.max_memory_mib,
         wall_time=_if_meant(asked.wall_time, queue.max_wall_seconds)
         or queue.default_wall_seconds
@@ -109,10 +98,10 @@ def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
     return replace(job, resources=resources, placement=placement)
 
 
-def _within_limits(job: JobDescription, name: str, queue: QueueSettings) -> JobDescription:
+def _check_limits(job: JobDescription, name: str, queue: QueueSettings, max_count: int) -> None:
     resources = job.resources
     for attribute, asked, most, amount, of_what in (
-        ("count", job.count, queue.max_count or MAX_COUNT[str(queue.manager)], str, "copies"),
+        ("count", job.count, queue.max_count or max_count, str, "copies"),
         ("max_wall_time", resources.wall_time, queue.max_wall_seconds, _time, "of wall time"),
         ("max_cpu_time", resources.cpu_time, queue.max_cpu_seconds, _time, "of CPU time"),
         ("xcount", resources.cores, queue.max_cores, str, "cores"),
@@ -124,7 +113,6 @@ def _within_limits(job: JobDescription, name: str, queue: QueueSettings) -> JobD
             raise JobError(Cause.BAD_VALUE, message, attribute)
     if resources.whole_machine and (queue.max_cores or queue.max_memory_mib):
         raise JobError(Cause.BAD_VALUE, f"the queue {name} limits a job's size, so it gives no whole machines", "queue")
-    return job
 
 
 def _time(seconds: int) -> str:

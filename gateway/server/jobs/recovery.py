@@ -9,13 +9,14 @@ from gateway.server.jobs.database import Database
 from gateway.server.jobs.lifecycle import AGENTS_WORK, Lifecycle
 from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
+from infoprovider.support.services import AsyncService
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 100
 
 
-class Recovery:
+class Recovery(AsyncService):
     def __init__(self, database: Database, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
         self._database = database
         self._store = store
@@ -23,7 +24,7 @@ class Recovery:
         self._agents = agents
         self._under_way: defaultdict[str, Lock] = defaultdict(Lock)
 
-    def start(self) -> None:
+    async def start(self) -> None:
         """Takes up the stored jobs."""
         for account in {job.account for job in self._store.live.values()}:
             self.resume(account)
@@ -42,7 +43,7 @@ class Recovery:
             job_ids = [job.id for job in live.values() if job.account == account and job.state in AGENTS_WORK]
             for start in range(0, len(job_ids), _AT_ONCE):
                 for job in filter(None, map(live.get, job_ids[start : start + _AT_ONCE])):
-                    self._lifecycle.repeat_order(job)
+                    self._lifecycle.resend(job)
                 await self._database.settled()
                 with suppress(JobError):
                     await self._agents.call(account, Ping())

@@ -7,6 +7,7 @@ from gateway.model.encoding import decode, encode
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.usage import UsageTotals, save_usage, usage_by_owner
+from infoprovider.support.services import AsyncService
 
 _UNWANTED = "unwanted"  # stands in the state column, so that lists pass the job over
 _IS_WANTED = "state != 'unwanted'"
@@ -14,14 +15,14 @@ _IS_UNFINISHED = "state NOT IN ('done', 'failed', 'cancelled', 'unwanted')"
 _PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
-class JobStore:
+class JobStore(AsyncService):
     def __init__(self, database: Database) -> None:
         self._database = database
         self._unsaved: dict[str, Job | None] = {}  # None for one that is being deleted
         self.live: dict[str, Job] = {}
         self.live_by_owner: Counter[str] = Counter()
 
-    async def load(self) -> None:
+    async def start(self) -> None:
         for (record,) in await self._database.read("SELECT record FROM jobs WHERE live ORDER BY submitted_at"):
             job = decode(record, Job)
             self._remember(job.id, job)

@@ -2,7 +2,7 @@
 
 from gateway.config import Config
 from gateway.model.request import DEFAULT_EXPIRATION
-from gateway.server.jobs.job import Job
+from gateway.server.jobs.job import FrontEnd, Job
 from gateway.server.jobs.uploads import UPLOAD_SECONDS
 from jobmanagers.faults import Cause
 from jobmanagers.manager import Holder
@@ -19,7 +19,7 @@ def timeout(job: Job, config: Config) -> float | None:
         case State.SUBMITTING:
             return _SLOW_START_SECONDS
         case State.HELD if not (job.on_hold or job.status.held_by in (Holder.OWNER, Holder.ADMIN)):
-            return config.condor.held_seconds
+            return config.all_backends()[job.manager].held_seconds
         case State.FINISHING if job.paused:
             return job.request.expiration
     return _after_its_end(job, config) if job.has_ended else None
@@ -30,7 +30,7 @@ def _after_its_end(job: Job, config: Config) -> float:
     request, cause = job.request, job.fault and job.fault.cause
     if job.unwanted:
         return 0
-    if job.released or job.door == "arc":  # its owner comes for the files, and then cleans the job
+    if job.released or job.front_end is FrontEnd.REST:  # its owner comes for the files, and then cleans the job
         return config.gateway.retention_seconds
     if cause is Cause.NEVER_STARTED:
         return 0

@@ -4,22 +4,35 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
 from gateway.model.documents import Order
-from gateway.security.access import Caller
+from gateway.security.access import Access, Caller
 from gateway.server.audit import audit
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.job import Job
-from gateway.server.jobs.lifecycle import wrong_state
+from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.delegations import DelegationStore
-from gateway.server.services import Core
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.manager import Action
-from jobmanagers.states import State
 
 
 class Actions:
-    def __init__(self, core: Core, bulk: Bulk, delegations: DelegationStore) -> None:
-        self._core = core
-        self._job_control = core.job_control
+    def __init__(
+        self,
+        job_control: JobControl,
+        database: Database,
+        lifecycle: Lifecycle,
+        access: Access,
+        intake: Intake,
+        bulk: Bulk,
+        delegations: DelegationStore,
+    ) -> None:
+        self._database = database
+        self._lifecycle = lifecycle
+        self._access = access
+        self._intake = intake
+        self._job_control = job_control
         self._bulk = bulk
         self._delegations = delegations
 
@@ -34,7 +47,7 @@ class Actions:
         async def carry_out(job_id: str) -> Job:
             job = await self._job_control.find(job_id, caller.identity)
             job = await (self._renew(job, proxy, delegation) if proxy else self._act(order, caller, job))
-            await self._core.database.saved()
+            await self._database.saved()
             return job
 
         async for result in self._bulk.each(job_ids, carry_out):
@@ -45,7 +58,7 @@ class Actions:
             return await self._job_control.cancel(job, wait=False)
         if order is Order.CLEAN:
             audit("job.cleaned", job=job.id, identity=job.owner)
-            return self._core.lifecycle.discard(job)
+            return self._lifecycle.discard(job)
         if order is Order.RESTART:
             return await self._restart(caller, job)
         return await self._job_control.control(job, Action(order))
@@ -57,14 +70,8 @@ class Actions:
 
     async def _restart(self, caller: Caller, job: Job) -> Job:
         """A renewal passes over a job that has ended, so it takes its delegation's latest proxy now."""
-        caller = await self._core.access.in_account(caller, job.account)
+        caller = await self._access.in_account(caller, job.account)
         is_kept = self._delegations.has(job.owner, job.delegation)
         proxy = await self._delegations.proxy(job.owner, job.delegation) if is_kept else job.proxy
         job = await self._job_control.find(job.id, job.owner)
-        if job.state is not State.FAILED:
-            raise wrong_state(job, "be restarted")
-        if job.released or job.awaited:
-            raise JobError(
-                Cause.WRONG_STATE, "the job's files are not here, so it cannot be restarted; submit it again"
-            )
-        return self._core.intake.restart(caller, job, replace(job, proxy=proxy), rerun=True)
+        return await self._intake.restart(caller, job, replace(job, proxy=proxy), rerun=True)

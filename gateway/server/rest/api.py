@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 
+from gateway.config import Config
 from gateway.model.documents import (
     MAX_WAIT_SECONDS,
     JobList,
@@ -17,12 +18,14 @@ from gateway.model.documents import (
     Submission,
     Until,
 )
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.store import JobStore
 from gateway.server.rest.actions import Actions
 from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.router import Call, problem
 from gateway.server.rest.submissions import Rejection, RestSubmissions, SubmitOptions, refused
-from gateway.server.services import Core
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.states import State
 
@@ -39,8 +42,20 @@ class Waiting(msgspec.Struct):
 
 
 class Api:
-    def __init__(self, core: Core, bulk: Bulk, submissions: RestSubmissions, actions: Actions) -> None:
-        self._core = core
+    def __init__(
+        self,
+        config: Config,
+        store: JobStore,
+        job_control: JobControl,
+        database: Database,
+        bulk: Bulk,
+        submissions: RestSubmissions,
+        actions: Actions,
+    ) -> None:
+        self._config = config
+        self._store = store
+        self._job_control = job_control
+        self._database = database
         self._bulk = bulk
         self._submissions = submissions
         self._actions = actions
@@ -64,29 +79,27 @@ class Api:
 
     async def list(self, call: Call) -> None:
         asked, owner = call.options(Listing), call.caller.identity
-        most = min(asked.limit, self._core.config.limits.bulk_ids)
-        newest, total = await self._core.store.ids(owner, asked.prefix, unfinished=asked.unfinished, most=most)
+        most = min(asked.limit, self._config.limits.bulk_ids)
+        newest, total = await self._store.ids(owner, asked.prefix, unfinished=asked.unfinished, most=most)
         jobs = [self._record(job) async for _, job in self._bulk.look_up(owner, newest) if isinstance(job, Job)]
         call.answer(JobList(jobs, total))
 
     async def show(self, call: Call) -> None:
-        asked, job_control = call.options(Waiting), self._core.job_control
+        asked, job_control = call.options(Waiting), self._job_control
 
         def is_over(job: Job) -> bool:
             return job.state is not asked.seen if asked.seen else job.has_ended
 
         job = await job_control.find(call.parts["id"], call.caller.identity)
         job = await job_control.wait(job, is_over, min(asked.wait, MAX_WAIT_SECONDS))
-        await self._core.database.settled()
+        await self._database.settled()
         call.answer(self._record(job, await job_control.why(job)))
 
     async def status(self, call: Call) -> None:
         query, owner = await call.document(Query), call.caller.identity
         self._bulk.check_size(query.ids)
         if seconds := min(query.wait, MAX_WAIT_SECONDS):
-            await self._core.job_control.await_ends(
-                owner, query.ids, seconds, one_will_do=query.until is Until.ANY_ENDED
-            )
+            await self._job_control.await_ends(owner, query.ids, seconds, one_will_do=query.until is Until.ANY_ENDED)
         await self._answer(call, self._bulk.look_up(owner, query.ids))
 
     async def act(self, order: Order, call: Call) -> None:
@@ -131,7 +144,7 @@ class Api:
             host=status.host or None,
             batch_id=status.batch_id or None,
             requirements=status.requirements or None,
-            stale=self._core.job_control.staleness(job) or None,
+            stale=self._job_control.staleness(job) or None,
             why=why,
             fails_at=job.deadline if job.state is State.HELD else None,
             has_directory=job.request.has_session,

@@ -6,9 +6,11 @@ from typing import TypeVar
 from twisted.internet.defer import Deferred, gatherResults
 from twisted.internet.task import deferLater
 
+from gateway.config import Config
 from gateway.server.jobs.control import owned
+from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
-from gateway.server.services import Core
+from gateway.server.jobs.store import JobStore
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -20,18 +22,20 @@ _BATCH = 200
 
 
 class Bulk:
-    def __init__(self, reactor: Reactor, core: Core) -> None:
+    def __init__(self, reactor: Reactor, config: Config, store: JobStore, database: Database) -> None:
         self._reactor = reactor
-        self._core = core
+        self._config = config
+        self._store = store
+        self._database = database
 
     def check_size(self, job_ids: Sequence[str]) -> None:
-        if len(job_ids) > (most := self._core.config.limits.bulk_ids):
+        if len(job_ids) > (most := self._config.limits.bulk_ids):
             raise JobError(Cause.LIMIT, f"the request names {len(job_ids)} jobs, and the limit is {most}")
 
     async def look_up(self, owner: str, job_ids: Sequence[str]) -> AsyncIterator[Found]:
         async for batch in self._batches(job_ids):
-            jobs = await self._core.store.get_many(batch)
-            await self._core.database.settled()
+            jobs = await self._store.get_many(batch)
+            await self._database.settled()
             for job_id in batch:
                 try:
                     yield job_id, owned(job_id, jobs.get(job_id), owner)

@@ -5,10 +5,11 @@ from collections import defaultdict
 from http import HTTPStatus
 from typing import TypeGuard
 
+from gateway.config import Config
 from gateway.security.proxies import Credential
+from gateway.server.jobs.database import Database
 from gateway.server.rest.exchange import HttpError
-from gateway.server.services import Core
-from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, JobError
 
 TOKEN = "token"  # the id that stands for any delegated token, none of which is kept
@@ -18,16 +19,16 @@ def is_proxy(id: str | None) -> TypeGuard[str]:
     return id not in (None, TOKEN)
 
 
-class DelegationStore:
+class DelegationStore(AsyncService):
     """One that has expired can still be renewed, for as long as jobs are remembered."""
 
-    def __init__(self, reactor: Reactor, core: Core) -> None:
-        self._reactor = reactor
-        self._core = core
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database = database
+        self._config = config
         self._expiries: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by owner and id, oldest first
 
-    async def load(self) -> None:
-        for id, owner, expires in await self._core.database.read("SELECT id, owner, expires FROM delegations"):
+    async def start(self) -> None:
+        for id, owner, expires in await self._database.read("SELECT id, owner, expires FROM delegations"):
             self._expiries[owner][id] = expires
 
     def ids(self, owner: str) -> list[str]:
@@ -43,7 +44,7 @@ class DelegationStore:
     async def proxy(self, owner: str, id: str | None) -> str | None:
         if not is_proxy(id):
             return None
-        rows = await self._core.database.read("SELECT record FROM delegations WHERE id = ? AND owner = ?", id, owner)
+        rows = await self._database.read("SELECT record FROM delegations WHERE id = ? AND owner = ?", id, owner)
         self.check(owner, id)
         if not rows or self._expiries[owner][id] < time.time():
             raise JobError(Cause.PROXY_EXPIRED, f"the proxy of the delegation {id} has expired; renew it")
@@ -54,18 +55,18 @@ class DelegationStore:
         theirs.pop(id, None)
         theirs[id] = proxy.expires
         row = id, owner, proxy.expires, proxy.pem
-        self._core.database.write(("delegation", id), "INSERT OR REPLACE INTO delegations VALUES (?, ?, ?, ?)", *row)
+        self._database.write(("delegation", id), "INSERT OR REPLACE INTO delegations VALUES (?, ?, ?, ?)", *row)
         # HTCondor delegates for each job, and never deletes. A job has its own copy of the proxy.
-        if len(theirs) > self._core.config.limits.jobs_per_identity:
+        if len(theirs) > self._config.limits.jobs_per_identity:
             self.delete(owner, next(iter(theirs)))
-        await self._core.database.saved()
+        await self._database.saved()
 
     def delete(self, owner: str, id: str) -> None:
         del self._expiries[owner][id]
-        self._core.database.write(("delegation", id), "DELETE FROM delegations WHERE id = ?", id)
+        self._database.write(("delegation", id), "DELETE FROM delegations WHERE id = ?", id)
 
     async def expire(self) -> None:
-        before = time.time() - self._core.config.gateway.retention_seconds
+        before = time.time() - self._config.gateway.retention_seconds
         for owner, theirs in self._expiries.items():
             for id in [id for id, expires in theirs.items() if expires < before]:
                 self.delete(owner, id)

@@ -23,13 +23,17 @@ from gateway.agent.messages import (
     SessionQuestion,
     WriteFile,
 )
+from gateway.config import Config
 from gateway.languages.session_files import inside, relative
 from gateway.model.documents import MAX_WAIT_SECONDS, FileList, FileRecord, Skipped
 from gateway.model.request import STREAMS, Spool
+from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
-from gateway.server.services import Core
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 
@@ -56,13 +60,21 @@ class Paging(msgspec.Struct):
 
 
 class FileCalls:
-    def __init__(self, reactor: Reactor, core: Core) -> None:
+    def __init__(
+        self,
+        reactor: Reactor,
+        database: Database,
+        job_control: JobControl,
+        lifecycle: Lifecycle,
+        agents: Agents,
+        config: Config,
+    ) -> None:
         self._reactor = reactor
-        self._database = core.database
-        self._job_control = core.job_control
-        self._lifecycle = core.lifecycle
-        self._agents = core.agents
-        self._limits = core.config.limits
+        self._database = database
+        self._job_control = job_control
+        self._lifecycle = lifecycle
+        self._agents = agents
+        self._limits = config.limits
 
     async def download(self, call: Call) -> None:
         job, exchange, path = await self._job(call), call.exchange, _bytes(_path(call))

@@ -1,8 +1,21 @@
-"""The HTTPS port, put together."""
+"""The REST front end: everything on the HTTPS port."""
 
 from twisted.web.resource import Resource
 from twisted.web.server import Site
 
+from gateway.config import Config
+from gateway.launcher.link import Launcher
+from gateway.security.access import Access
+from gateway.security.delegation import Delegations
+from gateway.server.connections import Connections
+from gateway.server.host_credential import HostCredential
+from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.intake import Intake
+from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.store import JobStore
+from gateway.server.listener import Listener
 from gateway.server.rest import health, pool
 from gateway.server.rest.actions import Actions
 from gateway.server.rest.api import Api
@@ -19,9 +32,10 @@ from gateway.server.rest.reader import Reader
 from gateway.server.rest.router import Router
 from gateway.server.rest.routes import Handlers, routes
 from gateway.server.rest.submissions import RestSubmissions
-from gateway.server.services import Core
-from infoprovider.support.background import every, in_background
+from infoprovider.monitor import PoolMonitor
+from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.services import Periodic, ServiceTree
 
 _TIDY_SECONDS = 600
 
@@ -45,28 +59,46 @@ class _Site(Site):
         """Decisions are audited where they are made, and a request's line may hold secrets."""
 
 
-async def open_rest_front_end(reactor: Reactor, core: Core) -> None:
-    config = core.config
-    pages = Resource()
-    pool.mount(pages, reactor, core.monitor)
-    health.mount(pages, reactor, core)
-    table = routes(await _handlers(reactor, core))
-    router = Router(table, Authenticator(reactor, core.access, config.tokens), config.limits.request_mib << 20)
-    site = _Site(router, pages, config.limits.request_seconds)
-    await core.launcher.listen(config.gateway.https_port, core.connections.serve(site, core.host.tls_context))
-
-
-async def _handlers(reactor: Reactor, core: Core) -> Handlers:
-    delegations = DelegationStore(reactor, core)
-    await delegations.load()
-    every(reactor, min(_TIDY_SECONDS, core.config.gateway.retention_seconds), delegations.expire)
-    reader, bulk, files = Reader(reactor), Bulk(reactor, core), FileCalls(reactor, core)
-    submissions, actions = RestSubmissions(core, reader, delegations), Actions(core, bulk, delegations)
-    return Handlers(
-        Api(core, bulk, submissions, actions),
-        files,
-        JobCalls(core, reader, bulk, submissions, actions),
-        SessionCalls(files),
-        DelegationCalls(core, bulk, delegations),
-        SiteCalls(core),
-    )
+class RestFrontEnd(ServiceTree):
+    def __init__(
+        self,
+        reactor: Reactor,
+        config: Config,
+        launcher: Launcher,
+        connections: Connections,
+        host: HostCredential,
+        access: Access,
+        delegations: Delegations,
+        database: Database,
+        store: JobStore,
+        lifecycle: Lifecycle,
+        intake: Intake,
+        job_control: JobControl,
+        agents: Agents,
+        monitor: PoolMonitor,
+    ) -> None:
+        proxies = DelegationStore(database=database, config=config)
+        reader, bulk = Reader(reactor), Bulk(reactor, config=config, store=store, database=database)
+        files = FileCalls(reactor, database, job_control, lifecycle, agents, config)
+        submissions = RestSubmissions(config, host, intake, reader, proxies)
+        actions = Actions(job_control, database, lifecycle, access, intake, bulk, proxies)
+        handlers = Handlers(
+            Api(config, store, job_control, database, bulk, submissions, actions),
+            files,
+            JobCalls(store, config, job_control, database, reader, bulk, submissions, actions),
+            SessionCalls(files),
+            DelegationCalls(access, database, delegations, job_control, store, bulk, proxies),
+            SiteCalls(monitor),
+        )
+        pages = Resource()
+        pool.mount(pages, reactor, monitor)
+        health.mount(pages, monitor, store, host)
+        router = Router(
+            routes(handlers), Authenticator(reactor, access, config.tokens), config.limits.request_mib << 20
+        )
+        site = _Site(router, pages, config.limits.request_seconds)
+        super().__init__(
+            proxies,
+            Periodic(reactor, min(_TIDY_SECONDS, config.gateway.retention_seconds), proxies.expire),
+            Listener(launcher, config.gateway.https_port, connections.serve(site, host.tls_context)),
+        )

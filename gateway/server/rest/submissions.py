@@ -1,22 +1,21 @@
 """Submitting a job, for both HTTPS interfaces."""
 
 from dataclasses import dataclass, replace
-from weakref import WeakValueDictionary
+from functools import partial
 
+from gateway.config import Config
 from gateway.languages.descriptions import Description, descriptions
 from gateway.languages.rsl.symbols import gram_symbols
 from gateway.languages.session_files import with_files
 from gateway.model.documents import Language
-from gateway.model.ids import keyed_job_id, new_job_id
 from gateway.model.request import JobRequest
 from gateway.security.access import Caller
+from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.context import job_context
-from gateway.server.jobs.intake import note_refusal
-from gateway.server.jobs.job import Job
+from gateway.server.jobs.intake import Draft, Intake, JobMayExist, audit_refusal
+from gateway.server.jobs.job import FrontEnd, Job
 from gateway.server.rest.delegations import DelegationStore, is_proxy
 from gateway.server.rest.reader import Reader
-from gateway.server.services import Core
-from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, Fault, JobError
 
 
@@ -41,50 +40,39 @@ class Rejection:
 
 
 class RestSubmissions:
-    def __init__(self, core: Core, reader: Reader, delegations: DelegationStore) -> None:
-        self._core = core
+    def __init__(
+        self, config: Config, host: HostCredential, intake: Intake, reader: Reader, delegations: DelegationStore
+    ) -> None:
+        self._config = config
+        self._host = host
+        self._intake = intake
         self._reader = reader
         self._delegations = delegations
-        self._in_hand: WeakValueDictionary[str, Lock] = WeakValueDictionary()
 
     async def split(self, data: bytes, language: Language | None, most: int) -> list[Description]:
         return await self._reader.read(len(data), lambda: descriptions(data, language, most))
 
     def check_size(self, jobs: int) -> None:
-        if jobs > (most := self._core.config.limits.bulk_submissions):
+        if jobs > (most := self._config.limits.bulk_submissions):
             raise JobError(Cause.LIMIT, f"the request submits more jobs than the limit of {most}")
 
-    async def submit(self, caller: Caller, description: Description, terms: SubmitOptions) -> Job | Rejection:
-        if terms.key is None:
-            return await self._submit(caller, new_job_id(), description, terms)
-        job_id = keyed_job_id(caller.identity, terms.key)
-        # A repeat may come while the first is still being checked, and must share its fate.
-        async with self._in_hand.setdefault(job_id, Lock()):
-            try:
-                earlier = await self._core.intake.repeated(job_id, description.source)
-            except JobError as error:
-                return refused(caller, error, definite=error.fault.cause is not Cause.UNAVAILABLE)
-            return earlier or await self._submit(caller, job_id, description, terms)
-
-    async def _submit(
-        self, caller: Caller, job_id: str, description: Description, terms: SubmitOptions
-    ) -> Job | Rejection:
-        config, intake = self._core.config, self._core.intake
-        symbols = gram_symbols(config, self._core.host.subject, caller.identity, job_id)
-        try:
-            context = job_context(job_id, caller.account, config)
+    async def submit(self, caller: Caller, description: Description, options: SubmitOptions) -> Job | Rejection:
+        async def read(job_id: str) -> Draft:
+            symbols = gram_symbols(self._config, self._host.subject, caller.identity, job_id)
+            context = job_context(job_id, caller.account, self._config)
             reading = await self._reader.read(len(description.source), lambda: description.read(context, symbols))
-            delegation = reading.delegation or terms.delegation
-            request = _on_terms(reading.request, terms, has_proxy=is_proxy(delegation))
-            job = await intake.check(caller, job_id, request, description.source)
-            # This is the last wait: a renewal reaches only the jobs that have been accepted.
-            proxy = await self._delegations.proxy(caller.identity, delegation)
-            if request.dry_run:
+            delegation = reading.delegation or options.delegation
+            request = _on_terms(reading.request, options, has_proxy=is_proxy(delegation))
+            get_proxy = partial(self._delegations.proxy, caller.identity, delegation)
+            return Draft(request, FrontEnd.REST, get_proxy, delegation=delegation, on_hold=options.hold)
+
+        try:
+            job = await self._intake.submit(caller, description.source, read, options.key)
+            if job.request.dry_run:
                 raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {job.queue} would take the job")
-            job = replace(job, door="arc", proxy=proxy, delegation=delegation, on_hold=terms.hold)
-            return await intake.accept(job)
         except JobError as error:
             return refused(caller, error)
+        return job
 
 
 def _on_terms(request: JobRequest, terms: SubmitOptions, *, has_proxy: bool) -> JobRequest:
@@ -100,6 +88,6 @@ def _on_terms(request: JobRequest, terms: SubmitOptions, *, has_proxy: bool) -> 
     return with_files(request, terms.uploads, terms.executables, terms.outputs)
 
 
-def refused(caller: Caller, error: JobError, *, definite: bool = True) -> Rejection:
-    note_refusal(caller, error.fault)
-    return Rejection(error.fault, definite)
+def refused(caller: Caller, error: JobError) -> Rejection:
+    audit_refusal(caller, error.fault)
+    return Rejection(error.fault, definite=not isinstance(error, JobMayExist))

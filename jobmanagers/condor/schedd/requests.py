@@ -14,14 +14,14 @@ class ScheddRequest(msgspec.Struct, frozen=True, tag=True):
 
 
 class Find(ScheddRequest, frozen=True):
-    """Whether an earlier attempt to submit the job got through."""
+    """Find out whether an earlier attempt to submit the job got through."""
 
     constraint: str
     log: str
 
 
 class Submit(ScheddRequest, frozen=True):
-    """Submits the job, unless an earlier attempt did."""
+    """Submit the job."""
 
     constraint: str
     description: str
@@ -44,14 +44,14 @@ class ListHistory(ScheddRequest, frozen=True):
     copies: int
 
 
-class StopChoosing(ScheddRequest, frozen=True):
-    """Lets the jobs that have waited this long take scarce machines."""
+class DropPreferences(ScheddRequest, frozen=True):
+    """Let the jobs that have waited this long take scarce machines."""
 
     seconds: float
 
 
 class MatchMachines(ScheddRequest, frozen=True):
-    """Judges these clauses of a waiting job on every machine of the pool."""
+    """Judge these clauses of a waiting job on every machine of the pool."""
 
     constraint: str
     clauses: list[str]
@@ -75,4 +75,4 @@ class Reply(msgspec.Struct, frozen=True):
     groups: list[MachineGroup] = []
 
 
-AnyRequest = Find | Submit | Act | ListQueue | ListHistory | StopChoosing | MatchMachines
+AnyRequest = Find | Submit | Act | ListQueue | ListHistory | DropPreferences | MatchMachines

@@ -18,12 +18,12 @@ from jobmanagers.condor.schedd.live_match import group_machines
 from jobmanagers.condor.schedd.requests import (
     Act,
     AnyRequest,
+    DropPreferences,
     Find,
     ListHistory,
     ListQueue,
     MatchMachines,
     Reply,
-    StopChoosing,
     Submit,
 )
 from jobmanagers.condor.submit.description import CHOOSY, JOB_ID, RUN_ID
@@ -53,29 +53,31 @@ def check_write_access(schedd: htcondor2.Schedd) -> None:
 
 
 def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
-    mine = f"Owner == {string(pwd.getpwuid(os.getuid()).pw_name)}"
+    own_jobs = f"Owner == {string(pwd.getpwuid(os.getuid()).pw_name)}"
     match request:
         case Find():
-            return _find(request, schedd, mine)
+            return _find(request, schedd, own_jobs)
         case Submit():
-            return _submit_once(request, schedd, mine)
+            return _try_submitting(request, schedd, own_jobs)
         case Act():
             action = htcondor2.JobAction[request.action]
             # The bindings drop a reason that does not come with a code.
-            result = schedd.act(action, f"{request.constraint} && {mine}", (request.reason, 0))
+            result = schedd.act(action, f"{request.constraint} && {own_jobs}", (request.reason, 0))
             return Reply(changed=result["TotalSuccess"])
         case ListQueue():
-            return _reply(schedd.query(f"{request.constraint} && {mine}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
+            return _reply(schedd.query(f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
         case ListHistory():
-            return _reply(schedd.history(f"{request.constraint} && {mine}", list(AD_ATTRIBUTES), match=request.copies))
-        case StopChoosing():
-            overdue = f"{mine} && {CHOOSY} && QDate <= {time.time() - request.seconds:.0f}"
+            return _reply(
+                schedd.history(f"{request.constraint} && {own_jobs}", list(AD_ATTRIBUTES), match=request.copies)
+            )
+        case DropPreferences():
+            overdue = f"{own_jobs} && {CHOOSY} && QDate <= {time.time() - request.seconds:.0f}"
             if schedd.query(overdue, ["ProcId"], limit=1):
                 schedd.edit(overdue, CHOOSY, "false")
                 schedd.reschedule()
             return Reply()
         case MatchMachines():
-            ads = schedd.query(f"{request.constraint} && {mine}", limit=1)
+            ads = schedd.query(f"{request.constraint} && {own_jobs}", limit=1)
             # A collector that does not answer is no trouble of the schedd's.
             with suppress(PoolError):
                 return Reply(groups=group_machines(ads[0], request.clauses) if ads else [])
@@ -84,14 +86,8 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
             assert_never(request)
 
 
-def _submit_once(request: Submit, schedd: htcondor2.Schedd, mine: str) -> Reply:
-    """The log is made before the first attempt. Once it exists, any earlier attempt may have got through."""
-    try:
-        with open(request.log, "x") as log:
-            os.fsync(log)
-    except FileExistsError:
-        if (found := _find(request, schedd, mine)).submitted:
-            return found
+def _try_submitting(request: Submit, schedd: htcondor2.Schedd, own_jobs: str) -> Reply:
+    """Submit the job, and find out what an error means."""
     refusal = ""
     # An error may be the connection's. It is a refusal only if the schedd answers both before and after it.
     for _ in range(2):
@@ -101,7 +97,7 @@ def _submit_once(request: Submit, schedd: htcondor2.Schedd, mine: str) -> Reply:
             refusal = _words(error)
         if limit := _LIMIT.search(refusal):
             return _at_limit(limit[2] or _LIMITS_BY_NUMBER[limit[1]], request.copies)
-        if (found := _find(request, schedd, mine)).submitted:
+        if (found := _find(request, schedd, own_jobs)).submitted:
             return found
         check_write_access(schedd)
     if _SIGN_OF_PASSING_TROUBLE.search(refusal):
@@ -125,9 +121,9 @@ def _at_limit(setting: str, copies: int) -> Reply:
     return Reply(delay=f"it waits for room in HTCondor's queue, which has reached the schedd's limit {setting}")
 
 
-def _find(request: Find | Submit, schedd: htcondor2.Schedd, mine: str) -> Reply:
+def _find(request: Find | Submit, schedd: htcondor2.Schedd, own_jobs: str) -> Reply:
     # The queue first: a job that has left it has written to its log by then.
-    queued = schedd.query(f"{request.constraint} && {mine}", ["Requirements"], limit=1)
+    queued = schedd.query(f"{request.constraint} && {own_jobs}", ["Requirements"], limit=1)
     if queued:
         return _submitted(queued[0])
     return Reply(submitted=os.path.exists(request.log) and os.path.getsize(request.log) > 0)

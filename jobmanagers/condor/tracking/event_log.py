@@ -1,21 +1,46 @@
 """A job's event log, read as it grows.
 
-The bindings' reader needs a file kept open for each job, and loses its place at an event that is half written. So the
-place is kept here, and the bindings are given only whole events to parse.
+The bindings' reader needs a file kept open for each job, and loses its position at an event that is half written. So
+the position is kept here, and the bindings are given only whole events to parse.
 """
 
 import ctypes
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import htcondor2
+from twisted.application.service import Service
+from twisted.internet import inotify
+from twisted.python.filepath import FilePath
+
+from infoprovider.support.reactor import Reactor
 
 _END = b"\n...\n"
 _START = re.compile(rb"^\d{3} \(\d+\.\d+\.\d+\) ", re.MULTILINE)
 _LIBC = ctypes.CDLL(None)  # Some builds of Python lack os.memfd_create.
+
+
+class LogWatcher(Service):
+    """Calls `changed` with a job's id whenever its log in the folder grows or is deleted."""
+
+    def __init__(self, reactor: Reactor, folder: Path, changed: Callable[[str], None]) -> None:
+        self._changed = changed
+        self._notifier = inotify.INotify(reactor)
+        self._notifier.watch(FilePath(folder), inotify.IN_MODIFY | inotify.IN_DELETE, callbacks=[self._notified])
+
+    def startService(self) -> None:
+        super().startService()
+        self._notifier.startReading()
+
+    def stopService(self) -> None:
+        super().stopService()
+        self._notifier.loseConnection()
+
+    def _notified(self, _watch: object, path: FilePath[bytes], _mask: int) -> None:
+        self._changed(path.basename().decode(errors="replace").removesuffix(".log"))
 
 
 class EventLog:
@@ -24,8 +49,8 @@ class EventLog:
         self._inode, self._offset = 0, 0
         self.damaged = False  # it may lack events
 
-    def news(self) -> Iterator[Any]:
-        """The events since the last call, or all of them if the file was replaced or cut short."""
+    def read_new(self) -> Iterator[Any]:
+        """Yield the events since the last call, or all of them if the file was replaced or cut short."""
         try:
             *records, _unfinished = self._unread().split(_END)
         except OSError:
@@ -33,7 +58,7 @@ class EventLog:
             return
         self._offset += sum(len(record) + len(_END) for record in records)
         for record in records:
-            # What comes before the last start was left by a writer that died.
+            # Any text before the last start of an event was left by a writer that died.
             start = max((found.start() for found in _START.finditer(record)), default=None)
             event = None if start is None else _parse(record[start:] + _END)
             self.damaged |= event is None or start != 0

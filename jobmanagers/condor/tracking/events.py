@@ -1,14 +1,15 @@
 """What HTCondor's events and job ads say of a job's status."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from htcondor2 import JobEventType as Event
 
+from jobmanagers.batch.progress import QueueEntry
 from jobmanagers.condor.options.parsing import parse_options
 from jobmanagers.condor.tracking.holds import held
-from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES
+from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, usage_in_ad
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.manager import Holder, Outcome, Status, killed_by
@@ -36,18 +37,18 @@ AD_ATTRIBUTES = (
 )
 
 
-def at_first(cluster: int, job: JobDescription) -> Status:
-    """No event says that a job was submitted on hold."""
+def first_status(cluster: int, job: JobDescription) -> Status:
+    """Return a copy's status before any event. No event says that a job was submitted on hold."""
     if parse_options(job).hold:
         return Status(State.HELD, "HTCondor holds it: it was submitted on hold", str(cluster), held_by=Holder.OWNER)
     return Status(State.QUEUED, batch_id=str(cluster))
 
 
-def after(event: Any, last: Status, job: JobDescription) -> Status | None:
-    """A copy's status after an event, if that says anything. A hold for passing a limit already has its outcome."""
+def status_after(event: Any, last: Status, job: JobDescription) -> Status | None:
+    """Return a copy's status after an event, or None if the event says nothing about that."""
     if event.type is Event.SUBMIT:
         return last
-    # This follows each event of the job's, and has the attributes that the submit description asked for.
+    # An ad event follows each of the others, with the attributes that the submit description asked for.
     if event.type is Event.JOB_AD_INFORMATION and "RemoteHost" in event:
         return replace(last, host=event["RemoteHost"].rpartition("@")[2])
     if event.type not in _STATE_AFTER or last.state is State.FINISHING:
@@ -74,27 +75,31 @@ def after(event: Any, last: Status, job: JobDescription) -> Status | None:
 
 
 def node_end(event: Any) -> Status | None:
-    """How a node of a parallel job ended. The job's own event tells only of the first node."""
+    """Return how a node of a parallel job ended. The job's own last event covers only the first node."""
     if event.type is not Event.NODE_TERMINATED:
         return None
     return Status(State.FINISHING, outcome=_exit_of(event))
 
 
 def exit_before_transfer(event: Any) -> Outcome | None:
-    """A job that is held for a missing output has no event for its end, but its ad has shown that by then."""
+    """Return the exit that an ad event shows. A job that is held for a missing output has no other event for it."""
     return _exit_in(event) if event.type is Event.JOB_AD_INFORMATION else None
 
 
 def with_exit(status: Status, exited: Outcome | None) -> Status:
-    """How the job itself ended says more than that its output is missing."""
-    fault = status.outcome and status.outcome.fault
-    if not (exited and fault and fault.attribute == "file_stage_out"):
+    """Add the job's own exit to a hold for a missing output. If the job was killed, that is the better reason."""
+    fault = status.outcome.fault if status.outcome else None
+    if exited is None or fault is None or fault.attribute != "file_stage_out":
         return status
     return replace(status, outcome=replace(exited, fault=exited.fault or fault))
 
 
-def from_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> Status | None:
-    """A copy's status, unless it is on its way out of the queue."""
+def queue_entry(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> QueueEntry:
+    """Read a job ad from the queue or, with `left_queue`, from the history."""
+    return QueueEntry(ad["ProcId"], _status_in_ad(ad, job, left_queue=left_queue), usage_in_ad(ad))
+
+
+def _status_in_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> Status | None:
     status = Status(State.FINISHING, batch_id=str(ad["ClusterId"]))
     if left_queue and ad["JobStatus"] == _REMOVED:
         return replace(status, outcome=_removed(ad.get("RemoveReason")))
@@ -102,26 +107,8 @@ def from_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> 
         return replace(status, outcome=exited) if (exited := _exit_in(ad)) else None
     if (state := _STATE_OF_STATUS.get(ad["JobStatus"])) is None:
         return None
-    return held(replace(status, state=state), ad, job) if state is State.HELD else replace(status, state=state)
-
-
-def combine(copies: Sequence[Status]) -> Status:
-    """The job as a whole: held if any copy is, ended once all are, and as badly as the worst."""
-    for state in (State.HELD, State.RUNNING, State.SUSPENDED, State.QUEUED):
-        for copy in copies:
-            if copy.state is state:
-                return replace(copy, outcome=None)
-    worst = max((copy.outcome for copy in copies if copy.outcome), key=_badness)
-    return replace(copies[0], outcome=worst)
-
-
-def _badness(outcome: Outcome) -> tuple[bool, bool, bool]:
-    """One copy's fault may have the others removed, so a removal is the last cause to name."""
-    return (
-        bool(outcome.fault and outcome.fault.cause is not Cause.REMOVED),
-        bool(outcome.fault),
-        bool(outcome.exit_code),
-    )
+    status = replace(status, state=state)
+    return held(status, ad, job) if state is State.HELD else status
 
 
 def _exit_of(event: Any) -> Outcome:

@@ -1,99 +1,79 @@
-"""How far each copy of one job has got: from its event log as that grows, and from the schedd where the log fails."""
+"""A condor job's progress, read from its event log as that grows."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from htcondor2 import JobEventType as Event
 
+from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.condor.submit.description import queued_copies
 from jobmanagers.condor.tracking import events
 from jobmanagers.condor.tracking.event_log import EventLog
-from jobmanagers.condor.tracking.usage import EntryUsage, with_usage
+from jobmanagers.condor.tracking.usage import usage_at_end, usage_in_ad
 from jobmanagers.description import JobDescription
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import State
 
 
-class Progress:
-    """HTCondor follows each event with a copy of some attributes of the job's ad, which has the host and the usage."""
+class LogProgress(Progress):
+    """HTCondor follows each event with an ad event: a copy of the job's attributes for its host, exit and usage."""
 
     def __init__(self, log: Path, job: JobDescription) -> None:
+        super().__init__(job, queued_copies(job))
         self._log = EventLog(log)
-        self._job = job
-        self._expected = queued_copies(job)
-        self._started: dict[int, int] = {}
+        self._start_times: dict[int, int] = {}
         self._exits: dict[int, Outcome] = {}
-        self._nodes: list[Status] = []
-        self._usage: defaultdict[int, EntryUsage] = defaultdict(EntryUsage)
+        self._ended_nodes: list[Status] = []
         self._has_ad_events = False
-        self._awaiting_ad: set[int] = set()
-        self.copies: dict[int, Status] = {}
+        self._awaiting_ad_event: set[int] = set()
 
     @property
     def status(self) -> Status | None:
-        """Of the job as a whole, once every copy has been heard of. Its end waits for the last figures of its usage."""
-        if len(self.copies) < self._expected:
-            return None
-        status = events.combine([*self.copies.values(), *self._nodes])
-        if status.outcome is None:
-            return status
-        return None if self._awaiting_ad else replace(status, outcome=self.with_usage(status.outcome))
+        """The status of the job as a whole. Its end waits for the last figures of its usage."""
+        status = super().status
+        return None if status and status.outcome and self._awaiting_ad_event else status
 
-    @property
-    def is_doomed(self) -> bool:
-        """Whether a copy is held for something that no release would mend."""
-        return any(each.outcome and each.state is not State.FINISHING for each in self.copies.values())
-
-    def with_usage(self, outcome: Outcome) -> Outcome:
-        """Add what the job is known to have used."""
-        entries = [self._usage[number] for number in self.copies]
-        return with_usage(outcome, entries, self._job.count // self._expected, self._job.resources.cores)
-
-    def read_log(self) -> None:
-        for event in self._log.news():
+    def refresh(self) -> None:
+        for event in self._log.read_new():
             self._note_usage(event)
             if exited := events.exit_before_transfer(event):
                 self._exits[event.proc] = exited
-            last = self.copies.get(event.proc) or events.at_first(event.cluster, self._job)
-            if now := events.after(event, last, self._job):
-                self.copies[event.proc] = events.with_exit(now, self._exits.get(event.proc))
+            before = self.copies.get(event.proc) or events.first_status(event.cluster, self._job)
+            after = events.status_after(event, before, self._job)
+            if after:
+                self.copies[event.proc] = events.with_exit(after, self._exits.get(event.proc))
             if node := events.node_end(event):
-                self._nodes.append(node)
-            elif now and now.state in (State.QUEUED, State.HELD):
-                self._nodes.clear()
+                self._ended_nodes.append(node)
+            elif after and after.state in (State.QUEUED, State.HELD):
+                self._ended_nodes.clear()
 
-    def update_from_ads(self, ads: Iterable[Mapping[str, Any]], *, left_queue: bool) -> None:
-        """Takes the word of the schedd's queue or history, which must be no older than the last reading."""
+    def update(self, entries: Iterable[QueueEntry], *, left_queue: bool) -> None:
+        known = len(self.copies)
+        super().update(entries, left_queue=left_queue)
+        if len(self.copies) > known:
+            self._log.damaged = True  # It lacks a copy that the schedd knows.
         if left_queue:
-            self._awaiting_ad.clear()
-        for ad in ads:
-            number = ad["ProcId"]
-            self._usage[number] = self._usage[number].with_ad(ad)
-            told, last = events.from_ad(ad, self._job, left_queue=left_queue), self.copies.get(number)
-            if told and last is None:
-                self._log.damaged = True
-                self.copies[number] = told
-            elif told and last and self._corrects(told.state, last.state):
-                self.copies[number] = replace(told, host=last.host, outcome=last.outcome or told.outcome)
+            self._awaiting_ad_event.clear()
 
     def _note_usage(self, event: Any) -> None:
         number = event.proc
+        usage = self._usage[number]
         if event.type is Event.JOB_AD_INFORMATION:
-            self._usage[number] = self._usage[number].with_ad(event)
+            self._usage[number] = usage.updated(usage_in_ad(event))
             self._has_ad_events = True
-            self._awaiting_ad.discard(number)
+            self._awaiting_ad_event.discard(number)
         elif event.type in events.STARTS:
-            self._started[number] = event.timestamp
-        elif event.type in (Event.JOB_TERMINATED, Event.JOB_ABORTED):
-            if self._has_ad_events:
-                self._awaiting_ad.add(number)
-            if event.type is Event.JOB_TERMINATED:
-                seconds = event.timestamp - self._started.get(number, event.timestamp)
-                self._usage[number] = self._usage[number].with_last_run(event, seconds)
+            self._start_times[number] = event.timestamp
+        elif event.type is Event.JOB_TERMINATED:
+            last_run = event.timestamp - self._start_times.get(number, event.timestamp)
+            self._usage[number] = usage.updated(usage_at_end(event, usage.wall_time or last_run))
+        if self._has_ad_events and event.type in (Event.JOB_TERMINATED, Event.JOB_ABORTED):
+            self._awaiting_ad_event.add(number)
 
-    def _corrects(self, told: State, known: State) -> bool:
-        # The queue calls a job running from before it starts until after it stops.
-        return known not in (told, State.FINISHING) and (told is not State.RUNNING or self._log.damaged)
+    def _parts(self) -> list[Status]:
+        return [*super()._parts(), *self._ended_nodes]
+
+    def _is_correction(self, listed: State, known: State) -> bool:
+        # The queue calls a job running from before it starts until after it stops, so a sound log knows better.
+        return super()._is_correction(listed, known) and (listed is not State.RUNNING or self._log.damaged)

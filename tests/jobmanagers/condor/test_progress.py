@@ -2,7 +2,8 @@
 
 import pytest
 
-from jobmanagers.condor.tracking.progress import Progress
+from jobmanagers.condor.tracking.events import queue_entry
+from jobmanagers.condor.tracking.progress import LogProgress
 from jobmanagers.description import JobDescription
 from jobmanagers.states import State
 
@@ -24,16 +25,18 @@ EXECUTE = event(1, "Job executing on host: <127.0.0.1:2>")
 class Log:
     def __init__(self, path, count=1):
         self.path = path
-        self.progress = Progress(path, JobDescription("job", "/", "/", count=count))
+        self.job = JobDescription("job", "/", "/", count=count)
+        self.progress = LogProgress(path, self.job)
 
     def add(self, text):
         with self.path.open("a") as file:
             file.write(text)
-        self.progress.read_log()
+        self.progress.refresh()
         return self.progress.status
 
     def hear(self, job_status):
-        self.progress.update_from_ads([{"ClusterId": 7, "ProcId": 0, "JobStatus": job_status}], left_queue=False)
+        entry = queue_entry({"ClusterId": 7, "ProcId": 0, "JobStatus": job_status}, self.job, left_queue=False)
+        self.progress.update([entry], left_queue=False)
         return self.progress.status.state
 
 
@@ -65,7 +68,7 @@ def test_an_event_that_cannot_be_read_does_not_hide_later_ones(log, rubbish):
 def test_a_log_that_is_lost_or_cut_short_changes_nothing_and_is_read_again_as_it_grows(log, damage):
     log.add(SUBMIT + EXECUTE)
     damage(log.path)
-    log.progress.read_log()
+    log.progress.refresh()
     assert log.progress.status.state is State.RUNNING
     assert log.add(terminated(3)).outcome.exit_code == 3
 
@@ -74,7 +77,7 @@ def test_the_queue_corrects_the_log_but_says_running_only_for_a_damaged_one(log)
     log.add(SUBMIT)
     assert [log.hear(status) for status in (2, 5, 1)] == [State.QUEUED, State.HELD, State.QUEUED]
     log.path.unlink()
-    log.progress.read_log()
+    log.progress.refresh()
     assert log.hear(2) is State.RUNNING
 
 
@@ -88,7 +91,7 @@ def test_a_job_of_several_copies_ends_with_the_last_and_as_badly_as_the_worst(tm
 @pytest.mark.parametrize(("code", "subcode", "doomed"), [(6, 8, True), (6, 2, True), (13, 2, True), (13, 28, False)])
 def test_only_a_hold_that_no_release_can_mend_ends_the_job(log, code, subcode, doomed):
     status = log.add(SUBMIT + event(12, f"Job was held.\n\tits own words\n\tCode {code} Subcode {subcode}"))
-    assert (status.reason, log.progress.is_doomed) == ("HTCondor holds it: its own words", doomed)
+    assert (status.reason, log.progress.must_be_removed) == ("HTCondor holds it: its own words", doomed)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +107,7 @@ def test_only_a_hold_that_no_release_can_mend_ends_the_job(log, code, subcode, d
 )
 def test_a_hold_for_passing_one_of_the_pools_limits_ends_the_job_with_advice(log, code, subcode, advice):
     log.add(SUBMIT + EXECUTE + event(12, f"Job was held.\n\tits own words\n\tCode {code} Subcode {subcode}"))
-    assert log.progress.is_doomed
+    assert log.progress.must_be_removed
     fault = log.add(event(9, "Job was aborted.\n\tit is held for good")).outcome.fault
     assert (fault.cause, advice in fault.message, fault.message.endswith("its own words")) == ("limit", True, True)
 

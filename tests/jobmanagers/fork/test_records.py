@@ -17,7 +17,9 @@ def outcome_of(records, record):
     reports = []
     limits = Resources(wall_time=70, cpu_time=60, max_memory=10)
     job = JobDescription("/bin/true", directory="/", spool="/", resources=limits)
-    ForkManager(None, records, lambda _, status: reports.append(status)).follow("job", job)
+    manager = ForkManager(None, records, lambda _, status: reports.append(status))
+    manager.startService()
+    manager.follow("job", job)
     (report,) = reports
     assert (report.outcome.wall_time, report.outcome.cpu_time, report.outcome.memory) == (70.5, 59.9, 12)
     return report.outcome

@@ -9,16 +9,19 @@ import msgspec
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from gateway.security.delegation import KeyOffer
+from gateway.security.access import Access
+from gateway.security.delegation import Delegations, KeyOffer
 from gateway.security.proxies import UNREADABLE
 from gateway.server.audit import audit
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.store import JobStore
 from gateway.server.rest.arc import wire
 from gateway.server.rest.bulk import Bulk
 from gateway.server.rest.delegations import TOKEN, DelegationStore
 from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
-from gateway.server.services import Core
 from jobmanagers.faults import Cause, Fault, JobError
 
 _PEM = "application/x-pem-file"
@@ -31,8 +34,21 @@ class TypeQuery(msgspec.Struct):
 
 
 class DelegationCalls:
-    def __init__(self, core: Core, bulk: Bulk, store: DelegationStore) -> None:
-        self._core = core
+    def __init__(
+        self,
+        access: Access,
+        database: Database,
+        delegations: Delegations,
+        job_control: JobControl,
+        job_store: JobStore,
+        bulk: Bulk,
+        store: DelegationStore,
+    ) -> None:
+        self._access = access
+        self._database = database
+        self._delegations = delegations
+        self._job_control = job_control
+        self._job_store = job_store
         self._bulk = bulk
         self._store = store
         self._offers: defaultdict[str, dict[str, KeyOffer]] = defaultdict(dict)  # by owner and id
@@ -52,7 +68,7 @@ class DelegationCalls:
         await self._offer(call, id)
 
     async def complete(self, call: Call) -> None:
-        owner, id, trust = call.caller.identity, call.parts["id"], self._core.access.trust
+        owner, id, trust = call.caller.identity, call.parts["id"], self._access.trust
         if (offer := self._offers[owner].get(id)) is None:
             message = f"no certificate request of yours is open as {id[:40]}; ask for a new one"
             raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, message)
@@ -74,14 +90,14 @@ class DelegationCalls:
     async def delete(self, call: Call) -> None:
         self._store.check(call.caller.identity, call.parts["id"])
         self._store.delete(call.caller.identity, call.parts["id"])
-        await self._core.database.saved()
+        await self._database.saved()
         call.exchange.reply(HTTPStatus.OK)
 
     async def _offer(self, call: Call, id: str) -> None:
         if id == TOKEN:
             call.exchange.reply(HTTPStatus.CREATED)
             return
-        offer = await self._core.delegations.in_turn(call.caller.identity)
+        offer = await self._delegations.in_turn(call.caller.identity)
         offers = self._offers[call.caller.identity]
         offers[id] = offer
         if len(offers) > _MAX_OFFERS:
@@ -90,9 +106,9 @@ class DelegationCalls:
 
     async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
         async def renew(job_id: str) -> Job:
-            return await self._core.job_control.renew(job_id, owner, proxy)
+            return await self._job_control.renew(job_id, owner, proxy)
 
-        job_ids = [job.id for job in self._core.store.live.values() if job.delegation == id and job.owner == owner]
+        job_ids = [job.id for job in self._job_store.live.values() if job.delegation == id and job.owner == owner]
         missed = [
             f"{job_id}: {result.message}"
             async for job_id, result in self._bulk.each(job_ids, renew)

@@ -27,7 +27,7 @@ _STATES = {
 def arc_state(job: Job) -> str:
     if job.state is State.DONE and job.outcome.exit_code:
         return "FAILED"
-    if job.verdict is State.CANCELLED and not job.has_ended:
+    if job.end_state is State.CANCELLED and not job.has_ended:
         return "KILLING"
     return "HELD" if job.state is State.READY and job.on_hold else _STATES[job.state]
 

@@ -6,8 +6,12 @@ from typing import Annotated
 
 import msgspec
 
+from gateway.config import Config
 from gateway.model.documents import Language, Order
+from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.store import JobStore
 from gateway.server.rest.actions import Actions
 from gateway.server.rest.arc import wire
 from gateway.server.rest.arc.job_info import DIAGNOSES, activity, arc_state
@@ -16,7 +20,6 @@ from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.reader import Reader
 from gateway.server.rest.router import Call, status_of
 from gateway.server.rest.submissions import Rejection, RestSubmissions, SubmitOptions, refused
-from gateway.server.services import Core
 from jobmanagers.faults import Cause, Fault, JobError
 
 
@@ -32,8 +35,21 @@ class Submitting(msgspec.Struct):
 
 
 class JobCalls:
-    def __init__(self, core: Core, reader: Reader, bulk: Bulk, submissions: RestSubmissions, actions: Actions) -> None:
-        self._core = core
+    def __init__(
+        self,
+        store: JobStore,
+        config: Config,
+        job_control: JobControl,
+        database: Database,
+        reader: Reader,
+        bulk: Bulk,
+        submissions: RestSubmissions,
+        actions: Actions,
+    ) -> None:
+        self._store = store
+        self._config = config
+        self._job_control = job_control
+        self._database = database
         self._reader = reader
         self._bulk = bulk
         self._submissions = submissions
@@ -41,7 +57,7 @@ class JobCalls:
 
     async def list(self, call: Call) -> None:
         owner, wanted = call.caller.identity, set(call.options(StateFilter).state.upper().split(",")) - {""}
-        ids, _ = await self._core.store.ids(owner)
+        ids, _ = await self._store.ids(owner)
         if wanted:
             found = self._bulk.look_up(owner, ids)
             ids = [id async for id, job in found if isinstance(job, Job) and arc_state(job) in wanted]
@@ -50,7 +66,7 @@ class JobCalls:
     async def new(self, call: Call) -> None:
         asked, body, key = call.options(Submitting), await call.body(), call.exchange.header("Idempotency-Key")
         try:
-            jobs = await self._submissions.split(body, asked.language, self._core.config.limits.bulk_submissions)
+            jobs = await self._submissions.split(body, asked.language, self._config.limits.bulk_submissions)
         except JobError as error:
             await _send(call, wire.at_hand([_failure(None, refused(call.caller, error).fault)]))
             return
@@ -71,12 +87,10 @@ class JobCalls:
         await _send(call, (_failure(None, each) if isinstance(each, Fault) else each async for _, each in results))
 
     async def status(self, call: Call) -> None:
-        await self._tell(
-            call, lambda job: {"state": arc_state(job), "stale": self._core.job_control.staleness(job) or None}
-        )
+        await self._tell(call, lambda job: {"state": arc_state(job), "stale": self._job_control.staleness(job) or None})
 
     async def info(self, call: Call) -> None:
-        await self._tell(call, lambda job: {"info_document": activity(job, self._core.job_control.staleness(job))})
+        await self._tell(call, lambda job: {"info_document": activity(job, self._job_control.staleness(job))})
 
     async def delegations(self, call: Call) -> None:
         await self._tell(call, lambda job: {"delegation_id": job.delegation})
@@ -86,11 +100,11 @@ class JobCalls:
         await _send(call, _records(results, HTTPStatus.ACCEPTED, lambda _: {}))
 
     async def diagnose(self, call: Call) -> None:
-        job = await self._core.job_control.find(call.parts["id"], call.caller.identity)
+        job = await self._job_control.find(call.parts["id"], call.caller.identity)
         if (diagnosis := DIAGNOSES.get(call.parts["name"])) is None:
             raise JobError(Cause.UNUSABLE_FILE, f"a job's diagnostic files are {', '.join(DIAGNOSES)}")
-        await self._core.database.settled()
-        call.exchange.reply(HTTPStatus.OK, diagnosis(job, await self._core.job_control.why(job)).encode())
+        await self._database.settled()
+        call.exchange.reply(HTTPStatus.OK, diagnosis(job, await self._job_control.why(job)).encode())
 
     async def _tell(self, call: Call, facts: Callable[[Job], Record]) -> None:
         self._bulk.check_size(job_ids := await self._named(call))

@@ -5,20 +5,20 @@ from twisted.internet.threads import deferToThread
 from gateway.server.rest.arc import wire
 from gateway.server.rest.pool import why_no_summary
 from gateway.server.rest.router import Call
-from gateway.server.services import Core
 from infoprovider.formats import glue2_nested
+from infoprovider.monitor import PoolMonitor
 from jobmanagers.faults import Cause, JobError
 
 
 class SiteCalls:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, monitor: PoolMonitor) -> None:
+        self._monitor = monitor
 
     async def versions(self, call: Call) -> None:
         await wire.send(call, "versions", {"version": ["1.0", "1.1"]})
 
     async def info(self, call: Call) -> None:
-        monitor = self._core.monitor
+        monitor = self._monitor
         await monitor.first_look()
         summary = monitor.public_summary()
         if summary is None:

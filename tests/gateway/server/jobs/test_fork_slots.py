@@ -19,7 +19,7 @@ def waiting(places, job_id, owner, **fields):
 
 
 def test_a_free_place_goes_to_the_owner_with_the_fewest_running():
-    places = ForkSlots(2)
+    places = ForkSlots(2, ["fork"])
     first, *_ = (waiting(places, name, "busy") for name in ("a", "b", "c"))
     places.note(replace(first, state=State.RUNNING))
     waiting(places, "late", "other")
@@ -27,7 +27,7 @@ def test_a_free_place_goes_to_the_owner_with_the_fewest_running():
 
 
 def test_a_job_on_hold_takes_no_turn():
-    places = ForkSlots(1)
+    places = ForkSlots(1, ["fork"])
     waiting(places, "held", "owner", on_hold=True)
     assert places.next_job() is None
 
@@ -35,7 +35,7 @@ def test_a_job_on_hold_takes_no_turn():
 @settings(derandomize=True, max_examples=60)
 @given(st.integers(1, 4), st.lists(st.sampled_from("abc"), max_size=30), st.randoms())
 def test_every_job_gets_one_turn_in_its_owners_order_and_within_the_cap(cap, owners, random):
-    places = ForkSlots(cap)
+    places = ForkSlots(cap, ["fork"])
     jobs = {str(number): waiting(places, str(number), owner) for number, owner in enumerate(owners)}
     started, running = [], []
     while True:
@@ -51,7 +51,7 @@ def test_every_job_gets_one_turn_in_its_owners_order_and_within_the_cap(cap, own
 
 
 def test_one_owner_cannot_take_every_place_of_a_large_head_node():
-    places = ForkSlots(32)
+    places = ForkSlots(32, ["fork"])
     jobs = {str(number): waiting(places, str(number), "busy") for number in range(40)}
     while job_id := places.next_job():
         places.note(replace(jobs.pop(job_id), state=State.RUNNING))

@@ -10,6 +10,7 @@ from gateway.config import Config, ForkSettings
 from gateway.model.request import JobRequest, Staging, Transfer
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.restarts import Restart
 from gateway.server.jobs.store import JobStore
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
@@ -121,7 +122,7 @@ def test_a_job_cancelled_while_fetching_does_not_start_when_the_files_come(site)
 def test_news_of_an_earlier_attempt_is_ignored_after_a_restart(site):
     site.accept("one", staging=FETCHING)
     failed = site.hear(Staged("one", State.PREPARING, 0, NO_FILE))
-    site.lifecycle.restart(failed, failed, afresh=True)
+    site.lifecycle.restart(failed, failed, Restart.RUN)
     assert site.hear(Staged("one", State.PREPARING, 0, None)).state is State.PREPARING
     assert site.hear(Staged("one", State.PREPARING, 1, None)).state is State.SUBMITTING
 

@@ -28,7 +28,8 @@ QUEUES = BUILT_IN | {"small": SMALL}
 
 
 def routed(relations, service="condor", queues=QUEUES):
-    return route(example_request(parse(f"&(executable=job){relations}"), Config()), service, queues)
+    backends = {name: backend for name, backend in Config().all_backends().items() if name in queues}
+    return route(example_request(parse(f"&(executable=job){relations}"), Config()), service, queues, backends)
 
 
 def refusal(*arguments):
@@ -108,7 +109,8 @@ def test_the_head_nodes_universes_get_the_fork_queue_and_its_limits(universe):
     ],
 )
 def test_a_queue_admits_its_users_and_groups_or_else_everyone(terms, admitted):
-    caller = SimpleNamespace(identity="/O=Lab/CN=Alice", account=SimpleNamespace(name="alice", groups={7: "physics"}))
+    account = SimpleNamespace(name="alice", groups={7: "physics"})
+    caller = SimpleNamespace(identity="/O=Lab/CN=Alice", account=account, has_token=False)
     with nullcontext() if admitted else pytest.raises(JobError, match="is not open to"):
         check_queue("short", caller, Config(queues={"short": QueueSettings("condor", **terms)}))
 

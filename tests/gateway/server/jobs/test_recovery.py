@@ -21,8 +21,8 @@ class Site:
 
     def __init__(self, refuses):
         self.clock, self.refuses, self.starts, self.ordered = Clock(), refuses, 0, []
-        self.clock.running = True
         self.agents = Agents(self.clock, Config(), self)
+        self.agents.startService()
         self.recovery = Recovery(self, SimpleNamespace(live=JOBS), self, self.agents)
         self.agents.on_agent_lost = self.recovery.resume
 
@@ -31,7 +31,7 @@ class Site:
         await (deferLater(self.clock, 0.01) if self.refuses else Deferred())
         raise JobError(Cause.UNAVAILABLE, "there is no such account")
 
-    def repeat_order(self, job):
+    def resend(self, job):
         self.ordered.append(job.id)
         self.clock.callLater(0.01, self.agents.tell, job.account, Ping())
 

@@ -24,7 +24,7 @@ def play(scene, pool, account):
     with shared_folder("scene", mode=0o777) as folder:
         done = subprocess.run(
             [sys.executable, "-", scene, str(pool.folder / "log/SchedLog")],
-            input=Path(__file__).with_name("scenes.py").read_text(),
+            input=Path(__file__).with_name("condor_manager_scenes.py").read_text(),
             env=pool.environment | {"HOME": os.fspath(folder)},
             cwd=folder,
             capture_output=True,

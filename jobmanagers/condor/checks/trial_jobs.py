@@ -1,7 +1,4 @@
-"""Find out whether the pool's machines can really use an account's files, by running small jobs on them.
-
-This runs in `pool_probe`, as that account.
-"""
+"""Find out whether the pool's machines can really use an account's files, by running small jobs on them."""
 
 import tempfile
 import time
@@ -12,18 +9,22 @@ from pathlib import Path
 import htcondor2
 from msgspec.structs import replace as replace_fields
 
-from gateway.checks.site import Finding, ok, problem, warning
-from gateway.config import Config
-from gateway.security.accounts import Account, spool_dir
 from infoprovider.condor.collector import condor_head_node
-from infoprovider.condor.failover import ask_collectors
+from infoprovider.condor.failover import ask_collectors, find_schedd
+from infoprovider.errors import PoolError
 from infoprovider.formats import wording
+from infoprovider.settings import InfoSettings
+from jobmanagers.backend import ProbeContext
 from jobmanagers.condor.admission import Admission
+from jobmanagers.condor.checks.daemons import one_line
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.schedd.config import read_schedd_config
+from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit.description import job_constraint, submit_description
-from jobmanagers.condor.tracking.progress import Progress
+from jobmanagers.condor.tracking.progress import LogProgress
 from jobmanagers.description import JobDescription, Placement, Resources
+from jobmanagers.faults import JobError
+from jobmanagers.findings import Finding, ok, problem, warning
 from jobmanagers.pool_view import PoolView
 from jobmanagers.states import State
 
@@ -33,33 +34,43 @@ _JOB_ID = "gridgate-check"
 _HAS_ROOM = 'State == "Unclaimed" && Cpus >= 1 && Memory >= 128 && Offline isnt true'
 
 
-def try_shared_files(schedd: htcondor2.Schedd, account: Account, config: Config) -> Iterator[Finding]:
-    if config.condor.always_transfer:
-        return
-    machines = _idle_machines_at_home(config)
-    if not machines:
-        return
-    parent = spool_dir(account, config) if config.gateway.user else Path(account.home)
-    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="gridgate-check-", dir=parent, ignore_cleanup_errors=True) as folder:
+def probe_shared_files(settings: CondorSettings, context: ProbeContext) -> Iterator[Finding]:
+    try:
+        machines = [] if settings.always_transfer else _idle_machines_at_home(context.info)
+        if machines:
+            yield _finding(_run_trials(machines, settings, context), context.account)
+    except (htcondor2.HTCondorException, PoolError, JobError, OSError) as error:
+        yield warning(f"a trial job could not be submitted: {one_line(error)}", "see whether condor_submit fails too")
+
+
+def _run_trials(machines: list[str], settings: CondorSettings, context: ProbeContext) -> dict[str, LogProgress]:
+    """Run a job on each machine, in a new folder of the account's, and return how far each got."""
+    schedd = find_schedd(context.info.timeout_seconds)
+    # The site's clause might keep the job waiting, and says nothing about files.
+    settings = replace_fields(settings, requirements="")
+    admission = Admission(settings, {}, condor_head_node(), context.account, PoolView, read_schedd_config())
+    context.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(
+        prefix="gridgate-check-", dir=context.folder, ignore_cleanup_errors=True
+    ) as folder:
         job = JobDescription("/bin/sh", folder, folder, ("-c", ":"), resources=Resources(min_memory=128), run_id=folder)
         try:
-            trials = {machine: _submit(schedd, job, machine, account, config) for machine in machines}
+            trials = {machine: _submit(schedd, admission, job, machine) for machine in machines}
             deadline = time.monotonic() + WAIT_SECONDS
             while time.monotonic() < deadline and any(map(_is_under_way, trials.values())):
                 time.sleep(0.2)
         finally:
             schedd.act(htcondor2.JobAction.Remove, job_constraint(_JOB_ID, job))
-    yield _finding(trials, account)
+    return trials
 
 
-def _idle_machines_at_home(config: Config) -> list[str]:
+def _idle_machines_at_home(info: InfoSettings) -> list[str]:
     """Name some machines that claim to share the head node's files and accounts."""
     tests = [
         f"FileSystemDomain == {string(condor_head_node().filesystem_domain)}",
         f"UidDomain == {string(read_schedd_config().uid_domain)}",
         f"Arch == {string(condor_head_node().arch)} && OpSys == {string(condor_head_node().opsys)}",
-        f"({config.info.constraint or 'true'})",
+        f"({info.constraint or 'true'})",
         _HAS_ROOM,
     ]
 
@@ -67,39 +78,36 @@ def _idle_machines_at_home(config: Config) -> list[str]:
         ads = htcondor2.Collector(collector).query(htcondor2.AdType.Startd, " && ".join(tests), ["Machine"])
         return sorted({ad["Machine"] for ad in ads})
 
-    names = ask_collectors(query, config.info.timeout_seconds)
+    names = ask_collectors(query, info.timeout_seconds)
     # Machines with neighbouring names tend to be alike, so the sample is spread over the list.
     return names[:: len(names) // _MAX_MACHINES + 1]
 
 
-def _submit(schedd: htcondor2.Schedd, job: JobDescription, machine: str, account: Account, config: Config) -> Progress:
+def _submit(schedd: htcondor2.Schedd, admission: Admission, job: JobDescription, machine: str) -> LogProgress:
     head_node = condor_head_node()
     pairs = (("requirements", f"Machine == {string(machine)}"), ("should_transfer_files", "NO"))
     job = replace(job, placement=Placement(opsys=(head_node.opsys,), arch=(head_node.arch,), condor_submit=pairs))
-    # The site's clause might keep the job waiting, and says nothing about files.
-    settings = replace_fields(config.condor, requirements="")
-    admission = Admission(settings, {}, head_node, account.name, PoolView, read_schedd_config())
     log = Path(tempfile.mkstemp(dir=job.spool)[1])
     plan = admission.check(job, time.time(), files_ready=False)
     description = htcondor2.Submit(submit_description(_JOB_ID, job, plan, str(log)))
     description.issue_credentials()
     schedd.submit(description)
-    return Progress(log, job)
+    return LogProgress(log, job)
 
 
-def _is_under_way(trial: Progress) -> bool:
-    trial.read_log()
+def _is_under_way(trial: LogProgress) -> bool:
+    trial.refresh()
     return trial.status is None or trial.status.state in (State.QUEUED, State.RUNNING)
 
 
-def _finding(trials: dict[str, Progress], account: Account) -> Finding:
+def _finding(trials: dict[str, LogProgress], account: str) -> Finding:
     statuses = {machine: trial.status for machine, trial in trials.items() if trial.status}
     for machine, status in statuses.items():
         if status.state is State.HELD:
-            text = f"a trial job of {account.name} cannot use its files on {machine}. {status.reason}"
+            text = f"a trial job of {account} cannot use its files on {machine}. {status.reason}"
             return problem(text, "set condor.always_transfer = true, or share the accounts' homes with the machines")
     ran = [status for status in statuses.values() if status.outcome and status.outcome.exit_code == 0]
     if not ran:
         text = f"no trial job ran within {WAIT_SECONDS} s, so it is not known whether the machines see the homes"
         return warning(text, "check again when the pool has room; if they do not, set condor.always_transfer = true")
-    return ok(f"a trial job of {account.name} ran in its own files on {wording.count(len(ran), 'machine')}")
+    return ok(f"a trial job of {account} ran in its own files on {wording.count(len(ran), 'machine')}")

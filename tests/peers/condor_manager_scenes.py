@@ -1,4 +1,4 @@
-"""What test_manager.py has a condor job manager go through. Each scene prints what it saw, as JSON."""
+"""What test_condor_manager.py has a condor job manager go through. Each scene prints what it saw, as JSON."""
 
 import json
 import os
@@ -7,10 +7,9 @@ from pathlib import Path
 
 from twisted.internet.task import deferLater, react
 
-from infoprovider.condor.collector import condor_head_node
 from infoprovider.support.worker import Worker, WorkerError
-from jobmanagers.condor.admission import Admission
-from jobmanagers.condor.manager import CondorManager
+from jobmanagers.backend import ManagerContext
+from jobmanagers.condor.backend import CondorBackend
 from jobmanagers.condor.schedd.requests import Submit
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
@@ -25,12 +24,11 @@ JOB = JobDescription("/bin/true", os.getcwd(), os.getcwd())
 class Stage:
     def __init__(self, reactor):
         self.reactor, self.statuses, self.troubles = reactor, {}, []
-        settings, pool = CondorSettings(reconcile_seconds=3600, scarce_wait_seconds=3600), PoolView()
-        admission = Admission(settings, {}, condor_head_node(), "", lambda: pool)
-        logs = Path.cwd() / "logs"
-        self.manager = CondorManager(
-            reactor, logs, settings, admission, self.statuses.__setitem__, self.troubles.append
-        )
+        backend = CondorBackend(CondorSettings(reconcile_seconds=3600, scarce_wait_seconds=3600))
+        logs, pool = Path.cwd() / "logs", PoolView()
+        logs.mkdir()
+        context = ManagerContext(reactor, "", logs, {}, lambda: pool, self.statuses.__setitem__, self.troubles.append)
+        self.manager = backend.create_manager(context)
 
     async def submit(self, *job_ids):
         for job_id in job_ids:
@@ -80,7 +78,7 @@ async def long_queue(stage):
 
     async def queries_in_a_cycle():
         before = schedd_log.stat().st_size
-        await stage.manager._reconcile()
+        await stage.manager.reconcile()
         lines = schedd_log.read_bytes()[before:].splitlines()
         return sum(b"Calling HandleReq" in line and (b"QUERY" in line or b"QMGMT" in line) for line in lines)
 
@@ -93,7 +91,9 @@ async def long_queue(stage):
 
 
 async def main(reactor):
-    print(json.dumps(await globals()[sys.argv[1]](Stage(reactor))))
+    stage = Stage(reactor)
+    await stage.manager.startService()
+    print(json.dumps(await globals()[sys.argv[1]](stage)))
 
 
 if __name__ == "__main__":

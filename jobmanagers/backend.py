@@ -1,0 +1,132 @@
+"""The interface of a back end: one way to run jobs, with the site's settings for it.
+
+The server, the launcher and the agents know a back end only through this interface. `jobmanagers.backends` lists them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import msgspec
+
+from infoprovider.model.site import Site
+from infoprovider.model.source import SlotSource
+from infoprovider.settings import InfoSettings
+from jobmanagers.description import JobDescription
+from jobmanagers.findings import Finding
+from jobmanagers.pool_view import PoolView
+
+if TYPE_CHECKING:  # Commands that only read the settings start faster without Twisted.
+    from infoprovider.support.reactor import Reactor
+    from jobmanagers.manager import JobManager, Reporter
+
+
+@dataclass(frozen=True)
+class ManagerContext:
+    """What an agent gives each of its job managers."""
+
+    reactor: Reactor
+    account: str
+    records: Path  # a folder on the head node's disk, for what the manager must remember of its jobs
+    software: dict[str, str]  # the setting info.software
+    pool: Callable[[], PoolView]  # returns the latest view
+    report: Reporter
+    report_outage: Callable[[str], None]  # takes the reason why the scheduler cannot be asked, or "" once it can
+
+
+@dataclass(frozen=True)
+class JobOwner:
+    """Who submits a job."""
+
+    account: str
+    groups: Collection[str]  # their VO and their account's Unix groups
+    is_listed: Callable[[Collection[str]], bool]  # tells whether a list of accounts and identities names them
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One step of `gridgate check`. It runs in a process of its own, so it may block."""
+
+    subject: str  # what the report calls it. A step is skipped if an earlier one on this subject found anything wrong
+    name: str
+    as_job_account: bool  # otherwise it runs as the server's account
+    seconds: int = 20
+
+
+@dataclass(frozen=True)
+class ProbeContext:
+    """What a probe knows of the site."""
+
+    site: Site
+    info: InfoSettings
+    account: str
+    folder: Path  # where that account's jobs keep their files
+
+
+class Backend(msgspec.Struct, frozen=True, tag=True):
+    """A subclass has one field, `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
+
+    Only `create_manager` and `run_probe` may block or import a scheduler's own library.
+    """
+
+    runs_on_head_node: ClassVar[bool] = False
+    max_count: ClassVar[int] = 10_000
+    """The most copies in one job, unless its queue says otherwise."""
+    relay_seconds: ClassVar[float] = 2
+    """How often a running job's output is sent to a terminal that waits for it."""
+
+    def resolve(self) -> Self:
+        """Return the back end with its settings completed. Raises ValueError, naming the key, for a wrong one."""
+        return self
+
+    @property
+    def is_enabled(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def held_seconds(self) -> float | None:
+        """How long a job may stay on a hold that the scheduler itself put on it."""
+        return None
+
+    @property
+    def away_seconds(self) -> float:
+        """How long a machine that has left the pool is still expected back."""
+        return 0
+
+    def user_lists(self) -> dict[str, tuple[str, ...]]:
+        """Return each list of accounts and identities in the settings, by its key."""
+        return {}
+
+    def environment(self) -> dict[str, str]:
+        """Return the variables that a process needs in order to reach the scheduler."""
+        return {}
+
+    def slot_source(self) -> SlotSource | None:
+        """Return where the pool's summary comes from, if this back end has a pool."""
+        return None
+
+    def absorb(self, job: JobDescription) -> JobDescription:
+        """Turn the request's native options into the neutral fields to which a queue's limits apply.
+
+        Raises `JobError` for anything that this back end cannot honour.
+        """
+        return job
+
+    def as_head_node_job(self, job: JobDescription) -> JobDescription | None:
+        """If the job's native options ask for the head node, return the job without those options."""
+        return None
+
+    def authorise(self, job: JobDescription, owner: JobOwner) -> None:
+        """Raise `JobError` if the job's native options ask for something that its owner may not have."""
+
+    def create_manager(self, context: ManagerContext) -> JobManager:
+        raise NotImplementedError
+
+    def probes(self) -> tuple[Probe, ...]:
+        return ()
+
+    def run_probe(self, name: str, context: ProbeContext) -> Iterable[Finding]:
+        return ()

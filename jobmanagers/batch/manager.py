@@ -1,0 +1,214 @@
+"""The job manager for any batch system. It submits jobs, follows them, and reports each change."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IDelayedCall
+from twisted.internet.task import deferLater
+from twisted.internet.threads import deferToThread
+
+from infoprovider.support.background import in_background
+from infoprovider.support.services import Periodic
+from jobmanagers.backend import ManagerContext
+from jobmanagers.batch.calls import SchedulerCalls
+from jobmanagers.batch.progress import Progress, QueueEntry
+from jobmanagers.batch.submitter import Submitter
+from jobmanagers.batch.system import BatchJob, BatchSystem
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import CANCELLED, Action, JobManager, Outcome, Status, failed
+from jobmanagers.states import State
+
+_REFRESHES_AT_ONCE = 200  # before other work gets its turn
+_REFRESH_DELAY = 0.0001  # seconds for each copy, because every refresh ends by looking at all of them
+
+
+@dataclass
+class _Followed:
+    """A job that has not ended."""
+
+    job: BatchJob
+    progress: Progress
+    submitting: Deferred[None] | None = None
+    removing: Deferred[None] | None = None
+    next_refresh: IDelayedCall | None = None
+    requirements: str = ""
+    reported: Status | None = None
+
+
+class BatchManager(JobManager):
+    def __init__(self, context: ManagerContext, system: BatchSystem, reconcile_seconds: float) -> None:
+        """Every `reconcile_seconds`, the jobs are compared with the scheduler's queue."""
+        super().__init__(system, Periodic(context.reactor, reconcile_seconds, self.reconcile))
+        self._clock = context.reactor
+        self._records = context.records
+        self._report = context.report
+        self._system = system
+        self._calls = SchedulerCalls(context.reactor, context.report_outage)
+        self._submitter = Submitter(context.reactor, system, self._calls)
+        self._jobs: dict[str, _Followed] = {}
+        system.watch(self._refresh_soon)
+
+    async def stop(self) -> None:
+        jobs, self._jobs = self._jobs, {}
+        for followed in jobs.values():
+            for work in (followed.submitting, followed.removing, followed.next_refresh):
+                if work:
+                    work.cancel()
+        await super().stop()
+
+    def check(self, job: JobDescription, *, files_ready: bool) -> None:
+        self._system.check(job, files_ready=files_ready)
+
+    def was_given(self, job_id: str) -> bool:
+        return job_id in self._jobs or self._record(job_id).exists()
+
+    def submit(self, job_id: str, job: JobDescription) -> None:
+        if job_id not in self._jobs:
+            followed = self._add(job_id, job)
+            followed.submitting = in_background(self._submit(followed))
+
+    def follow(self, job_id: str, job: JobDescription) -> None:
+        if job_id not in self._jobs:
+            self._add(job_id, job)
+            self._refresh_soon(job_id)
+
+    def cancel(self, job_id: str, job: JobDescription) -> None:
+        followed = self._jobs.get(job_id) or self._add(job_id, job)
+        if followed.submitting:
+            followed.submitting.cancel()
+            followed.submitting = None
+            # Without a record the job was never sent, so the scheduler, which may be down, need not be asked.
+            if not followed.job.record.exists():
+                self._end(followed, failed(CANCELLED))
+                return
+        self._start_removal(followed, "cancelled through the gateway")
+
+    async def control(self, job_id: str, action: Action) -> None:
+        followed = self._jobs.get(job_id)
+        if followed is None or not await self._calls.call(partial(self._system.act, followed.job, action)):
+            raise JobError(Cause.WRONG_STATE, f"{self._system.title} cannot {action} the job in its present state")
+
+    async def explain(self, job_id: str, job: JobDescription) -> str:
+        followed = self._jobs.get(job_id)
+        if followed and followed.submitting:
+            return self._submitter.delay
+        return await self._system.explain(BatchJob(job_id, job, self._record(job_id)))
+
+    def forget(self, job_id: str) -> None:
+        self._record(job_id).unlink(missing_ok=True)
+
+    def _add(self, job_id: str, description: JobDescription) -> _Followed:
+        job = BatchJob(job_id, description, self._record(job_id))
+        self._jobs[job_id] = _Followed(job, self._system.track(job))
+        return self._jobs[job_id]
+
+    def _record(self, job_id: str) -> Path:
+        return self._records / f"{job_id}.log"
+
+    def _is_followed(self, followed: _Followed) -> bool:
+        return self._jobs.get(followed.job.id) is followed
+
+    # Into the queue and out of it.
+
+    async def _submit(self, followed: _Followed) -> None:
+        try:
+            followed.requirements = (await self._submitter.submit(followed.job)).requirements
+        except JobError as error:
+            self._end(followed, failed(error.fault))
+        else:
+            followed.submitting = None
+            self._refresh(followed)
+
+    def _start_removal(self, followed: _Followed, reason: str) -> None:
+        if followed.removing is None:
+            followed.removing = in_background(self._remove(followed, reason))
+
+    async def _remove(self, followed: _Followed, reason: str) -> None:
+        job = followed.job
+        was_queued = await self._calls.call_until_answered(partial(self._system.remove, job, reason))
+        self._refresh(followed)
+        if was_queued or not self._is_followed(followed):
+            return
+        if not followed.progress.copies:
+            self._end(followed, failed(CANCELLED))
+            return
+        # The job is on its way out of the queue, or the scheduler has lost it.
+        queue = await self._calls.call_until_answered(partial(self._system.list_queue, {job.id: job}))
+        self._refresh(followed)
+        if job.id not in queue and self._is_followed(followed):
+            with suppress(JobError):
+                await self._compare(followed, [])
+
+    def _end(self, followed: _Followed, status: Status) -> None:
+        async def collect_and_report(outcome: Outcome) -> None:
+            outcome = await deferToThread(self._system.collect_results, followed.job.description, outcome)
+            self._report(followed.job.id, replace(status, outcome=outcome))
+
+        if not self._is_followed(followed):
+            return
+        del self._jobs[followed.job.id]
+        self._submitter.note_ended_job()
+        if followed.progress.copies and status.outcome:
+            in_background(collect_and_report(status.outcome))
+        else:
+            self._report(followed.job.id, status)
+
+    # Following a job.
+
+    def _refresh_soon(self, job_id: str) -> None:
+        def refresh(followed: _Followed) -> None:
+            followed.next_refresh = None
+            self._refresh(followed)
+
+        followed = self._jobs.get(job_id)
+        if followed and followed.next_refresh is None:
+            delay = _REFRESH_DELAY * followed.job.description.count
+            followed.next_refresh = self._clock.callLater(delay, refresh, followed)
+
+    def _refresh(self, followed: _Followed) -> None:
+        if self._is_followed(followed) and not followed.submitting:
+            followed.progress.refresh()
+            self._act_on_progress(followed)
+
+    def _act_on_progress(self, followed: _Followed) -> None:
+        if followed.progress.must_be_removed:
+            self._start_removal(followed, "it is held for good")
+        elif status := followed.progress.status:
+            status = replace(status, requirements=followed.requirements)
+            if status.outcome:
+                self._end(followed, status)
+            elif status != followed.reported:
+                followed.reported = status
+                self._report(followed.job.id, status)
+
+    async def reconcile(self) -> None:
+        """Compare all the account's jobs with one listing of the queue. A job that is not listed has ended."""
+        submitted = [followed for followed in self._jobs.values() if not followed.submitting]
+        if not submitted and not self._calls.outage:
+            return
+        before = [dict(followed.progress.copies) for followed in submitted]
+        jobs = {followed.job.id: followed.job for followed in submitted}
+        with suppress(JobError):
+            queue = await self._calls.call(partial(self._system.list_queue, jobs))
+            for number, (followed, copies) in enumerate(zip(submitted, before, strict=True), 1):
+                if number % _REFRESHES_AT_ONCE == 0:
+                    await deferLater(self._clock, 0)
+                self._refresh(followed)
+                # The listing is out of date for a job that has changed meanwhile.
+                if self._is_followed(followed) and followed.progress.copies == copies:
+                    await self._compare(followed, queue.get(followed.job.id, []))
+
+    async def _compare(self, followed: _Followed, queued: list[QueueEntry]) -> None:
+        """Update a job from its entries in the queue, or else from the history. If neither has its end, it is lost."""
+        entries = queued or await self._calls.call(partial(self._system.read_history, followed.job))
+        followed.progress.update(entries, left_queue=not queued)
+        self._act_on_progress(followed)
+        if not queued:
+            lost = Fault(
+                Cause.LOST, f"how the job ended cannot be known: {self._system.title} has no record of its end"
+            )
+            self._end(followed, Status(State.FINISHING, outcome=followed.progress.with_usage(Outcome(fault=lost))))

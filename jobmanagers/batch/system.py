@@ -1,0 +1,90 @@
+"""The interface of a batch system. This is all that a new scheduler must write to get a job manager."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from infoprovider.support.services import ServiceTree
+from jobmanagers.batch.progress import Progress, QueueEntry
+from jobmanagers.description import JobDescription
+from jobmanagers.manager import Action, Outcome
+
+
+class SchedulerUnreachable(Exception):
+    """The scheduler did not answer, so nobody knows how much of the call it carried out."""
+
+
+class SchedulerBusy(Exception):
+    """The scheduler has no room for the job just now. The message is shown to the job's owner."""
+
+
+@dataclass(frozen=True)
+class BatchJob:
+    id: str
+    description: JobDescription
+    record: Path  # a file that exists from just before the first attempt to submit the job
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """The scheduler has the job."""
+
+    requirements: str = ""  # in the scheduler's own language, for the job's owner to see
+
+
+class BatchSystem(ServiceTree, ABC):
+    """One account's calls to a scheduler. Each coroutine makes one attempt, and may raise `SchedulerUnreachable`.
+
+    A job is identified by its id together with `description.run_id`. Never rely on the scheduler's own number alone:
+    a scheduler that loses its queue gives the numbers out again.
+    """
+
+    title: str  # the scheduler's name, for messages
+
+    @abstractmethod
+    def check(self, job: JobDescription, *, files_ready: bool) -> None:
+        """Raise `JobError` if the job could never run."""
+
+    @abstractmethod
+    async def render(self, job: BatchJob) -> str:
+        """Check the job once more, write any files that it needs, and return the text to submit."""
+
+    @abstractmethod
+    async def submit(self, job: BatchJob, text: str) -> Submitted:
+        """Submit the job. Raises `SchedulerBusy` to have it wait, and `JobError` if it is refused for good."""
+
+    @abstractmethod
+    async def find(self, job: BatchJob) -> Submitted | None:
+        """Look for an earlier attempt to submit the job, even one that has already ended."""
+
+    @abstractmethod
+    async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
+        """Return the entries of these jobs that are in the queue, by the job's id. Use one query for all of them."""
+
+    @abstractmethod
+    async def read_history(self, job: BatchJob) -> list[QueueEntry]:
+        """Return the entries of a job that has left the queue, or none if the scheduler has forgotten it."""
+
+    @abstractmethod
+    async def remove(self, job: BatchJob, reason: str) -> bool:
+        """Remove the job from the queue. Return whether there was anything to remove."""
+
+    @abstractmethod
+    async def act(self, job: BatchJob, action: Action) -> bool:
+        """Hold, release, suspend or resume the job. Return whether that changed anything."""
+
+    @abstractmethod
+    async def explain(self, job: BatchJob) -> str:
+        """Say in a sentence why the job waits in the queue."""
+
+    def track(self, job: BatchJob) -> Progress:
+        """Return what keeps the job's progress. Override this and `watch` to use a faster source than the queue."""
+        return Progress(job.description, job.description.count)
+
+    def watch(self, changed: Callable[[str], None]) -> None:
+        """Arrange for `changed` to be called with the id of each job of which the faster source has something new."""
+
+    def collect_results(self, job: JobDescription, outcome: Outcome) -> Outcome:
+        """Put an ended job's files in their places, and return its outcome after that. This runs in a thread."""
+        return outcome

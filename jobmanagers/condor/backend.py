@@ -1,0 +1,123 @@
+"""The `condor` back end, which runs jobs in an HTCondor pool.
+
+The server imports this module, and must not load HTCondor's bindings. So what needs them is imported where it is used.
+"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from msgspec import structs
+
+from infoprovider.condor.source import condor_source
+from infoprovider.model.source import SlotSource
+from jobmanagers.backend import Backend, JobOwner, ManagerContext, Probe, ProbeContext
+from jobmanagers.condor.options.accounting_groups import check_group
+from jobmanagers.condor.options.commands import Universe, absorb, allowed_by_site, commands, universe
+from jobmanagers.condor.settings import CondorSettings
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import JobError
+from jobmanagers.findings import Finding, ok, warning
+
+if TYPE_CHECKING:
+    from jobmanagers.manager import JobManager
+
+_USUAL_CONFIGS = ("~/.condor/condor_config", "/etc/condor/condor_config", "/usr/local/etc/condor_config")
+_COLLECTOR = Probe("Collector", "collector", as_job_account=False)
+_SCHEDD = Probe("Schedd", "schedd", as_job_account=True)
+_TRIAL_JOBS = Probe("Schedd", "trial_jobs", as_job_account=True, seconds=100)
+
+
+class CondorBackend(Backend, frozen=True):
+    settings: CondorSettings
+
+    def resolve(self) -> Self:
+        try:
+            allowed_by_site(self.settings.allow_submit)
+        except JobError as error:
+            problem = str(error).removeprefix("condorsubmit ")
+            raise ValueError(f"condor.allow_submit cannot allow this: {problem}") from None
+        return type(self)(structs.replace(self.settings, config=_find_config(self.settings)))
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.settings.config is not None
+
+    @property
+    def held_seconds(self) -> float:
+        return self.settings.held_seconds
+
+    @property
+    def away_seconds(self) -> float:
+        return self.settings.away_seconds
+
+    def user_lists(self) -> dict[str, tuple[str, ...]]:
+        return {f"accounting_groups.{name}": users for name, users in self.settings.accounting_groups.items()}
+
+    def environment(self) -> dict[str, str]:
+        return {"CONDOR_CONFIG": str(self.settings.config)}
+
+    def slot_source(self) -> SlotSource | None:
+        if self.settings.config is None:
+            return None
+        return condor_source(self.settings.config, self.settings.overrides)
+
+    def absorb(self, job: JobDescription) -> JobDescription:
+        return absorb(job)
+
+    def as_head_node_job(self, job: JobDescription) -> JobDescription | None:
+        if universe(job) not in (Universe.LOCAL, Universe.SCHEDULER):
+            return None
+        others = tuple((key, value) for key, value in commands(job).items() if key != "universe")
+        return replace(job, placement=replace(job.placement, condor_submit=others))
+
+    def authorise(self, job: JobDescription, owner: JobOwner) -> None:
+        """Allow the accounting groups that list the owner, and unlisted ones named like one of the owner's groups."""
+        if not job.placement.condor_submit:
+            return
+        lists = self.settings.accounting_groups
+        # HTCondor's manual starts the name of each group with group_.
+        own = {*owner.groups, *(f"group_{name}" for name in owner.groups)}
+        allowed = {name for name in own if name.lower() not in map(str.lower, lists)}
+        allowed |= {name for name, users in lists.items() if owner.is_listed(users)}
+        check_group(commands(job), owner.account, allowed, allowed_by_site(self.settings.allow_submit))
+
+    def create_manager(self, context: ManagerContext) -> "JobManager":
+        from jobmanagers.batch.manager import BatchManager
+        from jobmanagers.condor.system import CondorSystem
+
+        return BatchManager(context, CondorSystem(context, self.settings), self.settings.reconcile_seconds)
+
+    def probes(self) -> tuple[Probe, ...]:
+        return (_COLLECTOR, _SCHEDD, _TRIAL_JOBS) if self.is_enabled else (_COLLECTOR,)
+
+    def run_probe(self, name: str, context: ProbeContext) -> Iterable[Finding]:
+        if not self.is_enabled:
+            text = "no HTCondor configuration is in use, so only fork is served"
+            return [warning(text, "set condor.config") if self.settings.enabled else ok(text)]
+        from jobmanagers.condor.checks.daemons import probe_collector, probe_schedd
+        from jobmanagers.condor.checks.trial_jobs import probe_shared_files
+
+        probes = {_COLLECTOR.name: probe_collector, _SCHEDD.name: probe_schedd, _TRIAL_JOBS.name: probe_shared_files}
+        return probes[name](self.settings, context)
+
+
+def _find_config(settings: CondorSettings) -> Path | None:
+    """Return HTCondor's configuration file, or None if the site has no pool."""
+    if not settings.enabled:
+        return None
+    has_bindings = find_spec("htcondor2") is not None
+    if settings.config:
+        if not settings.config.is_file():
+            raise ValueError(f"condor.config: there is no file {settings.config}")
+        if not has_bindings:
+            raise ValueError("condor.config is set, but the Python package htcondor is not installed")
+        return settings.config
+    places = [os.environ["CONDOR_CONFIG"]] if "CONDOR_CONFIG" in os.environ else _USUAL_CONFIGS
+    for place in map(os.path.expanduser, places):
+        if has_bindings and os.path.isfile(place):
+            return Path(place).absolute()
+    return None

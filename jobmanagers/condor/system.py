@@ -1,0 +1,139 @@
+"""HTCondor as a batch system. A job's event log is its record too, and is a faster source than the queue."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from twisted.internet.threads import deferToThread
+
+from infoprovider.condor.collector import condor_head_node
+from jobmanagers.backend import ManagerContext
+from jobmanagers.batch.progress import Progress, QueueEntry
+from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, SchedulerUnreachable, Submitted
+from jobmanagers.condor.admission import Admission
+from jobmanagers.condor.options.parsing import TransferMode
+from jobmanagers.condor.placement.planner import Plan
+from jobmanagers.condor.schedd.client import Schedd
+from jobmanagers.condor.schedd.config import read_schedd_config
+from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
+from jobmanagers.condor.schedd.requests import Act, Find, ListHistory, ListQueue, MatchMachines, Submit
+from jobmanagers.condor.settings import CondorSettings
+from jobmanagers.condor.submit import returned
+from jobmanagers.condor.submit.description import (
+    JOB_ID,
+    RUN_ID,
+    check_site_path,
+    job_constraint,
+    queued_copies,
+    submit_description,
+)
+from jobmanagers.condor.submit.streams import join_parts
+from jobmanagers.condor.submit.wrapper import needs_wrapper, write_wrapper
+from jobmanagers.condor.tracking.event_log import LogWatcher
+from jobmanagers.condor.tracking.events import queue_entry
+from jobmanagers.condor.tracking.holds import BY_OWNER, CANNOT_START
+from jobmanagers.condor.tracking.progress import LogProgress
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, JobError, using_file
+from jobmanagers.manager import Action, Outcome
+
+_JOB_ACTIONS = {Action.HOLD: "Hold", Action.RELEASE: "Release", Action.SUSPEND: "Suspend", Action.RESUME: "Continue"}
+_NOT_FOUND = 127  # a shell's exit code
+
+
+class CondorSystem(BatchSystem):
+    title = "HTCondor"
+
+    def __init__(self, context: ManagerContext, settings: CondorSettings) -> None:
+        self._context = context
+        self._schedd = Schedd(context.reactor, settings.timeout_seconds)
+        self._preference_timer = PreferenceTimer(context.reactor, self._schedd, settings.scarce_wait_seconds)
+        self._admission = Admission(
+            settings, context.software, condor_head_node(), context.account, context.pool, read_schedd_config()
+        )
+        super().__init__(self._schedd, self._preference_timer)
+
+    def check(self, job: JobDescription, *, files_ready: bool) -> None:
+        self._admission.check(job, time.time(), files_ready=files_ready)
+        check_site_path(str(self._context.records))
+
+    async def render(self, job: BatchJob) -> str:
+        plan = self._admission.check(job.description, time.time(), files_ready=True)
+        if plan.transfer is not TransferMode.NO or needs_wrapper(job.description, plan):
+            await deferToThread(_prepare_spool, job.description, plan)
+        return submit_description(job.id, job.description, plan, str(job.record))
+
+    async def submit(self, job: BatchJob, text: str) -> Submitted:
+        reply = await self._schedd.ask(Submit(_constraint(job), text, queued_copies(job.description), str(job.record)))
+        if reply.delay:
+            raise SchedulerBusy(reply.delay)
+        if not reply.submitted:
+            raise JobError(Cause.SCHEDULER, f"HTCondor refused the job: {reply.refusal}")
+        self._preference_timer.note_waiting_job()
+        return Submitted(reply.requirements)
+
+    async def find(self, job: BatchJob) -> Submitted | None:
+        reply = await self._schedd.ask(Find(_constraint(job), str(job.record)))
+        return Submitted(reply.requirements) if reply.submitted else None
+
+    async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
+        constraint = _constraint(*jobs.values()) if len(jobs) == 1 else f"{JOB_ID} isnt undefined"
+        queue = defaultdict(list)
+        for ad in (await self._schedd.ask(ListQueue(constraint))).ads:
+            job = jobs.get(ad.get(JOB_ID, ""))
+            if job and ad.get(RUN_ID, "") == job.description.run_id:
+                queue[job.id].append(queue_entry(ad, job.description, left_queue=False))
+        return dict(queue)
+
+    async def read_history(self, job: BatchJob) -> list[QueueEntry]:
+        reply = await self._schedd.ask(ListHistory(_constraint(job), queued_copies(job.description)))
+        return [queue_entry(ad, job.description, left_queue=True) for ad in reply.ads]
+
+    async def remove(self, job: BatchJob, reason: str) -> bool:
+        return (await self._schedd.ask(Act("Remove", _constraint(job), reason))).changed > 0
+
+    async def act(self, job: BatchJob, action: Action) -> bool:
+        return (await self._schedd.ask(Act(_JOB_ACTIONS[action], _constraint(job), BY_OWNER))).changed > 0
+
+    async def explain(self, job: BatchJob) -> str:
+        explanation = self._admission.explain(job.description)
+        if explanation.clauses:
+            question = MatchMachines(_constraint(job), [clause.expression for clause in explanation.clauses])
+            with suppress(SchedulerUnreachable):
+                return explanation.text((await self._schedd.ask(question)).groups)
+        return explanation.text()
+
+    def track(self, job: BatchJob) -> Progress:
+        self._preference_timer.note_waiting_job()
+        return LogProgress(job.record, job.description)
+
+    def watch(self, changed: Callable[[str], None]) -> None:
+        LogWatcher(self._context.reactor, self._context.records, changed).setServiceParent(self)
+
+    def collect_results(self, job: JobDescription, outcome: Outcome) -> Outcome:
+        try:
+            join_parts(job)
+            returned.move_results(job)
+        except JobError as error:
+            return replace(outcome, fault=outcome.fault or error.fault)
+        if outcome.fault or not returned.failed_to_start(job):
+            return outcome
+        problem = "it was not built for that machine"
+        if outcome.exit_code == _NOT_FOUND:
+            problem = "it, or the interpreter that it names, is missing"
+        return replace(
+            outcome, exit_code=None, fault=replace(CANNOT_START, message=f"{CANNOT_START.message}: {problem}")
+        )
+
+
+def _constraint(job: BatchJob) -> str:
+    return job_constraint(job.id, job.description)
+
+
+def _prepare_spool(job: JobDescription, plan: Plan) -> None:
+    with using_file("the job's folder", job.spool):
+        returned.prepare_folder(job)
+    if needs_wrapper(job, plan):
+        write_wrapper(job, plan)
