@@ -21,7 +21,7 @@ from infoprovider.requests import CountWaiting, PingSchedd, Survey
 from infoprovider.settings import InfoSettings
 from infoprovider.support.background import Work, every
 from infoprovider.support.reactor import Reactor
-from infoprovider.support.waits import Lock, Signal, at_most
+from infoprovider.support.waits import Lock, Signal, with_timeout
 from infoprovider.support.worker import Worker, WorkerError
 
 _COUNT_WAITING_TIMEOUT_SECONDS = 5
@@ -93,12 +93,12 @@ class PoolMonitor(Service):
             await self._published.wait()
         return self.summary
 
-    async def first_look(self) -> None:
+    async def wait_for_first_summary(self) -> None:
         """Wait a few seconds for the first summary, unless reading the pool has already failed."""
         if not (self.summary or self.problem):
-            await at_most(self._reactor, _FIRST_SUMMARY_WAIT_SECONDS, self.ready())
+            await with_timeout(self._reactor, _FIRST_SUMMARY_WAIT_SECONDS, self.ready())
 
-    async def look_again(self) -> None:
+    async def refresh_now(self) -> None:
         """Read the pool now, unless it has just been read. Concurrent callers share one reading."""
         await self._refresh(unless_within=_STILL_FRESH_SECONDS)
 

@@ -19,7 +19,7 @@ from gateway.agent.transfers import FileMover
 from gateway.model.request import STREAMS, JobRequest, Transfer
 from gateway.security.trust import Trust
 from infoprovider.support.reactor import Reactor
-from infoprovider.support.waits import at_most
+from infoprovider.support.waits import with_timeout
 from jobmanagers.faults import Cause, JobError, using_file
 from jobmanagers.states import State
 
@@ -71,7 +71,7 @@ class Stager:
         with suppress(JobError):
             while True:
                 await deferLater(self._reactor, seconds)
-                await self._terminals.catch_up(job)
+                await self._terminals.send_output(job)
 
     async def stage_out(self, job: Advance) -> None:
         staging, mover = job.request.staging, self._mover(job.request)
@@ -81,9 +81,9 @@ class Stager:
             transfers = [transfer for transfer in transfers if os.path.exists(transfer.source)]
         if job.fault and job.fault.cause is Cause.CANCELLED:
             transfers = [transfer for transfer in transfers if transfer.attribute in STREAMS]
-            await at_most(self._reactor, _CANCELLED_SECONDS, self._terminals.catch_up(job))
+            await with_timeout(self._reactor, _CANCELLED_SECONDS, self._terminals.send_output(job))
         else:
-            await self._terminals.catch_up(job)
+            await self._terminals.send_output(job)
         await _all([transfer for transfer in transfers if transfer.attribute in STREAMS], mover.move)
         for entry in staging.cache_entries:
             # An entry that this job did not write may be an earlier job's.

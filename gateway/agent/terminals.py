@@ -30,7 +30,7 @@ class Terminals:
         self._mover = mover
         self._locks: WeakValueDictionary[str, Lock] = WeakValueDictionary()
 
-    async def catch_up(self, advance: Advance) -> None:
+    async def send_output(self, advance: Advance) -> None:
         """Send each of the job's terminals the output that it does not have yet.
 
         If this is cancelled, the current upload continues. If it were cut off, nobody would know how much had arrived.

@@ -13,7 +13,7 @@ from pathlib import Path
 from gateway.checks.site import mapped_accounts
 from gateway.config import Config, ConfigError
 from gateway.model.encoding import decode, encode
-from gateway.security.accounts import Account, network_account, process_options, python_command, spool_dir
+from gateway.security.accounts import Account, process_options, python_command, server_account, spool_dir
 from jobmanagers.backend import Probe, ProbeContext
 from jobmanagers.backends import AnyBackend
 from jobmanagers.findings import Finding, Level, problem
@@ -48,7 +48,7 @@ def _account_for(probe: Probe, config: Config) -> Account | None:
     if probe.as_job_account:
         return next(iter(mapped_accounts(config)), None)
     try:
-        return network_account(config)
+        return server_account(config)
     except ConfigError:
         return None
 

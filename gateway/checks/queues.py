@@ -4,7 +4,7 @@ import grp
 from collections.abc import Iterator
 
 from gateway.config import Config
-from gateway.security.accounts import look_up
+from gateway.security.accounts import look_up_account
 from gateway.security.names import check_name
 from jobmanagers.faults import JobError
 from jobmanagers.findings import Finding, problem, warning
@@ -30,7 +30,7 @@ def _why_nobody(user: str) -> str:
         if user.startswith("/"):
             check_name(user)
         elif not user.startswith("https://"):
-            look_up(user)
+            look_up_account(user)
     except (ValueError, JobError) as error:
         return str(error)
     return ""

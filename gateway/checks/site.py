@@ -15,7 +15,7 @@ from typing import Any
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
 from gateway.config import Config, ConfigError
 from gateway.security.access import read_rules
-from gateway.security.accounts import Account, job_account, network_account, process_options, python_command, spool_dir
+from gateway.security.accounts import Account, job_account, process_options, python_command, server_account, spool_dir
 from gateway.security.authorities import Authorities
 from gateway.security.gridmap import read_gridmap
 from gateway.security.names import subject_text
@@ -122,7 +122,7 @@ def bans(config: Config) -> Iterator[Finding]:
 
 def permissions(config: Config) -> Iterator[Finding]:
     try:
-        user = network_account(config)
+        user = server_account(config)
     except ConfigError as error:
         yield problem(str(error), "mend gateway.user, or run this as whoever will start the gateway")
         return

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gateway.checks.site import run_as
 from gateway.config import Config, ConfigError, IssuerSettings
-from gateway.security.accounts import job_account, network_account
+from gateway.security.accounts import job_account, server_account
 from gateway.security.token_keys import signing_keys
 from gateway.security.tokens import mapping_problems
 from jobmanagers.faults import JobError
@@ -34,7 +34,7 @@ def _keys(path: Path, config: Config) -> Iterator[Finding]:
     if path.stat().st_mode & 0o002:
         yield problem(f"anyone can change {path}", f"chmod o-w {path}")
     with suppress(ConfigError):  # The check of permissions tells of that.
-        if not run_as(user := network_account(config), config, ["test", "-r", path]):
+        if not run_as(user := server_account(config), config, ["test", "-r", path]):
             yield problem(f"{user.name} cannot read {path}", "let every account read it; its keys are public")
 
 

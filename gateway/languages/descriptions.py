@@ -38,7 +38,7 @@ class Description:
     read: Callable[[JobContext, Mapping[str, str]], Reading]
 
 
-def descriptions(data: bytes, language: Language | None, limit: int) -> list[Description]:
+def split_descriptions(data: bytes, language: Language | None, limit: int) -> list[Description]:
     """Split a request into its jobs. With no `language`, it is detected. Raises `JobError`.
 
     At most `limit` + 1 are returned, which is enough for the caller to see that there are too many.

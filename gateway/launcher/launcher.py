@@ -54,7 +54,7 @@ class Launcher:
 
     def run(self) -> int:
         """Run until a signal stops the gateway, and return the exit code. Raises `ConfigError` if it cannot start."""
-        user = accounts.network_account(self._config)
+        user = accounts.server_account(self._config)
         os.umask(0o022)
         try:
             lock = self._lock_state()

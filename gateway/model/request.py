@@ -95,7 +95,7 @@ class JobRequest:
         """Whether the job runs in a session directory, and not in a directory that its request names."""
         return self.description.directory == Spool(self.description.spool).session
 
-    def named(self, path: str) -> str | None:
+    def relative_name(self, path: str) -> str | None:
         """Return a path as the job's owner writes it: relative to the job's directory, or None for /dev/null."""
         return None if path == os.devnull else path.removeprefix(f"{self.description.directory}/")
 

@@ -126,7 +126,7 @@ class _Exchange:
         self._http = h11.Connection(h11.CLIENT)
 
     def send(self, event: h11.Request | h11.Data | h11.EndOfMessage) -> None:
-        self._stream.allow(self._stall_seconds)
+        self._stream.set_timeout(self._stall_seconds)
         if data := self._http.send(event):
             self._stream.write(data)
 
@@ -170,7 +170,7 @@ class _Exchange:
 
     async def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._stream.allow(self._stall_seconds)
+            self._stream.set_timeout(self._stall_seconds)
             # A GASS server gives no length for an empty file, and drops the connection. From others that is an error.
             data = await self._stream.read_some(may_drop=self._is_gass)
             if not data and self._http.their_state is h11.SEND_RESPONSE:

@@ -16,7 +16,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from gateway.net.addresses import AddressRefused, LocalAddresses, is_allowed
-from gateway.net.tls import PromptTLS, TlsContext
+from gateway.net.tls import NoDelayTLS, TlsContext
 from gateway.security.proxies import Chain
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
@@ -79,7 +79,7 @@ class Stream(Protocol, TimeoutMixin):
         while self._writing_paused or self._end_reason:
             await self._wait_for_change()
 
-    def allow(self, seconds: float) -> None:
+    def set_timeout(self, seconds: float) -> None:
         """Set the timeout to this many seconds from now."""
         if not self._end_reason:
             self.setTimeout(seconds)
@@ -152,7 +152,7 @@ class Stream(Protocol, TimeoutMixin):
         pass
 
 
-def conversations(converse: Callable[[Stream], Awaitable[None]], seconds: float) -> Factory:
+def stream_factory(converse: Callable[[Stream], Awaitable[None]], seconds: float) -> Factory:
     """Return a server factory that calls `converse` for each connection, and then closes the connection."""
 
     class ServedStream(Stream):
@@ -183,7 +183,7 @@ async def connect(
     factory: Any = Factory.forProtocol(lambda: stream)
     if tls_context:
         factory = TLSMemoryBIOFactory(_SniCreator(tls_context, host), True, factory)
-        factory.protocol = PromptTLS
+        factory.protocol = NoDelayTLS
     guarded: Any = _GuardedReactor(reactor, allowed)
     attempt = HostnameEndpoint(guarded, host, port, timeout=seconds).connect(factory)
     try:

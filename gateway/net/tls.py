@@ -71,7 +71,7 @@ def sends_tickets(context: SSL.Context) -> bool:
     return True
 
 
-class PromptTLS(TLSMemoryBIOProtocol):
+class NoDelayTLS(TLSMemoryBIOProtocol):
     """TLS without delays: each write is sent at once as its own record, and each read is acknowledged at once.
 
     Globus leaves Nagle's algorithm on, so a delayed acknowledgement costs 40 ms.

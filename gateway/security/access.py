@@ -108,7 +108,7 @@ class Access:
             account = self._accounts[name] = await deferToThread(job_account, name, self._config)
         return Caller(identity, account, certificates)
 
-    def withdrawn(self, identity: str, certificates: Sequence[CertificateId]) -> str:
+    def withdrawal_reason(self, identity: str, certificates: Sequence[CertificateId]) -> str:
         """Return the reason if the identity is banned or one of the certificates is revoked, and otherwise "".
 
         The server ends jobs on this answer, so an unreadable file, an expired list or an expired certificate does not

@@ -27,7 +27,7 @@ class Account:
     groups: dict[int, str]  # names by id
 
 
-def look_up(name: str) -> Account:
+def look_up_account(name: str) -> Account:
     """Look up a Unix account and its groups. Blocks on NSS, so call it in a thread."""
     try:
         entry = pwd.getpwnam(name)
@@ -43,7 +43,7 @@ def look_up(name: str) -> Account:
 def own_account() -> Account:
     """Return the account that this process runs as."""
     try:
-        return look_up(pwd.getpwuid(os.getuid()).pw_name)
+        return look_up_account(pwd.getpwuid(os.getuid()).pw_name)
     except KeyError:
         # A container may be run with a uid that has no name.
         return Account(str(os.getuid()), os.getuid(), os.getgid(), os.environ.get("HOME", "/"), {})
@@ -56,15 +56,15 @@ def job_account(name: str, config: Config) -> Account:
     """
     if config.gateway.user is None:
         return own_account()
-    account = look_up(name)
+    account = look_up_account(name)
     if account.uid < config.security.min_uid or account.uid in _NOBODY_UIDS or account.gid == 0:
         raise JobError(Cause.NOT_AUTHORISED, f"{name} is a system account, which jobs may not run as")
-    if account.uid == look_up(config.gateway.user).uid:
+    if account.uid == look_up_account(config.gateway.user).uid:
         raise JobError(Cause.NOT_AUTHORISED, f"{name} is the gateway's own account, which jobs may not run as")
     return account
 
 
-def network_account(config: Config) -> Account:
+def server_account(config: Config) -> Account:
     """Return the account that the server runs as. Raises `ConfigError` if the settings are unsafe or cannot work."""
     settings = config.gateway
     if settings.user is None:
@@ -74,7 +74,7 @@ def network_account(config: Config) -> Account:
     if os.geteuid() != 0:
         raise ConfigError("gateway.user is set, so root must start the gateway; leave it out for a personal one")
     try:
-        user = look_up(settings.user)
+        user = look_up_account(settings.user)
     except JobError as error:
         raise ConfigError(f"gateway.user: {error}; make it with: useradd --system {settings.user}") from None
     if user.uid == 0:

@@ -70,7 +70,7 @@ class Delegations:
         self._relay_offers: dict[x509.Certificate, KeyOffer] = {}
         in_background(self._restock())
 
-    async def in_turn(self, identity: str) -> KeyOffer:
+    async def new_offer(self, identity: str) -> KeyOffer:
         """Return a new key.
 
         Each identity has one place in the queue for keys, so a busy one cannot starve the others.
@@ -85,7 +85,7 @@ class Delegations:
     async def decoy(self) -> KeyOffer:
         """Return the one key that is offered to all callers who will be refused. A proxy for it is never accepted."""
         if self._decoy is None:
-            offer = await self.in_turn("strangers")
+            offer = await self.new_offer("strangers")
             self._decoy = self._decoy or offer
         return self._decoy
 
@@ -94,7 +94,7 @@ class Delegations:
         certificate = client.chain[0]
         if relay_offer := self._relay_offers.get(certificate):
             return relay_offer
-        offer = await self.in_turn(client.subject)
+        offer = await self.new_offer(client.subject)
         if shared := self._shared_proxies.get(certificate):
             return self._relay_offers.setdefault(certificate, replace(offer, shared=shared))
         return offer
@@ -110,7 +110,7 @@ class Delegations:
             return offer.shared
         received = offer.credential((signed, *client.chain), client.subject, trust)
         if offer.shared:
-            new_offer = await self.in_turn(client.subject)
+            new_offer = await self.new_offer(client.subject)
             relayed = received.sign_proxy(new_offer.key.public_key(), proxy_policy(signed) or Policy.LIMITED)
             return new_offer.credential((relayed, *received.chain), client.subject, trust)
         # A relay key makes a chain longer, so a client whose chain has a length limit cannot have one.

@@ -14,7 +14,7 @@ from twisted.logger import Logger
 from gateway.config import IssuerSettings
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Clock
-from infoprovider.support.waits import Lock, at_most, shielded
+from infoprovider.support.waits import Lock, shielded, with_timeout
 from jobmanagers.faults import Cause, JobError
 
 Fetch = Callable[[str], Awaitable[bytes]]  # raises OSError
@@ -55,7 +55,7 @@ class IssuerKeys:
             await self._refresh()
         elif is_due and not self._reading.is_taken:
             # A slow issuer keeps one caller waiting briefly. After that, all callers use the cached keys.
-            await at_most(self._clock, REFRESH_WAIT_SECONDS, shielded(in_background(self._refresh())))
+            await with_timeout(self._clock, REFRESH_WAIT_SECONDS, shielded(in_background(self._refresh())))
         if key := self._find(key_id):
             return key
         if self._problem:
@@ -106,7 +106,7 @@ def signing_keys(document: bytes) -> list[jwt.PyJWK]:
     return keys
 
 
-class Document(BytesIO):
+class DownloadBuffer(BytesIO):
     """A destination for a small download. `content` can still be read after it is closed."""
 
     content = b""

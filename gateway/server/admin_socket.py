@@ -10,7 +10,7 @@ from twisted.internet.defer import maybeDeferred
 
 from gateway.config import Config
 from gateway.model.encoding import encode
-from gateway.net.stream import Stream, conversations
+from gateway.net.stream import Stream, stream_factory
 from gateway.server import admin_messages
 from gateway.server.admin_messages import AdminReply
 from gateway.server.jobs.control import JobControl
@@ -50,7 +50,7 @@ class AdminSocket(AsyncService):
         address = admin_messages.socket_address(self._config)
         with suppress(FileNotFoundError):
             os.unlink(address)
-        self._port = self._reactor.listenUNIX(address, conversations(self._serve, _SECONDS), mode=0o600)
+        self._port = self._reactor.listenUNIX(address, stream_factory(self._serve, _SECONDS), mode=0o600)
 
     async def stop(self) -> None:
         await maybeDeferred(self._port.stopListening)

@@ -8,7 +8,7 @@ from twisted.internet.interfaces import IProtocolFactory
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from gateway.config import LimitSettings
-from gateway.net.tls import PromptTLS, TlsContext
+from gateway.net.tls import NoDelayTLS, TlsContext
 from gateway.server.audit import audit
 from infoprovider.support.services import AsyncService
 
@@ -16,7 +16,7 @@ from infoprovider.support.services import AsyncService
 class Connections(AsyncService):
     def __init__(self, limits: LimitSettings) -> None:
         self._limits = limits
-        self._addresses: dict[PromptTLS, str] = {}
+        self._addresses: dict[NoDelayTLS, str] = {}
         self._by_address: Counter[str] = Counter()
 
     async def stop(self) -> None:
@@ -24,7 +24,7 @@ class Connections(AsyncService):
             connection.abortConnection()
 
     def serve(
-        self, factory: IProtocolFactory, tls_context: TlsContext, protocol: type[PromptTLS] = PromptTLS
+        self, factory: IProtocolFactory, tls_context: TlsContext, protocol: type[NoDelayTLS] = NoDelayTLS
     ) -> IProtocolFactory:
         server = _Server(self, tls_context, factory)
         server.protocol = protocol
@@ -38,11 +38,11 @@ class Connections(AsyncService):
             return f"{most} connections are open from there, the most that limits.connections_per_address allows"
         return ""
 
-    def opened(self, connection: PromptTLS, address: str) -> None:
+    def opened(self, connection: NoDelayTLS, address: str) -> None:
         address = self._addresses[connection] = _origin(address)
         self._by_address[address] += 1
 
-    def closed(self, connection: PromptTLS) -> None:
+    def closed(self, connection: NoDelayTLS) -> None:
         address = self._addresses.pop(connection)
         self._by_address[address] -= 1
         if not self._by_address[address]:
@@ -66,7 +66,7 @@ class _Server(TLSMemoryBIOFactory):
         if reason := self._connections.refusal(addr.host):
             audit("connection.refused", address=addr.host, reason=reason)
             return None
-        protocol = cast(PromptTLS, super().buildProtocol(addr))
+        protocol = cast(NoDelayTLS, super().buildProtocol(addr))
         self._connections.opened(protocol, addr.host)
         return protocol
 

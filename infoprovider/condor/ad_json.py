@@ -10,7 +10,7 @@ from infoprovider.condor.slot_ads import Ad
 _decode = msgspec.json.Decoder(dict[str, object]).decode
 
 
-def plain(ad: classad2.ClassAd) -> Ad:
+def ad_to_dict(ad: classad2.ClassAd) -> Ad:
     """Return the ad as a dict. Going through JSON is much faster than calling the bindings for each attribute."""
     try:
         return _decode(ad.printJson())
@@ -29,7 +29,7 @@ def parse_xml(text: str) -> Ad:
 def _parse(text: str, syntax: classad2.ParserType) -> Ad:
     """Parse one ad. The result is empty if the bindings reject it."""
     try:
-        return plain(classad2.parseNext(text, syntax) or classad2.ClassAd())
+        return ad_to_dict(classad2.parseNext(text, syntax) or classad2.ClassAd())
     except ValueError:
         return {}
 

@@ -17,7 +17,7 @@ _ADDRESS_FILES = ("SCHEDD_ADDRESS_FILE", "COLLECTOR_ADDRESS_FILE")
 _SET_BY_GRIDGATE = "GRIDGATE_SETS_CHANNEL_BINDING"  # marks the setting as made here, and not by the site
 
 
-def suit_local_daemons() -> None:
+def match_local_daemons() -> None:
     """Require channel binding only if this host's daemons support it. If the site has set it, change nothing."""
     config = htcondor2.param
     if SETTING in config and _SET_BY_GRIDGATE not in config:

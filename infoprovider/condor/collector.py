@@ -10,7 +10,7 @@ import htcondor2
 
 from infoprovider.aggregate.counting import Setup, summarise
 from infoprovider.condor.abridged import query_abridged
-from infoprovider.condor.ad_json import plain
+from infoprovider.condor.ad_json import ad_to_dict
 from infoprovider.condor.expressions import printed
 from infoprovider.condor.failover import ask_collectors, prefer_another_collector
 from infoprovider.condor.site_clause import SiteClause
@@ -101,7 +101,7 @@ def _consume(ads: list[classad2.ClassAd]) -> Iterator[Ad]:
     """Yield each ad as a dict, and remove it from the list so that its memory is freed."""
     while ads:
         ad = ads.pop()
-        attributes = plain(ad)
+        attributes = ad_to_dict(ad)
         # The collector also sends the attributes that Start uses, even if they were not asked for.
         if has_start_policy(attributes) and starts_nothing(ad):
             attributes = {**attributes, "Start": False}

@@ -15,7 +15,7 @@ from typing import NoReturn, TypeVar
 
 import htcondor2
 
-from infoprovider.condor.channel_binding import suit_local_daemons
+from infoprovider.condor.channel_binding import match_local_daemons
 from infoprovider.errors import PoolError
 
 Answer = TypeVar("Answer")
@@ -33,7 +33,7 @@ def ask_collectors(ask: Callable[[str], Answer], timeout_seconds: float, pool: s
     `pool` is one HOST[:PORT] or several, as in COLLECTOR_HOST, which is the default. The collector that answered is
     tried first next time, so a silent one delays only the first call. Raises PoolError if none answers.
     """
-    suit_local_daemons()
+    match_local_daemons()
     order = _order(pool)
     deadline = time.monotonic() + timeout_seconds
     untried, failures = list(order), []
@@ -65,7 +65,7 @@ def prefer_another_collector(pool: str | None = None) -> None:
 
 def find_schedd(timeout_seconds: float) -> htcondor2.Schedd:
     """Locate this host's schedd by its address file, or else at a collector. Raises PoolError if neither has it."""
-    suit_local_daemons()
+    match_local_daemons()
     with suppress(htcondor2.HTCondorException):
         return _locate_schedd(collector="")
     try:

@@ -52,7 +52,7 @@ class Lock(DeferredSemaphore):
                 self._releases -= 1
 
 
-def at_most(clock: Clock, seconds: float, work: Deferred[T] | Coroutine[Any, Any, T]) -> Deferred[T | None]:
+def with_timeout(clock: Clock, seconds: float, work: Deferred[T] | Coroutine[Any, Any, T]) -> Deferred[T | None]:
     """Return the result of `work`. If it takes longer than `seconds`, cancel it and return None."""
     return ensureDeferred(work).addTimeout(seconds, clock, lambda *_: None)
 

@@ -8,7 +8,7 @@ from typing import TextIO
 from twisted.internet.threads import deferToThread
 
 from infoprovider.support.reactor import Clock
-from infoprovider.support.waits import Lock, Signal, at_most, shielded
+from infoprovider.support.waits import Lock, Signal, shielded, with_timeout
 from jobmanagers.batch.calls import SchedulerCalls
 from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, SchedulerUnreachable, Submitted
 from jobmanagers.faults import JobError, describe_error
@@ -43,7 +43,7 @@ class Submitter:
                     return result
                 if isinstance(result, JobError):
                     raise result
-                await at_most(self._clock, _RETRY_SECONDS, self._job_ended.wait())
+                await with_timeout(self._clock, _RETRY_SECONDS, self._job_ended.wait())
 
     def note_ended_job(self) -> None:
         self._job_ended.fire()

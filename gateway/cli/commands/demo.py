@@ -118,7 +118,7 @@ async def _show_pool(reactor: Reactor, config: Config) -> PoolSummary:
     info = msgspec.structs.replace(config.info, timeout_seconds=5)
     monitor = PoolMonitor(reactor, info, config.slot_source(), config.site())
     monitor.startService()
-    await monitor.look_again()
+    await monitor.refresh_now()
     await monitor.stopService()
     if monitor.summary and monitor.summary.machines:
         summary, now = monitor.summary, time.time()

@@ -86,13 +86,13 @@ def query_ads(collector: str) -> list[Mapping[str, Any]]:
         os.environ.setdefault("CONDOR_CONFIG", os.devnull)  # Or the bindings warn that HTCondor is not installed.
     import htcondor2
 
-    from infoprovider.condor.ad_json import plain
+    from infoprovider.condor.ad_json import ad_to_dict
     from infoprovider.condor.failover import ask_collectors
     from infoprovider.formats.ress import AD_TYPE
 
     def query(address: str) -> list[Mapping[str, Any]]:
         ads = htcondor2.Collector(address).query(htcondor2.AdType.Any, f'MyType == "{AD_TYPE}"')
-        return [plain(ad) for ad in ads]
+        return [ad_to_dict(ad) for ad in ads]
 
     try:
         return ask_collectors(query, _QUERY_SECONDS, collector)

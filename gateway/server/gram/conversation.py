@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from twisted.internet.protocol import Factory
 
-from gateway.net.stream import Stream, conversations
+from gateway.net.stream import Stream, stream_factory
 from gateway.security.access import Access
 from gateway.security.trust import Identity
 from gateway.server.audit import audit
@@ -43,7 +43,7 @@ def gram_server(
             refused(stream, error, identity)
             stream.write(wire.reply(status=HTTPStatus.BAD_REQUEST))
 
-    return conversations(converse, seconds)
+    return stream_factory(converse, seconds)
 
 
 def refused(stream: Stream, reason: Exception | str, identity: Identity | None = None) -> None:

@@ -31,7 +31,7 @@ class Gatekeeper:
         except wire.TooLarge as error:
             refused(stream, error, identity)
             return wire.reply(too_large(error))
-        stream.allow(WORK_SECONDS)
+        stream.set_timeout(WORK_SECONDS)
         service, _, account = target.removeprefix("ping").lstrip("/").partition("@")
         try:
             self._check(identity)

@@ -10,7 +10,7 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from gateway.net.stream import Stream
-from gateway.net.tls import PromptTLS, sends_tickets
+from gateway.net.tls import NoDelayTLS, sends_tickets
 from gateway.security.delegation import KeyOffer
 from gateway.security.proxies import UNREADABLE, Chain
 from gateway.server.gram.wire import Malformed
@@ -21,7 +21,7 @@ _RECORD_TYPES = range(20, 25)
 log = Logger()
 
 
-class TokenTLS(PromptTLS):
+class TokenTLS(NoDelayTLS):
     """A client puts a 4-byte length before some of its TLS records, and sends others bare."""
 
     def __init__(self, *arguments: Any) -> None:

@@ -70,7 +70,7 @@ class Queries:
         target, fields = await wire.read_request(stream)
         if fields.get("protocol-version") != b"2" or "" not in fields:
             raise wire.Malformed("a query needs protocol-version 2 and a command")
-        stream.allow(WORK_SECONDS)
+        stream.set_timeout(WORK_SECONDS)
         command, _, argument = fields[""].decode(errors="replace").partition(" ")
         try:
             self._access.check(identity)
@@ -192,7 +192,7 @@ class Queries:
 
     async def _renew(self, job: Job, stream: Stream) -> Job:
         stream.write(wire.reply(wire.body({"status": 0, "failure-code": 0, "job-failure-code": 0})))
-        offer = await self._delegations.in_turn(job.owner)
+        offer = await self._delegations.new_offer(job.owner)
         proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
         await self._contacts.open(job.owner, proxy)
         audit("job.renewed", job=job.id, identity=job.owner)

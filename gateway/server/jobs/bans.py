@@ -38,6 +38,6 @@ class BanEnforcer(AsyncService):
         job = self._store.live.get(job_id)
         if job is None or job.state not in _WAITING or job.fault:
             return
-        if reason := self._access.withdrawn(job.owner, job.certificates):
+        if reason := self._access.withdrawal_reason(job.owner, job.certificates):
             audit("job.cancelled", job=job.id, identity=job.owner, reason=reason)
             self._lifecycle.cancel(job, Fault(Cause.NOT_AUTHORISED, f"the job may not start: {reason}"))

@@ -148,14 +148,14 @@ class Intake:
     async def _check_in_agent(self, account: str, check: Check) -> None:
         """Ask the account's agent whether the job could run. Only it can see the account's files."""
         if not self._backends[check.manager].runs_on_head_node:
-            await self._monitor.first_look()
+            await self._monitor.wait_for_first_summary()
         try:
             await self._agents.call(account, check)
         except JobError as error:
             if error.fault.cause is not Cause.NO_MACHINE:
                 raise
             # A suitable machine may have joined the pool since it was last read.
-            await self._monitor.look_again()
+            await self._monitor.refresh_now()
             await self._agents.call(account, check)
 
     async def _accept(self, job: Job) -> Job:

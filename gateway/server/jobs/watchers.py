@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from gateway.server.jobs.job import Job
 from infoprovider.support.reactor import Clock
-from infoprovider.support.waits import Signal, at_most
+from infoprovider.support.waits import Signal, with_timeout
 
 
 class Watchers:
@@ -24,7 +24,7 @@ class Watchers:
         for job_id in job_ids:
             self._by_job[job_id].add(watcher)
         try:
-            await at_most(self._clock, seconds, over.wait())
+            await with_timeout(self._clock, seconds, over.wait())
         finally:
             for job_id in job_ids:
                 self._by_job[job_id].remove(watcher)

@@ -9,7 +9,7 @@ from gateway.net.http_client import HttpClient
 from gateway.net.tls import TlsContext
 from gateway.security.access import Access, Caller
 from gateway.security.proxies import Chain
-from gateway.security.token_keys import Document
+from gateway.security.token_keys import DownloadBuffer
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
 from infoprovider.support.reactor import Reactor
@@ -75,7 +75,7 @@ class Authenticator:
         return replace(await self._access.admit_as(bearer.identity, bearer.account), has_token=True, vo=bearer.vo)
 
     async def _fetch(self, url: str) -> bytes:
-        document = Document()
+        document = DownloadBuffer()
         await self._issuers.get(url, lambda: document)
         return document.content
 

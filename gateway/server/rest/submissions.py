@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gateway.config import Config
-from gateway.languages.descriptions import Description, descriptions
+from gateway.languages.descriptions import Description, split_descriptions
 from gateway.languages.rsl.symbols import gram_symbols
 from gateway.languages.session_files import with_files
 from gateway.model.documents import Language
@@ -50,7 +50,7 @@ class RestSubmissions:
         self._delegations = delegations
 
     async def split(self, data: bytes, language: Language | None, most: int) -> list[Description]:
-        return await self._reader.read(len(data), lambda: descriptions(data, language, most))
+        return await self._reader.read(len(data), lambda: split_descriptions(data, language, most))
 
     def check_size(self, jobs: int) -> None:
         if jobs > (most := self._config.limits.bulk_submissions):

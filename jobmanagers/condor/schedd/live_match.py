@@ -10,7 +10,7 @@ from infoprovider.condor.expressions import machine_attributes, tree
 from infoprovider.condor.failover import ask_collectors
 from jobmanagers.condor.expressions import is_true
 from jobmanagers.condor.schedd.requests import MachineGroup
-from jobmanagers.condor.submit.description import CHOOSY
+from jobmanagers.condor.submit.description import WAITS_FOR_PREFERRED
 
 _COLLECTOR_SECONDS = 4
 # What a partitionable slot has left, and what it would have if it ran nothing.
@@ -20,7 +20,7 @@ _ALWAYS_FETCHED = ("Machine", "State", "PartitionableSlot", *_FULL_SIZES.values(
 
 def group_machines(job: classad2.ClassAd, clauses: Sequence[str]) -> list[MachineGroup]:
     """Count the machines by the clauses that rule them out. Raises PoolError if no collector answers."""
-    job[CHOOSY] = False
+    job[WAITS_FOR_PREFERRED] = False
     trees = [tree(clause) for clause in clauses]
     names = {name.partition(".")[0] for each in trees for name in machine_attributes(job, each)}
 

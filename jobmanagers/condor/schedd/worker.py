@@ -26,7 +26,7 @@ from jobmanagers.condor.schedd.requests import (
     Reply,
     Submit,
 )
-from jobmanagers.condor.submit.description import CHOOSY, JOB_ID, RUN_ID
+from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, WAITS_FOR_PREFERRED
 from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
 
 _COLLECTOR_SECONDS = 10
@@ -71,9 +71,9 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
                 schedd.history(f"{request.constraint} && {own_jobs}", list(AD_ATTRIBUTES), match=request.copies)
             )
         case DropPreferences():
-            overdue = f"{own_jobs} && {CHOOSY} && QDate <= {time.time() - request.seconds:.0f}"
+            overdue = f"{own_jobs} && {WAITS_FOR_PREFERRED} && QDate <= {time.time() - request.seconds:.0f}"
             if schedd.query(overdue, ["ProcId"], limit=1):
-                schedd.edit(overdue, CHOOSY, "false")
+                schedd.edit(overdue, WAITS_FOR_PREFERRED, "false")
                 schedd.reschedule()
             return Reply()
         case MatchMachines():

@@ -24,7 +24,7 @@ from jobmanagers.faults import Cause, JobError
 
 JOB_ID = "GridgateJobId"
 RUN_ID = "GridgateRunId"
-CHOOSY = "GridgateChoosy"  # true while the job waits for the machines that it should try first
+WAITS_FOR_PREFERRED = "GridgateChoosy"  # true while the job waits for the machines that it should try first
 
 _AWAY = "GridgateAway"  # true if the job cannot use the head node's files on its machine
 _ON_UNIX = "GridgateOnUnix"
@@ -91,8 +91,8 @@ def _requested_lines(job: JobDescription, plan: Plan) -> Lines:
     """Return the lines that hold the request's own text, not yet escaped: requirements, options and file lists."""
     lines = {"requirements": plan.requirements}
     if plan.preference:
-        lines["requirements"] += f" && (MY.{CHOOSY} is false || {plan.preference})"
-        lines[f"MY.{CHOOSY}"] = "true"
+        lines["requirements"] += f" && (MY.{WAITS_FOR_PREFERRED} is false || {plan.preference})"
+        lines[f"MY.{WAITS_FOR_PREFERRED}"] = "true"
     lines |= {re.sub(r"^\+", "MY.", key): value for key, value in plan.options.passed_on.items()}
     for command, names in file_transfer.file_lists(job, plan).items():
         lines[command] = ", ".join([lines[command], *names] if lines.get(command) else names)

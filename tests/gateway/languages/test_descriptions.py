@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from gateway.languages.descriptions import descriptions
+from gateway.languages.descriptions import split_descriptions
 from gateway.model.context import JobContext
 from gateway.model.documents import Language
 from gateway.model.request import Spool, Transfer
@@ -49,7 +49,7 @@ XRSL = """&(executable="run.sh")(arguments=" a < b " "")(jobName="café")(stdout
 
 
 def read(text, language=None):
-    (description,) = descriptions(text if isinstance(text, bytes) else text.encode(), language, limit=1)
+    (description,) = split_descriptions(text if isinstance(text, bytes) else text.encode(), language, limit=1)
     return description.read(AROUND, {})
 
 

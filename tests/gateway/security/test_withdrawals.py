@@ -47,9 +47,9 @@ class Site:
         result(self.access.reload())
         return result(self.access.admit(self.access.trust.identify(holder.proxy().chain)))
 
-    def withdrawn(self, identity=ADA):
+    def withdrawal_reason(self, identity=ADA):
         result(self.access.reload())
-        return self.access.withdrawn(identity, decode(self.stored, tuple[CertificateId, ...]))
+        return self.access.withdrawal_reason(identity, decode(self.stored, tuple[CertificateId, ...]))
 
 
 @pytest.fixture
@@ -67,33 +67,33 @@ def test_a_caller_carries_the_certificates_that_can_be_revoked(site):
 
 def test_a_ban_withdraws_an_identity(site):
     site.bans.write_text(ADA)
-    assert site.withdrawn() == f"{ADA} is banned from this site"
+    assert site.withdrawal_reason() == f"{ADA} is banned from this site"
 
 
 def test_revoking_a_certificate_or_its_intermediate_withdraws_it(site):
     site.root_list.write_bytes(site.root.crl(site.ada))
-    assert site.withdrawn() == ""
+    assert site.withdrawal_reason() == ""
     site.root_list.write_bytes(site.root.crl(site.branch))
-    assert "/O=Lab/CN=Root has revoked" in site.withdrawn()
+    assert "/O=Lab/CN=Root has revoked" in site.withdrawal_reason()
     site.branch_list.write_bytes(site.branch.crl(site.ada, days=-1))
-    assert "/O=Lab/CN=Branch has revoked" in site.withdrawn()
+    assert "/O=Lab/CN=Branch has revoked" in site.withdrawal_reason()
 
 
 def test_an_expired_list_or_an_unreadable_file_withdraws_nothing(site):
     site.branch_list.write_bytes(site.branch.crl(days=-1))
     site.root_list.write_text("damaged")
-    assert site.withdrawn() == ""
+    assert site.withdrawal_reason() == ""
     site.bans.unlink()
-    assert site.withdrawn() == ""
+    assert site.withdrawal_reason() == ""
 
 
 def test_subscribers_are_called_once_the_new_rules_apply(site):
     seen = []
-    site.access.subscribe(lambda: seen.append(site.access.withdrawn(ADA, ())))
-    site.withdrawn()
+    site.access.subscribe(lambda: seen.append(site.access.withdrawal_reason(ADA, ())))
+    site.withdrawal_reason()
     assert seen == []
     site.bans.write_text(ADA)
-    site.withdrawn()
+    site.withdrawal_reason()
     assert seen == [f"{ADA} is banned from this site"]
 
 
@@ -116,8 +116,8 @@ def test_a_ban_may_be_typed_in_many_ways_and_may_name_an_authority(site, text):
     site.bans.write_text(text)
     with pytest.raises(JobError, match="is banned"):
         site.admit(site.ada)
-    assert "is banned" in site.withdrawn()
-    assert site.access.withdrawn("/O=Lab/CN=Bob", ()) == ""
+    assert "is banned" in site.withdrawal_reason()
+    assert site.access.withdrawal_reason("/O=Lab/CN=Bob", ()) == ""
 
 
 @pytest.mark.parametrize("style", ["compat", "RFC2253", "oneline", "RFC2253,-esc_msb", "RFC2253,oid"])
@@ -136,9 +136,9 @@ def test_a_ban_pasted_from_openssl_holds(site, tmp_path_factory, style):
 )
 def test_a_ban_may_name_a_tokens_subject_or_its_whole_issuer(site, text):
     site.bans.write_text(text)
-    assert "is banned" in site.withdrawn(f"{ISSUER},eve")
-    assert bool(site.withdrawn(f"{ISSUER},bob")) == ("eve" not in text)
-    assert site.withdrawn(f"{ISSUER}other,eve") == site.withdrawn(ADA) == ""
+    assert "is banned" in site.withdrawal_reason(f"{ISSUER},eve")
+    assert bool(site.withdrawal_reason(f"{ISSUER},bob")) == ("eve" not in text)
+    assert site.withdrawal_reason(f"{ISSUER}other,eve") == site.withdrawal_reason(ADA) == ""
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_a_ban_that_can_match_nobody_is_an_error(site, text):
 def test_any_ban_file_spares_others_or_names_its_bad_line(site, pieces):
     site.bans.write_text("".join(pieces))
     try:
-        outcome = access.Access(site.config).withdrawn(ADA, ())
+        outcome = access.Access(site.config).withdrawal_reason(ADA, ())
     except OSError as error:
         outcome = error.strerror
     assert outcome == "" or outcome.startswith("line ")
@@ -181,7 +181,7 @@ def test_a_part_with_two_values_keeps_the_spelling_that_maps_it_and_is_banned_in
     assert site.admit(holder).identity == identity
     for ban in (CURRENT, OLDER, "UID=ada.king+CN=Ada,O=Lab"):
         site.bans.write_text(ban)
-        assert "is banned" in site.withdrawn(identity)
+        assert "is banned" in site.withdrawal_reason(identity)
 
 
 def test_a_line_for_a_part_with_two_values_does_not_map_a_name_with_two_parts(site):

@@ -2,7 +2,7 @@ import pytest
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
-from infoprovider.support.waits import Lock, Signal, at_most, shielded
+from infoprovider.support.waits import Lock, Signal, shielded, with_timeout
 
 
 @pytest.mark.parametrize("places", [1, 3])
@@ -25,7 +25,7 @@ def test_a_long_line_has_its_turns_in_order_and_leaves_the_places_free(places):
 
 def test_a_bell_wakes_only_those_who_still_wait():
     bell, clock = Signal(), Clock()
-    impatient, patient = at_most(clock, 1, bell.wait()), bell.wait()
+    impatient, patient = with_timeout(clock, 1, bell.wait()), bell.wait()
     clock.advance(1)
     assert (impatient.called, patient.called) == (True, False)
     bell.fire()
@@ -34,6 +34,6 @@ def test_a_bell_wakes_only_those_who_still_wait():
 
 def test_shielded_work_goes_on_when_its_caller_gives_up():
     work, clock = Deferred(), Clock()
-    given_up = at_most(clock, 1, shielded(work))
+    given_up = with_timeout(clock, 1, shielded(work))
     clock.advance(1)
     assert (given_up.result, work.called) == (None, False)

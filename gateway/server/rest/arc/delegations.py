@@ -97,7 +97,7 @@ class DelegationCalls:
         if id == TOKEN:
             call.exchange.reply(HTTPStatus.CREATED)
             return
-        offer = await self._delegations.in_turn(call.caller.identity)
+        offer = await self._delegations.new_offer(call.caller.identity)
         offers = self._offers[call.caller.identity]
         offers[id] = offer
         if len(offers) > _MAX_OFFERS:

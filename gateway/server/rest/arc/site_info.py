@@ -19,7 +19,7 @@ class SiteCalls:
 
     async def info(self, call: Call) -> None:
         monitor = self._monitor
-        await monitor.first_look()
+        await monitor.wait_for_first_summary()
         summary = monitor.public_summary()
         if summary is None:
             raise JobError(Cause.UNAVAILABLE, why_no_summary(monitor))
