@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import htcondor2
 
@@ -34,6 +36,9 @@ def probe_collector(settings: CondorSettings, context: ProbeContext) -> Iterator
         return
     yield ok(f"{wording.count(summary.machines, 'machine')} of {wording.count(len(summary.platforms), 'platform')}")
     yield from _other_uid_domains(context.info)
+    domains = {kind.attributes.get("FileSystemDomain") for kind in summary.classes}
+    if settings.always_transfer or summary.has_other_uid_domain or domains - {summary.head_node.filesystem_domain}:
+        yield from _proxy_transfer()
     pool = PoolMemory(0).view(summary)
     admission = Admission(settings, context.info.software, summary.head_node, "", lambda: pool)
     for queue in context.site.queues:
@@ -60,6 +65,14 @@ def _other_uid_domains(info: InfoSettings) -> Iterator[Finding]:
         text = f"on {count} with another UID_DOMAIN, such as {min(names)}, jobs run as nobody or as a slot's own user"
         remedy = "to have jobs run as their mapped accounts, give those machines the head node's UID_DOMAIN"
         yield warning(f"{text}, and their files are transferred", remedy)
+
+
+def _proxy_transfer() -> Iterator[Finding]:
+    with suppress(OSError, KeyError):
+        is_affected = "$CondorVersion: 23.9." in Path(htcondor2.param["SCHEDD_ADDRESS_FILE"]).read_text()
+        if is_affected and htcondor2.param["DELEGATE_JOB_GSI_CREDENTIALS"]:
+            text = "with OpenSSL 3.5, HTCondor 23.9 cannot send a job's proxy to a machine that needs file transfer"
+            yield warning(text, "set DELEGATE_JOB_GSI_CREDENTIALS = false in the pool")
 
 
 def probe_schedd(settings: CondorSettings, context: ProbeContext) -> Iterator[Finding]:
