@@ -17,6 +17,7 @@ class Action(StrEnum):
     RELEASE = auto()
     SUSPEND = auto()
     RESUME = auto()
+    DRAIN = auto()  # for a ban: the copies that run may finish, but no copy starts, or starts again
 
 
 class Holder(StrEnum):
@@ -114,7 +115,7 @@ class JobManager(ServiceTree, ABC):
 
     @abstractmethod
     async def control(self, job_id: str, action: Action) -> None:
-        """Hold, release, suspend or resume the job. Raises `JobError` if its state does not allow that."""
+        """Hold, release, suspend, resume or drain the job. Raises `JobError` if its state does not allow that."""
 
     async def explain(self, job_id: str, job: JobDescription) -> str:
         """Say in a sentence why the job waits, or return "" if it is only being started."""

@@ -72,7 +72,7 @@ class Server(ServiceTree):
             Periodic(reactor, config.limits.request_seconds / 2, check_agents),
             PoolUpdates(config, database, monitor, agents),
             # The rules may have changed since the last run, so this comes before any stored job can start.
-            BanEnforcer(access, store, lifecycle),
+            BanEnforcer(reactor, access, store, lifecycle, job_control),
             monitor,
             connections,
             GramFrontEnd(

@@ -18,7 +18,7 @@ from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.config import read_schedd_config
 from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
-from jobmanagers.condor.schedd.requests import Act, Find, ListHistory, ListQueue, MatchMachines, Submit
+from jobmanagers.condor.schedd.requests import Act, Drain, Find, ListHistory, ListQueue, MatchMachines, Submit
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit import returned
 from jobmanagers.condor.submit.description import (
@@ -95,6 +95,8 @@ class CondorSystem(BatchSystem):
         return (await self._schedd.ask(Act("Remove", _constraint(job), reason))).changed > 0
 
     async def act(self, job: BatchJob, action: Action) -> bool:
+        if action is Action.DRAIN:
+            return (await self._schedd.ask(Drain(_constraint(job)))).changed > 0
         return (await self._schedd.ask(Act(_JOB_ACTIONS[action], _constraint(job), BY_OWNER))).changed > 0
 
     async def explain(self, job: BatchJob) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.lab import MACHINES, OLD, Card, Gateway, Pool, need_root, succeeded, wait_until
+from tests.lab.guarded_site import GuardedSite
 from tests.lab.rest import Rest
 
 LINUX = MACHINES["linux-a"]
@@ -271,7 +272,7 @@ def test_a_pools_credd_is_given_the_jobs_credential(site, workdir):
 
 def test_htcondor_23_works_with_default_settings(site):
     rest = site(Pool([LINUX, MACHINES["mac"]], release=OLD))
-    succeeded(rest.gateway.gridgate("check"))
+    assert "DELEGATE_JOB_GSI_CREDENTIALS = false" in succeeded(rest.gateway.gridgate("check")).stdout
     script = "mkdir plots; echo 1 >plots/a; echo begun; [ -e ends ] || exec sleep 100"
     for where in ("", "(platform=macos)"):
         done, cancelled = rest.script(script, where, files={"ends": ""}), rest.script(script, where)
@@ -291,3 +292,21 @@ def test_a_schedd_that_will_not_authenticate_the_gateway_is_trouble_and_fails_no
     wait_until(lambda: rest.get("/health").json["status"] == "degraded", "the trouble to show")
     assert rest.job(job)["state"] == "submitting"
     assert "SEC_FS_ENFORCE_CHANNEL_BINDING" in rest.gateway.gridgate("check").stdout
+
+
+def test_a_banned_users_running_copy_goes_on_but_no_copy_starts(credentials, start, gate, workdir):
+    pool = start(Pool([replace(LINUX, cores=2)]))
+    site = start(GuardedSite(credentials, {}, pool))
+    rest = start(Rest(site, site.user(site.root.person("O=Lab,CN=Mallory").proxy())))
+    starts = workdir / "starts"
+    job = rest.script(f"echo x >>{starts}; {gate.wait}; echo ended", "(count=4)")
+    wait_until(lambda: starts.exists() and starts.read_text() == "x\nx\n", "two copies to start")
+    site.ban_file.write_text('"/O=Lab/CN=Mallory"\n')
+    wait_until(lambda: len(pool.ads("condor_q", "-allusers")) == 2, "the waiting copies to go")
+    assert [ad["Requirements"] for ad in pool.ads("condor_q", "-allusers")] == [False, False]
+    gate.open()
+    wait_until(lambda: site.job(job)["ended_at"])
+    assert site.job(job)["state"] == "failed"
+    assert "banned" in site.job(job)["why"]
+    assert starts.read_text() == "x\nx\n"
+    assert [ad["ExitCode"] for ad in pool.ads("condor_history", "-constraint", "JobStatus == 4")] == [0, 0]

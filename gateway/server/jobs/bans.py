@@ -1,29 +1,40 @@
 """Ends the waiting jobs of an identity that has been banned, or whose certificate has been revoked."""
 
+from contextlib import suppress
+
 from gateway.security.access import Access
 from gateway.server.audit import audit
+from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
-from infoprovider.support.services import AsyncService
-from jobmanagers.faults import Cause, Fault
+from infoprovider.support.reactor import Clock
+from infoprovider.support.services import Periodic, ServiceTree
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import Action
 from jobmanagers.states import State
 
 _WAITING = frozenset({State.ACCEPTED, State.PREPARING, State.READY, State.SUBMITTING, State.QUEUED, State.HELD})
+_STARTED = frozenset({State.RUNNING, State.SUSPENDED})
+_DRAIN_SECONDS = 1
 
 
-class BanEnforcer(AsyncService):
+class BanEnforcer(ServiceTree):
     """A job that runs is left to the admin, so that a ban made by mistake loses no work. It does not start again."""
 
-    def __init__(self, access: Access, store: JobStore, lifecycle: Lifecycle) -> None:
+    def __init__(self, clock: Clock, access: Access, store: JobStore, lifecycle: Lifecycle, jobs: JobControl) -> None:
+        super().__init__(Periodic(clock, _DRAIN_SECONDS, self._drain))
         self._access = access
         self._store = store
         self._lifecycle = lifecycle
+        self._jobs = jobs
+        self._to_drain: set[str] = set()  # started jobs with several copies, whose owners must be checked
 
     async def start(self) -> None:
         self._access.subscribe(self._check_all)
         self._lifecycle.subscribe(self._check_changed)
         self._check_all()
+        await super().start()
 
     def _check_all(self) -> None:
         # Fork jobs that wait for a slot come first: to end another job may free one.
@@ -36,8 +47,19 @@ class BanEnforcer(AsyncService):
 
     def _check(self, job_id: str) -> None:
         job = self._store.live.get(job_id)
-        if job is None or job.state not in _WAITING or job.fault:
+        if job is None or job.fault:
             return
-        if reason := self._access.withdrawal_reason(job.owner, job.certificates):
+        if job.state in _STARTED and job.request.description.count > 1:
+            self._to_drain.add(job.id)
+        elif job.state in _WAITING and (reason := self._access.withdrawal_reason(job.owner, job.certificates)):
             audit("job.cancelled", job=job.id, identity=job.owner, reason=reason)
             self._lifecycle.cancel(job, Fault(Cause.NOT_AUTHORISED, f"the job may not start: {reason}"))
+
+    async def _drain(self) -> None:
+        """Keep a banned owner's copies from starting. If the batch system does not answer, try again next time."""
+        for job_id in list(self._to_drain):
+            with suppress(JobError):
+                job = self._store.live.get(job_id)
+                if job and job.state in _STARTED and self._access.withdrawal_reason(job.owner, job.certificates):
+                    await self._jobs.control(job, Action.DRAIN)
+                self._to_drain.discard(job_id)

@@ -35,6 +35,12 @@ class Act(ScheddRequest, frozen=True):
     reason: str
 
 
+class Drain(ScheddRequest, frozen=True):
+    """Remove the copies that wait, and keep the others from starting again."""
+
+    constraint: str
+
+
 class ListQueue(ScheddRequest, frozen=True):
     constraint: str
 
@@ -75,4 +81,4 @@ class Reply(msgspec.Struct, frozen=True):
     groups: list[MachineGroup] = []
 
 
-AnyRequest = Find | Submit | Act | ListQueue | ListHistory | DropPreferences | MatchMachines
+AnyRequest = Find | Submit | Act | Drain | ListQueue | ListHistory | DropPreferences | MatchMachines

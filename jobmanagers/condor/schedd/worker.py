@@ -18,6 +18,7 @@ from jobmanagers.condor.schedd.live_match import group_machines
 from jobmanagers.condor.schedd.requests import (
     Act,
     AnyRequest,
+    Drain,
     DropPreferences,
     Find,
     ListHistory,
@@ -30,6 +31,7 @@ from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, WAITS_FOR_PREF
 from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
 
 _COLLECTOR_SECONDS = 10
+_WAITS = "JobStatus == 1"
 # What the bindings raise when the schedd does not take a job.
 _SUBMIT_ERRORS = (htcondor2.HTCondorException, RuntimeError, ValueError)
 # The schedd names a limit when it refuses a cluster, and gives only a number when it refuses a job of one.
@@ -64,6 +66,8 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
             # The bindings drop a reason that does not come with a code.
             result = schedd.act(action, f"{request.constraint} && {own_jobs}", (request.reason, 0))
             return Reply(changed=result["TotalSuccess"])
+        case Drain():
+            return _drain(f"{request.constraint} && {own_jobs}", schedd)
         case ListQueue():
             return _reply(schedd.query(f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
         case ListHistory():
@@ -111,6 +115,15 @@ def _submit(request: Submit, schedd: htcondor2.Schedd) -> Reply:
     if url := description.issue_credentials():
         return Reply(refusal=f"the job needs a token that its owner must first grant, at {url}")
     return _submitted(schedd.submit(description).clusterad())
+
+
+def _drain(copies: str, schedd: htcondor2.Schedd) -> Reply:
+    # These two are for a copy that is evicted later. The policy alone is too slow: the schedd applies it once a minute.
+    changed = schedd.edit(copies, "Requirements", "false")
+    schedd.edit(copies, "PeriodicRemove", _WAITS)
+    reason = "its owner is banned, or relies on a revoked certificate"
+    schedd.act(htcondor2.JobAction.Remove, f"{copies} && {_WAITS}", (reason, 0))
+    return Reply(changed=changed)
 
 
 def _at_limit(setting: str, copies: int) -> Reply:
