@@ -96,4 +96,4 @@ def figures(runs, _wanted):
             yield Figure(f"{FULL}: from a restart to the first status (s)", answering, goal=3)
             yield Figure(f"{FULL}: from a restart to the first submission (s)", accepting, goal=3)
             yield Figure(f"{FULL}: idle CPU of all the gateway's processes (%)", [idle], goal=2)
-            yield Figure(f"{FULL}: the network process (MiB)", [network.memory_info().rss / 2**20], goal=250)
+            yield Figure(f"{FULL}: the server (MiB)", [network.memory_info().rss / 2**20], goal=250)

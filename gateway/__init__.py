@@ -1,1 +1,1 @@
-"""Who is asking, and for what: protocols, security, RSL, the job life cycle and the command line."""
+"""The gateway: its processes, its client, and the code that they share. docs/architecture.md has the map."""

@@ -57,3 +57,11 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+def test_every_source_path_on_the_contributors_pages_exists(page):
+    text = (TOP / "docs" / page).read_text()
+    paths = re.findall(r"`((?:gateway|jobmanagers|infoprovider|tests)/[\w/]*(?:\.py)?)`", text)
+    assert paths
+    assert [path for path in paths if not (TOP / path).exists() and "pbs" not in path] == []

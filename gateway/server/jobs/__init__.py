@@ -1,1 +1,1 @@
-"""The core that both doors lead to: the job record, its store and its life cycle."""
+"""The jobs, as both front ends use them: their records, their store and their life cycle."""

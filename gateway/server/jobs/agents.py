@@ -1,4 +1,4 @@
-"""The network process's side of the agents: it starts one for each account that has work, and again if it dies."""
+"""The server's side of the agents. It starts one for each account that has work, and again if that one dies."""
 
 import itertools
 from collections.abc import Callable
@@ -31,11 +31,13 @@ log = Logger()
 ANSWER_SECONDS = 90
 IDLE_SECONDS = 600
 _LONGEST_PAUSE = 60
-_MAX_LOG_LINES = 1000  # from one agent, which its owner can make say anything
+_MAX_LOG_LINES = 1000  # from one agent, whose user can make it write anything
 
 
 @dataclass
 class _Agent:
+    """The connection to one running agent."""
+
     channel: Channel
     started_at: float
     used_at: float
@@ -44,6 +46,8 @@ class _Agent:
 
 
 class Agents(AsyncService):
+    """Sends messages to any account's agent, and starts that agent first if it is not running."""
+
     on_report: Callable[[str, Reported | Staged], None]
     on_agent_lost: Callable[[str], None]
 
@@ -66,14 +70,16 @@ class Agents(AsyncService):
                 agent.channel.transport.abortConnection()
 
     def tell(self, account: str, message: Message) -> None:
+        """Send a message that needs no answer."""
         if self.running:
             self._agent(account).channel.send(message)
 
     async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
+        """Ask a question and return the answer. Raises `JobError` if the agent refuses or does not answer."""
         return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
 
     async def call(self, account: str, question: AnyQuestion) -> None:
-        """For a question whose only answer is that all went well."""
+        """Like `ask`, for a question whose answer has no value."""
         await self.ask(account, question, type(None))
 
     async def _ask(self, account: str, agent: _Agent, question: AnyQuestion, answer_type: type[T], seconds: float) -> T:
@@ -91,6 +97,7 @@ class Agents(AsyncService):
             del agent.unanswered[number]
 
     def update_pool(self, pool: PoolView) -> None:
+        """Give the latest view of the pool to all agents, present and future."""
         self._pool = pool
         for agent in self._agents.values():
             agent.channel.send(messages.PoolUpdate(pool))
@@ -100,14 +107,14 @@ class Agents(AsyncService):
         return self._agents[account].outages.get(manager, "") if account in self._agents else ""
 
     def is_down(self, account: str) -> bool:
-        """Whether its agent was lost, and `on_agent_lost` is yet to be told."""
+        """Tell whether the account's agent was lost, and `on_agent_lost` has not yet been called."""
         return account in self._down
 
     def any_scheduler_down(self) -> bool:
         return any(any(agent.outages.values()) for agent in self._agents.values())
 
     def check_agents(self, busy: set[str]) -> None:
-        """Dismisses the agents that have had nothing to do for a while, and replaces any that hangs."""
+        """Stop the agents that have had nothing to do for a while, and replace any that hangs."""
         for account, agent in list(self._agents.items()):
             if account not in busy and agent.used_at < self._reactor.seconds() - IDLE_SECONDS:
                 del self._agents[account]
@@ -119,7 +126,7 @@ class Agents(AsyncService):
         try:
             await self._ask(account, agent, messages.Ping(), type(None), self._config.limits.request_seconds)
         except JobError:
-            # The launcher kills it when it is asked for the next.
+            # The launcher kills this agent when it starts the next one.
             agent.channel.transport.abortConnection()
 
     def _agent(self, account: str) -> _Agent:
@@ -140,16 +147,14 @@ class Agents(AsyncService):
     def _setup(self, account: str) -> messages.AgentSetup:
         config = self._config
         # Jobs that were started before fork was turned off must still be followed.
-        backends = {
-            name: each for name, each in config.all_backends().items() if each.is_enabled or each.runs_on_head_node
-        }
+        on_head_node = {name: backend for name, backend in config.all_backends().items() if backend.runs_on_head_node}
         return messages.AgentSetup(
             account=account,
             records=records_dir(account, config),
             ca_dir=config.security.ca_dir,
             signing_policies=config.security.signing_policies,
             environment=site_environment(config),
-            backends=backends,
+            backends=on_head_node | config.backends(),
             software=config.info.software,
         )
 
@@ -182,7 +187,7 @@ class Agents(AsyncService):
             answered.errback(JobError(Cause.UNAVAILABLE, problem))
 
     def _pause_after(self, account: str, agent: _Agent) -> float:
-        """One that dies as soon as it starts is given ever longer before the next try."""
+        """Return how long to wait before the next start. This grows while agents die as soon as they start."""
         short_lived = self._reactor.seconds() - agent.started_at < 1
         self._pauses[account] = min(2 * self._pauses.get(account, 0.1), _LONGEST_PAUSE) if short_lived else 0.1
         return self._pauses[account]
@@ -193,6 +198,8 @@ class Agents(AsyncService):
 
 
 class _AgentLog(LineOnlyReceiver):
+    """Copies an agent's own output into the server's log."""
+
     delimiter = b"\n"
 
     def __init__(self, account: str) -> None:

@@ -20,7 +20,10 @@ _DRAIN_SECONDS = 1
 
 
 class BanEnforcer(ServiceTree):
-    """A job that runs is left to the admin, so that a ban made by mistake loses no work. It does not start again."""
+    """Checks all jobs when the rules change, and one job when its state changes.
+
+    A running job is left to the admin, so that a ban made by mistake loses no work. If it is evicted, it is ended.
+    """
 
     def __init__(self, clock: Clock, access: Access, store: JobStore, lifecycle: Lifecycle, jobs: JobControl) -> None:
         super().__init__(Periodic(clock, _DRAIN_SECONDS, self._drain))
@@ -37,7 +40,7 @@ class BanEnforcer(ServiceTree):
         await super().start()
 
     def _check_all(self) -> None:
-        # Fork jobs that wait for a slot come first: to end another job may free one.
+        # Fork jobs that wait for a slot come first: ending another job may free a slot.
         for job in sorted(self._store.live.values(), key=lambda job: job.state is not State.READY):
             self._check(job.id)
 

@@ -1,4 +1,4 @@
-"""What a job finds around it on the head node. It gets nothing of the gateway's own environment."""
+"""A job's folders and environment on the head node. Nothing comes from the gateway's own environment."""
 
 from gateway.config import Config
 from gateway.model.context import JobContext

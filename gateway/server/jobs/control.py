@@ -1,4 +1,4 @@
-"""What a caller can learn of their jobs, and the orders that involve a wait or an agent."""
+"""What owners can do with their jobs through either front end: find, wait, cancel, hold, renew and explain."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -16,11 +16,13 @@ from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Action, Holder
 from jobmanagers.states import BATCH, WITH_MANAGER, State
 
-_ORDER_SECONDS = 10  # that an order waits for its job
+_WAIT_SECONDS = 10  # how long an action waits for its job to change
 _UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
 
 
 class JobControl:
+    """The actions that must wait for a job or ask its agent. The others are plain calls to `Lifecycle`."""
+
     def __init__(self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents, recovery: Recovery) -> None:
         self._clock = clock
         self._store = store
@@ -31,10 +33,11 @@ class JobControl:
         lifecycle.subscribe(self._watchers.changed)
 
     async def find(self, job_id: str, owner: str) -> Job:
+        """Return the owner's job. Raises `JobError` if it is unknown or is someone else's."""
         return owned(job_id, await self._store.get(job_id), owner)
 
     async def wait(self, job: Job, is_over: Callable[[Job], bool], seconds: float) -> Job:
-        """The job's record once it passes the test, or when the time is up."""
+        """Return the job's record once `is_over` is true of it, or when the time is up."""
         end = self._clock.seconds() + seconds
         while not is_over(job) and (left := end - self._clock.seconds()) > 0:
             await self._watchers.until([job.id], lambda _: True, left)
@@ -42,7 +45,7 @@ class JobControl:
         return job
 
     async def await_ends(self, owner: str, job_ids: Collection[str], seconds: float, *, one_will_do: bool) -> None:
-        """An unknown job counts as one that has ended."""
+        """Wait until all of the jobs have ended, or any one of them. An unknown job counts as ended."""
         live, named = self._store.live, set(job_ids)
         pending = {id for id in named if (job := live.get(id)) and job.owner == owner and not job.has_ended}
 
@@ -55,17 +58,18 @@ class JobControl:
             await self._watchers.until(list(pending), is_enough, seconds)
 
     async def cancel(self, job: Job, fault: Fault = CANCELLED, *, wait: bool = True) -> Job:
-        """Waits a little for the job's end. To cancel one that has ended does nothing."""
+        """Cancel the job, and wait a few seconds for its end. This does nothing to a job that has ended."""
         if job.has_ended:
             return job
         audit("job.cancelled", job=job.id, identity=job.owner, reason=fault.message)
         job = self._lifecycle.cancel(job, fault)
-        return await self.wait(job, lambda latest: latest.has_ended, _ORDER_SECONDS) if wait else job
+        return await self.wait(job, lambda latest: latest.has_ended, _WAIT_SECONDS) if wait else job
 
     async def control(self, job: Job, action: Action) -> Job:
+        """Hold, release, suspend or resume the job. Raises `JobError` if its state does not allow that."""
         holding = action in (Action.HOLD, Action.RELEASE)
         if job.state is State.SUBMITTING:
-            job = await self.wait(job, lambda latest: latest.state is not State.SUBMITTING, _ORDER_SECONDS)
+            job = await self.wait(job, lambda latest: latest.state is not State.SUBMITTING, _WAIT_SECONDS)
         if holding and job.status.held_by is Holder.ADMIN and not job.on_hold:
             raise JobError(
                 Cause.WRONG_STATE, f"the site's admin holds the job, and must release it. {job.status.reason}"
@@ -79,9 +83,10 @@ class JobControl:
         return self._lifecycle.hold(job, on_hold=action is Action.HOLD) if holding else job
 
     async def renew(self, job_id: str, owner: str, proxy: str, delegation: str | None = None) -> Job:
+        """Replace the job's proxy, in its record and in its spool."""
         job = await self.find(job_id, owner)
         self._lifecycle.renew(job, proxy, delegation or job.delegation)
-        # Any order that still has the old proxy goes out before this returns, and so before the new one.
+        # Any message that still has the old proxy is sent before this returns, and so before the new proxy.
         await self._store.saved()
         # A job that has ended is given its proxy if it is restarted.
         if not (job := await self.find(job_id, owner)).has_ended:
@@ -89,16 +94,17 @@ class JobControl:
         return await self.find(job_id, owner)
 
     async def stream_sizes(self, job: Job) -> tuple[int, int]:
+        """Return how many bytes the job has written to stdout and to stderr."""
         description = job.request.description
         sizes = MeasureStreams(description.stdout, description.stderr)
         return await self._agents.ask(job.account, sizes, tuple[int, int])
 
     def staleness(self, job: Job) -> str:
-        """Why the job's state may be out of date, if it may."""
+        """Return why the job's state may be out of date, or "" if it is current."""
         return self._agents.outage(job.account, job.manager) if job.state in WITH_MANAGER else ""
 
     async def why(self, job: Job) -> str:
-        """Why the job is as it is, in a sentence."""
+        """Explain the job's state in a sentence."""
         if job.fault:
             return job.fault.message
         if stale := self.staleness(job):
@@ -125,7 +131,7 @@ class JobControl:
 
 
 def owned(job_id: str, job: Job | None, owner: str) -> Job:
-    """Another identity's job is as good as unknown."""
+    """Return the job if it is this owner's. Someone else's job gets the same error as an unknown one."""
     if job is None or job.owner != owner or job.unwanted:
         raise JobError(Cause.UNKNOWN_JOB, f"you have no job {job_id} here")
     return job

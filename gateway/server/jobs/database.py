@@ -24,7 +24,7 @@ log = Logger()
 
 RETRY_SECONDS = 1
 
-# The version of a store is the number of these that it has had. Add to the end, and change none that was released.
+# A store's version is how many of these it has had. Add new ones at the end, and never change a released one.
 MIGRATIONS = (
     """
     CREATE TABLE jobs (
@@ -68,6 +68,8 @@ MIGRATIONS = (
 
 
 class Database(AsyncService):
+    """The server's one SQLite connection. It collects writes, and commits them together."""
+
     def __init__(self, reactor: Reactor, path: Path) -> None:
         self._reactor = reactor
         self._path = path
@@ -91,29 +93,32 @@ class Database(AsyncService):
         return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
 
     def write(self, row: Hashable, sql: str, *parameters: object) -> None:
-        """Replaces any unsaved write to the same row. It goes with the next commit, which `saved` can bring on."""
+        """Add a write to the next commit, in place of any unsaved write to the same `row`."""
         self._writes[row] = sql, parameters
 
     def once_saved(self, action: Callable[[], object], *, urgent: bool = True) -> None:
-        """Actions run in order, each when all that was written before it is on the disk."""
+        """Run the action when all earlier writes are on the disk. Actions run in the order in which they came."""
         self._once_saved.append(action)
         if urgent:
             self._commit_soon()
 
     async def try_saving(self) -> bool:
-        """Waits for one attempt to save all that has been written, and says how it went."""
+        """Wait for one attempt to commit all writes, and return whether it succeeded."""
         if self._committing or self._writes:
             self._commit_soon()
             await self._next_attempt.wait()
         return not self.problem
 
     async def saved(self) -> None:
-        """To be awaited before a change is acknowledged."""
+        """Wait until all writes are on the disk, or raise `JobError`. Await this before acknowledging a change."""
         if not await self.try_saving():
             raise JobError(Cause.UNAVAILABLE, self.problem)
 
     async def settled(self) -> None:
-        """To be awaited before a state is told. On a full disk it is told all the same: the agents' records hold it."""
+        """Wait until all writes are on the disk. Await this before reporting a job's state.
+
+        On a full disk it returns at once. The state may still be reported, because the agents' records hold it.
+        """
         if not self.problem:
             await self.try_saving()
 
@@ -153,7 +158,7 @@ class Database(AsyncService):
         except sqlite3.Error as error:
             if not self.problem:
                 log.error("The store cannot be written: {error}", error=error)
-            self.problem = f"the site's admin must mend the store, {self._path}: {error}"
+            self.problem = f"the site's admin must fix the store, {self._path}: {error}"
         else:
             self.problem = ""
         return not self.problem
@@ -176,6 +181,7 @@ class Database(AsyncService):
 
 
 def open_store(path: Path) -> sqlite3.Connection:
+    """Open the store and bring it to the present version. Raises `ConfigError`."""
     try:
         connection = sqlite3.connect(path)
         # The launcher's lock keeps other gateways out. Deleted rows held users' keys, so they are overwritten.

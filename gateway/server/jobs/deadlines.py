@@ -16,7 +16,7 @@ _AT_ONCE = 500
 
 
 class Deadlines(Periodic):
-    """A job that has not ended times out. One that has ended loses its files, and at its next deadline its record."""
+    """Times out an unfinished job. Deletes an ended job's files, and at its next deadline its record."""
 
     def __init__(self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
         super().__init__(clock, 1, self._sweep)
@@ -27,7 +27,7 @@ class Deadlines(Periodic):
         lifecycle.subscribe(lambda _, job: self._delete_files_if_due(job))
 
     async def _sweep(self) -> None:
-        for job in await self._store.due(time.time(), _AT_ONCE, but_for=self._deleting):
+        for job in await self._store.due(time.time(), _AT_ONCE, excluding=self._deleting):
             if not job.has_ended:
                 self._lifecycle.time_out(job)
             elif job.released:

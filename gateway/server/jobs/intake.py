@@ -44,6 +44,8 @@ class JobMayExist(JobError):
 
 
 class Intake:
+    """Checks each new job in the same order, whichever front end it came through."""
+
     def __init__(
         self,
         config: Config,
@@ -159,6 +161,7 @@ class Intake:
             await self._agents.call(account, check)
 
     async def _accept(self, job: Job) -> Job:
+        """Save the job. If that fails, the job never existed."""
         self._check_room(job.owner)
         job = self._lifecycle.accept(job)
         try:
@@ -184,6 +187,7 @@ class Intake:
         return job
 
     def _check_room(self, owner: str) -> None:
+        """Raise `JobError` if the site takes no new job from this owner just now."""
         if refusal := self.refusal():
             raise JobError(Cause.UNAVAILABLE, refusal)
         limit = self._config.limits.jobs_per_identity

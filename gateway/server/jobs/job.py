@@ -9,7 +9,7 @@
 | announced   | no callback is owed for its end           | the last callback                | its end, with callbacks |
 | undelivered | some results did not reach their place    | a failed stage-out               | a restart               |
 | released    | its files are deleted; its record is left | its first deadline after its end | nothing                 |
-| unwanted    | it is hidden, and goes once it has ended  | its owner's clean                | nothing                 |
+| unwanted    | it is hidden, and goes once it has ended  | its owner's `clean` request      | nothing                 |
 """
 
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class FrontEnd(StrEnum):
 
 @dataclass(frozen=True)
 class Callback:
-    """Where a GRAM client wants to be told of a job's states."""
+    """The URL at which a GRAM client wants to learn of a job's states."""
 
     url: str
     mask: int  # the states, as GRAM's bits
@@ -37,6 +37,8 @@ class Callback:
 
 @dataclass(frozen=True)
 class Job:
+    """One job's record. It never changes: `Lifecycle` saves a new record in its place."""
+
     id: str
     owner: str
     account: str
@@ -74,12 +76,12 @@ class Job:
 
     @property
     def is_live(self) -> bool:
-        """Whether the gateway still has work to do for it, and so keeps it in memory."""
+        """Whether the server still has work to do for the job, and so keeps it in memory."""
         return not (self.has_ended and self.announced)
 
     @property
     def awaited(self) -> set[str]:
-        """The files that its owner has yet to send."""
+        """The files that the job's owner has not yet uploaded."""
         return set(self.request.staging.uploads) - set(self.uploaded)
 
     @property
@@ -101,8 +103,10 @@ class Job:
         return replace(self, state=state, started_at=started_at, ended_at=now if state in ENDED else None)
 
     def has_advanced_since(self, earlier: "Job") -> bool:
+        """Tell whether the job has changed state, or has been restarted, paused or continued."""
         return (self.state, self.restarts, self.paused) != (earlier.state, earlier.restarts, earlier.paused)
 
 
 def wrong_state(job: Job, action: str) -> JobError:
+    """Return the error for an action that the job's state does not allow."""
     return JobError(Cause.WRONG_STATE, f"a job that is {job.state} cannot {action}")

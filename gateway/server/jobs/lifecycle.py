@@ -1,4 +1,4 @@
-"""The life of a job. Every change goes through `_change`, and nothing follows from it until it is on the disk."""
+"""The life cycle of a job. Every change goes through `_change`, and is saved before the server acts on it."""
 
 import secrets
 from collections.abc import Callable
@@ -24,13 +24,17 @@ from jobmanagers.states import BATCH, WITH_MANAGER, State
 
 Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
 
-_LONGEST_NEWS = 1 << 17  # bytes, of which the longest requirements take a small part
+_MAX_REPORT_BYTES = 1 << 17  # far more than the longest requirements take
 _DELETE_RETRY_SECONDS = 60
-AGENTS_WORK = WITH_MANAGER | {State.PREPARING, State.FINISHING}
+NEEDS_AGENT = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
 
 class Lifecycle(AsyncService):
-    """A method that takes a job needs its latest record: one from the store, with no waiting since."""
+    """Makes all changes to jobs.
+
+    A method that takes a job needs its latest record: get it from the store, and await nothing in between. The method
+    returns the new record, which is saved a moment later.
+    """
 
     def __init__(self, now: Callable[[], float], config: Config, store: JobStore, agents: Agents) -> None:
         """`now` gives the seconds since the epoch."""
@@ -48,20 +52,24 @@ class Lifecycle(AsyncService):
             self.fork_slots.note(job)
 
     def subscribe(self, listener: Listener) -> None:
+        """Call `listener` after each saved change."""
         self._listeners.append(listener)
 
     def fill_fork_slots(self) -> None:
+        """Start waiting jobs for as long as the head node has free slots."""
         while job_id := self.fork_slots.next_job():
             job = self._store.live[job_id]
             self._change(job, job)
 
     def resend(self, job: Job) -> None:
-        if job.state in AGENTS_WORK:
-            self._store.once_saved(partial(self._order, job))
+        """Send the job's state to its agent again, if the agent has work to do for it."""
+        if job.state in NEEDS_AGENT:
+            self._store.once_saved(partial(self._send_to_agent, job))
 
     # What a job's owner can do.
 
     def accept(self, job: Job) -> Job:
+        """Take a new job. It goes on at once, unless it must wait for a commit or for uploads."""
         job = _with_new_run(job)
         self._store.introduce(job)
         if job.request.two_phase or job.awaited:
@@ -69,16 +77,17 @@ class Lifecycle(AsyncService):
         return self._change(job, job, State.PREPARING)
 
     def withdraw(self, job: Job) -> None:
-        """Undoes an acceptance that could not be saved, and of which nothing has therefore come."""
+        """Undo `accept` for a job that could not be saved. Nothing has been done for such a job."""
         self._store.delete(job.id)
         self.fork_slots.note(replace(job, state=State.CANCELLED))
         self.fill_fork_slots()
 
     def commit(self, job: Job) -> Job:
-        """The owner's go-ahead, for a new job or a restarted one."""
+        """Let a new or restarted job go on. This is the second step of GRAM's two-phase commit."""
         return self._change(job, replace(job, paused=False), State.PREPARING if job.state is State.ACCEPTED else None)
 
     def extend_commit(self, job: Job, seconds: int) -> Job:
+        """Give the owner more time to commit the job's start or its end."""
         if job.deadline is None or job.released or not (job.state is State.ACCEPTED or job.has_ended):
             return job
         return self._change(job, replace(job, deadline=job.deadline + seconds))
@@ -92,7 +101,7 @@ class Lifecycle(AsyncService):
             self._uploads.note(job, self._now())
 
     def note_upload(self, job: Job, path: str) -> Job:
-        """The job goes on by itself once it has all the files that it waits for."""
+        """Record that a whole file has arrived. The job goes on by itself once it has all its files."""
         self.note_upload_progress(job)
         if job.state is not State.ACCEPTED or path not in job.awaited:
             return job
@@ -100,22 +109,26 @@ class Lifecycle(AsyncService):
         return job if job.awaited else self.commit(job)
 
     def hold(self, job: Job, *, on_hold: bool) -> Job:
+        """Record that the owner holds or releases the job."""
         return job if job.has_ended else self._change(job, replace(job, on_hold=on_hold))
 
     def pause(self, job: Job) -> Job:
+        """Stop the job's stage-out and callbacks until the next commit."""
         return job if job.has_ended else self._change(job, replace(job, paused=True))
 
     def renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
+        """Replace the job's proxy."""
         return job if job.released else self._change(job, replace(job, proxy=proxy, delegation=delegation))
 
     def set_callbacks(self, job: Job, callbacks: tuple[Callback, ...]) -> Job:
         return self._change(job, replace(job, callbacks=callbacks))
 
     def redirect(self, job: Job, request: JobRequest, source: tuple[str, ...]) -> Job:
-        """Has the job's output go elsewhere."""
+        """Change where the job's output is sent."""
         return self._change(job, replace(job, request=request, source=source))
 
     def cancel(self, job: Job, fault: Fault = CANCELLED) -> Job:
+        """End the job with this fault. If a job manager has the job, it ends when that manager reports its end."""
         if job.has_ended:
             return job
         undelivered = job.state is State.FINISHING and fault.cause is not Cause.CANCELLED
@@ -123,7 +136,7 @@ class Lifecycle(AsyncService):
         return self._change(job, ending, None if job.state in WITH_MANAGER else ending.end_state)
 
     def abandon(self, job: Job, fault: Fault) -> Job:
-        """Ends a job's record without its agent, which may never run again. Whatever is left of the job stays."""
+        """End the job's record without its agent, which may never run again. Its processes and files stay."""
         if job.state in WITH_MANAGER:
             job = self._change(job, replace(job, fault=fault), State.FINISHING)
         return self.cancel(job, fault)
@@ -137,22 +150,21 @@ class Lifecycle(AsyncService):
                 return self._change(job, amended, State.PREPARING)
             case Restart.DELIVER:
                 # A fault of the run stays. One of the stage-out is forgotten.
-                return self._change(
-                    job, replace(amended, fault=job.fault if job.outcome.fault else None), State.FINISHING
-                )
+                fault = job.fault if job.outcome.fault else None
+                return self._change(job, replace(amended, fault=fault), State.FINISHING)
             case Restart.RESUME:
                 return self._change(job, amended)
 
     def expire_now(self, job: Job) -> Job:
-        """The owner has no more use for the files of a job that has ended."""
+        """Have an ended job's files deleted now. Its record stays."""
         return job if job.released else self._change(job, replace(job, deadline=self._now()))
 
     def discard(self, job: Job) -> Job:
-        """Ends the job if need be, and then removes its files and its record."""
+        """Cancel the job if it has not ended, and then delete its files and its record."""
         unwanted = replace(job, unwanted=True)
         return self.cancel(self._change(job, self._with_deadline(unwanted) if job.has_ended else unwanted))
 
-    # Chores for a job that has ended. Nothing follows from them, and if a crash loses one it is only done again.
+    # Clean-up after a job's end. These changes start no work, and if a crash loses one the step is only repeated.
 
     def note_announced(self, job: Job) -> None:
         """Record that the job's end has gone to its callbacks."""
@@ -174,10 +186,10 @@ class Lifecycle(AsyncService):
         """Delete the job's record."""
         self._store.delete(job.id)
 
-    # What time does.
+    # Deadlines.
 
     def time_out(self, job: Job) -> None:
-        """For a job that has not ended, and has used up its timeout."""
+        """Act on a job that has not ended and has reached its deadline."""
         match job.state:
             case State.ACCEPTED if job.awaited and (deadline := self._uploads.deadline(job)) > self._now():
                 self._change(job, replace(job, deadline=deadline))
@@ -194,36 +206,40 @@ class Lifecycle(AsyncService):
             case State.FINISHING:
                 self.commit(job)
 
-    # What an agent says. Its owner controls it, so its word counts only for its own account's jobs.
+    # Reports from the agents.
 
-    def on_report(self, account: str, news: Reported | Staged) -> None:
-        job = self._store.live.get(news.job_id)
+    def on_report(self, account: str, report: Reported | Staged) -> None:
+        """Take a report from an account's agent.
+
+        A user can control their own agent, so a report counts only for the jobs of that account.
+        """
+        job = self._store.live.get(report.job_id)
         if job is None or job.account != account:
             return
-        if len(encode(news)) > _LONGEST_NEWS:
-            fault = Fault(Cause.LIMIT, "what its agent says of the job is too long to be kept")
+        if len(encode(report)) > _MAX_REPORT_BYTES:
+            fault = Fault(Cause.LIMIT, "its agent's report on the job is too long to be kept")
             self.abandon(self.cancel(job, fault), fault)
-        elif isinstance(news, Staged):
-            self._staged(job, news)
+        elif isinstance(report, Staged):
+            self._on_staged(job, report)
         elif job.state in WITH_MANAGER:
-            self._reported(job, news.status)
+            self._on_status(job, report.status)
 
-    def _staged(self, job: Job, news: Staged) -> None:
-        if (news.state, news.restarts) != (job.state, job.restarts):
+    def _on_staged(self, job: Job, report: Staged) -> None:
+        if (report.state, report.restarts) != (job.state, job.restarts):
             return
-        undelivered = job.state is State.FINISHING and news.fault is not None
-        staged = replace(job, fault=job.fault or news.fault, undelivered=undelivered)
-        if job.state is State.PREPARING and not news.fault:
+        undelivered = job.state is State.FINISHING and report.fault is not None
+        staged = replace(job, fault=job.fault or report.fault, undelivered=undelivered)
+        if job.state is State.PREPARING and not report.fault:
             self._change(job, staged, State.READY)
         elif job.state in (State.PREPARING, State.FINISHING):
             self._change(job, staged, staged.end_state)
 
-    def _reported(self, job: Job, status: Status) -> None:
+    def _on_status(self, job: Job, status: Status) -> None:
         known = job.status
         status = replace(status, requirements=status.requirements or known.requirements, host=status.host or known.host)
         if status.outcome:
-            # A job that reached its own end before a cancel did has its true result.
-            fault = status.outcome.fault and (job.fault or status.outcome.fault)
+            # A job that exited before a cancel reached it keeps its exit code, and is not called cancelled.
+            fault = (job.fault or status.outcome.fault) if status.outcome.fault else None
             self._change(job, replace(job, status=status, fault=fault), State.FINISHING)
         elif status.state in BATCH and status != known:
             self._change(job, replace(job, status=status), None if status.state is job.state else status.state)
@@ -231,18 +247,21 @@ class Lifecycle(AsyncService):
     # The one way that a job changes.
 
     def _change(self, old: Job, job: Job, state: State | None = None) -> Job:
+        """Save `job` in place of `old`, moved to `state` and then on through any states that need no waiting."""
         if not self._store.is_latest(old):
             raise RuntimeError(f"an outdated record of the job {old.id} was about to be saved")
         now = self._now()
-        while state := state or self._state_without_waiting(job):
-            job, state = job.stepped(state, now), None
-        # Whoever released it, or however it ended, its owner's hold is over.
+        if state:
+            job = job.stepped(state, now)
+        while state := self._state_without_waiting(job):
+            job = job.stepped(state, now)
+        # The owner's hold is over when the job ends, or when anyone releases it in the batch system.
         if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
             job = replace(job, on_hold=False)
         hold_changed = (job.on_hold, job.status.held_by) != (old.on_hold, old.status.held_by)
         if job.has_advanced_since(old) or hold_changed:
-            unheard = job.has_ended and bool(job.callbacks) and not job.paused
-            job = replace(self._with_deadline(job), announced=not unheard)
+            owes_callback = job.has_ended and bool(job.callbacks) and not job.paused
+            job = replace(self._with_deadline(job), announced=not owes_callback)
         if job.has_ended and not old.has_ended:
             self._store.put_usage(job)
         self._store.put(job, lambda: self._follow_up(old, job))
@@ -252,6 +271,7 @@ class Lifecycle(AsyncService):
         return job
 
     def _state_without_waiting(self, job: Job) -> State | None:
+        """Return the job's next state if there is nothing to do in its present one."""
         staging = job.request.staging
         match job.state:
             # Before a job runs again, its agent must forget the first run.
@@ -268,25 +288,27 @@ class Lifecycle(AsyncService):
         return replace(job, deadline=None if seconds is None else self._now() + seconds)
 
     def _follow_up(self, old: Job, job: Job) -> None:
-        news = job.has_advanced_since(old) and job.state not in BATCH
-        # An agent is told of an end only where it may be in the middle of a transfer.
-        interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
+        """Act on a change that has been saved: tell the agent, the log and the listeners."""
+        advanced = job.has_advanced_since(old) and job.state not in BATCH
         amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
-        if interrupted or (job.state in AGENTS_WORK and (news or amended)):
-            self._order(job)
+        # An agent needs to know of a job's end only if it may be in the middle of a transfer.
+        interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
+        if interrupted or (job.state in NEEDS_AGENT and (advanced or amended)):
+            self._send_to_agent(job)
         if job.has_ended and not old.has_ended:
             _audit_end(job)
         for listener in self._listeners:
             listener(old, job)
 
-    def _order(self, job: Job) -> None:
+    def _send_to_agent(self, job: Job) -> None:
         # A job in the batch system has its proxy already, and there may be very many such jobs.
         proxy = None if job.state in BATCH else job.proxy
-        order = Advance(job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, proxy)
-        self._agents.tell(job.account, order)
+        message = Advance(job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, proxy)
+        self._agents.tell(job.account, message)
 
 
 def _with_new_run(job: Job) -> Job:
+    """Give the job a new run id, so that the batch system's records of earlier runs are not taken for its own."""
     description = replace(job.request.description, run_id=secrets.token_hex(8))
     return replace(job, request=replace(job.request, description=description))
 

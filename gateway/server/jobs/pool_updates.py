@@ -1,4 +1,4 @@
-"""Sends each new view of the pool to the agents, which judge requests on it."""
+"""Sends each new view of the pool to the agents, which check requests against it."""
 
 import time
 from dataclasses import replace
@@ -14,7 +14,7 @@ from jobmanagers.pool_view import PoolMemory, PoolView
 
 
 class PoolUpdates(AsyncService):
-    """The last view is stored, because after a power cut the gateway may be back before some of the machines."""
+    """Follows the monitor, and stores the last view: after a power cut, some machines may return after the gateway."""
 
     def __init__(self, config: Config, database: Database, monitor: PoolMonitor, agents: Agents) -> None:
         self._away_seconds = max(backend.away_seconds for backend in config.backends().values())

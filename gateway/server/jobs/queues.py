@@ -1,4 +1,4 @@
-"""Which queue takes a request, and that queue's defaults and limits applied to it."""
+"""Chooses the queue for a request, and applies that queue's defaults and limits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,11 +11,13 @@ from jobmanagers.backends import BACKENDS
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, did_you_mean
 
-_FOR_EVER = 10 * 365 * 86400  # seconds
+_MAX_SECONDS = 10 * 365 * 86400
 
 
 @dataclass(frozen=True)
 class Routed:
+    """A request with its queue's defaults applied, and where it goes."""
+
     queue: str
     manager: str
     request: JobRequest
@@ -75,23 +77,25 @@ def _queue_name(asked: str | None, service: str | None, queues: Mapping[str, Que
     raise JobError(Cause.BAD_VALUE, message, "queue")
 
 
-def _if_meant(seconds: int | None, most: int | None) -> int | None:
-    """A row of nines means "no limit". Where the queue has none either, it is cut to what HTCondor can count."""
-    return seconds if most or not seconds else min(seconds, _FOR_EVER)
+def _capped(seconds: int | None, limit: int | None) -> int | None:
+    """Return a requested time, cut to what a scheduler can count if the queue has no limit.
+
+    Users write a row of nines to mean "no limit".
+    """
+    return seconds if limit or not seconds else min(seconds, _MAX_SECONDS)
 
 
 def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
     asked, placement = job.resources, job.placement
+    default_wall_time = queue.default_wall_seconds or queue.max_wall_seconds
     resources = replace(
         asked,
         # In the pool a limit on memory is also what is set aside, so there the queue's limit is no default.
         min_memory=asked.min_memory or (None if asked.max_memory else queue.default_memory_mib),
         max_memory=asked.max_memory or (queue.max_memory_mib if queue.runs_on_head_node else None),
         default_memory_limit=queue.max_memory_mib,
-        wall_time=_if_meant(asked.wall_time, queue.max_wall_seconds)
-        or queue.default_wall_seconds
-        or queue.max_wall_seconds,
-        cpu_time=_if_meant(asked.cpu_time, queue.max_cpu_seconds) or queue.max_cpu_seconds,
+        wall_time=_capped(asked.wall_time, queue.max_wall_seconds) or default_wall_time,
+        cpu_time=_capped(asked.cpu_time, queue.max_cpu_seconds) or queue.max_cpu_seconds,
     )
     if not (placement.platforms or placement.opsys or placement.arch):
         placement = replace(placement, default_platforms=queue.default_platform)
@@ -100,23 +104,23 @@ def _with_defaults(job: JobDescription, queue: QueueSettings) -> JobDescription:
 
 def _check_limits(job: JobDescription, name: str, queue: QueueSettings, max_count: int) -> None:
     resources = job.resources
-    for attribute, asked, most, amount, of_what in (
+    for attribute, asked, limit, amount, of_what in (
         ("count", job.count, queue.max_count or max_count, str, "copies"),
-        ("max_wall_time", resources.wall_time, queue.max_wall_seconds, _time, "of wall time"),
-        ("max_cpu_time", resources.cpu_time, queue.max_cpu_seconds, _time, "of CPU time"),
+        ("max_wall_time", resources.wall_time, queue.max_wall_seconds, _time_text, "of wall time"),
+        ("max_cpu_time", resources.cpu_time, queue.max_cpu_seconds, _time_text, "of CPU time"),
         ("xcount", resources.cores, queue.max_cores, str, "cores"),
         ("min_memory", resources.min_memory, queue.max_memory_mib, str, "MiB"),
         ("max_memory", resources.max_memory, queue.max_memory_mib, str, "MiB"),
     ):
-        if asked and most and asked > most:
-            message = f"the job asks for {amount(asked)} {of_what}; the queue {name} allows {amount(most)}"
+        if asked and limit and asked > limit:
+            message = f"the job asks for {amount(asked)} {of_what}; the queue {name} allows {amount(limit)}"
             raise JobError(Cause.BAD_VALUE, message, attribute)
     if resources.whole_machine and (queue.max_cores or queue.max_memory_mib):
         raise JobError(Cause.BAD_VALUE, f"the queue {name} limits a job's size, so it gives no whole machines", "queue")
 
 
-def _time(seconds: int) -> str:
-    """A site sets its limits in seconds, RSL asks in minutes, and people think of long jobs in hours."""
+def _time_text(seconds: int) -> str:
+    """Write a time in seconds, as sites set limits, and also in minutes, as RSL asks, and in whole hours."""
     minutes, hours = seconds // 60, seconds // 3600
     also = [wording.count(minutes, "minute")] if minutes else []
     also += [wording.count(hours, "hour")] if hours > 1 and seconds % 3600 == 0 else []

@@ -1,4 +1,4 @@
-"""Tells a new agent of all that its predecessor had in hand, a few jobs at a time, so that questions can go between."""
+"""Gives a new agent all of its account's unfinished jobs, after a restart of the server or of that agent."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -6,7 +6,7 @@ from contextlib import suppress
 from gateway.agent.messages import Ping
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.database import Database
-from gateway.server.jobs.lifecycle import AGENTS_WORK, Lifecycle
+from gateway.server.jobs.lifecycle import NEEDS_AGENT, Lifecycle
 from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
 from infoprovider.support.services import AsyncService
@@ -17,30 +17,33 @@ _AT_ONCE = 100
 
 
 class Recovery(AsyncService):
+    """Sends the jobs in batches, so that the agent can answer other questions in between."""
+
     def __init__(self, database: Database, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
         self._database = database
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
-        self._under_way: defaultdict[str, Lock] = defaultdict(Lock)
+        self._locks: defaultdict[str, Lock] = defaultdict(Lock)
 
     async def start(self) -> None:
-        """Takes up the stored jobs."""
+        """Resume the stored jobs."""
         for account in {job.account for job in self._store.live.values()}:
             self.resume(account)
         self._lifecycle.fill_fork_slots()
 
     def resume(self, account: str) -> None:
+        """Start sending the account's jobs to its agent."""
         in_background(self._resume(account))
 
     async def finished(self, account: str) -> None:
-        """Waits until the account's agent knows of all its jobs."""
-        await self._under_way[account].run(lambda: None)
+        """Wait until the account's agent has all its jobs."""
+        await self._locks[account].run(lambda: None)
 
     async def _resume(self, account: str) -> None:
-        async with self._under_way[account]:
+        async with self._locks[account]:
             live = self._store.live
-            job_ids = [job.id for job in live.values() if job.account == account and job.state in AGENTS_WORK]
+            job_ids = [job.id for job in live.values() if job.account == account and job.state in NEEDS_AGENT]
             for start in range(0, len(job_ids), _AT_ONCE):
                 for job in filter(None, map(live.get, job_ids[start : start + _AT_ONCE])):
                     self._lifecycle.resend(job)

@@ -1,4 +1,4 @@
-"""The jobs. Live ones are in memory as well as on the disk; those that have ended are read when asked for."""
+"""The store of jobs. Live jobs are in memory as well as on the disk; ended ones are read when they are needed."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -9,13 +9,15 @@ from gateway.server.jobs.job import Job
 from gateway.server.jobs.usage import UsageTotals, save_usage, usage_by_owner
 from infoprovider.support.services import AsyncService
 
-_UNWANTED = "unwanted"  # stands in the state column, so that lists pass the job over
+_UNWANTED = "unwanted"  # in the state column, so that lists skip the job
 _IS_WANTED = "state != 'unwanted'"
 _IS_UNFINISHED = "state NOT IN ('done', 'failed', 'cancelled', 'unwanted')"
 _PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 class JobStore(AsyncService):
+    """Reads and writes jobs. A read always sees the latest write, even one that is not yet on the disk."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._unsaved: dict[str, Job | None] = {}  # None for one that is being deleted
@@ -28,18 +30,19 @@ class JobStore(AsyncService):
             self._remember(job.id, job)
 
     def introduce(self, job: Job) -> None:
-        """Makes a new job known, just before its first change is put."""
+        """Make a new job known, just before its first `put`."""
         self._remember(job.id, job)
 
     def is_latest(self, job: Job) -> bool:
-        """A job that is not in memory has ended."""
+        """Tell whether this is the job's latest record. A job that is not in memory must have ended."""
         latest = self.live.get(job.id) or self._unsaved.get(job.id)
         return latest is job if latest else not job.is_live
 
     def put(self, job: Job, once_saved: Callable[[], object] | None = None) -> None:
-        """With nothing to follow from it, the change waits for the next commit, at most a second away.
+        """Write the job, and call `once_saved` when it is on the disk.
 
-        That is for ticking off a chore of a job that has ended. If a crash loses it, the chore is only done again.
+        Without `once_saved`, the write waits for the next commit, at most a second away. Use that only for a clean-up
+        step that can be repeated if a crash loses the write.
         """
         state = _UNWANTED if job.unwanted else job.state.value
         times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
@@ -61,7 +64,7 @@ class JobStore(AsyncService):
         self._database.once_saved(action)
 
     async def get(self, job_id: str) -> Job | None:
-        """The latest record, which stays so until the caller next waits."""
+        """Return the job's latest record. It stays the latest until the caller next awaits."""
         stored = [] if job_id in self.live else await self._select("WHERE id = ?", job_id)
         # It may have been accepted while the disk was being read.
         return self.live.get(job_id) or self._unsaved.get(job_id, next(iter(stored), None))
@@ -69,11 +72,11 @@ class JobStore(AsyncService):
     async def ids(
         self, owner: str, prefix: str = "", *, unfinished: bool = False, most: int = -1
     ) -> tuple[list[str], int]:
-        """Of the owner's newest jobs, oldest first, and how many there are in all."""
+        """Return the ids of the owner's newest jobs, oldest first, and the number of all their jobs that match."""
         await self._database.try_saving()
-        # The + has SQLite go by the index of ids, not of owners.
-        theirs = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if prefix else "owner = ?1 AND ?2 = ''"
-        found = f"FROM jobs WHERE {theirs} AND {_IS_UNFINISHED if unfinished else _IS_WANTED}"
+        # The + makes SQLite use the index of ids, not that of owners.
+        condition = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if prefix else "owner = ?1 AND ?2 = ''"
+        found = f"FROM jobs WHERE {condition} AND {_IS_UNFINISHED if unfinished else _IS_WANTED}"
         newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?3"
         job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, most))]
         if len(job_ids) != most:
@@ -82,7 +85,7 @@ class JobStore(AsyncService):
         return job_ids, total
 
     async def get_many(self, job_ids: Collection[str]) -> dict[str, Job]:
-        """For reading. Ask for a few hundred at a time, since records are decoded on the reactor."""
+        """Return jobs by id, only for reading. Ask for a few hundred at most: records are decoded on the reactor."""
         found = {job_id: self.live[job_id] for job_id in job_ids if job_id in self.live}
         if others := [job_id for job_id in job_ids if job_id not in found]:
             stored = await self._select("WHERE id IN (SELECT value FROM json_each(?))", encode(others).decode())
@@ -90,6 +93,7 @@ class JobStore(AsyncService):
         return found
 
     async def latest(self, most: int, owner: str | None, *, unfinished: bool) -> list[Job]:
+        """Return the newest jobs of one owner or of all, oldest first."""
         await self._database.try_saving()
         tests = ["owner = ?1" if owner else "?1 IS NULL", *(["live"] if unfinished else [])]
         newest = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY submitted_at DESC LIMIT ?2"
@@ -98,12 +102,15 @@ class JobStore(AsyncService):
     async def usage(self, since: float) -> list[UsageTotals]:
         return await usage_by_owner(self._database, self.live.values(), since)
 
-    async def due(self, now: float, most: int, but_for: Collection[str]) -> list[Job]:
-        """None on a full disk: a job's files may go only once its end is saved. This saves what was in no hurry too."""
+    async def due(self, now: float, most: int, excluding: Collection[str]) -> list[Job]:
+        """Return the jobs whose deadline has passed, after saving all pending writes.
+
+        On a full disk it returns none, because a job's files may be deleted only after its end is saved.
+        """
         if not await self._database.try_saving():
             return []
         condition = "WHERE deadline <= ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY deadline LIMIT ?"
-        jobs = await self._select(condition, now, encode(list(but_for)).decode(), most)
+        jobs = await self._select(condition, now, encode(list(excluding)).decode(), most)
         return [job for job in jobs if job.deadline is not None and job.deadline <= now]
 
     async def has_jobs(self, owner: str) -> bool:
@@ -132,8 +139,10 @@ class JobStore(AsyncService):
         self._database.once_saved(saved, urgent=once_saved is not None)
 
     def _remember(self, job_id: str, job: Job | None) -> None:
+        """Keep a live job in memory, and drop any other."""
         if job and job.is_live:
-            self.live_by_owner[job.owner] += job_id not in self.live
+            if job_id not in self.live:
+                self.live_by_owner[job.owner] += 1
             self.live[job_id] = job
         elif earlier := self.live.pop(job_id, None):
             self.live_by_owner[earlier.owner] -= 1

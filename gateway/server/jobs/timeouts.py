@@ -8,11 +8,11 @@ from jobmanagers.faults import Cause
 from jobmanagers.manager import Holder
 from jobmanagers.states import State
 
-_SLOW_START_SECONDS = 5  # after this, a client that waits to hear of its job is told that it is pending
+_SLOW_START_SECONDS = 5  # after this, a waiting client is told that its job is pending
 
 
 def timeout(job: Job, config: Config) -> float | None:
-    """In seconds; None is for ever."""
+    """Return the seconds that the job may stay in its present state, or None for no limit."""
     match job.state:
         case State.ACCEPTED:
             return job.request.two_phase or UPLOAD_SECONDS
@@ -22,12 +22,12 @@ def timeout(job: Job, config: Config) -> float | None:
             return config.all_backends()[job.manager].held_seconds
         case State.FINISHING if job.paused:
             return job.request.expiration
-    return _after_its_end(job, config) if job.has_ended else None
+    return _timeout_after_end(job, config) if job.has_ended else None
 
 
-def _after_its_end(job: Job, config: Config) -> float:
-    """Its files go first, and then its record."""
-    request, cause = job.request, job.fault and job.fault.cause
+def _timeout_after_end(job: Job, config: Config) -> float:
+    """Return the seconds until an ended job's files are deleted or, if they are gone, its record."""
+    request, cause = job.request, job.fault.cause if job.fault else None
     if job.unwanted:
         return 0
     if job.released or job.front_end is FrontEnd.REST:  # its owner comes for the files, and then cleans the job

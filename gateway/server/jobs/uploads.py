@@ -4,15 +4,16 @@ from collections import defaultdict
 
 from gateway.server.jobs.job import Job
 
-UPLOAD_SECONDS = 3600  # that a job waits after the last sign of progress
+UPLOAD_SECONDS = 3600  # how long a job waits after the last sign of progress
 _RETURN_SECONDS = 300  # for clients to come back after a restart, which forgets their progress
 _SWEEP_SECONDS = 600  # jobs that are submitted this close together may be waiting for one client's uploads
 
 
 class UploadActivity:
-    """A client submits a whole sweep and then sends the files job by job, so progress on one counts for the others.
+    """Tracks when each owner last sent a piece of a file.
 
-    It does not count for a job that was submitted long before. A busy factory's abandoned jobs still time out.
+    A client may submit a whole sweep and then send the files job by job, so progress on one job counts for the others.
+    It does not count for a job that was submitted long before, so a busy factory's abandoned jobs still time out.
     """
 
     def __init__(self, now: float) -> None:
@@ -23,7 +24,7 @@ class UploadActivity:
     def note(self, job: Job, now: float) -> None:
         latest, period = self._latest[job.owner], _period(job)
         if period not in latest:
-            for stale in [each for each, when in latest.items() if when < now - UPLOAD_SECONDS]:
+            for stale in [old for old, when in latest.items() if when < now - UPLOAD_SECONDS]:
                 del latest[stale]
         latest[period] = now
 

@@ -1,4 +1,4 @@
-"""Callers who wait for jobs to change. Nothing is done for them until one does."""
+"""Lets callers wait for jobs to change, without polling."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -14,7 +14,7 @@ class Watchers:
         self._by_job: defaultdict[str, set[Callable[[Job], None]]] = defaultdict(set)
 
     async def until(self, job_ids: Collection[str], is_enough: Callable[[Job], bool], seconds: float) -> None:
-        """Shows `is_enough` each saved change of these distinct jobs, until it says yes or the time is up."""
+        """Call `is_enough` with each saved change of these distinct jobs, until it returns True or the time is up."""
         over = Signal()
 
         def watcher(job: Job) -> None:
