@@ -1,4 +1,4 @@
-"""gridgate's ARC REST door beside ARC-CE, and beside the pool with no gateway.
+"""gridgate's ARC REST front end beside ARC-CE, and beside the pool with no gateway.
 
 The two take turns, and each measurement has a server of its own, so that none pays for the jobs that the last one left
 running. Every job is /bin/true, and starts as soon as its server sees fit. Only the ratios of one run mean anything.

@@ -1,4 +1,4 @@
-"""Steady traffic through both doors and to both job managers, with a record of what was acknowledged."""
+"""Steady traffic through both front ends and to both job managers, with a record of what was acknowledged."""
 
 import itertools
 import random
@@ -17,7 +17,7 @@ BROKEN_OFF = (OSError, HTTPException, ValueError)  # the last is half a certific
 class Sent:
     number: int
     user: object
-    door: str
+    front_end: str
     handle: str  # a job contact, or an id
 
     @property
@@ -27,7 +27,7 @@ class Sent:
 
 @dataclass
 class Load:
-    """A context manager that runs a thread for each user and door. Each job adds its number to `runs`."""
+    """A context manager that runs a thread for each user and front end. Each job adds its number to `runs`."""
 
     gateway: object
     users: list
@@ -54,20 +54,20 @@ class Load:
 
     def result(self, sent):
         """The exit code, or the reason why there is none."""
-        if sent.door == "gram":
+        if sent.front_end == "gram":
             fields = GramWire(sent.user, self.gateway).await_state(sent.handle, State.DONE, State.FAILED, 0).fields
             return int(fields["exit-code"]) if "exit-code" in fields else str(fields)
         with Rest(self.gateway, sent.user) as rest:
             job = rest.wait(sent.handle)
             return job["failure"] or job["exit_code"]
 
-    def _keep_submitting(self, user, door):
+    def _keep_submitting(self, user, front_end):
         while not self._over.wait(self.pause):
             number = next(self._numbers)
             service = "condor" if random.random() < self.condor_share else "fork"
             rsl = shell(f"echo {number} >>{self.runs}; echo out; sleep {random.random():.2f}; exit {number % 200}")
             try:
-                if door == "gram":
+                if front_end == "gram":
                     handle = GramWire(user, self.gateway).request(rsl, service).fields.get("job-manager-url")
                 else:
                     with Rest(self.gateway, user) as rest:
@@ -75,4 +75,4 @@ class Load:
             except BROKEN_OFF:
                 continue
             if handle:
-                self.acknowledged.append(Sent(number, user, door, handle))
+                self.acknowledged.append(Sent(number, user, front_end, handle))

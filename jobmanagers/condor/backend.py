@@ -16,7 +16,7 @@ from infoprovider.condor.source import condor_source
 from infoprovider.model.source import SlotSource
 from jobmanagers.backend import Backend, JobOwner, ManagerContext, Probe, ProbeContext
 from jobmanagers.condor.options.accounting_groups import check_group
-from jobmanagers.condor.options.commands import Universe, absorb, allowed_by_site, commands, universe
+from jobmanagers.condor.options.commands import Universe, absorb, allowed_by_site, job_universe, submit_pairs
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
@@ -69,9 +69,9 @@ class CondorBackend(Backend, frozen=True):
         return absorb(job)
 
     def as_head_node_job(self, job: JobDescription) -> JobDescription | None:
-        if universe(job) not in (Universe.LOCAL, Universe.SCHEDULER):
+        if job_universe(job) not in (Universe.LOCAL, Universe.SCHEDULER):
             return None
-        others = tuple((key, value) for key, value in commands(job).items() if key != "universe")
+        others = tuple((key, value) for key, value in submit_pairs(job).items() if key != "universe")
         return replace(job, placement=replace(job.placement, condor_submit=others))
 
     def authorise(self, job: JobDescription, owner: JobOwner) -> None:
@@ -83,7 +83,7 @@ class CondorBackend(Backend, frozen=True):
         own = {*owner.groups, *(f"group_{name}" for name in owner.groups)}
         allowed = {name for name in own if name.lower() not in map(str.lower, lists)}
         allowed |= {name for name, users in lists.items() if owner.is_listed(users)}
-        check_group(commands(job), owner.account, allowed, allowed_by_site(self.settings.allow_submit))
+        check_group(submit_pairs(job), owner.account, allowed, allowed_by_site(self.settings.allow_submit))
 
     def create_manager(self, context: ManagerContext) -> "JobManager":
         from jobmanagers.batch.manager import BatchManager

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 import msgspec
 
 from jobmanagers.backend import Backend, ManagerContext
-from jobmanagers.condor.options.commands import commands
+from jobmanagers.condor.options.commands import submit_pairs
 from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, JobError
 
@@ -44,7 +44,7 @@ class ForkBackend(Backend, frozen=True):
             "software": job.placement.software,
             "condor_os": job.placement.opsys,
             "condor_arch": job.placement.arch,
-            "condor_submit": commands(job).keys() - _IGNORED_COMMANDS,
+            "condor_submit": submit_pairs(job).keys() - _IGNORED_COMMANDS,
         }
         for attribute, is_asked in needs_a_pool.items():
             if is_asked:

@@ -50,7 +50,7 @@ class Jobs:
         self._codes = itertools.count(10)
 
     def submit(self, name, service, rsl="", until=None):
-        """The same job goes through both doors, unless it is in two phases, which only GRAM has."""
+        """The same job goes through both front ends, unless it is in two phases, which only GRAM has."""
         if "two_phase" not in rsl:
             request = self._request(f"{name}-{service}-https", rsl, until)
             self.ids[f"{name}-{service}-https"] = self.rest.submit(f"{request}(queue={service})")

@@ -1,4 +1,4 @@
-"""Whom the GRAM door turns away, and that it follows its files without a restart. Each refusal is in the log."""
+"""Whom the GRAM front end turns away, and that it follows its files without a restart. Each refusal is in the log."""
 
 import socket
 import ssl

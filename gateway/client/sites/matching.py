@@ -16,7 +16,7 @@ from gateway.model.context import JobContext
 from gateway.model.request import Spool
 from infoprovider.model.platforms import normal_arch, normal_os_family
 from infoprovider.support.quoting import printable
-from jobmanagers.condor.options.commands import absorb, commands
+from jobmanagers.condor.options.commands import absorb, submit_pairs
 from jobmanagers.condor.placement.needs import software_clauses
 from jobmanagers.description import Software
 from jobmanagers.faults import Cause, JobError
@@ -33,7 +33,7 @@ class Demand:
         job = absorb(read.description)
         self._request = request
         self._queue = read.queue
-        self._commands = commands(job)
+        self._commands = submit_pairs(job)
         self._software = job.placement.software
         pairs = product(job.placement.opsys or [""], job.placement.arch or [""])
         self._platforms = job.placement.platforms or ["-".join(filter(None, pair)) for pair in pairs if any(pair)]

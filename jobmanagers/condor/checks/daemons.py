@@ -16,7 +16,7 @@ from infoprovider.formats import wording
 from infoprovider.settings import InfoSettings
 from jobmanagers.backend import ProbeContext
 from jobmanagers.condor.admission import Admission
-from jobmanagers.condor.placement.matching import machines
+from jobmanagers.condor.placement.matching import count_machines
 from jobmanagers.condor.schedd.worker import check_write_access
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription, Placement
@@ -50,7 +50,9 @@ def probe_collector(settings: CondorSettings, context: ProbeContext) -> Iterator
             yield problem(f"queue {name}: {error}", "correct the setting")
             continue
         if analysis.suitable:
-            yield ok(f"queue {name}: a plain request matches {wording.count(machines(analysis.suitable), 'machine')}")
+            yield ok(
+                f"queue {name}: a plain request matches {wording.count(count_machines(analysis.suitable), 'machine')}"
+            )
         else:
             remedy = "set condor.default_opsys, default_arch or default_filesystem_domain to suit the pool"
             yield problem(f"queue {name}, for a plain request: {analysis.why_none()}", remedy)

@@ -105,7 +105,7 @@ def refusal(key: str, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
     return JobError(cause, f"condorsubmit {key}: {problem}", "condor_submit")
 
 
-def commands(job: JobDescription) -> dict[str, str]:
+def submit_pairs(job: JobDescription) -> dict[str, str]:
     """Return the job's pairs, with standard spellings of the keys. A later pair overrides an earlier one."""
     given = {_name(key): value.strip() for key, value in job.placement.condor_submit}
     return {key: value for key, value in given.items() if (key, value.lower()) not in _REDUNDANT_PAIRS}
@@ -152,9 +152,9 @@ def _check_possible(key: str) -> None:
         raise refusal(key, "this attribute is reserved; use the submit command or RSL attribute that sets it")
 
 
-def universe(job: JobDescription) -> Universe:
+def job_universe(job: JobDescription) -> Universe:
     """Return the universe that the job's type and pairs select. Raises `JobError` if it is not offered."""
-    given = commands(job)
+    given = submit_pairs(job)
     implied = Universe.CONTAINER if "container_image" in given else Universe.VANILLA
     if "docker_image" in given:
         implied = Universe.DOCKER
@@ -169,10 +169,10 @@ def universe(job: JobDescription) -> Universe:
 
 def absorb(job: JobDescription) -> JobDescription:
     """Move the pairs that give a job's size into the description's own fields, where the site's limits apply."""
-    given = commands(job)
+    given = submit_pairs(job)
     if not job.placement.condor_submit:
         return job
-    if "machine_count" in given and universe(job) is not Universe.PARALLEL:
+    if "machine_count" in given and job_universe(job) is not Universe.PARALLEL:
         raise refusal("machine_count", "this is for the parallel universe; use count for copies, or cores")
     asked = job.resources
     cores = _agreed("request_cpus", _pop_number(given, "request_cpus", minimum=1), "cores", asked.cores, default=1)
@@ -181,7 +181,7 @@ def absorb(job: JobDescription) -> JobDescription:
     count = _agreed("machine_count", _pop_number(given, "machine_count", minimum=1), "count", job.count, default=1)
     if asked.max_memory and memory > asked.max_memory:
         raise refusal("request_memory", f"{memory} MiB is more than the request's max_memory, {asked.max_memory}")
-    _refuse_unused(given, universe(job), gpus)
+    _refuse_unused(given, job_universe(job), gpus)
     resources = replace(asked, cores=cores, gpus=gpus, min_memory=memory or None)
     placement = replace(job.placement, condor_submit=tuple(given.items()))
     return replace(job, resources=resources, count=count, placement=placement)

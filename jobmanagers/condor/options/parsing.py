@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from jobmanagers.condor import expressions
-from jobmanagers.condor.options.commands import Universe, commands, is_expression, refusal, universe
+from jobmanagers.condor.options.commands import Universe, is_expression, job_universe, refusal, submit_pairs
 from jobmanagers.description import JobDescription, JobType
 
 CHECKPOINT_EXIT_CODE = 85
@@ -38,11 +38,11 @@ class CondorOptions:
 
 def parse_options(job: JobDescription) -> CondorOptions:
     """Parse the job's pairs. Raises `JobError` for a bad value. Which keys a site allows is for `check_allowed`."""
-    pairs = {key: _parse_value(key, value) for key, value in commands(job).items()}
+    pairs = {key: _parse_value(key, value) for key, value in submit_pairs(job).items()}
     if key := expressions.find_too_complex({key: value for key, value in pairs.items() if is_expression(key)}):
         limit = expressions.MAX_OPERATORS
         raise refusal(key, f"it uses itself, or has over {limit} operators with the attributes that it uses")
-    chosen = universe(job)
+    chosen = job_universe(job)
     pairs.pop("universe", None)
     if job.job_type is JobType.CONDOR:
         pairs.setdefault("checkpoint_exit_code", str(CHECKPOINT_EXIT_CODE))

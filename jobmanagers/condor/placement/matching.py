@@ -59,7 +59,7 @@ class Analysis:
             state = f"or fewer: {self.undecided[0].meaning} may exclude more, and is not judged here"
         else:
             state = HAS_ROOM
-        return why_waiting(machines(self.online or self.suitable), state, self.exclusions)
+        return why_waiting(count_machines(self.online or self.suitable), state, self.exclusions)
 
     def has_room(self, classes: Iterable[MachineClass]) -> bool:
         """Tell whether one of these machines could start the job now."""
@@ -224,7 +224,7 @@ def _cache_key(pool: PoolView) -> object:
     return pool.attributes, [(kind.attributes, kind.unknown) for kind in pool.classes]
 
 
-def machines(classes: Iterable[MachineClass]) -> int:
+def count_machines(classes: Iterable[MachineClass]) -> int:
     """Count the machines in the classes."""
     return sum(kind.machines for kind in classes)
 

@@ -91,7 +91,7 @@ class Planner:
 
     def _options(self, job: JobDescription) -> CondorOptions:
         """Check that the site allows each of the job's `condorsubmit` keys, and parse the values."""
-        for key in commands.commands(job):
+        for key in commands.submit_pairs(job):
             if key.startswith("+") and key[1:].lower() in self._site_names:
                 raise refusal(key, "this attribute is reserved, because the site's own requirements use it")
             commands.check_allowed(key, self._site_allows)

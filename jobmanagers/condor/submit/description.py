@@ -12,7 +12,7 @@ from pathlib import Path
 import htcondor2
 
 from jobmanagers.condor.expressions import is_plain, string
-from jobmanagers.condor.options.commands import Universe, refusal, universe
+from jobmanagers.condor.options.commands import Universe, job_universe, refusal
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
@@ -118,7 +118,7 @@ def check_site_path(path: str) -> None:
 
 def queued_copies(job: JobDescription) -> int:
     """Return how many entries the job has in HTCondor's queue. All nodes of a parallel job are one entry."""
-    return 1 if universe(job) is Universe.PARALLEL else job.count
+    return 1 if job_universe(job) is Universe.PARALLEL else job.count
 
 
 def job_constraint(job_id: str, job: JobDescription) -> str:
