@@ -8,17 +8,20 @@ import os
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any
+from unittest.mock import Mock
 
 from twisted.internet.defer import Deferred
 from twisted.internet.task import LoopingCall, react
 from twisted.internet.threads import deferToThread
 from twisted.web.client import Agent, readBody
-from twisted.web.resource import Resource
-from twisted.web.server import Site as WebSite
 
 from benchmarks.figures import Figure
-from gateway.server.rest.pool import mount
+from gateway.server.rest.auth import Scope
+from gateway.server.rest.exchange import HttpSite
+from gateway.server.rest.pool import PoolPages
+from gateway.server.rest.router import Route, Router
 from infoprovider.condor.source import condor_source
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.model.site import Site, TargetOverrides
@@ -137,8 +140,9 @@ async def measure(reactor: Any, pool: Pool, cores: int, runs: int, title: str) -
     total = await seconds(lambda: deferToThread(pool.run, "condor_status", "-total"), runs)
     settings = InfoSettings(refresh_seconds=PAUSE_SECONDS, timeout_seconds=300)
     monitor = PoolMonitor(reactor, settings, condor_source(pool.config, TargetOverrides()), SITE)
-    mount(root := Resource(), reactor, monitor)
-    port = reactor.listenTCP(0, WebSite(root), interface="127.0.0.1")
+    pages = PoolPages(reactor, monitor)
+    routes = [Route("GET", page.path, Scope.PUBLIC, partial(pages.serve, page), "") for page in FORMATS.values()]
+    port = reactor.listenTCP(0, HttpSite(reactor, Router(routes, Mock(), 0).serve, 30), interface="127.0.0.1")
     agent = Agent(reactor)
     waiting: list[Deferred[PoolSummary]] = []
 

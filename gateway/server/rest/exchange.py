@@ -5,14 +5,17 @@ head has come, and no more of its body is read than the handler asks for.
 """
 
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
 
-from twisted.web.http import HTTPChannel
-from twisted.web.server import Request
+from twisted.web import server
+from twisted.web.http import HTTPChannel, datetimeToString
+from twisted.web.resource import Resource
 
+from infoprovider.support.background import Work, in_background
+from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Signal
 from jobmanagers.faults import Cause, JobError
 
@@ -30,7 +33,7 @@ class HttpError(JobError):
         self.headers = headers
 
 
-class Exchange(Request):
+class Exchange(server.Request):
     """The loss of the connection is raised as `ConnectionError`."""
 
     channel: Any
@@ -51,7 +54,7 @@ class Exchange(Request):
         self.is_whole = length == 0
         self._body = bytearray()
         self._wanted = 0
-        self._is_handed_over = False
+        self._is_aborted = False
         self._invited = self.header("Expect").lower() != "100-continue"
 
     def header(self, name: str) -> str:
@@ -78,6 +81,15 @@ class Exchange(Request):
 
     def reply(self, status: HTTPStatus, body: bytes = b"", media_type: str = TEXT, reason: str = "") -> None:
         self.start_reply(status, media_type, len(body), reason)
+        self.write(body)
+
+    def reply_page(self, status: HTTPStatus, body: bytes, media_type: str) -> None:
+        """Send a public page. Unlike `reply`, this sends Server and Date, and leaves caching to the caller."""
+        self.setResponseCode(status)
+        self.setHeader("Server", server.version)
+        self.setHeader("Date", datetimeToString())
+        self.setHeader("Content-Type", media_type)
+        self.setHeader("Content-Length", str(len(body)))
         self.write(body)
 
     def start_reply(self, status: HTTPStatus, media_type: str, length: int | None, reason: str = "") -> None:
@@ -118,17 +130,13 @@ class Exchange(Request):
         self.start_reply(status, media_type, None if self.startedWriting else len(made))
         self.write(bytes(made))
 
-    def serve_page(self) -> None:
-        """Hands the request to the site's tree of resources, which then finishes it."""
-        self._is_handed_over = True
-        self.process()
-
     def end(self) -> None:
-        if self.is_connected and not self._is_handed_over:
+        """Finish the reply, unless the connection is lost or aborted."""
+        if self.is_connected and not self._is_aborted:
             self.finish()
 
     def abort(self) -> None:
-        self._is_handed_over = True
+        self._is_aborted = True
         self.transport.abortConnection()
 
     @property
@@ -194,7 +202,7 @@ class Channel(HTTPChannel):
         self.persistent = self.checkPersistence(exchange, version)
         exchange.begin(method, target, version, self.length)
         self.setTimeout(self.patience)
-        self.callLater(0, lambda: self.site.handle(exchange))
+        self.callLater(0, lambda: in_background(self.site.serve(exchange)))
 
     def allContentReceived(self) -> None:
         if not self._closing:
@@ -243,3 +251,20 @@ class Channel(HTTPChannel):
         super().resumeProducing()
         for exchange in self.requests[:1]:
             exchange.news.fire()
+
+
+class HttpSite(server.Site):
+    """The protocol factory. It passes each request to `serve`; Twisted's tree of resources is not used."""
+
+    protocol = Channel  # type: ignore[assignment]
+    noisy = False
+
+    def __init__(self, reactor: Reactor, serve: Callable[[Exchange], Work], timeout_seconds: float) -> None:
+        super().__init__(Resource(), Exchange, timeout=timeout_seconds, reactor=reactor)
+        self.serve = serve
+
+    def acceptableProtocols(self) -> list[bytes]:
+        return [b"http/1.1"]
+
+    def log(self, request: object) -> None:
+        """Log nothing: decisions are audited where they are made, and a request line may hold secrets."""

@@ -1,8 +1,5 @@
 """The REST front end: everything on the HTTPS port."""
 
-from twisted.web.resource import Resource
-from twisted.web.server import Site
-
 from gateway.config import Config
 from gateway.launcher.link import Launcher
 from gateway.security.access import Access
@@ -16,7 +13,6 @@ from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from gateway.server.listener import Listener
-from gateway.server.rest import health, pool
 from gateway.server.rest.actions import Actions
 from gateway.server.rest.api import Api
 from gateway.server.rest.arc.delegations import DelegationCalls
@@ -26,37 +22,19 @@ from gateway.server.rest.arc.site_info import SiteCalls
 from gateway.server.rest.auth import Authenticator
 from gateway.server.rest.bulk import Bulk
 from gateway.server.rest.delegations import DelegationStore
-from gateway.server.rest.exchange import Channel, Exchange
+from gateway.server.rest.exchange import HttpSite
 from gateway.server.rest.files import FileCalls
+from gateway.server.rest.health import HealthPages
+from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.reader import Reader
 from gateway.server.rest.router import Router
 from gateway.server.rest.routes import Handlers, routes
 from gateway.server.rest.submissions import RestSubmissions
 from infoprovider.monitor import PoolMonitor
-from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import Periodic, ServiceTree
 
 _TIDY_SECONDS = 600
-
-
-class _Site(Site):
-    protocol = Channel  # type: ignore[assignment]
-    displayTracebacks = False
-    noisy = False
-
-    def __init__(self, router: Router, pages: Resource, seconds: float) -> None:
-        super().__init__(pages, Exchange, timeout=seconds)
-        self._router = router
-
-    def handle(self, exchange: Exchange) -> None:
-        in_background(self._router.serve(exchange))
-
-    def acceptableProtocols(self) -> list[bytes]:
-        return [b"http/1.1"]
-
-    def log(self, request: object) -> None:
-        """Decisions are audited where they are made, and a request's line may hold secrets."""
 
 
 class RestFrontEnd(ServiceTree):
@@ -89,14 +67,12 @@ class RestFrontEnd(ServiceTree):
             SessionCalls(files),
             DelegationCalls(access, database, delegations, job_control, store, bulk, proxies),
             SiteCalls(monitor),
+            PoolPages(reactor, monitor),
+            HealthPages(monitor, store, host),
         )
-        pages = Resource()
-        pool.mount(pages, reactor, monitor)
-        health.mount(pages, monitor, store, host)
-        router = Router(
-            routes(handlers), Authenticator(reactor, access, config.tokens), config.limits.request_mib << 20
-        )
-        site = _Site(router, pages, config.limits.request_seconds)
+        authenticator = Authenticator(reactor, access, config.tokens)
+        router = Router(routes(handlers), authenticator, config.limits.request_mib << 20)
+        site = HttpSite(reactor, router.serve, config.limits.request_seconds)
         super().__init__(
             proxies,
             Periodic(reactor, min(_TIDY_SECONDS, config.gateway.retention_seconds), proxies.expire),

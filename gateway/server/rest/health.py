@@ -3,52 +3,47 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from http import HTTPStatus
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from twisted.web import http
-from twisted.web.resource import Resource
-from twisted.web.server import Request
 
 from gateway.model.encoding import encode
 from gateway.server import audit
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.store import JobStore
+from gateway.server.rest.exchange import JSON
+from gateway.server.rest.router import Call
 from infoprovider.model.status import REFUSALS
 from infoprovider.model.summary import Daemon, ServingState
 from infoprovider.monitor import PoolMonitor
 
 
-def mount(root: Resource, monitor: PoolMonitor, store: JobStore, host: HostCredential) -> None:
-    root.putChild(b"health", _Health(monitor))
-    root.putChild(b"metrics", _Metrics(_Figures(monitor, store, host)))
+class HealthPages(Collector):
+    """Serves both pages, and collects the gateway's own metrics for Prometheus's library."""
 
-
-class _Health(Resource):
-    """503 when no job would be taken. Trouble with the pool alone leaves the gateway working, and is only told."""
-
-    def __init__(self, monitor: PoolMonitor) -> None:
-        super().__init__()
-        self._monitor = monitor
-
-    def render_GET(self, request: Request) -> bytes:
-        status = self._monitor.status()
-        refusal = REFUSALS.get(status.serving_state)
-        if refusal:
-            word = "closed"
-            request.setResponseCode(http.SERVICE_UNAVAILABLE)
-        else:
-            word = "degraded" if status.unreachable else "ok"
-        request.setHeader("Content-Type", "application/json")
-        return encode({"status": word, "reason": refusal, "unreachable": status.unreachable}) + b"\n"
-
-
-class _Figures(Collector):
     def __init__(self, monitor: PoolMonitor, store: JobStore, host: HostCredential) -> None:
         self._monitor = monitor
         self._store = store
         self._host = host
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    async def health(self, call: Call) -> None:
+        """Reply 503 if no job would be accepted. A pool that does not answer is reported, but the reply is 200."""
+        status = self._monitor.status()
+        refusal = REFUSALS.get(status.serving_state)
+        if refusal:
+            code, health = HTTPStatus.SERVICE_UNAVAILABLE, "closed"
+        else:
+            code, health = HTTPStatus.OK, "degraded" if status.unreachable else "ok"
+        body = encode({"status": health, "reason": refusal, "unreachable": status.unreachable})
+        call.exchange.reply_page(code, body + b"\n", JSON)
+
+    async def metrics(self, call: Call) -> None:
+        call.exchange.reply_page(HTTPStatus.OK, generate_latest(self._registry), CONTENT_TYPE_LATEST)
 
     def collect(self) -> Iterator[Metric]:
         events = CounterMetricFamily("gridgate_events", "Audited events", labels=["event", "detail"])
@@ -75,15 +70,3 @@ class _Figures(Collector):
                 for use in ("busy", "free", "unavailable"):
                     cores.add_metric([platform.name, use], getattr(platform.cores, use))
             yield cores
-
-
-class _Metrics(Resource):
-    def __init__(self, figures: Collector) -> None:
-        super().__init__()
-        self._registry = CollectorRegistry()
-        self._registry.register(figures)
-        ProcessCollector(registry=self._registry)
-
-    def render_GET(self, request: Request) -> bytes:
-        request.setHeader("Content-Type", CONTENT_TYPE_LATEST)
-        return generate_latest(self._registry)

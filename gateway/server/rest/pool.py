@@ -1,14 +1,14 @@
 """The public pages about the pool: the status page at `/`, and the other formats under `/info/`."""
 
 import time
+from collections import defaultdict
+from http import HTTPStatus
 
-from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThreadPool
-from twisted.web import http
-from twisted.web.resource import Resource
-from twisted.web.server import NOT_DONE_YET, Request
 
-from infoprovider.formats.catalog import FORMATS, Format
+from gateway.server.rest.exchange import TEXT
+from gateway.server.rest.router import Call
+from infoprovider.formats.catalog import Format
 from infoprovider.formats.status_page import CONTENT_SECURITY_POLICY
 from infoprovider.model.status import PROBLEMS
 from infoprovider.model.summary import Daemon, PoolSummary
@@ -17,61 +17,37 @@ from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Lock
 
 
-def mount(root: Resource, reactor: Reactor, monitor: PoolMonitor) -> None:
-    """Gives `root` the children "" and "info"."""
-    folders = {"": root, "/info": Resource()}
-    root.putChild(b"info", folders["/info"])
-    for each in FORMATS.values():
-        folder, _, name = each.path.rpartition("/")
-        folders[folder].putChild(name.encode(), SummaryResource(reactor, monitor, each))
-
-
 def why_no_summary(monitor: PoolMonitor) -> str:
     reason = PROBLEMS[Daemon.COLLECTOR] if monitor.problem else "the collector is being asked"
     return f"No summary of the pool yet: {reason}"
 
 
-class SummaryResource(Resource):
-    """One format of the monitor's summary. It is rendered when first asked for, in a thread, and then kept."""
+class PoolPages:
+    """Serves the pool summary. Each format is rendered in a thread when it is first requested, and then cached."""
 
-    def __init__(self, reactor: Reactor, monitor: PoolMonitor, published_as: Format) -> None:
-        super().__init__()
+    def __init__(self, reactor: Reactor, monitor: PoolMonitor) -> None:
         self._reactor = reactor
         self._monitor = monitor
-        self._format = published_as
-        self._turn = Lock()
-        self._rendered: tuple[PoolSummary | None, int | None] = None, None
-        self._body = b""
+        self._locks: defaultdict[Format, Lock] = defaultdict(Lock)
+        self._cache: dict[Format, tuple[PoolSummary, int | None, bytes]] = {}  # the summary, its age, and the page
 
-    def render_GET(self, request: Request) -> bytes | int:
-        request.setHeader("Cache-Control", "no-cache")
-        request.setHeader("X-Content-Type-Options", "nosniff")
-        request.setHeader("Content-Security-Policy", CONTENT_SECURITY_POLICY)
-        summary = self._monitor.public_summary()
+    async def serve(self, page: Format, call: Call) -> None:
+        exchange, summary = call.exchange, self._monitor.public_summary()
+        exchange.setHeader("Cache-Control", "no-cache")
+        exchange.setHeader("X-Content-Type-Options", "nosniff")
+        exchange.setHeader("Content-Security-Policy", CONTENT_SECURITY_POLICY)
         if summary is None:
-            request.setResponseCode(http.SERVICE_UNAVAILABLE)
-            request.setHeader("Content-Type", "text/plain; charset=utf-8")
-            request.setHeader("Retry-After", "5")
-            return f"{why_no_summary(self._monitor)}\n".encode()
-        request.setHeader("Content-Type", self._format.media_type)
-        gone: list[object] = []
-        request.notifyFinish().addErrback(gone.append)
-        body = Deferred.fromCoroutine(self._current_body(summary))
-        body.addCallbacks(lambda text: None if gone else _send(request, text), request.processingFailed)
-        return NOT_DONE_YET
+            exchange.setHeader("Retry-After", "5")
+            exchange.reply_page(HTTPStatus.SERVICE_UNAVAILABLE, f"{why_no_summary(self._monitor)}\n".encode(), TEXT)
+        else:
+            exchange.reply_page(HTTPStatus.OK, await self._render(page, summary), page.media_type)
 
-    async def _current_body(self, summary: PoolSummary) -> bytes:
-        async with self._turn:
+    async def _render(self, page: Format, summary: PoolSummary) -> bytes:
+        async with self._locks[page]:
             now = time.time()
-            age = int(summary.age(now)) if self._format.states_age else None
-            if self._rendered[0] is not summary or self._rendered[1] != age:
-                threads = self._reactor.getThreadPool()
-                self._body = await deferToThreadPool(self._reactor, threads, self._format.render, summary, now)
-                self._rendered = summary, age
-            return self._body
-
-
-def _send(request: Request, body: bytes) -> None:
-    request.setHeader("Content-Length", str(len(body)))
-    request.write(body)
-    request.finish()
+            age = int(summary.age(now)) if page.states_age else None
+            cached_summary, cached_age, body = self._cache.get(page, (None, None, b""))
+            if cached_summary is not summary or cached_age != age:
+                body = await deferToThreadPool(self._reactor, self._reactor.getThreadPool(), page.render, summary, now)
+                self._cache[page] = summary, age, body
+            return body

@@ -112,11 +112,13 @@ class Route:
     options: type[msgspec.Struct] | None = None  # these three are for the OpenAPI description
     takes: type | None = None
     gives: type | None = None
+    final_slash: bool = True  # whether the path also matches with a slash at its end
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         segments = re.sub(r"\{(?!path)(\w+)\}", r"(?P<\1>[^/]+)", self.path.replace(".", r"\."))
-        return re.compile(segments.replace("/{path}", "(?:/(?P<path>.*))?") + "/?")
+        pattern = segments.replace("/{path}", "(?:/(?P<path>.*))?")
+        return re.compile(f"{pattern}/?" if self.final_slash else pattern)
 
 
 class Router:

@@ -9,6 +9,8 @@ from gateway.server.rest.arc import delegations, jobs
 from gateway.server.rest.arc.session import SessionCalls
 from gateway.server.rest.arc.site_info import SiteCalls
 from gateway.server.rest.auth import Scope
+from gateway.server.rest.health import HealthPages
+from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.router import ARC, Call, Route
 from infoprovider.formats.catalog import FORMATS
 
@@ -33,12 +35,11 @@ class Handlers:
     session: SessionCalls
     delegations: delegations.DelegationCalls
     site: SiteCalls
+    pool: PoolPages
+    health: HealthPages
 
 
 def routes(to: Handlers) -> list[Route]:
-    async def page(call: Call) -> None:
-        call.exchange.serve_page()
-
     async def description(call: Call) -> None:
         call.answer(described)
 
@@ -83,9 +84,10 @@ def routes(to: Handlers) -> list[Route]:
         *(Route("GET", path, Scope.PUBLIC, to.site.versions, "The versions of ARC REST")
           for path in ("/arex/rest", "/rest")),
 
-        *(Route("GET", each.path, Scope.PUBLIC, page, f"The pool summary as {each.name}") for each in FORMATS.values()),
-        Route("GET", "/health", Scope.PUBLIC, page, "Whether jobs are taken"),
-        Route("GET", "/metrics", Scope.PUBLIC, page, "Figures for Prometheus"),
+        *(Route("GET", page.path, Scope.PUBLIC, partial(to.pool.serve, page), f"The pool summary as {page.name}",
+                final_slash=False) for page in FORMATS.values()),
+        Route("GET", "/health", Scope.PUBLIC, to.health.health, "Whether jobs are accepted", final_slash=False),
+        Route("GET", "/metrics", Scope.PUBLIC, to.health.metrics, "Metrics for Prometheus", final_slash=False),
         Route("GET", "/api/openapi.json", Scope.PUBLIC, description, "This description"),
     ]
     # fmt: on

@@ -3,14 +3,16 @@
 import json
 import urllib.error
 import urllib.request
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from twisted.internet.threads import deferToThreadPool
-from twisted.web.resource import Resource
-from twisted.web.server import Site
 
-from gateway.server.rest.pool import SummaryResource, mount
+from gateway.server.rest.auth import Scope
+from gateway.server.rest.exchange import HttpSite
+from gateway.server.rest.pool import PoolPages
+from gateway.server.rest.router import Route, Router
 from infoprovider.formats.catalog import FORMATS, Format
 from tests.infoprovider.ads import NOW, recorded_summary
 
@@ -23,17 +25,18 @@ def monitor():
 
 
 @pytest.fixture
-def root(reactor, monitor):
-    mount(root := Resource(), reactor, monitor)
-    return root
+def formats():
+    return list(FORMATS.values())
 
 
 @pytest.fixture
-def visit(reactor, run, root):
+def visit(reactor, run, monitor, formats):
     """Serves the pages while `client(url)` runs in a thread."""
 
     async def session(client):
-        port = reactor.listenTCP(0, Site(root, reactor=reactor), interface="127.0.0.1")
+        pages = PoolPages(reactor, monitor)
+        routes = [Route("GET", page.path, Scope.PUBLIC, partial(pages.serve, page), "") for page in formats]
+        port = reactor.listenTCP(0, HttpSite(reactor, Router(routes, None, 0).serve, 30), interface="127.0.0.1")
         try:
             url = f"http://127.0.0.1:{port.getHost().port}"
             return await deferToThreadPool(reactor, reactor.getThreadPool(), client, url)
@@ -55,14 +58,14 @@ def test_each_format_is_served_at_its_path_with_its_type(visit, monitor):
     assert json.loads(served["json"][1])["machines"] == 7
 
 
-def test_a_summary_is_rendered_once_however_often_it_is_asked_for(visit, reactor, root, monitor):
+def test_a_summary_is_rendered_once_however_often_it_is_asked_for(visit, formats, monitor):
     rendered = []
 
     def render(summary, now):
         rendered.append(summary)
         return summary.health.encode()
 
-    root.putChild(b"health", SummaryResource(reactor, monitor, Format("health", "", "text/plain", render, False)))
+    formats.append(Format("health", "/health", "text/plain", render, False))
 
     def client(url):
         before = [get(f"{url}/health")[1] for _ in range(3)]

@@ -175,6 +175,30 @@ def test_a_tokens_bearer_may_bring_a_proxy(client, issuer, alice):
     assert rest.file(id, "out").decode().strip() == alice.subject
 
 
+@pytest.mark.parametrize(
+    ("path", "own_headers"),
+    [
+        ("/health", set()),
+        ("/metrics", set()),
+        ("/info/summary.json", {"Cache-Control", "X-Content-Type-Options", "Content-Security-Policy"}),
+    ],
+)
+def test_a_public_page_has_one_url_and_the_same_headers_for_get_and_head(client, path, own_headers):
+    nobody = client()
+    for method in ("HEAD", "GET"):
+        reply = nobody.request(method, path)
+        assert set(reply.headers) - {"Retry-After"} == {
+            "Server",
+            "Date",
+            "Content-Type",
+            "Content-Length",
+            *own_headers,
+        }
+        assert bool(reply.body) == (method == "GET")
+    nobody.get(f"{path}/").expect(404)
+    nobody.request("POST", path).expect(405)
+
+
 def test_the_openapi_description_is_valid_and_has_every_route(client):
     description = client().get("/api/openapi.json").expect(200).json
     validate(description)
