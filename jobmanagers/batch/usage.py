@@ -1,6 +1,6 @@
 """The time, cores and memory that a batch job has used."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from jobmanagers.manager import Outcome
 
@@ -16,7 +16,12 @@ class EntryUsage:
 
     def updated(self, later: "EntryUsage") -> "EntryUsage":
         """Take later figures. None of them ever falls, so one that is missing keeps its value."""
-        return EntryUsage(*map(max, astuple(self), astuple(later)))
+        return EntryUsage(
+            wall_time=max(self.wall_time, later.wall_time),
+            cpu_time=max(self.cpu_time, later.cpu_time),
+            cores=max(self.cores, later.cores),
+            memory=max(self.memory, later.memory),
+        )
 
 
 def with_usage(outcome: Outcome, entries: list[EntryUsage], nodes: int, cores_asked: int) -> Outcome:
