@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may do what a route does."""
+"""Authenticating a caller, and checking that they may use a route."""
 
 from dataclasses import replace
 from enum import Enum
@@ -17,7 +17,7 @@ from jobmanagers.faults import Cause, JobError
 
 
 class Scope(Enum):
-    """A route's access rule: the scopes of which a token needs one. A limited proxy may only read."""
+    """A route's access rule. A token needs one of the scopes that it names. A limited proxy may only read."""
 
     PUBLIC = ""
     READ = "compute.read"
@@ -32,16 +32,21 @@ class Scope(Enum):
 
 
 class Authenticator:
+    """Turns a request's bearer token or certificate into a `Caller`."""
+
     def __init__(self, reactor: Reactor, access: Access, settings: TokenSettings) -> None:
         self._access = access
         self._issuers = HttpClient(reactor, TlsContext(None), self._check_issuer)
         self._tokens = Tokens(reactor, settings, self._fetch)
 
     async def admit(self, exchange: Exchange, rule: Scope) -> Caller:
-        """Judged afresh for each request, so that a ban or an expiry also ends a connection's use."""
+        """Return the caller, or raise `JobError` if they do not meet `rule`.
+
+        Every request is checked, so that a ban or an expiry also applies to a connection that is already open.
+        """
         if authorization := exchange.header("Authorization"):
             caller = await self._by_token(authorization, rule)
-        # A browser shows its owner's certificate whichever site's page made the request.
+        # A browser presents its owner's certificate even if another site's page made the request.
         elif exchange.header("Origin") and rule is not Scope.READ:
             raise JobError(Cause.NOT_AUTHORISED, "a web page may not act with a certificate; send a token")
         else:
@@ -50,11 +55,12 @@ class Authenticator:
 
     async def _by_certificate(self, exchange: Exchange, rule: Scope) -> Caller:
         try:
-            if not (chain := exchange.transport.peer_chain):
+            chain = exchange.transport.peer_chain
+            if not chain:
                 raise ValueError("show a grid certificate or proxy, or send a bearer token")
             identity = self._access.trust.identify(chain)
         except (ValueError, JobError) as error:
-            raise _unidentified(error) from None
+            raise _unauthorized(error) from None
         caller = await self._access.admit(identity)
         if identity.limited and rule is not Scope.READ:
             raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {caller.identity} may not start or change jobs")
@@ -67,7 +73,7 @@ class Authenticator:
                 raise JobError(Cause.NOT_AUTHORISED, "the Authorization header must hold a Bearer token")
             bearer = await self._tokens.verify(token.strip())
         except JobError as error:
-            raise _unidentified(error) from None
+            raise _unauthorized(error) from None
         if bearer.account is None:
             raise JobError(Cause.NOT_AUTHORISED, f"the token of {bearer.identity} is mapped to no account at this site")
         if bearer.scopes.isdisjoint(rule.scopes):
@@ -75,17 +81,19 @@ class Authenticator:
         return replace(await self._access.admit_as(bearer.identity, bearer.account), has_token=True, vo=bearer.vo)
 
     async def _fetch(self, url: str) -> bytes:
+        """Download a document from a token issuer."""
         document = DownloadBuffer()
         await self._issuers.get(url, lambda: document)
         return document.content
 
     def _check_issuer(self, chain: Chain, host: str) -> bool:
-        """It is never a GASS server."""
+        """Verify the certificate of a token issuer's server. Return False, which means it is not a GASS server."""
         self._access.trust.check_server(chain, host)
         return False
 
 
-def _unidentified(error: Exception) -> JobError:
+def _unauthorized(error: Exception) -> JobError:
+    """Return the 401 error for a failed authentication. A temporary failure is returned unchanged."""
     if isinstance(error, JobError) and error.fault.cause is Cause.UNAVAILABLE:
         return error
     return HttpError(HTTPStatus.UNAUTHORIZED, Cause.NOT_AUTHORISED, str(error), {"WWW-Authenticate": "Bearer"})

@@ -1,4 +1,4 @@
-"""Requests about many jobs. They go a batch at a time, so that jobs share commits and others get their turn."""
+"""Requests about many jobs. They run in batches, so that jobs share commits and other clients are not blocked."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -6,7 +6,6 @@ from typing import TypeVar
 from twisted.internet.defer import Deferred, gatherResults
 from twisted.internet.task import deferLater
 
-from gateway.config import Config
 from gateway.server.jobs.control import owned
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
@@ -16,23 +15,27 @@ from jobmanagers.faults import Cause, Fault, JobError
 
 T = TypeVar("T")
 R = TypeVar("R")
-Found = tuple[str, Job | Fault]  # an id, and its job or why there is none
+Found = tuple[str, Job | Fault]  # an id, with its job or with the reason that there is none
 
 _BATCH = 200
 
 
 class Bulk:
-    def __init__(self, reactor: Reactor, config: Config, store: JobStore, database: Database) -> None:
+    """Looks up many jobs, or acts on them, one batch at a time."""
+
+    def __init__(self, reactor: Reactor, max_ids: int, store: JobStore, database: Database) -> None:
         self._reactor = reactor
-        self._config = config
+        self.max_ids = max_ids
         self._store = store
         self._database = database
 
     def check_size(self, job_ids: Sequence[str]) -> None:
-        if len(job_ids) > (most := self._config.limits.bulk_ids):
-            raise JobError(Cause.LIMIT, f"the request names {len(job_ids)} jobs, and the limit is {most}")
+        """Raise `JobError` if a request names too many jobs."""
+        if len(job_ids) > self.max_ids:
+            raise JobError(Cause.LIMIT, f"the request names {len(job_ids)} jobs, and the limit is {self.max_ids}")
 
     async def look_up(self, owner: str, job_ids: Sequence[str]) -> AsyncIterator[Found]:
+        """Yield each id with its job, or with a fault if the owner has no such job."""
         async for batch in self._batches(job_ids):
             jobs = await self._store.get_many(batch)
             await self._database.settled()
@@ -42,8 +45,8 @@ class Bulk:
                 except JobError as error:
                     yield job_id, error.fault
 
-    async def each(self, items: Sequence[T], act: Callable[[T], Awaitable[R]]) -> AsyncIterator[tuple[T, R | Fault]]:
-        """Those of a batch are acted on at once, and told of in order."""
+    async def map(self, items: Sequence[T], act: Callable[[T], Awaitable[R]]) -> AsyncIterator[tuple[T, R | Fault]]:
+        """Yield each item, in order, with the result of `act` or its fault. The items of a batch run concurrently."""
 
         async def attempt(item: T) -> tuple[T, R | Fault]:
             try:
@@ -57,6 +60,7 @@ class Bulk:
                 yield result
 
     async def _batches(self, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+        """Yield the items in batches, and let the reactor run between them."""
         for start in range(0, len(items), _BATCH):
             if start:
                 await deferLater(self._reactor, 0)

@@ -1,7 +1,7 @@
-"""One HTTP request and its reply, each streamed.
+"""One HTTP request and its reply, both streamed.
 
-By itself twisted.web spools a whole body before anyone has seen the headers. Here a request is handled as soon as its
-head has come, and no more of its body is read than the handler asks for.
+By itself, twisted.web stores the whole body before any handler sees the headers. Here a request is handled as soon as
+its headers have arrived, and only as much of its body is read as the handler asks for.
 """
 
 import re
@@ -10,8 +10,10 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
 
+from twisted.python.failure import Failure
 from twisted.web import server
 from twisted.web.http import HTTPChannel, datetimeToString
+from twisted.web.http_headers import Headers
 from twisted.web.resource import Resource
 
 from infoprovider.support.background import Work, in_background
@@ -21,11 +23,11 @@ from jobmanagers.faults import Cause, JobError
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
-_SLICE = 1 << 17
+_SLICE_BYTES = 1 << 17
 
 
 class HttpError(JobError):
-    """A refusal whose status does not follow from its cause."""
+    """An error with its own HTTP status and headers. Other errors get a status from their cause."""
 
     def __init__(self, status: HTTPStatus, cause: Cause, message: str, headers: Mapping[str, str] = {}) -> None:
         super().__init__(cause, message)
@@ -34,52 +36,58 @@ class HttpError(JobError):
 
 
 class Exchange(server.Request):
-    """The loss of the connection is raised as `ConnectionError`."""
+    """One request and its reply. If the connection is lost, the methods that wait raise `ConnectionError`."""
 
     channel: Any
     transport: Any
-    is_whole = False  # whether all of the request has come
+    is_complete = False  # whether the whole request has arrived
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.news = Signal()
+        self.changed = Signal()  # fires when data arrives, the client catches up, or the connection is lost
 
     def begin(self, method: bytes, target: bytes, version: bytes, length: int | None) -> None:
+        """Record the request line and the body's length, once the headers have arrived."""
         self.method, self.uri, self.clientproto = method, target, version
         # ARC's clients put the scheme and the host in the request line.
         path, _, query = re.sub(rb"^https?://[^/?]*", b"", target).partition(b"?")
         self.path = re.sub(b"//+", b"/", path) or b"/"
         self.options = dict(parse_qsl(query.decode(errors="replace")))
         self.length = length  # None if the body is sent in chunks
-        self.is_whole = length == 0
+        self.is_complete = length == 0
         self._body = bytearray()
         self._wanted = 0
         self._is_aborted = False
-        self._invited = self.header("Expect").lower() != "100-continue"
+        self._expects_continue = self.header("Expect").lower() == "100-continue"
 
     def header(self, name: str) -> str:
+        """Return a request header, or "" if it is missing."""
         return (self.getHeader(name.encode()) or b"").decode("latin-1")
 
     async def read(self, size: int) -> bytes:
-        """The next part of the body, which is shorter only at its end."""
+        """Return the next `size` bytes of the body, or fewer at its end."""
         self._wanted = size
-        while len(self._body) < size and not self.is_whole:
+        while len(self._body) < size and not self.is_complete:
             self._check_connection()
-            if not self._invited:
-                self._invited = True
+            if self._expects_continue:
+                self._expects_continue = False
                 self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             self.transport.resumeProducing()
-            await self.news.wait()
+            await self.changed.wait()
         piece = bytes(memoryview(self._body)[:size])
         del self._body[:size]
         return piece
 
-    async def read_all(self, most: int) -> bytes:
-        if (self.length or 0) > most or len(body := await self.read(most + 1)) > most:
-            raise JobError(Cause.LIMIT, f"the request is longer than the limit of {most} bytes")
-        return body
+    async def read_all(self, limit: int) -> bytes:
+        """Return the whole body. Raise `JobError` if it is longer than `limit` bytes."""
+        if (self.length or 0) <= limit:
+            body = await self.read(limit + 1)
+            if len(body) <= limit:
+                return body
+        raise JobError(Cause.LIMIT, f"the request is longer than the limit of {limit} bytes")
 
     def reply(self, status: HTTPStatus, body: bytes = b"", media_type: str = TEXT, reason: str = "") -> None:
+        """Send a whole reply. `reason` replaces the usual phrase in the status line."""
         self.start_reply(status, media_type, len(body), reason)
         self.write(body)
 
@@ -93,42 +101,43 @@ class Exchange(server.Request):
         self.write(body)
 
     def start_reply(self, status: HTTPStatus, media_type: str, length: int | None, reason: str = "") -> None:
+        """Set the status and the headers. With no `length`, the body is sent in chunks."""
         self.setResponseCode(status, re.sub("[^ -~]", "?", reason[:400] or status.phrase).encode())
         self.setHeader("Content-Type", media_type)
         self.setHeader("Cache-Control", "no-store")
-        # A job's file must not become a page of this site in a browser that holds its owner's certificate.
+        # A browser that holds the owner's certificate must not treat a job's file as a page of this site.
         self.setHeader("X-Content-Type-Options", "nosniff")
         if length is not None:
             self.setHeader("Content-Length", str(length))
 
     async def send(self, piece: bytes) -> None:
-        """Returns once the client has taken most of it. It goes in slices, so that a slow client shows progress."""
-        for start in range(0, len(piece), _SLICE):
-            self.write(piece[start : start + _SLICE])
+        """Send part of the body, and `drain`. It is sent in slices, so that a slow client does not time out."""
+        for start in range(0, len(piece), _SLICE_BYTES):
+            self.write(piece[start : start + _SLICE_BYTES])
             await self.drain()
 
     async def drain(self) -> None:
-        """Waits for the client to take most of what its connection has been sent."""
-        while self.is_connected and self.channel.congested:
-            self.channel.setTimeout(self.channel.patience)
-            await self.news.wait()
+        """Wait until the client has read nearly all that was written to its connection."""
+        while self.is_connected and self.channel.is_congested:
+            self.channel.setTimeout(self.channel.timeout_seconds)
+            await self.changed.wait()
         self._check_connection()
-        self.channel.setTimeout(None if self.is_whole else self.channel.patience)
+        self.channel.setTimeout(None if self.is_complete else self.channel.timeout_seconds)
 
     async def reply_in_parts(self, status: HTTPStatus, media_type: str, parts: AsyncIterator[bytes]) -> None:
-        """A short reply is sent whole, and a long one as it is made."""
-        made = bytearray()
+        """Send a reply made of `parts`. A short reply is sent whole, and a long one is streamed."""
+        pending = bytearray()
         async for part in parts:
-            made += part
-            if len(made) >= _SLICE:
+            pending += part
+            if len(pending) >= _SLICE_BYTES:
                 self.start_reply(status, media_type, None)
-                await self.send(bytes(made))
-                made.clear()
-                # Parts that are all at hand would otherwise keep every other client waiting.
-                self.channel.callLater(0, self.news.fire)
-                await self.news.wait()
-        self.start_reply(status, media_type, None if self.startedWriting else len(made))
-        self.write(bytes(made))
+                await self.send(bytes(pending))
+                pending.clear()
+                # Let the reactor run. Parts that need no waiting would otherwise block every other client.
+                self.channel.callLater(0, self.changed.fire)
+                await self.changed.wait()
+        self.start_reply(status, media_type, None if self.startedWriting else len(pending))
+        self.write(bytes(pending))
 
     def end(self) -> None:
         """Finish the reply, unless the connection is lost or aborted."""
@@ -147,40 +156,42 @@ class Exchange(server.Request):
         if not self.is_connected:
             raise ConnectionError("the client has gone")
 
-    # What Twisted calls.
+    # Twisted calls the methods below.
 
     def handleContentChunk(self, data: bytes) -> None:
         self._body += data
         if len(self._body) >= self._wanted:
             self.transport.pauseProducing()
-            self.news.fire()
+            self.changed.fire()
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
-        self.is_whole = True
+        self.is_complete = True
         self.transport.resumeProducing()
-        self.news.fire()
+        self.changed.fire()
 
     def write(self, data: bytes) -> None:
-        if self.channel and not self.is_whole:
+        if self.channel and not self.is_complete:
             # The rest of a body that was refused must not be taken for the next request.
             self.channel.persistent = False
             self.setHeader("Connection", "close")
         super().write(data)
 
-    def connectionLost(self, reason: Any) -> None:
+    def connectionLost(self, reason: Failure) -> None:
         super().connectionLost(reason)
-        self.news.fire()
+        self.changed.fire()
 
 
 class Channel(HTTPChannel):
+    """One HTTP connection. It starts each request when the headers arrive, and limits what waits in memory."""
+
     site: Any
     transport: Any
-    congested = False
+    is_congested = False
     _closing = False
     _request_line = b""
 
     def connectionMade(self) -> None:
-        self.patience = self.timeOut
+        self.timeout_seconds = self.timeOut
         super().connectionMade()
 
     def lineReceived(self, line: bytes) -> None:
@@ -201,7 +212,7 @@ class Channel(HTTPChannel):
         method, target, version = self._request_line.split(b" ")
         self.persistent = self.checkPersistence(exchange, version)
         exchange.begin(method, target, version, self.length)
-        self.setTimeout(self.patience)
+        self.setTimeout(self.timeout_seconds)
         self.callLater(0, lambda: in_background(self.site.serve(exchange)))
 
     def allContentReceived(self) -> None:
@@ -209,48 +220,49 @@ class Channel(HTTPChannel):
             super().allContentReceived()
 
     def dataReceived(self, data: bytes) -> None:
-        # It is still read, because a client that is cut off while it sends never sees why it was refused.
+        # Read and drop the data: a client that is cut off while it sends never sees why it was refused.
         if self._closing:
             return
-        is_early = self._is_answering
+        is_pipelined = self._is_answering
         super().dataReceived(data)
-        # Requests that are sent ahead wait in memory, and come through here again after each reply.
-        if self._is_answering and (is_early or len(data) > _SLICE):
+        # Pipelined requests wait in memory, and pass through here again after each reply.
+        if self._is_answering and (is_pipelined or len(data) > _SLICE_BYTES):
             self.transport.pauseProducing()
 
     @property
     def _is_answering(self) -> bool:
-        return any(exchange.is_whole for exchange in self.requests)
+        return any(exchange.is_complete for exchange in self.requests)
 
     def resetTimeout(self) -> None:
-        """Only a body gains time by making progress: a head that trickles in does not."""
+        """Restart the timeout, but only during a body: headers that arrive slowly get no more time."""
         if not self.line_mode:
             super().resetTimeout()
 
     def loseConnection(self) -> None:
         self._closing = True
-        self.setTimeout(self.patience)
+        self.setTimeout(self.timeout_seconds)
         super().loseConnection()
         self.transport.resumeProducing()
 
     def timeoutConnection(self) -> None:
         self.transport.abortConnection()
 
-    def writeHeaders(self, version: bytes, code: bytes, reason: bytes, headers: Any) -> None:
+    def writeHeaders(self, version: bytes, code: bytes, reason: bytes, headers: Headers) -> None:
         # HTCondor finds `location` only in lower case.
-        spelled = ((name.replace(b"Location", b"location"), values) for name, values in headers.getAllRawHeaders())
-        lines = [name + b": " + value for name, values in spelled for value in values]
-        self.transport.write(b"\r\n".join([b" ".join([version, code, reason]), *lines, b"", b""]))
+        lines = [b" ".join([version, code, reason])]
+        for name, values in headers.getAllRawHeaders():
+            lines += [name.replace(b"Location", b"location") + b": " + value for value in values]
+        self.transport.write(b"\r\n".join(lines) + b"\r\n\r\n")
 
     def pauseProducing(self) -> None:
-        self.congested = True
+        self.is_congested = True
         super().pauseProducing()
 
     def resumeProducing(self) -> None:
-        self.congested = False
+        self.is_congested = False
         super().resumeProducing()
-        for exchange in self.requests[:1]:
-            exchange.news.fire()
+        if self.requests:
+            self.requests[0].changed.fire()
 
 
 class HttpSite(server.Site):
@@ -267,4 +279,4 @@ class HttpSite(server.Site):
         return [b"http/1.1"]
 
     def log(self, request: object) -> None:
-        """Log nothing: decisions are audited where they are made, and a request line may hold secrets."""
+        """Log nothing: decisions are audited where they are pending, and a request line may hold secrets."""

@@ -1,10 +1,11 @@
-"""A job's files over HTTPS. Each piece goes between the client and the account's agent, and is kept nowhere else."""
+"""A job's files over HTTPS. Data passes between the client and the account's agent; the server stores none."""
 
 import os
 import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl, quote, unquote
@@ -23,7 +24,7 @@ from gateway.agent.messages import (
     SessionQuestion,
     WriteFile,
 )
-from gateway.config import Config
+from gateway.config import LimitSettings
 from gateway.languages.session_files import inside, relative
 from gateway.model.documents import MAX_WAIT_SECONDS, FileList, FileRecord, Skipped
 from gateway.model.request import STREAMS, Spool
@@ -40,12 +41,12 @@ from jobmanagers.faults import Cause, JobError
 T = TypeVar("T")
 
 _PAGE_ENTRIES = 10_000
-_PIECE = 1 << 18  # a longer message is copied many times over as it arrives
-_MAX_OUTPUT = 1 << 20  # in one reply
-_LONGEST_LISTING = 32 << 20  # bytes of paths, in a reply that is not paged
+_PIECE_BYTES = 1 << 18  # a longer message is copied many times over as it arrives
+_MAX_OUTPUT_BYTES = 1 << 20  # in one reply
+_MAX_LISTING_BYTES = 32 << 20  # of paths, in a reply that is not paged
 _BYTES = "application/octet-stream"
 _EXPIRED = "the job's files have expired"
-_LOOK_SECONDS = 0.2  # between looks at the output of a job that is followed
+_POLL_SECONDS = 0.2  # between reads of a job's output while a client follows it
 
 
 class Following(msgspec.Struct):
@@ -59,33 +60,28 @@ class Paging(msgspec.Struct):
     after: str | None = None
 
 
+@dataclass(frozen=True)
 class FileCalls:
-    def __init__(
-        self,
-        reactor: Reactor,
-        database: Database,
-        job_control: JobControl,
-        lifecycle: Lifecycle,
-        agents: Agents,
-        config: Config,
-    ) -> None:
-        self._reactor = reactor
-        self._database = database
-        self._job_control = job_control
-        self._lifecycle = lifecycle
-        self._agents = agents
-        self._limits = config.limits
+    """The handlers that read, write, list and remove a job's files."""
+
+    reactor: Reactor
+    database: Database
+    job_control: JobControl
+    lifecycle: Lifecycle
+    agents: Agents
+    limits: LimitSettings
 
     async def download(self, call: Call) -> None:
-        job, exchange, path = await self._job(call), call.exchange, _bytes(_path(call))
+        """Send a file, or the part of it that the Range header names."""
+        job, exchange, path = await self._job(call), call.exchange, url_path(call)
 
         async def read(offset: int, size: int) -> Piece:
             question = ReadFile(job.request.description.directory, path, _has_files(job), offset, size)
             return await self._ask(job, question, Piece)
 
-        wanted, has_body = exchange.header("Range"), exchange.method != b"HEAD"
-        piece = await read(0, _PIECE if has_body and not wanted else 0)
-        part = _range(wanted, piece.file_size)
+        range_header, has_body = exchange.header("Range"), exchange.method != b"HEAD"
+        piece = await read(0, _PIECE_BYTES if has_body and not range_header else 0)
+        part = _range(range_header, piece.file_size)
         start, end = part or (0, piece.file_size)
         exchange.setHeader("Accept-Ranges", "bytes")
         if part:
@@ -94,16 +90,18 @@ class FileCalls:
         await exchange.send(piece.data)
         start += len(piece.data)
         while has_body and start < end:
-            if not (data := (await read(start, min(_PIECE, end - start))).data):
+            piece = await read(start, min(_PIECE_BYTES, end - start))
+            if not piece.data:
                 raise JobError(Cause.UNUSABLE_FILE, "the file has shrunk")
-            await exchange.send(data)
-            start += len(data)
+            await exchange.send(piece.data)
+            start += len(piece.data)
 
     async def upload(self, call: Call) -> None:
+        """Receive a file. It is written to a draft in the spool, which is removed if the upload fails."""
         job, exchange = await self._job(call), call.exchange
-        path = inside(job.request.description.directory, _path(call))
+        path = inside(job.request.description.directory, url_path(call).decode(errors="surrogateescape"))
         self._check_size(exchange.length or 0)
-        self._lifecycle.note_upload_progress(job)
+        self.lifecycle.note_upload_progress(job)
         part = exchange.header("Content-Range")
         if part and part != f"bytes 0-{(exchange.length or 0) - 1}/{exchange.length}":
             raise HttpError(HTTPStatus.NOT_IMPLEMENTED, Cause.UNSUPPORTED, "send the whole file in one request")
@@ -112,22 +110,20 @@ class FileCalls:
             await self._receive(call, draft, executable=path in job.request.staging.executables)
         except (JobError, ConnectionError):
             with suppress(JobError):
-                await self._agents.call(job.account, DropDraft(draft))
+                await self.agents.call(job.account, DropDraft(draft))
             raise
-        self._lifecycle.note_upload(await self._job(call), path)
-        await self._database.saved()
+        self.lifecycle.note_upload(await self._job(call), path)
+        await self.database.saved()
         exchange.reply(HTTPStatus.OK)
 
     async def remove(self, call: Call) -> None:
         job = await self._job(call)
-        question = RemoveFile(job.request.description.directory, _bytes(_path(call)), _has_files(job))
+        question = RemoveFile(job.request.description.directory, url_path(call), _has_files(job))
         await self._ask(job, question, type(None))
         call.exchange.reply(HTTPStatus.OK)
 
-    async def entries(self, call: Call, depth: int | None, path: bytes | None = None) -> AsyncIterator[Entry]:
-        """Yield the path itself, by default that of the URL, and then what is in it."""
-        if path is None:
-            path = _bytes(_path(call))
+    async def entries(self, call: Call, path: bytes, depth: int | None) -> AsyncIterator[Entry]:
+        """Yield the entry of `path` itself, and then what is in it, down to `depth` levels."""
         after = None
         while True:
             page = await self._page(call, path, depth, _PAGE_ENTRIES, after)
@@ -137,57 +133,59 @@ class FileCalls:
                 return
             after = page.entries[-1].path
 
-    async def all_entries(self, call: Call, depth: int | None, path: bytes | None = None) -> list[Entry]:
-        """Gather `entries` for a reply that is made in memory, and so has a limit."""
-        gathered, size = [], 0
-        async for entry in self.entries(call, depth, path):
-            gathered.append(entry)
+    async def all_entries(self, call: Call, path: bytes, depth: int | None) -> list[Entry]:
+        """Return `entries` as a list. The list is in memory, so a folder with too many entries is refused."""
+        entries, size = [], 0
+        async for entry in self.entries(call, path, depth):
+            entries.append(entry)
             size += len(entry.path)
-            if len(gathered) > self._limits.bulk_ids + 1 or size > _LONGEST_LISTING:
-                problem = f"the folder has more than {len(gathered) - 2} entries, too many for one reply"
+            if len(entries) > self.limits.bulk_ids + 1 or size > _MAX_LISTING_BYTES:
+                problem = f"the folder has more than {len(entries) - 2} entries, too many for one reply"
                 raise JobError(Cause.LIMIT, f"{problem}; list it in pages, with ?limit= under /api")
-        return gathered
+        return entries
 
     async def listing(self, call: Call) -> None:
-        asked, url = call.options(Paging), f"/api/jobs/{call.parts['id']}/files"
-        # These two are read again, because a file's name need not be UTF-8, and `after` may be empty.
+        """List the files under a path: all of them, or one page if the query has `limit`."""
+        options, url = call.options(Paging), f"/api/jobs/{call.parts['id']}/files"
+        # `path` and `after` are parsed again here, because a file's name need not be UTF-8, and `after` may be empty.
         query = call.exchange.uri.decode(errors="surrogateescape").partition("?")[2]
         names = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
-        path, following = _bytes(_relative(names.get("path", ""))), None
-        if asked.limit is None:
-            entries = await self.all_entries(call, None, path)
+        path, next_url = _relative(names.get("path", "")), None
+        if options.limit is None:
+            entries = await self.all_entries(call, path, None)
         else:
             after = _bytes(names["after"]) if "after" in names else None
-            page = await self._page(call, path, None, min(asked.limit, _PAGE_ENTRIES), after)
+            page = await self._page(call, path, None, min(options.limit, _PAGE_ENTRIES), after)
             entries = page.entries
             if not page.is_last:
-                following = f"{url}?path={quote(path)}&limit={asked.limit}&after={quote(entries[-1].path)}"
-        call.answer(_file_list(url, entries, following))
+                next_url = f"{url}?path={quote(path)}&limit={options.limit}&after={quote(entries[-1].path)}"
+        call.answer(_file_list(url, entries, next_url))
 
     async def follow(self, call: Call) -> None:
-        asked, job = call.options(Following), await self._job_control.find(call.parts["id"], call.caller.identity)
-        end = self._reactor.seconds() + min(asked.wait, MAX_WAIT_SECONDS)
+        """Send stdout or stderr from an offset. If there is nothing new, wait for it as long as the query asks."""
+        options, job = call.options(Following), await self.job_control.find(call.parts["id"], call.caller.identity)
+        end = self.reactor.seconds() + min(options.wait, MAX_WAIT_SECONDS)
         while True:
-            # The job is looked at before its file, so that nothing written at its very end is missed.
-            piece = await self._read_stream(job, call.parts["stream"], asked.offset, may_wait=asked.wait > 0)
-            if piece.data or job.has_ended or self._reactor.seconds() >= end:
+            # The job's state is read before its file, so that its last output is not missed.
+            piece = await self._read_stream(job, call.parts["stream"], options.offset, may_wait=options.wait > 0)
+            if piece.data or job.has_ended or self.reactor.seconds() >= end:
                 break
-            job = await self._job_control.find(job.id, job.owner)
+            job = await self.job_control.find(job.id, job.owner)
             if job.started_at:
-                job = await self._job_control.wait(job, lambda latest: latest.has_ended, _LOOK_SECONDS)
+                job = await self.job_control.wait(job, lambda latest: latest.has_ended, _POLL_SECONDS)
             else:
-                job = await self._job_control.wait(job, _has_begun, end - self._reactor.seconds())
-        is_complete = job.has_ended and asked.offset + len(piece.data) >= piece.file_size
+                job = await self.job_control.wait(job, _has_started, end - self.reactor.seconds())
+        is_complete = job.has_ended and options.offset + len(piece.data) >= piece.file_size
         call.exchange.setHeader("Gridgate-Complete", str(is_complete).lower())
         call.exchange.start_reply(HTTPStatus.OK, _BYTES, len(piece.data))
         await call.exchange.send(piece.data)
 
     async def _read_stream(self, job: Job, name: str, offset: int, *, may_wait: bool) -> Piece:
         root, path = _stream(job, name)
-        # A job that has exited has made its streams. Any other may not have, or they may still be on its machine.
+        # Only a job that has exited is sure to have its streams. Otherwise they may not exist, or be on its machine.
         may_be_missing = not job.has_ended or job.outcome.exit_code is None
         inner = os.path.relpath(path, root).encode()
-        question = ReadFile(root, inner, _has_files(job), offset, _MAX_OUTPUT, missing_is_empty=may_be_missing)
+        question = ReadFile(root, inner, _has_files(job), offset, _MAX_OUTPUT_BYTES, missing_is_empty=may_be_missing)
         try:
             return await self._ask(job, question, Piece)
         except JobError as error:
@@ -195,7 +193,7 @@ class FileCalls:
                 message = f"the job's {name}, {path} on the head node, leads out of its directory"
                 raise JobError(Cause.NOT_AUTHORISED, message) from None
             if error.fault.cause is Cause.TRANSFER and may_wait and not job.has_ended:
-                # A client asks again after this cause, so it follows a running job through an outage.
+                # A client retries after UNAVAILABLE, so it keeps following a running job through an outage.
                 raise JobError(Cause.UNAVAILABLE, str(error)) from None
             raise
 
@@ -205,34 +203,37 @@ class FileCalls:
         return await self._ask(job, question, Page)
 
     async def _ask(self, job: Job, question: SessionQuestion, answer_type: type[T]) -> T:
+        """Ask the job's agent. A transfer failure becomes a 503 error."""
         try:
-            return await self._agents.ask(job.account, question, answer_type)
+            return await self.agents.ask(job.account, question, answer_type)
         except JobError as error:
             if error.fault.cause is Cause.TRANSFER:
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, Cause.TRANSFER, str(error)) from None
             raise
 
     async def _receive(self, call: Call, draft: str, *, executable: bool) -> None:
-        exchange, path, offset, last = call.exchange, _bytes(_path(call)), 0, False
+        """Pass the request's body to the agent, piece by piece."""
+        exchange, path, offset, last = call.exchange, url_path(call), 0, False
         while not last:
-            data = await exchange.read(_PIECE)
+            data = await exchange.read(_PIECE_BYTES)
             self._check_size(offset + len(data))
-            last = len(data) < _PIECE
-            room = (self._limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
+            last = len(data) < _PIECE_BYTES
+            needed_space = (self.limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
             # A job that has been cleaned meanwhile must not get its directory back.
             job = await self._job(call)
-            self._lifecycle.note_upload_progress(job)
+            self.lifecycle.note_upload_progress(job)
             root = job.request.description.directory
-            question = WriteFile(root, path, _has_files(job), draft, offset, data, last, executable, room)
+            question = WriteFile(root, path, _has_files(job), draft, offset, data, last, executable, needed_space)
             await self._ask(job, question, type(None))
             offset += len(data)
 
     def _check_size(self, size: int) -> None:
-        if size > self._limits.upload_mib << 20:
-            raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self._limits.upload_mib} MiB")
+        if size > self.limits.upload_mib << 20:
+            raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self.limits.upload_mib} MiB")
 
     async def _job(self, call: Call) -> Job:
-        job = await self._job_control.find(call.parts["id"], call.caller.identity)
+        """Return the job that the URL names. Raise `JobError` if it has no directory, or no longer has one."""
+        job = await self.job_control.find(call.parts["id"], call.caller.identity)
         if not job.request.has_session:
             raise JobError(Cause.UNUSABLE_FILE, "the job has no directory of its own, so its files cannot be reached")
         if job.released:
@@ -240,33 +241,33 @@ class FileCalls:
         return job
 
 
-def _path(call: Call) -> str:
+def url_path(call: Call) -> bytes:
+    """Return the path that the URL names, relative to the job's directory."""
     return _relative(unquote(call.parts.get("path", ""), errors="surrogateescape"))
 
 
-def _relative(path: str) -> str:
-    """A job may make a longer path than a request may declare."""
-    return relative(path, LONGEST_PATH)
+def _relative(path: str) -> bytes:
+    """Check a relative path. The limit is the agent's: a job may create a longer path than a request may declare."""
+    return _bytes(relative(path, LONGEST_PATH))
 
 
 def _has_files(job: Job) -> bool:
-    """Whether the job's directory is known to have been made."""
+    """Return whether the job's directory is known to have been created."""
     outcome = job.outcome
     has_run = job.started_at is not None or outcome.exit_code is not None or outcome.signal is not None
     return has_run or bool(job.uploaded)
 
 
-def _file_list(url: str, entries: list[Entry], following: str | None) -> FileList:
-    listing = FileList([], [], [], following)
+def _file_list(url: str, entries: list[Entry], next_url: str | None) -> FileList:
+    listing = FileList([], [], [], next_url)
     for entry in entries:
         path = entry.path.decode(errors="backslashreplace")
         if entry.problem:
             listing.skipped.append(Skipped(path, entry.problem, entry.unreadable))
         elif not entry.is_folder:
-            own_url = f"{url}/{quote(entry.path)}"
-            listing.files.append(
-                FileRecord(path, own_url, entry.size, entry.modified, entry.executable, entry.is_input)
-            )
+            file_url = f"{url}/{quote(entry.path)}"
+            record = FileRecord(path, file_url, entry.size, entry.modified, entry.executable, entry.is_input)
+            listing.files.append(record)
         elif entry.is_empty_folder and path:
             listing.empty_folders.append(path)
     return listing
@@ -276,12 +277,12 @@ def _bytes(path: str) -> bytes:
     return path.encode(errors="surrogateescape")
 
 
-def _has_begun(job: Job) -> bool:
+def _has_started(job: Job) -> bool:
     return job.has_ended or job.started_at is not None
 
 
 def _stream(job: Job, name: str) -> tuple[str, str]:
-    """The folder that the stream's file must be beneath, and its path."""
+    """Return the folder that the file of stdout or stderr must be inside, and the file's path."""
     if name not in STREAMS:
         raise JobError(Cause.UNUSABLE_FILE, "a job's output is stdout or stderr")
     description = job.request.description
@@ -293,16 +294,21 @@ def _stream(job: Job, name: str) -> tuple[str, str]:
     if job.released and path.startswith(f"{description.spool}/"):
         raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
     is_spooled = path in map(Spool(description.spool).file, STREAMS)
-    return description.spool if is_spooled else description.directory, path
+    root = description.spool if is_spooled else description.directory
+    return root, path
 
 
 def _range(header: str, size: int) -> tuple[int, int] | None:
-    """The start and the end of one range. HTTP has any other header passed over, for the whole file."""
-    asked = re.fullmatch(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))", header)
-    if not asked or (asked[2] and int(asked[2]) < int(asked[1])):
+    """Return the start and end of a single byte range, or None. HTTP says to ignore any other Range header."""
+    match = re.fullmatch(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))", header)
+    if not match:
         return None
-    start = int(asked[1]) if asked[1] else max(size - int(asked[3]), 0)
+    first, last, suffix_length = match.groups()
+    if last and int(last) < int(first):
+        return None
+    start = int(first) if first else max(size - int(suffix_length), 0)
     if start >= size:
         status, headers = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, {"Content-Range": f"bytes */{size}"}
         raise HttpError(status, Cause.BAD_VALUE, f"the file has only {size} bytes", headers)
-    return start, min(int(asked[2]) + 1, size) if asked[2] else size
+    end = min(int(last) + 1, size) if last else size
+    return start, end

@@ -17,7 +17,6 @@ from gateway.server.rest.actions import Actions
 from gateway.server.rest.api import Api
 from gateway.server.rest.arc.delegations import DelegationCalls
 from gateway.server.rest.arc.jobs import JobCalls
-from gateway.server.rest.arc.session import SessionCalls
 from gateway.server.rest.arc.site_info import SiteCalls
 from gateway.server.rest.auth import Authenticator
 from gateway.server.rest.bulk import Bulk
@@ -34,10 +33,12 @@ from infoprovider.monitor import PoolMonitor
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import Periodic, ServiceTree
 
-_TIDY_SECONDS = 600
+_EXPIRE_SECONDS = 600
 
 
 class RestFrontEnd(ServiceTree):
+    """The service that connects the handlers to the router and listens on the HTTPS port."""
+
     def __init__(
         self,
         reactor: Reactor,
@@ -56,16 +57,15 @@ class RestFrontEnd(ServiceTree):
         monitor: PoolMonitor,
     ) -> None:
         proxies = DelegationStore(database=database, config=config)
-        reader, bulk = Reader(reactor), Bulk(reactor, config=config, store=store, database=database)
-        files = FileCalls(reactor, database, job_control, lifecycle, agents, config)
+        reader, bulk = Reader(reactor), Bulk(reactor, config.limits.bulk_ids, store, database)
+        files = FileCalls(reactor, database, job_control, lifecycle, agents, config.limits)
         submissions = RestSubmissions(config, host, intake, reader, proxies)
         actions = Actions(job_control, database, lifecycle, access, intake, bulk, proxies)
         handlers = Handlers(
-            Api(config, store, job_control, database, bulk, submissions, actions),
+            Api(store, job_control, database, bulk, submissions, actions),
             files,
-            JobCalls(store, config, job_control, database, reader, bulk, submissions, actions),
-            SessionCalls(files),
-            DelegationCalls(access, database, delegations, job_control, store, bulk, proxies),
+            JobCalls(store, job_control, database, reader, bulk, submissions, actions),
+            DelegationCalls(access, delegations, job_control, store, bulk, proxies),
             SiteCalls(monitor),
             PoolPages(reactor, monitor),
             HealthPages(monitor, store, host),
@@ -75,6 +75,6 @@ class RestFrontEnd(ServiceTree):
         site = HttpSite(reactor, router.serve, config.limits.request_seconds)
         super().__init__(
             proxies,
-            Periodic(reactor, min(_TIDY_SECONDS, config.gateway.retention_seconds), proxies.expire),
+            Periodic(reactor, min(_EXPIRE_SECONDS, config.gateway.retention_seconds), proxies.expire),
             Listener(launcher, config.gateway.https_port, connections.serve(site, host.tls_context)),
         )

@@ -46,6 +46,7 @@ class HealthPages(Collector):
         call.exchange.reply_page(HTTPStatus.OK, generate_latest(self._registry), CONTENT_TYPE_LATEST)
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the current metrics. The registry calls this for each request."""
         events = CounterMetricFamily("gridgate_events", "Audited events", labels=["event", "detail"])
         for labels, count in audit.counts.items():
             events.add_metric(labels, count)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -26,16 +26,20 @@ _SCHEMES = {
 
 
 def describe(routes: Sequence[Route]) -> Object:
-    kinds = list(dict.fromkeys([Refusal, *(kind for r in routes for kind in (r.options, r.takes, r.gives) if kind)]))
+    """Return the OpenAPI document for the routes."""
+    kinds: list[type] = [Refusal]
+    for route in routes:
+        kinds += [kind for kind in (route.options, route.takes, route.gives) if kind and kind not in kinds]
     references, schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
-    reference = dict(zip(kinds, references, strict=True)).__getitem__
+    reference = dict(zip(kinds, references, strict=True))
     variants = defaultdict(list)
     for route in routes:
         variants[route.path, route.method].append(route)
     paths: defaultdict[str, Object] = defaultdict(dict)
     for (path, method), same in variants.items():
         # OpenAPI 3.1 has no field for WebDAV's method.
-        paths[path]["x-propfind" if method == "PROPFIND" else method.lower()] = _operation(same, reference, schemas)
+        field = "x-propfind" if method == "PROPFIND" else method.lower()
+        paths[path][field] = _operation(same, reference, schemas)
     return {
         "openapi": "3.1.0",
         "info": {"title": "gridgate", "version": version("gridgate"), "description": _ABOUT},
@@ -44,24 +48,25 @@ def describe(routes: Sequence[Route]) -> Object:
     }
 
 
-def _operation(routes: list[Route], reference: Callable[[type], Object], schemas: Object) -> Object:
-    """Of routes that differ only in `?action=`, which OpenAPI takes for one operation."""
+def _operation(routes: list[Route], reference: dict[type, Object], schemas: Object) -> Object:
+    """Describe routes that differ only in `?action=`. OpenAPI treats them as one operation."""
 
     def content(kind: type | None) -> Object:
-        return {"content": {JSON: {"schema": reference(kind)}} if kind else {"*/*": {}}}
+        return {"content": {JSON: {"schema": reference[kind]}} if kind else {"*/*": {}}}
 
     first = routes[0]
-    operation = {
+    scopes = dict.fromkeys(scope for route in routes for scope in route.rule.scopes)
+    operation: Object = {
         "summary": first.summary,
         "parameters": list(_parameters(routes, reference, schemas)),
-        "security": [{"token": [scope]} for scope in dict.fromkeys(s for route in routes for s in route.rule.scopes)],
+        "security": [{"token": [scope]} for scope in scopes],
         "responses": {
             "2XX": {"description": "Done", **content(first.gives)},
             "default": {"description": "Refused", **content(Refusal)},
         },
     }
     if first.rule is not Scope.PUBLIC:
-        operation["security"] = [{"certificate": []}, *operation["security"]]
+        operation["security"].insert(0, {"certificate": []})
     if first.method in ("POST", "PUT"):
         operation["requestBody"] = content(first.takes)
     if first.action:
@@ -71,11 +76,12 @@ def _operation(routes: list[Route], reference: Callable[[type], Object], schemas
     return operation
 
 
-def _parameters(routes: list[Route], reference: Callable[[type], Object], schemas: Object) -> Iterator[Object]:
+def _parameters(routes: list[Route], reference: dict[type, Object], schemas: Object) -> Iterator[Object]:
+    """Yield the parameters of one operation: those in its path, then those in its query."""
     for name in re.findall(r"\{(\w+)\}", routes[0].path):
         yield {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
     if routes[0].action:
         yield {"name": "action", "in": "query", "required": True, "schema": {"enum": [r.action for r in routes]}}
     for options in (route.options for route in routes if route.options):
-        for name, schema in schemas[reference(options)["$ref"].rpartition("/")[2]]["properties"].items():
+        for name, schema in schemas[reference[options]["$ref"].rpartition("/")[2]]["properties"].items():
             yield {"name": name, "in": "query", "schema": schema}

@@ -9,11 +9,11 @@ from twisted.python.threadpool import ThreadPool
 from infoprovider.support.reactor import Reactor
 
 T = TypeVar("T")
-_QUICKLY_READ = 2048  # bytes; a whole batch of such texts does not hold the reactor for long
+_MAX_INLINE_BYTES = 2048  # even a whole batch of texts this short does not block the reactor for long
 
 
 class Reader:
-    """It has one thread, so that long requests wait for each other and for nothing else."""
+    """Parses long texts in one thread of its own, so that they wait for each other and delay nothing else."""
 
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
@@ -22,4 +22,7 @@ class Reader:
         reactor.addSystemEventTrigger("during", "shutdown", self._thread.stop)
 
     async def read(self, size: int, parse: Callable[[], T]) -> T:
-        return parse() if size <= _QUICKLY_READ else await deferToThreadPool(self._reactor, self._thread, parse)
+        """Return the result of `parse`, which reads a text of `size` bytes. A short text is parsed at once."""
+        if size <= _MAX_INLINE_BYTES:
+            return parse()
+        return await deferToThreadPool(self._reactor, self._thread, parse)

@@ -1,7 +1,7 @@
-"""From a request to its route. The route's access rule is applied here, before its handler or the body is reached."""
+"""Finding a request's route. The route's access rule is applied before its handler runs or the body is read."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from http import HTTPStatus
@@ -17,6 +17,7 @@ from gateway.security.access import Caller
 from gateway.server.audit import audit
 from gateway.server.rest.auth import Authenticator, Scope
 from gateway.server.rest.exchange import JSON, Exchange, HttpError
+from infoprovider.support.background import Work
 from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -24,7 +25,7 @@ T = TypeVar("T")
 log = Logger()
 
 ARC = "/arex/rest/1.0"
-# HTCondor takes any path in a grid_resource for the base, so a bare /arex is one too.
+# HTCondor uses any path in a grid_resource as the base URL, so /arex alone is accepted as a base too.
 _ARC_BASES = re.compile(r"^(?:/arex)?/rest/1\.[01](?=/)|^/arex(?=/jobs|/delegations)")
 _STATUSES = {
     Cause.NOT_AUTHORISED: HTTPStatus.FORBIDDEN,
@@ -43,16 +44,17 @@ def status_of(fault: Fault) -> HTTPStatus:
 
 
 def problem(fault: Fault) -> Problem:
+    """Return a fault in the form that the API sends."""
     return Problem(fault.cause, printable(fault.message), fault.attribute)
 
 
 @dataclass(frozen=True)
 class Call:
-    """A request that its route's rule has let in."""
+    """A request that has passed its route's access rule. This is what a handler receives."""
 
     exchange: Exchange
-    parts: dict[str, str]  # of the path, by their names in the route, still percent-encoded
-    most_bytes: int
+    parts: dict[str, str]  # the path's parameters, by their names in the route; still percent-encoded
+    max_bytes: int
     _caller: Caller | None
 
     @property
@@ -61,22 +63,25 @@ class Call:
         return self._caller
 
     def options(self, kind: type[T]) -> T:
+        """Return the URL's query, parsed as `kind`."""
         try:
             return msgspec.convert(self.exchange.options, kind, strict=False)
         except msgspec.ValidationError as error:
             raise JobError(Cause.BAD_VALUE, f"in the URL's query: {error}") from None
 
     async def body(self) -> bytes:
-        return await self.exchange.read_all(self.most_bytes)
+        return await self.exchange.read_all(self.max_bytes)
 
     async def document(self, kind: type[T]) -> T:
+        """Return the JSON body, parsed as `kind`."""
         return read_json(await self.body(), kind)
 
     def answer(self, document: object) -> None:
+        """Reply 200 with `document` as JSON."""
         self.exchange.reply(HTTPStatus.OK, encode(document), JSON)
 
     async def answer_list(self, name: str, items: AsyncIterator[object], status: HTTPStatus = HTTPStatus.OK) -> None:
-        """An object with one list in it, which is never all in memory."""
+        """Reply with the JSON object `{name: [items]}`. The list is streamed, so it is never all in memory."""
 
         async def parts() -> AsyncIterator[bytes]:
             yield b'{"%s":[' % name.encode()
@@ -90,18 +95,22 @@ class Call:
 
 
 def read_json(body: bytes, kind: type[T]) -> T:
+    """Parse a request's JSON as `kind`. A byte order mark is ignored."""
     try:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=kind)
     except (ValueError, RecursionError) as error:
         raise JobError(Cause.SYNTAX, f"in the request's JSON: {str(error)[:300]}") from None
 
 
-Handler = Callable[[Call], Awaitable[None]]
+Handler = Callable[[Call], Work]
 
 
 @dataclass(frozen=True)
 class Route:
-    """In `path`, `{path}` stands for all the rest, and any other `{name}` for one segment."""
+    """One row of the route table.
+
+    In `path`, `{path}` matches all the rest of the URL's path, and any other `{name}` matches one segment.
+    """
 
     method: str
     path: str
@@ -122,24 +131,26 @@ class Route:
 
 
 class Router:
-    def __init__(self, routes: Sequence[Route], authenticator: Authenticator, most_bytes: int) -> None:
+    """Passes each request to its route's handler, and turns errors into replies."""
+
+    def __init__(self, routes: Sequence[Route], authenticator: Authenticator, max_bytes: int) -> None:
         self._routes = routes
         self._authenticator = authenticator
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
 
     async def serve(self, exchange: Exchange) -> None:
         try:
-            # A client that asks and never reads must not have its replies pile up here.
+            # Replies must not pile up in memory for a client that sends requests and never reads.
             await exchange.drain()
             await self._dispatch(exchange)
         except JobError as error:
-            _refuse(exchange, error)
+            _send_error(exchange, error)
         except (ConnectionError, CancelledError):
             return
         except Exception:
             log.failure("A request over HTTPS failed")
-            message = "the gateway failed, which its admin should hear of"
-            _refuse(exchange, HttpError(HTTPStatus.INTERNAL_SERVER_ERROR, Cause.UNAVAILABLE, message))
+            message = "internal error; please tell the site's admin"
+            _send_error(exchange, HttpError(HTTPStatus.INTERNAL_SERVER_ERROR, Cause.UNAVAILABLE, message))
         exchange.end()
 
     async def _dispatch(self, exchange: Exchange) -> None:
@@ -147,13 +158,9 @@ class Router:
         caller = None if route.rule is Scope.PUBLIC else await self._admit(exchange, route)
         if not exchange.is_connected:
             return
-
-        async def handle() -> None:
-            await route.handler(Call(exchange, parts, self._most_bytes, caller))
-
-        work = Deferred.fromCoroutine(handle())
+        work = Deferred.fromCoroutine(route.handler(Call(exchange, parts, self._max_bytes, caller)))
         if route.rule is Scope.READ and not work.called:
-            # A wait ends with its connection. Whatever changes a job goes on to its end.
+            # Cancel a read if its connection is lost. A request that changes a job always runs to its end.
             exchange.notifyFinish().addErrback(lambda _: work.cancel())
         await work
 
@@ -166,32 +173,36 @@ class Router:
             raise
 
     def _find(self, exchange: Exchange) -> tuple[Route, dict[str, str]]:
+        """Return the request's route, and the parameters in its path."""
         path = _ARC_BASES.sub(ARC, exchange.path.decode("latin-1"))
         method = "GET" if exchange.method == b"HEAD" else exchange.method.decode("latin-1")
         for route in self._routes:
-            is_asked = route.method == method and route.action in (None, exchange.options.get("action"))
-            if is_asked and (match := route.pattern.fullmatch(path)):
+            is_candidate = route.method == method and route.action in (None, exchange.options.get("action"))
+            if is_candidate and (match := route.pattern.fullmatch(path)):
                 return route, match.groupdict("")
-        here = [route for route in self._routes if route.pattern.fullmatch(path)]
-        if actions := [str(route.action) for route in here if route.method == method]:
+        same_path = [route for route in self._routes if route.pattern.fullmatch(path)]
+        if actions := [str(route.action) for route in same_path if route.method == method]:
             raise JobError(Cause.BAD_VALUE, f"?action= must be one of {', '.join(actions)}")
-        if allowed := ", ".join(dict.fromkeys(route.method for route in here)):
+        if allowed := ", ".join(dict.fromkeys(route.method for route in same_path)):
             message = f"this path takes only {allowed}"
             raise HttpError(HTTPStatus.METHOD_NOT_ALLOWED, Cause.UNSUPPORTED, message, {"Allow": allowed})
         raise HttpError(HTTPStatus.NOT_FOUND, Cause.UNSUPPORTED, "there is no such path; /api/openapi.json lists them")
 
 
-def _refuse(exchange: Exchange, error: JobError) -> None:
+def _send_error(exchange: Exchange, error: JobError) -> None:
+    """Reply with the error, as JSON or as text."""
     if exchange.startedWriting:
-        # The client must not take a reply that was cut short for a whole one.
+        # Abort, so that the client does not mistake a partial reply for a whole one.
         exchange.abort()
         return
-    status, headers = (error.status, error.headers) if isinstance(error, HttpError) else (status_of(error.fault), {})
-    for name, value in headers.items():
-        exchange.setHeader(name, value)
-    told = problem(error.fault)
+    status = status_of(error.fault)
+    if isinstance(error, HttpError):
+        status = error.status
+        for name, value in error.headers.items():
+            exchange.setHeader(name, value)
+    details = problem(error.fault)
     # ARC's clients and HTCondor show their user only the status line, so the reason goes there too.
     if exchange.path.startswith(b"/api/") or JSON in exchange.header("Accept"):
-        exchange.reply(status, encode(Refusal(told)), JSON, told.message)
+        exchange.reply(status, encode(Refusal(details)), JSON, details.message)
     else:
-        exchange.reply(status, f"{told.message}\n".encode(), reason=told.message)
+        exchange.reply(status, f"{details.message}\n".encode(), reason=details.message)

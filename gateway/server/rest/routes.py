@@ -5,8 +5,7 @@ from functools import partial
 
 from gateway.model.documents import FileList, JobList, JobRecord, Order, Query, Results, Selection, Submission
 from gateway.server.rest import api, files, openapi
-from gateway.server.rest.arc import delegations, jobs
-from gateway.server.rest.arc.session import SessionCalls
+from gateway.server.rest.arc import delegations, jobs, session
 from gateway.server.rest.arc.site_info import SiteCalls
 from gateway.server.rest.auth import Scope
 from gateway.server.rest.health import HealthPages
@@ -14,25 +13,26 @@ from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.router import ARC, Call, Route
 from infoprovider.formats.catalog import FORMATS
 
-_ORDERS = {
-    Order.CANCEL: (Scope.CANCEL, "End jobs"),
-    Order.CLEAN: (Scope.CANCEL, "End jobs if need be, and remove their files and records"),
+_ACTIONS = {
+    Order.CANCEL: (Scope.CANCEL, "Cancel jobs"),
+    Order.CLEAN: (Scope.CANCEL, "Cancel jobs if needed, and remove their files and records"),
     Order.RESTART: (Scope.CREATE, "Run failed jobs again, or deliver their output again"),
     Order.HOLD: (Scope.MODIFY, "Keep jobs from running"),
     Order.RELEASE: (Scope.MODIFY, "Let held jobs run"),
     Order.SUSPEND: (Scope.MODIFY, "Freeze running jobs"),
-    Order.RESUME: (Scope.MODIFY, "Let suspended jobs go on"),
+    Order.RESUME: (Scope.MODIFY, "Let suspended jobs continue"),
     Order.RENEW: (Scope.MODIFY, "Give jobs the proxy of a delegation"),
 }
-_ARC_ORDERS = {"kill": Order.CANCEL, "clean": Order.CLEAN, "restart": Order.RESTART}
+_ARC_ACTIONS = {"kill": Order.CANCEL, "clean": Order.CLEAN, "restart": Order.RESTART}
 
 
 @dataclass(frozen=True)
 class Handlers:
+    """The objects whose methods handle the routes."""
+
     api: api.Api
     files: files.FileCalls
     jobs: jobs.JobCalls
-    session: SessionCalls
     delegations: delegations.DelegationCalls
     site: SiteCalls
     pool: PoolPages
@@ -40,27 +40,29 @@ class Handlers:
 
 
 def routes(to: Handlers) -> list[Route]:
+    """Return the route table. The first route that matches a request is used."""
+
     async def description(call: Call) -> None:
         call.answer(described)
 
-    job, own, proxies = f"{ARC}/jobs/{{id}}", "/api/jobs/{id}", f"{ARC}/delegations"
-    session = f"{job}/session/{{path}}"
+    arc_job, api_job, proxies = f"{ARC}/jobs/{{id}}", "/api/jobs/{id}", f"{ARC}/delegations"
+    arc_file = f"{arc_job}/session/{{path}}"
     # fmt: off
     table = [
         Route("POST", "/api/jobs", Scope.CREATE, to.api.submit, "Submit jobs", takes=Submission, gives=Results),
         Route("GET", "/api/jobs", Scope.READ, to.api.list, "List your jobs", options=api.Listing, gives=JobList),
-        Route("GET", own, Scope.READ, to.api.show, "Wait for a job, and tell why it is as it is",
+        Route("GET", api_job, Scope.READ, to.api.show, "Wait for a job, and explain its state",
               options=api.Waiting, gives=JobRecord),
-        Route("POST", "/api/status", Scope.READ, to.api.status, "Wait for jobs, and tell of each",
+        Route("POST", "/api/status", Scope.READ, to.api.status, "Wait for jobs, and report each one",
               takes=Query, gives=Results),
-        Route("GET", f"{own}/output/{{stream}}", Scope.READ, to.files.follow,
+        Route("GET", f"{api_job}/output/{{stream}}", Scope.READ, to.files.follow,
               "Follow stdout or stderr, until the reply has Gridgate-Complete: true", options=files.Following),
-        Route("GET", f"{own}/files", Scope.READ, to.files.listing, "List a job's files",
+        Route("GET", f"{api_job}/files", Scope.READ, to.files.listing, "List a job's files",
               options=files.Paging, gives=FileList),
-        Route("GET", f"{own}/files/{{path}}", Scope.READ, to.files.download, "Fetch a file, or a Range of it"),
-        Route("PUT", f"{own}/files/{{path}}", Scope.SUPPLY, to.files.upload, "Upload a file"),
+        Route("GET", f"{api_job}/files/{{path}}", Scope.READ, to.files.download, "Fetch a file, or a Range of it"),
+        Route("PUT", f"{api_job}/files/{{path}}", Scope.SUPPLY, to.files.upload, "Upload a file"),
         *(Route("POST", f"/api/actions/{order}", rule, partial(to.api.act, order), summary,
-                takes=Selection, gives=Results) for order, (rule, summary) in _ORDERS.items()),
+                takes=Selection, gives=Results) for order, (rule, summary) in _ACTIONS.items()),
 
         Route("GET", f"{ARC}/jobs", Scope.READ, to.jobs.list, "List your jobs", options=jobs.StateFilter),
         Route("POST", f"{ARC}/jobs", Scope.CREATE, to.jobs.new,
@@ -68,13 +70,14 @@ def routes(to: Handlers) -> list[Route]:
         Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.status, "The state of each job", "status"),
         Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.info, "The GLUE2 activity of each job", "info"),
         Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.delegations, "The delegation of each job", "delegations"),
-        *(Route("POST", f"{ARC}/jobs", _ORDERS[order][0], partial(to.jobs.act, order), _ORDERS[order][1], action)
-          for action, order in _ARC_ORDERS.items()),
-        Route("GET", session, Scope.READ, to.session.get, "Fetch a file or a Range of it, or list a folder"),
-        Route("PROPFIND", session, Scope.READ, to.session.propfind, "List a folder as WebDAV does"),
-        Route("PUT", session, Scope.SUPPLY, to.files.upload, "Upload a file"),
-        Route("DELETE", session, Scope.MODIFY, to.files.remove, "Remove a file or an empty folder"),
-        Route("GET", f"{job}/diagnose/{{name}}", Scope.READ, to.jobs.diagnose, "A diagnostic file of a job"),
+        *(Route("POST", f"{ARC}/jobs", _ACTIONS[order][0], partial(to.jobs.act, order), _ACTIONS[order][1], action)
+          for action, order in _ARC_ACTIONS.items()),
+        Route("GET", arc_file, Scope.READ, partial(session.get, to.files),
+              "Fetch a file or a Range of it, or list a folder"),
+        Route("PROPFIND", arc_file, Scope.READ, partial(session.propfind, to.files), "List a folder as WebDAV does"),
+        Route("PUT", arc_file, Scope.SUPPLY, to.files.upload, "Upload a file"),
+        Route("DELETE", arc_file, Scope.MODIFY, to.files.remove, "Remove a file or an empty folder"),
+        Route("GET", f"{arc_job}/diagnose/{{name}}", Scope.READ, to.jobs.diagnose, "A diagnostic file of a job"),
         Route("GET", proxies, Scope.READ, to.delegations.list, "List your delegations", options=delegations.TypeQuery),
         Route("POST", proxies, Scope.SUPPLY, to.delegations.new, "Get a key to sign", "new", delegations.TypeQuery),
         Route("PUT", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.complete, "Send the signed proxy"),

@@ -1,4 +1,4 @@
-"""Submitting a job, for both HTTPS interfaces."""
+"""Submitting a job, for both the API and ARC's interface."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,16 +12,16 @@ from gateway.model.request import JobRequest
 from gateway.security.access import Caller
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.context import job_context
-from gateway.server.jobs.intake import Draft, Intake, JobMayExist, audit_refusal
+from gateway.server.jobs.intake import Draft, Intake
 from gateway.server.jobs.job import FrontEnd, Job
 from gateway.server.rest.delegations import DelegationStore, is_proxy
 from gateway.server.rest.reader import Reader
-from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.faults import Cause, JobError
 
 
 @dataclass(frozen=True)
 class SubmitOptions:
-    """What is said of a job outside its description. The description's own queue and delegation come first."""
+    """Settings of a job that are given outside its description. The description's own queue and delegation win."""
 
     key: str | None = None
     name: str | None = None
@@ -34,60 +34,53 @@ class SubmitOptions:
 
 
 @dataclass(frozen=True)
-class Rejection:
-    fault: Fault
-    definite: bool = True  # no earlier request with the same key made this job either
-
-
 class RestSubmissions:
-    def __init__(
-        self, config: Config, host: HostCredential, intake: Intake, reader: Reader, delegations: DelegationStore
-    ) -> None:
-        self._config = config
-        self._host = host
-        self._intake = intake
-        self._reader = reader
-        self._delegations = delegations
+    """Parses job descriptions and passes them to the intake."""
 
-    async def split(self, data: bytes, language: Language | None, most: int) -> list[Description]:
-        return await self._reader.read(len(data), lambda: split_descriptions(data, language, most))
+    config: Config
+    host: HostCredential
+    intake: Intake
+    reader: Reader
+    delegations: DelegationStore
+
+    async def split(self, data: bytes, language: Language | None, limit: int | None = None) -> list[Description]:
+        """Split a text into job descriptions. `limit` is for `split_descriptions`, and by default is the site's."""
+        count = limit or self.config.limits.bulk_submissions
+        return await self.reader.read(len(data), lambda: split_descriptions(data, language, count))
 
     def check_size(self, jobs: int) -> None:
-        if jobs > (most := self._config.limits.bulk_submissions):
-            raise JobError(Cause.LIMIT, f"the request submits more jobs than the limit of {most}")
+        """Raise `JobError` if a request submits too many jobs."""
+        limit = self.config.limits.bulk_submissions
+        if jobs > limit:
+            raise JobError(Cause.LIMIT, f"the request submits more jobs than the limit of {limit}")
 
-    async def submit(self, caller: Caller, description: Description, options: SubmitOptions) -> Job | Rejection:
+    async def submit(self, caller: Caller, description: Description, options: SubmitOptions) -> Job:
+        """Submit one job. A refusal raises `JobError`, which the calling code must audit."""
+
         async def read(job_id: str) -> Draft:
-            symbols = gram_symbols(self._config, self._host.subject, caller.identity, job_id)
-            context = job_context(job_id, caller.account, self._config)
-            reading = await self._reader.read(len(description.source), lambda: description.read(context, symbols))
+            symbols = gram_symbols(self.config, self.host.subject, caller.identity, job_id)
+            context = job_context(job_id, caller.account, self.config)
+            reading = await self.reader.read(len(description.source), lambda: description.read(context, symbols))
             delegation = reading.delegation or options.delegation
-            request = _on_terms(reading.request, options, has_proxy=is_proxy(delegation))
-            get_proxy = partial(self._delegations.proxy, caller.identity, delegation)
+            request = _apply_options(reading.request, options, has_proxy=is_proxy(delegation))
+            get_proxy = partial(self.delegations.proxy, caller.identity, delegation)
             return Draft(request, FrontEnd.REST, get_proxy, delegation=delegation, on_hold=options.hold)
 
-        try:
-            job = await self._intake.submit(caller, description.source, read, options.key)
-            if job.request.dry_run:
-                raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {job.queue} would take the job")
-        except JobError as error:
-            return refused(caller, error)
+        job = await self.intake.submit(caller, description.source, read, options.key)
+        if job.request.dry_run:
+            raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {job.queue} would take the job")
         return job
 
 
-def _on_terms(request: JobRequest, terms: SubmitOptions, *, has_proxy: bool) -> JobRequest:
+def _apply_options(request: JobRequest, options: SubmitOptions, *, has_proxy: bool) -> JobRequest:
+    """Return the request with the options applied. A job with no proxy does not get X509_USER_PROXY."""
     job = request.description
     if not has_proxy:
         environment = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY")
         job = replace(job, proxy=None, head_node_environment=environment)
-    request = replace(request, description=job, queue=request.queue or terms.queue, name=terms.name or request.name)
+    request = replace(request, description=job, queue=request.queue or options.queue, name=options.name or request.name)
     if request.staging.uploads or request.staging.results:
-        if terms.uploads or terms.executables or terms.outputs:
+        if options.uploads or options.executables or options.outputs:
             raise JobError(Cause.BAD_VALUE, "the description lists its own files, so name the others there too")
         return request
-    return with_files(request, terms.uploads, terms.executables, terms.outputs)
-
-
-def refused(caller: Caller, error: JobError) -> Rejection:
-    audit_refusal(caller, error.fault)
-    return Rejection(error.fault, definite=not isinstance(error, JobMayExist))
+    return with_files(request, options.uploads, options.executables, options.outputs)

@@ -1,7 +1,8 @@
-"""ARC's calls about delegations: the gateway offers a key, and the caller signs a proxy for it."""
+"""ARC's delegation calls: the gateway sends a certificate request, and the caller signs a proxy for its key."""
 
 import secrets
 from collections import defaultdict
+from functools import partial
 from http import HTTPStatus
 from typing import Literal
 
@@ -14,8 +15,6 @@ from gateway.security.delegation import Delegations, KeyOffer
 from gateway.security.proxies import UNREADABLE
 from gateway.server.audit import audit
 from gateway.server.jobs.control import JobControl
-from gateway.server.jobs.database import Database
-from gateway.server.jobs.job import Job
 from gateway.server.jobs.store import JobStore
 from gateway.server.rest.arc import wire
 from gateway.server.rest.bulk import Bulk
@@ -25,7 +24,7 @@ from gateway.server.rest.router import Call
 from jobmanagers.faults import Cause, Fault, JobError
 
 _PEM = "application/x-pem-file"
-_MAX_OFFERS = 256  # that one identity has yet to answer
+_MAX_OFFERS = 256  # unanswered certificate requests for one identity
 _MAX_CHAIN_BYTES = 1 << 17
 
 
@@ -34,10 +33,11 @@ class TypeQuery(msgspec.Struct):
 
 
 class DelegationCalls:
+    """The handlers of ARC's delegation routes."""
+
     def __init__(
         self,
         access: Access,
-        database: Database,
         delegations: Delegations,
         job_control: JobControl,
         job_store: JobStore,
@@ -45,7 +45,6 @@ class DelegationCalls:
         store: DelegationStore,
     ) -> None:
         self._access = access
-        self._database = database
         self._delegations = delegations
         self._job_control = job_control
         self._job_store = job_store
@@ -55,7 +54,7 @@ class DelegationCalls:
 
     async def list(self, call: Call) -> None:
         ids = self._store.ids(call.caller.identity) if call.options(TypeQuery).type == "x509" else []
-        await wire.send_records(call, HTTPStatus.OK, "delegation", wire.at_hand({"id": id} for id in ids))
+        await wire.send_records(call, HTTPStatus.OK, "delegation", wire.as_async({"id": id} for id in ids))
 
     async def new(self, call: Call) -> None:
         id = TOKEN if call.options(TypeQuery).type == "jwt" else secrets.token_hex(8)
@@ -63,37 +62,39 @@ class DelegationCalls:
         await self._offer(call, id)
 
     async def renew(self, call: Call) -> None:
-        if (id := call.parts["id"]) != TOKEN:
+        id = call.parts["id"]
+        if id != TOKEN:
             self._store.check(call.caller.identity, id)
         await self._offer(call, id)
 
     async def complete(self, call: Call) -> None:
+        """Store the signed proxy. If this renews a delegation, give the new proxy to the jobs that use it."""
         owner, id, trust = call.caller.identity, call.parts["id"], self._access.trust
-        if (offer := self._offers[owner].get(id)) is None:
+        offer = self._offers[owner].get(id)
+        if offer is None:
             message = f"no certificate request of yours is open as {id[:40]}; ask for a new one"
             raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, message)
         try:
             chain = tuple(x509.load_pem_x509_certificates(await call.exchange.read_all(_MAX_CHAIN_BYTES)))
         except UNREADABLE:
             raise JobError(Cause.SYNTAX, "the body must be the signed proxy and its chain, in PEM") from None
-        # A token names no subject, so its bearer may bring any proxy that they can sign with.
+        # A token names no subject, so its bearer may delegate any proxy whose key they hold.
         subject = trust.identify(chain).subject if call.caller.has_token else owner
         proxy = offer.credential(chain, subject, trust)
         self._offers[owner].pop(id, None)
         is_renewal = self._store.has(owner, id)
-        await self._store.keep(owner, id, proxy)
+        await self._store.save(owner, id, proxy)
         audit("proxy.delegated", identity=owner, delegation=id, subject=subject)
         if is_renewal:
             await self._renew_jobs(owner, id, proxy.pem)
         call.exchange.reply(HTTPStatus.OK)
 
     async def delete(self, call: Call) -> None:
-        self._store.check(call.caller.identity, call.parts["id"])
-        self._store.delete(call.caller.identity, call.parts["id"])
-        await self._database.saved()
+        await self._store.delete(call.caller.identity, call.parts["id"])
         call.exchange.reply(HTTPStatus.OK)
 
     async def _offer(self, call: Call, id: str) -> None:
+        """Reply with a certificate request for a new key. A token needs none."""
         if id == TOKEN:
             call.exchange.reply(HTTPStatus.CREATED)
             return
@@ -105,13 +106,11 @@ class DelegationCalls:
         call.exchange.reply(HTTPStatus.CREATED, offer.request.public_bytes(Encoding.PEM), _PEM)
 
     async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
-        async def renew(job_id: str) -> Job:
-            return await self._job_control.renew(job_id, owner, proxy)
-
+        renew = partial(self._job_control.renew, owner=owner, proxy=proxy)
         job_ids = [job.id for job in self._job_store.live.values() if job.delegation == id and job.owner == owner]
         missed = [
             f"{job_id}: {result.message}"
-            async for job_id, result in self._bulk.each(job_ids, renew)
+            async for job_id, result in self._bulk.map(job_ids, renew)
             if isinstance(result, Fault) and result.cause is not Cause.UNKNOWN_JOB
         ]
         if missed:

@@ -1,4 +1,4 @@
-"""A job in ARC's words: its state, its GLUE2 activity, and its diagnostic files."""
+"""A job in ARC's terms: its state, its GLUE2 activity, and its diagnostic files."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from infoprovider.formats.wording import timestamp
 from jobmanagers.states import State
 
 _STATES = {
-    State.ACCEPTED: "PREPARING",  # HTCondor uploads again after its own restart only in this state, or an earlier one
+    State.ACCEPTED: "PREPARING",  # after a restart, HTCondor repeats an upload only in this or an earlier state
     State.PREPARING: "PREPARING",
     State.READY: "PREPARED",
     State.SUBMITTING: "SUBMITTING",
@@ -29,16 +29,20 @@ def arc_state(job: Job) -> str:
         return "FAILED"
     if job.end_state is State.CANCELLED and not job.has_ended:
         return "KILLING"
-    return "HELD" if job.state is State.READY and job.on_hold else _STATES[job.state]
+    if job.state is State.READY and job.on_hold:
+        return "HELD"
+    return _STATES[job.state]
 
 
 def failure(job: Job) -> str | None:
+    """Return why the job failed, or None. For ARC, an exit code other than 0 is a failure."""
     if job.fault:
         return job.fault.message
     return f"the job ended with exit code {job.outcome.exit_code}" if job.outcome.exit_code else None
 
 
 def activity(job: Job, staleness: str) -> Record:
+    """Return the job's GLUE2 ComputingActivity. `staleness` says why its state may be out of date."""
     description, outcome, resources = job.request.description, job.outcome, job.request.description.resources
     details = {
         "IDFromEndpoint": f"urn:idfe:{job.id}",
@@ -57,8 +61,8 @@ def activity(job: Job, staleness: str) -> Record:
         "StdErr": job.request.relative_name(description.stderr),
         "ExecutionNode": job.status.host or None,
         "Queue": job.queue,
-        "UsedTotalWallTime": _whole(outcome.wall_time),
-        "UsedTotalCPUTime": _whole(outcome.cpu_time),
+        "UsedTotalWallTime": _rounded(outcome.wall_time),
+        "UsedTotalCPUTime": _rounded(outcome.cpu_time),
         "UsedMainMemory": outcome.memory,
         "SubmissionTime": timestamp(job.submitted_at),
         "StartTime": _time(job.started_at),
@@ -70,25 +74,27 @@ def activity(job: Job, staleness: str) -> Record:
 
 
 def _log(job: Job, why: str) -> str:
+    """Return the `errors` file: the times of the job's steps, and its state."""
     steps = (job.submitted_at, "accepted"), (job.started_at, "started"), (job.ended_at, "ended")
     return "".join(f"{timestamp(time)} {step}\n" for time, step in steps if time) + f"{arc_state(job)}: {why}\n"
 
 
 def _diag(job: Job, _why: str) -> str:
+    """Return the `diag` file: where the job ran, how it ended, and what it used."""
     outcome = job.outcome
     facts = {
         "nodename": job.status.host or None,
         "exitcode": outcome.exit_code,
         "signal": outcome.signal,
-        "WallTime": outcome.wall_time and f"{outcome.wall_time:.2f}s",
-        "CPUTime": outcome.cpu_time and f"{outcome.cpu_time:.2f}s",
-        "MaxResidentMemory": outcome.memory and f"{outcome.memory * 1024}kB",
+        "WallTime": f"{outcome.wall_time:.2f}s" if outcome.wall_time else outcome.wall_time,
+        "CPUTime": f"{outcome.cpu_time:.2f}s" if outcome.cpu_time else outcome.cpu_time,
+        "MaxResidentMemory": f"{outcome.memory * 1024}kB" if outcome.memory else outcome.memory,
     }
     return "".join(f"{name}={fact}\n" for name, fact in facts.items() if fact is not None)
 
 
-# Each is given the job, and why it is as it is.
-DIAGNOSES: dict[str, Callable[[Job, str], str]] = {
+# The diagnostic files, by name. Each function takes the job and the explanation of its state.
+DIAGNOSTIC_FILES: dict[str, Callable[[Job, str], str]] = {
     "errors": _log,
     "description": lambda job, _: job.source[0],
     "diag": _diag,
@@ -97,7 +103,7 @@ DIAGNOSES: dict[str, Callable[[Job, str], str]] = {
 }
 
 
-def _whole(seconds: float | None) -> int | None:
+def _rounded(seconds: float | None) -> int | None:
     return None if seconds is None else round(seconds)
 
 

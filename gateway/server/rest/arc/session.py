@@ -1,4 +1,4 @@
-"""ARC's listings of a job's directory: WebDAV's for its clients, and a plain one for a GET of a folder."""
+"""ARC's listings of a job's directory: WebDAV's PROPFIND for ARC's clients, and a plain list for a GET."""
 
 import os
 from collections.abc import AsyncIterator
@@ -8,52 +8,55 @@ from urllib.parse import quote
 
 from gateway.agent.messages import Entry
 from gateway.server.rest.arc import wire
-from gateway.server.rest.files import FileCalls
+from gateway.server.rest.files import FileCalls, url_path
 from gateway.server.rest.router import Call
 from infoprovider.formats.wording import timestamp
 from jobmanagers.faults import Cause, JobError
 
 
-class SessionCalls:
-    def __init__(self, files: FileCalls) -> None:
-        self._files = files
+async def get(files: FileCalls, call: Call) -> None:
+    """Send a file, or list a folder."""
+    top, *entries = await files.all_entries(call, url_path(call), 1)
+    _check(top)
+    if not top.is_folder:
+        await files.download(call)
+        return
+    plain: list[wire.Record] = [{"name": _name(entry), "size": entry.size} for entry in entries if not entry.is_folder]
+    folders: list[wire.Record] = [{"name": _name(entry)} for entry in entries if entry.is_folder]
+    await wire.send(call, "list", {"file": plain, "dir": folders})
 
-    async def get(self, call: Call) -> None:
-        top, *entries = await self._files.all_entries(call, 1)
-        _check(top)
-        if not top.is_folder:
-            await self._files.download(call)
-            return
-        files: list[wire.Record] = [{"name": _name(each), "size": each.size} for each in entries if not each.is_folder]
-        folders: list[wire.Record] = [{"name": _name(each)} for each in entries if each.is_folder]
-        await wire.send(call, "list", {"file": files, "dir": folders})
 
-    async def propfind(self, call: Call) -> None:
-        # The body names the properties that are wanted, and there are so few that all are given.
-        await call.body()
-        depth = {"0": 0, "1": 1}.get(call.exchange.header("Depth"))
-        base = call.exchange.path.decode("latin-1").partition("/session")[0]
-        # ARC's clients take an href for a name as it stands, and would escape it a second time.
-        spell = _text if call.exchange.header("User-Agent") == "ARC" else quote
+async def propfind(files: FileCalls, call: Call) -> None:
+    """List a folder as WebDAV does."""
+    # The body names the wanted properties. There are so few that all are sent.
+    await call.body()
+    depth = {"0": 0, "1": 1}.get(call.exchange.header("Depth"))
+    base = call.exchange.path.decode("latin-1").partition("/session")[0]
+    # ARC's clients use an href as a file name without decoding it, and would escape it a second time.
+    encode_path = _text if call.exchange.header("User-Agent") == "ARC" else quote
 
-        async def responses() -> AsyncIterator[wire.Record]:
-            async for entry in self._files.entries(call, depth):
-                # A link or special file is offered as a file. To fetch it fails, so `arcget` keeps the job.
-                if entry.unreadable:
-                    _check(entry)
-                yield _response(f"{base}/session/{spell(entry.path)}", entry)
+    async def responses() -> AsyncIterator[wire.Record]:
+        async for entry in files.entries(call, url_path(call), depth):
+            # A link or special file is listed as a file. Fetching it fails, so `arcget` keeps the job.
+            if entry.unreadable:
+                _check(entry)
+            yield _response(f"{base}/session/{encode_path(entry.path)}", entry)
 
-        await wire.send_xml_records(call, HTTPStatus.OK, "{DAV:}multistatus", "response", responses())
+    await wire.send_xml_records(call, HTTPStatus.OK, "{DAV:}multistatus", "response", responses())
 
 
 def _check(entry: Entry) -> None:
+    """Raise `JobError` if the agent reported a problem with the entry."""
     if entry.problem:
         raise JobError(Cause.UNUSABLE_FILE, f"{_text(entry.path)[:200]}: {entry.problem}")
 
 
 def _response(url: str, entry: Entry) -> wire.Record:
-    # ARC's clients know the folder that they asked about only by its final slash.
-    url = url.rstrip("/") + "/" * entry.is_folder
+    """Return WebDAV's `response` element for one entry."""
+    # ARC's clients recognise the folder that they asked about only by its final slash.
+    url = url.rstrip("/")
+    if entry.is_folder:
+        url += "/"
     properties: wire.Record = {
         "displayname": _name(entry),
         "resourcetype": {"collection": {}} if entry.is_folder else {},

@@ -11,6 +11,8 @@ from jobmanagers.faults import Cause, JobError
 
 
 class SiteCalls:
+    """The handlers of ARC's routes for the versions and the site."""
+
     def __init__(self, monitor: PoolMonitor) -> None:
         self._monitor = monitor
 
@@ -18,10 +20,9 @@ class SiteCalls:
         await wire.send(call, "versions", {"version": ["1.0", "1.1"]})
 
     async def info(self, call: Call) -> None:
-        monitor = self._monitor
-        await monitor.wait_for_first_summary()
-        summary = monitor.public_summary()
+        await self._monitor.wait_for_first_summary()
+        summary = self._monitor.public_summary()
         if summary is None:
-            raise JobError(Cause.UNAVAILABLE, why_no_summary(monitor))
+            raise JobError(Cause.UNAVAILABLE, why_no_summary(self._monitor))
         site = await deferToThread(glue2_nested.tree, summary)
         await wire.send(call, "InfoRoot", site)

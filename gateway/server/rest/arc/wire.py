@@ -22,44 +22,53 @@ Record: TypeAlias = Mapping[str, Value]
 XML = "application/xml"
 
 
-class _Named(msgspec.Struct):
+class _JobId(msgspec.Struct):
     id: str
 
 
-class _Names(msgspec.Struct):
-    job: list[_Named] | _Named = []
+class _JobIds(msgspec.Struct):
+    job: list[_JobId] | _JobId = []
 
 
 def job_ids(body: bytes) -> list[str]:
+    """Return the job ids in a request's body, which is XML or JSON."""
     if xml := xml_in(body):
         return [(job.findtext("{*}id") or "").strip() for job in parse_xml(xml).iterfind("{*}job")]
-    named = read_json(body, _Names).job if body.strip() else []
-    return [job.id for job in (named if isinstance(named, list) else [named])]
+    jobs = read_json(body, _JobIds).job if body.strip() else []
+    if isinstance(jobs, _JobId):
+        return [jobs.id]
+    return [job.id for job in jobs]
 
 
-def wants_xml(call: Call) -> bool:
+def _wants_xml(call: Call) -> bool:
     accepted = call.exchange.header("Accept")
     return "xml" in accepted and JSON not in accepted
 
 
 async def send(call: Call, root: str, content: Record) -> None:
-    """As in ARC, the JSON is without the root. A folder or a site may be large, so it is written in a thread."""
-    if wants_xml(call):
+    """Reply with one document, as XML or JSON. As in ARC, the JSON has no root element.
+
+    A folder or a site may be large, so the document is encoded in a thread.
+    """
+    if _wants_xml(call):
         call.exchange.reply(HTTPStatus.OK, await deferToThread(_as_xml, root, content), XML)
     else:
-        call.exchange.reply(HTTPStatus.OK, await deferToThread(lambda: encode(_plain(content))), JSON)
+        call.exchange.reply(HTTPStatus.OK, await deferToThread(lambda: encode(_as_json(content))), JSON)
 
 
 async def send_records(call: Call, status: HTTPStatus, name: str, records: AsyncIterator[Record]) -> None:
-    if wants_xml(call):
+    """Stream a list of records, as XML or JSON."""
+    if _wants_xml(call):
         await send_xml_records(call, status, f"{name}s", name, records)
     else:
-        await call.answer_list(name, (_plain(record) async for record in records), status)
+        await call.answer_list(name, (_as_json(record) async for record in records), status)
 
 
 async def send_xml_records(
     call: Call, status: HTTPStatus, root: str, name: str, records: AsyncIterator[Record]
 ) -> None:
+    """Stream an XML element `root`, with a child `name` for each record."""
+
     async def parts() -> AsyncIterator[bytes]:
         yield _as_xml(root, {}).removesuffix(b"/>") + b">"
         async for record in records:
@@ -69,7 +78,8 @@ async def send_xml_records(
     await call.exchange.reply_in_parts(status, XML, parts())
 
 
-async def at_hand(items: Iterable[T]) -> AsyncIterator[T]:
+async def as_async(items: Iterable[T]) -> AsyncIterator[T]:
+    """Turn an iterable into an asynchronous one."""
     for item in items:
         yield item
 
@@ -79,6 +89,7 @@ def _as_xml(root: str, content: Record) -> bytes:
 
 
 def _element(parent: etree._Element | None, name: str, value: Value) -> etree._Element:
+    """Build the element for a value. A name with no namespace inherits its parent's."""
     inherited = None if parent is None else etree.QName(parent).namespace
     namespace = etree.QName(name).namespace or inherited
     tag = etree.QName(namespace, etree.QName(name).localname).text
@@ -88,13 +99,17 @@ def _element(parent: etree._Element | None, name: str, value: Value) -> etree._E
         element.text = printable(str(value))
         return element
     for key, item in value.items():
-        for each in item if isinstance(item, list | tuple) else [item]:
-            if each is not None:
-                _element(element, key, each)
+        children = item if isinstance(item, list | tuple) else [item]
+        for child in children:
+            if child is not None:
+                _element(element, key, child)
     return element
 
 
-def _plain(value: Value) -> object:
+def _as_json(value: Value) -> object:
+    """Return a value in ARC's JSON form: no namespaces, no None, and every scalar as text."""
     if isinstance(value, Mapping):
-        return {key.rpartition("}")[2]: _plain(item) for key, item in value.items() if item is not None}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else printable(str(value))
+        return {key.rpartition("}")[2]: _as_json(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return printable(str(value))
