@@ -26,7 +26,7 @@ from gateway.server.jobs.store import JobStore
 from gateway.server.rest.actions import Actions
 from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.router import Call, problem
-from gateway.server.rest.submissions import RestSubmissions, SubmitOptions
+from gateway.server.rest.submissions import RestSubmissions
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.states import State
 
@@ -59,10 +59,7 @@ class Api:
                 description, *others = await self.submissions.split(new.description.encode(), new.language, limit=1)
                 if others:
                     raise JobError(Cause.SYNTAX, "a description here is of one job; list each job by itself")
-                options = SubmitOptions(
-                    new.key, new.name, None, new.delegation, new.hold, new.uploads, new.executables, new.outputs
-                )
-                job = await self.submissions.submit(call.caller, description, options)
+                job = await self.submissions.submit(call.caller, description, new)
             except JobError as error:
                 audit_refusal(call.caller, error.fault)
                 return Result(error=problem(error.fault), definite=not isinstance(error, JobMayExist))

@@ -17,7 +17,6 @@ from gateway.server.rest.actions import Actions
 from gateway.server.rest.api import Api
 from gateway.server.rest.arc.delegations import DelegationCalls
 from gateway.server.rest.arc.jobs import JobCalls
-from gateway.server.rest.arc.site_info import SiteCalls
 from gateway.server.rest.auth import Authenticator
 from gateway.server.rest.bulk import Bulk
 from gateway.server.rest.delegations import DelegationStore
@@ -66,7 +65,7 @@ class RestFrontEnd(ServiceTree):
             files,
             JobCalls(store, job_control, database, reader, bulk, submissions, actions),
             DelegationCalls(access, delegations, job_control, store, bulk, proxies),
-            SiteCalls(monitor),
+            monitor,
             PoolPages(reactor, monitor),
             HealthPages(monitor, store, host),
         )

@@ -5,13 +5,13 @@ from functools import partial
 
 from gateway.model.documents import FileList, JobList, JobRecord, Order, Query, Results, Selection, Submission
 from gateway.server.rest import api, files, openapi
-from gateway.server.rest.arc import delegations, jobs, session
-from gateway.server.rest.arc.site_info import SiteCalls
+from gateway.server.rest.arc import delegations, jobs, session, site_info
 from gateway.server.rest.auth import Scope
 from gateway.server.rest.health import HealthPages
 from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.router import ARC, Call, Route
 from infoprovider.formats.catalog import FORMATS
+from infoprovider.monitor import PoolMonitor
 
 _ACTIONS = {
     Order.CANCEL: (Scope.CANCEL, "Cancel jobs"),
@@ -28,13 +28,13 @@ _ARC_ACTIONS = {"kill": Order.CANCEL, "clean": Order.CLEAN, "restart": Order.RES
 
 @dataclass(frozen=True)
 class Handlers:
-    """The objects whose methods handle the routes."""
+    """The handlers of the routes, and what the handlers that are plain functions need."""
 
     api: api.Api
     files: files.FileCalls
     jobs: jobs.JobCalls
     delegations: delegations.DelegationCalls
-    site: SiteCalls
+    monitor: PoolMonitor
     pool: PoolPages
     health: HealthPages
 
@@ -83,8 +83,8 @@ def routes(to: Handlers) -> list[Route]:
         Route("PUT", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.complete, "Send the signed proxy"),
         Route("POST", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.renew, "Get a new key to sign", "renew"),
         Route("POST", f"{proxies}/{{id}}", Scope.MODIFY, to.delegations.delete, "Remove a delegation", "delete"),
-        Route("GET", f"{ARC}/info", Scope.READ, to.site.info, "The site in ARC's nested GLUE2"),
-        *(Route("GET", path, Scope.PUBLIC, to.site.versions, "The versions of ARC REST")
+        Route("GET", f"{ARC}/info", Scope.READ, partial(site_info.info, to.monitor), "The site in ARC's nested GLUE2"),
+        *(Route("GET", path, Scope.PUBLIC, site_info.versions, "The versions of ARC REST")
           for path in ("/arex/rest", "/rest")),
 
         *(Route("GET", page.path, Scope.PUBLIC, partial(to.pool.serve, page), f"The pool summary as {page.name}",

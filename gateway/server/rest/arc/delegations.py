@@ -2,6 +2,7 @@
 
 import secrets
 from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 from typing import Literal
@@ -32,28 +33,20 @@ class TypeQuery(msgspec.Struct):
     type: Literal["x509", "jwt"] = "x509"
 
 
+@dataclass(frozen=True)
 class DelegationCalls:
     """The handlers of ARC's delegation routes."""
 
-    def __init__(
-        self,
-        access: Access,
-        delegations: Delegations,
-        job_control: JobControl,
-        job_store: JobStore,
-        bulk: Bulk,
-        store: DelegationStore,
-    ) -> None:
-        self._access = access
-        self._delegations = delegations
-        self._job_control = job_control
-        self._job_store = job_store
-        self._bulk = bulk
-        self._store = store
-        self._offers: defaultdict[str, dict[str, KeyOffer]] = defaultdict(dict)  # by owner and id
+    access: Access
+    delegations: Delegations
+    job_control: JobControl
+    job_store: JobStore
+    bulk: Bulk
+    store: DelegationStore
+    offers: defaultdict[str, dict[str, KeyOffer]] = field(default_factory=lambda: defaultdict(dict))  # by owner and id
 
     async def list(self, call: Call) -> None:
-        ids = self._store.ids(call.caller.identity) if call.options(TypeQuery).type == "x509" else []
+        ids = self.store.ids(call.caller.identity) if call.options(TypeQuery).type == "x509" else []
         await wire.send_records(call, HTTPStatus.OK, "delegation", wire.as_async({"id": id} for id in ids))
 
     async def new(self, call: Call) -> None:
@@ -64,13 +57,13 @@ class DelegationCalls:
     async def renew(self, call: Call) -> None:
         id = call.parts["id"]
         if id != TOKEN:
-            self._store.check(call.caller.identity, id)
+            self.store.check(call.caller.identity, id)
         await self._offer(call, id)
 
     async def complete(self, call: Call) -> None:
         """Store the signed proxy. If this renews a delegation, give the new proxy to the jobs that use it."""
-        owner, id, trust = call.caller.identity, call.parts["id"], self._access.trust
-        offer = self._offers[owner].get(id)
+        owner, id, trust = call.caller.identity, call.parts["id"], self.access.trust
+        offer = self.offers[owner].get(id)
         if offer is None:
             message = f"no certificate request of yours is open as {id[:40]}; ask for a new one"
             raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, message)
@@ -81,16 +74,16 @@ class DelegationCalls:
         # A token names no subject, so its bearer may delegate any proxy whose key they hold.
         subject = trust.identify(chain).subject if call.caller.has_token else owner
         proxy = offer.credential(chain, subject, trust)
-        self._offers[owner].pop(id, None)
-        is_renewal = self._store.has(owner, id)
-        await self._store.save(owner, id, proxy)
+        self.offers[owner].pop(id, None)
+        is_renewal = self.store.has(owner, id)
+        await self.store.save(owner, id, proxy)
         audit("proxy.delegated", identity=owner, delegation=id, subject=subject)
         if is_renewal:
             await self._renew_jobs(owner, id, proxy.pem)
         call.exchange.reply(HTTPStatus.OK)
 
     async def delete(self, call: Call) -> None:
-        await self._store.delete(call.caller.identity, call.parts["id"])
+        await self.store.delete(call.caller.identity, call.parts["id"])
         call.exchange.reply(HTTPStatus.OK)
 
     async def _offer(self, call: Call, id: str) -> None:
@@ -98,19 +91,19 @@ class DelegationCalls:
         if id == TOKEN:
             call.exchange.reply(HTTPStatus.CREATED)
             return
-        offer = await self._delegations.new_offer(call.caller.identity)
-        offers = self._offers[call.caller.identity]
+        offer = await self.delegations.new_offer(call.caller.identity)
+        offers = self.offers[call.caller.identity]
         offers[id] = offer
         if len(offers) > _MAX_OFFERS:
             del offers[next(iter(offers))]
         call.exchange.reply(HTTPStatus.CREATED, offer.request.public_bytes(Encoding.PEM), _PEM)
 
     async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
-        renew = partial(self._job_control.renew, owner=owner, proxy=proxy)
-        job_ids = [job.id for job in self._job_store.live.values() if job.delegation == id and job.owner == owner]
+        renew = partial(self.job_control.renew, owner=owner, proxy=proxy)
+        job_ids = [job.id for job in self.job_store.live.values() if job.delegation == id and job.owner == owner]
         missed = [
             f"{job_id}: {result.message}"
-            async for job_id, result in self._bulk.map(job_ids, renew)
+            async for job_id, result in self.bulk.map(job_ids, renew)
             if isinstance(result, Fault) and result.cause is not Cause.UNKNOWN_JOB
         ]
         if missed:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from gateway.model.documents import Language, Order
+from gateway.model.documents import Language, NewJob, Order
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.intake import audit_refusal
@@ -17,11 +17,13 @@ from gateway.server.rest.actions import Actions
 from gateway.server.rest.arc import wire
 from gateway.server.rest.arc.job_info import DIAGNOSTIC_FILES, activity, arc_state
 from gateway.server.rest.arc.wire import Record
-from gateway.server.rest.bulk import Bulk, Found
+from gateway.server.rest.bulk import Bulk
 from gateway.server.rest.reader import Reader
 from gateway.server.rest.router import Call, status_of
-from gateway.server.rest.submissions import RestSubmissions, SubmitOptions
+from gateway.server.rest.submissions import RestSubmissions
 from jobmanagers.faults import Cause, Fault, JobError
+
+Results = AsyncIterator[tuple[str | None, Job | Fault]]  # the id that the request named, if any, with its result
 
 
 class StateFilter(msgspec.Struct):
@@ -61,24 +63,24 @@ class JobCalls:
             jobs = await self.submissions.split(body, query.language)
         except JobError as error:
             audit_refusal(call.caller, error.fault)
-            await _send(call, wire.as_async([_failure(None, error.fault)]))
+            await _send(call, wire.as_async([(None, error.fault)]), HTTPStatus.CREATED, _state)
             return
         self.submissions.check_size(len(jobs) * query.instances)
         if len(body) * query.instances > call.max_bytes:
             raise JobError(Cause.LIMIT, f"the instances together are longer than the limit of {call.max_bytes} bytes")
 
-        async def submit(number: int) -> Record:
+        async def submit(number: int) -> Job:
+            description = jobs[number // query.instances]
             job_key = f"{key}\n{number}" if key else None
-            options = SubmitOptions(job_key, queue=query.queue, delegation=query.delegation_id)
+            options = NewJob(description.source, key=job_key, delegation=query.delegation_id)
             try:
-                job = await self.submissions.submit(call.caller, jobs[number // query.instances], options)
+                return await self.submissions.submit(call.caller, description, options, query.queue)
             except JobError as error:
                 audit_refusal(call.caller, error.fault)
                 raise
-            return _success(HTTPStatus.CREATED, job) | {"state": arc_state(job)}
 
         results = self.bulk.map(range(len(jobs) * query.instances), submit)
-        await _send(call, (_failure(None, item) if isinstance(item, Fault) else item async for _, item in results))
+        await _send(call, ((None, job) async for _, job in results), HTTPStatus.CREATED, _state)
 
     async def status(self, call: Call) -> None:
         await self._report(
@@ -93,7 +95,7 @@ class JobCalls:
 
     async def act(self, order: Order, call: Call) -> None:
         results = self.actions.apply(order, call.caller, await self._job_ids(call))
-        await _send(call, _records(results, HTTPStatus.ACCEPTED, lambda _: {}))
+        await _send(call, results, HTTPStatus.ACCEPTED, lambda _: {})
 
     async def diagnose(self, call: Call) -> None:
         job = await self.job_control.find(call.parts["id"], call.caller.identity)
@@ -107,7 +109,7 @@ class JobCalls:
         """Reply with a record for each job that the request names. `fields` gives a record's content."""
         job_ids = await self._job_ids(call)
         self.bulk.check_size(job_ids)
-        await _send(call, _records(self.bulk.look_up(call.caller.identity, job_ids), HTTPStatus.OK, fields))
+        await _send(call, self.bulk.look_up(call.caller.identity, job_ids), HTTPStatus.OK, fields)
 
     async def _job_ids(self, call: Call) -> Sequence[str]:
         """Return the job ids in the request's body."""
@@ -115,22 +117,17 @@ class JobCalls:
         return await self.reader.read(len(body), lambda: wire.job_ids(body))
 
 
-async def _send(call: Call, records: AsyncIterator[Record]) -> None:
-    await wire.send_records(call, HTTPStatus.CREATED, "job", records)
+def _state(job: Job) -> Record:
+    return {"state": arc_state(job)}
 
 
-async def _records(
-    found: AsyncIterator[Found], status: HTTPStatus, fields: Callable[[Job], Record]
-) -> AsyncIterator[Record]:
-    """Yield ARC's record for each job, or for its fault."""
-    async for id, job in found:
-        yield _failure(id, job) if isinstance(job, Fault) else {**_success(status, job), **fields(job)}
+async def _send(call: Call, results: Results, status: HTTPStatus, fields: Callable[[Job], Record]) -> None:
+    """Reply with a record for each result. A job's record has `status` and `fields`; a fault's has its own status."""
 
+    def record(id: str | None, job: Job | Fault) -> Record:
+        if isinstance(job, Fault):
+            # HTCondor needs a state in every record.
+            return {"status-code": status_of(job).value, "reason": job.message, "id": id, "state": "None"}
+        return {"status-code": status.value, "reason": status.phrase, "id": job.id, **fields(job)}
 
-def _success(status: HTTPStatus, job: Job) -> dict[str, wire.Value]:
-    return {"status-code": status.value, "reason": status.phrase, "id": job.id}
-
-
-def _failure(id: str | None, fault: Fault) -> Record:
-    # HTCondor needs a state in every record.
-    return {"status-code": status_of(fault).value, "reason": fault.message, "id": id, "state": "None"}
+    await wire.send_records(call, HTTPStatus.CREATED, "job", (record(id, job) async for id, job in results))

@@ -10,19 +10,15 @@ from infoprovider.monitor import PoolMonitor
 from jobmanagers.faults import Cause, JobError
 
 
-class SiteCalls:
-    """The handlers of ARC's routes for the versions and the site."""
+async def versions(call: Call) -> None:
+    await wire.send(call, "versions", {"version": ["1.0", "1.1"]})
 
-    def __init__(self, monitor: PoolMonitor) -> None:
-        self._monitor = monitor
 
-    async def versions(self, call: Call) -> None:
-        await wire.send(call, "versions", {"version": ["1.0", "1.1"]})
-
-    async def info(self, call: Call) -> None:
-        await self._monitor.wait_for_first_summary()
-        summary = self._monitor.public_summary()
-        if summary is None:
-            raise JobError(Cause.UNAVAILABLE, why_no_summary(self._monitor))
-        site = await deferToThread(glue2_nested.tree, summary)
-        await wire.send(call, "InfoRoot", site)
+async def info(monitor: PoolMonitor, call: Call) -> None:
+    """Describe the site in ARC's nested GLUE2."""
+    await monitor.wait_for_first_summary()
+    summary = monitor.public_summary()
+    if summary is None:
+        raise JobError(Cause.UNAVAILABLE, why_no_summary(monitor))
+    site = await deferToThread(glue2_nested.tree, summary)
+    await wire.send(call, "InfoRoot", site)
