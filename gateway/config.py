@@ -32,10 +32,12 @@ class ConfigError(Exception):
 
 
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of the settings file."""
 
 
 class GatewaySettings(Table, frozen=True):
+    """The table `[gateway]`."""
+
     hostname: str = field(default_factory=socket.getfqdn)
     listen: str = "0.0.0.0"
     gram_port: Port = 2119
@@ -61,6 +63,8 @@ class GatewaySettings(Table, frozen=True):
 
 
 class SecuritySettings(Table, frozen=True):
+    """The table `[security]`."""
+
     host_cert: Path = _GRID_SECURITY / "hostcert.pem"
     host_key: Path = _GRID_SECURITY / "hostkey.pem"
     ca_dir: Path = _GRID_SECURITY / "certificates"
@@ -70,10 +74,12 @@ class SecuritySettings(Table, frozen=True):
     local_addresses: tuple[str, ...] = ()
     """Loopback and link-local addresses or networks that any caller's URLs may name."""
     signing_policies: dict[str, tuple[str, ...]] = {}
-    """For an authority with no policy file: the names that it may vouch for, by the authority's own name."""
+    """For an authority with no policy file: the subjects that it may sign, by the authority's own name."""
 
 
 class LimitSettings(Table, frozen=True):
+    """The table `[limits]`."""
+
     jobs_per_identity: Positive = 20_000
     connections: Positive = 2048
     connections_per_address: Positive = 256
@@ -86,6 +92,8 @@ class LimitSettings(Table, frozen=True):
 
 
 class IssuerSettings(Table, frozen=True):
+    """One of `[[tokens.issuers]]`."""
+
     url: str
     keys_file: Path | None = None
     """A JWK set. Without one, the issuer is asked for its keys."""
@@ -97,10 +105,13 @@ class IssuerSettings(Table, frozen=True):
 
     @property
     def accounts(self) -> set[str]:
+        """Every account that this issuer's tokens can map to."""
         return {*self.subjects.values(), *self.groups.values(), *filter(None, [self.account])}
 
 
 class TokenSettings(Table, frozen=True):
+    """The table `[tokens]`."""
+
     issuers: tuple[IssuerSettings, ...] = ()
     audiences: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
     """Once loaded, by default: the gateway's URL, and its HOST:PORT."""
@@ -108,11 +119,13 @@ class TokenSettings(Table, frozen=True):
 
 
 class QueueSettings(Table, frozen=True):
+    """One table `[queues.NAME]`."""
+
     manager: str | None = None
     """The back end's name. Default: the queue's own name if that is one, or else the site's batch system."""
     users: tuple[str, ...] | None = None
     groups: tuple[str, ...] | None = None
-    """With either list, only those on one of them may use the queue."""
+    """If `users` or `groups` is set, only a caller who is in one of them may use the queue."""
     default_platform: tuple[str, ...] = ()
     default_memory_mib: Positive | None = None
     default_wall_seconds: Positive | None = None
@@ -128,6 +141,8 @@ class QueueSettings(Table, frozen=True):
 
 
 class Config(Table, frozen=True):
+    """The whole settings file."""
+
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     security: SecuritySettings = SecuritySettings()
     tokens: TokenSettings = TokenSettings()
@@ -154,22 +169,24 @@ class Config(Table, frozen=True):
         return lists
 
     def slot_source(self) -> SlotSource | None:
+        """Return where the info provider reads the batch system's slots, or None if there is no batch system."""
         sources = (backend.slot_source() for backend in self.backends().values())
         return next(filter(None, sources), None)
 
     def site(self) -> Site:
+        """Return the settings that the info provider publishes."""
         queues = tuple(
             Queue(
                 name,
-                each.max_wall_seconds,
-                each.max_cpu_seconds,
-                each.max_cores,
-                each.max_memory_mib,
-                each.default_platform,
-                each.default_memory_mib,
+                queue.max_wall_seconds,
+                queue.max_cpu_seconds,
+                queue.max_cores,
+                queue.max_memory_mib,
+                queue.default_platform,
+                queue.default_memory_mib,
             )
-            for name, each in self.queues.items()
-            if not each.runs_on_head_node
+            for name, queue in self.queues.items()
+            if not queue.runs_on_head_node
         )
         return Site(self.gateway.hostname, self.gateway.gram_port, self.gateway.https_port, queues, self.fork.enabled)
 
@@ -191,6 +208,7 @@ def load(path: Path | None) -> Config:
 
 
 def _path(folder: Path, text: object) -> Path:
+    """Convert a setting to a path. A relative one starts at `folder`."""
     if not isinstance(text, str):
         raise TypeError("Expected a path in quotes")
     return folder / os.path.expanduser(text)
@@ -200,7 +218,7 @@ def _refuse_unknown_keys(value: Any, expected: msgspec.inspect.Type, table: str)
     """Raise ValueError for an unknown key, with a suggestion, which msgspec would not give."""
     match value, expected:
         case dict(), msgspec.inspect.StructType(fields=fields):
-            known = {each.name: each.type for each in fields}
+            known = {setting.name: setting.type for setting in fields}
             for key, item in value.items():
                 if key not in known:
                     raise ValueError(f"unknown key {table}{key}{did_you_mean(key, known)}")
@@ -214,6 +232,7 @@ def _refuse_unknown_keys(value: Any, expected: msgspec.inspect.Type, table: str)
 
 
 def _completed(config: Config) -> Config:
+    """Check the settings against each other, and fill in the defaults that depend on others. Raises ValueError."""
     gateway = config.gateway
     try:
         ipaddress.ip_address(gateway.listen)
@@ -242,6 +261,7 @@ def _completed(config: Config) -> Config:
 
 
 def _check_user_lists(config: Config) -> None:
+    """Raise ValueError for an entry that is not an account, a certificate subject or a token's identity."""
     tokens = tuple(f"{issuer.url}," for issuer in config.tokens.issuers)
     for setting, users in config.user_lists().items():
         for user in users:
@@ -274,7 +294,7 @@ def _completed_queues(config: Config) -> dict[str, QueueSettings]:
 
 def _check_queue(name: str, queue: QueueSettings) -> None:
     if queue.runs_on_head_node and queue.default_platform:
-        raise ValueError(f"queues.{name}.default_platform cannot hold, because the queue runs jobs on the head node")
+        raise ValueError(f"queues.{name}.default_platform cannot apply, because the queue runs jobs on the head node")
     for key, default, limit in (
         ("wall_seconds", queue.default_wall_seconds, queue.max_wall_seconds),
         ("memory_mib", queue.default_memory_mib, queue.max_memory_mib),
@@ -284,6 +304,7 @@ def _check_queue(name: str, queue: QueueSettings) -> None:
 
 
 def _completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
+    """Check the issuers, and fill in the default audiences. Raises ValueError."""
     urls = [issuer.url for issuer in tokens.issuers]
     for issuer in tokens.issuers:
         # A comma would make ISSUER,SUBJECT ambiguous.
@@ -293,5 +314,7 @@ def _completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
             raise ValueError(f"tokens.issuers: {issuer.url} is listed twice")
         if not issuer.accounts:
             raise ValueError(f"tokens.issuers: {issuer.url} maps nobody; give it an account, subjects or groups")
-    own = (site.url, site.url.removeprefix("https://"), *([site.url[:-4]] if site.https_port == 443 else []))
-    return replace(tokens, audiences=tokens.audiences or own)
+    defaults = [site.url, site.url.removeprefix("https://")]
+    if site.https_port == 443:
+        defaults.append(site.url.removesuffix(":443"))
+    return replace(tokens, audiences=tokens.audiences or tuple(defaults))

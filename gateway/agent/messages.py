@@ -1,4 +1,4 @@
-"""What the server and an agent say to each other: MessagePack, each message after its length."""
+"""The messages between the server and an agent. Each is in MessagePack, with its length before it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,13 +22,15 @@ LONGEST_PATH = 14_000  # characters, as spelled in a URL; a request's line and h
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
-    pass
+    """Any message. Its class's name is its tag on the wire."""
 
 
 # To an agent, with no answer.
 
 
 class AgentSetup(Message, frozen=True):
+    """The first message to an agent: its account, and the settings that it needs."""
+
     account: str
     records: Path
     ca_dir: Path
@@ -39,6 +41,8 @@ class AgentSetup(Message, frozen=True):
 
 
 class PoolUpdate(Message, frozen=True):
+    """Gives the agent the latest view of the pool's machines."""
+
     pool: PoolView
 
 
@@ -55,62 +59,76 @@ class Advance(Message, frozen=True):
     proxy: str | None
 
 
-# To an agent, as a question.
+# To an agent, inside an `Ask`. Each gets an `Answer`.
 
 
 class Ping(Message, frozen=True):
-    pass
+    """Asks whether the agent still answers."""
 
 
 class Check(Message, frozen=True):
+    """Asks whether the job manager would accept a request."""
+
     manager: str
     request: JobRequest
 
 
 class Control(Message, frozen=True):
+    """Asks the job manager to hold, release, suspend or resume a job."""
+
     job_id: str
     manager: str
     action: Action
 
 
 class Explain(Message, frozen=True):
+    """Asks why a job is still waiting."""
+
     job_id: str
     manager: str
     description: JobDescription
 
 
 class Renew(Message, frozen=True):
+    """Replaces the proxy in a job's spool folder."""
+
     spool: str
     proxy: str
 
 
 class MeasureStreams(Message, frozen=True):
+    """Asks for the sizes of a job's stdout and stderr."""
+
     stdout: str
     stderr: str
 
 
 class DeleteFiles(Message, frozen=True):
+    """Deletes what is kept on disk for a job."""
+
     job_id: str
     manager: str
     request: JobRequest
 
 
 class FileQuestion(Message, frozen=True):
-    """About a path that must stay beneath `root`. It is bytes, since a job may give its files any names."""
+    """A question about a path that must stay beneath `root`. The path is bytes, since a file may have any name."""
 
     root: str
     path: bytes
-    root_was_made: bool  # If so, a missing root means that the site's storage is away.
+    root_was_made: bool  # If so, a missing root means that the site's storage is not mounted.
 
 
 class ReadFile(FileQuestion, frozen=True):
+    """Asks for one piece of a file."""
+
     offset: int
     size: int
     missing_is_empty: bool = False
 
 
 class WriteFile(FileQuestion, frozen=True):
-    """Adds to a draft, which with its last piece becomes the file."""
+    """Adds a piece to a draft, which is a temporary file. After the last piece, the draft becomes the file."""
 
     draft: str
     offset: int
@@ -121,6 +139,8 @@ class WriteFile(FileQuestion, frozen=True):
 
 
 class DropDraft(Message, frozen=True):
+    """Deletes the draft of an upload that did not finish."""
+
     draft: str
 
 
@@ -133,7 +153,7 @@ class ListFiles(FileQuestion, frozen=True):
 
 
 class RemoveFile(FileQuestion, frozen=True):
-    pass
+    """Deletes what is at the path."""
 
 
 SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile
@@ -141,6 +161,8 @@ AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | Delete
 
 
 class Ask(Message, frozen=True):
+    """Carries a question. The `Answer` has the same number."""
+
     number: int
     question: AnyQuestion
 
@@ -149,6 +171,8 @@ class Ask(Message, frozen=True):
 
 
 class Answer(Message, frozen=True):
+    """The reply to an `Ask`: its value, or else a fault."""
+
     number: int
     value: msgspec.Raw
     fault: Fault | None = None
@@ -183,6 +207,8 @@ class Page(msgspec.Struct, frozen=True):
 
 
 class Reported(Message, frozen=True):
+    """Passes on a job manager's report of a job's status."""
+
     job_id: str
     status: Status
 
@@ -197,7 +223,7 @@ class Staged(Message, frozen=True):
 
 
 class SchedulerDown(Message, frozen=True):
-    """Says why a job manager's scheduler cannot be asked, or with no problem that it answers again."""
+    """Says why a job manager's scheduler cannot be reached. An empty `problem` means that it answers again."""
 
     manager: str
     problem: str
@@ -208,12 +234,13 @@ FromAgent = Answer | Reported | Staged | SchedulerDown
 
 
 class Channel(Int32StringReceiver):
-    """Either end. What is sent before it is connected goes once it is."""
+    """Either end of the connection. Messages that are sent before it is connected wait until it is."""
 
     MAX_LENGTH = 1 << 25
     transport: Any
 
     def __init__(self, incoming: Any, receive: Callable[[Any], None], lost: Callable[[], None]) -> None:
+        """`incoming` is the union of the message types that this end receives."""
         self._incoming = incoming
         self._receive = receive
         self._lost = lost

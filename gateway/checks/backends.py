@@ -21,13 +21,15 @@ from jobmanagers.findings import Finding, Level, problem
 
 @dataclass(frozen=True)
 class _Task:
+    """One probe to run, as it is sent to the child process."""
+
     backend: AnyBackend
     name: str
     context: ProbeContext
 
 
 def probe_backends(config: Config) -> Iterator[tuple[str, Finding]]:
-    """Yield each finding with its subject."""
+    """Yield each finding with its subject. After a probe finds a fault, later probes of that subject are skipped."""
     faulty = set()
     for backend in config.all_backends().values():
         for probe in backend.probes():
@@ -44,7 +46,7 @@ def probe_backends(config: Config) -> Iterator[tuple[str, Finding]]:
 
 
 def _account_for(probe: Probe, config: Config) -> Account | None:
-    """Return None if there is no such account, which another check reports."""
+    """Return the account that runs a probe, or None if it does not exist, which another check reports."""
     if probe.as_job_account:
         return next(iter(mapped_accounts(config)), None)
     try:
@@ -54,6 +56,7 @@ def _account_for(probe: Probe, config: Config) -> Account | None:
 
 
 def _run_as(account: Account, task: _Task, seconds: int, config: Config) -> list[Finding]:
+    """Run a probe in a child process as the account, with a timeout."""
     remedy = "see that it can run gridgate, and read the scheduler's configuration"
     try:
         child = subprocess.run(

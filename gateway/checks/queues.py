@@ -1,4 +1,4 @@
-"""What `gridgate check` finds about the lists of who may use a queue or an accounting group."""
+"""The checks of the lists of who may use a queue or an accounting group."""
 
 import grp
 from collections.abc import Iterator
@@ -11,26 +11,22 @@ from jobmanagers.findings import Finding, problem, warning
 
 
 def access_lists(config: Config) -> Iterator[Finding]:
+    """Check that each entry can match someone, and that each queue admits someone."""
     for setting, users in config.user_lists().items():
         for user in users:
-            if text := _why_nobody(user):
-                yield problem(f"{setting} has an entry that matches nobody: {text}", "correct or remove the entry")
+            try:
+                if user.startswith("/"):
+                    check_name(user)
+                elif not user.startswith("https://"):
+                    look_up_account(user)
+            except (ValueError, JobError) as error:
+                yield problem(f"{setting} has an entry that matches nobody: {error}", "correct or remove the entry")
     for name, queue in config.queues.items():
         for group in queue.groups or ():
             try:
                 grp.getgrnam(group)
             except KeyError:
                 yield problem(f"queues.{name}.groups: there is no Unix group {group!r}", "correct or remove the entry")
-        if (queue.users, queue.groups) != (None, None) and not (queue.users or queue.groups):
+        is_restricted = queue.users is not None or queue.groups is not None
+        if is_restricted and not queue.users and not queue.groups:
             yield warning(f"the queue {name} admits nobody", "to open it to all, remove its empty users and groups")
-
-
-def _why_nobody(user: str) -> str:
-    try:
-        if user.startswith("/"):
-            check_name(user)
-        elif not user.startswith("https://"):
-            look_up_account(user)
-    except (ValueError, JobError) as error:
-        return str(error)
-    return ""

@@ -1,4 +1,4 @@
-"""Finds what is wrong with a site's set-up, and says how to mend it."""
+"""The checks of a site's certificates, mappings, permissions, ports and programs. Each yields its findings."""
 
 import os
 import socket
@@ -6,11 +6,10 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
 from gateway.config import Config, ConfigError
@@ -26,7 +25,7 @@ from gateway.server.jobs.context import site_environment
 from jobmanagers.faults import JobError, describe_error
 from jobmanagers.findings import Finding, ok, problem, warning
 
-_SOON = 14 * 86400
+_EXPIRY_WARNING_SECONDS = 14 * 86400
 _GLOBUS_PROGRAMS = {
     GASS_CACHE: ("globus-job-submit, -get-output and -clean", "globus-gass-cache-program"),
     URL_COPY: ("gsiftp URLs and globus-job-get-output", "globus-gass-copy-progs"),
@@ -36,6 +35,7 @@ _GLOBUS_PROGRAMS = {
 
 
 def authorities(config: Config) -> Iterator[Finding]:
+    """Check the trusted certificate authorities and their revocation lists."""
     folder, now = config.security.ca_dir, time.time()
     try:
         found = Authorities(folder, config.security.signing_policies)
@@ -52,11 +52,12 @@ def authorities(config: Config) -> Iterator[Finding]:
     for authority in installed:
         if authority.certificate.not_valid_after_utc.timestamp() < now:
             yield warning(f"{authority.name} has expired", "update or remove it")
-        if trouble := authority.revocation_problem(now):
-            yield problem(f"{trouble}; its users are refused", "run fetch-crl, and have it run every few hours")
+        if text := authority.revocation_problem(now):
+            yield problem(f"{text}; its users are refused", "run fetch-crl, and have it run every few hours")
 
 
 def host_credential(config: Config) -> Iterator[Finding]:
+    """Check that the host's key is private, and that clients would accept its certificate."""
     cert, key, hostname = config.security.host_cert, config.security.host_key, config.gateway.hostname
     try:
         credential = Credential.from_pem(cert.read_bytes() + b"\n" + key.read_bytes())
@@ -75,17 +76,19 @@ def host_credential(config: Config) -> Iterator[Finding]:
         yield problem(f"clients would not accept {cert}: {error}", remedy)
         return
     text = f"{subject_text(credential.chain[0].subject)}, until {datetime.fromtimestamp(credential.expires):%F}"
-    yield ok(text) if credential.expires > time.time() + _SOON else warning(text, "renew it; no restart is needed")
+    expires_soon = credential.expires <= time.time() + _EXPIRY_WARNING_SECONDS
+    yield warning(text, "renew it; no restart is needed") if expires_soon else ok(text)
 
 
 def mappings(config: Config) -> Iterator[Finding]:
+    """Check the grid-mapfile, and the accounts that it names."""
     path = config.security.grid_mapfile
     try:
         gridmap = read_gridmap(path)
     except OSError as error:
         yield problem(f"{path}: {error.strerror}", 'make it, with a line such as: "/O=Site/CN=Subject" account')
         return
-    yield from (problem(text, "correct the line, which is passed over until then") for text in gridmap.problems)
+    yield from (problem(text, "correct the line, which is ignored until then") for text in gridmap.problems)
     identities = defaultdict(set)
     for subject, names in gridmap.accounts.items():
         for name in names:
@@ -102,6 +105,7 @@ def mappings(config: Config) -> Iterator[Finding]:
 
 
 def bans(config: Config) -> Iterator[Finding]:
+    """Check that the ban file can be read, and that each of its lines matches someone."""
     path = config.security.ban_file
     if path is None:
         return
@@ -115,43 +119,45 @@ def bans(config: Config) -> Iterator[Finding]:
     if unmatched:
         lines = ", ".join(map(str, unmatched))
         text = f"{path}: the name on line {lines} is neither in the grid-mapfile nor an installed authority"
-        yield warning(text, "check its spelling; if it is right, the ban applies should that name be mapped")
+        yield warning(text, "check its spelling; if it is right, the ban will apply if that name is ever mapped")
     else:
         yield ok(f"every line of {path} applies")
 
 
 def permissions(config: Config) -> Iterator[Finding]:
+    """Check that the gateway's account and the jobs' accounts can reach the files that they need."""
     try:
         user = server_account(config)
     except ConfigError as error:
-        yield problem(str(error), "mend gateway.user, or run this as whoever will start the gateway")
+        yield problem(str(error), "correct gateway.user, or run this as whoever will start the gateway")
         return
     security, state = config.security, _nearest_existing(config.gateway.state_dir)
     findings = []
     if not os.access(state, os.W_OK):
         findings.append(problem(f"{state} cannot be written", "set gateway.state_dir to a folder on a local disk"))
     for path in filter(None, (security.ca_dir, security.grid_mapfile, security.ban_file)):
-        if not run_as(user, config, ["test", "-r", path]):
+        if not succeeds_as(user, config, ["test", "-r", path]):
             findings.append(problem(f"{user.name} cannot read {path}", "make it, and let every account read it"))
         elif path.stat().st_mode & 0o002:
             findings.append(problem(f"anyone can change {path}", f"chmod o-w {path}"))
-    for account in {each.name: each for each in [user, *mapped_accounts(config)]}.values():
+    for account in {account.name: account for account in [user, *mapped_accounts(config)]}.values():
         spool = _nearest_existing(spool_dir(account, config))
-        if not run_as(account, config, python_command(config, "-c", "import gateway")):
+        if not succeeds_as(account, config, python_command(config, "-c", "import gateway")):
             text = f"{account.name} cannot run gridgate with {sys.executable}"
             findings.append(problem(text, "install it, and its Python, where every account can read them"))
             break
-        if not run_as(account, config, ["test", "-x", state]):
+        if not succeeds_as(account, config, ["test", "-x", state]):
             findings.append(problem(f"{account.name} cannot reach {state}", "let every account pass through to it"))
-        elif (account != user or not config.gateway.user) and not run_as(account, config, ["test", "-w", spool]):
+        elif (account != user or not config.gateway.user) and not succeeds_as(account, config, ["test", "-w", spool]):
             text = f"{account.name} cannot write its jobs' files in {spool}"
             findings.append(problem(text, "give it a home that it owns, or set gateway.spool_dir"))
     yield from findings or [ok("every account can reach what it needs")]
 
 
 def ports(config: Config) -> Iterator[Finding]:
+    """Check that the two ports are free, unless the gateway is already running."""
     settings = config.gateway
-    if is_running(config):
+    with suppress(OSError), connect(config):
         yield ok(f"the gateway is running on {settings.gram_port} and {settings.https_port}")
         return
     for key, port in (("gram_port", settings.gram_port), ("https_port", settings.https_port)):
@@ -165,6 +171,7 @@ def ports(config: Config) -> Iterator[Finding]:
 
 
 def globus_programs(config: Config) -> Iterator[Finding]:
+    """Check for the programs that Globus's clients run on the head node."""
     environment = site_environment(config)
     missing = [
         warning(f"without {program}, {purpose} will not work", f"install the package {package}")
@@ -175,7 +182,7 @@ def globus_programs(config: Config) -> Iterator[Finding]:
 
 
 def mapped_accounts(config: Config) -> list[Account]:
-    """Those that jobs can run as, by certificate or by token."""
+    """Return the accounts that jobs can run as, by certificate or by token."""
     names = {name for issuer in config.tokens.issuers for name in issuer.accounts}
     with suppress(OSError):
         names.update(*read_gridmap(config.security.grid_mapfile).accounts.values())
@@ -187,20 +194,14 @@ def mapped_accounts(config: Config) -> list[Account]:
     return list(accounts.values())
 
 
-def run_as(account: Account, config: Config, command: list[Any]) -> bool:
+def succeeds_as(account: Account, config: Config, command: Sequence[str | Path]) -> bool:
+    """Run a command as the account, and return whether it succeeded."""
     try:
         return subprocess.run(command, capture_output=True, cwd="/", **process_options(account, config)).returncode == 0
     except PermissionError:
         return False
 
 
-def is_running(config: Config) -> bool:
-    try:
-        connect(config).close()
-    except OSError:
-        return False
-    return True
-
-
 def _nearest_existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if os.path.exists(each))
+    """Return the path if it exists, or else its nearest parent that does."""
+    return next(filter(os.path.exists, (path, *path.parents)))

@@ -1,10 +1,10 @@
-"""What `gridgate check` finds about the issuers of tokens. It does not call them."""
+"""The checks of the token issuers' settings. They do not contact the issuers."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.checks.site import run_as
+from gateway.checks.site import succeeds_as
 from gateway.config import Config, ConfigError, IssuerSettings
 from gateway.security.accounts import job_account, server_account
 from gateway.security.token_keys import signing_keys
@@ -12,13 +12,16 @@ from gateway.security.tokens import mapping_problems
 from jobmanagers.faults import JobError
 from jobmanagers.findings import Finding, ok, problem
 
-_SAVE_KEYS = "save there the document at the issuer's jwks_uri, or leave keys_file out to have the issuer asked"
+_SAVE_KEYS = "save there the document at the issuer's jwks_uri, or remove keys_file so that the gateway asks the issuer"
 
 
 def issuers(config: Config) -> Iterator[Finding]:
+    """Check each issuer's key file and accounts."""
     for issuer in config.tokens.issuers:
-        findings = [*(_keys(issuer.keys_file, config) if issuer.keys_file else ()), *_accounts(issuer, config)]
-        source = f"are in {issuer.keys_file}" if issuer.keys_file else "come by discovery, which is not tried here"
+        findings, source = [], "come by discovery, which is not tried here"
+        if issuer.keys_file:
+            findings, source = list(_keys(issuer.keys_file, config)), f"are in {issuer.keys_file}"
+        findings += _accounts(issuer, config)
         yield from findings or [ok(f"{issuer.url}, whose keys {source}")]
 
 
@@ -33,8 +36,9 @@ def _keys(path: Path, config: Config) -> Iterator[Finding]:
         yield problem(f"{path} is not a JWK set: {error}", _SAVE_KEYS)
     if path.stat().st_mode & 0o002:
         yield problem(f"anyone can change {path}", f"chmod o-w {path}")
-    with suppress(ConfigError):  # The check of permissions tells of that.
-        if not run_as(user := server_account(config), config, ["test", "-r", path]):
+    with suppress(ConfigError):  # The check of permissions reports that.
+        user = server_account(config)
+        if not succeeds_as(user, config, ["test", "-r", path]):
             yield problem(f"{user.name} cannot read {path}", "let every account read it; its keys are public")
 
 

@@ -30,7 +30,7 @@ SECTIONS = {
         "init": "Write settings and trial credentials.",
         "check": "Find what is wrong with a site's set-up.",
         "serve": "Run the gateway in the foreground.",
-        "admin": "Look after the running gateway.",
+        "admin": "Manage the running gateway.",
         "rank": "Print negotiator settings that spare scarce machines.",
         "routes": "Print routes to the sites for HTCondor's job router.",
     },

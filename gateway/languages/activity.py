@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gateway.languages.session_files import inside, with_files
 from gateway.model.context import JobContext
 from gateway.model.request import JobRequest, Staging, Transfer, is_url
+from infoprovider.model.platforms import normal_arch
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 
@@ -92,7 +93,7 @@ def software(environment: str, version: str | None = None, test: str = "==") -> 
 def platforms(system: str | None, version: str | None, arch: str | None) -> tuple[str, ...]:
     """Convert GLUE's names of a system and an architecture to the form of `(platform=...)`. Empty if none is given."""
     release = re.sub(r"^macosx", "macos", re.sub(r"[\s-]", "", f"{system or ''}{version or ''}").lower())
-    arch = {"amd64": "x86_64", "aarch64": "arm64", "i686": "i386"}.get((arch or "").lower(), arch)
+    arch = normal_arch(arch) if arch else ""
     platform = "-".join(filter(None, [release, arch]))
     return (platform,) if platform else ()
 

@@ -41,7 +41,7 @@ class LauncherRequest(msgspec.Struct, frozen=True):
     account: str = ""
 
 
-class Launcher:
+class LauncherProcess:
     """Runs the server and the agents, and answers the server's requests."""
 
     def __init__(self, config: Config) -> None:

@@ -53,6 +53,8 @@ class Launcher(Interface):
 
 @implementer(IFileDescriptorReceiver)
 class LauncherLink(LineOnlyReceiver):
+    """The real `Launcher`: it sends each call to the launcher's process. `lost` fires if the socket closes."""
+
     delimiter = b"\n"
     MAX_LENGTH = 1 << 24
 
@@ -89,6 +91,8 @@ class LauncherLink(LineOnlyReceiver):
             adopt(self._reactor, descriptor, protocol)
 
     async def _ask(self, request: LauncherRequest) -> list[int]:
+        """Send one request, and return the file descriptors that come with its answer."""
+
         async def exchange() -> list[int]:
             self._line, self._descriptors = Deferred(), []
             self.sendLine(encode(request))

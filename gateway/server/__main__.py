@@ -15,6 +15,7 @@ from infoprovider.support.reactor import Reactor
 
 
 async def main(reactor: Reactor) -> None:
+    """Get the settings from the launcher, and serve until the launcher's socket closes."""
     use_monotonic_timers(reactor)
     launcher = LauncherLink(reactor)
     adopt_standard_input(reactor, launcher)

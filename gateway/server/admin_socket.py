@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, assert_never
+from typing import Any
 
 import msgspec
 from twisted.internet.defer import maybeDeferred
@@ -23,11 +23,13 @@ from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault, JobError
 
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
 
 
 class AdminSocket(AsyncService):
+    """Listens on the admin socket, and runs one command for each connection."""
+
     def __init__(
         self,
         reactor: Reactor,
@@ -50,7 +52,7 @@ class AdminSocket(AsyncService):
         address = admin_messages.socket_address(self._config)
         with suppress(FileNotFoundError):
             os.unlink(address)
-        self._port = self._reactor.listenUNIX(address, stream_factory(self._serve, _SECONDS), mode=0o600)
+        self._port = self._reactor.listenUNIX(address, stream_factory(self._serve, _TIMEOUT_SECONDS), mode=0o600)
 
     async def stop(self) -> None:
         await maybeDeferred(self._port.stopListening)
@@ -64,6 +66,7 @@ class AdminSocket(AsyncService):
         stream.write(encode(reply) + b"\n")
 
     async def _run(self, command: admin_messages.AnyAdminCommand) -> list[dict[str, Any]]:
+        """Carry out a command, and return the rows of its reply."""
         match command:
             case admin_messages.ListJobs(identity, unfinished, limit):
                 return [_outline(job) for job in await self._store.latest(limit, identity, unfinished=unfinished)]
@@ -81,8 +84,6 @@ class AdminSocket(AsyncService):
                 return [{"draining": draining, "unfinished": len(self._store.live)}]
             case admin_messages.ShowUsage(since):
                 return [asdict(usage) for usage in await self._store.usage(since)]
-            case _:
-                assert_never(command)
 
     async def _find(self, job_id: str) -> Job:
         if job := await self._store.get(job_id):
@@ -91,6 +92,7 @@ class AdminSocket(AsyncService):
 
 
 def _outline(job: Job) -> dict[str, Any]:
+    """Return the fields that a list of jobs shows."""
     return {
         "id": job.id,
         "identity": job.owner,
@@ -103,6 +105,7 @@ def _outline(job: Job) -> dict[str, Any]:
 
 
 def _details(job: Job) -> dict[str, Any]:
+    """Return the further fields that `gridgate admin show` prints."""
     return {
         "started_at": job.started_at,
         "ended_at": job.ended_at,

@@ -14,19 +14,21 @@ counts: Counter[tuple[str, str]] = Counter()  # of events, by their name and the
 
 
 def audit(event: str, **facts: object) -> None:
-    """Records a decision, or the end of a job."""
+    """Log and count an event, such as a decision or the end of a job. Empty facts are left out."""
     counts[event, str(facts.get("cause") or facts.get("state") or "")] += 1
     log.info(audit={"event": event} | {name: fact for name, fact in facts.items() if fact not in (None, "")})
 
 
 def begin_logging() -> None:
+    """Send this process's log to standard error."""
     globalLogBeginner.beginLoggingTo([_write], redirectStandardIO=False)
 
 
 @provider(ILogObserver)
 def _write(event: LogEvent) -> None:
-    # Twisted's own remarks below a warning are about every port and connection.
-    if "audit" not in event and event["log_level"] < LogLevel.warn and not _is_ours(event):
+    # Below the level of a warning, Twisted logs every port and connection. Leave that out.
+    is_ours = str(event.get("log_namespace")).startswith(("gateway", "jobmanagers", "infoprovider"))
+    if event["log_level"] < LogLevel.warn and not is_ours:
         return
     line = {"time": datetime.fromtimestamp(event["log_time"], UTC), "level": event["log_level"].name}
     line |= event.get("audit") or {"message": formatEvent(event)}
@@ -38,7 +40,3 @@ def _write(event: LogEvent) -> None:
     except OSError:
         # A log on a full disk must not stop jobs.
         return
-
-
-def _is_ours(event: LogEvent) -> bool:
-    return str(event.get("log_namespace")).startswith(("gateway", "jobmanagers", "infoprovider"))

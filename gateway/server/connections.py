@@ -1,4 +1,4 @@
-"""The listening side of every port: TLS, and a limit on the connections that are open over all of them."""
+"""What all listening ports share: TLS, and limits on the number of open connections."""
 
 import ipaddress
 from collections import Counter
@@ -14,6 +14,8 @@ from infoprovider.support.services import AsyncService
 
 
 class Connections(AsyncService):
+    """Counts the open connections of all ports, and aborts them when the server stops."""
+
     def __init__(self, limits: LimitSettings) -> None:
         self._limits = limits
         self._addresses: dict[NoDelayTLS, str] = {}
@@ -26,16 +28,19 @@ class Connections(AsyncService):
     def serve(
         self, factory: IProtocolFactory, tls_context: TlsContext, protocol: type[NoDelayTLS] = NoDelayTLS
     ) -> IProtocolFactory:
-        server = _Server(self, tls_context, factory)
+        """Wrap a protocol factory in TLS and in the limits."""
+        server = _LimitedFactory(self, tls_context, factory)
         server.protocol = protocol
         return server
 
     def refusal(self, address: str) -> str:
-        """Why there is no room for one more from the address, if there is none."""
-        if len(self._addresses) >= (most := self._limits.connections):
-            return f"{most} connections are open, the most that limits.connections allows"
-        if self._by_address[_origin(address)] >= (most := self._limits.connections_per_address):
-            return f"{most} connections are open from there, the most that limits.connections_per_address allows"
+        """Return why a new connection from the address must be refused, or "" if it may open."""
+        limit = self._limits.connections
+        if len(self._addresses) >= limit:
+            return f"{limit} connections are open, which is all that limits.connections allows"
+        limit = self._limits.connections_per_address
+        if self._by_address[_origin(address)] >= limit:
+            return f"{limit} connections are open from there, which is all that limits.connections_per_address allows"
         return ""
 
     def opened(self, connection: NoDelayTLS, address: str) -> None:
@@ -50,14 +55,16 @@ class Connections(AsyncService):
 
 
 def _origin(address: str) -> str:
-    """Whoever has one IPv6 address has its whole /64."""
+    """Return the key under which an address is counted. For IPv6 that is its /64, since one user has it all."""
     if ":" not in address:
         return address
     parsed = ipaddress.IPv6Address(address)
     return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
 
 
-class _Server(TLSMemoryBIOFactory):
+class _LimitedFactory(TLSMemoryBIOFactory):
+    """A TLS factory that refuses connections beyond the limits."""
+
     def __init__(self, connections: Connections, tls_context: TlsContext, factory: IProtocolFactory) -> None:
         super().__init__(tls_context, False, factory)
         self._connections = connections

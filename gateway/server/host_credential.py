@@ -14,6 +14,8 @@ log = Logger()
 
 
 class HostCredential(AsyncService):
+    """Gets the host's certificate and key from the launcher, and presents them in `tls_context`."""
+
     def __init__(self, launcher: Launcher, settings: SecuritySettings) -> None:
         self._launcher = launcher
         self._settings = settings
@@ -23,6 +25,7 @@ class HostCredential(AsyncService):
         self.tls_context = TlsContext(None)
 
     async def start(self) -> None:
+        """Load the certificate and key if they have changed. Raises `ConfigError`."""
         try:
             pem = await self._launcher.host_credential()
             if pem == self._pem:
@@ -38,7 +41,10 @@ class HostCredential(AsyncService):
         self.expires = credential.expires
 
     async def reload(self) -> None:
-        """Certificate and key are replaced one after the other, so for a moment they may not fit."""
+        """Load a changed certificate and key, but keep the old ones on an error.
+
+        The two files are replaced one after the other, so for a moment they may not match.
+        """
         try:
             await self.start()
         except ConfigError as error:

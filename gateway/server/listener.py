@@ -8,7 +8,7 @@ from infoprovider.support.services import AsyncService
 
 
 class Listener(AsyncService):
-    """The launcher keeps the socket open after this stops, so that clients only wait during a restart."""
+    """Serves one port. The launcher keeps the socket open after a stop, so during a restart clients only wait."""
 
     def __init__(self, launcher: Launcher, number: int, factory: IProtocolFactory) -> None:
         self._launcher = launcher

@@ -63,7 +63,7 @@ def test_with_a_pool_condor_is_the_default_queue_and_the_manager_of_new_ones(rea
         ("[queues.fork]\nmanager = 'condor'", "always has the fork job manager"),
         ("[fork]\nenabled = false", "no job could run"),
         ("[gateway]\ndefault_service = 'condor'", "gateway.default_service is condor"),
-        ("[queues.fork]\ndefault_platform = ['macos']", "queues.fork.default_platform cannot hold"),
+        ("[queues.fork]\ndefault_platform = ['macos']", "queues.fork.default_platform cannot apply"),
         ("[queues.fork]\ndefault_wall_seconds = 9\nmax_wall_seconds = 8", "more than its max_wall_seconds"),
         ("[queues.fork]\nusers = ['CN=Ada,O=Lab']", "queues.fork.users: 'CN=Ada,O=Lab' can match nobody"),
         ("[queues.fork]\nusers = ['https://unlisted.example,ada']", "can match nobody"),

@@ -231,7 +231,7 @@ def test_check_finds_machines_that_cannot_see_the_homes_and_one_setting_mends_th
     report = rest.gateway.gridgate("check")
     assert report.returncode == 1
     assert "cannot use its files on linux-a.example" in report.stdout
-    assert "To mend: set condor.always_transfer = true" in report.stdout
+    assert "To fix: set condor.always_transfer = true" in report.stdout
     assert "such as mac.example, jobs run as nobody" in report.stdout
     await_why(rest, rest.script("true"), "must set condor.always_transfer")
 

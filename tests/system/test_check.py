@@ -30,7 +30,7 @@ def findings(gateway, level):
     result = gateway.gridgate("check")
     assert not result.stderr
     assert result.returncode == ("\nproblem" in f"\n{result.stdout}")
-    lines = result.stdout.replace("\n        To mend:", " To mend:").splitlines()
+    lines = result.stdout.replace("\n        To fix:", " To fix:").splitlines()
     return [line.removeprefix(level).strip() for line in lines if line.startswith(level)]
 
 
@@ -58,7 +58,7 @@ def test_each_fault_in_the_credentials_has_its_remedy(site, credentials, workdir
 
     exposed, misnamed, unreadable = findings(site(gateway={"hostname": "other.example"}, security=security), "problem")
 
-    assert f"To mend: chmod 600 {workdir}/key.pem" in exposed
+    assert f"To fix: chmod 600 {workdir}/key.pem" in exposed
     assert "not for other.example" in misnamed
     assert "grid-mapfile, line 1" in unreadable
 
@@ -133,7 +133,7 @@ def test_a_port_that_is_taken_is_a_problem_for_check_and_for_serve(site):
 def test_default_requirements_that_match_nothing_are_a_problem(site, pool):
     (unmatched,) = findings(site(pool, condor={"default_arch": ["ppc64le"]}), "problem")
     assert "the default architecture (ppc64le) excludes" in unmatched
-    assert "To mend: set condor.default_opsys" in unmatched
+    assert "To fix: set condor.default_opsys" in unmatched
 
 
 def test_daemons_that_do_not_answer_are_problems(site, workdir):

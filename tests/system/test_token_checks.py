@@ -27,7 +27,7 @@ def test_each_fault_of_an_issuer_has_its_remedy(credentials, alice, workdir):
     result = gateway.gridgate("check")
 
     assert (result.returncode, result.stderr) == (1, "")
-    told = [line for line in result.stdout.replace("\n        To mend:", " To mend:").splitlines() if "Tokens:" in line]
+    told = [line for line in result.stdout.replace("\n        To fix:", " To fix:").splitlines() if "Tokens:" in line]
     expected = [
         ("ok", "https://sound.example"),
         ("problem", f"gridgate cannot read {workdir}/private"),
@@ -41,4 +41,4 @@ def test_each_fault_of_an_issuer_has_its_remedy(credentials, alice, workdir):
     for line, (level, words) in zip(told, expected, strict=True):
         assert line.startswith(level)
         assert words in line
-        assert ("To mend:" in line) == (level != "ok")
+        assert ("To fix:" in line) == (level != "ok")

@@ -15,7 +15,7 @@ from gateway.server import admin_messages
 
 @click.group()
 def command() -> None:
-    """Look after the running gateway, as root or as its own account."""
+    """Manage the running gateway, as root or as its own account."""
 
 
 command.command_class = Command
@@ -23,13 +23,13 @@ command.command_class = Command
 
 @command.command()
 @config_option(required=True)
-@click.option("--identity", help="Only this certificate subject's or token holder's.")
+@click.option("--identity", help="Only the jobs of this certificate subject or token holder.")
 @click.option("--all", "ended_too", is_flag=True, help="Also those that have ended.")
-@click.option("--limit", type=click.IntRange(1, 10_000), default=200, show_default=True, help="The newest so many.")
+@click.option("--limit", type=click.IntRange(1, 10_000), default=200, show_default=True, help="How many to list.")
 @json_option
 def jobs(config: Config, identity: str | None, ended_too: bool, limit: int, as_json: bool) -> None:
     """List everyone's jobs."""
-    _print_rows(_order(config, admin_messages.ListJobs(identity, not ended_too, limit)), as_json)
+    _print_rows(_ask_server(config, admin_messages.ListJobs(identity, not ended_too, limit)), as_json)
 
 
 @command.command()
@@ -38,18 +38,23 @@ def jobs(config: Config, identity: str | None, ended_too: bool, limit: int, as_j
 @json_option
 def show(config: Config, job_id: str, as_json: bool) -> None:
     """Show a job: its request, where it is, and why."""
-    (job,) = _order(config, admin_messages.ShowJob(job_id))
-    print_json(job) if as_json else print_fields(_for_people(job))
+    (job,) = _ask_server(config, admin_messages.ShowJob(job_id))
+    if as_json:
+        print_json(job)
+    else:
+        print_fields(_for_people(job))
 
 
 @command.command()
 @config_option(required=True)
 @click.argument("job_ids", metavar="JOB...", nargs=-1, required=True)
-@click.option("--force", is_flag=True, help="Record its end even if it is out of reach, as when its account is gone.")
+@click.option(
+    "--force", is_flag=True, help="Record a job's end even if it cannot be reached, as when its account is gone."
+)
 def cancel(config: Config, job_ids: tuple[str, ...], force: bool) -> None:
-    """Cancel jobs. Their owners are told that the admin did."""
+    """Cancel jobs. Their owners are told that the admin cancelled them."""
     for job_id in job_ids:
-        (job,) = _order(config, admin_messages.CancelJob(job_id, force))
+        (job,) = _ask_server(config, admin_messages.CancelJob(job_id, force))
         click.echo(f"{job_id}: {job['state']}")
 
 
@@ -58,23 +63,25 @@ def cancel(config: Config, job_ids: tuple[str, ...], force: bool) -> None:
 @click.option("--undo", is_flag=True, help="Take new jobs again.")
 def drain(config: Config, undo: bool) -> None:
     """Refuse new jobs, and let the others finish."""
-    (site,) = _order(config, admin_messages.Drain(not undo))
+    (site,) = _ask_server(config, admin_messages.Drain(not undo))
     click.echo(f"The site is {'draining' if site['draining'] else 'open'}. Unfinished jobs: {site['unfinished']}.")
 
 
 @command.command()
 @config_option(required=True)
-@click.option("--days", type=click.FloatRange(0), help="Only the last so many days' jobs. Default: all.")
+@click.option("--days", type=click.FloatRange(0), help="Only the jobs of this many recent days. Default: all.")
 @json_option
 def usage(config: Config, days: float | None, as_json: bool) -> None:
     """Show the jobs and time of each identity."""
-    _print_rows(_order(config, admin_messages.ShowUsage(0 if days is None else time.time() - days * 86400)), as_json)
+    since = 0 if days is None else time.time() - days * 86400
+    _print_rows(_ask_server(config, admin_messages.ShowUsage(since)), as_json)
 
 
-def _order(config: Config, order: admin_messages.AnyAdminCommand) -> list[dict[str, Any]]:
+def _ask_server(config: Config, request: admin_messages.AnyAdminCommand) -> list[dict[str, Any]]:
+    """Send a command to the running server, and return the rows of its reply."""
     try:
         with admin_messages.connect(config) as connection:
-            connection.sendall(msgspec.json.encode(order) + b"\n")
+            connection.sendall(msgspec.json.encode(request) + b"\n")
             answer = msgspec.json.decode(connection.makefile("rb").readline(), type=admin_messages.AdminReply)
     except PermissionError:
         raise click.ClickException("only root and the gateway's own account may do this") from None
@@ -95,7 +102,12 @@ def _print_rows(rows: list[dict[str, Any]], as_json: bool) -> None:
 
 
 def _for_people(row: dict[str, Any]) -> dict[str, object]:
-    def cell(name: str, value: Any) -> object:
-        return clock(value) if name.endswith("_at") else round(value) if isinstance(value, float) else value
-
-    return {name.removesuffix("_at").replace("_", " ").capitalize(): cell(name, value) for name, value in row.items()}
+    """Return a row with readable headings, times and numbers."""
+    cells = {}
+    for name, value in row.items():
+        if name.endswith("_at"):
+            value = clock(value)
+        elif isinstance(value, float):
+            value = round(value)
+        cells[name.removesuffix("_at").replace("_", " ").capitalize()] = value
+    return cells

@@ -28,7 +28,7 @@ _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
 @click.command(cls=Command)
 @config_option(required=True)
 def command(config: Config) -> None:
-    """Find what is wrong with a site's set-up, and say how to mend it.
+    """Find what is wrong with a site's set-up, and say how to fix it.
 
     Run it as whoever starts the gateway. It runs a few trial jobs in the pool, and changes nothing else. It exits
     with 1 if it finds a problem.
@@ -39,7 +39,7 @@ def command(config: Config) -> None:
         label = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
         click.echo(f"{label}{subject}: {printable(finding.text)}")
         if finding.remedy:
-            click.echo(f"{'':8}To mend: {finding.remedy}")
+            click.echo(f"{'':8}To fix: {finding.remedy}")
     raise SystemExit(1 if Level.PROBLEM in levels else 0)
 
 

@@ -92,29 +92,32 @@ def _gateway(trial: TrialFiles) -> Iterator[None]:
 
 
 async def _run_fork_job(reactor: Reactor, trial: TrialFiles, config: Config) -> None:
+    """Submit a small fork job over GRAM, wait for it, and print its output."""
     port = config.gateway.gram_port
-    _heading("1. A job on the head node, over GRAM")
+    _print_heading("1. A job on the head node, over GRAM")
     console.print(f"A personal gateway with throwaway credentials is listening on localhost:{port}.")
     script = 'echo "Hello from $(uname -n), as $LOGNAME"'
     rsl = f"&(executable=/bin/sh)(arguments=-c '{script}')\n (directory={quote(str(trial.folder))})(stdout=hello.out)"
-    _field("Request", rsl)
+    _print_field("Request", rsl)
     client = GramClient(reactor, Credential.from_pem(trial.proxy.read_bytes()), Trust(trial.ca_dir))
     contact = await client.submit("localhost", port, "jobmanager-fork", rsl)
-    _field("Contact", contact)
+    _print_field("Contact", contact)
     deadline = time.monotonic() + _WAIT_SECONDS
     while True:
         status = await client.status(contact)
-        if (state := GramState(int(status["status"]))) is GramState.DONE:
+        state = GramState(int(status["status"]))
+        if state is GramState.DONE:
             break
         if state is GramState.FAILED or time.monotonic() > deadline:
             raise OSError(f"the job is {state.name}: {status.get('gt3-failure-message', 'it should have ended')}")
         await task.deferLater(reactor, 0.02)
-    _field("State", f"{state.name}, exit code {status['exit-code']}")
-    _field("Output", (trial.folder / "hello.out").read_text().strip())
+    _print_field("State", f"{state.name}, exit code {status['exit-code']}")
+    _print_field("Output", (trial.folder / "hello.out").read_text().strip())
 
 
 async def _show_pool(reactor: Reactor, config: Config) -> PoolSummary:
-    _heading("2. The pool behind it")
+    """Print and return a summary of the live pool, or of a recorded one if none answers."""
+    _print_heading("2. The pool behind it")
     info = msgspec.structs.replace(config.info, timeout_seconds=5)
     monitor = PoolMonitor(reactor, info, config.slot_source(), config.site())
     monitor.startService()
@@ -131,7 +134,8 @@ async def _show_pool(reactor: Reactor, config: Config) -> PoolSummary:
 
 
 def _show_rewrites(config: Config, summary: PoolSummary) -> None:
-    _heading("3. Where requests to jobmanager-condor may run")
+    """Print the requirements that two example requests get, and the machines that they match."""
+    _print_heading("3. Where requests to jobmanager-condor may run")
     if not find_spec("htcondor2"):
         console.print("Matching needs the htcondor package, which exists for Linux alone.")
         return
@@ -144,22 +148,22 @@ def _show_rewrites(config: Config, summary: PoolSummary) -> None:
     for rsl in (PLAIN_REQUEST, WINDOWS_REQUEST):
         plan, analysis = admission.analyse(example_request(parse(rsl), config).description)
         matches = [
-            f"{wording.count(each.machines, 'machine')}: {each.platform.name}, {wording.size(full_size(each))}, "
-            f"files in {each.attributes.get('FileSystemDomain')}"
-            for each in analysis.suitable
+            f"{wording.count(machine_class.machines, 'machine')}: {machine_class.platform.name}, "
+            f"{wording.size(full_size(machine_class))}, files in {machine_class.attributes.get('FileSystemDomain')}"
+            for machine_class in analysis.suitable
         ]
-        _field("Request", rsl)
-        _field("Becomes", f"requirements = {plan.requirements}\nshould_transfer_files = {plan.transfer}")
-        _field("Matches", "\n".join(matches) or analysis.why_none())
+        _print_field("Request", rsl)
+        _print_field("Becomes", f"requirements = {plan.requirements}\nshould_transfer_files = {plan.transfer}")
+        _print_field("Matches", "\n".join(matches) or analysis.why_none())
         console.print()
     console.print("Next: gridgate init DIR writes the settings of a gateway of your own.")
 
 
-def _heading(text: str) -> None:
+def _print_heading(text: str) -> None:
     console.print(f"\n{text}\n", style="bold")
 
 
-def _field(name: str, text: str) -> None:
+def _print_field(name: str, text: str) -> None:
     row = Table.grid(Column(width=11, style="dim", no_wrap=True, overflow="crop"), Column(overflow="fold"))
     row.add_row(f"  {name}", Text(text))
     console.print(row)

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Callable
 from importlib.util import find_spec
 from typing import BinaryIO
 
@@ -24,7 +23,6 @@ from gateway.server.jobs.queues import Routed, route
 from infoprovider.aggregate.counting import Setup
 from infoprovider.errors import PoolError
 from infoprovider.model.platforms import local_head_node
-from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 from jobmanagers.pool_view import PoolMemory, PoolView
 
@@ -43,9 +41,11 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
     \b
     echo '&(executable=/bin/date)(platform=macos)' | gridgate rsl --submit -
     """
-    # A site with no pool judges a request as a fork job. With no site named, it is taken to be for some pool.
+    # A site with no pool checks a request as a fork job. With --submit, or with no site named, a pool is assumed.
     site_named = click.get_current_context().get_parameter_source("config") is not ParameterSource.DEFAULT
-    queues = config.queues if site_named and not submit else {"condor": QueueSettings(manager="condor")} | config.queues
+    queues = config.queues
+    if submit or not site_named:
+        queues = {"condor": QueueSettings(manager="condor")} | queues
     try:
         tree = parser.parse(parser.decode(file.read(parser.MAX_SIZE + 1)))
         if as_tree:
@@ -54,19 +54,22 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
         jobs = tree.terms if isinstance(tree, Boolean) and tree.operator == "+" and tree.terms else (tree,)
         if jobs == (tree,) and restart_target(tree):
             example_request(parser.parse("&(executable=job)"), config, tree)
-            click.echo(f"{'# ' * submit}{file.name}: ok, as a restart of a job that the gateway still has")
+            prefix = "# " if submit else ""
+            click.echo(f"{prefix}{file.name}: ok, as a restart of a job that the gateway still has")
             return
         descriptions = _submit_descriptions([_routed(job, config, queues) for job in jobs], config, submit)
     except JobError as error:
         raise click.ClickException(f"{file.name}: {error}") from None
     if submit:
         click.echo("\n".join(descriptions), nl=False)
+    elif jobs == (tree,):
+        click.echo(f"{file.name}: ok")
     else:
-        click.echo(f"{file.name}: ok" + ("" if jobs == (tree,) else ", if each of its jobs is submitted by itself"))
+        click.echo(f"{file.name}: ok, if each of its jobs is submitted by itself")
 
 
 def example_request(tree: Specification, config: Config, *amendments: Specification) -> JobRequest:
-    """The request as it would be read if it came from whoever runs this command, through globusrun."""
+    """Read a request as the gateway would if the current user sent it with globusrun."""
     contact = f"https://{config.gateway.hostname}:{config.gateway.contact_ports[0]}{contact_path(EXAMPLE_ID)}"
     symbols = gram_symbols(config, "/CN=host", "/CN=you", EXAMPLE_ID, contact)
     symbols["GLOBUSRUN_GASS_URL"] = "https://localhost"
@@ -74,6 +77,7 @@ def example_request(tree: Specification, config: Config, *amendments: Specificat
 
 
 def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings]) -> Routed:
+    """Read a request, and apply the rules of its queue, or of the first queue if it names none."""
     request = example_request(tree, config)
     queue = queues.get(request.queue or "") or next(iter(queues.values()))
     backends = {name: backend for name, backend in config.all_backends().items() if name in queues}
@@ -81,18 +85,16 @@ def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings
 
 
 def _submit_descriptions(jobs: list[Routed], config: Config, needed: bool) -> list[str]:
-    """Making them is also the last of the checks."""
+    """Return each job's HTCondor submit description. Making them is also the last check of the request.
+
+    Without HTCondor's bindings this returns nothing, or fails if the descriptions are `needed`.
+    """
     if all(job.manager == "fork" for job in jobs):
         return [_ON_HEAD_NODE for _ in jobs]
     if not find_spec("htcondor2"):
         if needed:
             raise click.ClickException("--submit needs the htcondor package, which exists for Linux alone")
         return []
-    describe = _describer(config)
-    return [_ON_HEAD_NODE if job.manager == "fork" else describe(job.request.description) for job in jobs]
-
-
-def _describer(config: Config) -> Callable[[JobDescription], str]:
     use_htcondor(config)
     from infoprovider.condor.collector import condor_head_node, survey
     from jobmanagers.condor.admission import Admission
@@ -106,12 +108,15 @@ def _describer(config: Config) -> Callable[[JobDescription], str]:
             head_node = condor_head_node()
             pool = PoolMemory(0).view(survey(Setup(config.site(), config.info, config.condor.overrides)))
         except PoolError as error:
-            # The gateway too takes a job when it cannot ask.
+            # The gateway also accepts a job when it cannot reach the pool.
             click.echo(f"The request is not compared with the pool's machines: {error}", err=True)
     admission = Admission(config.condor, config.info.software, head_node, own_account().name, lambda: pool, schedd)
-
-    def describe(job: JobDescription) -> str:
-        plan = admission.check(job, time.time(), files_ready=False)
-        return submit_description(EXAMPLE_ID, job, plan, f"{job.spool}.log")
-
-    return describe
+    descriptions = []
+    for routed in jobs:
+        job = routed.request.description
+        if routed.manager == "fork":
+            descriptions.append(_ON_HEAD_NODE)
+        else:
+            plan = admission.check(job, time.time(), files_ready=False)
+            descriptions.append(submit_description(EXAMPLE_ID, job, plan, f"{job.spool}.log"))
+    return descriptions

@@ -14,7 +14,8 @@ from gateway.languages.rsl.request import read_request
 from gateway.languages.rsl.substitution import substitute
 from gateway.model.context import JobContext
 from gateway.model.request import Spool
-from infoprovider.model.platforms import normal_arch, normal_os_family
+from infoprovider.model.platform_names import select
+from infoprovider.model.platforms import Platform
 from infoprovider.support.quoting import printable
 from jobmanagers.condor.options.commands import absorb, submit_pairs
 from jobmanagers.condor.placement.needs import software_clauses
@@ -96,16 +97,15 @@ def _is_named(offer: Offer, name: str, defaults: Sequence[Offer]) -> bool:
 
     They fill in what the name leaves out, so that `linux` does not send an x86 program to Arm.
     """
-    usual_families = {each.os_family for each in defaults}
-    if name.lower() == offer.platform:
-        return True
-    if normal_arch(name) == offer.arch and "-" not in name:
-        return offer.os_family in (usual_families or {"linux"})
-    system, _, arch = name.lower().partition("-")
-    if normal_os_family(system) != offer.os_family and system not in (offer.os_name, offer.platform.rpartition("-")[0]):
+    platform = Platform(offer.os_family, offer.platform.rpartition("-")[0], offer.arch)
+    selection = select(name, {platform})
+    if selection is None or not selection.includes(platform):
         return False
-    if arch:
-        return normal_arch(arch) == offer.arch
+    if "-" in name:  # It gives both the system and the architecture.
+        return True
+    usual_families = {each.os_family for each in defaults}
+    if selection.arch:
+        return offer.os_family in (usual_families or {"linux"})
     return offer.os_family not in usual_families or offer.arch in {each.arch for each in defaults}
 
 

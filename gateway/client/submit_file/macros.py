@@ -34,7 +34,8 @@ class Macros:
             return os.environ.get(name, default)
         if function:
             raise ValueError(f"${function}() is not supported")
-        if (key := name.strip().lower()) not in self._expanded:
+        key = name.strip().lower()
+        if key not in self._expanded:
             if key not in self._values and has_default:
                 return self.expand(default, depth + 1)
             if key not in self._values:
@@ -63,7 +64,10 @@ def split_arguments(text: str) -> list[str]:
 
 def split_environment(text: str) -> dict[str, str]:
     """Split `environment` into variables. A leading double quote means the new syntax. Raises ValueError."""
-    entries = _new_words(text) if text.startswith('"') else [each.lstrip() for each in text.split(";") if each.strip()]
+    if text.startswith('"'):
+        entries = _new_words(text)
+    else:
+        entries = [entry.lstrip() for entry in text.split(";") if entry.strip()]
     for entry in entries:
         if entry and "=" not in entry:
             raise ValueError(f"{entry!r} is not NAME=value")

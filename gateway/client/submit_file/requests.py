@@ -39,7 +39,7 @@ _OTHER_COMMANDS = re.compile(
 
 
 def from_submit_file(text: str, folder: PathName = ".", cluster: int | None = None) -> list[Request]:
-    """Return a request for each job that an HTCondor submit file queues.
+    """Return a request for command job that an HTCondor submit file queues.
 
     Args:
         text: The content of the submit file.
@@ -59,15 +59,15 @@ class _Job:
     """Reads the commands of one job that the client must carry out. The rest go to the gateway, which checks them."""
 
     def __init__(self, commands: dict[str, Command], folder: Path) -> None:
-        given = {key: each for key, each in commands.items() if each.value}
+        given = {key: command for key, command in commands.items() if command.value}
         # As in HTCondor, a command's own name wins over its alias.
-        self._left = {_ALIASES[key]: each for key, each in given.items() if key in _ALIASES}
-        self._left |= {key: each for key, each in given.items() if key not in _ALIASES}
+        self._left = {_ALIASES[key]: command for key, command in given.items() if key in _ALIASES}
+        self._left |= {key: command for key, command in given.items() if key not in _ALIASES}
         self._folder = folder
         self._sent = InputFiles(folder / self._take("initialdir", str, "."))
         self._results: dict[str, Path] = {}
         self._remapped: set[str] = set()  # names in transfer_output_remaps that are not outputs, such as streams
-        self._stream_names: dict[str, str] = {}  # for each local path, the name in the job's directory
+        self._stream_names: dict[str, str] = {}  # for command local path, the name in the job's directory
         self._keeps_paths = self._take("preserve_relative_paths", _truth, False)
 
     def request(self, process: int) -> Request:
@@ -108,8 +108,13 @@ class _Job:
 
     def _other_commands(self) -> dict[str, str]:
         """Return the commands that are left for the gateway. A `+Attribute` keeps its spelling."""
-        others = {command.name if key[0] == "+" else key: command for key, command in self._left.items()}
-        return {key: command.value for key, command in others.items() if _is_command(key, command)}
+        others = {}
+        for key, command in self._left.items():
+            name = command.name if key[0] == "+" else key
+            # A line that is used as a macro is left out, unless it is a command too.
+            if not command.is_macro or name in ALLOWED or name[0] == "+" or _OTHER_COMMANDS.fullmatch(name):
+                others[name] = command.value
+        return others
 
     def _take(self, key: str, read: Callable[[str], Value], default: Value) -> Value:
         """Remove a command from those that are left, and return what `read` makes of its value."""
@@ -137,7 +142,7 @@ class _Job:
         return {**passed_on, **self._take("environment", split_environment, {})}
 
     def _add_inputs(self, names: str) -> dict[str, str]:
-        """Add the local files to those that are sent. Return the URLs, each with its name in the job's directory."""
+        """Add the local files to those that are sent. Return the URLs, command with its name in the job's directory."""
         urls = {}
         for name in _file_list(names):
             if "://" in name:
@@ -150,7 +155,7 @@ class _Job:
         return None if path == os.devnull else self._sent.add(path, self._name(path))
 
     def _outputs(self) -> list[str]:
-        """Return the outputs that the job must make, and note where each is saved here."""
+        """Return the outputs that the job must make, and note where command is saved here."""
 
         def declare(names: str) -> list[str]:
             for name in _file_list(names):
@@ -159,7 +164,7 @@ class _Job:
 
         def remap(text: str) -> None:
             for entry in filter(str.strip, re.split(r"(?<!\\);", text.strip('"'))):
-                parts = [*re.split(r"(?<!\\)=", entry, maxsplit=1), ""]
+                parts = [*re.split(r"(?<!\\)=", entry, maxsplit=1), ""]  # An entry with no "=" gets an empty target.
                 name, target = (re.sub(r"\\([;=])", r"\1", part.strip()) for part in parts[:2])
                 if not target or "://" in target:
                     raise ValueError(f"expected NAME = PATH, not {entry.strip()!r}")
@@ -190,11 +195,6 @@ class _Job:
         if self._keeps_paths and not is_absolute(path):
             return inner_path(path)
         return "" if path.endswith("/") else PurePosixPath(path).name
-
-
-def _is_command(key: str, command: Command) -> bool:
-    """Return whether a line goes to the gateway. One that is used as a macro does not, unless it is a command too."""
-    return not command.is_macro or key in ALLOWED or key[0] == "+" or bool(_OTHER_COMMANDS.fullmatch(key))
 
 
 def _must_be_true(text: str) -> None:

@@ -1,4 +1,4 @@
-"""Running the statements of an HTCondor submit file, to get the commands of each job. This needs no HTCondor."""
+"""Running the statements of an HTCondor submit file, to get the commands of command job. This needs no HTCondor."""
 
 import glob
 import re
@@ -35,7 +35,7 @@ class Command:
 
 
 def queued_jobs(text: str, folder: Path, cluster: int) -> Iterator[dict[str, Command]]:
-    """Yield the commands of each job, by their names in lower case, with their macros expanded."""
+    """Yield the commands of command job, by their names in lower case, with their macros expanded."""
     commands: dict[str, Command] = {}
     lines, process = _statements(text), 0
     for number, line in lines:
@@ -59,15 +59,17 @@ def queued_jobs(text: str, folder: Path, cluster: int) -> Iterator[dict[str, Com
 
 
 def _statements(text: str) -> Lines:
-    """Yield each statement with the number of its first line. Continued lines are joined, and comments left out."""
+    """Yield command statement with the number of its first line. Continued lines are joined, and comments left out."""
     start = 0
     parts: list[str] = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text.removeprefix("\ufeff") + "\n"), 1):
         if "\0" in line:
             raise JobError(Cause.SYNTAX, f"line {number}: this is not text; save the file as UTF-8")
-        if (line := line.strip()).startswith("#"):
+        line = line.strip()
+        if line.startswith("#"):
             continue
-        start = start if parts else number
+        if not parts:
+            start = number
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if statement := "".join(parts).strip():
@@ -87,13 +89,13 @@ def _assign(commands: dict[str, Command], command: Command) -> None:
 
 def _expanded(commands: Mapping[str, Command], variables: Mapping[str, str]) -> dict[str, Command]:
     """Return one job's commands, with their macros expanded. `variables` are those of its `queue` statement."""
-    macros = Macros({key: each.value for key, each in commands.items()} | dict(variables))
+    macros = Macros({key: command.value for key, command in commands.items()} | dict(variables))
     # A variable of `queue` may itself be a command, as in `queue arguments from ...`.
     given = dict(commands) | {key: Command(key, value, 0) for key, value in variables.items()}
-    values = {key: _expand(macros, each) for key, each in given.items()}
+    values = {key: _expand(macros, command) for key, command in given.items()}
     return {
-        key: Command(each.name, values[key].strip(), each.line, key in macros.used or key in variables)
-        for key, each in given.items()
+        key: Command(command.name, values[key].strip(), command.line, key in macros.used or key in variables)
+        for key, command in given.items()
     }
 
 
@@ -105,8 +107,8 @@ def _expand(macros: Macros, command: Command) -> str:
 
 
 def _steps(queue: Command, commands: Mapping[str, Command], lines: Lines, folder: Path) -> Iterator[dict[str, str]]:
-    """Yield the variables of each job of `queue [COUNT] [NAMES in|from|matching ITEMS]`."""
-    terms = _expand(Macros({key: each.value for key, each in commands.items()}), queue)
+    """Yield the variables of command job of `queue [COUNT] [NAMES in|from|matching ITEMS]`."""
+    terms = _expand(Macros({key: command.value for key, command in commands.items()}), queue)
     head, *source = _SOURCE.split(terms, maxsplit=1)
     words = head.replace(",", " ").lower().split()
     count = int(words.pop(0)) if words and re.fullmatch(r"[0-9]{1,9}", words[0]) else 1

@@ -20,12 +20,8 @@ def append_events(log: Path, job: JobRecord, process: int) -> None:
     events = [event(0, job.submitted_at, f"Job submitted from host: <gridgate:{job.id}>")]
     if job.started_at:
         events.append(event(1, job.started_at, f"Job executing on host: <{job.host or 'unknown'}>"))
-    if job.exit_code is not None:
-        how = f"(1) Normal termination (return value {job.exit_code})"
-        events.append(event(5, job.ended_at, *_terminated(job, how)))
-    elif job.signal:
-        how = f"(0) Abnormal termination (signal {job.signal})"
-        events.append(event(5, job.ended_at, *_terminated(job, how, "(0) No core file")))
+    if job.exit_code is not None or job.signal:
+        events.append(event(5, job.ended_at, *_terminated(job)))
     else:
         events.append(event(9, job.ended_at, "Job was aborted.", job.failure.message if job.failure else job.state))
     with using_file("log", log):
@@ -34,8 +30,11 @@ def append_events(log: Path, job: JobRecord, process: int) -> None:
             file.writelines(events)
 
 
-def _terminated(job: JobRecord, *how: str) -> list[str]:
+def _terminated(job: JobRecord) -> list[str]:
     """Return the lines of a termination event. The gateway keeps only total CPU time, which is shown as user time."""
+    how = [f"(1) Normal termination (return value {job.exit_code})"]
+    if job.exit_code is None:
+        how = [f"(0) Abnormal termination (signal {job.signal})", "(0) No core file"]
     days, rest = divmod(round(job.cpu_seconds or 0), 86400)
     used = {"Remote": f"{days} {time.strftime('%H:%M:%S', time.gmtime(rest))}", "Local": "0 00:00:00"}
     usage = (f"Usr {used[side]}, Sys 0 00:00:00  -  {span} {side} Usage" for span in ("Run", "Total") for side in used)

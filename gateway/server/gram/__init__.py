@@ -1,1 +1,1 @@
-"""The GRAM door: the gatekeeper, job contacts and callbacks, as Globus's clients expect them."""
+"""The GRAM front end: the gatekeeper, job contacts and callbacks, as Globus's clients expect them."""

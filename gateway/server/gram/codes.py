@@ -1,4 +1,4 @@
-"""GRAM's numbers for states and errors, and which of them each state and fault is told as."""
+"""GRAM's numbers for states and errors, and how the gateway's states and faults map to them."""
 
 from enum import IntEnum
 
@@ -9,6 +9,8 @@ from jobmanagers.states import State
 
 
 class GramState(IntEnum):
+    """A job's state in GRAM. Each is one bit of a callback's mask."""
+
     PENDING = 1
     ACTIVE = 2
     FAILED = 4
@@ -20,7 +22,7 @@ class GramState(IntEnum):
 
 
 class Code(IntEnum):
-    """Those that belong to the protocol, rather than to a fault."""
+    """The error codes that come from the protocol itself. `error_code` gives the code for a fault."""
 
     OK = 0
     TOO_LARGE = 10
@@ -90,7 +92,8 @@ _TRANSFER_TYPES = {43: "executable", 44: "stdin", 135: "filestagein", 155: "file
 
 
 def gram_state(job: Job) -> GramState:
-    # As in GRAM5, STAGE_OUT is for a job with files to send, not only its output.
+    """Return the job's state as GRAM reports it."""
+    # As in GRAM5, STAGE_OUT is for a job that has files to send other than stdout and stderr.
     if job.state is State.FINISHING and not job.request.description.outputs:
         return GramState.ACTIVE
     if job.state is State.READY and job.on_hold:
@@ -99,16 +102,19 @@ def gram_state(job: Job) -> GramState:
 
 
 def error_code(fault: Fault | None) -> int:
+    """Return GRAM's code for a fault. It depends on the cause, and sometimes on the RSL attribute."""
     if fault is None:
         return Code.OK
     return _BY_ATTRIBUTE.get(fault.cause, {}).get(fault.attribute, _BY_CAUSE[fault.cause])
 
 
 def failure_code(job: Job) -> int:
-    return error_code(job.fault if job.has_ended else None)
+    """Return GRAM's code for why the job failed, or 0 if it has not ended or did not fail."""
+    return error_code(job.fault) if job.has_ended else Code.OK
 
 
 def fault_fields(fault: Fault | None) -> Fields:
+    """Return the extension fields that describe a fault."""
     if fault is None:
         return {}
     return {
@@ -120,6 +126,6 @@ def fault_fields(fault: Fault | None) -> Fields:
 
 
 def job_fields(job: Job) -> Fields:
-    """The extensions that tell how a job ended."""
+    """Return the extension fields that say how a job ended."""
     exit_code = job.outcome.exit_code if job.state is State.DONE else None
     return {"exit-code": exit_code, **fault_fields(job.fault if job.has_ended else None)}

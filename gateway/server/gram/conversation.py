@@ -13,20 +13,21 @@ from gateway.server.audit import audit
 from gateway.server.gram import wire
 from jobmanagers.faults import JobError
 
-WORK_SECONDS = 120  # for the gateway's own part, once the request has come
+WORK_SECONDS = 120  # the timeout for answering, once the request has arrived
 
 Handler = Callable[[Stream, Identity], Awaitable[bytes]]
 
 
 def gram_server(
-    handler: Handler, access: Access, seconds: float, hear_out: Callable[[Stream], Awaitable[None]] | None = None
+    handler: Handler, access: Access, seconds: float, discard_request: Callable[[Stream], Awaitable[None]] | None = None
 ) -> Factory:
-    """The handler gives the reply. The caller has `seconds` for the handshake and the request.
+    """Return a factory that verifies each caller's certificate, and sends the reply that `handler` returns.
 
-    `hear_out` takes a caller whose certificate is refused to the point where they will read that.
+    The caller has `seconds` for the handshake and the request. If `handler` raises `JobError`, the reply is HTTP 403.
+    If the certificate is refused, `discard_request` first reads what the caller sends before it will read a reply.
     """
 
-    async def converse(stream: Stream) -> None:
+    async def serve(stream: Stream) -> None:
         identity = None
         try:
             identity = access.trust.identify(await stream.handshake())
@@ -34,22 +35,22 @@ def gram_server(
         except ConnectionError as error:
             _log("connection.lost", stream, error, identity)
         except JobError as error:
-            refused(stream, error, identity)
-            if hear_out and identity is None:
+            log_refusal(stream, error, identity)
+            if discard_request and identity is None:
                 with suppress(ConnectionError, wire.Malformed):
-                    await hear_out(stream)
+                    await discard_request(stream)
             stream.write(wire.reply(status=HTTPStatus.FORBIDDEN))
         except wire.Malformed as error:
-            refused(stream, error, identity)
+            log_refusal(stream, error, identity)
             stream.write(wire.reply(status=HTTPStatus.BAD_REQUEST))
 
-    return stream_factory(converse, seconds)
+    return stream_factory(serve, seconds)
 
 
-def refused(stream: Stream, reason: Exception | str, identity: Identity | None = None) -> None:
+def log_refusal(stream: Stream, reason: Exception | str, identity: Identity | None = None) -> None:
     _log("access.refused", stream, reason, identity)
 
 
 def _log(event: str, stream: Stream, reason: Exception | str, identity: Identity | None) -> None:
-    address = stream.transport.getPeer().host
-    audit(event, door="gram", address=address, identity=identity and identity.subject, reason=str(reason))
+    subject = identity.subject if identity else None
+    audit(event, door="gram", address=stream.transport.getPeer().host, identity=subject, reason=str(reason))

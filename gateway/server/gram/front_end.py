@@ -32,6 +32,8 @@ _TIDY_SECONDS = 600
 
 
 class GramFrontEnd(ServiceTree):
+    """Connects the parts of the GRAM front end, and starts and stops them as one service."""
+
     def __init__(
         self,
         reactor: Reactor,
@@ -50,14 +52,14 @@ class GramFrontEnd(ServiceTree):
         seconds = config.limits.request_seconds
 
         def serve_contact(owner: str, tls_context: TlsContext) -> IProtocolFactory:
-            return connections.serve(gram_server(partial(queries.converse, owner), access, seconds), tls_context)
+            return connections.serve(gram_server(partial(queries.answer, owner), access, seconds), tls_context)
 
         contacts = Contacts(config.gateway.hostname, database, launcher, serve_contact)
-        reader = RequestReader(config, lambda: host.subject, contacts.url)
+        reader = RequestReader(config, host, contacts)
         queries: Queries = Queries(access, delegations, database, job_control, lifecycle, contacts, reader)
         submissions = GramSubmissions(config, access, intake, job_control, contacts, reader)
         gatekeeper = Gatekeeper(config, access, delegations, submissions)
-        factory = gram_server(gatekeeper.converse, access, seconds, gatekeeper.hear_out)
+        factory = gram_server(gatekeeper.answer, access, seconds, gatekeeper.discard_request)
         super().__init__(
             contacts,
             Callbacks(reactor, access, store, lifecycle, contacts),

@@ -1,4 +1,4 @@
-"""The gatekeeper: who is calling, the proxy that they delegate, and which service they want."""
+"""The gatekeeper, which answers on the GRAM port."""
 
 from dataclasses import replace
 from http import HTTPStatus
@@ -9,12 +9,15 @@ from gateway.security.access import Access
 from gateway.security.delegation import Delegations, KeyOffer
 from gateway.security.trust import Identity
 from gateway.server.gram import gsi, wire
-from gateway.server.gram.conversation import WORK_SECONDS, refused
-from gateway.server.gram.submissions import GramSubmissions, refusal, too_large
-from jobmanagers.faults import Cause, JobError
+from gateway.server.gram.codes import Code, error_code
+from gateway.server.gram.conversation import WORK_SECONDS, log_refusal
+from gateway.server.gram.submissions import GramSubmissions, job_reply
+from jobmanagers.faults import Cause, Fault, JobError
 
 
 class Gatekeeper:
+    """Authorises a caller, receives their proxy, and passes their request to the service that they name."""
+
     def __init__(self, config: Config, access: Access, delegations: Delegations, submissions: GramSubmissions) -> None:
         self._access = access
         self._delegations = delegations
@@ -22,45 +25,49 @@ class Gatekeeper:
         self._services = {f"jobmanager-{name}": name for name in config.backends()}
         self._services["jobmanager"] = str(config.gateway.default_service)
 
-    async def converse(self, stream: Stream, identity: Identity) -> bytes:
-        # A client reads no refusal until it has delegated, but a stranger must not use up the keys.
-        offer = await self._offer(identity) if await gsi.will_delegate(stream) else None
-        delegated = offer and (offer, await gsi.exchange(stream, offer))
+    async def answer(self, stream: Stream, identity: Identity) -> bytes:
+        """Read one request, and return the reply. Raises `JobError` if the caller is not authorised."""
+        delegated = None
+        if await gsi.will_delegate(stream):
+            offer = await self._offer(identity)
+            delegated = offer, await gsi.exchange(stream, offer)
         try:
             target, fields = await wire.read_request(stream)
         except wire.TooLarge as error:
-            refused(stream, error, identity)
-            return wire.reply(too_large(error))
+            log_refusal(stream, error, identity)
+            # For HTTP 400 the client would print that the server "failed to frame reply".
+            return job_reply(Code.TOO_LARGE, fault=Fault(Cause.BAD_VALUE, f"the request is too long: {error}"))
         stream.set_timeout(WORK_SECONDS)
         service, _, account = target.removeprefix("ping").lstrip("/").partition("@")
-        try:
-            self._check(identity)
-            caller = await self._access.admit(identity, account or None)
-        except JobError as error:
-            refused(stream, error, identity)
-            return wire.reply(status=HTTPStatus.FORBIDDEN)
+        self._check(identity)
+        caller = await self._access.admit(identity, account or None)
         if service not in self._services:
-            refused(stream, f"there is no service {service[:80]!r}", identity)
+            log_refusal(stream, f"there is no service {service[:80]!r}", identity)
             return wire.reply(status=HTTPStatus.NOT_FOUND)
         if target.startswith("ping"):
             return wire.reply()
         if fields.get("command") == b"version":
-            return wire.reply(wire.body({"status": 0}, wire.VERSION))
+            return job_reply(Code.OK)
         try:
             proxy = await self._delegations.accept(*delegated, identity, self._access.trust) if delegated else None
         except JobError as error:
-            refused(stream, error, identity)
-            return wire.reply(refusal(error.fault))
+            log_refusal(stream, error, identity)
+            return job_reply(error_code(error.fault), fault=error.fault)
         caller = replace(caller, address=stream.transport.getPeer().host)
-        return wire.reply(await self._submissions.answer(caller, proxy, self._services[service], fields))
+        return await self._submissions.answer(caller, proxy, self._services[service], fields)
 
-    async def hear_out(self, stream: Stream) -> None:
-        """Globus takes a refusal that comes any sooner for a fault of the network."""
+    async def discard_request(self, stream: Stream) -> None:
+        """Read a refused caller's delegation and request. Globus treats an earlier refusal as a network fault."""
         if await gsi.will_delegate(stream):
             await gsi.exchange(stream, await self._delegations.decoy())
         await wire.read_message(stream)
 
     async def _offer(self, identity: Identity) -> KeyOffer:
+        """Return the key for the caller's proxy.
+
+        A client reads no refusal until it has delegated. One that will be refused gets a decoy, so that it cannot use
+        up the real keys.
+        """
         try:
             self._check(identity)
         except JobError:
@@ -68,6 +75,7 @@ class Gatekeeper:
         return await self._delegations.offer(identity)
 
     def _check(self, identity: Identity) -> None:
+        """Raise `JobError` unless the identity may start jobs."""
         if identity.limited:
             raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may not start jobs")
         self._access.check(identity)

@@ -22,12 +22,12 @@ log = Logger()
 
 
 class TokenTLS(NoDelayTLS):
-    """A client puts a 4-byte length before some of its TLS records, and sends others bare."""
+    """TLS that also accepts GSI tokens. A client puts a 4-byte length before some records, but not all."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._undecided = b""  # too little of a header to tell which kind it is
-        self._remaining = 0  # bytes of the present token or record
+        self._undecided = b""  # the start of a header, still too short to tell a token from a record
+        self._remaining = 0  # bytes left of the current token or record
 
     def makeConnection(self, transport: Any) -> None:
         super().makeConnection(transport)
@@ -56,7 +56,7 @@ class TokenTLS(NoDelayTLS):
 
 @lru_cache(maxsize=1)  # the context changes only with the host's certificate
 def _needs_tls_1_2(context: SSL.Context) -> bool:
-    """Whether the gatekeeper must do without TLS 1.3, because Globus would take a session ticket for a GSI token."""
+    """Return whether TLS 1.3 must be turned off, because Globus would mistake a session ticket for a GSI token."""
     if not sends_tickets(context):
         return False
     log.info(
@@ -68,27 +68,32 @@ def _needs_tls_1_2(context: SSL.Context) -> bool:
 
 
 def ends_with_nul(stream: Stream) -> bool:
-    """Under TLS 1.3 the client speaks last, so GSI has the server send a NUL to show that the handshake is over."""
+    """Return whether the server must send a NUL to end the handshake.
+
+    GSI requires that under TLS 1.3, where the client sends the handshake's last message.
+    """
     return bool(stream.transport.getHandle().get_protocol_version_name() == "TLSv1.3")
 
 
 async def will_delegate(stream: Stream) -> bool:
-    """Ends the handshake, and reads what the client means to do next."""
+    """End the handshake, and return whether the client will delegate a proxy."""
     if ends_with_nul(stream):
         stream.write(b"\0")
-    if (flag := await stream.read(1)) not in (DELEGATE, DO_NOT_DELEGATE):
+    flag = await stream.read(1)
+    if flag not in (DELEGATE, DO_NOT_DELEGATE):
         raise Malformed("the client does not speak GSI")
     return flag == DELEGATE
 
 
 async def exchange(stream: Stream, offer: KeyOffer) -> x509.Certificate:
+    """Send a certificate request to the client, and return the certificate that it signs."""
     stream.write(offer.request.public_bytes(Encoding.DER))
     (certificate,) = certificates(await read_der(stream))
     return certificate
 
 
 async def exchange_renewal(stream: Stream, offer: KeyOffer) -> Chain:
-    """At a job contact each step has its length before it, and the whole chain comes back."""
+    """Receive a renewed proxy's whole chain at a job contact, where each message has its length before it."""
     if await _read_sized(stream) != DELEGATE:
         raise Malformed("a renewal must start with a delegation")
     request = offer.request.public_bytes(Encoding.DER)
@@ -97,11 +102,13 @@ async def exchange_renewal(stream: Stream, offer: KeyOffer) -> Chain:
 
 
 async def read_der(stream: Stream) -> bytes:
+    """Read one certificate or certificate request in DER."""
     header = await stream.read(4)
     return header + await stream.read(_der_length(header) - 4)
 
 
 def certificates(der: bytes) -> Chain:
+    """Parse certificates in DER that follow each other."""
     chain, position = [], 0
     while position < len(der):
         end = position + _der_length(der[position : position + 4])
@@ -114,13 +121,17 @@ def certificates(der: bytes) -> Chain:
 
 
 def _der_length(header: bytes) -> int:
-    """Any certificate or request for a 2048-bit key is a sequence with two bytes of length."""
+    """Return the whole length of a certificate or request, from its first four bytes.
+
+    For a 2048-bit key, it is always a DER sequence with two bytes of length.
+    """
     if header[:2] != b"\x30\x82":
         raise Malformed("what was delegated is not a certificate")
     return 4 + int.from_bytes(header[2:])
 
 
 async def _read_sized(stream: Stream) -> bytes:
+    """Read a 4-byte length, and then that many bytes."""
     if (size := int.from_bytes(await stream.read(4))) > _MAX_TOKEN:
         raise Malformed(_too_long(size))
     return await stream.read(size)

@@ -1,4 +1,4 @@
-"""What a job contact answers: status, cancel, callbacks, signals and renewal."""
+"""The requests that a job contact answers: status, cancel, callbacks, signals and proxy renewal."""
 
 from enum import IntEnum
 
@@ -15,7 +15,7 @@ from gateway.server.gram import gsi, wire
 from gateway.server.gram.callbacks import registered
 from gateway.server.gram.codes import Code, GramState, error_code, failure_code, fault_fields, gram_state, job_fields
 from gateway.server.gram.contacts import Contacts
-from gateway.server.gram.conversation import WORK_SECONDS, refused
+from gateway.server.gram.conversation import WORK_SECONDS, log_refusal
 from gateway.server.gram.requests import RequestReader
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
@@ -27,6 +27,8 @@ from jobmanagers.states import State
 
 
 class GramSignal(IntEnum):
+    """The numbers in GRAM's `signal` request."""
+
     CANCEL = 1
     SUSPEND = 2
     RESUME = 3
@@ -39,14 +41,16 @@ class GramSignal(IntEnum):
     COMMIT_END = 10
 
 
-class Denied(Exception):
-    """A query fails with one of the protocol's own codes."""
+class QueryFailed(Exception):
+    """A query failed with one of the protocol's own error codes."""
 
     def __init__(self, code: Code) -> None:
         self.code = code
 
 
 class Queries:
+    """Answers the requests that arrive at job contacts."""
+
     def __init__(
         self,
         access: Access,
@@ -65,8 +69,8 @@ class Queries:
         self._contacts = contacts
         self._reader = reader
 
-    async def converse(self, owner: str, stream: Stream, identity: Identity) -> bytes:
-        """`owner` is the identity whose port this is."""
+    async def answer(self, owner: str, stream: Stream, identity: Identity) -> bytes:
+        """Read one request on the port of the identity `owner`, and return the reply."""
         target, fields = await wire.read_request(stream)
         if fields.get("protocol-version") != b"2" or "" not in fields:
             raise wire.Malformed("a query needs protocol-version 2 and a command")
@@ -76,25 +80,28 @@ class Queries:
             self._access.check(identity)
             if identity.subject != owner:
                 raise JobError(Cause.NOT_AUTHORISED, "the job contact is another identity's")
-            # Every job holds a limited proxy, so one that is stolen from a job must not control its owner's others.
+            # Every job holds a limited proxy, and a stolen one must not control the owner's other jobs.
             if identity.limited and not _only_reads(command, argument):
                 raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may ask about a job, but not change it")
         except JobError as error:
-            refused(stream, error, identity)
-            return _answer(GramState.FAILED, Code.NOT_YOURS, 0, {})
+            log_refusal(stream, error, identity)
+            return _reply(GramState.FAILED, Code.NOT_YOURS, 0, {})
         try:
             job = await self._job_control.find(job_id_in(target) or target[:80], owner)
         except JobError as error:
-            # With a version in it, globusrun would print this answer as DONE.
-            return wire.reply(wire.body({"status": 0, "failure-code": error_code(error.fault), "job-failure-code": 0}))
+            # If this reply had a version field, globusrun would print it as DONE.
+            return wire.reply({"status": 0, "failure-code": error_code(error.fault), "job-failure-code": 0})
         try:
-            job = await self._carry_out(identity, job, command, argument, stream)
-            await (self._database.settled() if command == "status" else self._database.saved())
-        except Denied as denied:
-            state = gram_state(job) if denied.code is Code.UNIMPLEMENTED else GramState.FAILED
-            return _answer(state, denied.code, 0, {})
+            job = await self._run_command(identity, job, command, argument, stream)
+            if command == "status":
+                await self._database.settled()
+            else:
+                await self._database.saved()
+        except QueryFailed as failure:
+            state = gram_state(job) if failure.code is Code.UNIMPLEMENTED else GramState.FAILED
+            return _reply(state, failure.code, 0, {})
         except JobError as error:
-            return _answer(GramState.FAILED, error_code(error.fault), 0, fault_fields(error.fault))
+            return _reply(GramState.FAILED, error_code(error.fault), 0, fault_fields(error.fault))
         details = {
             **job_fields(job),
             "stale": wire.brief(self._job_control.staleness(job)),
@@ -102,9 +109,10 @@ class Queries:
             "host": wire.brief(job.status.host),
             "requirements": wire.brief(job.status.requirements),
         }
-        return _answer(gram_state(job), Code.OK, failure_code(job), details)
+        return _reply(gram_state(job), Code.OK, failure_code(job), details)
 
-    async def _carry_out(self, identity: Identity, job: Job, command: str, argument: str, stream: Stream) -> Job:
+    async def _run_command(self, identity: Identity, job: Job, command: str, argument: str, stream: Stream) -> Job:
+        """Carry out a command, and return the job as it is afterwards."""
         first, _, rest = argument.partition(" ")
         match command:
             case "status":
@@ -121,29 +129,34 @@ class Queries:
                 return await self._signal(identity, job, _number(first), rest)
             case "renew":
                 return await self._renew(job, stream)
-        raise Denied(Code.UNKNOWN_QUERY)
+        raise QueryFailed(Code.UNKNOWN_QUERY)
 
     def _unregister(self, job: Job, url: str) -> Job:
-        others = tuple(each for each in job.callbacks if each.url != url)
+        others = tuple(callback for callback in job.callbacks if callback.url != url)
         if others == job.callbacks:
-            raise Denied(Code.NO_SUCH_CALLBACK)
+            raise QueryFailed(Code.NO_SUCH_CALLBACK)
         job = self._lifecycle.set_callbacks(job, others)
-        # With nobody left to commit its end, the job need not wait for that.
+        # If no client is left to commit the job's end, the job need not wait for the commit.
         awaits_commit = job.request.two_phase and job.state is State.DONE
         return self._lifecycle.expire_now(job) if awaits_commit and not others else job
 
     async def _signal(self, identity: Identity, job: Job, signal: int, argument: str) -> Job:
         if signal in (GramSignal.COMMIT, GramSignal.EXTEND_COMMIT, GramSignal.COMMIT_END) and not job.request.two_phase:
-            raise Denied(Code.NOT_TWO_PHASE)
+            raise QueryFailed(Code.NOT_TWO_PHASE)
         if GramSignal.CANCEL <= signal <= GramSignal.PRIORITY and not argument:
             raise wire.Malformed(f"signal {signal} needs an argument")
         match signal:
             case GramSignal.CANCEL:
                 return await self._job_control.cancel(job)
-            case GramSignal.SUSPEND | GramSignal.RESUME:
-                return await self._suspend_or_resume(job, signal == GramSignal.SUSPEND)
+            # GRAM has no signals for hold and release, so these two do both.
+            case GramSignal.SUSPEND:
+                action = Action.SUSPEND if job.state is State.RUNNING else Action.HOLD
+                return await self._job_control.control(job, action)
+            case GramSignal.RESUME:
+                action = Action.RESUME if job.state is State.SUSPENDED else Action.RELEASE
+                return await self._job_control.control(job, action)
             case GramSignal.PRIORITY:
-                raise Denied(Code.UNIMPLEMENTED)
+                raise QueryFailed(Code.UNIMPLEMENTED)
             case GramSignal.COMMIT:
                 return self._lifecycle.commit(job)
             case GramSignal.EXTEND_COMMIT:
@@ -158,17 +171,10 @@ class Queries:
                 if not job.has_ended:
                     raise wrong_state(job, "have its end committed")
                 return self._lifecycle.expire_now(job)
-        raise Denied(Code.UNKNOWN_SIGNAL)
-
-    async def _suspend_or_resume(self, job: Job, suspend: bool) -> Job:
-        """GRAM has one word for both: a job that is not running is held, and one that is, suspended."""
-        if suspend:
-            action = Action.SUSPEND if job.state is State.RUNNING else Action.HOLD
-        else:
-            action = Action.RESUME if job.state is State.SUSPENDED else Action.RELEASE
-        return await self._job_control.control(job, action)
+        raise QueryFailed(Code.UNKNOWN_SIGNAL)
 
     async def _update_stdio(self, identity: Identity, job: Job, text: str) -> Job:
+        """Redirect the job's output as the RSL in `text` asks."""
         caller = await self._access.admit(identity, job.account)
         job = await self._job_control.find(job.id, job.owner)  # It may have changed while the account was looked up.
         if job.has_ended:
@@ -181,17 +187,19 @@ class Queries:
         return self._lifecycle.redirect(job, amended.request, amended.source)
 
     async def _check_sizes(self, job: Job, expected: list[int]) -> Job:
+        """Check that the job has ended, and that stdout and stderr have these sizes. A negative size matches any."""
         if not expected:
             raise wire.Malformed("signal 8 needs a size")
         if not job.has_ended:
-            raise Denied(Code.STILL_STREAMING)
+            raise QueryFailed(Code.STILL_STREAMING)
         sizes = await self._job_control.stream_sizes(job)
-        if any(0 <= wanted != size for wanted, size in zip(expected, sizes, strict=False)):
-            raise Denied(Code.SIZE_MISMATCH)
+        if any(wanted >= 0 and wanted != size for wanted, size in zip(expected, sizes, strict=False)):
+            raise QueryFailed(Code.SIZE_MISMATCH)
         return job
 
     async def _renew(self, job: Job, stream: Stream) -> Job:
-        stream.write(wire.reply(wire.body({"status": 0, "failure-code": 0, "job-failure-code": 0})))
+        """Receive a new proxy from the client, and give it to the job and to its contact."""
+        stream.write(wire.reply({"status": 0, "failure-code": 0, "job-failure-code": 0}))
         offer = await self._delegations.new_offer(job.owner)
         proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
         await self._contacts.open(job.owner, proxy)
@@ -200,6 +208,7 @@ class Queries:
 
 
 def _only_reads(command: str, argument: str) -> bool:
+    """Return whether a command leaves the job unchanged."""
     return command == "status" or (command == "signal" and argument.startswith(f"{GramSignal.STDIO_SIZE} "))
 
 
@@ -210,6 +219,7 @@ def _number(word: str) -> int:
         raise wire.Malformed(f"{word[:20]!r} is not a number") from None
 
 
-def _answer(state: GramState, code: int, job_code: int, details: wire.Fields) -> bytes:
+def _reply(state: GramState, code: int, job_code: int, details: wire.Fields) -> bytes:
+    """Return the reply to a query. `code` is the query's own error, and `job_code` is the job's."""
     standard = {"status": int(state), "failure-code": int(code), "job-failure-code": int(job_code)}
-    return wire.reply(wire.body(standard, {**details, **wire.VERSION}))
+    return wire.reply(standard, {**details, **wire.VERSION})

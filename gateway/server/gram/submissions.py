@@ -1,4 +1,4 @@
-"""Job requests and restarts."""
+"""New jobs and restarts that arrive at the gatekeeper."""
 
 import time
 from dataclasses import replace
@@ -20,10 +20,12 @@ from gateway.server.jobs.job import Callback, FrontEnd, Job
 from gateway.server.jobs.permissions import local_addresses
 from jobmanagers.faults import Cause, Fault, JobError
 
-LEAST_PROXY_SECONDS = 600
+MIN_PROXY_SECONDS = 600
 
 
 class GramSubmissions:
+    """Reads GRAM's job requests, and passes them to `Intake`."""
+
     def __init__(
         self,
         config: Config,
@@ -41,17 +43,19 @@ class GramSubmissions:
         self._reader = reader
 
     async def answer(self, caller: Caller, proxy: Credential | None, service: str, fields: dict[str, bytes]) -> bytes:
+        """Submit or restart a job, and return the reply. `service` is the name of the job manager."""
         if fields.get("protocol-version") != b"2":
-            return _answer(Code.BAD_PROTOCOL_VERSION)
+            return job_reply(Code.BAD_PROTOCOL_VERSION)
         if proxy is None:
-            return _answer(Code.NO_PROXY)
-        if "rsl" not in fields or not fields.get("job-state-mask", b"0").removeprefix(b"-").isdigit():
+            return job_reply(Code.NO_PROXY)
+        mask = fields.get("job-state-mask", b"0")
+        if "rsl" not in fields or not mask.removeprefix(b"-").isdigit():
             raise wire.Malformed("a job request needs rsl and a job-state-mask")
         url = fields.get("callback-url", b"").decode(errors="replace")
-        callback = Callback(url, int(fields.get("job-state-mask", b"0")[:20])) if url else None
+        callback = Callback(url, int(mask[:20])) if url else None
         try:
-            if proxy.expires < time.time() + LEAST_PROXY_SECONDS:
-                raise JobError(Cause.PROXY_EXPIRED, f"your proxy has less than {LEAST_PROXY_SECONDS} s left")
+            if proxy.expires < time.time() + MIN_PROXY_SECONDS:
+                raise JobError(Cause.PROXY_EXPIRED, f"your proxy has less than {MIN_PROXY_SECONDS} s left")
             text = parser.decode(fields["rsl"])
             tree = parser.parse(text)
             if job_id := restart_target(tree):
@@ -59,16 +63,10 @@ class GramSubmissions:
             return await self._submit(caller, proxy, service, text, tree, callback)
         except JobError as error:
             audit_refusal(caller, error.fault)
-            return refusal(error.fault)
+            return job_reply(error_code(error.fault), fault=error.fault)
 
     async def _submit(
-        self,
-        caller: Caller,
-        proxy: Credential,
-        service: str,
-        text: str,
-        tree: Specification,
-        callback: Callback | None,
+        self, caller: Caller, proxy: Credential, service: str, text: str, tree: Specification, callback: Callback | None
     ) -> bytes:
         if isinstance(tree, Boolean) and not tree.terms:
             raise JobError(Cause.SYNTAX, "the request is empty")
@@ -83,7 +81,7 @@ class GramSubmissions:
             return Draft(request, FrontEnd.GRAM, get_proxy, manager=service, callbacks=callbacks)
 
         job = await self._intake.submit(caller, text, read)
-        return _answer(Code.DRY_RUN) if job.request.dry_run else self._taken(job)
+        return job_reply(Code.DRY_RUN) if job.request.dry_run else self._accepted_reply(job)
 
     async def _restart(
         self, caller: Caller, proxy: Credential, job_id: str, text: str, callback: Callback | None
@@ -91,32 +89,24 @@ class GramSubmissions:
         try:
             job = await self._job_control.find(job_id, caller.identity)
         except JobError as error:
-            return _answer(Code.NO_JOB_TO_RESTART, fault=error.fault)
+            return job_reply(Code.NO_JOB_TO_RESTART, fault=error.fault)
         caller = await self._access.in_account(caller, job.account)
         await self._contacts.open(caller.identity, proxy)
         job = await self._job_control.renew(job_id, caller.identity, proxy.pem)
-        again = replace(
+        restarted = replace(
             self._reader.amended(job, caller.account, text),
-            # A two-phase job stays silent until its client commits again, unless it was never stopped.
+            # A two-phase job that was stopped or has ended sends no callbacks until its client commits again.
             paused=bool(job.request.two_phase) and (job.paused or job.has_ended),
             callbacks=registered(job.callbacks, callback, local_addresses(caller, self._config)),
         )
-        await self._intake.restart(caller, job, again, rerun=False)
-        return self._taken(job)
+        await self._intake.restart(caller, job, restarted, rerun=False)
+        return self._accepted_reply(job)
 
-    def _taken(self, job: Job) -> bytes:
+    def _accepted_reply(self, job: Job) -> bytes:
         code = Code.AWAITING_COMMIT if job.request.two_phase else Code.OK
-        return _answer(code, self._contacts.url(job.owner, job.id))
+        return job_reply(code, self._contacts.url(job.owner, job.id))
 
 
-def refusal(fault: Fault) -> bytes:
-    return _answer(error_code(fault), fault=fault)
-
-
-def too_large(error: wire.TooLarge) -> bytes:
-    """For HTTP 400 the client would print that the server "failed to frame reply"."""
-    return _answer(Code.TOO_LARGE, fault=Fault(Cause.BAD_VALUE, f"the request is too long: {error}"))
-
-
-def _answer(code: int, contact: str | None = None, fault: Fault | None = None) -> bytes:
-    return wire.body({"status": int(code), "job-manager-url": contact}, {**fault_fields(fault), **wire.VERSION})
+def job_reply(code: int, contact: str | None = None, fault: Fault | None = None) -> bytes:
+    """Return the gatekeeper's reply to a job request."""
+    return wire.reply({"status": int(code), "job-manager-url": contact}, {**fault_fields(fault), **wire.VERSION})

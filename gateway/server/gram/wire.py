@@ -1,4 +1,4 @@
-"""GRAM's messages. They look like HTTP, but its clients need the headers in one order and the whole in one write."""
+"""GRAM's messages. They look like HTTP, but clients need the headers in a fixed order, and a message in one write."""
 
 import re
 from collections.abc import Mapping
@@ -19,15 +19,15 @@ VERSION = {"version": f"{version('gridgate')} (0-0)", "toolkit-version": f"gridg
 
 
 class Malformed(ValueError):
-    pass
+    """What the peer sent is not valid GRAM or GSI."""
 
 
 class TooLarge(Malformed):
-    pass
+    """A message's body is longer than `MAX_BODY`."""
 
 
 async def read_message(stream: Stream) -> tuple[str, bytes]:
-    """The start line and the body."""
+    """Read a request or a reply, and return its start line and its body."""
     try:
         head = (await stream.read_through(b"\r\n\r\n", _MAX_HEAD)).decode("latin-1")
     except ValueError as error:
@@ -40,7 +40,7 @@ async def read_message(stream: Stream) -> tuple[str, bytes]:
 
 
 async def read_request(stream: Stream) -> tuple[str, dict[str, bytes]]:
-    """The target and the fields."""
+    """Read a request, and return its target and its fields."""
     start, body = await read_message(stream)
     if not (request := re.fullmatch(r"POST (\S+) HTTP/1\.[01]", start)):
         raise Malformed(f"{start[:80]!r} is not a GRAM request")
@@ -48,20 +48,24 @@ async def read_request(stream: Stream) -> tuple[str, dict[str, bytes]]:
 
 
 def parse_body(body: bytes) -> dict[str, bytes]:
-    """A query's command is a value with no name."""
+    """Return a body's fields. A query's command has no name, so its key is the empty string."""
     fields, position, body = {}, 0, body.rstrip(b"\0")
     while position < len(body):
         if not (field := _FIELD.match(body, position)):
             raise Malformed(f"the body cannot be read from byte {position}")
-        value = field[3] if field[2] is None else re.sub(rb"\\(.)", rb"\1", field[2], flags=re.DOTALL)
-        if field[1] or value:
-            fields[(field[1] or b"").decode()] = value
+        name, quoted, bare = field.groups(b"")
+        value = bare or re.sub(rb"\\(.)", rb"\1", quoted, flags=re.DOTALL)
+        if name or value:
+            fields[name.decode()] = value
         position = field.end()
     return fields
 
 
 def body(bare: Fields, quoted: Fields | None = None) -> bytes:
-    """The standard fields must be bare and in order; extensions must be quoted."""
+    """Return a message's body, without the fields that are None.
+
+    Clients need the standard fields to be bare and in order, and the extensions to be quoted.
+    """
     lines = [f"{name}: {value}" for name, value in {"protocol-version": 2, **bare}.items() if value is not None]
     for name, value in (quoted or {}).items():
         if value is not None:
@@ -71,20 +75,20 @@ def body(bare: Fields, quoted: Fields | None = None) -> bytes:
 
 
 def brief(text: str) -> str | None:
-    """Text for a client to print."""
+    """Return the text shortened and safe for a client to print, or None if it is empty."""
     return "".join(c if c.isprintable() else " " for c in text[:_MAX_VALUE]) or None
 
 
-def reply(content: bytes = b"", status: HTTPStatus = HTTPStatus.OK) -> bytes:
-    return _message(f"HTTP/1.1 {status.value} {status.phrase}", content)
+def reply(bare: Fields | None = None, quoted: Fields | None = None, status: HTTPStatus = HTTPStatus.OK) -> bytes:
+    """Return a whole reply, with the fields as `body` takes them. With no fields, it has no body."""
+    return _message(f"HTTP/1.1 {status.value} {status.phrase}", body(bare, quoted) if bare else b"")
 
 
 def request(host: str, target: str, content: bytes) -> bytes:
+    """Return a whole request."""
     return _message(f"POST {target} HTTP/1.1\r\nHost: {host}", content)
 
 
 def _message(start: str, content: bytes) -> bytes:
-    return (
-        f"{start}\r\nContent-Type: application/x-globus-gram\r\nContent-Length: {len(content)}\r\n\r\n".encode()
-        + content
-    )
+    head = f"{start}\r\nContent-Type: application/x-globus-gram\r\nContent-Length: {len(content)}\r\n\r\n"
+    return head.encode() + content
