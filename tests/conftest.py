@@ -8,7 +8,12 @@ import pytest
 from tests.lab import Credentials, Gate, Gateway, Gram5, GramClient, Pool, shared_folder
 from tests.lab.daemon import Daemon
 from tests.lab.gram5 import pool_for_gram5
+from tests.lab.local_gateway import LocalGateway
 from tests.lab.needs import IN_CI, NOT_OURS
+from tests.lab.pki import QuickCredentials
+from tests.lab.reactor_thread import ReactorUse, running_reactor
+
+pytest.register_assert_rewrite("tests.jobmanagers.contract")
 
 LOG_LINES_SHOWN = 60
 
@@ -22,6 +27,30 @@ def pytest_configure():
     for number in [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM]:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def quick_credentials(tmp_path_factory):
+    return QuickCredentials(tmp_path_factory.mktemp("credentials"))
+
+
+@pytest.fixture(scope="session")
+def reactor_thread():
+    with running_reactor():
+        yield
+
+
+@pytest.fixture
+def reactor_use(reactor_thread):
+    with ReactorUse() as use:
+        yield use
+
+
+@pytest.fixture
+def local_gateway(reactor_use, quick_credentials):
+    """A whole gateway in this process, for this test alone."""
+    with LocalGateway(quick_credentials) as gateway:
+        yield gateway
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,11 @@
 """Slot ads as machines write them, and the summary of any list of them."""
 
-from pathlib import Path
-
-import pytest
-
 from infoprovider.aggregate.counting import Setup, summarise
 from infoprovider.condor.dumps import read_recording
 from infoprovider.condor.slot_ads import read_slots
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.site import Site, TargetOverrides
 from infoprovider.settings import InfoSettings
-from tests.lab.needs import NOT_OURS
 
 NOW = 1_800_000_000
 SITE = Site("ce.example")
@@ -74,11 +69,3 @@ def hostile_summary():
 
 def cores(summary):
     return summary.cores.busy, summary.cores.free, summary.cores.unavailable
-
-
-def shared_file(name):
-    """Other people's files, which lie beside the checkout and not in it."""
-    path = Path(__file__).resolve().parents[3] / "shared" / name
-    if not path.exists():
-        pytest.skip(f"needs {path}, {NOT_OURS}")
-    return path

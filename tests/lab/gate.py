@@ -13,12 +13,12 @@ class Gate:
         self._closed.touch()
         self._lock = folder / "gate-lock"
         self._lock.touch()
-        loop = f"timeout --foreground 300 sh -c 'while [ -e {self._closed} ]; do sleep 0.1; done'"
+        loop = f"timeout --foreground 300 sh -c 'while [ -e {self._closed} ]; do sleep 0.05; done'"
         # The lock shows that the job is alive wherever it runs: its pid means nothing outside GRAM5's namespace.
         self.wait = f"flock --shared {self._lock} {loop}"
 
     def open(self):
-        self._closed.unlink()
+        self._closed.unlink(missing_ok=True)
 
     def is_occupied(self):
         with self._lock.open() as lock:

@@ -1,6 +1,6 @@
 """Certificates with whatever fault a test wants. They owe nothing to the code under test, and are quick to make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
@@ -100,6 +100,24 @@ class Holder:
         public = private.public_key() if private else key
         certificate = _sign(self.certificate.subject, self.key, subject, public, extensions, **terms)
         return Holder((certificate, *(each for each in self.chain if each.issuer != each.subject)), private)
+
+
+class QuickCredentials:
+    """A CA folder, a host's certificate and key in one file, and two users with proxies. No other program is needed."""
+
+    def __init__(self, folder):
+        self.ca_dir = folder / "certificates"
+        self.ca_dir.mkdir()
+        root = Holder.root()
+        root.install(self.ca_dir)
+        host = root.person("O=Lab,CN=localhost", extensions=[x509.SubjectAlternativeName([x509.DNSName("localhost")])])
+        self.host_pem = host.as_user(folder, self.ca_dir).cert
+
+        def user(common_name):
+            proxy = root.person(f"O=Lab,CN={common_name}").proxy()
+            return replace(proxy.as_user(folder, self.ca_dir), subject=f"/O=Lab/CN={common_name}")
+
+        self.ada, self.ben = user("Ada"), user("Ben")
 
 
 _AUTHORITY = [x509.BasicConstraints(ca=True, path_length=None)]

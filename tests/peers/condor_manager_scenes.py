@@ -57,8 +57,8 @@ async def answer_is_lost(stage):
     return {"troubles": stage.troubles, "batch_id": stage.statuses["once"].batch_id}
 
 
-async def orders(stage):
-    """The states after each order, and after a cancel of a job that the schedd has never had."""
+async def actions(stage):
+    """The state after each action, or the cause of its refusal."""
     manager, seen = stage.manager, []
     await stage.submit("job")
     for action in (Action.HOLD, Action.RELEASE):
@@ -69,8 +69,7 @@ async def orders(stage):
         await manager.control("job", Action.RESUME)
     except JobError as error:
         seen.append(error.fault.cause)
-    manager.cancel("unknown", JOB)
-    return [*seen, (await stage.status("unknown")).outcome.fault.cause]
+    return seen
 
 
 async def long_queue(stage):

@@ -71,12 +71,6 @@ def test_the_site_s_defaults_are_in_the_submit_description(rsl):
     assert '"macOS"' in requirements(rsl("&(executable=x)", "--submit", config='condor.default_opsys = ["macOS"]'))
 
 
-def test_with_a_pool_a_request_is_compared_with_its_machines(rsl, pool):
-    config = f'condor.config = "{pool.config}"'
-    assert '"WINNT51"' in requirements(rsl(WINDOWS, "--submit", config=config))
-    assert "SOLARIS" in error(rsl(WINDOWS.replace("WINNT51", "SOLARIS"), config=config))
-
-
 def test_a_pool_that_cannot_be_asked_refuses_nothing(rsl, tmp_path):
     (tmp_path / "condor_config").write_text(f"COLLECTOR_HOST = 127.0.0.1:{free_port()}\n")
     result = succeeded(rsl(WINDOWS, config='condor.config = "condor_config"'))

@@ -1,4 +1,4 @@
-"""What the user's commands do without a gateway. tests/peers/test_client_commands.py has the rest."""
+"""What the user's commands do without a gateway. tests/system/test_client_commands.py has the rest."""
 
 import io
 import os
@@ -15,7 +15,6 @@ from gateway.cli import SECTIONS, main
 from gateway.cli.job_options import DURATION, SIZE
 from gateway.cli.terminal import Screen
 from tests.lab import GRIDGATE, succeeded
-from tests.lab.user import openssl
 
 
 @pytest.mark.parametrize("words", [[], *([name] for name in [*SECTIONS["Jobs"], "proxy", "sites"])])
@@ -83,19 +82,3 @@ def test_a_terminal_gets_only_text_and_colours_and_a_pipe_every_byte(is_terminal
         screen.write(bytes([byte]))
     tamed = "\x1b[31mré\x1b[0m\ufffd]52;c;x\ufffd\ufffd[2J\ufffd\n".encode()
     assert stream.buffer.getvalue() == (tamed if is_terminal else written)
-
-
-@pytest.mark.parametrize("form", ["pem", "p12"])
-def test_a_proxy_is_made_from_a_locked_key_and_globus_accepts_it(alice, tmp_path, form):
-    locked, out = tmp_path / f"me.{form}", tmp_path / "proxy"
-    if form == "pem":
-        openssl("pkey", "-in", alice.key, "-aes256", "-passout", "pass:word", "-out", locked)
-    else:
-        openssl("pkcs12", "-export", "-in", alice.cert, "-inkey", alice.key, "-passout", "pass:word", "-out", locked)
-    words = ["proxy", "--cert", alice.cert if form == "pem" else locked, "--key", locked, "--out", out, "--valid", "2h"]
-    assert "the pass phrase is wrong" in CliRunner().invoke(main, map(str, words), "other\n").stderr
-    assert alice.subject in CliRunner().invoke(main, map(str, words), "word\n").stdout
-    assert out.stat().st_mode & 0o777 == 0o600
-    identity, seconds = alice.proxy_info(out.read_text(), "-identity", "-timeleft")
-    assert identity == alice.subject
-    assert 3600 < int(seconds) <= 7200

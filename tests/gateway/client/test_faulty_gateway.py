@@ -34,9 +34,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def server(credentials):
+def server(quick_credentials):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(credentials.host_cert, credentials.host_key)
+    context.load_cert_chain(quick_credentials.host_pem)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
@@ -45,8 +45,8 @@ def server(credentials):
 
 
 @pytest.fixture
-def answering(server, credentials):
-    def client(*replies, ca_dir=credentials.ca_dir):
+def answering(server, quick_credentials):
+    def client(*replies, ca_dir=quick_credentials.ca_dir):
         server.replies = list(replies)
         return Client(f"localhost:{server.server_port}", Token("t"), ca_dir=ca_dir, patience=0)
 

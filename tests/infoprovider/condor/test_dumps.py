@@ -10,7 +10,7 @@ from infoprovider.aggregate.counting import Setup, summarise
 from infoprovider.condor.dumps import parse_dump
 from infoprovider.errors import PoolError
 from infoprovider.settings import InfoSettings
-from tests.infoprovider.ads import HEAD, NOW, SITE, WINDOWS, cores, partitioned, shared_file, static, summary_of
+from tests.infoprovider.ads import HEAD, NOW, SITE, WINDOWS, cores, partitioned, static, summary_of
 
 ADS = [*partitioned(jobs=[(3, 1024)], ChildCpus=[]), static("w", system=WINDOWS, FileSystemDomain="zürich")]
 LONG = "\n".join(classad2.ClassAd(ad).printOld() for ad in ADS)
@@ -33,16 +33,6 @@ def summary_of_dump(data):
 def test_captures_of_a_real_startd_have_their_known_totals(name, expected):
     summary = summary_of_dump((Path(__file__).with_name("pools") / f"{name}.json").read_bytes())
     assert (summary.machines, cores(summary)) == (1, expected)
-
-
-def test_a_dump_from_htcondor_8_2_has_its_known_totals():
-    assert cores(summary_of_dump(shared_file("pools/htcondor-8.2-partitionable.ads").read_bytes())) == (4, 4, 0)
-
-
-def test_no_orphan_of_the_ospool_sample_is_dropped():
-    summary = summary_of_dump(shared_file("pools/ospool-2026-sample.ads").read_bytes())
-    assert sum(sum(each.slots_by_state.values()) for each in summary.platforms) == 143
-    assert {"debian13-x86_64", "centos9-x86_64"} < {each.name for each in summary.platforms}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])

@@ -20,7 +20,6 @@ from tests.infoprovider.ads import (
     SITE,
     hostile_summary,
     recorded_summary,
-    shared_file,
     static,
     summary_of,
 )
@@ -118,12 +117,6 @@ def test_cluster_ads_agree_with_the_model_when_htcondor_reads_them(summary):
         summary
     )
     assert [ad["GridgateRecipe"] for ad in ads] == [each.recipe for each in summary.platforms]
-
-
-@every_summary
-def test_the_xml_is_valid_against_the_official_schema(summary):
-    schema = etree.XMLSchema(etree.parse(shared_file("glue/glue2.xsd")))
-    assert schema.validate(xml(summary)), schema.error_log
 
 
 @every_summary

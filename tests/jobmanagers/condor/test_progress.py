@@ -3,8 +3,10 @@
 import pytest
 
 from jobmanagers.condor.tracking.events import queue_entry
+from jobmanagers.condor.tracking.holds import BY_OWNER
 from jobmanagers.condor.tracking.progress import LogProgress
 from jobmanagers.description import JobDescription
+from jobmanagers.manager import Holder
 from jobmanagers.states import State
 
 
@@ -79,6 +81,51 @@ def test_the_queue_corrects_the_log_but_says_running_only_for_a_damaged_one(log)
     log.path.unlink()
     log.progress.refresh()
     assert log.hear(2) is State.RUNNING
+
+
+EVICTED = (
+    "Job was evicted.\n\t(0) CPU times\n\t\tUsr 0 00:00:00, Sys 0 00:00:00  -  Run Remote Usage"
+    "\n\t\tUsr 0 00:00:00, Sys 0 00:00:00  -  Run Local Usage"
+    "\n\t0  -  Run Bytes Sent By Job\n\t0  -  Run Bytes Received By Job"
+)
+
+
+def test_an_evicted_job_is_queued_until_it_starts_again(log):
+    status = log.add(SUBMIT + EXECUTE + event(4, EVICTED))
+    assert (status.state, "evicted" in status.reason) == (State.QUEUED, True)
+    assert log.hear(2) is State.QUEUED  # The queue still calls it running for a while.
+    status = log.add(EXECUTE)
+    assert (status.state, status.reason) == (State.RUNNING, "")
+
+
+@pytest.mark.parametrize(("job_status", "state"), [(1, State.QUEUED), (5, State.HELD), (7, State.SUSPENDED)])
+def test_the_queue_shows_that_a_job_has_stopped_even_if_its_log_does_not(log, job_status, state):
+    log.add(SUBMIT + EXECUTE)
+    assert log.hear(job_status) is state
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "holder"),
+    [
+        (1, f"{BY_OWNER} (by user ada)", Holder.OWNER),
+        (15, "submitted on hold at user's request", Holder.OWNER),
+        (1, "via condor_hold (by user root)", Holder.ADMIN),
+        (26, "a policy of the pool", Holder.SYSTEM),
+    ],
+)
+def test_a_hold_says_who_made_it(log, code, reason, holder):
+    status = log.add(SUBMIT + event(12, f"Job was held.\n\t{reason}\n\tCode {code} Subcode 0"))
+    assert (status.state, status.held_by) == (State.HELD, holder)
+
+
+def test_a_log_without_figures_gives_the_time_from_start_to_end_as_wall_time(log):
+    assert log.add(SUBMIT + EXECUTE + terminated(0).replace("03:04:05", "03:06:05")).outcome.wall_time == 120
+
+
+def test_the_history_gives_the_wall_time_of_a_job_whose_log_is_lost(log):
+    ad = {"ClusterId": 7, "ProcId": 0, "JobStatus": 4, "ExitCode": 0, "RemoteWallClockTime": 90}
+    log.progress.update([queue_entry(ad, log.job, left_queue=True)], left_queue=True)
+    assert log.progress.status.outcome.wall_time == 90
 
 
 def test_a_job_of_several_copies_ends_with_the_last_and_as_badly_as_the_worst(tmp_path):

@@ -14,11 +14,12 @@ from gateway.server.jobs.restarts import Restart
 from gateway.server.jobs.store import JobStore
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.manager import Outcome, Status
+from jobmanagers.manager import Holder, Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
 
 FETCHING = Staging(fetch=(Transfer("stdin", "http://localhost/in", "/in"),))
 NO_FILE = Fault(Cause.TRANSFER, "no such file")
+YEAR = 365 * 24 * 3600
 
 
 class SlowDisk:
@@ -50,9 +51,9 @@ class Site:
     def tell(self, _account, order):
         self.orders.append((order.job_id, order.state))
 
-    def accept(self, job_id, **terms):
+    def accept(self, job_id, manager="fork", **terms):
         request = JobRequest(JobDescription("/bin/true", "/", "/spool"), **terms)
-        return self.lifecycle.accept(Job(job_id, "/CN=Ada", "ada", "fork", "fork", request, ("",), 0))
+        return self.lifecycle.accept(Job(job_id, "/CN=Ada", "ada", manager, manager, request, ("",), 0))
 
     def hear(self, news, account="ada"):
         self.lifecycle.on_report(account, news)
@@ -187,3 +188,42 @@ def test_output_that_could_not_be_delivered_is_kept_even_if_the_job_had_failed(s
     site.hear(Reported("a", Status(State.FINISHING, outcome=Outcome(fault=Fault(Cause.LIMIT, "too long")))))
     job = site.hear(Staged("a", State.FINISHING, 0, NO_FILE))
     assert (job.fault.cause, job.deadline) == (Cause.LIMIT, Config().gateway.retention_seconds)
+
+
+def test_a_held_job_takes_no_free_slot_until_it_is_released(site):
+    site.accept("first")
+    site.lifecycle.hold(site.accept("held"), on_hold=True)
+    site.hear(exited("first", 0))
+    assert ("held", State.SUBMITTING) not in site.orders
+    site.lifecycle.hold(site.jobs["held"], on_hold=False)
+    site.disk.save()
+    assert site.orders[-1] == ("held", State.SUBMITTING)
+
+
+@pytest.mark.parametrize("manager", ["fork", "condor"])
+def test_a_job_that_is_held_during_stage_in_does_not_start_when_its_files_come(site, manager):
+    site.lifecycle.hold(site.accept("one", manager, staging=FETCHING), on_hold=True)
+    assert site.hear(Staged("one", State.PREPARING, 0, None)).state is State.READY
+
+
+@pytest.mark.parametrize(
+    ("held_by", "times_out"), [(Holder.OWNER, False), (Holder.ADMIN, False), (Holder.SYSTEM, True)]
+)
+def test_only_a_hold_by_the_batch_system_itself_times_out(site, held_by, times_out):
+    site.accept("one", "condor")
+    site.hear(Reported("one", Status(State.HELD, held_by=held_by)))
+    pass_time(site, YEAR)
+    assert bool(site.jobs["one"].fault) == times_out
+
+
+def test_a_hold_by_the_batch_system_no_longer_times_out_once_the_owner_holds_the_job_too(site):
+    site.accept("one", "condor")
+    site.lifecycle.hold(site.hear(Reported("one", Status(State.HELD, held_by=Holder.SYSTEM))), on_hold=True)
+    pass_time(site, YEAR)
+    assert (site.jobs["one"].state, site.jobs["one"].fault) == (State.HELD, None)
+
+
+def test_a_running_job_that_is_evicted_is_queued_again(site):
+    site.accept("one", "condor")
+    site.hear(Reported("one", Status(State.RUNNING)))
+    assert site.hear(Reported("one", Status(State.QUEUED, "it was evicted"))).state is State.QUEUED

@@ -1,0 +1,93 @@
+"""The job managers' contract, on those that need no other program. tests/peers runs it on the others."""
+
+import pytest
+
+from jobmanagers.backends import BACKENDS
+from jobmanagers.batch.manager import BatchManager
+from jobmanagers.batch.system import SchedulerBusy, SchedulerUnreachable
+from jobmanagers.faults import Cause, JobError
+from jobmanagers.fork.backend import ForkBackend, ForkSettings
+from tests.jobmanagers.contract import Contract
+from tests.jobmanagers.toy_batch import ToySystem
+from tests.lab import wait_until
+from tests.lab.reactor_thread import in_reactor
+from tests.peers import condor_contract
+
+
+def test_every_back_end_runs_the_contract():
+    assert {TestFork.backend, condor_contract.TestCondor.backend} == set(BACKENDS)
+
+
+class TestFork(Contract):
+    backend = "fork"
+
+    @pytest.fixture
+    def create_manager(self):
+        return ForkBackend(ForkSettings()).create_manager
+
+
+class TestBatchManager(Contract):
+    """On a made-up scheduler. It also has the failures that a real one cannot be told to have."""
+
+    @pytest.fixture
+    def scheduler(self):
+        jobs = []
+        yield jobs
+        for job in jobs:
+            if job.is_in_queue:
+                job.remove()
+
+    @pytest.fixture
+    def create_manager(self, scheduler):
+        return lambda context: BatchManager(context, ToySystem(scheduler), reconcile_seconds=0.01)
+
+    def test_a_cancel_after_the_end_reports_the_true_end_again(self, driver):
+        """A known gap: without an event log, a cancel does not read the history, so the exit code may be lost."""
+        job = driver.submit("exit 3")
+        driver.outcome(job)
+        driver.reports.clear()
+        driver.call(job, "cancel")
+        outcome = driver.outcome(job)
+        assert outcome.exit_code == 3 or outcome.fault.cause is Cause.CANCELLED
+
+    def test_a_submit_whose_answer_is_lost_is_not_repeated(self, driver, scheduler, monkeypatch):
+        submit = ToySystem.submit
+
+        async def submit_and_time_out(system, job, text):
+            await submit(system, job, text)
+            raise SchedulerUnreachable("no answer")
+
+        monkeypatch.setattr(ToySystem, "submit", submit_and_time_out)
+        assert driver.outcome(driver.submit("exit 3")).exit_code == 3
+        assert (len(scheduler), driver.outages) == (1, ["no answer", ""])
+
+    def test_a_job_is_not_lost_while_the_scheduler_does_not_answer(self, driver, gate, running, monkeypatch):
+        async def time_out(*_):
+            raise SchedulerUnreachable("no answer")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(ToySystem, "list_queue", time_out)
+            wait_until(lambda: driver.outages)
+            gate.open()
+            gate.await_empty()
+        assert (driver.outcome(running).exit_code, driver.outages) == (3, ["no answer", ""])
+
+    def test_a_job_for_which_there_is_no_room_says_so_and_goes_in_when_another_ends(
+        self, driver, gate, running, monkeypatch
+    ):
+        async def refuse_for_now(*_):
+            raise SchedulerBusy("the queue is full")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(ToySystem, "submit", refuse_for_now)
+            job = driver.submit("exit 4")
+            wait_until(lambda: in_reactor(driver.manager.explain, job.id, job.description) == "the queue is full")
+        gate.open()
+        assert driver.outcome(job).exit_code == 4
+
+    def test_a_job_that_the_scheduler_refuses_fails_with_its_reason(self, driver, monkeypatch):
+        async def refuse(*_):
+            raise JobError(Cause.SCHEDULER, "no such partition")
+
+        monkeypatch.setattr(ToySystem, "submit", refuse)
+        assert driver.outcome(driver.submit("true")).fault.message == "no such partition"
