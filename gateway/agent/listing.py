@@ -11,7 +11,7 @@ import msgspec
 from gateway.agent import inputs
 from gateway.agent.beneath import open_parent, resolve
 from gateway.agent.folders import Cursor
-from gateway.agent.messages import LONGEST_PATH, Entry, ListFiles, Page
+from gateway.agent.messages import MAX_PATH_LENGTH, Entry, ListFiles, Page
 from jobmanagers.faults import JobError
 
 _PAGE_BYTES = 4 << 20  # of paths
@@ -91,7 +91,7 @@ class _Walk:
                 yield entry
 
     def _describe_child(self, folder: int, name: bytes, path: bytes) -> Entry:
-        if len(quote(path)) > LONGEST_PATH:
+        if len(quote(path)) > MAX_PATH_LENGTH:
             return Entry(path, problem="its path is too long for a request; pack it into an archive", unreadable=True)
         status = os.lstat(name, dir_fd=folder)
         if not stat.S_ISLNK(status.st_mode):

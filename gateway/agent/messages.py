@@ -18,7 +18,7 @@ from jobmanagers.manager import Action, Status
 from jobmanagers.pool_view import PoolView
 from jobmanagers.states import State
 
-LONGEST_PATH = 14_000  # characters, as spelled in a URL; a request's line and headers may have 16 KiB
+MAX_PATH_LENGTH = 14_000  # characters, as spelled in a URL; a request's line and headers may have 16 KiB
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):

@@ -5,6 +5,8 @@ A command is one line of JSON, and so is its reply.
 
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -59,15 +61,21 @@ class AdminReply(msgspec.Struct, frozen=True):
     error: str = ""
 
 
-def socket_address(config: Config) -> str:
-    """Return the socket's path.
+@contextmanager
+def socket_address(config: Config) -> Iterator[str]:
+    """Give the socket's path, which is valid inside the `with` block.
 
     The path goes through a descriptor of the folder, because an address has room for only about 100 characters.
     """
-    return f"/proc/self/fd/{os.open(config.gateway.own_dir, os.O_RDONLY)}/admin.socket"
+    folder = os.open(config.gateway.own_dir, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{folder}/admin.socket"
+    finally:
+        os.close(folder)
 
 
 def connect(config: Config) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
-    connection.connect(socket_address(config))
+    with socket_address(config) as address:
+        connection.connect(address)
     return connection

@@ -1,7 +1,7 @@
 """The socket through which `gridgate admin` talks to the server."""
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -49,13 +49,15 @@ class AdminSocket(AsyncService):
         self._job_control = job_control
 
     async def start(self) -> None:
-        address = admin_messages.socket_address(self._config)
+        self._cleanup = ExitStack()
+        address = self._cleanup.enter_context(admin_messages.socket_address(self._config))
         with suppress(FileNotFoundError):
             os.unlink(address)
         self._port = self._reactor.listenUNIX(address, stream_factory(self._serve, _TIMEOUT_SECONDS), mode=0o600)
 
     async def stop(self) -> None:
-        await maybeDeferred(self._port.stopListening)
+        with self._cleanup:
+            await maybeDeferred(self._port.stopListening)
 
     async def _serve(self, stream: Stream) -> None:
         try:

@@ -44,7 +44,7 @@ class JobControl:
             job = await self.find(job.id, job.owner)
         return job
 
-    async def await_ends(self, owner: str, job_ids: Collection[str], seconds: float, *, one_will_do: bool) -> None:
+    async def await_ends(self, owner: str, job_ids: Collection[str], seconds: float, *, any_one: bool) -> None:
         """Wait until all of the jobs have ended, or any one of them. An unknown job counts as ended."""
         live, named = self._store.live, set(job_ids)
         pending = {id for id in named if (job := live.get(id)) and job.owner == owner and not job.has_ended}
@@ -52,9 +52,9 @@ class JobControl:
         def is_enough(job: Job) -> bool:
             if job.has_ended:
                 pending.discard(job.id)
-            return job.has_ended and (one_will_do or not pending)
+            return job.has_ended and (any_one or not pending)
 
-        if pending and not (one_will_do and pending != named):
+        if pending and not (any_one and pending != named):
             await self._watchers.until(list(pending), is_enough, seconds)
 
     async def cancel(self, job: Job, fault: Fault = CANCELLED, *, wait: bool = True) -> Job:

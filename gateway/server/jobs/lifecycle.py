@@ -22,7 +22,7 @@ from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Status
 from jobmanagers.states import BATCH, WITH_MANAGER, State
 
-Listener = Callable[[Job, Job], object]  # is given a job before and after each saved change
+Subscriber = Callable[[Job, Job], object]  # is given a job before and after each saved change
 
 _MAX_REPORT_BYTES = 1 << 17  # far more than the longest requirements take
 _DELETE_RETRY_SECONDS = 60
@@ -42,7 +42,7 @@ class Lifecycle(AsyncService):
         self._config = config
         self._store = store
         self._agents = agents
-        self._listeners: list[Listener] = []
+        self._subscribers: list[Subscriber] = []
         self._uploads = UploadActivity(now())
         on_head_node = {name for name, backend in config.all_backends().items() if backend.runs_on_head_node}
         self.fork_slots = ForkSlots(config.fork.max_running, on_head_node)
@@ -51,9 +51,9 @@ class Lifecycle(AsyncService):
         for job in self._store.live.values():
             self.fork_slots.note(job)
 
-    def subscribe(self, listener: Listener) -> None:
-        """Call `listener` after each saved change."""
-        self._listeners.append(listener)
+    def subscribe(self, subscriber: Subscriber) -> None:
+        """Call `subscriber` after each saved change."""
+        self._subscribers.append(subscriber)
 
     def fill_fork_slots(self) -> None:
         """Start waiting jobs for as long as the head node has free slots."""
@@ -288,7 +288,7 @@ class Lifecycle(AsyncService):
         return replace(job, deadline=None if seconds is None else self._now() + seconds)
 
     def _follow_up(self, old: Job, job: Job) -> None:
-        """Act on a change that has been saved: tell the agent, the log and the listeners."""
+        """Act on a change that has been saved: tell the agent, the log and the subscribers."""
         advanced = job.has_advanced_since(old) and job.state not in BATCH
         amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
         # An agent needs to know of a job's end only if it may be in the middle of a transfer.
@@ -297,8 +297,8 @@ class Lifecycle(AsyncService):
             self._send_to_agent(job)
         if job.has_ended and not old.has_ended:
             _audit_end(job)
-        for listener in self._listeners:
-            listener(old, job)
+        for subscriber in self._subscribers:
+            subscriber(old, job)
 
     def _send_to_agent(self, job: Job) -> None:
         # A job in the batch system has its proxy already, and there may be very many such jobs.

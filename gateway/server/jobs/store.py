@@ -70,7 +70,7 @@ class JobStore(AsyncService):
         return self.live.get(job_id) or self._unsaved.get(job_id, next(iter(stored), None))
 
     async def ids(
-        self, owner: str, prefix: str = "", *, unfinished: bool = False, most: int = -1
+        self, owner: str, prefix: str = "", *, unfinished: bool = False, limit: int = -1
     ) -> tuple[list[str], int]:
         """Return the ids of the owner's newest jobs, oldest first, and the number of all their jobs that match."""
         await self._database.try_saving()
@@ -78,8 +78,8 @@ class JobStore(AsyncService):
         condition = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if prefix else "owner = ?1 AND ?2 = ''"
         found = f"FROM jobs WHERE {condition} AND {_IS_UNFINISHED if unfinished else _IS_WANTED}"
         newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?3"
-        job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, most))]
-        if len(job_ids) != most:
+        job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, limit))]
+        if len(job_ids) != limit:
             return job_ids, len(job_ids)
         ((total,),) = await self._database.read(f"SELECT count(*) {found}", owner, prefix)
         return job_ids, total
@@ -92,17 +92,17 @@ class JobStore(AsyncService):
             found |= {job.id: job for job in stored}
         return found
 
-    async def latest(self, most: int, owner: str | None, *, unfinished: bool) -> list[Job]:
+    async def latest(self, limit: int, owner: str | None, *, unfinished: bool) -> list[Job]:
         """Return the newest jobs of one owner or of all, oldest first."""
         await self._database.try_saving()
         tests = ["owner = ?1" if owner else "?1 IS NULL", *(["live"] if unfinished else [])]
         newest = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY submitted_at DESC LIMIT ?2"
-        return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, most)
+        return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, limit)
 
     async def usage(self, since: float) -> list[UsageTotals]:
         return await usage_by_owner(self._database, self.live.values(), since)
 
-    async def due(self, now: float, most: int, excluding: Collection[str]) -> list[Job]:
+    async def due(self, now: float, limit: int, excluding: Collection[str]) -> list[Job]:
         """Return the jobs whose deadline has passed, after saving all pending writes.
 
         On a full disk it returns none, because a job's files may be deleted only after its end is saved.
@@ -110,7 +110,7 @@ class JobStore(AsyncService):
         if not await self._database.try_saving():
             return []
         condition = "WHERE deadline <= ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY deadline LIMIT ?"
-        jobs = await self._select(condition, now, encode(list(excluding)).decode(), most)
+        jobs = await self._select(condition, now, encode(list(excluding)).decode(), limit)
         return [job for job in jobs if job.deadline is not None and job.deadline <= now]
 
     async def has_jobs(self, owner: str) -> bool:

@@ -72,7 +72,7 @@ class Api:
     async def list(self, call: Call) -> None:
         options, owner = call.options(Listing), call.caller.identity
         limit = min(options.limit, self.bulk.max_ids)
-        newest, total = await self.store.ids(owner, options.prefix, unfinished=options.unfinished, most=limit)
+        newest, total = await self.store.ids(owner, options.prefix, unfinished=options.unfinished, limit=limit)
         jobs = [self._record(job) async for _, job in self.bulk.look_up(owner, newest) if isinstance(job, Job)]
         call.answer(JobList(jobs, total))
 
@@ -91,7 +91,7 @@ class Api:
         query, owner = await call.document(Query), call.caller.identity
         self.bulk.check_size(query.ids)
         if seconds := min(query.wait, MAX_WAIT_SECONDS):
-            await self.job_control.await_ends(owner, query.ids, seconds, one_will_do=query.until is Until.ANY_ENDED)
+            await self.job_control.await_ends(owner, query.ids, seconds, any_one=query.until is Until.ANY_ENDED)
         await self._send_results(call, self.bulk.look_up(owner, query.ids))
 
     async def act(self, order: Order, call: Call) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote
 import msgspec
 
 from gateway.agent.messages import (
-    LONGEST_PATH,
+    MAX_PATH_LENGTH,
     DropDraft,
     Entry,
     ListFiles,
@@ -248,7 +248,7 @@ def url_path(call: Call) -> bytes:
 
 def _relative(path: str) -> bytes:
     """Check a relative path. The limit is the agent's: a job may create a longer path than a request may declare."""
-    return _bytes(relative(path, LONGEST_PATH))
+    return _bytes(relative(path, MAX_PATH_LENGTH))
 
 
 def _has_files(job: Job) -> bool:
