@@ -13,7 +13,7 @@ class Gate:
         self._closed.touch()
         self._lock = folder / "gate-lock"
         self._lock.touch()
-        loop = f"timeout --foreground 300 sh -c 'while [ -e {self._closed} ]; do sleep 0.05; done'"
+        loop = f"timeout --foreground 300 sh -c 'while [ -e {self._closed} ]; do sleep 0.1; done'"
         # The lock shows that the job is alive wherever it runs: its pid means nothing outside GRAM5's namespace.
         self.wait = f"flock --shared {self._lock} {loop}"
 

@@ -108,8 +108,9 @@ class LocalGateway:
             },
             "condor": {"enabled": False},
         }
-        (folder / "gridgate.toml").write_text(tomli_w.dumps(tables))
-        config = load(folder / "gridgate.toml")
+        self.config_file = folder / "gridgate.toml"
+        self.config_file.write_text(tomli_w.dumps(tables))
+        config = load(self.config_file)
         config.gateway.own_dir.mkdir(parents=True)
         return config
 

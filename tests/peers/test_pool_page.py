@@ -7,10 +7,10 @@ from playwright.sync_api import sync_playwright
 
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from tests.infoprovider.ads import HEAD, NOW, SITE, hostile_summary
-from tests.infoprovider.formats.test_web import monitor, root, visit
+from tests.infoprovider.formats.test_web import formats, monitor, visit
 from tests.lab import need_programs
 
-__all__ = ["monitor", "root", "visit"]  # fixtures
+__all__ = ["formats", "monitor", "visit"]  # fixtures
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

@@ -1,5 +1,10 @@
 """A fork job's life as an HTTPS client sees it. tests/system/rest has the details."""
 
+import json
+
+from click.testing import CliRunner
+
+from gateway.cli import main
 from tests.lab.rest import ARC, Rest
 
 
@@ -8,6 +13,15 @@ def test_a_job_runs_on_its_uploads_and_has_its_exit_code_output_and_wall_time(re
     ended = rest.wait(job)
     assert (ended["state"], ended["exit_code"], rest.file(job, "out")) == ("done", 3, b"hello")
     assert ended["wall_seconds"] >= 0.1
+
+
+def test_a_jobs_wall_time_reaches_arc_clients_and_the_admins_usage_report(local_gateway, rest):
+    job = rest.script("sleep 0.6")
+    rest.wait(job)
+    (info,) = rest.action("info", job)
+    assert int(info["info_document"]["ComputingActivity"]["UsedTotalWallTime"]) >= 1
+    report = CliRunner().invoke(main, ["admin", "usage", "--json", "--config", str(local_gateway.config_file)])
+    assert json.loads(report.stdout)[0]["wall_seconds"] >= 0.6
 
 
 def test_a_held_job_starts_only_when_it_is_released(rest, workdir):
