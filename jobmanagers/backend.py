@@ -67,8 +67,9 @@ class ProbeContext:
 
 
 class Backend(msgspec.Struct, frozen=True, tag=True):
-    """A subclass has one field, `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
+    """One way to run jobs, with its settings.
 
+    A subclass has one field, `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
     Only `create_manager` and `run_probe` may block or import a scheduler's own library.
     """
 
@@ -109,7 +110,7 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
         return None
 
     def absorb(self, job: JobDescription) -> JobDescription:
-        """Turn the request's native options into the neutral fields to which a queue's limits apply.
+        """Move native options, such as a memory request, into the job's ordinary fields, so that queue limits apply.
 
         Raises `JobError` for anything that this back end cannot honour.
         """

@@ -17,7 +17,7 @@ class Action(StrEnum):
     RELEASE = auto()
     SUSPEND = auto()
     RESUME = auto()
-    DRAIN = auto()  # for a ban: the copies that run may finish, but no copy starts, or starts again
+    BLOCK_STARTS = auto()  # for a ban: the copies that run may finish, but no copy starts, or starts again
 
 
 class Holder(StrEnum):

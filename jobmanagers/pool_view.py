@@ -12,7 +12,7 @@ class PoolView:
 
     classes: tuple[MachineClass, ...] = ()
     attributes: tuple[str, ...] = ()  # the machine attributes that were fetched; nothing is known of any other
-    platforms: dict[str, str] = field(default_factory=dict)  # the requirements that select kind, by published name
+    platforms: dict[str, str] = field(default_factory=dict)  # each published name's requirements
     trusted_until: float = 0
     has_other_uid_domain: bool = False  # a machine in the head node's file system domain runs jobs as another user
 

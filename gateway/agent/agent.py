@@ -29,7 +29,10 @@ log = Logger()
 
 
 class Agent(ServiceTree):
-    """Its children are its job managers. The first message that it receives must be `AgentSetup`."""
+    """Handles the server's messages for one account.
+
+    Its child services are its job managers. The first message that it receives must be `AgentSetup`.
+    """
 
     def __init__(self, reactor: Reactor, send: Callable[[Message], None]) -> None:
         super().__init__()

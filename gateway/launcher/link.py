@@ -42,7 +42,7 @@ class Launcher(Interface):
         """Listen on the port, or with 0 on any free contact port."""
 
     async def close(self, port: IListeningPort) -> None:
-        """Close a contact port for good."""
+        """Close a contact port permanently."""
 
     async def host_credential(self) -> bytes:
         """Return the host's certificate and key, in PEM."""

@@ -5,6 +5,7 @@ import resource
 import sys
 
 from twisted.internet import task
+from twisted.internet.defer import CancelledError
 
 from gateway.config import ConfigError
 from gateway.launcher.link import LauncherLink, adopt_standard_input
@@ -27,6 +28,8 @@ async def main(reactor: Reactor) -> None:
     except ConfigError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except CancelledError:
+        return  # It was stopped while it started.
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(server.store.live))
     await launcher.lost

@@ -33,8 +33,9 @@ RELOAD_SECONDS = 2
 
 
 class Server(ServiceTree):
-    """Once `startService` has finished, the ports are open and the stored jobs are being taken up.
+    """Creates and connects every part of the server.
 
+    Once `startService` has finished, the ports are open and the stored jobs are being resumed.
     Making one, and starting it, raise `ConfigError` for what the site's admin must fix.
     """
 

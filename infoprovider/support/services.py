@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from twisted.application.service import MultiService, Service
 from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.python.failure import Failure
 
 from infoprovider.support.background import Work, every
 from infoprovider.support.reactor import Clock
@@ -13,8 +14,12 @@ class AsyncService(Service):
     """A service whose start and stop are coroutines. Override `start`, `stop` or both."""
 
     def startService(self) -> Deferred[None]:
+        def not_started(failure: Failure) -> Failure:
+            self.running = 0  # So `stop` is called only after a `start` that has finished.
+            return failure
+
         super().startService()
-        return Deferred.fromCoroutine(self.start())
+        return Deferred.fromCoroutine(self.start()).addErrback(not_started)
 
     def stopService(self) -> Deferred[None]:
         super().stopService()
@@ -32,15 +37,20 @@ class ServiceTree(MultiService):
 
     def __init__(self, *children: Service) -> None:
         super().__init__()
+        self._startup: Deferred[None] | None = None
         for child in children:
             child.setServiceParent(self)
 
     def startService(self) -> Deferred[None]:
         self.running = 1
-        return Deferred.fromCoroutine(self.start())
+        self._startup = Deferred.fromCoroutine(self.start())
+        return self._startup
 
     def stopService(self) -> Deferred[None]:
+        """Stop the children that have started. A start that has not finished is cancelled."""
         self.running = 0
+        if self._startup and not self._startup.called:
+            self._startup.cancel()
         return Deferred.fromCoroutine(self.stop())
 
     async def start(self) -> None:

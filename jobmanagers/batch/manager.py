@@ -96,7 +96,10 @@ class BatchManager(JobManager):
         followed = self._jobs.get(job_id)
         if followed and followed.submitting:
             return self._submitter.delay
-        return await self._system.explain(BatchJob(job_id, job, self._record(job_id)))
+        try:
+            return await self._calls.call(partial(self._system.explain, BatchJob(job_id, job, self._record(job_id))))
+        except JobError as outage:
+            return str(outage)
 
     def forget(self, job_id: str) -> None:
         self._record(job_id).unlink(missing_ok=True)
@@ -176,7 +179,7 @@ class BatchManager(JobManager):
 
     def _act_on_progress(self, followed: _Followed) -> None:
         if followed.progress.must_be_removed:
-            self._start_removal(followed, "it is held for good")
+            self._start_removal(followed, "it is held and can never continue")
         elif status := followed.progress.status:
             status = replace(status, requirements=followed.requirements)
             if status.outcome:

@@ -37,7 +37,7 @@ class Progress:
 
     @property
     def must_be_removed(self) -> bool:
-        """Whether a copy has failed for good but is still in the queue, as when it is held for passing a limit."""
+        """Whether a copy has failed permanently but is still in the queue, as when it is held for passing a limit."""
         return any(copy.outcome and copy.state is not State.FINISHING for copy in self.copies.values())
 
     def with_usage(self, outcome: Outcome) -> Outcome:

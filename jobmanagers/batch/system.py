@@ -1,4 +1,4 @@
-"""The interface of a batch system. This is all that a new scheduler must write to get a job manager."""
+"""The interface of a batch system. `BatchManager` makes a job manager from it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,6 +13,10 @@ from jobmanagers.manager import Action, Outcome
 
 class SchedulerUnreachable(Exception):
     """The scheduler did not answer, so nobody knows how much of the call it carried out."""
+
+
+class SchedulerNotFound(SchedulerUnreachable):
+    """The scheduler is not running, so it is certain that the call did nothing."""
 
 
 class SchedulerBusy(Exception):
@@ -34,7 +38,9 @@ class Submitted:
 
 
 class BatchSystem(ServiceTree, ABC):
-    """One account's calls to a scheduler. Each coroutine makes one attempt, and may raise `SchedulerUnreachable`.
+    """One account's calls to a scheduler.
+
+    Each coroutine except `render` makes one attempt, and raises `SchedulerUnreachable` if it gets no answer.
 
     A job is identified by its id together with `description.run_id`. Never rely on the scheduler's own number alone:
     a scheduler that loses its queue gives the numbers out again.
@@ -52,7 +58,7 @@ class BatchSystem(ServiceTree, ABC):
 
     @abstractmethod
     async def submit(self, job: BatchJob, text: str) -> Submitted:
-        """Submit the job. Raises `SchedulerBusy` to have it wait, and `JobError` if it is refused for good."""
+        """Submit the job. Raises `SchedulerBusy` to have it wait, and `JobError` if it is refused permanently."""
 
     @abstractmethod
     async def find(self, job: BatchJob) -> Submitted | None:

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from twisted.internet.threads import deferToThread
@@ -11,14 +10,14 @@ from twisted.internet.threads import deferToThread
 from infoprovider.condor.collector import condor_head_node
 from jobmanagers.backend import ManagerContext
 from jobmanagers.batch.progress import Progress, QueueEntry
-from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, SchedulerUnreachable, Submitted
+from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, Submitted
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.config import read_schedd_config
 from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
-from jobmanagers.condor.schedd.requests import Act, Drain, Find, ListHistory, ListQueue, MatchMachines, Submit
+from jobmanagers.condor.schedd.requests import Act, BlockStarts, Find, ListHistory, ListQueue, MatchMachines, Submit
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit import returned
 from jobmanagers.condor.submit.description import (
@@ -76,6 +75,7 @@ class CondorSystem(BatchSystem):
 
     async def find(self, job: BatchJob) -> Submitted | None:
         reply = await self._schedd.ask(Find(_constraint(job), str(job.record)))
+        self._preference_timer.note_waiting_job()
         return Submitted(reply.requirements) if reply.submitted else None
 
     async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
@@ -95,17 +95,16 @@ class CondorSystem(BatchSystem):
         return (await self._schedd.ask(Act("Remove", _constraint(job), reason))).changed > 0
 
     async def act(self, job: BatchJob, action: Action) -> bool:
-        if action is Action.DRAIN:
-            return (await self._schedd.ask(Drain(_constraint(job)))).changed > 0
+        if action is Action.BLOCK_STARTS:
+            return (await self._schedd.ask(BlockStarts(_constraint(job)))).changed > 0
         return (await self._schedd.ask(Act(_JOB_ACTIONS[action], _constraint(job), BY_OWNER))).changed > 0
 
     async def explain(self, job: BatchJob) -> str:
         explanation = self._admission.explain(job.description)
-        if explanation.clauses:
-            question = MatchMachines(_constraint(job), [clause.expression for clause in explanation.clauses])
-            with suppress(SchedulerUnreachable):
-                return explanation.text((await self._schedd.ask(question)).groups)
-        return explanation.text()
+        if not explanation.clauses:
+            return explanation.text()
+        question = MatchMachines(_constraint(job), [clause.expression for clause in explanation.clauses])
+        return explanation.text((await self._schedd.ask(question)).groups)
 
     def track(self, job: BatchJob) -> Progress:
         self._preference_timer.note_waiting_job()

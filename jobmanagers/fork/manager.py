@@ -75,7 +75,7 @@ class ForkManager(JobManager):
             self._running[job_id].send(supervisor.CANCEL)
 
     async def control(self, job_id: str, action: Action) -> None:
-        if action is Action.DRAIN:
+        if action is Action.BLOCK_STARTS:
             return  # All copies start together, and only once.
         if job_id not in self._running or action not in (Action.SUSPEND, Action.RESUME):
             raise JobError(Cause.WRONG_STATE, "a fork job that has started can be suspended, but not held")

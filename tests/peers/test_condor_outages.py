@@ -8,6 +8,7 @@ import pytest
 from tests.lab import MACHINES, Gate, Gateway, GramClient, Pool, shared_folder, wait_until
 from tests.lab.gram_wire import GramWire
 from tests.lab.pool_user import PoolUser
+from tests.lab.rest import Rest
 
 NOT_YET = "(condorsubmit=(requirements 'time() < 0'))"
 
@@ -114,3 +115,23 @@ def test_a_machine_that_is_away_when_the_gateway_restarts_is_still_expected(star
 
     assert GramWire(alice, gateway).request(request, "condor")["status"] == DRY_RUN
     assert GramWire(alice, user.gram.server).request(request, "condor")["status"] != DRY_RUN
+
+
+def test_jobs_that_were_never_sent_are_cancelled_while_the_schedd_is_down(start, credentials, alice):
+    pool = start(Pool([MACHINES["linux-a"]]))
+    rest = start(Rest(start(Gateway(credentials, pool)), alice))
+    with stopped_schedd(pool):
+        job_ids = [rest.submit("&(executable=/bin/true)") for _ in range(3)]
+        wait_until(lambda: rest.job(job_ids[0]).get("stale"), "the gateway to miss the schedd")
+        rest.order("cancel", *job_ids)
+        assert [rest.wait(job_id)["state"] for job_id in job_ids] == ["cancelled"] * 3
+
+
+def test_asking_why_a_job_waits_reveals_a_hung_schedd(start, credentials, alice):
+    pool = start(Pool([MACHINES["linux-a"]]))
+    gateway = start(Gateway(credentials, pool, {"condor": {"timeout_seconds": 4}}))
+    rest = start(Rest(gateway, alice))
+    rest.wait(job_id := rest.submit(f"&(executable=/bin/true){NOT_YET}"), "queued")
+    with pool.hung("schedd"):
+        assert "schedd cannot be asked" in gateway.job(job_id)["why"]
+        assert "schedd cannot be asked" in rest.job(job_id)["stale"]

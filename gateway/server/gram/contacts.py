@@ -62,7 +62,7 @@ class Contacts(AsyncService):
         await self._reopen_ports()
 
     async def stop(self) -> None:
-        for contact in self._contacts.values():
+        for contact in list(self._contacts.values()):
             if contact.listener:
                 await maybeDeferred(contact.listener.stopListening)
 

@@ -24,7 +24,8 @@ def gram_server(
     """Return a factory that verifies each caller's certificate, and sends the reply that `handler` returns.
 
     The caller has `seconds` for the handshake and the request. If `handler` raises `JobError`, the reply is HTTP 403.
-    If the certificate is refused, `discard_request` first reads what the caller sends before it will read a reply.
+    A Globus client reads no reply until it has sent its request. So if its certificate is refused, `discard_request`
+    reads that request first.
     """
 
     async def serve(stream: Stream) -> None:

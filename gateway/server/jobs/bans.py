@@ -16,7 +16,7 @@ from jobmanagers.states import State
 
 _WAITING = frozenset({State.ACCEPTED, State.PREPARING, State.READY, State.SUBMITTING, State.QUEUED, State.HELD})
 _STARTED = frozenset({State.RUNNING, State.SUSPENDED})
-_DRAIN_SECONDS = 1
+_RETRY_SECONDS = 1
 
 
 class BanEnforcer(ServiceTree):
@@ -26,12 +26,12 @@ class BanEnforcer(ServiceTree):
     """
 
     def __init__(self, clock: Clock, access: Access, store: JobStore, lifecycle: Lifecycle, jobs: JobControl) -> None:
-        super().__init__(Periodic(clock, _DRAIN_SECONDS, self._drain))
+        super().__init__(Periodic(clock, _RETRY_SECONDS, self._block_starts))
         self._access = access
         self._store = store
         self._lifecycle = lifecycle
         self._jobs = jobs
-        self._to_drain: set[str] = set()  # started jobs with several copies, whose owners must be checked
+        self._with_copies: set[str] = set()  # started jobs with several copies, whose owners must be checked
 
     async def start(self) -> None:
         self._access.subscribe(self._check_all)
@@ -53,16 +53,16 @@ class BanEnforcer(ServiceTree):
         if job is None or job.fault:
             return
         if job.state in _STARTED and job.request.description.count > 1:
-            self._to_drain.add(job.id)
+            self._with_copies.add(job.id)
         elif job.state in _WAITING and (reason := self._access.withdrawal_reason(job.owner, job.certificates)):
             audit("job.cancelled", job=job.id, identity=job.owner, reason=reason)
             self._lifecycle.cancel(job, Fault(Cause.NOT_AUTHORISED, f"the job may not start: {reason}"))
 
-    async def _drain(self) -> None:
+    async def _block_starts(self) -> None:
         """Keep a banned owner's copies from starting. If the batch system does not answer, try again next time."""
-        for job_id in list(self._to_drain):
+        for job_id in list(self._with_copies):
             with suppress(JobError):
                 job = self._store.live.get(job_id)
                 if job and job.state in _STARTED and self._access.withdrawal_reason(job.owner, job.certificates):
-                    await self._jobs.control(job, Action.DRAIN)
-                self._to_drain.discard(job_id)
+                    await self._jobs.control(job, Action.BLOCK_STARTS)
+                self._with_copies.discard(job_id)

@@ -174,7 +174,7 @@ class Lifecycle(AsyncService):
         """Record an attempt to delete the job's files. One that failed is repeated, until the record itself expires."""
         now = self._now()
         forget_at = (job.ended_at or 0) + self._config.gateway.retention_seconds
-        # The account may be gone for good, and that must not keep the record for ever.
+        # The account may have been deleted, and that must not keep the record for ever.
         if not succeeded and now <= forget_at:
             self._store.put(replace(job, deadline=now + _DELETE_RETRY_SECONDS))
         elif job.unwanted:

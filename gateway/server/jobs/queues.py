@@ -42,7 +42,7 @@ def route(
 
 
 def _absorb(job: JobDescription, manager: str, backends: Mapping[str, Backend]) -> JobDescription:
-    """Let the back end absorb the job's native options. What the head node refuses, a pool may take."""
+    """Apply the back end's `absorb`. If the head node refuses the job, add advice to use the pool."""
     try:
         return backends[manager].absorb(job)
     except JobError as error:

@@ -5,7 +5,7 @@ import os
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from infoprovider.support.worker import Worker, WorkerError
-from jobmanagers.batch.system import SchedulerUnreachable
+from jobmanagers.batch.system import SchedulerNotFound, SchedulerUnreachable
 from jobmanagers.condor.schedd.requests import AnyRequest, Reply
 
 
@@ -18,9 +18,12 @@ class Schedd(AsyncService):
     async def ask(self, request: AnyRequest) -> Reply:
         """Send one request, after those before it. Raises `SchedulerUnreachable` if it gets no answer."""
         try:
-            return await self._worker.call(request)
+            reply = await self._worker.call(request)
         except WorkerError as error:
             raise SchedulerUnreachable(f"HTCondor's schedd cannot be asked: {error}") from error
+        if reply.no_schedd:
+            raise SchedulerNotFound(f"HTCondor's schedd cannot be asked: {reply.no_schedd}")
+        return reply
 
     async def stop(self) -> None:
         await self._worker.stop()

@@ -35,7 +35,7 @@ class Act(ScheddRequest, frozen=True):
     reason: str
 
 
-class Drain(ScheddRequest, frozen=True):
+class BlockStarts(ScheddRequest, frozen=True):
     """Remove the copies that wait, and keep the others from starting again."""
 
     constraint: str
@@ -79,6 +79,7 @@ class Reply(msgspec.Struct, frozen=True):
     refusal: str = ""  # why the schedd will never take the job
     delay: str = ""  # why it will not take the job just now
     groups: list[MachineGroup] = []
+    no_schedd: str = ""  # why the schedd could not be found, so that nothing was sent to it
 
 
-AnyRequest = Find | Submit | Act | Drain | ListQueue | ListHistory | DropPreferences | MatchMachines
+AnyRequest = Find | Submit | Act | BlockStarts | ListQueue | ListHistory | DropPreferences | MatchMachines

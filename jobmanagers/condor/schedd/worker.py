@@ -18,7 +18,7 @@ from jobmanagers.condor.schedd.live_match import group_machines
 from jobmanagers.condor.schedd.requests import (
     Act,
     AnyRequest,
-    Drain,
+    BlockStarts,
     DropPreferences,
     Find,
     ListHistory,
@@ -43,9 +43,13 @@ _SIGN_OF_PASSING_TROUBLE = re.compile(
 
 
 def handle(request: AnyRequest) -> Reply:
+    schedd = None
     try:
-        return _carry_out(request, find_schedd(_COLLECTOR_SECONDS))
+        schedd = find_schedd(_COLLECTOR_SECONDS)
+        return _carry_out(request, schedd)
     except (htcondor2.HTCondorException, PoolError, RuntimeError, OSError) as error:
+        if schedd is None:
+            return Reply(no_schedd=_words(error))
         raise WorkerError(_words(error)) from error
 
 
@@ -66,8 +70,8 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
             # The bindings drop a reason that does not come with a code.
             result = schedd.act(action, f"{request.constraint} && {own_jobs}", (request.reason, 0))
             return Reply(changed=result["TotalSuccess"])
-        case Drain():
-            return _drain(f"{request.constraint} && {own_jobs}", schedd)
+        case BlockStarts():
+            return _block_starts(f"{request.constraint} && {own_jobs}", schedd)
         case ListQueue():
             return _reply(schedd.query(f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
         case ListHistory():
@@ -117,7 +121,7 @@ def _submit(request: Submit, schedd: htcondor2.Schedd) -> Reply:
     return _submitted(schedd.submit(description).clusterad())
 
 
-def _drain(copies: str, schedd: htcondor2.Schedd) -> Reply:
+def _block_starts(copies: str, schedd: htcondor2.Schedd) -> Reply:
     # These two are for a copy that is evicted later. The policy alone is too slow: the schedd applies it once a minute.
     changed = schedd.edit(copies, "Requirements", "false")
     schedd.edit(copies, "PeriodicRemove", _WAITS)

@@ -17,7 +17,10 @@ from jobmanagers.states import State
 
 
 class LogProgress(Progress):
-    """HTCondor follows each event with an ad event: a copy of the job's attributes for its host, exit and usage."""
+    """Follows a job through its event log.
+
+    HTCondor follows each event with an ad event: a copy of the job's attributes for its host, exit and usage.
+    """
 
     def __init__(self, log: Path, job: JobDescription) -> None:
         super().__init__(job, queued_copies(job))
