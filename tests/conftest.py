@@ -47,8 +47,9 @@ def reactor_use(reactor_thread):
 
 
 @pytest.fixture
-def local_gateway(reactor_use, quick_credentials):
+def local_gateway(reactor_use, quick_credentials, monkeypatch):
     """A whole gateway in this process, for this test alone."""
+    monkeypatch.setattr("gateway.security.delegation.STOCK", 1)  # A full stock of keys takes longer than most tests.
     with LocalGateway(quick_credentials) as gateway:
         yield gateway
 
