@@ -139,8 +139,11 @@ class Agent(ServiceTree):
         return None
 
     def _start_work(self, job_id: str, work: Work) -> None:
+        def forget(_: None) -> None:
+            del self._work[job_id]
+
         self._work[job_id] = in_background(work)
-        self._work[job_id].addCallback(lambda _: self._work.pop(job_id))
+        self._work[job_id].addCallback(forget)
 
     def _stop_work(self, job_id: str) -> None:
         if work := self._work.get(job_id):

@@ -136,10 +136,10 @@ class BatchManager(JobManager):
         self._refresh(followed)
         if was_queued or not self._is_followed(followed):
             return
-        if not followed.progress.copies:
+        if not followed.progress.copies and not job.record.exists():
             self._end(followed, failed(CANCELLED))
             return
-        # The job is on its way out of the queue, or the scheduler has lost it.
+        # The job is on its way out of the queue, has ended, was lost, or never arrived.
         queue = await self._calls.call_until_answered(partial(self._system.list_queue, {job.id: job}))
         self._refresh(followed)
         if job.id not in queue and self._is_followed(followed):
@@ -210,8 +210,11 @@ class BatchManager(JobManager):
         entries = queued or await self._calls.call(partial(self._system.read_history, followed.job))
         followed.progress.update(entries, left_queue=not queued)
         self._act_on_progress(followed)
-        if not queued:
-            lost = Fault(
-                Cause.LOST, f"how the job ended cannot be known: {self._system.title} has no record of its end"
-            )
-            self._end(followed, Status(State.FINISHING, outcome=followed.progress.with_usage(Outcome(fault=lost))))
+        if queued:
+            return
+        if followed.removing and not followed.progress.copies:
+            self._end(followed, failed(CANCELLED))
+        else:
+            message = f"how the job ended cannot be known: {self._system.title} has no record of its end"
+            outcome = followed.progress.with_usage(Outcome(fault=Fault(Cause.LOST, message)))
+            self._end(followed, Status(State.FINISHING, outcome=outcome))

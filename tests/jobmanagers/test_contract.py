@@ -41,15 +41,6 @@ class TestBatchManager(Contract):
     def create_manager(self, scheduler):
         return lambda context: BatchManager(context, ToySystem(scheduler), reconcile_seconds=0.01)
 
-    def test_a_cancel_after_the_end_reports_the_true_end_again(self, driver):
-        """A known gap: without an event log, a cancel does not read the history, so the exit code may be lost."""
-        job = driver.submit("exit 3")
-        driver.outcome(job)
-        driver.reports.clear()
-        driver.call(job, "cancel")
-        outcome = driver.outcome(job)
-        assert outcome.exit_code == 3 or outcome.fault.cause is Cause.CANCELLED
-
     def test_a_submit_whose_answer_is_lost_is_not_repeated(self, driver, scheduler, monkeypatch):
         submit = ToySystem.submit
 

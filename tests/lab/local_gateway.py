@@ -11,7 +11,6 @@ from gateway.agent.messages import Channel, ToAgent
 from gateway.config import load
 from gateway.launcher.link import adopt
 from gateway.security.accounts import own_account, records_dir
-from gateway.server.jobs.agents import ANSWER_SECONDS
 from gateway.server.services import Server
 from tests.lab.folders import shared_folder
 from tests.lab.network import free_port
@@ -88,7 +87,6 @@ class LocalGateway:
         server, self._server = self._server, None
         if server is not None:
             in_reactor(server.stopService)
-            in_reactor(_time_out_questions_to_agents)
 
     def _configure(self, folder):
         people = self.credentials.ada, self.credentials.ben
@@ -113,10 +111,3 @@ class LocalGateway:
         config = load(self.config_file)
         config.gateway.own_dir.mkdir(parents=True)
         return config
-
-
-def _time_out_questions_to_agents():
-    """`Agents.stop` does not fail the questions that have no answer yet, so each keeps its timer until that fires."""
-    for timer in reactor.getDelayedCalls():
-        if "addTimeout" in repr(timer) and ANSWER_SECONDS - 20 < timer.getTime() - reactor.seconds() <= ANSWER_SECONDS:
-            timer.reset(0)

@@ -31,6 +31,7 @@ log = Logger()
 ANSWER_SECONDS = 90
 IDLE_SECONDS = 600
 _LONGEST_PAUSE = 60
+_STOPPING = "the gateway is stopping"
 _MAX_LOG_LINES = 1000  # from one agent, whose user can make it write anything
 
 
@@ -43,6 +44,10 @@ class _Agent:
     used_at: float
     unanswered: dict[int, Deferred[Answer]] = field(default_factory=dict)
     outages: dict[str, str] = field(default_factory=dict)  # why a scheduler cannot be asked, by job manager
+
+    def fail_questions(self, problem: str) -> None:
+        for answered in list(self.unanswered.values()):
+            answered.errback(JobError(Cause.UNAVAILABLE, problem))
 
 
 class Agents(AsyncService):
@@ -68,6 +73,7 @@ class Agents(AsyncService):
         for agent in self._agents.values():
             if agent.channel.transport:
                 agent.channel.transport.abortConnection()
+            agent.fail_questions(_STOPPING)
 
     def tell(self, account: str, message: Message) -> None:
         """Send a message that needs no answer."""
@@ -76,6 +82,8 @@ class Agents(AsyncService):
 
     async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
         """Ask a question and return the answer. Raises `JobError` if the agent refuses or does not answer."""
+        if not self.running:
+            raise JobError(Cause.UNAVAILABLE, _STOPPING)
         return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
 
     async def call(self, account: str, question: AnyQuestion) -> None:
@@ -183,8 +191,7 @@ class Agents(AsyncService):
         log.warn("{problem}", problem=problem)
         if account not in self._down:
             self._down[account] = self._reactor.callLater(self._pause_after(account, agent), self._try_again, account)
-        for answered in list(agent.unanswered.values()):
-            answered.errback(JobError(Cause.UNAVAILABLE, problem))
+        agent.fail_questions(problem)
 
     def _pause_after(self, account: str, agent: _Agent) -> float:
         """Return how long to wait before the next start. This grows while agents die as soon as they start."""
