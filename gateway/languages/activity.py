@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gateway.languages.session_files import inside, with_files
 from gateway.model.context import JobContext
 from gateway.model.request import JobRequest, Staging, Transfer, is_url
-from infoprovider.model.platforms import normal_arch
+from infoprovider.model.platforms import ARCHITECTURES, normal_arch
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 
@@ -93,7 +93,9 @@ def software(environment: str, version: str | None = None, test: str = "==") -> 
 def platforms(system: str | None, version: str | None, arch: str | None) -> tuple[str, ...]:
     """Convert GLUE's names of a system and an architecture to the form of `(platform=...)`. Empty if none is given."""
     release = re.sub(r"^macosx", "macos", re.sub(r"[\s-]", "", f"{system or ''}{version or ''}").lower())
-    arch = normal_arch(arch) if arch else ""
+    # Any other text is kept as it is. HTCondor's job router sends a whole platform name as the architecture.
+    if arch and normal_arch(arch) in ARCHITECTURES:
+        arch = normal_arch(arch)
     platform = "-".join(filter(None, [release, arch]))
     return (platform,) if platform else ()
 

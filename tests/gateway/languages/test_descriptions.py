@@ -218,3 +218,8 @@ def test_any_damage_gives_a_request_that_stays_in_its_directory_or_a_clear_error
             assert path.startswith(f"{SESSION}/")
             assert ".." not in path.split("/")
     assert accepted > 100
+
+
+@pytest.mark.parametrize(("given", "platform"), [("AMD64", "x86_64"), ("macos14-arm64", "macos14-arm64")])
+def test_an_architecture_gets_its_usual_spelling_and_a_whole_platform_name_is_kept(given, platform):
+    assert job(f'&(executable=run)(architecture="{given}")').placement.platforms == (platform,)
