@@ -102,7 +102,7 @@ class Commands(Stopwatch):
         job = self.gridgate("submit --input (bytes)", "submit", "--queue", "fork", "-i", "one", "cat", "one").strip()
         self.rest.wait(job)
         assert len(self.gridgate("output (bytes)", "output", job)) == size
-        self.gridgate("get (bytes)", "get", "--remove", "--to", "got", job, "one")
+        self.gridgate("get (bytes)", "get", "--remove", "--discard", "--to", "got", job, "one")
         assert (self.folder / "got/one").stat().st_size == size
 
 
