@@ -72,8 +72,9 @@ def test_a_job_that_left_no_trace_fails_and_is_not_run_again(user, workdir):
 
 @contextmanager
 def stopped_schedd(pool):
+    (schedd,) = wait_until(lambda: [child for child in pool.children() if "schedd" in child.name()], "the schedd")
     pool.run("condor_off", "-fast", "-daemon", "schedd")
-    wait_until(lambda: not any("schedd" in child.name() for child in pool.children()), "the schedd to stop")
+    wait_until(lambda: not schedd.is_running(), "the schedd to stop")
     try:
         yield
     finally:
