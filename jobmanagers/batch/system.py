@@ -78,7 +78,7 @@ class BatchSystem(ServiceTree, ABC):
 
     @abstractmethod
     async def act(self, job: BatchJob, action: Action) -> bool:
-        """Hold, release, suspend, resume or drain the job. Return whether that changed anything."""
+        """Hold, release, suspend or resume the job, or block its starts. Return whether that changed anything."""
 
     @abstractmethod
     async def explain(self, job: BatchJob) -> str:
