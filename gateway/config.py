@@ -161,6 +161,10 @@ class Config(Table, frozen=True):
         """Return the back ends that take jobs."""
         return {name: backend for name, backend in self.all_backends().items() if backend.is_enabled}
 
+    def head_node_backends(self) -> dict[str, AnyBackend]:
+        """Return the back ends that run jobs on the head node, whether they are enabled or not."""
+        return {name: backend for name, backend in self.all_backends().items() if backend.runs_on_head_node}
+
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         """Return each list of accounts and identities, by the name of its setting."""
         lists = {f"queues.{name}.users": queue.users or () for name, queue in self.queues.items()}

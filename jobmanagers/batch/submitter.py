@@ -9,9 +9,15 @@ from twisted.internet.threads import deferToThread
 
 from infoprovider.support.reactor import Clock
 from infoprovider.support.waits import Lock, Signal, shielded, with_timeout
-from jobmanagers.batch import system
 from jobmanagers.batch.calls import SchedulerCalls
-from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, Submitted
+from jobmanagers.batch.system import (
+    BatchJob,
+    BatchSystem,
+    SchedulerBusy,
+    SchedulerNotFound,
+    SchedulerUnreachable,
+    Submitted,
+)
 from jobmanagers.faults import JobError, describe_error
 
 _RETRY_SECONDS = 3
@@ -64,7 +70,7 @@ class Submitter:
             return await self._system.submit(job, text)
         except (SchedulerBusy, JobError) as answer:
             return answer
-        except system.SchedulerNotFound:
+        except SchedulerNotFound:
             if is_first:
                 job.record.unlink(missing_ok=True)
             raise
@@ -76,7 +82,7 @@ async def _create_record(path: Path) -> None:
         file = path.open("x")
         await shielded(deferToThread(_sync_and_close, file))
     except OSError as error:
-        raise system.SchedulerUnreachable(f"the job cannot be recorded: {describe_error(error)}") from error
+        raise SchedulerUnreachable(f"the job cannot be recorded: {describe_error(error)}") from error
 
 
 def _sync_and_close(file: TextIO) -> None:

@@ -154,15 +154,14 @@ class Agents(AsyncService):
 
     def _setup(self, account: str) -> messages.AgentSetup:
         config = self._config
-        # Jobs that were started before fork was turned off must still be followed.
-        on_head_node = {name: backend for name, backend in config.all_backends().items() if backend.runs_on_head_node}
         return messages.AgentSetup(
             account=account,
             records=records_dir(account, config),
             ca_dir=config.security.ca_dir,
             signing_policies=config.security.signing_policies,
             environment=site_environment(config),
-            backends=on_head_node | config.backends(),
+            # Jobs that were started before fork was turned off must still be followed.
+            backends=config.head_node_backends() | config.backends(),
             software=config.info.software,
         )
 

@@ -44,8 +44,7 @@ class Lifecycle(AsyncService):
         self._agents = agents
         self._subscribers: list[Subscriber] = []
         self._uploads = UploadActivity(now())
-        on_head_node = {name for name, backend in config.all_backends().items() if backend.runs_on_head_node}
-        self.fork_slots = ForkSlots(config.fork.max_running, on_head_node)
+        self.fork_slots = ForkSlots(config.fork.max_running, config.head_node_backends())
 
     async def start(self) -> None:
         for job in self._store.live.values():
