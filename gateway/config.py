@@ -1,143 +1,34 @@
-"""gridgate.toml: its keys, their defaults, and reading it."""
+"""Reads gridgate.toml, and checks its tables against each other. `gateway.settings` has their keys and defaults."""
 
 import ipaddress
 import os
 import re
-import socket
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import msgspec.inspect
-from msgspec import Meta, field
+from msgspec import field
 from msgspec.structs import replace
 
+from gateway.settings.accounting import AccountingSettings
+from gateway.settings.gateway import GatewaySettings, LimitSettings
+from gateway.settings.queues import QueueSettings
+from gateway.settings.security import SecuritySettings, TokenSettings, completed_tokens
+from gateway.settings.storage import StorageSettings
+from gateway.settings.table import Table
 from infoprovider.model.site import Queue, Site
 from infoprovider.model.source import SlotSource
-from infoprovider.settings import InfoSettings, Name, Seconds
+from infoprovider.settings import InfoSettings, Name
 from jobmanagers.backends import BACKENDS, AnyBackend
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import did_you_mean
 from jobmanagers.fork.backend import ForkSettings
 
-Port = Annotated[int, Meta(ge=1, le=65535)]
-Positive = Annotated[int, Meta(ge=1)]
-
-_GRID_SECURITY = Path("/etc/grid-security")
-
 
 class ConfigError(Exception):
     """Something that the site's admin must fix. The message says what and how."""
-
-
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A table of the settings file."""
-
-
-class GatewaySettings(Table, frozen=True):
-    """The table `[gateway]`."""
-
-    hostname: str = field(default_factory=socket.getfqdn)
-    listen: str = "0.0.0.0"
-    gram_port: Port = 2119
-    https_port: Port = 8443
-    contact_ports: tuple[Port, Port] = (20000, 25000)
-    state_dir: Path = Path("state")
-    user: str | None = None
-    spool_dir: str | None = None
-    """Where an account's jobs keep their files. `~` is its home and `{account}` its name."""
-    default_service: str | None = None
-    """The job manager of the GRAM service `jobmanager`. Once loaded, by default: fork if it is enabled, else condor."""
-    retention_seconds: Seconds = 7 * 24 * 3600
-    job_environment: dict[str, str] = {}
-
-    @property
-    def own_dir(self) -> Path:
-        """The part of the state that only the server can read."""
-        return self.state_dir / "gateway"
-
-    @property
-    def family(self) -> socket.AddressFamily:
-        return socket.AF_INET6 if ":" in self.listen else socket.AF_INET
-
-
-class SecuritySettings(Table, frozen=True):
-    """The table `[security]`."""
-
-    host_cert: Path = _GRID_SECURITY / "hostcert.pem"
-    host_key: Path = _GRID_SECURITY / "hostkey.pem"
-    ca_dir: Path = _GRID_SECURITY / "certificates"
-    grid_mapfile: Path = _GRID_SECURITY / "grid-mapfile"
-    ban_file: Path | None = None
-    min_uid: Positive = 1000
-    local_addresses: tuple[str, ...] = ()
-    """Loopback and link-local addresses or networks that any caller's URLs may name."""
-    signing_policies: dict[str, tuple[str, ...]] = {}
-    """For an authority with no policy file: the subjects that it may sign, by the authority's own name."""
-
-
-class LimitSettings(Table, frozen=True):
-    """The table `[limits]`."""
-
-    jobs_per_identity: Positive = 20_000
-    connections: Positive = 2048
-    connections_per_address: Positive = 256
-    request_seconds: Seconds = 30
-    min_free_mib: Annotated[int, Meta(ge=0)] = 100
-    request_mib: Positive = 4
-    upload_mib: Positive = 16384
-    bulk_submissions: Positive = 1000
-    bulk_ids: Positive = 100_000
-
-
-class IssuerSettings(Table, frozen=True):
-    """One of `[[tokens.issuers]]`."""
-
-    url: str
-    keys_file: Path | None = None
-    """A JWK set. Without one, the issuer is asked for its keys."""
-    vo: str | None = None
-    subjects: dict[str, str] = {}
-    groups: dict[str, str] = {}
-    account: str | None = None
-    """For a token that neither `subjects` nor `groups` maps."""
-
-    @property
-    def accounts(self) -> set[str]:
-        """Every account that this issuer's tokens can map to."""
-        return {*self.subjects.values(), *self.groups.values(), *filter(None, [self.account])}
-
-
-class TokenSettings(Table, frozen=True):
-    """The table `[tokens]`."""
-
-    issuers: tuple[IssuerSettings, ...] = ()
-    audiences: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
-    """Once loaded, by default: the gateway's URL, and its HOST:PORT."""
-    refresh_seconds: Seconds = 3600
-
-
-class QueueSettings(Table, frozen=True):
-    """One table `[queues.NAME]`."""
-
-    manager: str | None = None
-    """The back end's name. Default: the queue's own name if that is one, or else the site's batch system."""
-    users: tuple[str, ...] | None = None
-    groups: tuple[str, ...] | None = None
-    """If `users` or `groups` is set, only a caller who is in one of them may use the queue."""
-    default_platform: tuple[str, ...] = ()
-    default_memory_mib: Positive | None = None
-    default_wall_seconds: Positive | None = None
-    max_wall_seconds: Positive | None = None
-    max_cpu_seconds: Positive | None = None
-    max_cores: Positive | None = None
-    max_memory_mib: Positive | None = None
-    max_count: Positive | None = None
-
-    @property
-    def runs_on_head_node(self) -> bool:
-        return BACKENDS[str(self.manager)].runs_on_head_node
 
 
 class Config(Table, frozen=True):
@@ -147,6 +38,8 @@ class Config(Table, frozen=True):
     security: SecuritySettings = SecuritySettings()
     tokens: TokenSettings = TokenSettings()
     limits: LimitSettings = LimitSettings()
+    storage: StorageSettings = StorageSettings()
+    accounting: AccountingSettings = AccountingSettings()
     fork: ForkSettings = ForkSettings()
     condor: CondorSettings = CondorSettings()
     info: InfoSettings = InfoSettings()
@@ -261,7 +154,7 @@ def _completed(config: Config) -> Config:
     if service not in config.backends():
         raise ValueError(f"gateway.default_service is {service}, which this site does not have")
     config = replace(config, gateway=replace(gateway, default_service=service), queues=queues)
-    return replace(config, tokens=_completed_tokens(config.tokens, config.site()))
+    return replace(config, tokens=completed_tokens(config.tokens, config.site()))
 
 
 def _check_user_lists(config: Config) -> None:
@@ -305,20 +198,3 @@ def _check_queue(name: str, queue: QueueSettings) -> None:
     ):
         if default and limit and default > limit:
             raise ValueError(f"queues.{name}.default_{key} is more than its max_{key}, so a plain job would be refused")
-
-
-def _completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
-    """Check the issuers, and fill in the default audiences. Raises ValueError."""
-    urls = [issuer.url for issuer in tokens.issuers]
-    for issuer in tokens.issuers:
-        # A comma would make ISSUER,SUBJECT ambiguous.
-        if not re.fullmatch(r"https://[^\s,]+", issuer.url):
-            raise ValueError(f"tokens.issuers: {issuer.url!r} is not an https URL")
-        if urls.count(issuer.url) > 1:
-            raise ValueError(f"tokens.issuers: {issuer.url} is listed twice")
-        if not issuer.accounts:
-            raise ValueError(f"tokens.issuers: {issuer.url} maps nobody; give it an account, subjects or groups")
-    defaults = [site.url, site.url.removeprefix("https://")]
-    if site.https_port == 443:
-        defaults.append(site.url.removesuffix(":443"))
-    return replace(tokens, audiences=tokens.audiences or tuple(defaults))

@@ -1,13 +1,28 @@
 """The `[info]` table of gridgate.toml."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
 Seconds = Annotated[float, Meta(gt=0)]
+Score = Annotated[float, Meta(gt=0, lt=1e9)]
 AttributeName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
+
+
+class BenchmarkSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The table `[info.benchmark]`: the speed of one core, as the site has measured it."""
+
+    name: Literal["HEPscore23", "HEPSPEC", "Si2k"] = "HEPscore23"
+    per_core: Score | None = None
+    """The score of a machine whose platform has none of its own."""
+    platforms: dict[str, Score] = {}
+    """The score of each platform, by its published name."""
+
+    def score(self, platform: str | None) -> float | None:
+        """Return the score of a platform's cores, or None if the site has given none."""
+        return self.platforms.get(platform or "", self.per_core)
 
 
 class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -17,6 +32,7 @@ class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Default: the gateway's host name."""
     vos: tuple[Name, ...] = ()
     """The virtual organisations that the site advertises. Listing one here gives nobody access."""
+    benchmark: BenchmarkSettings = BenchmarkSettings()
     refresh_seconds: Seconds = 30
     timeout_seconds: Seconds = 20
     """How long a collector or schedd may take to answer."""

@@ -65,6 +65,7 @@ class JobDescription:
     inputs: tuple[str, ...] = ()  # files that were staged in, and must go to the machine that runs the job
     outputs: tuple[str, ...] = ()  # files that will be staged out, and must come back from that machine
     proxy: str | None = None
+    token: str | None = None  # the file with the bearer token that its owner delegated
     job_type: JobType = JobType.MULTIPLE
     count: int = 1
     resources: Resources = Resources()

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import cast
 
 import msgspec
@@ -14,8 +13,8 @@ from twisted.logger import Logger
 from gateway.agent import messages, session, workspace
 from gateway.agent.messages import Advance, Message
 from gateway.agent.staging import Stager
+from gateway.agent.transfers import FileMovers
 from gateway.model.encoding import pack
-from gateway.security.trust import Trust
 from infoprovider.support.background import Work, in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import ServiceTree
@@ -50,8 +49,7 @@ class Agent(ServiceTree):
         match message:
             case messages.AgentSetup():
                 self._setup = message
-                read_trust = partial(Trust, message.ca_dir, message.signing_policies)
-                self._stager = Stager(self._reactor, read_trust, message.environment)
+                self._stager = Stager(self._reactor, FileMovers(self._reactor, message))
             case messages.PoolUpdate():
                 self._pool = message.pool
             case Advance():

@@ -11,6 +11,7 @@ from twisted.python.failure import Failure
 
 from gateway.model.encoding import pack, unpack
 from gateway.model.request import JobRequest
+from gateway.settings.storage import StorageSettings
 from jobmanagers.backends import AnyBackend
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Fault
@@ -36,6 +37,7 @@ class AgentSetup(Message, frozen=True):
     ca_dir: Path
     signing_policies: dict[str, tuple[str, ...]]
     environment: dict[str, str]  # for the Globus programs that it runs
+    storage: StorageSettings
     backends: dict[str, AnyBackend]
     software: dict[str, str]
 

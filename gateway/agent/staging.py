@@ -1,7 +1,6 @@
 """Stage-in and stage-out: which of a job's files are moved when, and in what order."""
 
 import os
-import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -11,29 +10,25 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
 from gateway.agent import workspace
-from gateway.agent.globus_tools import GASS_CACHE, GlobusTools
+from gateway.agent.globus_tools import GASS_CACHE
 from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
-from gateway.agent.transfers import FileMover
+from gateway.agent.transfers import FileMovers
 from gateway.model.request import STREAMS, JobRequest, Transfer
-from gateway.security.trust import Trust
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import with_timeout
 from jobmanagers.faults import Cause, JobError, using_file
 from jobmanagers.states import State
 
 AT_ONCE = 8  # transfers of one job
-_TRUST_SECONDS = 60
 _CANCELLED_SECONDS = 5  # how long a cancelled job waits for its terminal
 
 
 class Stager:
-    def __init__(self, reactor: Reactor, read_trust: Callable[[], Trust], environment: dict[str, str]) -> None:
+    def __init__(self, reactor: Reactor, movers: FileMovers) -> None:
         self._reactor = reactor
-        self._read_trust = read_trust
-        self._environment = environment
-        self._trust: tuple[float, Trust] | None = None
+        self._mover, self._tools = movers.for_job, movers.globus_tools
         self._terminals = Terminals(self._mover)
 
     def check(self, request: JobRequest) -> None:
@@ -93,19 +88,6 @@ class Stager:
         for path in staging.results:
             with using_file("the declared output", path):
                 os.lstat(path)
-
-    def _mover(self, request: JobRequest) -> FileMover:
-        return FileMover(
-            self._reactor, request.description, self._tools(request), self._current_trust, request.local_addresses
-        )
-
-    def _tools(self, request: JobRequest) -> GlobusTools:
-        return GlobusTools(self._reactor, self._environment | dict(request.description.head_node_environment))
-
-    def _current_trust(self) -> Trust:
-        if self._trust is None or self._trust[0] < time.monotonic() - _TRUST_SECONDS:
-            self._trust = time.monotonic(), self._read_trust()
-        return self._trust[1]
 
 
 def _record_inputs(request: JobRequest) -> None:

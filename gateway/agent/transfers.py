@@ -17,7 +17,8 @@ from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
-from gateway.model.request import Transfer, is_url
+from gateway.agent.messages import AgentSetup
+from gateway.model.request import JobRequest, Transfer, is_url
 from gateway.net.addresses import AddressRefused, LocalAddresses, check_host, is_allowed
 from gateway.net.http_client import PIECE, HttpClient, ServerRefused, split_url
 from gateway.net.tls import TlsContext
@@ -29,8 +30,30 @@ from jobmanagers.faults import Cause, JobError, describe_error
 
 RETRY_PAUSES = (0.5, 2)  # seconds before each further try
 _TERMINAL_STALL_SECONDS = 3600  # how long a terminal may accept no data, as when its user reads it in a pager
+_TRUST_SECONDS = 60
 _HTTP_SCHEMES = ("http://", "https://")
 _GLOBUS_SCHEMES = ("gsiftp://", "ftp://")
+
+
+class FileMovers:
+    """Makes each job's `FileMover`, from the site's settings."""
+
+    def __init__(self, reactor: Reactor, setup: AgentSetup) -> None:
+        self._reactor = reactor
+        self._setup = setup
+        self._trust: tuple[float, Trust] | None = None
+
+    def for_job(self, request: JobRequest) -> "FileMover":
+        tools = self.globus_tools(request)
+        return FileMover(self._reactor, request.description, tools, self._current_trust, request.local_addresses)
+
+    def globus_tools(self, request: JobRequest) -> GlobusTools:
+        return GlobusTools(self._reactor, self._setup.environment | dict(request.description.head_node_environment))
+
+    def _current_trust(self) -> Trust:
+        if self._trust is None or self._trust[0] < time.monotonic() - _TRUST_SECONDS:
+            self._trust = time.monotonic(), Trust(self._setup.ca_dir, self._setup.signing_policies)
+        return self._trust[1]
 
 
 class FileMover:

@@ -25,6 +25,10 @@ class Spool:
         return self.file("proxy")
 
     @property
+    def token(self) -> str:
+        return self.file("token")
+
+    @property
     def session(self) -> str:
         """The session directory, where the owner uploads and downloads files. It is kept until they clean the job."""
         return self.file("session")
@@ -41,6 +45,9 @@ class Transfer:
     attribute: str  # the part of the request that asks for it
     source: str
     destination: str
+    mirrors: tuple[str, ...] = ()  # other URLs of the same file, tried in order if the source fails
+    checksum: str | None = None  # that the file must have, as ALGORITHM:HEX in lower case
+    overwrite: bool = True  # whether a file that is already at a destination URL may be replaced
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from gateway.config import Config, ConfigError
 from gateway.security.accounts import Account, job_account
 from gateway.security.bans import Bans, read_bans
 from gateway.security.gridmap import GridMap, read_gridmap
+from gateway.security.principal import TokenClaims
 from gateway.security.tokens import mapping_problems
 from gateway.security.trust import CertificateId, Identity, Trust
 from jobmanagers.faults import Cause, JobError
@@ -30,6 +31,8 @@ class Caller:
     certificates: tuple[CertificateId, ...] = ()  # empty if the caller sent a token
     has_token: bool = False
     vo: str | None = None
+    fqans: tuple[str, ...] = ()  # verified VOMS attributes, the primary one first
+    token: TokenClaims | None = None
     address: str = ""  # the IP address that they call from
 
 

@@ -11,7 +11,7 @@ import msgspec
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
-from gateway.config import IssuerSettings
+from gateway.settings.security import IssuerSettings
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Clock
 from infoprovider.support.waits import Lock, shielded, with_timeout

@@ -8,8 +8,8 @@ from typing import Any
 import jwt
 import msgspec
 
-from gateway.config import IssuerSettings, TokenSettings
 from gateway.security.token_keys import Fetch, IssuerKeys
+from gateway.settings.security import IssuerSettings, TokenSettings
 from infoprovider.support.reactor import Clock
 from jobmanagers.faults import Cause, JobError
 

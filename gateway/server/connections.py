@@ -7,9 +7,9 @@ from typing import Any, cast
 from twisted.internet.interfaces import IProtocolFactory
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
-from gateway.config import LimitSettings
 from gateway.net.tls import NoDelayTLS, TlsContext
 from gateway.server.audit import audit
+from gateway.settings.gateway import LimitSettings
 from infoprovider.support.services import AsyncService
 
 

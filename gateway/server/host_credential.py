@@ -2,11 +2,12 @@
 
 from twisted.logger import Logger
 
-from gateway.config import ConfigError, SecuritySettings
+from gateway.config import ConfigError
 from gateway.launcher.link import Launcher
 from gateway.net.tls import TlsContext
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
+from gateway.settings.security import SecuritySettings
 from infoprovider.support.services import AsyncService
 from jobmanagers.faults import JobError
 

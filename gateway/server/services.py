@@ -1,7 +1,6 @@
 """The server as one tree of services, and the place where its parts are connected."""
 
 import time
-from functools import partial
 
 from gateway.config import Config, ConfigError
 from gateway.launcher.link import Launcher
@@ -22,8 +21,7 @@ from gateway.server.jobs.pool_updates import PoolUpdates
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
 from gateway.server.rest.front_end import RestFrontEnd
-from infoprovider.model.status import SiteStatus
-from infoprovider.model.summary import Daemon
+from gateway.server.site_status import SiteStatusReporter
 from infoprovider.monitor import PoolMonitor
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import Periodic, ServiceTree
@@ -56,7 +54,7 @@ class Server(ServiceTree):
         agents.on_report, agents.on_agent_lost = lifecycle.on_report, recovery.resume
         intake = Intake(config, database, store, lifecycle, agents, monitor)
         job_control = JobControl(reactor, store, lifecycle, agents, recovery)
-        monitor.follow_gateway(partial(_site_status, intake, agents))
+        site_status = SiteStatusReporter(config, store, lifecycle, intake, agents, monitor)
 
         async def check_agents() -> None:
             agents.check_agents(busy={job.account for job in store.live.values()})
@@ -74,6 +72,7 @@ class Server(ServiceTree):
             PoolUpdates(config, database, monitor, agents),
             # The rules may have changed since the last run, so this comes before any stored job can start.
             BanEnforcer(reactor, access, store, lifecycle, job_control),
+            site_status,
             monitor,
             connections,
             GramFrontEnd(
@@ -109,7 +108,3 @@ class Server(ServiceTree):
             AdminSocket(reactor, config, database, store, lifecycle, intake, job_control),
             recovery,
         )
-
-
-def _site_status(intake: Intake, agents: Agents) -> SiteStatus:
-    return SiteStatus(intake.serving_state(), (Daemon.SCHEDD,) if agents.any_scheduler_down() else ())

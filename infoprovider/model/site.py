@@ -30,6 +30,8 @@ class Site:
     queues: tuple[Queue, ...] = ()
     """The first is the default queue."""
     fork_enabled: bool = True
+    runtimes: tuple[str, ...] = ()
+    """The runtime environments that every machine has, the head node too."""
 
     @property
     def default_queue(self) -> Queue:

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option, use_htcondor
-from gateway.config import Config, QueueSettings
+from gateway.config import Config
 from gateway.languages.rsl import parser
 from gateway.languages.rsl.request import read_request, restart_target
 from gateway.languages.rsl.symbols import gram_symbols
@@ -20,6 +20,7 @@ from gateway.model.request import JobRequest
 from gateway.security.accounts import own_account
 from gateway.server.jobs.context import job_context
 from gateway.server.jobs.queues import Routed, route
+from gateway.settings.queues import QueueSettings
 from infoprovider.aggregate.counting import Setup
 from infoprovider.errors import PoolError
 from infoprovider.model.platforms import local_head_node

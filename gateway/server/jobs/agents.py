@@ -160,6 +160,7 @@ class Agents(AsyncService):
             ca_dir=config.security.ca_dir,
             signing_policies=config.security.signing_policies,
             environment=site_environment(config),
+            storage=config.storage,
             # Jobs that were started before fork was turned off must still be followed.
             backends=config.head_node_backends() | config.backends(),
             software=config.info.software,

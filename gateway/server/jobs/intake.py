@@ -142,6 +142,9 @@ class Intake:
             delegation=draft.delegation,
             vo=caller.vo,
             certificates=caller.certificates,
+            fqans=caller.fqans,
+            token=caller.token,
+            address=caller.address,
             callbacks=draft.callbacks,
             on_hold=draft.on_hold,
         )

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from gateway.model.request import JobRequest
+from gateway.security.principal import TokenClaims
 from gateway.security.trust import CertificateId
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
@@ -52,6 +53,9 @@ class Job:
     delegation: str | None = None  # the id under which its owner renews that proxy over HTTPS
     vo: str | None = None
     certificates: tuple[CertificateId, ...] = ()  # that its owner showed; if one is revoked, the job may not start
+    fqans: tuple[str, ...] = ()  # its owner's verified VOMS attributes, the primary one first
+    token: TokenClaims | None = None  # of the token that it was submitted with
+    address: str = ""  # the IP address that it was submitted from
 
     state: State = State.ACCEPTED
     status: Status = Status(State.SUBMITTING)  # the job manager's last report

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gateway.config import QueueSettings
 from gateway.model.request import JobRequest
+from gateway.settings.queues import QueueSettings
 from infoprovider.formats import wording
 from jobmanagers.backend import Backend
 from jobmanagers.backends import BACKENDS

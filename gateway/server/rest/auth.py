@@ -4,7 +4,6 @@ from dataclasses import replace
 from enum import Enum
 from http import HTTPStatus
 
-from gateway.config import TokenSettings
 from gateway.net.http_client import HttpClient
 from gateway.net.tls import TlsContext
 from gateway.security.access import Access, Caller
@@ -12,6 +11,7 @@ from gateway.security.proxies import Chain
 from gateway.security.token_keys import DownloadBuffer
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
+from gateway.settings.security import TokenSettings
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 

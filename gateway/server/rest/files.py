@@ -24,7 +24,6 @@ from gateway.agent.messages import (
     SessionQuestion,
     WriteFile,
 )
-from gateway.config import LimitSettings
 from gateway.languages.session_files import inside, relative
 from gateway.model.documents import MAX_WAIT_SECONDS, FileList, FileRecord, Skipped
 from gateway.model.request import STREAMS, Spool
@@ -35,6 +34,7 @@ from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
+from gateway.settings.gateway import LimitSettings
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 

@@ -18,7 +18,7 @@ from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
 from jobmanagers.condor.submit.streams import stream_parts
 from jobmanagers.condor.tracking.holds import LIMIT_SUBCODES
-from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, WALL_TIME, WALL_TIME_EXPRESSION
+from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, USAGE_LINES
 from jobmanagers.description import JobDescription, Pairs
 from jobmanagers.faults import Cause, JobError
 
@@ -72,7 +72,7 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
         **_transfer(job, plan),
         **{key: _escape_macros(value) for key, value in _requested_lines(job, plan).items()},
         f"MY.{JOB_ID}": string(job_id),
-        f"MY.{WALL_TIME}": WALL_TIME_EXPRESSION,
+        **USAGE_LINES,
         "log": log,
         "log_xml": "false",
         "job_ad_information_attrs": ", ".join(_LOGGED_ATTRIBUTES),

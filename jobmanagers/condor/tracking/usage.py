@@ -8,7 +8,7 @@ from jobmanagers.batch.usage import EntryUsage
 
 WALL_TIME = "GridgateWallTime"
 # The schedd adds a run to RemoteWallClockTime only after the run's last event has been written.
-WALL_TIME_EXPRESSION = "RemoteWallClockTime + ((time() - ShadowBday) ?: 0)"
+USAGE_LINES = {f"MY.{WALL_TIME}": "RemoteWallClockTime + ((time() - ShadowBday) ?: 0)"}  # for a submit description
 USAGE_ATTRIBUTES = (
     *(WALL_TIME, "RemoteWallClockTime", "CpusProvisioned", "MemoryUsage"),
     *("RemoteUserCpu", "RemoteSysCpu", "CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),

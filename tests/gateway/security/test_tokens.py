@@ -10,9 +10,10 @@ import pytest
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
-from gateway.config import ConfigError, IssuerSettings, TokenSettings, load
+from gateway.config import ConfigError, load
 from gateway.security.token_keys import KEEP_SECONDS, REFRESH_WAIT_SECONDS, RETRY_SECONDS
 from gateway.security.tokens import Tokens
+from gateway.settings.security import IssuerSettings, TokenSettings
 from jobmanagers.faults import Cause, JobError
 from tests.lab.issuer import AUDIENCE, SigningKey, base64url
 

@@ -5,10 +5,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from twisted.internet.defer import Deferred, maybeDeferred
 
-from gateway.config import Config, ConfigError, IssuerSettings, SecuritySettings, TokenSettings
+from gateway.config import Config, ConfigError
 from gateway.model.encoding import decode, encode
 from gateway.security import access
 from gateway.security.trust import CertificateId
+from gateway.settings.security import IssuerSettings, SecuritySettings, TokenSettings
 from jobmanagers.faults import JobError
 from tests.lab.pki import Holder
 from tests.lab.user import openssl

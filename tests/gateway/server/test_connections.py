@@ -1,5 +1,5 @@
-from gateway.config import LimitSettings
 from gateway.server.connections import Connections
+from gateway.settings.gateway import LimitSettings
 
 
 def test_there_is_room_again_once_a_connection_has_closed():

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.cli.commands.rsl import example_request
-from gateway.config import Config, QueueSettings
+from gateway.config import Config
 from gateway.languages.rsl.parser import parse
 from gateway.server.jobs.permissions import check_queue
 from gateway.server.jobs.queues import route
+from gateway.settings.queues import QueueSettings
 from jobmanagers.faults import JobError
 
 BUILT_IN = {"condor": QueueSettings("condor"), "fork": QueueSettings("fork", max_wall_seconds=600, max_memory_mib=512)}

@@ -1,0 +1,1 @@
+"""The tables of gridgate.toml, one module for each subject. `gateway.config` reads the file."""

@@ -1,0 +1,73 @@
+"""The tables `[security]` and `[tokens]`: who gets in."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from gateway.settings.table import Positive, Table
+from infoprovider.model.site import Site
+from infoprovider.settings import Seconds
+
+_GRID_SECURITY = Path("/etc/grid-security")
+
+
+class SecuritySettings(Table, frozen=True):
+    """The table `[security]`."""
+
+    host_cert: Path = _GRID_SECURITY / "hostcert.pem"
+    host_key: Path = _GRID_SECURITY / "hostkey.pem"
+    ca_dir: Path = _GRID_SECURITY / "certificates"
+    grid_mapfile: Path = _GRID_SECURITY / "grid-mapfile"
+    ban_file: Path | None = None
+    min_uid: Positive = 1000
+    local_addresses: tuple[str, ...] = ()
+    """Loopback and link-local addresses or networks that any caller's URLs may name."""
+    signing_policies: dict[str, tuple[str, ...]] = {}
+    """For an authority with no policy file: the subjects that it may sign, by the authority's own name."""
+
+
+class IssuerSettings(Table, frozen=True):
+    """One of `[[tokens.issuers]]`."""
+
+    url: str
+    keys_file: Path | None = None
+    """A JWK set. Without one, the issuer is asked for its keys."""
+    vo: str | None = None
+    subjects: dict[str, str] = {}
+    groups: dict[str, str] = {}
+    account: str | None = None
+    """For a token that neither `subjects` nor `groups` maps."""
+
+    @property
+    def accounts(self) -> set[str]:
+        """Every account that this issuer's tokens can map to."""
+        return {*self.subjects.values(), *self.groups.values(), *filter(None, [self.account])}
+
+
+class TokenSettings(Table, frozen=True):
+    """The table `[tokens]`."""
+
+    issuers: tuple[IssuerSettings, ...] = ()
+    audiences: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
+    """Once loaded, by default: the gateway's URL, and its HOST:PORT."""
+    refresh_seconds: Seconds = 3600
+
+
+def completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
+    """Check the issuers, and fill in the default audiences. Raises ValueError."""
+    urls = [issuer.url for issuer in tokens.issuers]
+    for issuer in tokens.issuers:
+        # A comma would make ISSUER,SUBJECT ambiguous.
+        if not re.fullmatch(r"https://[^\s,]+", issuer.url):
+            raise ValueError(f"tokens.issuers: {issuer.url!r} is not an https URL")
+        if urls.count(issuer.url) > 1:
+            raise ValueError(f"tokens.issuers: {issuer.url} is listed twice")
+        if not issuer.accounts:
+            raise ValueError(f"tokens.issuers: {issuer.url} maps nobody; give it an account, subjects or groups")
+    defaults = [site.url, site.url.removeprefix("https://")]
+    if site.https_port == 443:
+        defaults.append(site.url.removesuffix(":443"))
+    return replace(tokens, audiences=tokens.audiences or tuple(defaults))
