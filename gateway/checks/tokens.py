@@ -8,7 +8,7 @@ from gateway.checks.site import succeeds_as
 from gateway.config import Config, ConfigError
 from gateway.security.accounts import job_account, server_account
 from gateway.security.token_keys import signing_keys
-from gateway.security.tokens import mapping_problems
+from gateway.security.token_rules import mapping_problems
 from gateway.settings.security import IssuerSettings
 from jobmanagers.faults import JobError
 from jobmanagers.findings import Finding, ok, problem

@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,15 +70,18 @@ def find_identity() -> Identity:
     """
     if token := os.environ.get("BEARER_TOKEN", "").strip():
         return Token(token)
-    if named := os.environ.get("BEARER_TOKEN_FILE"):
+    named = os.environ.get("BEARER_TOKEN_FILE")
+    if named and not _is_blank(Path(named)):
         return TokenFile(Path(named))
     if not os.environ.get("X509_USER_PROXY"):
         for folder in filter(None, [os.environ.get("XDG_RUNTIME_DIR"), "/tmp"]):
-            if _is_own(path := Path(folder, f"bt_u{os.getuid()}")):
+            if _is_own(path := Path(folder, f"bt_u{os.getuid()}")) and not _is_blank(path):
                 return TokenFile(path)
     if proxy := find_proxy():
         return proxy
     message = "there is no proxy or token: make a proxy with `gridgate proxy`, or set BEARER_TOKEN_FILE"
+    if named:
+        message = f"BEARER_TOKEN_FILE names {named}, which is empty, and there is no other token or proxy"
     raise JobError(Cause.NOT_AUTHORISED, message)
 
 
@@ -103,6 +107,13 @@ def _is_own(path: Path) -> bool:
     Anyone can put a credential in /tmp, and would then own the jobs that were submitted with it.
     """
     return os.path.isfile(path) and path.lstat().st_uid == os.getuid() and path.stat().st_size > 0
+
+
+def _is_blank(path: Path) -> bool:
+    """Return whether this is a file with nothing but white space. One that cannot be read is reported when used."""
+    with suppress(OSError):
+        return path.is_file() and not path.read_text("utf-8-sig", "replace").strip()
+    return False
 
 
 def _checked_token(text: str, source: Identity) -> str:

@@ -15,7 +15,7 @@ from gateway.security.accounts import Account, job_account
 from gateway.security.bans import Bans, read_bans
 from gateway.security.gridmap import GridMap, read_gridmap
 from gateway.security.principal import TokenClaims
-from gateway.security.tokens import mapping_problems
+from gateway.security.token_rules import mapping_problems
 from gateway.security.trust import CertificateId, Identity, Trust
 from jobmanagers.faults import Cause, JobError
 
@@ -29,11 +29,14 @@ class Caller:
     identity: str
     account: Account
     certificates: tuple[CertificateId, ...] = ()  # empty if the caller sent a token
-    has_token: bool = False
     vo: str | None = None
     fqans: tuple[str, ...] = ()  # verified VOMS attributes, the primary one first
     token: TokenClaims | None = None
     address: str = ""  # the IP address that they call from
+
+    @property
+    def has_token(self) -> bool:
+        return self.token is not None
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,10 @@ class Access:
         self._logged: set[str] = set()
         self._version = self._files_version()
         self._rules: Rules | None = self._read_rules()
+
+    @property
+    def config(self) -> Config:
+        return self._config
 
     @property
     def trust(self) -> Trust:

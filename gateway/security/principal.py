@@ -12,3 +12,7 @@ class TokenClaims:
     groups: tuple[str, ...] = ()
     scopes: tuple[str, ...] = ()
     id: str | None = None  # its jti
+
+    @property
+    def identity(self) -> str:
+        return f"{self.issuer},{self.subject}"

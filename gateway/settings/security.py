@@ -35,6 +35,8 @@ class IssuerSettings(Table, frozen=True):
     url: str
     keys_file: Path | None = None
     """A JWK set. Without one, the issuer is asked for its keys."""
+    audiences: tuple[str, ...] = ()
+    """If there are any, they replace `tokens.audiences` for this issuer."""
     vo: str | None = None
     subjects: dict[str, str] = {}
     groups: dict[str, str] = {}
@@ -69,5 +71,5 @@ def completed_tokens(tokens: TokenSettings, site: Site) -> TokenSettings:
             raise ValueError(f"tokens.issuers: {issuer.url} maps nobody; give it an account, subjects or groups")
     defaults = [site.url, site.url.removeprefix("https://")]
     if site.https_port == 443:
-        defaults.append(site.url.removesuffix(":443"))
+        defaults += [name.removesuffix(":443") for name in defaults]
     return replace(tokens, audiences=tokens.audiences or tuple(defaults))

@@ -11,6 +11,8 @@ from uuid import uuid4
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
 
+from gateway.security.proxies import key_pem
+
 ALL_SCOPES = "compute.read compute.create compute.modify compute.cancel"
 AUDIENCE = "https://ce.lab.example"
 
@@ -24,6 +26,19 @@ class SigningKey:
         self.id, self.algorithm = uuid4().hex[:8], algorithm
         is_ec = algorithm == "ES256"
         self._key = ec.generate_private_key(ec.SECP256R1()) if is_ec else rsa.generate_private_key(65537, 2048)
+
+    @classmethod
+    def with_leading_zero(cls):
+        """An EC key whose x coordinate starts with a zero byte, as 1 in 256 does."""
+        return next(key for key in iter(cls, None) if key.x[0] == 0)
+
+    @property
+    def x(self):
+        return self._key.public_key().public_numbers().x.to_bytes(32)
+
+    @property
+    def pem(self):
+        return key_pem(self._key)
 
     @property
     def jwk(self):
@@ -50,14 +65,19 @@ class SigningKey:
 
 
 class Issuer(ThreadingHTTPServer):
-    """Serves while it is entered. It signs with the last of `keys`, and publishes them all."""
+    """Serves while it is entered. It signs with the last of `keys`, and publishes them all.
 
-    def __init__(self, credentials):
+    Its URL ends in `path`, and its metadata is only at `metadata`. `user_agents` has that header of each request.
+    """
+
+    def __init__(self, credentials, path="", metadata="{path}/.well-known/openid-configuration"):
         super().__init__(("127.0.0.1", 0), _Handler)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(credentials.host_cert, credentials.host_key)
         self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.url = f"https://localhost:{self.server_port}"
+        self.url = f"https://localhost:{self.server_port}{path}"
+        self.path, self.metadata = path, metadata.format(path=path)
+        self.user_agents = []
         self.keys = [SigningKey()]
 
     def __enter__(self):
@@ -80,9 +100,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         issuer = self.server
         documents = {
-            "/.well-known/openid-configuration": {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"},
-            "/keys": {"keys": [key.jwk for key in issuer.keys]},
+            issuer.metadata: {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"},
+            f"{issuer.path}/keys": {"keys": [key.jwk for key in issuer.keys]},
         }
+        issuer.user_agents.append(self.headers["User-Agent"])
+        if self.path not in documents:
+            self.send_error(404)
+            return
         body = json.dumps(documents[self.path]).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))

@@ -4,11 +4,9 @@ from dataclasses import replace
 from enum import Enum
 from http import HTTPStatus
 
-from gateway.net.http_client import HttpClient
-from gateway.net.tls import TlsContext
+from gateway.net.fetch import https_fetch
 from gateway.security.access import Access, Caller
-from gateway.security.proxies import Chain
-from gateway.security.token_keys import DownloadBuffer
+from gateway.security.token_rules import granted_scopes, token_account
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
 from gateway.settings.security import TokenSettings
@@ -36,8 +34,9 @@ class Authenticator:
 
     def __init__(self, reactor: Reactor, access: Access, settings: TokenSettings) -> None:
         self._access = access
-        self._issuers = HttpClient(reactor, TlsContext(None), self._check_issuer)
-        self._tokens = Tokens(reactor, settings, self._fetch)
+        self._issuers = {issuer.url: issuer for issuer in settings.issuers}
+        fetch = https_fetch(reactor, lambda chain, host: access.trust.check_server(chain, host))
+        self._tokens = Tokens(reactor, settings, fetch, access.config.gateway.own_dir / "token-keys")
 
     async def admit(self, exchange: Exchange, rule: Scope) -> Caller:
         """Return the caller, or raise `JobError` if they do not meet `rule`.
@@ -71,25 +70,15 @@ class Authenticator:
         try:
             if scheme.lower() != "bearer":
                 raise JobError(Cause.NOT_AUTHORISED, "the Authorization header must hold a Bearer token")
-            bearer = await self._tokens.verify(token.strip())
+            claims = await self._tokens.verify(token.strip())
         except JobError as error:
             raise _unauthorized(error) from None
-        if bearer.account is None:
-            raise JobError(Cause.NOT_AUTHORISED, f"the token of {bearer.identity} is mapped to no account at this site")
-        if bearer.scopes.isdisjoint(rule.scopes):
-            raise JobError(Cause.NOT_AUTHORISED, f"the token of {bearer.identity} lacks the scope {rule.value}")
-        return replace(await self._access.admit_as(bearer.identity, bearer.account), has_token=True, vo=bearer.vo)
-
-    async def _fetch(self, url: str) -> bytes:
-        """Download a document from a token issuer."""
-        document = DownloadBuffer()
-        await self._issuers.get(url, lambda: document)
-        return document.content
-
-    def _check_issuer(self, chain: Chain, host: str) -> bool:
-        """Verify the certificate of a token issuer's server. Return False, which means it is not a GASS server."""
-        self._access.trust.check_server(chain, host)
-        return False
+        issuer = self._issuers[claims.issuer]
+        if (account := token_account(issuer, claims)) is None:
+            raise JobError(Cause.NOT_AUTHORISED, f"the token of {claims.identity} is mapped to no account at this site")
+        if granted_scopes(issuer, claims).isdisjoint(rule.scopes):
+            raise JobError(Cause.NOT_AUTHORISED, f"the token of {claims.identity} lacks the scope {rule.value}")
+        return replace(await self._access.admit_as(claims.identity, account), token=claims, vo=issuer.vo)
 
 
 def _unauthorized(error: Exception) -> JobError:
