@@ -18,6 +18,7 @@ from infoprovider.settings import InfoSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.findings import Finding
 from jobmanagers.pool_view import PoolView
+from jobmanagers.transfer_tool import TransferTool
 
 if TYPE_CHECKING:  # Commands that only read the settings start faster without Twisted.
     from infoprovider.support.reactor import Reactor
@@ -70,7 +71,7 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     """One way to run jobs, with its settings.
 
     A subclass has one field, `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
-    Only `create_manager` and `run_probe` may block or import a scheduler's own library.
+    Only `create_manager`, `transfer_tools` and `run_probe` may block or import a scheduler's own library.
     """
 
     runs_on_head_node: ClassVar[bool] = False
@@ -125,6 +126,13 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
 
     def create_manager(self, context: ManagerContext) -> JobManager:
         raise NotImplementedError
+
+    def transfer_tools(self) -> list[TransferTool]:
+        """Return the scheduler's own programs that copy URLs on the head node. An agent calls this in a thread.
+
+        If two serve the same scheme, the later one is used.
+        """
+        return []
 
     def probes(self) -> tuple[Probe, ...]:
         return ()

@@ -21,6 +21,7 @@ from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 from jobmanagers.findings import Finding, ok, warning
+from jobmanagers.transfer_tool import TransferTool
 
 if TYPE_CHECKING:
     from jobmanagers.manager import JobManager
@@ -90,6 +91,11 @@ class CondorBackend(Backend, frozen=True):
         from jobmanagers.condor.system import CondorSystem
 
         return BatchManager(context, CondorSystem(context, self.settings), self.settings.reconcile_seconds)
+
+    def transfer_tools(self) -> list[TransferTool]:
+        from jobmanagers.condor.transfer_plugins import plugin_tools
+
+        return plugin_tools()
 
     def probes(self) -> tuple[Probe, ...]:
         return (_COLLECTOR, _SCHEDD, _TRIAL_JOBS) if self.is_enabled else (_COLLECTOR,)
