@@ -5,7 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from signal import Signals
+from typing import Annotated
 
+import msgspec
+
+from infoprovider.settings import Score
 from infoprovider.support.services import ServiceTree
 from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault
@@ -42,6 +46,29 @@ class Outcome:
     core_time: float | None = None  # seconds for which each of those cores was held, added up
 
 
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+
+
+class Machine(msgspec.Struct, frozen=True, array_like=True):
+    """A machine that ran a job, as it described itself at that time."""
+
+    host: str
+    address: str = ""
+    platform: str = ""  # its published name
+    benchmarks: tuple[tuple[str, Score], ...] = ()  # of one core, by APEL's names
+    scaling: Score | None = None  # its speed as a multiple of the site's average
+
+
+class Execution(msgspec.Struct, frozen=True, array_like=True):
+    """A time that a job spent on one machine. Copies that overlap there make one execution."""
+
+    machine: Machine
+    started_at: _Seconds
+    ended_at: _Seconds | None = None
+    core_time: _Seconds = 0  # this and the CPU time are known once it has ended
+    cpu_time: _Seconds = 0
+
+
 @dataclass(frozen=True)
 class Status:
     """What a job manager knows of a job. With an outcome, the state is FINISHING."""
@@ -53,6 +80,7 @@ class Status:
     host: str = ""
     outcome: Outcome | None = None
     held_by: Holder | None = None
+    executions: tuple[Execution, ...] = ()  # without them, the job is taken to have run only on `host`
 
 
 PORTABLE_SIGNALS = frozenset({1, 2, 3, 4, 5, 6, 8, 9, 11, 13, 14, 15, 24, 25})  # the same on Linux, macOS and BSD
