@@ -6,6 +6,7 @@ import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 from cryptography.hazmat.primitives import hashes
@@ -104,10 +105,11 @@ class _Handler(BaseHTTPRequestHandler):
             f"{issuer.path}/keys": {"keys": [key.jwk for key in issuer.keys]},
         }
         issuer.user_agents.append(self.headers["User-Agent"])
-        if self.path not in documents:
+        path = urlsplit(self.path).path  # ARC-CE sends the whole URL
+        if path not in documents:
             self.send_error(404)
             return
-        body = json.dumps(documents[self.path]).encode()
+        body = json.dumps(documents[path]).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
