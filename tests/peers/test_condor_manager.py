@@ -51,7 +51,7 @@ def test_a_submit_that_succeeds_but_times_out_makes_one_batch_job(schedd, alice)
     seen = play("answer_is_lost", schedd, alice.account)
     assert "no answer within" in seen["troubles"][0]
     (ad,) = schedd.ads("condor_q", "-allusers", "-constraint", 'GridgateJobId == "once"')
-    assert seen["batch_id"] == str(ad["ClusterId"])
+    assert seen["batch_id"] == f"{ad['ClusterId']}.0"
 
 
 def test_a_queued_job_can_be_held_and_released_but_not_resumed(schedd, alice):

@@ -200,7 +200,8 @@ def lose_the_queue(pool):
 def test_after_the_schedd_loses_its_queue_no_job_is_taken_for_another(site, gate):
     rest = site(Pool([LINUX]), {"condor": {"reconcile_seconds": 3600}})
     description, held = "&(executable=/bin/true)" + NEVER.format("{}"), NEVER.format(0)
-    old = [rest.script("true", held) for _ in range(2)]
+    # Each job is in the queue before the next is sent, so each has a cluster of its own.
+    old = [rest.wait(rest.script("true", held), "queued")["id"] for _ in range(2)]
     old_clusters = [rest.wait(job, "queued")["batch_id"] for job in old]
     first = rest.submit(description.format(1), key="again")
     assert rest.wait(first)["exit_code"] == 0
@@ -209,7 +210,7 @@ def test_after_the_schedd_loses_its_queue_no_job_is_taken_for_another(site, gate
     rest.wait(first, "queued")
 
     lose_the_queue(rest.pool)
-    new = [rest.script(f"{gate.wait}; echo ran") for _ in range(2)]
+    new = [rest.wait(rest.script(f"{gate.wait}; echo ran"), "running")["id"] for _ in range(2)]
     assert [rest.wait(job, "running")["batch_id"] for job in new] == old_clusters
     assert "error" in rest.order("hold", old[0])[0]
     rest.order("cancel", old[1])

@@ -37,11 +37,22 @@ AD_ATTRIBUTES = (
 )
 
 
-def first_status(cluster: int, job: JobDescription) -> Status:
+def copy_number(proc: int, job: JobDescription) -> int:
+    """Return which copy of the job a ProcId stands for. A job with one copy may share its cluster with other jobs."""
+    return proc if job.count > 1 else 0
+
+
+def _batch_id(cluster: int, proc: int, job: JobDescription) -> str:
+    """Return the id that selects this job, and no other, in HTCondor's commands."""
+    return str(cluster) if job.count > 1 else f"{cluster}.{proc}"
+
+
+def first_status(cluster: int, proc: int, job: JobDescription) -> Status:
     """Return a copy's status before any event. No event says that a job was submitted on hold."""
+    batch_id = _batch_id(cluster, proc, job)
     if parse_options(job).hold:
-        return Status(State.HELD, "HTCondor holds it: it was submitted on hold", str(cluster), held_by=Holder.OWNER)
-    return Status(State.QUEUED, batch_id=str(cluster))
+        return Status(State.HELD, "HTCondor holds it: it was submitted on hold", batch_id, held_by=Holder.OWNER)
+    return Status(State.QUEUED, batch_id=batch_id)
 
 
 def status_after(event: Any, last: Status, job: JobDescription) -> Status | None:
@@ -96,11 +107,11 @@ def with_exit(status: Status, exited: Outcome | None) -> Status:
 
 def queue_entry(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> QueueEntry:
     """Read a job ad from the queue or, with `left_queue`, from the history."""
-    return QueueEntry(ad["ProcId"], _status_in_ad(ad, job, left_queue=left_queue), usage_in_ad(ad))
+    return QueueEntry(copy_number(ad["ProcId"], job), _status_in_ad(ad, job, left_queue=left_queue), usage_in_ad(ad))
 
 
 def _status_in_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: bool) -> Status | None:
-    status = Status(State.FINISHING, batch_id=str(ad["ClusterId"]))
+    status = Status(State.FINISHING, batch_id=_batch_id(ad["ClusterId"], ad["ProcId"], job))
     if left_queue and ad["JobStatus"] == _REMOVED:
         return replace(status, outcome=_removed(ad.get("RemoveReason")))
     if left_queue:

@@ -39,13 +39,14 @@ class LogProgress(Progress):
 
     def refresh(self) -> None:
         for event in self._log.read_new():
-            self._note_usage(event)
+            number = events.copy_number(event.proc, self._job)
+            self._note_usage(event, number)
             if exited := events.exit_before_transfer(event):
-                self._exits[event.proc] = exited
-            before = self.copies.get(event.proc) or events.first_status(event.cluster, self._job)
+                self._exits[number] = exited
+            before = self.copies.get(number) or events.first_status(event.cluster, event.proc, self._job)
             after = events.status_after(event, before, self._job)
             if after:
-                self.copies[event.proc] = events.with_exit(after, self._exits.get(event.proc))
+                self.copies[number] = events.with_exit(after, self._exits.get(number))
             if node := events.node_end(event):
                 self._ended_nodes.append(node)
             elif after and after.state in (State.QUEUED, State.HELD):
@@ -59,8 +60,7 @@ class LogProgress(Progress):
         if left_queue:
             self._awaiting_ad_event.clear()
 
-    def _note_usage(self, event: Any) -> None:
-        number = event.proc
+    def _note_usage(self, event: Any, number: int) -> None:
         usage = self._usage[number]
         if event.type is Event.JOB_AD_INFORMATION:
             self._usage[number] = usage.updated(usage_in_ad(event))

@@ -53,6 +53,14 @@ def test_events_of_the_same_second_are_all_seen(log):
     assert (outcome.exit_code, outcome.cpu_time) == (3, 61)
 
 
+def test_a_job_that_shares_its_cluster_has_an_id_of_its_own_and_is_one_copy(log):
+    assert log.add(event(0, "Job submitted from host: <127.0.0.1:1>", proc=5)).batch_id == "7.5"
+    entry = queue_entry({"ClusterId": 7, "ProcId": 5, "JobStatus": 1}, log.job, left_queue=False)
+    assert (entry.number, entry.status.batch_id) == (0, "7.5")
+    log.progress.update([entry], left_queue=False)
+    assert log.add(terminated(3, proc=5)).outcome.exit_code == 3
+
+
 def test_a_half_written_event_counts_only_once_it_is_whole(log):
     log.add(SUBMIT + EXECUTE)
     *pieces, last = terminated(13)
