@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from jobmanagers.batch.usage import EntryUsage, with_usage
+from jobmanagers.batch.usage import EntryUsage, job_executions, with_usage
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import State
+
+_ON_A_MACHINE = (State.RUNNING, State.SUSPENDED)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Progress:
         """The status of the job as a whole, once that of every copy is known."""
         if len(self.copies) < self._expected_entries:
             return None
-        status = _combine(self._parts())
+        entries = ((self._usage[number], copy.state in _ON_A_MACHINE) for number, copy in self.copies.items())
+        status = replace(_combine(self._parts()), executions=job_executions(entries))
         return replace(status, outcome=self.with_usage(status.outcome)) if status.outcome else status
 
     @property

@@ -235,7 +235,13 @@ class Lifecycle(AsyncService):
 
     def _on_status(self, job: Job, status: Status) -> None:
         known = job.status
-        status = replace(status, requirements=status.requirements or known.requirements, host=status.host or known.host)
+        status = replace(
+            status,
+            batch_id=status.batch_id or known.batch_id,
+            requirements=status.requirements or known.requirements,
+            host=status.host or known.host,
+            executions=status.executions or known.executions,
+        )
         if status.outcome:
             # A job that exited before a cancel reached it keeps its exit code, and is not called cancelled.
             fault = (job.fault or status.outcome.fault) if status.outcome.fault else None

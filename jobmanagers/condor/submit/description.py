@@ -18,7 +18,7 @@ from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
 from jobmanagers.condor.submit.streams import stream_parts
 from jobmanagers.condor.tracking.holds import LIMIT_SUBCODES
-from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, USAGE_LINES
+from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, USAGE_LINES, with_machine_attributes
 from jobmanagers.description import JobDescription, Pairs
 from jobmanagers.faults import Cause, JobError
 
@@ -30,7 +30,7 @@ _AWAY = "GridgateAway"  # true if the job cannot use the head node's files on it
 _ON_UNIX = "GridgateOnUnix"
 _UNIX_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SCRATCH_FOLDER = "#CoNdOrScRaTcHdIr#"  # HTCondor replaces this in a job's environment
-_LOGGED_ATTRIBUTES = ("RemoteHost", "ExitCode", "ExitBySignal", "ExitSignal", *USAGE_ATTRIBUTES)
+_LOGGED_ATTRIBUTES = ("ExitCode", "ExitBySignal", "ExitSignal", *USAGE_ATTRIBUTES)
 # A pool can demand units, with SUBMIT_REQUEST_MISSING_UNITS. These are the ones that HTCondor would assume.
 _UNITS = {"request_memory": "MB", "request_disk": "KB", "gpus_minimum_memory": "MB"}
 
@@ -81,6 +81,7 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
     }
     if job.run_id:
         lines[f"MY.{RUN_ID}"] = string(job.run_id)
+    lines = with_machine_attributes(lines)
     for command, unit in _UNITS.items():
         if re.fullmatch(r"[0-9.]+", lines.get(command, "")):
             lines[command] += unit
