@@ -30,8 +30,8 @@ class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     site_name: Name | None = None
     """Default: the gateway's host name."""
-    vos: tuple[Name, ...] = ()
-    """The virtual organisations that the site advertises. Listing one here gives nobody access."""
+    vos: tuple[Name, ...] | None = None
+    """The virtual organisations that the site advertises; by default, the token issuers'. This gives nobody access."""
     benchmark: BenchmarkSettings = BenchmarkSettings()
     refresh_seconds: Seconds = 30
     timeout_seconds: Seconds = 20

@@ -61,7 +61,7 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
     return PoolSummary(
         site_name=settings.site_name or setup.site.hostname,
         site=setup.site,
-        vos=settings.vos,
+        vos=settings.vos or (),
         outbound_network=settings.outbound_network,
         inbound_network=settings.inbound_network,
         health=Health.OK,

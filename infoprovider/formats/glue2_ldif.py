@@ -3,7 +3,8 @@
 from base64 import b64encode
 from collections.abc import Iterator
 
-from infoprovider.formats.glue2 import Attributes, Entity, EntityType, entities, values
+from infoprovider.formats.glue2 import DIRAC_ENDPOINT, entities
+from infoprovider.formats.glue2_entity import Attributes, Entity, EntityType, values
 from infoprovider.formats.wording import timestamp
 from infoprovider.model.summary import PoolSummary
 
@@ -35,11 +36,13 @@ def _foreign_keys(entity: Entity, summary: PoolSummary) -> Iterator[tuple[str, s
         yield "ServiceAdminDomain", summary.site_name
     elif kind.base_class == "Policy":
         yield kind.glue_class + entity.parent.kind.base_class, entity.parent.id
-        yield from (("PolicyUserDomain", vo) for vo in summary.vos)
+        yield from (("PolicyUserDomain", vo) for vo in entity.vos)
     else:
         for other in (entity.parent, *entity.links):
             # The schema has each link twice: between the base classes, and between the computing ones.
-            if kind is not EntityType.APPLICATION:
+            # DIRAC skips a share that has the first kind of link to an endpoint.
+            is_for_dirac = other.kind is EntityType.ENDPOINT and other.name == DIRAC_ENDPOINT
+            if kind is not EntityType.APPLICATION and not is_for_dirac:
                 yield kind.base_class + other.kind.base_class, other.id
             yield kind.glue_class + other.kind.glue_class, other.id
 

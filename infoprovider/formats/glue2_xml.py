@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from lxml import etree
 
-from infoprovider.formats.glue2 import Entity, EntityType, entities, values
+from infoprovider.formats.glue2 import entities
+from infoprovider.formats.glue2_entity import Entity, EntityType, values
 from infoprovider.formats.wording import timestamp
 from infoprovider.model.summary import PoolSummary
 from infoprovider.support.quoting import printable
@@ -23,11 +24,11 @@ def render(summary: PoolSummary, now: float) -> bytes:
     for entity in found:
         base = {} if entity.kind is EntityType.APPLICATION else {"BaseType": entity.kind.base_class}
         element = etree.SubElement(root, _qualified(entity.kind.glue_class), stamp | base)
-        _fill(element, values(entity.attributes()), _associations(entity, found, summary))
+        _fill(element, values(entity.attributes()), _associations(entity, found))
     return etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True)
 
 
-def _associations(entity: Entity, found: list[Entity], summary: PoolSummary) -> _Children:
+def _associations(entity: Entity, found: list[Entity]) -> _Children:
     """Yield the IDs that an entity refers to. The service refers to its children."""
     if entity.parent is None:
         linked = [other for other in found if other.parent is entity]
@@ -35,7 +36,7 @@ def _associations(entity: Entity, found: list[Entity], summary: PoolSummary) -> 
         linked = [*entity.links, entity.parent]
     yield from ((f"{other.kind.base_class}ID", other.id) for other in linked)
     if entity.kind.base_class == "Policy":
-        yield from (("DomainID", vo) for vo in summary.vos)
+        yield from (("DomainID", vo) for vo in entity.vos)
 
 
 def _fill(element: etree._Element, attributes: _Children, associations: _Children) -> None:

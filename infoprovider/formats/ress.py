@@ -1,6 +1,6 @@
 """Whole-cluster ClassAds, one for each platform, with the GLUE 1.3 names that OSG's ReSS used."""
 
-from infoprovider.formats.glue2 import pool_serving_state
+from infoprovider.formats.glue2_shares import pool_serving_state
 from infoprovider.model.summary import PlatformSummary, PoolSummary, Value
 
 AD_TYPE = "GridCluster"

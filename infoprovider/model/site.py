@@ -18,6 +18,7 @@ class Queue:
     default_platform: tuple[str, ...] = ()
     """The platforms for a request that names none. If this is empty, the site's default target applies."""
     default_memory_mib: int | None = None
+    default_wall_seconds: int | None = None
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,12 @@ class Site:
     gram_port: int = 2119
     https_port: int = 8443
     queues: tuple[Queue, ...] = ()
-    """The first is the default queue."""
+    """The pool's queues. The first is the default queue."""
     fork_enabled: bool = True
     runtimes: tuple[str, ...] = ()
     """The runtime environments that every machine has, the head node too."""
+    head_node_queues: tuple[Queue, ...] = (Queue("fork"),)
+    """The queues whose jobs run on the head node, if fork is enabled."""
 
     @property
     def default_queue(self) -> Queue:

@@ -7,6 +7,7 @@ from typing import Self
 
 import msgspec
 
+from infoprovider.model.grid_jobs import GridJobs
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.site import DefaultTarget, Queue, Site
 
@@ -252,6 +253,8 @@ class PoolSummary:
     """Machines where the site's requirements allow no job. They are not counted in any other figure."""
     serving_state: ServingState = ServingState.PRODUCTION
     unreachable: tuple[Daemon, ...] = ()
+    grid_jobs: GridJobs | None = None
+    """None unless a running gateway publishes the summary."""
     classes: tuple[MachineClass, ...] = ()
     """For matching; no format publishes these."""
     class_attributes: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from gateway.model.request import Spool
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.formats import glue2_nested, glue2_xml, ress
 from infoprovider.formats.catalog import FORMATS
+from infoprovider.model.grid_jobs import GridJobs
 from infoprovider.model.site import Queue, Site
 from jobmanagers.condor.placement.planner import Planner
 from jobmanagers.condor.settings import CondorSettings
@@ -107,6 +108,6 @@ def test_a_site_without_fork_publishes_none(has_pool):
     without = Site("ce.example", queues=(Queue("condor"),) * has_pool, fork_enabled=False)
     summary = recorded_summary(without) if has_pool else summarise_without_pool(HEAD, Setup(without), NOW)
     documents = [text(name, summary) for name in FORMATS if name != "json"]
-    documents.append(str(glue2_nested.tree(summary)))
+    documents.append(str(glue2_nested.NestedSite(summary).tree(GridJobs({}, {}), for_broker=True)))
     assert not [each for each in documents if "fork" in each.lower() or "head node" in each.lower()]
     assert json.loads(text("json", summary))["site"]["fork_enabled"] is False

@@ -5,7 +5,8 @@ from twisted.internet.threads import deferToThread
 from gateway.server.rest.arc import wire
 from gateway.server.rest.pool import why_no_summary
 from gateway.server.rest.router import Call
-from infoprovider.formats import glue2_nested
+from infoprovider.formats.glue2_nested import NestedSite
+from infoprovider.model.grid_jobs import GridJobs
 from infoprovider.monitor import PoolMonitor
 from jobmanagers.faults import Cause, JobError
 
@@ -20,5 +21,5 @@ async def info(monitor: PoolMonitor, call: Call) -> None:
     summary = monitor.public_summary()
     if summary is None:
         raise JobError(Cause.UNAVAILABLE, why_no_summary(monitor))
-    site = await deferToThread(glue2_nested.tree, summary)
-    await wire.send(call, "InfoRoot", site)
+    site = await deferToThread(NestedSite, summary)
+    await wire.send(call, "InfoRoot", site.tree(GridJobs({}, {}), for_broker=True))
