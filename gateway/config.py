@@ -70,9 +70,24 @@ class Config(Table, frozen=True):
         sources = (backend.slot_source() for backend in self.backends().values())
         return next(filter(None, sources), None)
 
+    def issuer_vos(self) -> tuple[str, ...]:
+        """Return the VOs of the token issuers."""
+        return tuple(dict.fromkeys(issuer.vo for issuer in self.tokens.issuers if issuer.vo))
+
     def site(self) -> Site:
         """Return the settings that the info provider publishes."""
-        queues = tuple(
+        return Site(
+            self.gateway.hostname,
+            self.gateway.gram_port,
+            self.gateway.https_port,
+            queues=self._published_queues(on_head_node=False),
+            fork_enabled=self.fork.enabled,
+            runtimes=("ENV/PROXY",),
+            head_node_queues=self._published_queues(on_head_node=True),
+        )
+
+    def _published_queues(self, *, on_head_node: bool) -> tuple[Queue, ...]:
+        return tuple(
             Queue(
                 name,
                 queue.max_wall_seconds,
@@ -81,11 +96,11 @@ class Config(Table, frozen=True):
                 queue.max_memory_mib,
                 queue.default_platform,
                 queue.default_memory_mib,
+                queue.default_wall_seconds,
             )
             for name, queue in self.queues.items()
-            if not queue.runs_on_head_node
+            if queue.runs_on_head_node == on_head_node
         )
-        return Site(self.gateway.hostname, self.gateway.gram_port, self.gateway.https_port, queues, self.fork.enabled)
 
 
 def load(path: Path | None) -> Config:
@@ -154,6 +169,8 @@ def _completed(config: Config) -> Config:
     if service not in config.backends():
         raise ValueError(f"gateway.default_service is {service}, which this site does not have")
     config = replace(config, gateway=replace(gateway, default_service=service), queues=queues)
+    if config.info.vos is None:
+        config = replace(config, info=replace(config.info, vos=config.issuer_vos()))
     return replace(config, tokens=completed_tokens(config.tokens, config.site()))
 
 

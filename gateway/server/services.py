@@ -54,7 +54,7 @@ class Server(ServiceTree):
         agents.on_report, agents.on_agent_lost = lifecycle.on_report, recovery.resume
         intake = Intake(config, database, store, lifecycle, agents, monitor)
         job_control = JobControl(reactor, store, lifecycle, agents, recovery)
-        site_status = SiteStatusReporter(config, store, lifecycle, intake, agents, monitor)
+        site_status = SiteStatusReporter(intake, agents, monitor)
 
         async def check_agents() -> None:
             agents.check_agents(busy={job.account for job in store.live.values()})

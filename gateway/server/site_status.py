@@ -1,10 +1,7 @@
 """Tells the information provider what only the gateway knows."""
 
-from gateway.config import Config
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.intake import Intake
-from gateway.server.jobs.lifecycle import Lifecycle
-from gateway.server.jobs.store import JobStore
 from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import Daemon
 from infoprovider.monitor import PoolMonitor
@@ -14,15 +11,7 @@ from infoprovider.support.services import AsyncService
 class SiteStatusReporter(AsyncService):
     """Gives the pool monitor the site's status each time that it publishes."""
 
-    def __init__(
-        self,
-        config: Config,
-        store: JobStore,
-        lifecycle: Lifecycle,
-        intake: Intake,
-        agents: Agents,
-        monitor: PoolMonitor,
-    ) -> None:
+    def __init__(self, intake: Intake, agents: Agents, monitor: PoolMonitor) -> None:
         self._intake = intake
         self._agents = agents
         monitor.follow_gateway(self.status)

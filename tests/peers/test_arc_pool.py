@@ -108,7 +108,7 @@ def test_many_impossible_jobs_in_one_request_are_each_refused_and_the_pool_is_st
 def test_the_site_has_a_share_for_each_queue_with_its_limits_in_seconds(rest):
     site = rest.get(f"{ARC}/info").expect(200).json["Domains"]["AdminDomain"]["Services"]["ComputingService"]
     shares = {each["Name"]: (each.get("MaxWallTime"), each["MaxSlotsPerJob"]) for each in site["ComputingShare"]}
-    assert shares == {"condor": (None, "8"), "long": ("172800", "8")}
+    assert (shares["condor"], shares["long"]) == ((None, "8"), ("172800", "8"))
 
 
 def test_routes_come_from_a_central_collector_as_from_the_gateway_but_not_from_a_malformed_ad(gateway, central, alice):

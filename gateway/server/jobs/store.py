@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from gateway.model.encoding import decode, encode
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.tally import JobTally
 from gateway.server.jobs.usage import UsageTotals, save_usage, usage_by_owner
 from infoprovider.support.services import AsyncService
 
@@ -23,6 +24,7 @@ class JobStore(AsyncService):
         self._unsaved: dict[str, Job | None] = {}  # None for one that is being deleted
         self.live: dict[str, Job] = {}
         self.live_by_owner: Counter[str] = Counter()
+        self.tally = JobTally()
 
     async def start(self) -> None:
         for (record,) in await self._database.read("SELECT record FROM jobs WHERE live ORDER BY submitted_at"):
@@ -140,6 +142,7 @@ class JobStore(AsyncService):
 
     def _remember(self, job_id: str, job: Job | None) -> None:
         """Keep a live job in memory, and drop any other."""
+        self.tally.note(self.live.get(job_id), job)
         if job and job.is_live:
             if job_id not in self.live:
                 self.live_by_owner[job.owner] += 1

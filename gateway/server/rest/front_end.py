@@ -17,6 +17,7 @@ from gateway.server.rest.actions import Actions
 from gateway.server.rest.api import Api
 from gateway.server.rest.arc.delegations import DelegationCalls
 from gateway.server.rest.arc.jobs import JobCalls
+from gateway.server.rest.arc.site_info import SiteInfo
 from gateway.server.rest.auth import Authenticator
 from gateway.server.rest.bulk import Bulk
 from gateway.server.rest.delegations import DelegationStore
@@ -65,8 +66,8 @@ class RestFrontEnd(ServiceTree):
             files,
             JobCalls(store, job_control, database, reader, bulk, submissions, actions),
             DelegationCalls(access, delegations, job_control, store, bulk, proxies),
-            monitor,
-            PoolPages(reactor, monitor),
+            SiteInfo(config, monitor, store.tally),
+            PoolPages(reactor, monitor, store.tally),
             HealthPages(monitor, store, host),
         )
         authenticator = Authenticator(reactor, access, config.tokens)

@@ -11,7 +11,6 @@ from gateway.server.rest.health import HealthPages
 from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.router import ARC, Call, Route
 from infoprovider.formats.catalog import FORMATS
-from infoprovider.monitor import PoolMonitor
 
 _ACTIONS = {
     Order.CANCEL: (Scope.CANCEL, "Cancel jobs"),
@@ -28,13 +27,13 @@ _ARC_ACTIONS = {"kill": Order.CANCEL, "clean": Order.CLEAN, "restart": Order.RES
 
 @dataclass(frozen=True)
 class Handlers:
-    """The handlers of the routes, and what the handlers that are plain functions need."""
+    """The handlers of the routes."""
 
     api: api.Api
     files: files.FileCalls
     jobs: jobs.JobCalls
     delegations: delegations.DelegationCalls
-    monitor: PoolMonitor
+    site: site_info.SiteInfo
     pool: PoolPages
     health: HealthPages
 
@@ -83,7 +82,7 @@ def routes(to: Handlers) -> list[Route]:
         Route("PUT", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.complete, "Send the signed proxy"),
         Route("POST", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.renew, "Get a new key to sign", "renew"),
         Route("POST", f"{proxies}/{{id}}", Scope.MODIFY, to.delegations.delete, "Remove a delegation", "delete"),
-        Route("GET", f"{ARC}/info", Scope.READ, partial(site_info.info, to.monitor), "The site in ARC's nested GLUE2"),
+        Route("GET", f"{ARC}/info", Scope.READ, to.site.serve, "The site in ARC's nested GLUE2"),
         *(Route("GET", path, Scope.PUBLIC, site_info.versions, "The versions of ARC REST")
           for path in ("/arex/rest", "/rest")),
 

@@ -3,17 +3,20 @@
 import json
 import urllib.error
 import urllib.request
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from twisted.internet.threads import deferToThreadPool
 
+from gateway.server.jobs.tally import JobTally
 from gateway.server.rest.auth import Scope
 from gateway.server.rest.exchange import HttpSite
 from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.router import Route, Router
 from infoprovider.formats.catalog import FORMATS, Format
+from infoprovider.model.grid_jobs import GridJobs
 from tests.infoprovider.ads import NOW, recorded_summary
 
 
@@ -34,7 +37,7 @@ def visit(reactor, run, monitor, formats):
     """Serves the pages while `client(url)` runs in a thread."""
 
     async def session(client):
-        pages = PoolPages(reactor, monitor)
+        pages = PoolPages(reactor, monitor, JobTally())
         routes = [Route("GET", page.path, Scope.PUBLIC, partial(pages.serve, page), "") for page in formats]
         port = reactor.listenTCP(0, HttpSite(reactor, Router(routes, None, 0).serve, 30), interface="127.0.0.1")
         try:
@@ -54,7 +57,8 @@ def get(url):
 def test_each_format_is_served_at_its_path_with_its_type(visit, monitor):
     served = visit(lambda url: {name: get(url + each.path) for name, each in FORMATS.items()})
     assert [media_type for media_type, _ in served.values()] == [each.media_type for each in FORMATS.values()]
-    assert served["glue2-ldif"][1] == FORMATS["glue2-ldif"].render(monitor.summary, NOW)
+    counted = replace(monitor.summary, grid_jobs=GridJobs({}, {}))
+    assert served["glue2-ldif"][1] == FORMATS["glue2-ldif"].render(counted, NOW)
     assert json.loads(served["json"][1])["machines"] == 7
 
 

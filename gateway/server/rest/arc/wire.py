@@ -40,7 +40,7 @@ def job_ids(body: bytes) -> list[str]:
     return [job.id for job in jobs]
 
 
-def _wants_xml(call: Call) -> bool:
+def wants_xml(call: Call) -> bool:
     accepted = call.exchange.header("Accept")
     return "xml" in accepted and JSON not in accepted
 
@@ -50,7 +50,7 @@ async def send(call: Call, root: str, content: Record) -> None:
 
     A folder or a site may be large, so the document is encoded in a thread.
     """
-    if _wants_xml(call):
+    if wants_xml(call):
         call.exchange.reply(HTTPStatus.OK, await deferToThread(_as_xml, root, content), XML)
     else:
         call.exchange.reply(HTTPStatus.OK, await deferToThread(lambda: encode(_as_json(content))), JSON)
@@ -58,7 +58,7 @@ async def send(call: Call, root: str, content: Record) -> None:
 
 async def send_records(call: Call, status: HTTPStatus, name: str, records: AsyncIterator[Record]) -> None:
     """Stream a list of records, as XML or JSON."""
-    if _wants_xml(call):
+    if wants_xml(call):
         await send_xml_records(call, status, f"{name}s", name, records)
     else:
         await call.answer_list(name, (_as_json(record) async for record in records), status)
