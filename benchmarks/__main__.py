@@ -12,7 +12,20 @@ from benchmarks.figures import HEADINGS
 from tests import lab
 from tests.lab.network import only_loopback
 
-PARTS = ("gram", "arc", "cpu", "scale", "pool_summary", "admission", "scarce", "commands", "routes", "soak", "steady")
+PARTS = (
+    "gram",
+    "arc",
+    "new_connections",
+    "cpu",
+    "scale",
+    "pool_summary",
+    "admission",
+    "scarce",
+    "commands",
+    "routes",
+    "soak",
+    "steady",
+)
 
 
 def print_row(cells):
@@ -27,7 +40,9 @@ def print_part(part, runs, only):
 @click.command(context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row, on each side.")
-@click.option("--only", default="", help="In gram, arc and pool_summary: only the rows with this in their title.")
+@click.option(
+    "--only", default="", help="In gram, arc, new_connections and pool_summary: only the rows with this in their title."
+)
 def main(parts, runs, only):
     """Start the peers, and print gridgate beside them. Needs root.
 

@@ -6,7 +6,6 @@ running. Every job is /bin/true, and starts as soon as its server sees fit. Only
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,6 @@ from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
 from tests.lab.arc_ce import ArcCe
 from tests.lab.rest import Rest
 
-IN_FLIGHT = 8
 GIVE_UP_S = 900
 JOB = (
     '<ActivityDescription xmlns="http://www.eu-emi.eu/es/2010/12/adl"><Application><Executable><Path>/bin/true</Path>'
@@ -55,17 +53,6 @@ def warmed_up(server):
 def one_by_one(server, rest, jobs):
     for _ in range(jobs):
         submit(rest)
-
-
-def each_on_a_new_connection(server, rest, jobs):
-    def work(share):
-        with Rest(server, rest.user) as own:
-            for _ in range(share):
-                submit(own)
-                own.connection.close()
-
-    with ThreadPoolExecutor(IN_FLIGHT) as clients:
-        list(clients.map(work, [jobs // IN_FLIGHT] * IN_FLIGHT))
 
 
 def in_bulk(server, rest, jobs):
@@ -130,7 +117,6 @@ def beside_the_pool(name, requirements, jobs=300):
 
 ROWS = [
     beside_arc("submitted one by one, on one connection", one_by_one, 200, goal=10),
-    beside_arc(f"submitted each on a new connection, {IN_FLIGHT} in flight", each_on_a_new_connection, 200, goal=10),
     beside_arc("submitted in one request", in_bulk, 500, goal=2),
     beside_arc("fork jobs finished", to_their_end, 200, goal=30),
     # The gateway keeps small jobs off the one big machine for their first minute. A plain cluster takes it at once.

@@ -2,22 +2,26 @@
 
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psutil
 
 from benchmarks import arc, gram
+from benchmarks.factory import Factory
 from benchmarks.figures import Figure
 from tests.lab import Credentials, Gateway, GramClient, Pool, shared_folder
-from tests.lab.rest import Rest
 
 JOBS = 400
 SETTLE_SECONDS = 2  # for what follows the last reply
 
 
-def cpu_seconds(gateway):
-    launcher = psutil.Process(gateway.process.pid)
-    return sum(sum(process.cpu_times()[:2]) for process in [launcher, *launcher.children(recursive=True)])
+def cpu_seconds(server):
+    """Return the CPU time of the server's living processes. That leaves out what runs its jobs."""
+    top, total = psutil.Process(server.process.pid), 0
+    for process in [top, *top.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:2])
+    return total
 
 
 def milliseconds_a_job(gateway, work):
@@ -39,11 +43,14 @@ def figures(runs, _wanted):
         gateway = stack.enter_context(Gateway(credentials, stack.enter_context(Pool())))
         fork_only = stack.enter_context(Gateway(credentials))
         globus = gram.Bench(GramClient(credentials.alice, gateway), gram.build_gramload(folder), [])
-        rest = Rest(fork_only, credentials.alice)
+        factory = Factory(fork_only, credentials.alice.proxy)
         rows = {
             "a fork job through Globus's client": (gateway, lambda: globus.jobs_per_second("fork", JOBS)),
             "a condor job through Globus's client": (gateway, lambda: globus.jobs_per_second("condor", JOBS)),
-            "a fork job on a new connection": (fork_only, lambda: arc.each_on_a_new_connection(fork_only, rest, JOBS)),
+            "a fork job on a new connection": (
+                fork_only,
+                lambda: factory.repeat(lambda: factory.submit(arc.JOB), JOBS),
+            ),
         }
         for title, row in rows.items():
             _first, *samples = (milliseconds_a_job(*row) for _ in range(1 + runs))

@@ -1,0 +1,119 @@
+"""gridgate beside ARC-CE under a pilot factory's load: a new connection for each request, with a token or a proxy.
+
+Both get the same client and the same requests. They take turns, and each measurement has a server of its own.
+"""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.arc import JOB
+from benchmarks.cpu import cpu_seconds
+from benchmarks.factory import Factory
+from benchmarks.figures import Figure
+from tests.lab import Credentials, Gateway, shared_folder, wait_until
+from tests.lab.arc_ce import ArcCe
+from tests.lab.issuer import Issuer, SigningKey
+
+REQUESTS = 400
+WARM_UP = 16
+POLLED_JOBS = 10
+GOAL = 3
+# HTCondor uploads a pilot's script in a later request. Until then the job waits, so neither server runs anything.
+PILOT = (
+    '<ActivityDescription xmlns="http://www.eu-emi.eu/es/2010/12/adl"><Application><Executable><Path>pilot.sh</Path>'
+    "</Executable><Output>out</Output><Error>err</Error></Application><DataStaging><InputFile><Name>pilot.sh</Name>"
+    "<IsExecutable>true</IsExecutable></InputFile><OutputFile><Name>out</Name></OutputFile><OutputFile><Name>err</Name>"
+    "</OutputFile></DataStaging></ActivityDescription>"
+)
+
+
+class ArcCeWithTokens(ArcCe):
+    """ARC-CE that also takes one issuer's tokens, and maps them to Alice's account."""
+
+    def __init__(self, credentials, issuer):
+        super().__init__(credentials)
+        self.issuer = issuer
+
+    def configure(self):
+        super().configure()
+        account, path = self.credentials.alice.account, self.folder / "arc.conf"
+        group = f"[authtokens]\n[authgroup:pilots]\nauthtokens = * {self.issuer.url} * * *\n"
+        text = path.read_text().replace("[mapping]", f"{group}[mapping]\nmap_to_user = pilots {account}:{account}")
+        path.write_text(text.replace("allowaccess = users", "allowaccess = users\nallowaccess = pilots"))
+
+    def command(self):
+        # ARC 6.17 checks the issuer's certificate only against this folder.
+        *start, script = super().command()
+        return [*start, f"mount --bind {self.credentials.ca_dir} /etc/grid-security/certificates && {script}"]
+
+
+def submit_pilot(factory):
+    return partial(factory.submit, PILOT)
+
+
+def submit_and_run(factory):
+    return partial(factory.submit, JOB)
+
+
+def poll(factory):
+    return partial(factory.poll, [factory.submit(PILOT) for _ in range(POLLED_JOBS)])
+
+
+CALLS = {
+    "submit a pilot, which waits for its upload": submit_pilot,
+    "submit a job that runs at once": submit_and_run,
+    f"poll {POLLED_JOBS} jobs": poll,
+}
+
+
+@dataclass(frozen=True)
+class Sample:
+    per_second: float
+    server_ms: float  # of CPU for each request
+    client_ms: float
+    failures: int
+
+
+def is_quiet(server):
+    before = cpu_seconds(server)
+    time.sleep(0.3)
+    return cpu_seconds(server) - before < 0.03
+
+
+def measure(server, prepare, credential):
+    with server:
+        factory = Factory(server, **credential)
+        call = prepare(factory)
+        factory.repeat(call, WARM_UP)
+        wait_until(lambda: is_quiet(server), "the server to finish the work of its start")
+        server_before, client_before, start = cpu_seconds(server), factory.cpu_seconds, time.perf_counter()
+        served = factory.repeat(call, REQUESTS)
+        seconds = time.perf_counter() - start
+        spent = cpu_seconds(server) - server_before, factory.cpu_seconds - client_before
+        return Sample(served / seconds, *(1000 * each / REQUESTS for each in spent), REQUESTS - served)
+
+
+def compare(title, ours, theirs):
+    def both(field):
+        return [getattr(each, field) for each in ours], "ARC-CE", [getattr(each, field) for each in theirs]
+
+    yield Figure(f"New connections, a second: {title}", *both("per_second"), is_rate=True, goal=GOAL)
+    yield Figure("The server's CPU for each (ms)", *both("server_ms"))
+    yield Figure("The client's CPU for each (ms)", *both("client_ms"))
+    yield Figure("gridgate's failed requests", [sum(each.failures for each in ours)], goal=0)
+
+
+def figures(runs, wanted):
+    with shared_folder("bench") as folder, Issuer(credentials := Credentials(folder)) as issuer:
+        issuer.keys = [SigningKey("RS256")]  # ARC 6.17 on Debian 12 cannot read an EC key
+        alice = credentials.alice
+        settings = {"tokens": issuer.settings(account=alice.account)}
+        for work, prepare in CALLS.items():
+            for kind, credential in {"proxy": alice.proxy, "token": issuer.token()}.items():
+                if wanted(title := f"{work}, with a {kind}"):
+                    ours, theirs = [], []
+                    for _ in range(runs):
+                        ours.append(measure(Gateway(credentials, settings=settings), prepare, {kind: credential}))
+                        theirs.append(measure(ArcCeWithTokens(credentials, issuer), prepare, {kind: credential}))
+                    yield from compare(title, ours, theirs)
