@@ -2,9 +2,9 @@
 
 This file is a program of its own, started once for each agent, and imports only the standard library and its own
 package: forking it takes a millisecond, where a fresh Python would take twenty. It reads one `JobSpec` a line, and
-answers with the job's id once the job's supervisor exists. A job has two files:
+answers with the job's id once the job has a supervisor. A supervisor runs one job at a time. A job has two files:
 
-- the control FIFO, which its supervisor holds open for as long as it lives, and reads commands from;
+- the control FIFO, which its supervisor holds open until the job has ended, and reads commands from;
 - the record. Whoever creates it has the sole right to start the job. It is blank until the job has ended.
 """
 
@@ -25,6 +25,7 @@ if __name__ == "__main__":
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
 
 from jobmanagers.fork import linux, marks
+from jobmanagers.fork.handover import Handover
 from jobmanagers.fork.tree import ProcessTree
 
 CANCEL, SUSPEND, RESUME = b"c", b"s", b"r"
@@ -78,7 +79,7 @@ class Record(TypedDict):
 
 
 def main() -> None:
-    """Detach from the agent, then fork a supervisor for each job that arrives on standard input."""
+    """Detach from the agent, then start a supervisor for each job that arrives on standard input."""
     # Leave the gateway's process tree, so that killing the gateway's processes does not kill its jobs.
     parent = os.getpid()
     if os.fork():
@@ -93,11 +94,12 @@ def main() -> None:
     # A job keeps its share of the processors, but does not preempt other processes when it starts.
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    for line in sys.stdin:
+    handover = Handover()
+    for line in sys.stdin.buffer:
         spec: JobSpec = json.loads(line)
         # If this fails, the agent finds neither a supervisor nor a record, and says so.
         with contextlib.suppress(OSError):
-            fork_supervisor(spec)
+            start_supervisor(spec, line, handover)
         with contextlib.suppress(BrokenPipeError):
             os.write(1, spec["id"].encode() + b"\n")
 
@@ -106,54 +108,81 @@ def catch_signal(*_: object) -> None:
     """Do nothing. A job would inherit a signal that is ignored, but not one that is caught."""
 
 
-def fork_supervisor(spec: JobSpec) -> None:
-    """Open the job's control FIFO, and fork a supervisor that holds it. Only the parent returns."""
+def start_supervisor(spec: JobSpec, line: bytes, handover: Handover) -> None:
+    """Open the job's control FIFO, and give it to a free supervisor or to a new one. Only the spawner returns."""
     with contextlib.suppress(FileExistsError):
         os.mkfifo(spec["control"], 0o600)
     with open(spec["control"], "r+b", buffering=0) as control:
-        if os.fork():
+        if handover.give(line, control.fileno()) or os.fork():
             return
         try:
-            signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)  # until there are handlers for them
-            os.setsid()
-            supervise(spec, control.fileno())
+            handover.close_spawners_end()
+            supervise_jobs(spec, control.fileno(), handover)
         finally:
             os._exit(0)
 
 
-def supervise(spec: JobSpec, control: int) -> None:
-    """Claim the job by creating its record, run it, and write the result. Raises OSError if it is already claimed."""
+def supervise_jobs(spec: JobSpec, control: int, handover: Handover) -> None:
+    """Turn this new process into a supervisor. Run the job, and then any others that come straight after it."""
+    signals = Signals()
+    os.setsid()
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(null, descriptor)
+    while supervise(spec, control, signals) and (job := handover.take()):
+        line, control = job
+        spec = json.loads(line)
+        signals.ending = None  # One that came between the jobs was meant for neither.
+
+
+def supervise(spec: JobSpec, control: int, signals: "Signals") -> bool:
+    """Claim the job by creating its record, run it, and write the result. Raises OSError if it is already claimed.
+
+    Return whether this process may take another job: nothing is left of this one, and no signal told it to end.
+    """
     record = os.open(spec["record"], os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    is_free = False
     try:
         # Reserve the space now, so that a full disk cannot lose the exit code. The claim must also be on the
         # disk before the job starts, or it could run twice after a power cut.
         os.write(record, b" " * RECORD_SIZE)
         os.fsync(record)
-        result = Supervisor(spec, control).run()
+        tree = ProcessTree(marks.job_number(spec["record"]))
+        result = Supervisor(spec, control, tree, signals).run()
+        is_free = tree.is_empty
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         result = {"error": str(error)[:300]}
     os.pwrite(record, json.dumps(result).encode(), 0)
+    os.close(record)
     os.close(control)
+    return is_free and not signals.ending
+
+
+class Signals:
+    """Handles a supervisor's signals. Each one makes `wakeups` readable."""
+
+    def __init__(self) -> None:
+        self.ending: str | None = None  # the name of a signal that told the supervisor to end
+        for number in ENDING_SIGNALS:
+            signal.signal(number, self._on_ending_signal)
+        self.wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, catch_signal)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        linux.continue_every(LONGEST_STOP)
+
+    def _on_ending_signal(self, number: int, _frame: object) -> None:
+        self.ending = signal.Signals(number).name
 
 
 class Supervisor:
     """Runs one job, applies its limits and its owner's commands, and leaves none of its processes behind."""
 
-    def __init__(self, spec: JobSpec, control: int) -> None:
+    def __init__(self, spec: JobSpec, control: int, tree: ProcessTree, signals: Signals) -> None:
         self._spec = spec
         self._control = control
-        self._tree = ProcessTree(marks.job_number(spec["record"]))
-        self._ending_signal: str | None = None
-        self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, catch_signal)
-        for number in ENDING_SIGNALS:
-            signal.signal(number, self._on_ending_signal)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        linux.continue_every(LONGEST_STOP)
+        self._tree = tree
+        self._signals = signals
         self._started = time.monotonic()
         self._pause = SHORTEST_PAUSE
         self._next_sample = self._started + SHORTEST_PAUSE
@@ -183,8 +212,8 @@ class Supervisor:
         deadline = self._started + (self._spec["wall_time"] or float("inf"))
         while True:
             command = self._wait(deadline)
-            if self._ending_signal:
-                return self._ending_signal
+            if self._signals.ending:
+                return self._signals.ending
             if command == CANCEL:
                 return "cancel"
             if self._is_over_memory():
@@ -213,9 +242,9 @@ class Supervisor:
     def _wait(self, deadline: float) -> bytes | None:
         """Sleep until something happens, bring the job's usage up to date, and return the next command, if any."""
         timeout = max(0, min(deadline, self._next_sample) - time.monotonic())
-        ready, _, _ = select.select([self._wakeups, self._control], [], [], timeout)
-        if self._wakeups in ready:
-            os.read(self._wakeups, 4096)
+        ready, _, _ = select.select([self._signals.wakeups, self._control], [], [], timeout)
+        if self._signals.wakeups in ready:
+            os.read(self._signals.wakeups, 4096)
         more_to_reap = self._tree.reap()
         if time.monotonic() >= self._next_sample and not self._tree.is_empty:
             self._sample()
@@ -245,9 +274,6 @@ class Supervisor:
         if not self._spec["cpu_time"]:
             return float("inf")
         return self._spec["cpu_time"] - max(usage.cpu_time for usage in self._tree.usage)
-
-    def _on_ending_signal(self, number: int, _frame: object) -> None:
-        self._ending_signal = signal.Signals(number).name
 
 
 def spawn_first(spec: JobSpec) -> subprocess.Popen[bytes]:
