@@ -25,6 +25,8 @@ class TransferTool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if not self.commands:
             raise ValueError("a tool needs a download, upload or upload_new command")
         for command in self.commands:
+            if not re.fullmatch("/.+|[^/]+", command[0]):
+                raise ValueError(f"the program {command[0]!r} must be a name on the PATH, or an absolute path")
             arguments = " ".join(command[1:])
             if "{url}" not in arguments or "{file}" not in arguments:
                 raise ValueError(f"the command {command[0]} needs {{url}} and {{file}} in its arguments")

@@ -1,14 +1,10 @@
-"""Runs Globus's own programs for two tasks: GridFTP transfers, and the GASS cache that Globus's clients read."""
+"""Finds Globus's own programs, and runs the one for the GASS cache that Globus's clients read."""
 
 import os
 import shutil
 from collections.abc import Mapping
-from typing import Any
 
-from twisted.internet.defer import Deferred
-from twisted.internet.protocol import ProcessProtocol
-from twisted.python.failure import Failure
-
+from gateway.agent.programs import run_program
 from gateway.model.request import CacheEntry
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError, using_file
@@ -35,9 +31,6 @@ class GlobusTools:
             return path
         raise JobError(Cause.UNSUPPORTED, f"{needed_by} needs {program}, which this site has not installed", attribute)
 
-    async def copy(self, source: str, destination: str) -> None:
-        await self._run(URL_COPY, "-stall-timeout", "120", source, destination)
-
     async def link_cache_entry(self, entry: CacheEntry) -> None:
         """Link the entry's path into the GASS cache: to a new file if it has a tag, or else to an existing one."""
         if os.path.lexists(entry.path):
@@ -55,40 +48,4 @@ class GlobusTools:
     async def _run(self, program: str, *arguments: str) -> str:
         """Run a program and return its standard output. Raises OSError if it fails."""
         path = self.require(program, "this", "")
-        output = _Output(program)
-        self._reactor.spawnProcess(output, path, [path, *arguments], self._environment)
-        return await output.result
-
-
-class _Output(ProcessProtocol):
-    """Collects a program's output in `result`. Cancelling `result` kills the program.
-
-    If the program fails, `result` fails with an OSError that holds its error output.
-    """
-
-    transport: Any
-
-    def __init__(self, program: str) -> None:
-        self._program = program
-        self._output = {1: b"", 2: b""}
-        self.result: Deferred[str] = Deferred(self._kill)
-
-    def _kill(self, _result: Deferred[str]) -> None:
-        if self.transport.pid:
-            self.transport.signalProcess("KILL")
-
-    def connectionMade(self) -> None:
-        self.transport.closeStdin()
-
-    def childDataReceived(self, childFD: int, data: bytes) -> None:
-        self._output[childFD] = (self._output[childFD] + data)[-4096:]
-
-    def processEnded(self, reason: Failure) -> None:
-        outcome: Any = reason.value
-        if self.result.called:
-            return
-        if outcome.exitCode == 0:
-            self.result.callback(os.fsdecode(self._output[1]).strip())
-        else:
-            message = " ".join(self._output[2].decode(errors="replace").split())
-            self.result.errback(OSError(f"{self._program}: {message}"))
+        return await run_program(self._reactor, [path, *arguments], self._environment)

@@ -1,38 +1,35 @@
-"""Copies one job's files, with that job's proxy. The source and the destination decide which protocol is used."""
+"""Copies one job's files, with that job's proxy or token. The two ends decide which protocol or tool is used."""
 
+import hashlib
 import os
-import secrets
-import socket
-import stat
-import tempfile
+import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO
-from urllib.parse import quote
 
 from twisted.internet.task import deferLater
-from twisted.internet.threads import deferToThread
 
+from gateway.agent import local_files
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
 from gateway.agent.messages import AgentSetup
-from gateway.model.request import JobRequest, Transfer, is_url
-from gateway.net.addresses import AddressRefused, LocalAddresses, check_host, is_allowed
-from gateway.net.http_client import PIECE, HttpClient, ServerRefused, split_url
+from gateway.agent.programs import hide_token
+from gateway.agent.storage_tools import GLOBUS_SCHEMES, StorageTools, tool_host, url_scheme
+from gateway.model.request import JobRequest, Spool, Transfer, is_url
+from gateway.net.addresses import AddressRefused, check_host
+from gateway.net.http_client import DEFAULT_PORTS, HttpClient, ServerRefused, Token, Upload, split_url
 from gateway.net.tls import TlsContext
 from gateway.security.proxies import Chain, Credential
 from gateway.security.trust import Trust
+from gateway.settings.storage import NATIVE_SCHEMES
 from infoprovider.support.reactor import Reactor
-from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, describe_error
+from jobmanagers.transfer_tool import Command
 
 RETRY_PAUSES = (0.5, 2)  # seconds before each further try
 _TERMINAL_STALL_SECONDS = 3600  # how long a terminal may accept no data, as when its user reads it in a pager
 _TRUST_SECONDS = 60
-_HTTP_SCHEMES = ("http://", "https://")
-_GLOBUS_SCHEMES = ("gsiftp://", "ftp://")
 
 
 class FileMovers:
@@ -41,11 +38,11 @@ class FileMovers:
     def __init__(self, reactor: Reactor, setup: AgentSetup) -> None:
         self._reactor = reactor
         self._setup = setup
+        self._tools = StorageTools(reactor, setup)
         self._trust: tuple[float, Trust] | None = None
 
     def for_job(self, request: JobRequest) -> "FileMover":
-        tools = self.globus_tools(request)
-        return FileMover(self._reactor, request.description, tools, self._current_trust, request.local_addresses)
+        return FileMover(self._reactor, request, self._tools, self._current_trust)
 
     def globus_tools(self, request: JobRequest) -> GlobusTools:
         return GlobusTools(self._reactor, self._setup.environment | dict(request.description.head_node_environment))
@@ -59,103 +56,192 @@ class FileMovers:
 class FileMover:
     """Carries out the transfers of one job. A failure is raised as `JobError`."""
 
-    def __init__(
-        self,
-        reactor: Reactor,
-        job: JobDescription,
-        tools: GlobusTools,
-        trust: Callable[[], Trust],
-        allowed: LocalAddresses = None,
-    ) -> None:
+    def __init__(self, reactor: Reactor, request: JobRequest, tools: StorageTools, trust: Callable[[], Trust]) -> None:
         self._reactor = reactor
-        self._allowed = allowed
-        self._job = job
+        self._request = request
+        self._job = request.description
         self._tools = tools
         self._trust = trust
+        self._tokens_used: set[str] = set()
+
+    async def find_tools(self, transfers: Iterable[Transfer]) -> None:
+        """Look for the tools that these transfers need. Until then, `check` knows none of a back end's."""
+        ends = (end for transfer in transfers for end in (transfer.source, *transfer.mirrors, transfer.destination))
+        for scheme in set(map(url_scheme, filter(is_url, ends))):
+            await self._tools.discover(scheme)
 
     def check(self, transfer: Transfer) -> None:
-        """Refuse a transfer whose URL has an unsupported scheme or a forbidden host. This makes no connection."""
-        for url in filter(is_url, (transfer.source, transfer.destination)):
-            if url.startswith(_GLOBUS_SCHEMES):
-                self._tools.require(URL_COPY, f"{transfer.attribute} {url}", transfer.attribute)
-            elif not url.startswith(_HTTP_SCHEMES):
-                message = f"{transfer.attribute} {url}: only http, https, gsiftp, ftp and file URLs can be used"
-                raise JobError(Cause.UNSUPPORTED, message, transfer.attribute)
-            try:
-                check_host(_host(url), self._allowed)
-            except (ServerRefused, AddressRefused) as error:
-                raise self._failure(transfer, error) from None
+        """Refuse a transfer that the site has no tool for, or whose host is forbidden. This makes no connection."""
+        for source in filter(is_url, (transfer.source, *transfer.mirrors)):
+            self._check_url(transfer, source, is_upload=False)
+        if is_url(transfer.destination):
+            self._check_url(transfer, transfer.destination, is_upload=True)
 
     async def move(self, transfer: Transfer) -> None:
-        """Copy the source to the destination, and retry after a temporary error."""
-        move = self._replace if transfer.attribute == "file_stage_in_shared" else self._move
-        await self._with_retries(transfer, lambda: move(transfer.source, transfer.destination))
+        """Copy the source, or else one of its mirrors, to the destination."""
+        await self.find_tools([transfer])
+        await self._with_retries(transfer, partial(self._move, transfer))
 
     async def send_piece(self, transfer: Transfer, start: int, end: int) -> None:
         """Send the bytes from `start` to `end` of the source to a terminal."""
 
-        async def send() -> None:
-            with _open_plain(transfer.source) as file:
-                await self._http.put(transfer.destination, file, start, end, _TERMINAL_STALL_SECONDS)
+        async def send(source: str) -> None:
+            with local_files.open_plain(source) as file:
+                await self._http.put(transfer.destination, Upload(file, start, end, _TERMINAL_STALL_SECONDS))
 
         await self._with_retries(transfer, send)
 
-    async def _with_retries(self, transfer: Transfer, attempt: Callable[[], Awaitable[None]]) -> None:
-        for pause in (*RETRY_PAUSES, None):
-            try:
-                await attempt()
-                return
-            except OSError as error:
-                # An error with a file's name is the local file system's, and a retry would not help.
-                if pause is None or error.filename or isinstance(error, ServerRefused | AddressRefused):
-                    raise self._failure(transfer, error) from error
-                await deferLater(self._reactor, pause)
-
-    async def _replace(self, source: str, destination: str) -> None:
-        """Copy to a temporary name and then rename, because other jobs may be reading the destination."""
-        arriving = os.path.join(os.path.dirname(destination), f".arriving-{secrets.token_hex(8)}")
+    def _check_url(self, transfer: Transfer, url: str, is_upload: bool) -> None:
         try:
-            await self._move(source, arriving)
-            os.replace(arriving, destination)
-        finally:
-            Path(arriving).unlink(missing_ok=True)
+            if _is_http(url):
+                host = split_url(url).host
+            else:
+                self._command(transfer, url, is_upload)
+                host = tool_host(url)
+            check_host(host, self._request.local_addresses)
+        except (ServerRefused, AddressRefused) as error:
+            raise self._failure(transfer, self._reason(error)) from None
 
-    async def _move(self, source: str, destination: str) -> None:
-        if is_url(source) and is_url(destination):
-            with tempfile.NamedTemporaryFile(dir=self._job.spool) as temporary:
-                await self._move(source, temporary.name)
-                await self._move(temporary.name, destination)
-        elif source.startswith(_HTTP_SCHEMES):
-            await self._http.get(source, lambda: _create(destination))
-        elif destination.startswith(_HTTP_SCHEMES):
-            with _open_plain(source) as file:
-                await self._http.put(destination, file, 0, os.fstat(file.fileno()).st_size)
-        elif is_url(source):
-            await self._check_addresses(source)
-            _create(destination).close()
-            await self._tools.copy(source, f"file:{quote(destination)}")
-        elif is_url(destination):
-            await self._check_addresses(destination)
-            _open_plain(source).close()
-            await self._tools.copy(f"file:{quote(source)}", destination)
+    def _command(self, transfer: Transfer, url: str, is_upload: bool) -> Command:
+        """Return the command that downloads or uploads a URL. Raises `JobError` if the site has none."""
+        scheme = url_scheme(url)
+
+        def unsupported(problem: str) -> JobError:
+            return JobError(Cause.UNSUPPORTED, f"{transfer.attribute} {url}: {problem}", transfer.attribute)
+
+        tool = self._tools.by_scheme().get(scheme)
+        if tool is None and scheme in GLOBUS_SCHEMES:
+            raise unsupported(f"this site has not installed {URL_COPY}")
+        if tool is None:
+            offered = ", ".join(sorted([*NATIVE_SCHEMES, *self._tools.by_scheme()]))
+            raise unsupported(f"this site has no tool for {scheme} URLs; it offers {offered}")
+        if not is_upload:
+            command, action = tool.download, "download"
+        elif transfer.overwrite or (tool.upload and self._own_upload_mark(url).exists()):
+            command, action = tool.upload or tool.upload_new, "upload"
         else:
-            await _copy(source, destination)
+            command, action = tool.upload_new, "upload with a promise not to overwrite"
+        if not command:
+            raise unsupported(f"this site's tool for {scheme} URLs cannot {action}")
+        if not self._tools.is_installed(command):
+            raise unsupported(f"this site has not installed {command[0]}")
+        return command
 
-    async def _check_addresses(self, url: str) -> None:
-        """Raise `AddressRefused` unless all the host's addresses are allowed: Globus's program may use any one."""
-        if self._allowed is None:
-            return
-        host = _host(url)
-        for *_, address in await deferToThread(socket.getaddrinfo, host.encode(), None):
-            if not is_allowed(str(address[0]), self._allowed):
-                raise AddressRefused(host)
+    async def _with_retries(self, transfer: Transfer, attempt: Callable[[str], Awaitable[None]]) -> None:
+        """Call `attempt` on each source until one succeeds. Then go over those again whose error was temporary."""
+        remaining = list(dict.fromkeys((transfer.source, *transfer.mirrors)))
+        reasons = {}
+        for pause in (*RETRY_PAUSES, None):
+            for source in list(remaining):
+                try:
+                    await attempt(source)
+                    return
+                except OSError as error:
+                    reasons[source] = self._reason(error)
+                    # An error with a file's name is the local file system's, and a retry would not help.
+                    if error.filename or isinstance(error, ServerRefused | AddressRefused):
+                        remaining.remove(source)
+            if pause is None or not remaining:
+                break
+            await deferLater(self._reactor, pause)
+        first = reasons.pop(transfer.source)
+        raise self._failure(transfer, "".join([first, *(f"; nor could {url}: {why}" for url, why in reasons.items())]))
 
-    def _failure(self, transfer: Transfer, error: OSError) -> JobError:
+    async def _move(self, transfer: Transfer, source: str) -> None:
+        """Copy one source to the destination. A local destination is not touched until the file is known to be good."""
+        destination = transfer.destination
+        is_shared = transfer.attribute == "file_stage_in_shared"  # other jobs may be reading it
+        temporary_name = f".arriving-{_short_hash(self._job.spool, destination)}"
+        if not is_url(destination) and (is_shared or (is_url(source) and local_files.is_replaceable(destination))):
+            with local_files.temporary_path(os.path.join(os.path.dirname(destination), temporary_name)) as path:
+                await self._fetch(transfer, source, path)
+                local_files.replace(path, destination)
+        elif is_url(source):
+            with local_files.temporary_path(Spool(self._job.spool).file(temporary_name)) as path:
+                await self._fetch(transfer, source, path)
+                await self._deliver(transfer, path)
+        else:
+            await local_files.verify(source, transfer.checksum)
+            await self._deliver(transfer, source)
+
+    async def _fetch(self, transfer: Transfer, source: str, path: str) -> None:
+        """Copy a source to a new local file, and verify that."""
+        if not is_url(source):
+            await local_files.copy(source, path)
+        elif _is_http(source):
+            await self._http.get(source, lambda: local_files.create(path), self._token_for(source))
+        else:
+            command = self._command(transfer, source, is_upload=False)
+            await self._tools.run(command, source, path, self._request, self._read_token())
+            if not os.path.isfile(path):
+                raise ServerRefused(f"{command[0]} reported success, but gave no plain file")
+        await local_files.verify(path, transfer.checksum)
+
+    async def _deliver(self, transfer: Transfer, path: str) -> None:
+        """Copy a local file to the destination."""
+        if not is_url(transfer.destination):
+            await local_files.copy(path, transfer.destination)
+        elif _is_http(transfer.destination):
+            await self._put(transfer, path)
+        else:
+            await self._upload_with_tool(transfer, path)
+
+    async def _put(self, transfer: Transfer, path: str) -> None:
+        url, mark = transfer.destination, self._own_upload_mark(transfer.destination)
+        with local_files.open_plain(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            if transfer.overwrite or mark.exists():
+                await self._http.put(url, Upload(file, 0, size), self._token_for(url))
+                return
+            upload = Upload(file, 0, size, overwrite=False, on_start=mark.touch)
+            try:
+                await self._http.put(url, upload, self._token_for(url))
+            except ServerRefused:
+                mark.unlink(missing_ok=True)
+                raise
+
+    async def _upload_with_tool(self, transfer: Transfer, path: str) -> None:
+        url = transfer.destination
+        command = self._command(transfer, url, is_upload=True)
+        local_files.open_plain(path).close()
+        await self._tools.run(command, url, path, self._request, self._read_token())
+        if not transfer.overwrite:
+            self._own_upload_mark(url).touch()
+
+    def _own_upload_mark(self, url: str) -> Path:
+        """Return the file that records that this job made the file at a URL, and so may replace it in a retry."""
+        return Path(Spool(self._job.spool).file(f"made-{_short_hash(url)}"))
+
+    def _reason(self, error: OSError) -> str:
+        if not error.filename and not self._job.token and self._credential and not self._has_valid_proxy():
+            return "the job's proxy has expired; renew it and restart the job"
         reason = describe_error(error)
-        if not error.filename and self._credential and self._credential.expires < time.time():
-            reason = "the job's proxy has expired; renew it and restart the job"
+        for token in self._tokens_used:
+            reason = hide_token(reason, token)
+        return reason
+
+    def _failure(self, transfer: Transfer, reason: str) -> JobError:
         message = f"{transfer.attribute}: {transfer.source} could not be copied to {transfer.destination}: {reason}"
         return JobError(Cause.TRANSFER, message, transfer.attribute, transfer.source, transfer.destination)
+
+    def _token_for(self, url: str) -> Token | None:
+        """Return the token for an HTTP request. An https URL may be any web site's, and is tried without it first."""
+        if text := self._read_token():
+            return Token(text, unasked=url_scheme(url) == "davs" and not self._has_valid_proxy())
+        return None
+
+    def _read_token(self) -> str | None:
+        """Return the job's token, if it has one. It is read each time, because its owner may renew it."""
+        if not self._job.token:
+            return None
+        token = Path(self._job.token).read_bytes().strip().decode("latin-1")
+        if not re.fullmatch("[!-~]+", token):
+            raise ServerRefused("the job's delegated token is empty, or has characters that no token can have")
+        self._tokens_used.add(token)
+        return token
+
+    def _has_valid_proxy(self) -> bool:
+        return self._credential is not None and self._credential.expires >= time.time()
 
     @cached_property
     def _credential(self) -> Credential | None:
@@ -166,7 +252,10 @@ class FileMover:
 
     @cached_property
     def _http(self) -> HttpClient:
-        return HttpClient(self._reactor, TlsContext(self._credential), self._check_server, self._allowed)
+        credential = self._credential
+        if self._job.token and not self._has_valid_proxy():
+            credential = None  # A server would end the handshake before it saw the token.
+        return HttpClient(self._reactor, TlsContext(credential), self._check_server, self._request.local_addresses)
 
     def _check_server(self, chain: Chain, host: str) -> bool:
         """Return whether the server is the user's own GASS server, which presents the user's identity.
@@ -184,35 +273,9 @@ class FileMover:
         return False
 
 
-def _host(url: str) -> str:
-    """Return a URL's host. Raises `ServerRefused` for a URL that cannot be used."""
-    if url.startswith(_HTTP_SCHEMES):
-        return split_url(url).host
-    return split_url("http://" + url.partition("://")[2]).host
+def _is_http(url: str) -> bool:
+    return url_scheme(url) in DEFAULT_PORTS
 
 
-def _open_plain(path: str) -> BinaryIO:
-    """Open a plain file or /dev/null for reading. Anything else is refused: it could block, or have no end."""
-    file = open(path, "rb", buffering=0, opener=_open_nonblocking)  # noqa: SIM115
-    if path != os.devnull and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        file.close()
-        raise ServerRefused(f"{path} is not a plain file")
-    return file
-
-
-def _create(path: str) -> BinaryIO:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    return open(path, "wb", opener=_open_nonblocking)
-
-
-def _open_nonblocking(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK, 0o666)
-
-
-async def _copy(source: str, destination: str) -> None:
-    """Copy a local file in pieces, so that the copy can be cancelled and does not keep a thread from other jobs."""
-    with _open_plain(source) as original:
-        if not (os.path.exists(destination) and os.path.samefile(source, destination)):
-            with _create(destination) as copy:
-                while await deferToThread(lambda: copy.write(original.read(PIECE))):
-                    pass
+def _short_hash(*texts: str) -> str:
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]

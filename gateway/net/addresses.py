@@ -38,7 +38,9 @@ def check_host(host: str, allowed: LocalAddresses) -> None:
 
     Other names are checked later, once they are resolved.
     """
-    addresses = _LOCALHOST if host.lower().rstrip(".") == "localhost" else (host,)
+    # curl takes every name under localhost for this host, without a look-up.
+    is_localhost = host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+    addresses = _LOCALHOST if is_localhost else (host,)
     try:
         refused = not any(is_allowed(address, allowed) for address in addresses)
     except ValueError:

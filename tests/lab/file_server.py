@@ -17,6 +17,7 @@ class FileServer(ThreadedServer):
         self.uploads = defaultdict(list)
         self.asked = Counter()
         self.tricks = {}
+        self.requests = []  # the method, path and headers of each
 
     @classmethod
     def of_user(cls, user):
@@ -34,18 +35,25 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self):
         self.path = unquote(self.path)
         self.server.asked[self.path] += 1
+        self.server.requests.append((self.command, self.path, self.headers))
         self.server.tricks.get(self.path, Handler.behave)(self)
 
-    do_GET = do_PUT = serve
+    do_GET = do_PUT = do_HEAD = do_MKCOL = serve
 
     def behave(self):
         if self.command == "PUT":
+            self.accept()
             self.server.uploads[self.path].append(self.body())
             self.answer(200)
         elif self.path in self.server.files:
             self.answer(200, self.server.files[self.path])
         else:
             self.answer(404)
+
+    def accept(self):
+        """Tell a client that waits with its upload to send it."""
+        if "Expect" in self.headers:
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def body(self):
         if "Content-Length" in self.headers:
@@ -61,7 +69,8 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in ({"Content-Length": len(content)} if headers is None else headers).items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(content)
+        if self.command != "HEAD":
+            self.wfile.write(content)
 
     def log_message(self, *_):
         pass

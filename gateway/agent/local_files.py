@@ -1,0 +1,87 @@
+"""The local end of a transfer. Long work is done in pieces, so that it can be cancelled and holds no thread."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from twisted.internet.threads import deferToThread
+
+from gateway.model.checksums import DIGESTS
+from gateway.net.http_client import PIECE, ServerRefused
+
+
+def open_plain(path: str) -> BinaryIO:
+    """Open a plain file or /dev/null for reading. Anything else is refused: it could block, or have no end."""
+    file = open(path, "rb", buffering=0, opener=_open_nonblocking)  # noqa: SIM115
+    if path != os.devnull and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise ServerRefused(f"{path} is not a plain file")
+    return file
+
+
+def create(path: str) -> BinaryIO:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return open(path, "wb", opener=_open_nonblocking)
+
+
+def _open_nonblocking(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
+
+
+def is_replaceable(path: str) -> bool:
+    """Return whether a new file may take a path's place: not that of a link or a device, nor in a closed folder."""
+    if not os.path.lexists(path):
+        return True
+    return os.path.isfile(path) and not os.path.islink(path) and os.access(os.path.dirname(path), os.W_OK)
+
+
+@contextmanager
+def temporary_path(folder: str) -> Iterator[str]:
+    """Yield an unused path in a new folder. The folder is removed afterwards, with whatever a tool has left in it."""
+    shutil.rmtree(folder, ignore_errors=True)  # from an agent that was killed
+    os.makedirs(folder)
+    try:
+        yield os.path.join(folder, "file")
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def replace(source: str, destination: str) -> None:
+    """Rename a file. If it replaces another, it gets that one's permissions."""
+    with suppress(FileNotFoundError):
+        shutil.copymode(destination, source)
+    try:
+        os.replace(source, destination)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, destination) from None
+
+
+async def copy(source: str, destination: str) -> None:
+    with open_plain(source) as original:
+        if not (os.path.exists(destination) and os.path.samefile(source, destination)):
+            with create(destination) as new:
+                while await deferToThread(lambda: new.write(original.read(PIECE))):
+                    pass
+
+
+async def verify(path: str, checksum: str | None) -> None:
+    """Raise `ServerRefused` if a checksum is given, and the file has another."""
+    if checksum is None:
+        return
+    algorithm = checksum.partition(":")[0]
+    digest = DIGESTS[algorithm]()
+
+    def add_piece() -> bool:
+        piece = file.read(PIECE)
+        digest.update(piece)
+        return bool(piece)
+
+    with open_plain(path) as file:
+        while await deferToThread(add_piece):
+            pass
+    actual = f"{algorithm}:{digest.hexdigest()}"
+    if actual != checksum:
+        raise ServerRefused(f"its checksum is {actual}, but the request gives {checksum}")
