@@ -32,10 +32,11 @@ def _open_nonblocking(path: str, flags: int) -> int:
 
 
 def is_replaceable(path: str) -> bool:
-    """Return whether a new file may take a path's place: not that of a link or a device, nor in a closed folder."""
+    """Return whether a new file may take a path's place: not that of a link, a device or a protected file."""
     if not os.path.lexists(path):
         return True
-    return os.path.isfile(path) and not os.path.islink(path) and os.access(os.path.dirname(path), os.W_OK)
+    is_writable = os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK)
+    return is_writable and os.path.isfile(path) and not os.path.islink(path)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ _GLOBUS_TOOL = TransferTool(
 # Only what every tool must read as the same host. For example, xrdcp takes a list of hosts, and curl decodes %31.
 # curl also skips a third slash, so the first folder of osdf:///folder/file counts as its host.
 _URL = re.compile(
-    r"""[^:]+ ://+ (?: [^\s/@?#\\,]* @ )?
+    r"""[^:]+ ://+ (?: [^\s/@?#\\,\[\]]* @ )?
     (?: \[ (?P<address> [0-9A-Fa-f:.]+ ) \] | (?P<name> [\w.+=~-]+ ) ) (?: : [\w.+=~-]* )?
     (?: [/?] [^\x00-\x1f]* )?""",
     re.ASCII | re.VERBOSE,
@@ -56,6 +56,7 @@ class StorageTools:
         self._setup = setup
         self._of_backends: list[TransferTool] | None = None
         self._asking = Lock()
+        self.places = Lock(setup.storage.tools_at_once)  # hold one to call `run`
 
     async def discover(self, scheme: str) -> None:
         """If no tool is known for a scheme, ask the back ends for theirs. That runs programs, so it is done once."""
@@ -75,11 +76,13 @@ class StorageTools:
         tools += self._setup.storage.tools
         return {scheme: tool for tool in tools for scheme in tool.schemes if scheme not in NATIVE_SCHEMES}
 
-    async def run(self, command: Command, url: str, file: str, request: JobRequest, token: str | None) -> None:
-        """Run one of a tool's commands, with the job's credentials. Raises OSError if it fails."""
+    async def run(
+        self, command: Command, url: str, file: str, request: JobRequest, credentials: Mapping[str, str]
+    ) -> None:
+        """Run one of a tool's commands, with the variables in `credentials`. Raises OSError if it fails."""
         await _check_addresses(tool_host(url), request)
         job, seconds = request.description, self._setup.storage.tool_seconds
-        environment = self._environment(request, token)
+        environment = self._environment(request) | dict(credentials)
         program = find_program(command[0], environment) or command[0]
         with _plain_name(file, job.spool) as name:
             values = {"{url}": url_scheme(url) + url[url.index("://") :], "{file}": name}
@@ -91,14 +94,12 @@ class StorageTools:
     def is_installed(self, command: Command) -> bool:
         return find_program(command[0], self._setup.environment) is not None
 
-    def _environment(self, request: JobRequest, token: str | None) -> Mapping[str, str]:
-        job = request.description
-        environment = self._setup.environment | dict(job.head_node_environment)
+    def _environment(self, request: JobRequest) -> dict[str, str]:
+        environment = self._setup.environment | dict(request.description.head_node_environment)
+        # A job without a proxy may have this variable too, and xrdcp fails if its file is missing.
+        environment.pop("X509_USER_PROXY", None)
         for backend in self._setup.backends.values():
             environment = backend.environment() | environment
-        if token:
-            # WLCG's token discovery knows both variables, but some tools read only one.
-            environment |= {"BEARER_TOKEN": token, "BEARER_TOKEN_FILE": str(job.token)}
         return environment
 
 

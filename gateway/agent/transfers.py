@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from twisted.internet.task import deferLater
@@ -63,6 +63,7 @@ class FileMover:
         self._tools = tools
         self._trust = trust
         self._tokens_used: set[str] = set()
+        self._parse_proxy = lru_cache(maxsize=1)(Credential.from_pem)
 
     async def find_tools(self, transfers: Iterable[Transfer]) -> None:
         """Look for the tools that these transfers need. Until then, `check` knows none of a back end's."""
@@ -172,7 +173,7 @@ class FileMover:
             await self._http.get(source, lambda: local_files.create(path), self._token_for(source))
         else:
             command = self._command(transfer, source, is_upload=False)
-            await self._tools.run(command, source, path, self._request, self._read_token())
+            await self._run_tool(command, source, path)
             if not os.path.isfile(path):
                 raise ServerRefused(f"{command[0]} reported success, but gave no plain file")
         await local_files.verify(path, transfer.checksum)
@@ -204,9 +205,13 @@ class FileMover:
         url = transfer.destination
         command = self._command(transfer, url, is_upload=True)
         local_files.open_plain(path).close()
-        await self._tools.run(command, url, path, self._request, self._read_token())
+        await self._run_tool(command, url, path)
         if not transfer.overwrite:
             self._own_upload_mark(url).touch()
+
+    async def _run_tool(self, command: Command, url: str, path: str) -> None:
+        async with self._tools.places:
+            await self._tools.run(command, url, path, self._request, self._tool_credentials())
 
     def _own_upload_mark(self, url: str) -> Path:
         """Return the file that records that this job made the file at a URL, and so may replace it in a retry."""
@@ -230,6 +235,15 @@ class FileMover:
             return Token(text, unasked=url_scheme(url) == "davs" and not self._has_valid_proxy())
         return None
 
+    def _tool_credentials(self) -> dict[str, str]:
+        variables = {}
+        if self._has_valid_proxy():
+            variables["X509_USER_PROXY"] = str(self._job.proxy)
+        if token := self._read_token():
+            # WLCG's token discovery knows both variables, but some tools read only one.
+            variables |= {"BEARER_TOKEN": token, "BEARER_TOKEN_FILE": str(self._job.token)}
+        return variables
+
     def _read_token(self) -> str | None:
         """Return the job's token, if it has one. It is read each time, because its owner may renew it."""
         if not self._job.token:
@@ -241,16 +255,17 @@ class FileMover:
         return token
 
     def _has_valid_proxy(self) -> bool:
-        return self._credential is not None and self._credential.expires >= time.time()
+        credential = self._credential
+        return credential is not None and credential.expires >= time.time()
 
-    @cached_property
+    @property
     def _credential(self) -> Credential | None:
-        """The job's proxy, or None if it cannot be read."""
+        """The job's proxy, or None if it cannot be read. It is read each time, because its owner may renew it."""
         with suppress(OSError, ValueError):
-            return Credential.from_pem(Path(self._job.proxy or "").read_bytes())
+            return self._parse_proxy(Path(self._job.proxy or "").read_bytes())
         return None
 
-    @cached_property
+    @property
     def _http(self) -> HttpClient:
         credential = self._credential
         if self._job.token and not self._has_valid_proxy():
@@ -262,9 +277,9 @@ class FileMover:
 
         Any other server must have a trusted certificate for `host`, or this raises `ServerRefused`.
         """
-        trust = self._trust()
+        trust, credential = self._trust(), self._credential
         with suppress(JobError):
-            if self._credential and trust.identify(chain).subject == trust.identify(self._credential.chain).subject:
+            if credential and trust.identify(chain).subject == trust.identify(credential.chain).subject:
                 return True
         try:
             trust.check_server(chain, host)

@@ -243,7 +243,7 @@ class _Exchange:
             return
         self._stall_seconds = upload.stall_seconds
         size = upload.end - upload.start
-        asks_first = asks_first and size > 0 and not self._is_gass
+        asks_first = asks_first and size > 0 and not self.may_be_gass
         headers = [*headers, ("Content-Type", "application/octet-stream")]
         if size == 0 and self.may_be_gass:
             # If Content-Length is 0, a GASS server closes without an answer.

@@ -12,6 +12,8 @@ class StorageSettings(Table, frozen=True):
     tools: tuple[TransferTool, ...] = ()
     tool_seconds: Positive = 6 * 3600
     """How long a tool or a plugin may take to copy one file."""
+    tools_at_once: Positive = 50
+    """How many tools and plugins may run at one time for one account."""
 
     def __post_init__(self) -> None:
         schemes = [scheme for tool in self.tools for scheme in tool.schemes]
