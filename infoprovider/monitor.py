@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from twisted.application.service import Service
@@ -106,6 +107,7 @@ class PoolMonitor(Service):
         super().startService()
         if self._source is None:
             self._publish(summarise_without_pool(local_head_node(), self._setup, time.time()))
+            self._repeat(self._renew_head_node, self._settings.refresh_seconds)
             return
         settings, module = self._settings, self._source.worker
         environment = os.environ | dict(self._source.environment)
@@ -133,6 +135,11 @@ class PoolMonitor(Service):
 
     def _repeat(self, step: Callable[[], Work], seconds: float) -> None:
         self._loops.append(every(self._reactor, seconds, step, now=True))
+
+    async def _renew_head_node(self) -> None:
+        """Give the summary of a site with no pool a new date, or GLUE's readers would take it for expired."""
+        if self.summary:
+            self.summary, self._public_status = replace(self.summary, taken_at=time.time()), None
 
     async def _advertise(self, advertiser: Advertiser) -> None:
         await self.ready()

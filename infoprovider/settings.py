@@ -9,6 +9,7 @@ Seconds = Annotated[float, Meta(gt=0)]
 Score = Annotated[float, Meta(gt=0, lt=1e9)]
 AttributeName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
+RuntimeName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+/-]*\Z")]
 
 
 class BenchmarkSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,7 +41,7 @@ class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """If the collector suddenly lists no machines, keep the last summary this long. It may have just restarted."""
     constraint: str | None = None
     """A ClassAd expression: only slots that satisfy it belong to the site."""
-    software: dict[Name, AttributeName] = {}
+    software: dict[RuntimeName, AttributeName] = {}
     """For each package, the startd attribute that holds its version, or true."""
     min_free_memory_mib: Annotated[int, Meta(ge=1)] = 128
     """The idle cores of a partitionable slot with less memory left are unavailable."""
@@ -53,3 +54,7 @@ class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     outbound_network: bool | None = None
     inbound_network: bool | None = None
     """Whether worker nodes can connect out of the site, and be reached from outside. GLUE asks, and no ad says."""
+    physical_cpus: Annotated[int, Meta(ge=1)] | None = None
+    """How many processors (sockets) the worker nodes have in all. Only GLUE asks."""
+    swap_mib: Annotated[int, Meta(ge=0)] | None = None
+    """The swap space of each worker node. GLUE's virtual memory is the main memory and this."""

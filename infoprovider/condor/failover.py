@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
+import classad2
 import htcondor2
 
 from infoprovider.condor.channel_binding import match_local_daemons
@@ -64,6 +65,11 @@ def prefer_another_collector(pool: str | None = None) -> None:
 
 
 def find_schedd(timeout_seconds: float) -> htcondor2.Schedd:
+    """Return this host's schedd. Raises PoolError if it cannot be located."""
+    return htcondor2.Schedd(schedd_location(timeout_seconds))
+
+
+def schedd_location(timeout_seconds: float) -> classad2.ClassAd:
     """Locate this host's schedd by its address file, or else at a collector. Raises PoolError if neither has it."""
     match_local_daemons()
     with suppress(htcondor2.HTCondorException):
@@ -76,12 +82,12 @@ def find_schedd(timeout_seconds: float) -> htcondor2.Schedd:
         raise PoolError("cannot find the schedd: it has no address file here, and no collector gives one") from error
 
 
-def _locate_schedd(collector: str) -> htcondor2.Schedd:
+def _locate_schedd(collector: str) -> classad2.ClassAd:
     # The configuration is the only way to tell the bindings which collector to ask for the local schedd.
     configured = htcondor2.param.get("COLLECTOR_HOST", "")
     htcondor2.param["COLLECTOR_HOST"] = collector
     try:
-        return htcondor2.Schedd()
+        return htcondor2.Collector().locate(htcondor2.DaemonType.Schedd)
     finally:
         htcondor2.param["COLLECTOR_HOST"] = configured
 

@@ -11,7 +11,7 @@ import classad2
 import htcondor2
 
 from infoprovider.condor.expressions import Condition, machine_attributes
-from infoprovider.condor.failover import find_schedd
+from infoprovider.condor.failover import find_schedd, schedd_location
 from infoprovider.errors import PoolError
 from infoprovider.model.summary import MachineClass, PoolSummary, Value
 
@@ -41,7 +41,7 @@ class _MatchTarget:
 
 
 def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSummary:
-    """Return the summary with the numbers of waiting jobs. Raises PoolError if the schedd does not answer.
+    """Return the summary with the numbers of waiting jobs and the schedd's version. Raises PoolError without an answer.
 
     This takes one query however many jobs wait, because the schedd returns one ad for each group of similar jobs.
     """
@@ -56,7 +56,8 @@ def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSumma
         replace(platform, jobs=replace(platform.jobs, waiting=waiting[platform.name])) for platform in summary.platforms
     )
     total = sum(job["JobCount"] for job in groups)
-    return replace(summary, jobs=replace(summary.jobs, waiting=total), platforms=platforms)
+    version = schedd_location(timeout_seconds)["CondorVersion"].split()[1]  # $CondorVersion: 25.7.2 2026-03-12 ...
+    return replace(summary, jobs=replace(summary.jobs, waiting=total), platforms=platforms, batch_version=version)
 
 
 def ping_schedd(timeout_seconds: float) -> None:

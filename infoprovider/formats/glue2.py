@@ -5,22 +5,18 @@ Attributes and links are listed in the order that the XML schema demands.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.metadata import version
 
 from infoprovider.formats import glue2_shares as shares
-from infoprovider.formats.glue2_entity import BOOLEANS, Attributes, Entity, EntityType, id_part
+from infoprovider.formats.glue2_entity import Attributes, Entity, EntityType, id_part
+from infoprovider.formats.glue2_managers import VERSION, head_node_manager, pool_manager
 from infoprovider.model.grid_jobs import GridJobs
-from infoprovider.model.platforms import Platform
 from infoprovider.model.site import Queue
-from infoprovider.model.summary import Daemon, Health, MemoryClass, PlatformSummary, PoolSummary
+from infoprovider.model.summary import Daemon, Health, PoolSummary
 
 ARC_REST = "org.nordugrid.arcrest"
 DIRAC_ENDPOINT = "https-emies"
 """A second name for the HTTPS endpoint. DIRAC takes a share for an ARC-CE's only if its endpoint's ID has `emies`."""
 
-_VERSION = version("gridgate")
-_OS_FAMILIES = {"macos": "macosx"}
-_PLATFORMS = {"x86_64": "amd64", "ia64": "itanium", "ppc": "powerpc"}
 _JOB_EXECUTION = "executionmanagement.jobexecution"
 
 
@@ -60,40 +56,35 @@ def service_jobs(summary: PoolSummary, grid_jobs: GridJobs | None) -> Attributes
 
 
 def policy(subject: Entity, vos: Sequence[str]) -> Entity:
-    """Return the policy that names the VOs of an endpoint or a share."""
+    """Return the policy that names the VOs of an endpoint or a share. EGI requires one even if there is no VO."""
     kind = EntityType.MAPPING_POLICY if subject.kind is EntityType.SHARE else EntityType.ACCESS_POLICY
-    rules = {"Scheme": "org.glite.standard", "Rule": [f"VO:{vo}" for vo in vos]}
+    rules = {"Scheme": "org.glite.standard", "Rule": [f"VO:{vo}" for vo in vos] or "NONE"}
     return subject.child(kind, "vos", inherited=rules, vos=vos)
 
 
 def _head_node(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
-    """Yield the entities for fork. It has its own manager, so that no reader counts the head node in the pool."""
-    head = summary.head_node
+    """Yield fork's endpoint and manager, and a share for each queue on the head node."""
     endpoint = _endpoint(summary, service, "fork", summary.serving_state.value, problem=None)
-    manager = _manager(service, "fork", head.cores)
-    hardware = _hardware(summary, head.platform, head.cores, head.memory_mib, {"TotalInstances": 1})
-    environment = manager.child(EntityType.ENVIRONMENT, "head-node", own=hardware)
-    yield from (endpoint, manager, environment)
+    managed = list(head_node_manager(summary, service))
+    yield from (endpoint, *managed)
+    links = [endpoint, https, *(entity for entity in managed if entity.kind is EntityType.ENVIRONMENT)]
     for queue in summary.site.head_node_queues:
-        limits = shares.head_node_limits(summary, queue)
-        yield shares.queue_share(service, queue, limits, summary.grid_jobs, [endpoint, https, environment])
+        yield shares.queue_share(service, queue, shares.head_node_limits(summary, queue), summary.grid_jobs, links)
 
 
 def _pool(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
-    """Yield the pool's endpoint and manager, and then each platform's environments, shares and software."""
+    """Yield the pool's endpoint and manager, and a share for each platform in each queue."""
     endpoint = _endpoint(summary, service, "condor", shares.pool_serving_state(summary), summary.problem)
-    manager = _manager(service, "condor", summary.cores.total)
-    yield from (endpoint, manager)
+    managed = list(pool_manager(summary, service))
+    yield from (endpoint, *managed)
     for platform in summary.platforms:
-        environments = [_environment(summary, manager, platform, machines) for machines in platform.memory_classes]
-        yield from environments
+        links = [endpoint, https, *_of_platforms(managed, {platform.name})]
         for queue in summary.site.queues or (Queue(""),):
-            yield shares.platform_share(summary, service, [endpoint, https, *environments], platform, queue)
-        for software in platform.software:
-            name = (platform.name, software.name, software.version or "")
-            own = {"AppName": software.name, "AppVersion": software.version}
-            other_info = {"Machines": software.machines}
-            yield manager.child(EntityType.APPLICATION, *name, links=environments, own=own, other_info=other_info)
+            yield shares.platform_share(summary, service, links, platform, queue)
+
+
+def _of_platforms(environments: Sequence[Entity], names: set[str]) -> list[Entity]:
+    return [entity for entity in environments if entity.other_info.get("GridgatePlatform") in names]
 
 
 def _endpoint(
@@ -105,7 +96,7 @@ def _endpoint(
         "Capability": _JOB_EXECUTION,
         "InterfaceName": "org.globus.gram",
         "ImplementationName": "gridgate",
-        "ImplementationVersion": _VERSION,
+        "ImplementationVersion": VERSION,
         "QualityLevel": "production",
         "HealthState": "warning" if problem else "ok",
         "HealthStateInfo": problem,
@@ -132,40 +123,6 @@ def _https_endpoint(summary: PoolSummary, service: Entity, name: str) -> Entity:
     return replace(endpoint, inherited={**endpoint.inherited, **differences}, own=languages)
 
 
-def _manager(service: Entity, product: str, cores: int) -> Entity:
-    totals = {"TotalLogicalCPUs": cores, "TotalSlots": cores}
-    return service.child(EntityType.MANAGER, product, inherited={"ProductName": product}, own=totals)
-
-
-def _environment(summary: PoolSummary, manager: Entity, platform: PlatformSummary, machines: MemoryClass) -> Entity:
-    """Return the environment of one memory class. GLUE gives cores and memory per machine, so each size needs one."""
-    instances = {
-        "TotalInstances": machines.machines,
-        "UsedInstances": machines.full_machines,
-        "UnavailableInstances": machines.unavailable_machines,
-    }
-    size = f"{machines.cores}c-{machines.memory_mib}m-{machines.gpus}g"
-    hardware = _hardware(summary, platform.platform, machines.cores, machines.memory_mib, instances)
-    other_info = {"GridgatePlatform": platform.name, "GPUs": machines.gpus, "RSL": platform.recipe}
-    return manager.child(EntityType.ENVIRONMENT, platform.name, size, own=hardware, other_info=other_info)
-
-
-def _hardware(summary: PoolSummary, platform: Platform, cores: int, memory: int, instances: Attributes) -> Attributes:
-    """Return the attributes of an execution environment."""
-    os_name = platform.release if platform.os_family == "windows" else platform.os_name
-    return {
-        "Platform": _PLATFORMS.get(platform.arch, platform.arch),
-        **instances,
-        "LogicalCPUs": cores,
-        "MainMemorySize": memory,
-        "OSFamily": _OS_FAMILIES.get(platform.os_family, platform.os_family),
-        "OSName": os_name or None,
-        "OSVersion": platform.os_version or None,
-        "ConnectivityIn": BOOLEANS[summary.inbound_network],
-        "ConnectivityOut": BOOLEANS[summary.outbound_network],
-    }
-
-
 def _vo_shares(summary: PoolSummary, service: Entity, environments: list[Entity]) -> Iterator[Entity]:
     """Yield each VO's share of each queue, for DIRAC to discover. If there is a pool, the head node has none.
 
@@ -179,7 +136,7 @@ def _vo_shares(summary: PoolSummary, service: Entity, environments: list[Entity]
         if has_pool:
             limits = shares.pool_limits(summary, queue)
             names = {platform.name for platform in summary.platforms if platform.in_queue(queue).default_machines}
-            reached = [each for each in environments if each.other_info.get("GridgatePlatform") in names]
+            reached = _of_platforms(environments, names)
         else:
             limits, reached = shares.head_node_limits(summary, queue), environments
         for vo in {vo.lower(): vo for vo in summary.vos}.values():
@@ -187,7 +144,7 @@ def _vo_shares(summary: PoolSummary, service: Entity, environments: list[Entity]
 
 
 def _policies(summary: PoolSummary, subjects: list[Entity]) -> Iterator[Entity]:
-    """Yield a policy for each endpoint and share, if the site has any VOs."""
+    """Yield a policy for each endpoint and share."""
     for subject in subjects:
-        if summary.vos and subject.kind in (EntityType.ENDPOINT, EntityType.SHARE):
+        if subject.kind in (EntityType.ENDPOINT, EntityType.SHARE):
             yield policy(subject, subject.vos or summary.vos)

@@ -22,11 +22,13 @@ class EntityType(Enum):
     ENVIRONMENT = "ExecutionEnvironment", "Resource"
     ACCESS_POLICY = "AccessPolicy", "Policy"
     MAPPING_POLICY = "MappingPolicy", "Policy"
+    BENCHMARK = "Benchmark", "Benchmark"
     APPLICATION = "ApplicationEnvironment", "ApplicationEnvironment"
 
     def __init__(self, glue_class: str, base_class: str) -> None:
         self.glue_class = glue_class
         self.base_class = base_class
+        self.has_base = base_class != glue_class
 
 
 @dataclass(frozen=True, eq=False)

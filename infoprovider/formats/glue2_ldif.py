@@ -42,7 +42,7 @@ def _foreign_keys(entity: Entity, summary: PoolSummary) -> Iterator[tuple[str, s
             # The schema has each link twice: between the base classes, and between the computing ones.
             # DIRAC skips a share that has the first kind of link to an endpoint.
             is_for_dirac = other.kind is EntityType.ENDPOINT and other.name == DIRAC_ENDPOINT
-            if kind is not EntityType.APPLICATION and not is_for_dirac:
+            if kind.has_base and not is_for_dirac:
                 yield kind.base_class + other.kind.base_class, other.id
             yield kind.glue_class + other.kind.glue_class, other.id
 

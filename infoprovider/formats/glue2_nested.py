@@ -90,6 +90,7 @@ def _manager(summary: PoolSummary, manager: Entity, found: list[Entity]) -> Tree
     applications = [child.attributes() for child in children if child.kind is EntityType.APPLICATION]
     return {
         **manager.attributes(),
+        "Benchmark": [child.attributes() for child in children if child.kind is EntityType.BENCHMARK] or None,
         "ExecutionEnvironments": {"ExecutionEnvironment": [environment.attributes() for environment in environments]},
-        "ApplicationEnvironments": {"ApplicationEnvironment": [*applications, {"AppName": "ENV/PROXY"}]},
+        "ApplicationEnvironments": {"ApplicationEnvironment": applications},
     }

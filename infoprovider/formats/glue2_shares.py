@@ -26,7 +26,7 @@ def platform_share(
     """Return the share of one platform in one queue. Only a share can have free slots, so each platform needs one."""
     jobs = platform.jobs
     figures = {
-        **_limits(queue, [platform.largest_job(queue)], pool_serving_state(summary)),
+        **_limits(summary, queue, [platform.largest_job(queue)], pool_serving_state(summary)),
         "TotalJobs": jobs.total,
         "RunningJobs": jobs.running,
         "WaitingJobs": jobs.waiting,
@@ -62,20 +62,27 @@ def vo_share(
 def pool_limits(summary: PoolSummary, queue: Queue) -> Attributes:
     """Return what a job in the queue can get from the whole pool."""
     largest = [platform.largest_job(queue) for platform in summary.platforms]
-    return _limits(queue, largest, pool_serving_state(summary))
+    return _limits(summary, queue, largest, pool_serving_state(summary))
 
 
 def head_node_limits(summary: PoolSummary, queue: Queue) -> Attributes:
     """Return what a job in the queue can get from the head node."""
     whole = Size(summary.head_node.cores, summary.head_node.memory_mib, 0)
-    return _limits(queue, [whole.limited_by(queue)], summary.serving_state.value)
+    return _limits(summary, queue, [whole.limited_by(queue)], summary.serving_state.value)
 
 
 def slots(cores: Usage) -> Attributes:
     return {"FreeSlots": cores.free, "UsedSlots": cores.busy}
 
 
-def _limits(queue: Queue, largest: Sequence[Size], serving_state: str) -> Attributes:
+def virtual_memory(summary: PoolSummary, memory_mib: int | None) -> int | None:
+    """Return this main memory with a machine's swap space, or None if either is unknown."""
+    return None if memory_mib is None or summary.swap_mib is None else memory_mib + summary.swap_mib
+
+
+def _limits(summary: PoolSummary, queue: Queue, largest: Sequence[Size], serving_state: str) -> Attributes:
+    memory = max((size.memory_mib for size in largest), default=None)
+    guaranteed = queue.default_memory_mib if (queue.default_memory_mib or 0) <= (memory or 0) else None
     # A job that asks for no time gets the queue's default, or else its limit.
     return {
         "MappingQueue": queue.name or None,
@@ -84,7 +91,10 @@ def _limits(queue: Queue, largest: Sequence[Size], serving_state: str) -> Attrib
         "MaxCPUTime": queue.max_cpu_seconds,
         "DefaultCPUTime": queue.max_cpu_seconds,
         "MaxSlotsPerJob": max((size.cores for size in largest), default=None),
-        "MaxMainMemory": max((size.memory_mib for size in largest), default=None),
+        "MaxMainMemory": memory,
+        "GuaranteedMainMemory": guaranteed,
+        "MaxVirtualMemory": virtual_memory(summary, memory),
+        "GuaranteedVirtualMemory": guaranteed,
         "ServingState": serving_state,
     }
 

@@ -18,11 +18,13 @@ _Children = Iterable[tuple[str, str]]
 def render(summary: PoolSummary, now: float) -> bytes:
     root = etree.Element(_qualified("GLUE2"), nsmap={None: NAMESPACE})  # type: ignore[dict-item]
     stamp = {"CreationTime": timestamp(summary.taken_at), "Validity": str(summary.valid_seconds)}
-    found = sorted(entities(summary), key=lambda entity: list(EntityType).index(entity.kind))
+    # In XML a policy must refer to a VO.
+    found = [entity for entity in entities(summary) if entity.vos or entity.kind.base_class != "Policy"]
+    found.sort(key=lambda entity: list(EntityType).index(entity.kind))
     domain = etree.SubElement(root, _qualified("AdminDomain"), stamp | {"BaseType": "Domain"})
     _fill(domain, [("ID", summary.site_name), ("Name", summary.site_name)], [("ServiceID", found[0].id)])
     for entity in found:
-        base = {} if entity.kind is EntityType.APPLICATION else {"BaseType": entity.kind.base_class}
+        base = {"BaseType": entity.kind.base_class} if entity.kind.has_base else {}
         element = etree.SubElement(root, _qualified(entity.kind.glue_class), stamp | base)
         _fill(element, values(entity.attributes()), _associations(entity, found))
     return etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True)

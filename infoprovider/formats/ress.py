@@ -1,6 +1,7 @@
 """Whole-cluster ClassAds, one for each platform, with the GLUE 1.3 names that OSG's ReSS used."""
 
 from infoprovider.formats.glue2_shares import pool_serving_state
+from infoprovider.model.site import Site
 from infoprovider.model.summary import PlatformSummary, PoolSummary, Value
 
 AD_TYPE = "GridCluster"
@@ -58,7 +59,7 @@ def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
         "GlueHostOperatingSystemRelease": platform.platform.os_version or None,
         "GlueHostNetworkAdapterOutboundIP": summary.outbound_network,
         "GlueHostNetworkAdapterInboundIP": summary.inbound_network,
-        "GlueHostApplicationSoftwareRunTimeEnvironment": _software_tags(platform),
+        "GlueHostApplicationSoftwareRunTimeEnvironment": _software_tags(site, platform),
         "GridgateURL": site.url,
         "GridgateOSFamily": platform.os_family,
         "GridgateMachines": platform.machines,
@@ -82,10 +83,10 @@ def _minutes(seconds: int | None) -> int | None:
     return None if seconds is None else seconds // 60
 
 
-def _software_tags(platform: PlatformSummary) -> str | None:
-    tags = (f"{item.name}-{item.version}" if item.version else item.name for item in platform.software)
+def _software_tags(site: Site, platform: PlatformSummary) -> str | None:
+    tags = ["-".join(filter(None, package.name_and_version)) for package in platform.software]
     # A comma separates the tags, and the -long syntax cannot tell a final backslash from an escaped quote.
-    return ",".join(tag.replace(",", "_").replace("\\", "/") for tag in tags) or None
+    return ",".join(tag.replace(",", "_").replace("\\", "/") for tag in dict.fromkeys([*tags, *site.runtimes])) or None
 
 
 def _literal(value: Value) -> str:

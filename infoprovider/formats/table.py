@@ -39,6 +39,9 @@ def print_summary(console: Console, summary: PoolSummary, now: float | None, *, 
     if summary.site.fork_enabled:
         _print_head_node(console, summary)
     if details:
+        if runtimes := wording.runtimes(summary):
+            console.print()
+            console.print(_text(runtimes))
         for platform in summary.platforms:
             _print_platform(console, platform)
 

@@ -91,6 +91,12 @@ def omissions(summary: PoolSummary) -> str:
     return f"Not counted: {' and '.join(parts)}." if parts else ""
 
 
+def runtimes(summary: PoolSummary) -> str:
+    """Name the runtime environments that every machine has, or return an empty string."""
+    names = ", ".join(summary.site.runtimes)
+    return f"Runtime environments on every machine: {names}" if names else ""
+
+
 def jobs(counts: Jobs) -> str:
     running = f"{counts.running:,} running"
     return running if counts.waiting is None else f"{running}, {counts.waiting:,} waiting"

@@ -10,6 +10,8 @@ import msgspec
 from infoprovider.model.grid_jobs import GridJobs
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.site import DefaultTarget, Queue, Site
+from infoprovider.model.versions import split_version
+from infoprovider.settings import BenchmarkSettings
 
 Value = bool | int | float | str
 
@@ -126,6 +128,12 @@ class Software:
     name: str
     version: str | None
     machines: int
+
+    @property
+    def name_and_version(self) -> tuple[str, str | None]:
+        """As ARC publishes them. A version at the end of the name takes the place of the machine's."""
+        name, version = split_version(self.name)
+        return name, version or self.version
 
 
 @dataclass(frozen=True)
@@ -255,6 +263,11 @@ class PoolSummary:
     unreachable: tuple[Daemon, ...] = ()
     grid_jobs: GridJobs | None = None
     """None unless a running gateway publishes the summary."""
+    batch_version: str | None = None
+    """The batch system's version. None if the schedd was not asked or did not answer."""
+    benchmark: BenchmarkSettings = BenchmarkSettings()
+    physical_cpus: int | None = None
+    swap_mib: int | None = None
     classes: tuple[MachineClass, ...] = ()
     """For matching; no format publishes these."""
     class_attributes: tuple[str, ...] = ()

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from twisted.internet.task import deferLater
+
 from infoprovider.model.source import SlotSource
 from infoprovider.model.summary import Health, Jobs, Usage
 from infoprovider.monitor import PoolMonitor
@@ -23,6 +25,20 @@ async def first_summary(monitor):
 def test_without_a_batch_system_the_summary_is_the_head_node_alone(reactor, run):
     summary = run(first_summary(PoolMonitor(reactor, InfoSettings(), None, SITE)))
     assert (summary.health, summary.platforms, summary.head_node.hostname) == (Health.NO_POOL, (), socket.gethostname())
+
+
+def test_the_summary_of_a_site_with_no_pool_never_grows_old(reactor, run):
+    monitor = PoolMonitor(reactor, InfoSettings(refresh_seconds=0.01), None, SITE)
+
+    async def dates():
+        monitor.startService()
+        first = monitor.public_summary().taken_at
+        await deferLater(reactor, 0.05)
+        await monitor.stopService()
+        return first, monitor.public_summary().taken_at
+
+    first, later = run(dates())
+    assert later > first
 
 
 def test_another_batch_system_needs_only_a_worker_that_reads_it_into_slots(reactor, run):

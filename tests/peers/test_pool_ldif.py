@@ -15,10 +15,8 @@ def test_slapd_loads_the_ldif_and_agrees_with_the_model(summary, start):
         [[each[name] for name in names] for each in environments],
         [[each["EntityOtherInfo"], each["ComputingShareFreeSlots"]] for each in shares],
     )
-    versions = [
-        each["ApplicationEnvironmentAppVersion"][0]
-        for each in slapd.search("(objectClass=GLUE2ApplicationEnvironment)")
-    ]
+    packages = slapd.search("(GLUE2ApplicationEnvironmentAppName=matlab)")
+    versions = [each["ApplicationEnvironmentAppVersion"][0] for each in packages]
     assert sorted(versions) == sorted(each.version for platform in summary.platforms for each in platform.software)
 
 

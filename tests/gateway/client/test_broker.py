@@ -22,9 +22,9 @@ def offer(site, platform, family, free, default=False, software=""):
 
 
 OFFERS = [
-    offer("a", "debian12-x86_64", "linux", 4, default=True, software="matlab-9.14,gcc"),
+    offer("a", "debian12-x86_64", "linux", 4, default=True, software="matlab-9.14,gcc,ENV/GLITE,APPS/FOO-1.9,APPS/C++"),
     offer("a", "ubuntu24-arm64", "linux", 50),
-    offer("b", "almalinux9-x86_64", "linux", 6, default=True, software="matlab-9.9"),
+    offer("b", "almalinux9-x86_64", "linux", 6, default=True, software="matlab-9.9,APPS/FOO-1.10"),
     offer("c", "macos14-arm64", "macos", 60),
 ]
 
@@ -60,6 +60,10 @@ def place(needs, jobs=1, asked=None, offers=OFFERS, **faults):
         (Needs(["macos-arm64", "linux"]), "c"),
         (Needs(software=["MATLAB>=9.10"]), "a"),
         (Needs(software=["gcc"]), "a"),
+        (Needs(software=["ENV/GLITE", "APPS/C++"]), "a"),
+        (Needs(software=["APPS/FOO"]), "b"),
+        (Needs(software=["APPS/FOO-1.9"]), "a"),
+        (Needs(software=["APPS/FOO<1.10"]), "a"),
     ],
 )
 def test_a_job_goes_to_the_freest_site_that_has_what_it_needs(needs, site):

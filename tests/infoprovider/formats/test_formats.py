@@ -10,9 +10,11 @@ from lxml import etree, html
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.formats import glue2_xml, ress, summary_json
 from infoprovider.formats.catalog import FORMATS
+from infoprovider.model.grid_jobs import GridJobs, JobCounts
 from infoprovider.model.site import Queue, Site
 from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import Daemon, ServingState
+from infoprovider.settings import BenchmarkSettings, InfoSettings
 from tests.infoprovider.ads import (
     HEAD,
     HOSTILE,
@@ -26,6 +28,23 @@ from tests.infoprovider.ads import (
 
 GLUE = {"g": glue2_xml.NAMESPACE}
 QUEUES = Site("ce.example", queues=(Queue("long", max_wall_seconds=48 * 3600), Queue("a,b+c", max_cores=2)))
+LIMITS = {"max_wall_seconds": 7200, "max_cpu_seconds": 3600, "default_memory_mib": 512, "default_wall_seconds": 600}
+DESCRIBED_SITE = Site(
+    "ce.example",
+    queues=(Queue("grid", **LIMITS), Queue("xp", default_platform=("windowsxp",), **LIMITS)),
+    runtimes=("ENV/PROXY", "APPS/HEP/ATLAS-SITE-LCG", "APPS/C++-1.2-rc1"),
+    head_node_queues=(Queue("fork", **LIMITS), Queue("build", max_cores=2, **LIMITS)),
+)
+DESCRIPTION = {
+    "vos": ("LHCb", "vo.a-rather-long-name.of-a-project.example.org"),
+    "benchmark": BenchmarkSettings("HEPSPEC", 10, {"debian12-x86_64": 12.3}),
+    "physical_cpus": 2,
+    "swap_mib": 1024,
+}
+GRID_JOBS = GridJobs(
+    {"grid": JobCounts(running=2, staging=3), "fork": JobCounts(running=1, pre_lrms_waiting=4)},
+    {"lhcb": {"grid": JobCounts(running=1, staging=3)}},
+)
 SUMMARIES = {
     "mixed": recorded_summary(),
     "queues": recorded_summary(QUEUES, vos=("cms", "atlas"), site_name="EXAMPLE", outbound_network=True),
@@ -33,6 +52,10 @@ SUMMARIES = {
     "draining": SiteStatus(ServingState.DRAINING, (Daemon.SCHEDD,)).applied_to(recorded_summary()),
     "no-schedd": SiteStatus(unreachable=(Daemon.SCHEDD,)).applied_to(
         recorded_summary(replace(SITE, fork_enabled=False))
+    ),
+    "described": replace(recorded_summary(DESCRIBED_SITE, **DESCRIPTION), grid_jobs=GRID_JOBS, batch_version="25.7.2"),
+    "fork-only-described": replace(
+        summarise_without_pool(HEAD, Setup(DESCRIBED_SITE, InfoSettings(**DESCRIPTION)), NOW), grid_jobs=GRID_JOBS
     ),
     "hostile": hostile_summary(),
     "empty": summary_of([]),
