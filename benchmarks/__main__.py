@@ -16,6 +16,7 @@ PARTS = (
     "gram",
     "arc",
     "new_connections",
+    "many_jobs",
     "cpu",
     "scale",
     "pool_summary",
@@ -41,7 +42,9 @@ def print_part(part, runs, only):
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--runs", type=click.IntRange(1, 25), default=3, help="Runs of each row, on each side.")
 @click.option(
-    "--only", default="", help="In gram, arc, new_connections and pool_summary: only the rows with this in their title."
+    "--only",
+    default="",
+    help="Only the rows with this in their title. Parts that measure all rows in one go ignore it.",
 )
 def main(parts, runs, only):
     """Start the peers, and print gridgate beside them. Needs root.
