@@ -15,6 +15,7 @@ from infoprovider.support.services import Periodic
 from jobmanagers.backend import ManagerContext
 from jobmanagers.batch.calls import SchedulerCalls
 from jobmanagers.batch.progress import Progress, QueueEntry
+from jobmanagers.batch.remover import Remover
 from jobmanagers.batch.submitter import Submitter
 from jobmanagers.batch.system import BatchJob, BatchSystem
 from jobmanagers.description import JobDescription
@@ -38,6 +39,11 @@ class _Followed:
     requirements: str = ""
     reported: Status | None = None
 
+    @property
+    def awaits_scheduler(self) -> bool:
+        """Whether it waits to be submitted or removed. Until then, its absence from the queue means nothing."""
+        return bool(self.submitting or (self.removing and not self.removing.called))
+
 
 class BatchManager(JobManager):
     def __init__(self, context: ManagerContext, system: BatchSystem, reconcile_seconds: float) -> None:
@@ -49,6 +55,7 @@ class BatchManager(JobManager):
         self._system = system
         self._calls = SchedulerCalls(context.reactor, context.report_outage)
         self._submitter = Submitter(context.reactor, system, self._calls)
+        self._remover = Remover(system, self._calls)
         self._jobs: dict[str, _Followed] = {}
         system.watch(self._refresh_soon)
 
@@ -124,27 +131,23 @@ class BatchManager(JobManager):
             self._end(followed, failed(error.fault))
         else:
             followed.submitting = None
-            self._refresh(followed)
+            self._refresh_soon(followed.job.id)
 
     def _start_removal(self, followed: _Followed, reason: str) -> None:
         if followed.removing is None:
             followed.removing = in_background(self._remove(followed, reason))
 
     async def _remove(self, followed: _Followed, reason: str) -> None:
-        job = followed.job
-        was_queued = await self._calls.call_until_answered(partial(self._system.remove, job, reason))
+        was_queued = await self._remover.remove(followed.job, reason)
         self._refresh(followed)
         if was_queued or not self._is_followed(followed):
             return
-        if not followed.progress.copies and not job.record.exists():
+        if not followed.progress.copies and not followed.job.record.exists():
             self._end(followed, failed(CANCELLED))
             return
-        # The job is on its way out of the queue, has ended, was lost, or never arrived.
-        queue = await self._calls.call_until_answered(partial(self._system.list_queue, {job.id: job}))
-        self._refresh(followed)
-        if job.id not in queue and self._is_followed(followed):
-            with suppress(JobError):
-                await self._compare(followed, [])
+        # The job has ended, was lost, or never arrived.
+        with suppress(JobError):
+            await self._compare(followed, [])
 
     def _end(self, followed: _Followed, status: Status) -> None:
         async def collect_and_report(outcome: Outcome) -> None:
@@ -190,7 +193,7 @@ class BatchManager(JobManager):
 
     async def reconcile(self) -> None:
         """Compare all the account's jobs with one listing of the queue. A job that is not listed has ended."""
-        submitted = [followed for followed in self._jobs.values() if not followed.submitting]
+        submitted = [followed for followed in self._jobs.values() if not followed.awaits_scheduler]
         if not submitted and not self._calls.outage:
             return
         before = [dict(followed.progress.copies) for followed in submitted]

@@ -1,18 +1,19 @@
-"""Gets jobs into a scheduler's queue, each at most once, in the order in which they came."""
+"""Gets jobs into a scheduler's queue, each at most once. Those that wait for one call go together in the next."""
 
 import os
 from functools import partial
 from pathlib import Path
-from typing import TextIO
 
 from twisted.internet.threads import deferToThread
 
 from infoprovider.support.reactor import Clock
-from infoprovider.support.waits import Lock, Signal, shielded, with_timeout
+from infoprovider.support.waits import Signal, shielded, with_timeout
 from jobmanagers.batch.calls import SchedulerCalls
+from jobmanagers.batch.line import MAX_GROUP, Line
 from jobmanagers.batch.system import (
     BatchJob,
     BatchSystem,
+    Rendered,
     SchedulerBusy,
     SchedulerNotFound,
     SchedulerUnreachable,
@@ -26,14 +27,19 @@ _RETRY_SECONDS = 3
 class Submitter:
     """Submits each job at most once.
 
-    A job's record is on the disk before the first attempt. Once it exists, every attempt looks for the job first.
+    A job's record is on the disk before an attempt, and is deleted only if the scheduler certainly does not have the
+    job. So a job with a record is looked for before it is submitted.
+
+    A group that fails says nothing about any one of its jobs. The next group is half as large, until the cause is alone
+    or the scheduler's limit is met. Each success doubles the size again.
     """
 
     def __init__(self, clock: Clock, system: BatchSystem, calls: SchedulerCalls) -> None:
         self._clock = clock
         self._system = system
         self._calls = calls
-        self._line = Lock()
+        self._line: Line[Rendered, Submitted] = Line(self._submit_next)
+        self._group_size = MAX_GROUP
         self._job_ended = Signal()
         self.delay = ""
         """Why the scheduler has no room just now."""
@@ -41,50 +47,85 @@ class Submitter:
     async def submit(self, job: BatchJob) -> Submitted:
         """Return once the scheduler has the job. Raises `JobError` if it is refused permanently."""
         # An earlier attempt may be running, even if the job would now be refused.
-        if job.record.exists() and (found := await self._calls.call_until_answered(partial(self._system.find, job))):
+        if job.record.exists() and (found := await self._calls.call_until_answered(partial(self._find, job))):
             return found
-        text = await self._system.render(job)
-        # While the scheduler has no room, only the first job in line asks again.
-        async with self._line:
-            while True:
-                result = await self._calls.call_until_answered(partial(self._attempt, job, text))
-                self.delay = str(result) if isinstance(result, SchedulerBusy) else ""
-                if isinstance(result, Submitted):
-                    return result
-                if isinstance(result, JobError):
-                    raise result
-                await with_timeout(self._clock, _RETRY_SECONDS, self._job_ended.wait())
+        rendered = Rendered(job, await self._system.render(job))
+        return await self._line.join(rendered, self._system.kind(rendered))
 
     def note_ended_job(self) -> None:
         self._job_ended.fire()
 
-    async def _attempt(self, job: BatchJob, text: str) -> Submitted | SchedulerBusy | JobError:
-        """Return the scheduler's answer, whichever it is."""
-        is_first = not job.record.exists()
-        # During an outage, this question comes before the record. A job with no record can be cancelled at once.
-        if (not is_first or self._calls.outage) and (found := await self._system.find(job)):
-            return found
-        if is_first:
-            await _create_record(job.record)
+    async def _submit_next(self) -> None:
+        self.delay = await self._calls.call_until_answered(self._attempt)
+        # While the scheduler has no room, only the first job in line asks again.
+        if self.delay:
+            await with_timeout(self._clock, _RETRY_SECONDS, self._job_ended.wait())
+
+    async def _attempt(self) -> str:
+        """Submit the next group. If there is no room even for its first job, return why."""
+        group = await self._not_yet_submitted(self._line.next_group(self._group_size))
+        if not group:
+            return ""
         try:
-            return await self._system.submit(job, text)
-        except (SchedulerBusy, JobError) as answer:
-            return answer
-        except SchedulerNotFound:
-            if is_first:
-                job.record.unlink(missing_ok=True)
+            submitted = await self._send(group)
+        except SchedulerUnreachable:
+            self._shrink(group)
+            raise
+        except SchedulerBusy as busy:
+            self._shrink(group)
+            return str(busy) if len(group) == 1 else ""
+        except JobError as refusal:
+            self._shrink(group)
+            if len(group) == 1:
+                self._line.answer(group[0], refusal)
+            return ""
+        self._group_size = min(2 * self._group_size, MAX_GROUP)
+        for rendered in group:
+            self._line.answer(rendered, submitted)
+        return ""
+
+    async def _not_yet_submitted(self, group: list[Rendered]) -> list[Rendered]:
+        """Answer the jobs that an earlier attempt got through. Return the others, unless they were cancelled."""
+        for rendered in group:
+            # During an outage, one question comes before any record. A job with no record can be cancelled at once.
+            tests_outage = self._calls.outage and rendered is group[0]
+            if (tests_outage or rendered.job.record.exists()) and (found := await self._find(rendered.job)):
+                self._line.answer(rendered, found)
+        return [rendered for rendered in group if rendered in self._line]
+
+    async def _find(self, job: BatchJob) -> Submitted | None:
+        found = await self._system.find(job)
+        if not found:
+            job.record.unlink(missing_ok=True)
+        return found
+
+    async def _send(self, group: list[Rendered]) -> Submitted:
+        records = [rendered.job.record for rendered in group]
+        await _create_records(records)
+        try:
+            return await self._system.submit_group(group)
+        except (SchedulerBusy, SchedulerNotFound, JobError):
+            for record in records:
+                record.unlink(missing_ok=True)
             raise
 
+    def _shrink(self, group: list[Rendered]) -> None:
+        self._group_size = max(len(group) // 2, 1)
 
-async def _create_record(path: Path) -> None:
-    """Create the job's record and sync it. It exists at once, so a cancel that comes during the sync finds it."""
+
+async def _create_records(paths: list[Path]) -> None:
+    """Create empty records and sync their folder. They exist at once, so a cancel during the sync finds them."""
     try:
-        file = path.open("x")
-        await shielded(deferToThread(_sync_and_close, file))
+        for path in paths:
+            path.touch(exist_ok=False)
+        await shielded(deferToThread(_sync_folder, paths[0].parent))
     except OSError as error:
         raise SchedulerUnreachable(f"the job cannot be recorded: {describe_error(error)}") from error
 
 
-def _sync_and_close(file: TextIO) -> None:
-    with file:
-        os.fsync(file)
+def _sync_folder(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

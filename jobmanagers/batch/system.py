@@ -1,7 +1,7 @@
 """The interface of a batch system. `BatchManager` makes a job manager from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,12 +27,20 @@ class SchedulerBusy(Exception):
 class BatchJob:
     id: str
     description: JobDescription
-    record: Path  # a file that exists from just before the first attempt to submit the job
+    record: Path  # a file that exists if the scheduler may have been given the job
+
+
+@dataclass(frozen=True, eq=False)
+class Rendered:
+    """A job, and the text that `BatchSystem.render` returned for it."""
+
+    job: BatchJob
+    text: str
 
 
 @dataclass(frozen=True)
 class Submitted:
-    """The scheduler has the job."""
+    """The scheduler has the job, or every job of a group."""
 
     requirements: str = ""  # in the scheduler's own language, for the job's owner to see
 
@@ -83,6 +91,20 @@ class BatchSystem(ServiceTree, ABC):
     @abstractmethod
     async def explain(self, job: BatchJob) -> str:
         """Say in a sentence why the job waits in the queue."""
+
+    def kind(self, rendered: Rendered) -> Hashable:
+        """Return a value that is equal for jobs that `submit_group` can take together. By default each goes alone."""
+        return rendered
+
+    async def submit_group(self, group: Sequence[Rendered]) -> Submitted:
+        """Submit all these jobs of one kind, or none. Raises as `submit` does, if any of them is not taken."""
+        (rendered,) = group
+        return await self.submit(rendered.job, rendered.text)
+
+    async def remove_group(self, jobs: Sequence[BatchJob], reason: str) -> bool:
+        """Remove these jobs from the queue. Return True only if each of them had something to remove."""
+        removed = [await self.remove(job, reason) for job in jobs]
+        return all(removed)
 
     def track(self, job: BatchJob) -> Progress:
         """Return what keeps the job's progress. Override this and `watch` to use a faster source than the queue."""

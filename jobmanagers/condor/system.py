@@ -2,19 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from twisted.internet.threads import deferToThread
 
 from infoprovider.condor.collector import condor_head_node
 from jobmanagers.backend import ManagerContext
+from jobmanagers.batch.line import MAX_GROUP
 from jobmanagers.batch.progress import Progress, QueueEntry
-from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, Submitted
+from jobmanagers.batch.system import BatchJob, BatchSystem, Rendered, SchedulerBusy, Submitted
 from jobmanagers.condor.admission import Admission
+from jobmanagers.condor.expressions import string
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.schedd.client import Schedd
+from jobmanagers.condor.schedd.clusters import cluster_kind, merge
 from jobmanagers.condor.schedd.config import read_schedd_config
 from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
 from jobmanagers.condor.schedd.requests import Act, BlockStarts, Find, ListHistory, ListQueue, MatchMachines, Submit
@@ -49,8 +52,9 @@ class CondorSystem(BatchSystem):
         self._context = context
         self._schedd = Schedd(context.reactor, settings.timeout_seconds)
         self._preference_timer = PreferenceTimer(context.reactor, self._schedd, settings.scarce_wait_seconds)
+        self._config = read_schedd_config()
         self._admission = Admission(
-            settings, context.software, condor_head_node(), context.account, context.pool, read_schedd_config()
+            settings, context.software, condor_head_node(), context.account, context.pool, self._config
         )
         super().__init__(self._schedd, self._preference_timer)
 
@@ -65,7 +69,22 @@ class CondorSystem(BatchSystem):
         return submit_description(job.id, job.description, plan, str(job.record))
 
     async def submit(self, job: BatchJob, text: str) -> Submitted:
-        reply = await self._schedd.ask(Submit(_constraint(job), text, queued_copies(job.description), str(job.record)))
+        return await self._submit(Submit(_constraint(job), text, queued_copies(job.description), str(job.record)))
+
+    def kind(self, rendered: Rendered) -> Hashable:
+        if self._config.materializes_late:
+            return rendered
+        return cluster_kind(rendered.job.description, rendered.text) or rendered
+
+    async def submit_group(self, group: Sequence[Rendered]) -> Submitted:
+        if len(group) == 1:
+            return await super().submit_group(group)
+        first = group[0].job
+        description, items = merge([rendered.text for rendered in group])
+        return await self._submit(Submit(_constraint(first), description, len(group), str(first.record), items))
+
+    async def _submit(self, request: Submit) -> Submitted:
+        reply = await self._schedd.ask(request)
         if reply.delay:
             raise SchedulerBusy(reply.delay)
         if not reply.submitted:
@@ -79,7 +98,7 @@ class CondorSystem(BatchSystem):
         return Submitted(reply.requirements) if reply.submitted else None
 
     async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
-        constraint = _constraint(*jobs.values()) if len(jobs) == 1 else f"{JOB_ID} isnt undefined"
+        constraint = _any_of(jobs.values()) if len(jobs) <= MAX_GROUP else f"{JOB_ID} isnt undefined"
         queue = defaultdict(list)
         for ad in (await self._schedd.ask(ListQueue(constraint))).ads:
             job = jobs.get(ad.get(JOB_ID, ""))
@@ -93,6 +112,12 @@ class CondorSystem(BatchSystem):
 
     async def remove(self, job: BatchJob, reason: str) -> bool:
         return (await self._schedd.ask(Act("Remove", _constraint(job), reason))).changed > 0
+
+    async def remove_group(self, jobs: Sequence[BatchJob], reason: str) -> bool:
+        if len(jobs) == 1:
+            return await super().remove_group(jobs, reason)
+        reply = await self._schedd.ask(Act("Remove", _any_of(jobs), reason))
+        return reply.changed == sum(queued_copies(job.description) for job in jobs)
 
     async def act(self, job: BatchJob, action: Action) -> bool:
         if action is Action.BLOCK_STARTS:
@@ -131,6 +156,12 @@ class CondorSystem(BatchSystem):
 
 def _constraint(job: BatchJob) -> str:
     return job_constraint(job.id, job.description)
+
+
+def _any_of(jobs: Collection[BatchJob]) -> str:
+    """Return a constraint for several jobs. It is a table, so each entry of the queue costs only one look-up."""
+    runs = "; ".join(f"job_{job.id} = {string(job.description.run_id)}" for job in jobs)
+    return f'[{runs}][strcat("job_", {JOB_ID} ?: "")] is ({RUN_ID} ?: "")'
 
 
 def _prepare_spool(job: JobDescription, plan: Plan) -> None:

@@ -55,9 +55,9 @@ class Driver:
     def stop(self):
         in_reactor(self.manager.stopService)
 
-    def describe(self, script):
+    def describe(self, script, job_id=None):
         """Return a job that runs a shell script. `runs` counts how often it starts."""
-        job_id = uuid4().hex[:16]
+        job_id = job_id or uuid4().hex[:16]
         folder = self._folder / job_id
         folder.mkdir()
         (folder / "runs").touch()
@@ -78,6 +78,10 @@ class Driver:
                 getattr(self.manager, method)(job.id, job.description)
 
         in_reactor(call_all)
+
+    def call_for_each(self, jobs, method):
+        """Call a method of the manager for all these jobs, with nothing else happening in between."""
+        in_reactor(lambda: [getattr(self.manager, method)(job.id, job.description) for job in jobs])
 
     def submit(self, script):
         job = self.describe(script)
@@ -174,6 +178,15 @@ class Contract:
         driver.call(running, "cancel", "cancel")
         assert driver.outcome(running).fault.cause in CANCELLED
         gate.await_empty()
+
+    def test_jobs_that_come_together_are_cancelled_and_end_each_by_itself(self, driver, gate):
+        jobs = [driver.describe(f"{gate.wait}; exit {code}") for code in range(4)]
+        driver.call_for_each(jobs, "submit")
+        wait_until(lambda: all(driver.reports[job.id] for job in jobs), "all jobs to be taken")
+        driver.call_for_each(jobs[::2], "cancel")
+        assert all(driver.outcome(job).fault.cause in CANCELLED for job in jobs[::2])
+        gate.open()
+        assert [(driver.outcome(job).exit_code, driver.runs(job)) for job in jobs[1::2]] == [(1, 1), (3, 1)]
 
     def test_a_new_manager_can_cancel_a_running_job(self, driver, gate, running):
         driver.stop()

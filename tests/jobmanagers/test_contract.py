@@ -52,6 +52,19 @@ class TestBatchManager(Contract):
         assert driver.outcome(driver.submit("exit 3")).exit_code == 3
         assert (len(scheduler), driver.outages) == (1, ["no answer", ""])
 
+    def test_after_a_crash_a_job_with_a_record_is_looked_for_once(self, driver, monkeypatch):
+        find, looked_for = ToySystem.find, []
+
+        async def note_and_find(system, job):
+            looked_for.append(job.id)
+            return await find(system, job)
+
+        monkeypatch.setattr(ToySystem, "find", note_and_find)
+        job = driver.describe("exit 3")
+        (driver.records / f"{job.id}.log").touch()
+        driver.call(job, "submit")
+        assert (driver.outcome(job).exit_code, looked_for) == (3, [job.id])
+
     def test_a_job_is_not_lost_while_the_scheduler_does_not_answer(self, driver, gate, running, monkeypatch):
         async def time_out(*_):
             raise SchedulerUnreachable("no answer")

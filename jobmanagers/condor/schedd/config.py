@@ -12,6 +12,7 @@ class ScheddConfig:
     uid_domain: str = ""
     flocks: bool = False  # its jobs may also run in other pools, which the gateway cannot see
     has_own_default_memory: bool = False  # the site has set JOB_DEFAULT_REQUESTMEMORY
+    materializes_late: bool = False  # the jobs of a cluster appear one by one, and to remove the first removes all
 
 
 UNKNOWN_SCHEDD = ScheddConfig()
@@ -23,4 +24,5 @@ def read_schedd_config() -> ScheddConfig:
         uid_domain=config.get("UID_DOMAIN", ""),
         flocks=bool(config.get("FLOCK_COLLECTOR_HOSTS")),
         has_own_default_memory=str(config.get("JOB_DEFAULT_REQUESTMEMORY")) != _STOCK_DEFAULT_MEMORY,
+        materializes_late=str(config.get("SUBMIT_FACTORY_JOBS_BY_DEFAULT", False)).lower() != "false",
     )

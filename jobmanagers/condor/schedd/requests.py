@@ -1,6 +1,6 @@
 """What the condor job manager asks of the child process that talks to the schedd.
 
-A `constraint` selects the entries of one run of one job. Cluster numbers cannot do that: a schedd that loses its queue
+A `constraint` selects the entries of one run of each job. Cluster numbers cannot do that: a schedd that loses its queue
 gives them out again.
 """
 
@@ -21,12 +21,13 @@ class Find(ScheddRequest, frozen=True):
 
 
 class Submit(ScheddRequest, frozen=True):
-    """Submit the job."""
+    """Submit one cluster. The schedd takes all of it or none, so `constraint` and `log` are those of its first job."""
 
     constraint: str
     description: str
     copies: int
     log: str
+    items: list[dict[str, str]] = []  # the description's variables for each job, if there are several jobs
 
 
 class Act(ScheddRequest, frozen=True):

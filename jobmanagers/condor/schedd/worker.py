@@ -118,6 +118,8 @@ def _submit(request: Submit, schedd: htcondor2.Schedd) -> Reply:
     # condor_submit does this by itself. It gives a pool's credd what the job will need, such as a Kerberos ticket.
     if url := description.issue_credentials():
         return Reply(refusal=f"the job needs a token that its owner must first grant, at {url}")
+    if request.items:
+        return _submitted(schedd.submit(description, itemdata=iter(request.items)).clusterad())
     return _submitted(schedd.submit(description).clusterad())
 
 
