@@ -116,6 +116,13 @@ def test_the_token_is_tried_if_the_storage_does_not_know_the_proxy(mover, xrootd
     mover(user=credentials.carol, token=xrootd.token()).move(result, url)
 
 
+@pytest.mark.parametrize("scheme", ["davs", "root"])
+def test_an_expired_proxy_does_not_hinder_the_token(mover, xrootd, alice, result, scheme):
+    name = uuid4().hex
+    mover(user=alice.with_expired_proxy(), token=xrootd.token()).move(result, f"{getattr(xrootd, scheme)}/{name}")
+    assert (xrootd.store / name).read_bytes() == CONTENT
+
+
 def test_a_job_stages_with_its_delegated_proxy_and_the_manuals_tool(credentials, alice, xrootd, start, workdir):
     wire = GramWire(alice, start(Gateway(credentials, settings={"storage": STORAGE})))
     (xrootd.store / "one").write_text("one ")
