@@ -4,7 +4,9 @@ import grp
 from collections.abc import Iterator
 
 from gateway.config import Config
+from gateway.security import fqans
 from gateway.security.accounts import look_up_account
+from gateway.security.gridmapdir import is_pool
 from gateway.security.names import check_name
 from jobmanagers.faults import JobError
 from jobmanagers.findings import Finding, problem, warning
@@ -15,6 +17,8 @@ def access_lists(config: Config) -> Iterator[Finding]:
     for setting, users in config.user_lists().items():
         for user in users:
             try:
+                if fqans.is_pattern(user) or is_pool(user):
+                    continue
                 if user.startswith("/"):
                     check_name(user)
                 elif not user.startswith("https://"):

@@ -1,22 +1,19 @@
-"""The checks of a site's certificates, mappings, permissions, ports and programs. Each yields its findings."""
+"""The checks of a site's certificates, ports and programs. Each yields its findings."""
 
 import os
 import socket
 import subprocess
-import sys
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
-from gateway.config import Config, ConfigError
-from gateway.security.access import read_rules
-from gateway.security.accounts import Account, job_account, process_options, python_command, server_account, spool_dir
+from gateway.checks.mappings import account_names
+from gateway.config import Config
+from gateway.security.accounts import Account, job_account, process_options
 from gateway.security.authorities import Authorities
-from gateway.security.gridmap import read_gridmap
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
 from gateway.security.trust import Trust
@@ -80,80 +77,6 @@ def host_credential(config: Config) -> Iterator[Finding]:
     yield warning(text, "renew it; no restart is needed") if expires_soon else ok(text)
 
 
-def mappings(config: Config) -> Iterator[Finding]:
-    """Check the grid-mapfile, and the accounts that it names."""
-    path = config.security.grid_mapfile
-    try:
-        gridmap = read_gridmap(path)
-    except OSError as error:
-        yield problem(f"{path}: {error.strerror}", 'make it, with a line such as: "/O=Site/CN=Subject" account')
-        return
-    yield from (problem(text, "correct the line, which is ignored until then") for text in gridmap.problems)
-    identities = defaultdict(set)
-    for subject, names in gridmap.accounts.items():
-        for name in names:
-            try:
-                identities[job_account(name, config).name].add(subject)
-            except JobError as error:
-                yield problem(f"{subject}: {error}", "map it to an ordinary account that exists")
-    for name, subjects in identities.items():
-        if len(subjects) > 1:
-            text = f"{len(subjects)} identities share the account {name}, and can reach each other's files and proxies"
-            yield warning(text, "give each an account of its own, unless they trust each other")
-    text = f"{len(gridmap.accounts)} in {path}"
-    yield ok(text) if gridmap.accounts else warning(text, "add a line for each user who has a certificate")
-
-
-def bans(config: Config) -> Iterator[Finding]:
-    """Check that the ban file can be read, and that each of its lines matches someone."""
-    path = config.security.ban_file
-    if path is None:
-        return
-    try:
-        unmatched = read_rules(config).bans.unmatched
-    except OSError as error:
-        # The other checks report the other files.
-        if error.filename == str(path):
-            yield problem(describe_error(error), "correct it; until then nobody is let in")
-        return
-    if unmatched:
-        lines = ", ".join(map(str, unmatched))
-        text = f"{path}: the name on line {lines} is neither in the grid-mapfile nor an installed authority"
-        yield warning(text, "check its spelling; if it is right, the ban will apply if that name is ever mapped")
-    else:
-        yield ok(f"every line of {path} applies")
-
-
-def permissions(config: Config) -> Iterator[Finding]:
-    """Check that the gateway's account and the jobs' accounts can reach the files that they need."""
-    try:
-        user = server_account(config)
-    except ConfigError as error:
-        yield problem(str(error), "correct gateway.user, or run this as whoever will start the gateway")
-        return
-    security, state = config.security, _nearest_existing(config.gateway.state_dir)
-    findings = []
-    if not os.access(state, os.W_OK):
-        findings.append(problem(f"{state} cannot be written", "set gateway.state_dir to a folder on a local disk"))
-    for path in filter(None, (security.ca_dir, security.grid_mapfile, security.ban_file)):
-        if not succeeds_as(user, config, ["test", "-r", path]):
-            findings.append(problem(f"{user.name} cannot read {path}", "make it, and let every account read it"))
-        elif path.stat().st_mode & 0o002:
-            findings.append(problem(f"anyone can change {path}", f"chmod o-w {path}"))
-    for account in {account.name: account for account in [user, *mapped_accounts(config)]}.values():
-        spool = _nearest_existing(spool_dir(account, config))
-        if not succeeds_as(account, config, python_command(config, "-c", "import gateway")):
-            text = f"{account.name} cannot run gridgate with {sys.executable}"
-            findings.append(problem(text, "install it, and its Python, where every account can read them"))
-            break
-        if not succeeds_as(account, config, ["test", "-x", state]):
-            findings.append(problem(f"{account.name} cannot reach {state}", "let every account pass through to it"))
-        elif (account != user or not config.gateway.user) and not succeeds_as(account, config, ["test", "-w", spool]):
-            text = f"{account.name} cannot write its jobs' files in {spool}"
-            findings.append(problem(text, "give it a home that it owns, or set gateway.spool_dir"))
-    yield from findings or [ok("every account can reach what it needs")]
-
-
 def ports(config: Config) -> Iterator[Finding]:
     """Check that the two ports are free, unless the gateway is already running."""
     settings = config.gateway
@@ -183,11 +106,8 @@ def globus_programs(config: Config) -> Iterator[Finding]:
 
 def mapped_accounts(config: Config) -> list[Account]:
     """Return the accounts that jobs can run as, by certificate or by token."""
-    names = {name for issuer in config.tokens.issuers for name in issuer.accounts}
-    with suppress(OSError):
-        names.update(*read_gridmap(config.security.grid_mapfile).accounts.values())
     accounts = {}
-    for name in sorted(names):
+    for name in account_names(config):
         with suppress(JobError):
             account = job_account(name, config)
             accounts[account.name] = account
@@ -200,8 +120,3 @@ def succeeds_as(account: Account, config: Config, command: Sequence[str | Path])
         return subprocess.run(command, capture_output=True, cwd="/", **process_options(account, config)).returncode == 0
     except PermissionError:
         return False
-
-
-def _nearest_existing(path: Path) -> Path:
-    """Return the path if it exists, or else its nearest parent that does."""
-    return next(filter(os.path.exists, (path, *path.parents)))

@@ -1,16 +1,19 @@
-"""The ban file: people, certificate authorities, token subjects and token issuers that the site shuts out."""
+"""Bans of people, certificate authorities, FQANs, token subjects and token issuers, and the files that list them."""
 
 import errno
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
+from gateway.security import fqans
 from gateway.security.gridmap import QUOTED, GridMap, check_encoding, numbered_lines
-from gateway.security.names import attributes, check_name, comparable, from_commas, unescape
+from gateway.security.names import attributes, check_name, comparable, from_commas, has_wildcard, unescape
+from gateway.security.principal import Principal
 
 # A quoted name may be followed by accounts, so that a line of the grid-mapfile can be pasted.
 _QUOTED_LINE = re.compile(rf"{QUOTED}[\w.@$,\s-]*(?:#.*)?")
@@ -20,69 +23,123 @@ _Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
+class Ban:
+    """One banned name or pattern."""
+
+    name: str
+    source: str  # where the admin wrote it
+    is_known: bool = True  # False for a name that is neither in the grid-mapfile nor an installed authority
+
+
 class Bans:
-    """The entries of the ban file, in the form in which they are compared."""
+    """A list of bans, in the form in which they are compared."""
 
-    keys: frozenset[_Key] = frozenset()
-    unmatched: tuple[int, ...] = ()  # the lines whose name is neither in the grid-mapfile nor an installed authority
+    def __init__(self, entries: Iterable[Ban] = ()) -> None:
+        self.entries = tuple(entries)
+        self._names: dict[_Key, Ban] = {}
+        self._subject_patterns: list[Ban] = []
+        self._fqan_patterns: list[Ban] = []
+        for ban in self.entries:
+            if fqans.is_pattern(ban.name):
+                self._fqan_patterns.append(ban)
+            elif ban.name.startswith("/") and has_wildcard(ban.name):
+                self._subject_patterns.append(ban)
+            else:
+                self._names[_key(ban.name)] = ban
+        self._find_pattern = lru_cache(4096)(self._first_pattern)
 
-    def reason(self, identity: str, authorities: Iterable[str] = ()) -> str:
-        """Return why the identity is banned, or "". `authorities` are the issuers in its certificate chain."""
-        if not self.keys:
-            return ""
-        if _key(identity) in self.keys:
-            return f"{identity} is banned from this site"
-        issuers = [identity.partition(",")[0]] if _is_url(identity) else authorities
-        for issuer in issuers:
-            if _key(issuer) in self.keys:
-                return f"{issuer}, which vouches for {identity}, is banned from this site"
-        return ""
+    def find(self, principal: Principal) -> tuple[str, Ban] | None:
+        """Return why the principal is banned, and by which entry."""
+        if not self.entries:
+            return None
+        identity = principal.identity
+        if ban := self._names.get(_key(identity)):
+            return f"{identity} is banned from this site", ban
+        issuers = [certificate.issuer for certificate in principal.certificates]
+        for issuer in [identity.partition(",")[0]] if _is_url(identity) else issuers:
+            if ban := self._names.get(_key(issuer)):
+                return f"{issuer}, which vouches for {identity}, is banned from this site", ban
+        return self._find_pattern(identity, principal.fqans)
+
+    def _first_pattern(self, identity: str, held: tuple[str, ...]) -> tuple[str, Ban] | None:
+        for ban in self._subject_patterns:
+            pattern = comparable(ban.name).replace("[", "[[]")
+            if fnmatchcase(comparable(identity), pattern):
+                return f"{identity} is banned from this site", ban
+        for ban in self._fqan_patterns:
+            for fqan in held:
+                if fqans.matches(ban.name, fqan):
+                    return f"{fqan}, an attribute of {identity}, is banned from this site", ban
+        return None
 
 
-def read_bans(path: Path, gridmap: GridMap, authorities: Collection[str], token_issuers: Collection[str]) -> Bans:
-    """Read the ban file. Raises OSError for a line that can match nobody: skipping it would let a banned user in."""
-    mapped = {_key(subject): accounts for subject, accounts in gridmap.accounts.items()}
-    known = {*mapped, *map(_key, authorities)}
-    keys: set[_Key] = set()
-    unmatched = []
+class KnownNames:
+    """The names that a site uses, against which a ban is checked for typing mistakes."""
+
+    def __init__(self, gridmap: GridMap, authorities: Iterable[str], token_issuers: Collection[str]) -> None:
+        self._mapped = {_key(subject): accounts for subject, accounts in gridmap.accounts.items()}
+        self._known = {*self._mapped, *map(_key, authorities)}
+        self._token_issuers = token_issuers
+
+    def check(self, names: list[str]) -> bool:
+        """Return whether the site knows one of the names. Raises ValueError if the first is clearly a mistake."""
+        if _is_url(names[0]):
+            _check_issuer(names[0], self._token_issuers)
+        elif self._known.isdisjoint(map(_key, names)) and not fqans.is_pattern(names[0]) and not has_wildcard(names[0]):
+            _check_near_miss(names[0], self._mapped)
+            return False
+        return True
+
+
+def read_bans(path: Path, known: KnownNames) -> Iterator[Ban]:
+    """Read a ban file. Raises OSError for a line that can match nobody: skipping it would let a banned user in."""
     for number, line in numbered_lines(path):
         try:
             check_encoding(line)
             names = _possible_names(line)
-            line_keys = set(map(_key, names))
-            if _is_url(names[0]):
-                _check_issuer(names[0], token_issuers)
-            elif known.isdisjoint(line_keys):
-                _check_near_miss(names[0], mapped)
-                unmatched.append(number)
+            is_known = known.check(names)
         except ValueError as error:
             raise OSError(errno.EINVAL, f"line {number}: {error}", str(path)) from None
-        keys |= line_keys
-    return Bans(frozenset(keys), tuple(unmatched))
+        for name in names:
+            yield Ban(name, f"{path}, line {number}", is_known)
+
+
+def is_same(name: str, other: str) -> bool:
+    """Return whether two bans are the same, however they are spelt."""
+    if fqans.is_pattern(name) or fqans.is_pattern(other):
+        return name == other
+    return _key(name) == _key(other)
 
 
 def _possible_names(line: str) -> list[str]:
     """Return each name that a line may mean. Without quotes, a `#` may start a comment or be part of the name."""
     if quoted := _QUOTED_LINE.fullmatch(line):
-        return [_parse_name(quoted[1].strip())]
+        return [parse_name(quoted[1].strip())]
     if line.startswith('"'):
         raise ValueError('expected "/O=Site/CN=Subject in quotes", one on each line')
     ends = [comment.start() for comment in re.finditer(r"(?<![\s=])\s+#", line)]
     first, *others = (line[:end] for end in [*ends, len(line)])
-    names = [_parse_name(first)]
+    names = [parse_name(first)]
     for text in others:
         with suppress(ValueError):
-            names.append(_parse_name(text))
+            names.append(parse_name(text))
     return names
 
 
-def _parse_name(text: str) -> str:
-    """Parse one name: a token issuer's URL, or a distinguished name with slashes or commas. Raises ValueError."""
+def parse_name(text: str) -> str:
+    """Parse one name: an issuer's URL, an FQAN, or a distinguished name with slashes or commas. Raises ValueError."""
     text = _OPENSSL_PREFIX.sub("", text)
     if _is_url(text):
         return unescape(text)
-    name = unescape(text) if text.startswith("/") else from_commas(text)
-    check_name(name)
+    if fqans.is_pattern(text):
+        return text
+    if not text.startswith("/"):
+        name = from_commas(text)
+        check_name(name)
+        return name
+    name = unescape(text)
+    # LCMAPS allows wildcards in a banned subject.
+    check_name(name.replace("/*", "").replace("*", "x"))
     return name
 
 

@@ -105,14 +105,18 @@ def attributes(subject: str) -> list[str]:
     return [piece for part in _PART_SEPARATOR.split(subject)[1:] for piece in _VALUE_SEPARATOR.split(part)]
 
 
+def has_wildcard(subject: str) -> bool:
+    """Return whether an admin meant a `*` as a wildcard. A certificate for several hosts has CN=*.example.org."""
+    return bool(re.search(r"(?<!=)\*|\*(?!\.\w)", subject))
+
+
 def check_name(subject: str) -> None:
     """Raise ValueError, with the reason, if an admin has written a name that no certificate can have."""
     if not re.match(r"/[\w.]+=", subject):
         raise ValueError(f"{subject} is not a name of the form /O=Site/CN=Subject")
     if re.search("[\0\N{REPLACEMENT CHARACTER}]", subject):
         raise ValueError("the escaped bytes are not UTF-8; type the letters themselves")
-    # A certificate for several hosts does have a name such as CN=*.example.org.
-    if re.search(r"(?<!=)\*|\*(?!\.\w)", subject):
+    if has_wildcard(subject):
         raise ValueError("wildcards are not supported; give each name in full")
     if subject.endswith(LEGACY_PROXY_ENDINGS):
         raise ValueError("this is the name of a proxy; give the name of its owner")

@@ -1,23 +1,15 @@
-"""What a verified token gets under its issuer's settings: an account, and the right to read or change jobs."""
+"""What a verified token gets under its issuer's settings: its group, and the right to read or change jobs."""
 
 from collections.abc import Iterator
 
+from gateway.security.gridmapdir import is_pool
 from gateway.security.principal import TokenClaims
-from gateway.settings.security import IssuerSettings
+from gateway.settings.security import IssuerSettings, SecuritySettings
 
 _COMPUTE_SCOPES = frozenset({"compute.read", "compute.create", "compute.modify", "compute.cancel"})
 # HTCondor-CE's scopes. There, the right to write includes the right to read.
 _CONDOR_SCOPES = {"condor:/READ": {"compute.read"}, "condor:/WRITE": _COMPUTE_SCOPES}
 _CAPABILITIES = ("compute.", "storage.", "condor:", "read:", "write:")  # WLCG's, HTCondor's and SciTokens'
-
-
-def token_account(issuer: IssuerSettings, claims: TokenClaims) -> str | None:
-    """Return the account for the token's subject, or else for its first mapped group, or else the issuer's default."""
-    if claims.subject in issuer.subjects:
-        return issuer.subjects[claims.subject]
-    if group := mapped_group(issuer, claims):
-        return issuer.groups[group]
-    return issuer.account
 
 
 def mapped_group(issuer: IssuerSettings, claims: TokenClaims) -> str | None:
@@ -46,8 +38,8 @@ def granted_scopes(issuer: IssuerSettings, claims: TokenClaims) -> frozenset[str
     return _COMPUTE_SCOPES & granted
 
 
-def mapping_problems(issuer: IssuerSettings) -> Iterator[str]:
-    """Yield what is wrong with each entry of `subjects` and `groups` that can never apply."""
+def mapping_problems(issuer: IssuerSettings, security: SecuritySettings) -> Iterator[str]:
+    """Yield what is wrong with each of the issuer's mappings that can never apply."""
     for subject in issuer.subjects:
         if not subject or not subject.isprintable() or subject != subject.strip():
             yield f"no token has the subject {subject!r}"
@@ -61,3 +53,6 @@ def mapping_problems(issuer: IssuerSettings) -> Iterator[str]:
             yield f"{name!r} has a wildcard, which is not supported; `account` maps all other tokens"
         if not account:
             yield f"{name!r} is mapped to no account; to shut someone out, use security.ban_file"
+    if security.gridmapdir is None:
+        for pool in sorted(filter(is_pool, issuer.accounts)):
+            yield f"{pool} is a pool of accounts, which needs security.gridmapdir"

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import jwt
 import msgspec
 
-from gateway.security.principal import TokenClaims
+from gateway.security.principal import TokenClaims, format_time
 from gateway.security.token_keys import Fetch, IssuerKeys
 from gateway.settings.security import TokenSettings
 from infoprovider.support.reactor import Clock
@@ -139,10 +138,6 @@ def _decode_unverified(token: str) -> tuple[dict[str, Any], _Claims]:
 def _as_list(claim: str | list[str]) -> list[str]:
     """Return a claim's values. Issuers write a list of one as a plain string."""
     return [claim] if isinstance(claim, str) else claim
-
-
-def format_time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(min(max(seconds, 0), 1e11), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _refusal(problem: str) -> JobError:

@@ -21,12 +21,28 @@ class SecuritySettings(Table, frozen=True):
     host_key: Path = _GRID_SECURITY / "hostkey.pem"
     ca_dir: Path = _GRID_SECURITY / "certificates"
     grid_mapfile: Path = _GRID_SECURITY / "grid-mapfile"
+    voms_dir: Path = _GRID_SECURITY / "vomsdir"
+    # These three have no default, so that files left by other software let nobody in.
+    voms_mapfile: Path | None = None
+    voms_mapfile_default: Path | None = None
+    """A second voms-mapfile, whose lines come after those of the first."""
+    gridmapdir: Path | None = None
     ban_file: Path | None = None
+    voms_ban_file: Path | None = None
+    """A second ban file, for a site that keeps FQANs apart from subjects. Either file may have any kind of line."""
     min_uid: Positive = 1000
     local_addresses: tuple[str, ...] = ()
     """Loopback and link-local addresses or networks that any caller's URLs may name."""
     signing_policies: dict[str, tuple[str, ...]] = {}
     """For an authority with no policy file: the subjects that it may sign, by the authority's own name."""
+
+    @property
+    def voms_mapfiles(self) -> list[Path]:
+        return [path for path in (self.voms_mapfile, self.voms_mapfile_default) if path]
+
+    @property
+    def ban_files(self) -> list[Path]:
+        return [path for path in (self.ban_file, self.voms_ban_file) if path]
 
 
 class IssuerSettings(Table, frozen=True):
@@ -45,7 +61,7 @@ class IssuerSettings(Table, frozen=True):
 
     @property
     def accounts(self) -> set[str]:
-        """Every account that this issuer's tokens can map to."""
+        """Every account and pool that this issuer's tokens can map to."""
         return {*self.subjects.values(), *self.groups.values(), *filter(None, [self.account])}
 
 

@@ -18,6 +18,7 @@ INDEPENDENT = bytes.fromhex("06082b06010505071502")
 LIMITED = bytes.fromhex("060b2b060104019b5001010109")
 UNKNOWN = bytes.fromhex("06032a0304")
 
+VOMS = "1.3.6.1.4.1.8005.100.100"
 _LABELS = {"emailAddress": x509.NameOID.EMAIL_ADDRESS}
 
 
@@ -58,14 +59,14 @@ class Holder:
     def person(self, subject, key=None, extensions=(), **terms):
         return self._issue(name(subject), key or key_for("person"), [_END_ENTITY, *extensions], **terms)
 
-    def proxy(self, policy=FULL, path_length=None, subject=None, key=None, **terms):
+    def proxy(self, policy=FULL, path_length=None, subject=None, key=None, extensions=(), **terms):
         """`key` may be a public one."""
         length = b"" if path_length is None else bytes([2, 1, path_length])
         info = _sequence(length + _sequence(policy))
         extension = x509.UnrecognizedExtension(x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14"), info)
         last = name(f"CN={len(self.chain)}").rdns
         own = name(subject) if subject else x509.Name([*self.certificate.subject.rdns, *last])
-        return self._issue(own, key or key_for(len(self.chain)), [extension], **terms)
+        return self._issue(own, key or key_for(len(self.chain)), [extension, *extensions], **terms)
 
     def crl(self, *revoked, days=1):
         entries = [x509.RevokedCertificateBuilder(each.certificate.serial_number, in_days(-1)) for each in revoked]
@@ -127,7 +128,7 @@ _END_ENTITY = x509.BasicConstraints(ca=False, path_length=None)
 def _sign(issuer, signing_key, subject, public_key, extensions, days=(-1, 1)):
     builder = x509.CertificateBuilder(issuer, subject, public_key, x509.random_serial_number(), *map(in_days, days))
     for extension in extensions:
-        builder = builder.add_extension(extension, critical=True)
+        builder = builder.add_extension(extension, critical=not extension.oid.dotted_string.startswith(VOMS))
     return builder.sign(signing_key, hashes.SHA256())
 
 

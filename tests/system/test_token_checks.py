@@ -18,7 +18,12 @@ def test_each_fault_of_an_issuer_has_its_remedy(credentials, alice, workdir):
             {"url": f"https://{name}.example", "keys_file": str(workdir / name), "account": alice.account}
             for name in [*files, "absent"]
         ),
-        {"url": "https://accounts.example", "subjects": {"a": "root"}, "groups": {"/b": "unheard-of"}},
+        {
+            "url": "https://accounts.example",
+            "keys_file": str(workdir / "sound"),
+            "subjects": {"a": "root"},
+            "groups": {"/b": "unheard-of"},
+        },
     ]
     gateway = Gateway(credentials, None, {"tokens": {"issuers": issuers}})
     gateway.folder = workdir

@@ -1,10 +1,11 @@
 """`gridgate check`."""
 
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import click
 
-from gateway.checks import backends, queues, site, tokens
+from gateway.checks import backends, callers, mappings, permissions, queues, site, tokens
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option
 from gateway.config import Config
@@ -14,32 +15,45 @@ from jobmanagers.findings import Finding, Level
 _CHECKS = {
     "Authorities": site.authorities,
     "Host certificate": site.host_credential,
-    "Mappings": site.mappings,
-    "Bans": site.bans,
+    "Mappings": mappings.mappings,
+    "VOs": mappings.vos,
+    "Pool accounts": mappings.pools,
+    "Bans": mappings.bans,
     "Tokens": tokens.issuers,
     "Queues": queues.access_lists,
-    "Permissions": site.permissions,
+    "Permissions": permissions.permissions,
     "Ports": site.ports,
     "Globus programs": site.globus_programs,
 }
+_MAX_CREDENTIAL_BYTES = 1 << 20
 _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
 
 
 @click.command(cls=Command)
 @config_option(required=True)
-def command(config: Config) -> None:
+@click.option(
+    "--proxy",
+    "--token",
+    "--token-file",
+    "credential",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="Only say which rule matches this proxy, certificate or token, or why none does. - is standard input.",
+)
+def command(config: Config, credential: BinaryIO | None) -> None:
     """Find what is wrong with a site's set-up, and say how to fix it.
 
     Run it as whoever starts the gateway. It runs a few trial jobs in the pool, and changes nothing else. It exits
     with 1 if it finds a problem.
     """
     levels = set()
-    for subject, finding in _findings(config):
+    findings = callers.explain(credential.read(_MAX_CREDENTIAL_BYTES), config) if credential else _findings(config)
+    for subject, finding in findings:
         levels.add(finding.level)
         label = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
         click.echo(f"{label}{subject}: {printable(finding.text)}")
         if finding.remedy:
-            click.echo(f"{'':8}To fix: {finding.remedy}")
+            click.echo(f"{'':8}To fix: {printable(finding.remedy)}")
     raise SystemExit(1 if Level.PROBLEM in levels else 0)
 
 

@@ -50,6 +50,8 @@ class Gatekeeper:
             return job_reply(Code.OK)
         try:
             proxy = await self._delegations.accept(*delegated, identity, self._access.trust) if delegated else None
+            if proxy:
+                self._access.check_delegated(proxy.chain)
         except JobError as error:
             log_refusal(stream, error, identity)
             return job_reply(error_code(error.fault), fault=error.fault)

@@ -77,7 +77,10 @@ class Queries:
         stream.set_timeout(WORK_SECONDS)
         command, _, argument = fields[""].decode(errors="replace").partition(" ")
         try:
-            self._access.check(identity)
+            if command == "cancel" or _only_reads(command, argument):
+                await self._access.check_owner(identity)
+            else:
+                self._access.check(identity)
             if identity.subject != owner:
                 raise JobError(Cause.NOT_AUTHORISED, "the job contact is another identity's")
             # Every job holds a limited proxy, and a stolen one must not control the owner's other jobs.
@@ -175,7 +178,7 @@ class Queries:
 
     async def _update_stdio(self, identity: Identity, job: Job, text: str) -> Job:
         """Redirect the job's output as the RSL in `text` asks."""
-        caller = await self._access.admit(identity, job.account)
+        caller = await self._access.in_account(await self._access.admit(identity), job.account)
         job = await self._job_control.find(job.id, job.owner)  # It may have changed while the account was looked up.
         if job.has_ended:
             raise wrong_state(job, "have its output sent elsewhere; restart it instead")
@@ -202,6 +205,7 @@ class Queries:
         stream.write(wire.reply({"status": 0, "failure-code": 0, "job-failure-code": 0}))
         offer = await self._delegations.new_offer(job.owner)
         proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
+        self._access.check_delegated(proxy.chain)
         await self._contacts.open(job.owner, proxy)
         audit("job.renewed", job=job.id, identity=job.owner)
         return await self._job_control.renew(job.id, job.owner, proxy.pem)

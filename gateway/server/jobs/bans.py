@@ -1,9 +1,10 @@
-"""Ends the waiting jobs of an identity that has been banned, or whose certificate has been revoked."""
+"""Ends the jobs of an identity that has been banned, or whose certificate has been revoked."""
 
 from contextlib import suppress
 
 from gateway.security.access import Access
 from gateway.server.audit import audit
+from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
@@ -22,7 +23,8 @@ _RETRY_SECONDS = 1
 class BanEnforcer(ServiceTree):
     """Checks all jobs when the rules change, and one job when its state changes.
 
-    A running job is left to the admin, so that a ban made by mistake loses no work. If it is evicted, it is ended.
+    After a change to a file, a running job is left to the admin, so that a ban made by mistake loses no work. If it is
+    evicted, it is ended. The command `gridgate admin ban` ends running jobs too.
     """
 
     def __init__(self, clock: Clock, access: Access, store: JobStore, lifecycle: Lifecycle, jobs: JobControl) -> None:
@@ -39,6 +41,10 @@ class BanEnforcer(ServiceTree):
         self._check_all()
         await super().start()
 
+    def is_evidence(self, job: Job) -> bool:
+        """Return whether the job falls under `gridgate admin ban`, so that nobody may change or delete its files."""
+        return bool(self._access.rules.orders.entries and self._access.ordered_ban(submitter(job)))
+
     def _check_all(self) -> None:
         # Fork jobs that wait for a slot come first: ending another job may free a slot.
         for job in sorted(self._store.live.values(), key=lambda job: job.state is not State.READY):
@@ -50,19 +56,28 @@ class BanEnforcer(ServiceTree):
 
     def _check(self, job_id: str) -> None:
         job = self._store.live.get(job_id)
-        if job is None or job.fault:
+        if job is None or job.has_ended:
             return
-        if job.state in _STARTED and job.request.description.count > 1:
+        # A stopped job goes on to its stage-out, which must not send the evidence anywhere or delete any of it.
+        if (not job.fault or job.state is State.FINISHING) and (reason := self._access.ordered_ban(submitter(job))):
+            self._end(job, Fault(Cause.NOT_AUTHORISED, f"the site's admin stopped the job: {reason}"), reason)
+        elif job.fault:
+            return
+        elif job.state in _STARTED and job.request.description.count > 1:
             self._with_copies.add(job.id)
-        elif job.state in _WAITING and (reason := self._access.withdrawal_reason(job.owner, job.certificates)):
+        elif job.state in _WAITING and (reason := self._access.withdrawal_reason(submitter(job))):
+            self._end(job, Fault(Cause.NOT_AUTHORISED, f"the job may not start: {reason}"), reason)
+
+    def _end(self, job: Job, fault: Fault, reason: str) -> None:
+        if not job.fault:
             audit("job.cancelled", job=job.id, identity=job.owner, reason=reason)
-            self._lifecycle.cancel(job, Fault(Cause.NOT_AUTHORISED, f"the job may not start: {reason}"))
+        self._lifecycle.cancel(job, job.fault or fault)
 
     async def _block_starts(self) -> None:
         """Keep a banned owner's copies from starting. If the batch system does not answer, try again next time."""
         for job_id in list(self._with_copies):
             with suppress(JobError):
                 job = self._store.live.get(job_id)
-                if job and job.state in _STARTED and self._access.withdrawal_reason(job.owner, job.certificates):
+                if job and job.state in _STARTED and self._access.withdrawal_reason(submitter(job)):
                     await self._jobs.control(job, Action.BLOCK_STARTS)
                 self._with_copies.discard(job_id)

@@ -5,7 +5,9 @@ from functools import partial
 
 from gateway.config import Config
 from gateway.net.addresses import plain_address
+from gateway.security import fqans
 from gateway.security.access import Caller
+from gateway.security.gridmapdir import in_pool
 from gateway.security.names import comparable
 from jobmanagers.backend import JobOwner
 from jobmanagers.faults import Cause, JobError
@@ -40,12 +42,22 @@ def local_addresses(caller: Caller, config: Config) -> tuple[str, ...] | None:
 def _admits(name: str, caller: Caller, config: Config) -> bool:
     queue = config.queues[name]
     if queue.users is None and queue.groups is None:
-        # A grid-mapfile names each person, but one line of the settings lets in all of an issuer's tokens.
+        # A grid-mapfile names each person, but one other rule may let in a whole VO.
         has_pool = not all(other.runs_on_head_node for other in config.queues.values())
-        return not (caller.has_token and queue.runs_on_head_node and has_pool)
+        is_named = not (caller.has_token or caller.mapped_by_fqan)
+        return is_named or not (queue.runs_on_head_node and has_pool)
     is_in_group = not set(queue.groups or ()).isdisjoint(caller.account.groups.values())
     return is_in_group or _is_listed(caller, queue.users or ())
 
 
 def _is_listed(caller: Caller, users: Collection[str]) -> bool:
-    return caller.account.name in users or comparable(caller.identity) in map(comparable, users)
+    return any(_names(user, caller) for user in users)
+
+
+def _names(entry: str, caller: Caller) -> bool:
+    """Return whether an entry of a list names the caller: by FQAN, account, pool of accounts or identity."""
+    if fqans.is_pattern(entry):
+        return any(fqans.matches(entry, fqan) for fqan in caller.fqans)
+    if entry == caller.account.name or in_pool(caller.account.name, entry):
+        return True
+    return comparable(entry) == comparable(caller.identity)

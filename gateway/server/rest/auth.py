@@ -6,7 +6,6 @@ from http import HTTPStatus
 
 from gateway.net.fetch import https_fetch
 from gateway.security.access import Access, Caller
-from gateway.security.token_rules import granted_scopes, token_account
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
 from gateway.settings.security import TokenSettings
@@ -33,10 +32,11 @@ class Authenticator:
     """Turns a request's bearer token or certificate into a `Caller`."""
 
     def __init__(self, reactor: Reactor, access: Access, settings: TokenSettings) -> None:
+        self._reactor = reactor
         self._access = access
-        self._issuers = {issuer.url: issuer for issuer in settings.issuers}
-        fetch = https_fetch(reactor, lambda chain, host: access.trust.check_server(chain, host))
-        self._tokens = Tokens(reactor, settings, fetch, access.config.gateway.own_dir / "token-keys")
+        self._fetch = https_fetch(reactor, lambda chain, host: access.trust.check_server(chain, host))
+        self._tokens = self._new_tokens()
+        access.subscribe(self._follow_settings)
 
     async def admit(self, exchange: Exchange, rule: Scope) -> Caller:
         """Return the caller, or raise `JobError` if they do not meet `rule`.
@@ -60,10 +60,12 @@ class Authenticator:
             identity = self._access.trust.identify(chain)
         except (ValueError, JobError) as error:
             raise _unauthorized(error) from None
-        caller = await self._access.admit(identity)
         if identity.limited and rule is not Scope.READ:
-            raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {caller.identity} may not start or change jobs")
-        return caller
+            self._access.check(identity)
+            raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {identity.subject} may not start or change jobs")
+        if rule in (Scope.READ, Scope.CANCEL):
+            return await self._access.admit_owner(identity)
+        return await self._access.admit(identity)
 
     async def _by_token(self, authorization: str, rule: Scope) -> Caller:
         scheme, _, token = authorization.partition(" ")
@@ -73,12 +75,17 @@ class Authenticator:
             claims = await self._tokens.verify(token.strip())
         except JobError as error:
             raise _unauthorized(error) from None
-        issuer = self._issuers[claims.issuer]
-        if (account := token_account(issuer, claims)) is None:
-            raise JobError(Cause.NOT_AUTHORISED, f"the token of {claims.identity} is mapped to no account at this site")
-        if granted_scopes(issuer, claims).isdisjoint(rule.scopes):
+        if self._access.scopes(claims).isdisjoint(rule.scopes):
             raise JobError(Cause.NOT_AUTHORISED, f"the token of {claims.identity} lacks the scope {rule.value}")
-        return replace(await self._access.admit_as(claims.identity, account), token=claims, vo=issuer.vo)
+        return await self._access.admit_token(claims)
+
+    def _new_tokens(self) -> Tokens:
+        config = self._access.config
+        return Tokens(self._reactor, config.tokens, self._fetch, config.gateway.own_dir / "token-keys")
+
+    def _follow_settings(self) -> None:
+        if self._access.config.tokens != self._tokens.settings:
+            self._tokens = self._new_tokens()
 
 
 def _unauthorized(error: Exception) -> JobError:

@@ -13,12 +13,15 @@ from twisted.internet.task import Clock
 
 from gateway.config import ConfigError, load
 from gateway.security import token_keys, tokens
-from gateway.security.principal import TokenClaims
+from gateway.security.gridmap import GridMap, VomsMap
+from gateway.security.mapping import Mapping
+from gateway.security.principal import Principal, TokenClaims
 from gateway.security.token_keys import KEEP_SECONDS, REFRESH_WAIT_SECONDS, RETRY_SECONDS
-from gateway.security.token_rules import granted_scopes, token_account
+from gateway.security.token_rules import granted_scopes
 from gateway.security.tokens import Tokens
 from gateway.settings.security import IssuerSettings, TokenSettings
 from jobmanagers.faults import Cause, JobError
+from tests.lab.access import result
 from tests.lab.issuer import ALL_SCOPES, AUDIENCE, SigningKey, base64url
 
 ISSUER = "https://issuer.example"
@@ -55,9 +58,12 @@ class Site:
         return json.dumps(documents[url]).encode()
 
     def verify(self, token):
-        results = []
-        Deferred.fromCoroutine(self.tokens.verify(token)).addBoth(results.append)
-        return results[0].raiseException() if hasattr(results[0], "raiseException") else results[0]
+        return result(self.tokens.verify(token))
+
+    def account(self, token):
+        claims = self.verify(token)
+        match = Mapping(GridMap(), VomsMap(), [self.issuer]).match(Principal(claims.identity, token=claims))
+        return match and match.accounts[0]
 
     def refusal(self, token):
         with pytest.raises(JobError) as refused:
@@ -138,7 +144,7 @@ def test_a_subject_is_mapped_before_a_group_and_a_group_before_the_rest():
     mapping = {"subjects": {"ada": "prod"}, "groups": {"/cms/pilot": "pilot", "/cms": "member"}}
 
     def account(site, sub, *groups):
-        return token_account(site.issuer, site.verify(KEY.token(ISSUER, sub=sub, **{"wlcg.groups": groups})))
+        return site.account(KEY.token(ISSUER, sub=sub, **{"wlcg.groups": groups}))
 
     assert account(Site(**mapping), "ada", "/cms") == "prod"
     assert account(Site(**mapping), "bo", "/cms", "/cms/pilot") == "pilot"
@@ -258,7 +264,7 @@ def test_an_entitlement_is_mapped_like_a_group(written, claim):
     site = Site(groups={written: "member"})
 
     def account(value):
-        return token_account(site.issuer, site.verify(KEY.token(ISSUER, **{claim: value, "wlcg.ver": None})))
+        return site.account(KEY.token(ISSUER, **{claim: value, "wlcg.ver": None}))
 
     assert account(f"{MEMBER}#aai.egi.eu") == account(["urn:other", MEMBER]) == "member"
     assert account([f"{MEMBER}ship#aai.egi.eu"]) is None

@@ -3,27 +3,21 @@
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.internet.defer import maybeDeferred
 
 from gateway.config import Config, ConfigError
 from gateway.model.encoding import decode, encode
 from gateway.security import access
+from gateway.security.principal import Principal
 from gateway.security.trust import CertificateId
 from gateway.settings.security import IssuerSettings, SecuritySettings, TokenSettings
 from jobmanagers.faults import JobError
+from tests.lab.access import Jobs, result
 from tests.lab.pki import Holder
 from tests.lab.user import openssl
 
 ADA = "/O=Lab/CN=Ada"
 ISSUER = "https://issuer.example/vo/"
-
-
-def result(coroutine):
-    outcomes = []
-    Deferred.fromCoroutine(coroutine).addBoth(outcomes.append)
-    if hasattr(outcomes[0], "raiseException"):
-        outcomes[0].raiseException()
-    return outcomes[0]
 
 
 class Site:
@@ -41,7 +35,7 @@ class Site:
         security = SecuritySettings(ca_dir=folder, grid_mapfile=self.mapfile, ban_file=self.bans)
         tokens = TokenSettings((IssuerSettings(ISSUER, account="pilot"),))
         self.config = Config(security=security, tokens=tokens)
-        self.access = access.Access(self.config)
+        self.access = access.Access(self.config, Jobs())
         self.stored = encode(self.admit(self.ada).certificates)
 
     def admit(self, holder):
@@ -50,7 +44,7 @@ class Site:
 
     def withdrawal_reason(self, identity=ADA):
         result(self.access.reload())
-        return self.access.withdrawal_reason(identity, decode(self.stored, tuple[CertificateId, ...]))
+        return self.access.withdrawal_reason(Principal(identity, decode(self.stored, tuple[CertificateId, ...])))
 
 
 @pytest.fixture
@@ -90,7 +84,7 @@ def test_an_expired_list_or_an_unreadable_file_withdraws_nothing(site):
 
 def test_subscribers_are_called_once_the_new_rules_apply(site):
     seen = []
-    site.access.subscribe(lambda: seen.append(site.access.withdrawal_reason(ADA, ())))
+    site.access.subscribe(lambda: seen.append(site.access.withdrawal_reason(Principal(ADA))))
     site.withdrawal_reason()
     assert seen == []
     site.bans.write_text(ADA)
@@ -110,6 +104,8 @@ def test_subscribers_are_called_once_the_new_rules_apply(site):
         "CN=Ada;OID.2.5.4.10=#0C034C6162",
         "subject=O = Lab, CN = Ada",
         "/O=Lab/CN=Branch",
+        '"/o=lab/CN=A*"',
+        "/*/CN=Ada",
         "issuer=CN=Root,O=Lab",
     ],
 )
@@ -118,7 +114,7 @@ def test_a_ban_may_be_typed_in_many_ways_and_may_name_an_authority(site, text):
     with pytest.raises(JobError, match="is banned"):
         site.admit(site.ada)
     assert "is banned" in site.withdrawal_reason()
-    assert site.access.withdrawal_reason("/O=Lab/CN=Bob", ()) == ""
+    assert site.access.withdrawal_reason(Principal("/O=Lab/CN=Bob")) == ""
 
 
 @pytest.mark.parametrize("style", ["compat", "RFC2253", "oneline", "RFC2253,-esc_msb", "RFC2253,oid"])
@@ -146,8 +142,18 @@ def test_a_ban_may_name_a_tokens_subject_or_its_whole_issuer(site, text):
     "text",
     [
         *(f'"{ADA}', f"“{ADA}”", f"'{ADA}'", f'"{ADA}" "/CN=Bob"', f'"{ADA}" /CN=Bob', f"{ADA} /CN=Bob", f"{ADA} ada"),
-        *("ada", "Ada King", "/O=Lab/*", "/O=Lab", "CN=Ada", "/O=Lab/NC=Ada", f"{ADA}/", "CN=King, Ada,O=Lab"),
-        *(f"{ADA}/CN=proxy", f"{ADA}/CN=1234567", "CN=1234567,CN=Ada,O=Lab", "/atlas/Role=pilot"),
+        *(
+            "ada",
+            "Ada King",
+            "/O=Lab/NC=*",
+            "O=Lab,CN=*",
+            "/O=Lab",
+            "CN=Ada",
+            "/O=Lab/NC=Ada",
+            f"{ADA}/",
+            "CN=King, Ada,O=Lab",
+        ),
+        *(f"{ADA}/CN=proxy", f"{ADA}/CN=1234567", "CN=1234567,CN=Ada,O=Lab", "/atlas/Rol=pilot"),
         *("https://other.example", "issuer.example/vo/,eve", f"{ISSUER},", f"{ISSUER},*", f"{ISSUER} eve"),
         ADA.encode("utf-16"),
     ],
@@ -155,7 +161,7 @@ def test_a_ban_may_name_a_tokens_subject_or_its_whole_issuer(site, text):
 def test_a_ban_that_can_match_nobody_is_an_error(site, text):
     site.bans.write_bytes(text.encode() if isinstance(text, str) else text)
     with pytest.raises(OSError, match="line 1: "):
-        access.Access(site.config)
+        access.Access(site.config, Jobs())
 
 
 @settings(derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -163,7 +169,7 @@ def test_a_ban_that_can_match_nobody_is_an_error(site, text):
 def test_any_ban_file_spares_others_or_names_its_bad_line(site, pieces):
     site.bans.write_text("".join(pieces))
     try:
-        outcome = access.Access(site.config).withdrawal_reason(ADA, ())
+        outcome = access.Access(site.config, Jobs()).withdrawal_reason(Principal(ADA))
     except OSError as error:
         outcome = error.strerror
     assert outcome == "" or outcome.startswith("line ")
@@ -202,4 +208,4 @@ def test_a_line_for_a_part_with_two_values_does_not_map_a_name_with_two_parts(si
 def test_a_mapping_of_tokens_that_can_never_apply_is_an_error(site, mapping):
     tokens = TokenSettings((IssuerSettings(ISSUER, **mapping),))
     with pytest.raises(ConfigError, match=ISSUER):
-        access.Access(Config(security=site.config.security, tokens=tokens))
+        access.Access(Config(security=site.config.security, tokens=tokens), Jobs())

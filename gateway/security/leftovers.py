@@ -1,0 +1,60 @@
+"""Finds what the holder of a pool account has left in it, which the next holder must not get."""
+
+import filecmp
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.config import Config
+from gateway.security.accounts import Account, job_account, process_options, spool_dir
+from jobmanagers.faults import JobError
+
+_SKELETON = Path("/etc/skel")
+
+
+def leftover(name: str, config: Config) -> str:
+    """Return what is left in the account on this host, or why that cannot be known. Return "" if nothing is."""
+    if config.gateway.user is None:
+        return ""  # In a personal gateway no job ever ran in it.
+    if os.geteuid() != 0:
+        return "only root can look for its files"
+    try:
+        account = job_account(name, config)
+    except JobError as error:
+        return str(error)
+    if pid := _first_process(account):
+        return f"its process {pid} is running"
+    return _first_file(account, config)
+
+
+def _first_process(account: Account) -> str:
+    """Return the id of one of the account's processes. Its agent waits for a while after its last job."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_own = f"\nUid:\t{account.uid}\t".encode() in (process / "status").read_bytes()
+            if is_own and b"-m\0gateway.agent\0" not in (process / "cmdline").read_bytes():
+                return process.name
+    return ""
+
+
+def _first_file(account: Account, config: Config) -> str:
+    """Describe a file in the account's home or spool, other than those that a new account has."""
+    if not os.path.isdir(account.home) and not config.gateway.spool_dir:
+        return f"its home {account.home} is missing, and may only be unmounted"
+    folders = [str(folder) for folder in (account.home, spool_dir(account, config)) if os.path.exists(folder)]
+    if not folders:
+        return ""
+    # Search as the account, because root may have no rights on a shared file system.
+    command = ["find", "-H", *folders, "!", "-type", "d", "-uid", str(account.uid), "-print0"]
+    found = subprocess.run(command, capture_output=True, cwd="/", **process_options(account, config))
+    for path in map(Path, map(os.fsdecode, found.stdout.split(b"\0")[:-1])):
+        if not _is_from_skeleton(path, Path(account.home)):
+            return f"it has the file {str(path)!r}"
+    return found.stderr.decode(errors="replace").partition("\n")[0] if found.returncode else ""
+
+
+def _is_from_skeleton(path: Path, home: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return not path.is_symlink() and filecmp.cmp(path, _SKELETON / path.relative_to(home), shallow=False)
+    return False

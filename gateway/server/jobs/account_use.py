@@ -1,0 +1,49 @@
+"""Whose jobs are in which account. The access rules ask this before they lease an account or admit a job's owner."""
+
+from collections import defaultdict
+
+from gateway.model.encoding import decode
+from gateway.security.principal import Principal
+from gateway.server.jobs.database import Database
+from gateway.server.jobs.job import Job
+
+_ACCOUNT = "json_extract(record, '$.account')"
+_NEWEST = "ORDER BY submitted_at DESC LIMIT 1"
+
+
+class AccountUse:
+    """Meets the `StoredJobs` protocol. The store has no index of accounts, so each account's owners are in memory."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._owners: defaultdict[str, set[str]] = defaultdict(set)  # also those whose jobs have gone since
+        self._is_loaded = False
+
+    def note(self, _old: Job, job: Job) -> None:
+        """Take a saved change of a job."""
+        self._owners[job.account].add(job.owner)
+
+    async def owners(self, account: str, besides: str = "") -> list[str]:
+        if not self._is_loaded:
+            for name, owner in await self._database.read(f"SELECT DISTINCT {_ACCOUNT}, owner FROM jobs"):
+                self._owners[name].add(owner)
+            self._is_loaded = True
+        has_files = (
+            f"SELECT 1 FROM jobs WHERE owner = ? AND {_ACCOUNT} = ? AND json_extract(record, '$.released') IS NOT 1"
+        )
+        possible = sorted(self._owners.get(account, set()) - {besides})
+        return [owner for owner in possible if await self._database.read(f"{has_files} {_NEWEST}", owner, account)]
+
+    async def last_principal(self, owner: str, account: str | None = None) -> tuple[Principal, str] | None:
+        condition = f"{_ACCOUNT} = ?2" if account else "?2 IS NULL AND json_array_length(record, '$.fqans')"
+        query = f"SELECT record FROM jobs WHERE owner = ?1 AND {condition} {_NEWEST}"
+        rows = await self._database.read(query, owner, account)
+        if not rows:
+            return None
+        job = decode(rows[0][0], Job)
+        return submitter(job), job.account
+
+
+def submitter(job: Job) -> Principal:
+    """Return what the job's owner proved when they submitted it."""
+    return Principal(job.owner, job.certificates, job.fqans, job.token)
