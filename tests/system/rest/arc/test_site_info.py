@@ -3,6 +3,7 @@
 import pytest
 from lxml import etree
 
+from gateway.config import load
 from tests.lab import wait_until
 from tests.lab.gateway import Gateway
 from tests.lab.issuer import Issuer
@@ -90,3 +91,10 @@ def test_public_pages_count_the_jobs_but_name_no_user_and_no_unadvertised_vo(sta
         page = nobody.get(path).expect(200).body.decode().lower()
         assert not any(secret in page for secret in ("lhcb", issuer.url, "alice"))
     factory.action("kill", job["id"])
+
+
+@pytest.mark.parametrize(("setting", "advertised"), [("", ("cms",)), ("vos = []", ()), ("vos = ['ops']", ("ops",))])
+def test_a_site_advertises_its_issuers_vos_unless_it_lists_its_own(tmp_path, setting, advertised):
+    issuer = "[[tokens.issuers]]\nurl = 'https://issuer.example'\nvo = 'cms'\naccount = 'cms'"
+    (tmp_path / "gridgate.toml").write_text(f"[condor]\nenabled = false\n[info]\n{setting}\n{issuer}")
+    assert load(tmp_path / "gridgate.toml").info.vos == advertised
