@@ -117,7 +117,7 @@ class Agent(ServiceTree):
             case messages.Ping():
                 pass
             case messages.Check(manager, request):
-                self._stager.check(request)
+                await self._stager.check(request)
                 self._manager(manager).check(request.description, files_ready=request.files_ready)
             case messages.Control(job_id, manager, action):
                 await self._manager(manager).control(job_id, action)

@@ -31,10 +31,12 @@ class Stager:
         self._mover, self._tools = movers.for_job, movers.globus_tools
         self._terminals = Terminals(self._mover)
 
-    def check(self, request: JobRequest) -> None:
+    async def check(self, request: JobRequest) -> None:
         staging, mover = request.staging, self._mover(request)
         workspace.make_folder(os.path.dirname(request.description.spool))
-        for transfer in (*staging.fetch, *staging.deliver):
+        transfers = (*staging.fetch, *staging.deliver)
+        await mover.find_tools(transfers)
+        for transfer in transfers:
             mover.check(transfer)
         if any(entry.tag for entry in staging.cache_entries):
             self._tools(request).require(GASS_CACHE, "keeping output for globus-job-get-output", "stdout")

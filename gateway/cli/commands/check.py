@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import click
 
-from gateway.checks import backends, callers, mappings, permissions, queues, site, tokens
+from gateway.checks import backends, callers, mappings, permissions, queues, site, storage, tokens
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option
 from gateway.config import Config
@@ -24,6 +24,7 @@ _CHECKS = {
     "Permissions": permissions.permissions,
     "Ports": site.ports,
     "Globus programs": site.globus_programs,
+    "Storage": storage.tools,
 }
 _MAX_CREDENTIAL_BYTES = 1 << 20
 _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
