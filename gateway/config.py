@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from gateway.settings.accounting import AccountingSettings
 from gateway.settings.gateway import GatewaySettings, LimitSettings
 from gateway.settings.queues import QueueSettings
+from gateway.settings.runtimes import RuntimeSettings, completed_runtimes
 from gateway.settings.security import SecuritySettings, TokenSettings, completed_tokens
 from gateway.settings.storage import StorageSettings
 from gateway.settings.table import Table
@@ -43,6 +44,8 @@ class Config(Table, frozen=True):
     fork: ForkSettings = ForkSettings()
     condor: CondorSettings = CondorSettings()
     info: InfoSettings = InfoSettings()
+    runtimes: dict[str, RuntimeSettings] = {}
+    """Once loaded: with those of `info.software`, which then has every one that is tied to machines."""
     queues: dict[Name, QueueSettings] = {}
     """Once loaded: every queue with its manager, the default one first."""
 
@@ -82,7 +85,7 @@ class Config(Table, frozen=True):
             self.gateway.https_port,
             queues=self._published_queues(on_head_node=False),
             fork_enabled=self.fork.enabled,
-            runtimes=("ENV/PROXY",),
+            runtimes=tuple(name for name, runtime in self.runtimes.items() if not runtime.attribute),
             head_node_queues=self._published_queues(on_head_node=True),
         )
 
@@ -163,6 +166,9 @@ def _completed(config: Config) -> Config:
             raise ValueError(f"security.local_addresses: {network!r} is not an IP address or network") from None
     _check_user_lists(config)
     config = replace(config, **{name: backend.resolve().settings for name, backend in config.all_backends().items()})
+    runtimes = completed_runtimes(config.runtimes, config.info.software)
+    software = {name: runtime.attribute for name, runtime in runtimes.items() if runtime.attribute}
+    config = replace(config, runtimes=runtimes, info=replace(config.info, software=software))
     queues = _completed_queues(config)
     on_head_node = [name for name, backend in config.backends().items() if backend.runs_on_head_node]
     service = gateway.default_service or next(iter(on_head_node or config.backends()))
@@ -199,11 +205,20 @@ def _completed_queues(config: Config) -> dict[str, QueueSettings]:
             raise ValueError(f"queues.{name}.manager must be {' or '.join(BACKENDS)}, not {manager!r}")
         queue = replace(queue, manager=manager)
         _check_queue(name, queue)
+        _check_runtimes(f"queues.{name}.runtimes", queue, config)
         if manager in enabled:
             queues[name] = queue
         elif not queue.runs_on_head_node:
             raise ValueError(f"queues.{name} is a {manager} queue, but there is no pool: set {manager}.config")
     return queues
+
+
+def _check_runtimes(setting: str, queue: QueueSettings, config: Config) -> None:
+    for name in queue.runtimes:
+        if name not in config.runtimes:
+            raise ValueError(f'{setting}: there is no table [runtimes."{name}"]{did_you_mean(name, config.runtimes)}')
+        if queue.runs_on_head_node and config.runtimes[name].attribute:
+            raise ValueError(f"{setting}: {name} is tied to machines of the pool, and the queue runs on the head node")
 
 
 def _check_queue(name: str, queue: QueueSettings) -> None:

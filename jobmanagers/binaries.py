@@ -1,5 +1,6 @@
 """Reads from an executable's header what it was built for, and says which machines certainly cannot run it."""
 
+import os
 import re
 import struct
 from contextlib import suppress
@@ -80,6 +81,12 @@ def read_binary(path: str) -> Binary | None:
 def is_crlf_script(path: str) -> bool:
     """Return whether the file's first line is text with a Windows line ending."""
     return re.match(rb"[^\x00-\x08\r\n]*\r\n", read_header(path)) is not None
+
+
+def is_bare_script(path: str) -> bool:
+    """Tell whether the file is text with no #! line, which the system cannot start by itself."""
+    first_line = read_header(path).partition(b"\n")[0]
+    return not first_line.startswith(b"#!") and b"\0" not in first_line and os.access(path, os.R_OK)
 
 
 def identify(header: bytes) -> Binary | None:

@@ -23,6 +23,7 @@ class Resources:
     whole_machine: bool = False
     min_memory: int | None = None  # MiB
     max_memory: int | None = None  # MiB
+    disk: int | None = None  # MiB
     wall_time: int | None = None  # seconds
     cpu_time: int | None = None  # seconds
     default_memory_limit: int | None = None  # the most MiB to set aside if the request names no memory
@@ -35,8 +36,21 @@ class Resources:
 
 @dataclass(frozen=True)
 class Software:
+    """A runtime environment that a request asks for."""
+
     name: str
     versions: Pairs = ()  # comparisons that must all hold, such as (">=", "9.1")
+    options: tuple[str, ...] = ()  # for its script
+    optional: bool = False  # the job also runs without it
+
+
+@dataclass(frozen=True)
+class Script:
+    """A shell script of the site's, which runs on the job's machine before the job."""
+
+    runtime: str  # the name of the runtime environment that it belongs to
+    path: str  # on the head node
+    options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,10 @@ class JobDescription:
     count: int = 1
     resources: Resources = Resources()
     placement: Placement = Placement()
+    runtimes: tuple[str, ...] = ()  # the runtime environments that it gets, by the site's names for them
+    scripts: tuple[Script, ...] = ()
+    shell: str = "/bin/sh"  # runs the executable if that is a script with no #! line
+    priority: int | None = None  # among the jobs of its account; 0 is normal, and higher starts first
     machine_has_executable: bool = False  # so it is not a file of the head node's, and is not sent
     run_id: str = ""  # new for each run, unlike the job's id, which a restart or a reused key repeats
 

@@ -34,7 +34,7 @@ TRANSITIONS = {
     State.SUSPENDED: {*BATCH, State.FINISHING},
     State.FINISHING: {*ENDED},
     # Only its owner's restart takes a job out of an end state: to deliver its output again, or to run again.
-    State.DONE: {State.FINISHING},
+    State.DONE: {State.FINISHING, State.PREPARING},
     State.FAILED: {State.FINISHING, State.PREPARING},
     State.CANCELLED: set(),
 }

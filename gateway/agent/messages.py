@@ -10,7 +10,7 @@ from twisted.protocols.basic import Int32StringReceiver
 from twisted.python.failure import Failure
 
 from gateway.model.encoding import pack, unpack
-from gateway.model.request import JobRequest
+from gateway.model.request import Ending, JobRequest
 from gateway.settings.storage import StorageSettings
 from jobmanagers.backends import AnyBackend
 from jobmanagers.description import JobDescription
@@ -58,7 +58,8 @@ class Advance(Message, frozen=True):
     restarts: int
     paused: bool
     fault: Fault | None
-    proxy: str | None
+    ending: Ending
+    proxy: str | None  # or a delegated token
 
 
 # To an agent, inside an `Ask`. Each gets an `Answer`.
@@ -92,7 +93,7 @@ class Explain(Message, frozen=True):
 
 
 class Renew(Message, frozen=True):
-    """Replaces the proxy in a job's spool folder."""
+    """Replaces the proxy or the token in a job's spool folder."""
 
     spool: str
     proxy: str

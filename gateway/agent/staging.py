@@ -9,16 +9,16 @@ from twisted.internet.defer import Deferred, FirstError, gatherResults
 from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
-from gateway.agent import workspace
+from gateway.agent import outputs, workspace
 from gateway.agent.globus_tools import GASS_CACHE
 from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import FileMovers
-from gateway.model.request import STREAMS, JobRequest, Transfer
+from gateway.model.request import STREAMS, Ending, JobRequest, Transfer
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import with_timeout
-from jobmanagers.faults import Cause, JobError, using_file
+from jobmanagers.faults import JobError, using_file
 from jobmanagers.states import State
 
 AT_ONCE = 8  # transfers of one job
@@ -71,25 +71,38 @@ class Stager:
                 await self._terminals.send_output(job)
 
     async def stage_out(self, job: Advance) -> None:
-        staging, mover = job.request.staging, self._mover(job.request)
-        transfers = [transfer for transfer in staging.deliver if not is_for_terminal(transfer)]
-        if job.fault:
-            # Deliver what a failed job has left, but do not count a missing file as a further fault.
-            transfers = [transfer for transfer in transfers if os.path.exists(transfer.source)]
-        if job.fault and job.fault.cause is Cause.CANCELLED:
-            transfers = [transfer for transfer in transfers if transfer.attribute in STREAMS]
+        request, staging = job.request, job.request.staging
+        if job.ending is Ending.CANCEL:
             await with_timeout(self._reactor, _CANCELLED_SECONDS, self._terminals.send_output(job))
         else:
             await self._terminals.send_output(job)
-        await _all([transfer for transfer in transfers if transfer.attribute in STREAMS], mover.move)
-        for entry in staging.cache_entries:
-            # An entry that this job did not write may be an earlier job's.
-            with suppress(JobError):
-                await self._tools(job.request).link_cache_entry(entry)
-        await _all([transfer for transfer in transfers if transfer.attribute not in STREAMS], mover.move)
+        delivery = await deferToThread(outputs.plan_delivery, request, job.ending, job.fault)
+        try:
+            await self._deliver(request, [each for each in delivery.transfers if not is_for_terminal(each)])
+        except JobError:
+            await deferToThread(outputs.tidy, request, delivery, delivered=False)
+            raise
+        if staging.keeps_only_results:
+            await deferToThread(outputs.tidy, request, delivery, delivered=True)
+            return
         for path in staging.results:
             with using_file("the declared output", path):
                 os.lstat(path)
+
+    async def _deliver(self, request: JobRequest, transfers: list[Transfer]) -> None:
+        mover = self._mover(request)
+
+        async def move(transfer: Transfer) -> None:
+            mover.check(transfer)  # The job may have listed it itself.
+            await mover.move(transfer)
+
+        await mover.find_tools(transfers)
+        await _all([transfer for transfer in transfers if transfer.attribute in STREAMS], move)
+        for entry in request.staging.cache_entries:
+            # An entry that this job did not write may be an earlier job's.
+            with suppress(JobError):
+                await self._tools(request).link_cache_entry(entry)
+        await _all([transfer for transfer in transfers if transfer.attribute not in STREAMS], move)
 
 
 def _record_inputs(request: JobRequest) -> None:
@@ -97,7 +110,7 @@ def _record_inputs(request: JobRequest) -> None:
     session = request.description.directory
     for transfer in request.staging.fetch:
         path = os.path.normpath(transfer.destination)
-        if path.startswith(f"{session}/"):
+        if path.startswith(f"{session}/") and (os.path.exists(path) or not transfer.optional):
             with using_file(transfer.attribute, path), open(path, "rb") as file:
                 record_input(session, os.fsencode(os.path.relpath(path, session)), file.fileno())
 
@@ -112,7 +125,11 @@ async def _all(transfers: Iterable[Transfer], move: Callable[[Transfer], Awaitab
     async def work() -> None:
         for group in remaining:
             for transfer in group:
-                await move(transfer)
+                try:
+                    await move(transfer)
+                except JobError:
+                    if not transfer.optional:
+                        raise
 
     workers = [Deferred.fromCoroutine(work()) for _ in range(min(AT_ONCE, len(by_destination)))]
     try:

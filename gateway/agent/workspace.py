@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.agent.folders import remove_tree
-from gateway.model.request import JobRequest, Spool
+from gateway.model.request import JobRequest, Spool, is_proxy
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
 
@@ -46,8 +46,9 @@ def _make_session(job: JobDescription) -> None:
 
 
 def write_proxy(spool: str, proxy: str) -> None:
+    """Write a job's delegated proxy, or its token."""
     make_folder(spool)
-    replace_file(Spool(spool).proxy, proxy.encode())
+    replace_file(Spool(spool).proxy if is_proxy(proxy) else Spool(spool).token, proxy.encode())
 
 
 def write_remote_io_url(request: JobRequest) -> None:
@@ -71,9 +72,10 @@ def remove(request: JobRequest) -> None:
         with suppress(OSError):
             os.unlink(path)
     spool = Spool(request.description.spool)
-    # Remove the proxy first, so that it goes even if some other file cannot be removed.
-    with suppress(OSError):
-        os.unlink(spool.proxy)
+    # Remove the credential first, so that it goes even if some other file cannot be removed.
+    for path in (spool.proxy, spool.token):
+        with suppress(OSError):
+            os.unlink(path)
     with using_file("cannot remove", spool.folder):
         remove_tree(spool.folder)
     if scratch := request.staging.scratch:

@@ -2,25 +2,32 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gateway.languages.session_files import inside, with_files
+from gateway.languages.arc_urls import Remote
+from gateway.languages.notes import Notes
+from gateway.languages.session_files import inside, inside_or_folder, with_files
 from gateway.model.context import JobContext
-from gateway.model.request import JobRequest, Staging, Transfer, is_url
+from gateway.model.request import JobRequest, Staging
 from infoprovider.model.platforms import ARCHITECTURES, normal_arch
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 
-_ALWAYS_GRANTED = "ENV/PROXY"  # asks ARC to give the job its proxy; here every job gets it
+_WHOLE_DIRECTORY = "/"
+_NORMAL_PRIORITY = 50  # of ARC's 1 to 100
+
+
+@dataclass(frozen=True)
+class File:
+    """An input or output, by its name in the job's directory. With no `remote`, the client transfers it itself."""
+
+    name: str
+    remote: Remote | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Activity:
-    """A job that was read from xRSL or ADL.
-
-    `inputs` and `outputs` are pairs of a name in the job's directory and a URL. The URL is empty if the client
-    transfers the file itself.
-    """
+    """A job that was read from xRSL or ADL."""
 
     executable: str
     arguments: tuple[str, ...] = ()
@@ -28,20 +35,70 @@ class Activity:
     stdin: str | None = None
     stdout: str | None = None
     stderr: str | None = None
-    inputs: Pairs = ()
+    inputs: tuple[File, ...] = ()
     executables: tuple[str, ...] = ()
-    outputs: Pairs = ()
+    outputs: tuple[File, ...] = ()
     log_folder: str | None = None
     resources: Resources = Resources()
     platforms: tuple[str, ...] = ()
     software: tuple[Software, ...] = ()
     name: str | None = None
     queue: str | None = None
+    priority: int | None = None
+    reruns: int | None = None
     delegation: str | None = None
     dry_run: bool = False
+    notes: Notes
 
     def request(self, context: JobContext) -> JobRequest:
         """Convert this to a request for a job that runs in its session directory. Raises `JobError`."""
+        session = context.spool.session
+        staging = self._staging(session)
+        request = JobRequest(
+            self._description(context, staging),
+            staging,
+            self.name,
+            self.queue,
+            dry_run=self.dry_run,
+            log_folder=inside(session, self.log_folder) if self.log_folder else None,
+            reruns=self.reruns,
+            notes=tuple(self.notes),
+        )
+        uploads = [file.name for file in self.inputs if not file.remote]
+        programs = [file.name for file in self.inputs if file.remote and file.remote.is_executable]
+        downloads = [file.name for file in self.outputs if not (file.remote or self._is_special(file.name))]
+        request = with_files(request, uploads, [*self.executables, *programs], downloads)
+        keep = (session,) if File(_WHOLE_DIRECTORY) in self.outputs else ()
+        return replace(request, staging=replace(request.staging, keep=keep))
+
+    def delegation_id(self) -> str | None:
+        """Return the job's delegation. ARC names one for the job, and EMI-ES one for each URL."""
+        of_files = (file.remote.delegation for file in (*self.inputs, *self.outputs) if file.remote)
+        named = list(dict.fromkeys(filter(None, (self.delegation, *of_files))))
+        if len(named) > 1:
+            message = f"a job has one delegation at this site, and this names both {named[0][:40]} and {named[1][:40]}"
+            raise JobError(Cause.UNSUPPORTED, message, "delegationid")
+        return next(iter(named), None)
+
+    def _is_special(self, name: str) -> bool:
+        """Tell whether an output's name stands for something other than a file or folder that the job makes."""
+        is_log_folder = name.rstrip("/") == (self.log_folder or "").rstrip("/")
+        return name == _WHOLE_DIRECTORY or name.startswith("@") or is_log_folder
+
+    def _staging(self, session: str) -> Staging:
+        fetch = (file.remote.fetch(inside(session, file.name)) for file in self.inputs if file.remote)
+        deliver, lists = [], []
+        for file in self.outputs:
+            if file.name.startswith("@"):
+                lists.append(inside(session, file.name[1:]))
+                if file.remote:
+                    deliver.append(file.remote.deliver(lists[-1]))
+            elif file.remote:
+                path = f"{session}/" if file.name == _WHOLE_DIRECTORY else inside_or_folder(session, file.name)
+                deliver.append(file.remote.deliver(path))
+        return Staging(tuple(fetch), tuple(deliver), output_lists=tuple(lists))
+
+    def _description(self, context: JobContext, staging: Staging) -> JobDescription:
         session = context.spool.session
 
         def stream(name: str | None) -> str:
@@ -50,44 +107,38 @@ class Activity:
         for name, _ in self.environment:
             if not re.fullmatch(r"[^=\s]+", name):
                 raise JobError(Cause.BAD_VALUE, f"{name[:60]!r} cannot name an environment variable", "environment")
-        fetch = [Transfer("file_stage_in", _remote(url), inside(session, name)) for name, url in self.inputs if url]
-        deliver = [Transfer("file_stage_out", inside(session, name), _remote(url)) for name, url in self.outputs if url]
         stdout, stderr = stream(self.stdout), stream(self.stderr)
-        description = JobDescription(
+        return JobDescription(
             executable=self.executable,
             directory=session,
             spool=context.spool.folder,
             arguments=self.arguments,
-            environment=self.environment,
+            environment=(*self.environment, *_identifying_variables(context)),
             head_node_environment=(*context.environment.items(), ("X509_USER_PROXY", context.spool.proxy)),
             stdin=stream(self.stdin),
             stdout=stdout,
             stderr=stderr,
-            inputs=tuple(transfer.destination for transfer in fetch),
-            outputs=tuple(transfer.source for transfer in deliver if transfer.source not in (stdout, stderr)),
+            inputs=tuple(transfer.destination for transfer in staging.fetch),
+            outputs=tuple(transfer.source for transfer in staging.deliver if transfer.source not in (stdout, stderr)),
             proxy=context.spool.proxy,
             job_type=JobType.SINGLE,
             resources=self.resources,
             placement=Placement(self.platforms, self.software),
+            shell="/bin/bash",  # as in ARC. DIRAC sends such a script, with its site's own commands
+            priority=min(self.priority, 100) - _NORMAL_PRIORITY if self.priority else None,
             # An absolute path is a path on the machine that runs the job.
             machine_has_executable=os.path.isabs(self.executable),
         )
-        staging = Staging(tuple(fetch), tuple(deliver))
-        request = JobRequest(description, staging, self.name, self.queue, dry_run=self.dry_run)
-        # The whole directory is kept, so "/" and a list that the job writes ("@file") ask for nothing more.
-        kept = [name for name, url in self.outputs if not url and name not in ("/", self.log_folder) and name[0] != "@"]
-        return with_files(request, [name for name, url in self.inputs if not url], self.executables, kept)
 
 
-def software(environment: str, version: str | None = None, test: str = "==") -> tuple[Software, ...]:
-    """Return the software that a runtime environment asks for.
-
-    As in ARC, the version in its name starts at the first dash before a digit.
-    """
-    if environment.upper() == _ALWAYS_GRANTED:
-        return ()
-    name, *versions = [environment, version] if version else re.split(r"-(?=[0-9])", environment, maxsplit=1)
-    return (Software(name, tuple((test, number) for number in versions)),)
+def _identifying_variables(context: JobContext) -> Pairs:
+    """Return the variables from which a pilot learns its own id, so that it can report it to its factory."""
+    return (
+        ("GRID_GLOBAL_JOBID", context.job_id),
+        ("GRID_GLOBAL_JOBURL", f"https://{context.host}:{context.https_port}/arex/{context.job_id}"),
+        ("GRID_GLOBAL_JOBHOST", context.host),
+        ("GRID_GLOBAL_JOBINTERFACE", "org.nordugrid.arcrest"),
+    )
 
 
 def platforms(system: str | None, version: str | None, arch: str | None) -> tuple[str, ...]:
@@ -100,16 +151,16 @@ def platforms(system: str | None, version: str | None, arch: str | None) -> tupl
     return (platform,) if platform else ()
 
 
-def memory(mib: int | None) -> int | None:
+def cores(slots: int | None, per_host: int | None, notes: Notes) -> int:
+    """Return a job's cores. As in ARC with HTCondor behind it, they are all on one machine."""
+    if slots and per_host and per_host < slots:
+        notes.add(f"all {slots} cores are on one machine, though the description asks for {per_host} on each")
+    return slots or per_host or 1
+
+
+def memory(mib_per_core: int | None, cores: int) -> int | None:
     """Return the MiB of memory that a job asks for, or None if it asks for 1 MiB or less.
 
     HTCondor sends 1 MiB for a job that names no amount. If that were reserved, it would become a limit in the pool.
     """
-    return mib if mib and mib > 1 else None
-
-
-def _remote(url: str) -> str:
-    """Return the URL unchanged. Raises `JobError` unless it names a file on another host."""
-    if not is_url(url) or url.lower().startswith("file:"):
-        raise JobError(Cause.BAD_VALUE, f"{url[:200]!r} is not the URL of a file on another host")
-    return url
+    return cores * mib_per_core if mib_per_core and mib_per_core > 1 else None

@@ -3,44 +3,44 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from lxml import etree
 
-from gateway.languages.activity import Activity, memory, platforms, software
+from gateway.languages.activity import Activity, File, cores, memory, platforms
+from gateway.languages.arc_urls import Remote, is_remote, read_remote
+from gateway.languages.notes import Notes
+from gateway.model.request import Ending
+from infoprovider.model.versions import split_version
 from jobmanagers.description import Resources, Software
-from jobmanagers.faults import Cause, JobError, did_you_mean
+from jobmanagers.faults import Cause, JobError
 
 # fmt: off
-# For each parent element: the children that are read, and those that are ignored (they describe the job or tune ARC).
+# The children that are read, for each parent. As in ARC, any other is ignored, unless it is one of _UNSUPPORTED.
 _CHILDREN = {
-    "ActivityDescription": ("ActivityIdentification Application Resources DataStaging", ""),
-    "ActivityIdentification": ("Name", "Description Type Annotation ActivityOldID"),
-    "Application": (
-        "Executable Input Output Error Environment DryRun LoggingDirectory",
-        "RemoteLogging WipeTime Notification Rerun Priority CredentialService",
-    ),
-    "Executable": ("Path Argument FailIfExitCodeNotEqualTo", ""),
-    "Environment": ("Name Value", ""),
+    "ActivityDescription": "ActivityIdentification Application Resources DataStaging",
+    "ActivityIdentification": "Name",
+    "Application": "Executable Input Output Error Environment DryRun LoggingDirectory Rerun Priority",
+    "Executable": "Path Argument FailIfExitCodeNotEqualTo",
+    "Environment": "Name Value",
     "Resources": (
-        "OperatingSystem Platform RuntimeEnvironment Coprocessor IndividualPhysicalMemory SlotRequirement QueueName "
-        "IndividualCPUTime TotalCPUTime WallTime",
-        "IndividualVirtualMemory DiskSpaceRequirement RemoteSessionAccess NodeAccess",
+        "OperatingSystem Platform RuntimeEnvironment Coprocessor IndividualPhysicalMemory DiskSpaceRequirement "
+        "SlotRequirement QueueName IndividualCPUTime TotalCPUTime WallTime"
     ),
-    "OperatingSystem": ("Name Family Version", ""),
-    "RuntimeEnvironment": ("Name Version Option", ""),
-    "SlotRequirement": ("NumberOfSlots SlotsPerHost ExclusiveExecution", ""),
-    "DataStaging": ("InputFile OutputFile DelegationID ClientDataPush", ""),
-    "InputFile": ("Name Source IsExecutable", ""),
-    "OutputFile": ("Name Target", ""),
-    "Source": ("URI DelegationID", "Option"),
-    "Target": ("URI CreationFlag DelegationID", "Option Mandatory UseIfFailure UseIfCancel UseIfSuccess"),
+    "OperatingSystem": "Name Family Version",
+    "RuntimeEnvironment": "Name Version Option",
+    "SlotRequirement": "NumberOfSlots SlotsPerHost ExclusiveExecution",
+    "DataStaging": "InputFile OutputFile DelegationID ClientDataPush",
+    "InputFile": "Name Source IsExecutable",
+    "OutputFile": "Name Target",
+    "Source": "URI DelegationID Option",
+    "Target": "URI DelegationID Option CreationFlag UseIfSuccess UseIfFailure UseIfCancel",
+    "Option": "Name Value",
 }
-_UNSUPPORTED = (
-    "PreExecutable", "PostExecutable", "ExpirationTime", "StartTime", "AccessControl", "ParallelEnvironment",
-    "NetworkInfo", "Benchmark",
-)
+_UNSUPPORTED = ("PreExecutable", "PostExecutable", "StartTime", "AccessControl", "NetworkInfo", "Benchmark")
 # fmt: on
+_USE_IF = {Ending.SUCCESS: "UseIfSuccess", Ending.FAILURE: "UseIfFailure", Ending.CANCEL: "UseIfCancel"}
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -50,23 +50,23 @@ class _Node:
     Like ARC, this uses local names, because people leave namespaces out.
     """
 
-    def __init__(self, element: etree._Element | None) -> None:
+    def __init__(self, element: etree._Element | None, notes: Notes) -> None:
         self._element = element
+        self._notes = notes
         self.name = "" if element is None else etree.QName(element).localname
         self._children: dict[str, list[_Node]] = {}
-        read, ignored = (names.split() for names in _CHILDREN.get(self.name, ("", "")))
+        read = _CHILDREN.get(self.name, "").split()
         for child in () if element is None else element:
-            name = etree.QName(child).localname
-            if name in read:
-                node = _Node(child)
-                if not node.has_true_attribute("optional"):
-                    self._children.setdefault(name, []).append(node)
-            elif name not in ignored and not _FLAGS.get(str(child.get("optional"))):
-                place = f"line {child.sourceline}: {name[:60]}"
-                if name in _UNSUPPORTED:
-                    raise JobError(Cause.UNSUPPORTED, f"{place} cannot be honoured by this site")
-                suggestion = did_you_mean(name[:60], read + ignored)
-                raise JobError(Cause.UNKNOWN_ATTRIBUTE, f"{place} is not an element of {self.name}{suggestion}")
+            name, line = etree.QName(child).localname, f"line {child.sourceline}"
+            is_optional = _FLAGS.get(str(child.get("optional")), False)
+            if name in read and (name == "RuntimeEnvironment" or not is_optional):
+                self._children.setdefault(name, []).append(_Node(child, notes))
+            elif name in _UNSUPPORTED and not is_optional:
+                raise JobError(Cause.UNSUPPORTED, f"{line}: {name} cannot be honoured by this site")
+            elif not read:
+                raise self.error(f"holds a value, not the element {name[:60]}", Cause.WRONG_SHAPE)
+            else:
+                notes.ignored(line, name, () if is_optional else read)
 
     @property
     def exact_text(self) -> str:
@@ -77,10 +77,13 @@ class _Node:
         return self.exact_text.strip() or None
 
     def __getitem__(self, name: str) -> "_Node":
-        """Return the only child with this name, or an absent element. Raises `JobError` if there are several."""
-        first, *others = self.all(name) or [_Node(None)]
-        if others:
-            raise others[0].error("is given twice", Cause.WRONG_SHAPE)
+        """Return the first child with this name, as ARC does, or an absent element.
+
+        HTCondor writes a job's own XML beside the elements that it makes itself, so one may be given twice.
+        """
+        first, *others = self.all(name) or [_Node(None, self._notes)]
+        for other in others:
+            self._notes.add(other.describe("is ignored, because it was given before"))
         return first
 
     def all(self, name: str) -> list["_Node"]:
@@ -101,14 +104,21 @@ class _Node:
             raise self.error(f"must be a whole number, not {self.text[:60]!r}")
         return int(self.text) if self.text else None
 
-    def flag(self) -> bool:
-        if (word := (self.text or "false").lower()) not in _FLAGS:
+    def mebibytes(self) -> int | None:
+        """Read a number of bytes."""
+        return math.ceil((self.number() or 0) / 2**20) or None
+
+    def flag(self, *, default: bool = False) -> bool:
+        if (word := (self.text or str(default)).lower()) not in _FLAGS:
             raise self.error(f"must be true or false, not {word[:60]!r}")
         return _FLAGS[word]
 
-    def error(self, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
+    def describe(self, problem: str) -> str:
         assert self._element is not None
-        return JobError(cause, f"line {self._element.sourceline}: {self.name} {problem}")
+        return f"line {self._element.sourceline}: {self.name} {problem}"
+
+    def error(self, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
+        return JobError(cause, self.describe(problem))
 
 
 def descriptions(root: etree._Element, limit: int) -> list[etree._Element]:
@@ -120,7 +130,8 @@ def read_adl(element: etree._Element) -> Activity:
     """Read one ActivityDescription. Raises `JobError` if it is faulty, or asks for something unsupported."""
     if (name := etree.QName(element).localname) != "ActivityDescription":
         raise JobError(Cause.SYNTAX, f"line {element.sourceline}: ADL has ActivityDescription here, not {name[:60]}")
-    job = _Node(element)
+    notes = Notes()
+    job = _Node(element, notes)
     application, resources, staging = job["Application"], job["Resources"], job["DataStaging"]
     program, system = application["Executable"], resources["OperatingSystem"]
     if not program.name:
@@ -137,63 +148,76 @@ def read_adl(element: etree._Element) -> Activity:
         stdin=application["Input"].text,
         stdout=application["Output"].text,
         stderr=application["Error"].text,
-        # Further sources are copies of the first.
-        inputs=tuple((file.required("Name"), _urls(file, "Source")[0]) for file in inputs),
+        inputs=tuple(_input(file, notes) for file in inputs),
         executables=tuple(file.required("Name") for file in inputs if file["IsExecutable"].flag()),
-        outputs=tuple((file.required("Name"), url) for file in outputs for url in _urls(file, "Target")),
+        outputs=tuple(output for file in outputs for output in _outputs(file, notes)),
         log_folder=application["LoggingDirectory"].text,
-        resources=_resources(resources),
+        resources=_resources(resources, notes),
         platforms=platforms(
             system["Name"].text or system["Family"].text, system["Version"].text, resources["Platform"].text
         ),
-        software=tuple(_software(resources)),
+        software=tuple(map(_software, resources.all("RuntimeEnvironment"))),
         name=job["ActivityIdentification"]["Name"].text,
         queue=resources["QueueName"].text,
-        delegation=_delegation(staging),
+        priority=application["Priority"].number(),
+        reruns=application["Rerun"].number(),
+        delegation=staging["DelegationID"].text,
         dry_run=application["DryRun"].flag(),
+        notes=notes,
     )
 
 
-def _urls(file: _Node, element_name: str) -> list[str]:
-    """Return the URLs of a file's Source or Target elements, or one empty URL if it has none."""
-    for flag in (location["CreationFlag"] for location in file.all(element_name)):
-        if flag.text not in (None, "overwrite"):
-            raise flag.error("can only be overwrite at this site", Cause.UNSUPPORTED)
-    return [location.required("URI") for location in file.all(element_name)] or [""]
+def _input(file: _Node, notes: Notes) -> File:
+    """Read an InputFile. Any sources after the first are copies of the same file."""
+    remotes = [_remote(source, notes) for source in file.all("Source") if is_remote(source.required("URI"))]
+    if not remotes:
+        return File(file.required("Name"))
+    first, *others = remotes
+    return File(file.required("Name"), replace(first, mirrors=(*first.mirrors, *(other.url for other in others))))
 
 
-def _delegation(staging: _Node) -> str | None:
-    """Return the id of the job's delegation.
+def _outputs(file: _Node, notes: Notes) -> Iterator[File]:
+    """Read an OutputFile, and yield it once for each of its targets."""
+    if not file.all("Target"):
+        yield File(file.required("Name"))
+    for target in file.all("Target"):
+        remote, creation = _remote(target, notes), target["CreationFlag"]
+        if creation.text not in (None, "overwrite", "dontOverwrite"):
+            raise creation.error("can only be overwrite or dontOverwrite at this site", Cause.UNSUPPORTED)
+        if creation.text:
+            remote = replace(remote, overwrite=creation.text == "overwrite")
+        when = (ending for ending, name in _USE_IF.items() if target[name].flag(default=ending in remote.when))
+        yield File(file.required("Name"), replace(remote, when=tuple(when)))
 
-    ARC names one for the job, and EMI-ES one for each URL. A job has one proxy here, so the first is used.
-    """
-    sources = (url for file in staging.all("InputFile") for url in file.all("Source"))
-    targets = (url for file in staging.all("OutputFile") for url in file.all("Target"))
-    return next(filter(None, (node["DelegationID"].text for node in (staging, *sources, *targets))), None)
+
+def _remote(location: _Node, notes: Notes) -> Remote:
+    """Read what a Source and a Target have in common."""
+    options = [(option.required("Name"), option["Value"].exact_text) for option in location.all("Option")]
+    remote = read_remote(location.required("URI"), options, notes)
+    return replace(remote, delegation=location["DelegationID"].text or remote.delegation)
 
 
-def _resources(resources: _Node) -> Resources:
+def _resources(resources: _Node, notes: Notes) -> Resources:
     slots, coprocessor = resources["SlotRequirement"], resources["Coprocessor"]
     per_host = None if slots["SlotsPerHost"].has_true_attribute("useNumberOfSlots") else slots["SlotsPerHost"].number()
-    cores = slots["NumberOfSlots"].number() or per_host or 1
-    if per_host and per_host < cores:
-        raise slots["SlotsPerHost"].error("must equal NumberOfSlots: a job runs on one machine", Cause.UNSUPPORTED)
+    count = cores(slots["NumberOfSlots"].number(), per_host, notes)
     if (coprocessor.text or "CUDA").upper() != "CUDA":
         raise coprocessor.error("can only be CUDA at this site", Cause.UNSUPPORTED)
     individual_cpu_time = resources["IndividualCPUTime"].number() or 0
     return Resources(
-        cores=cores,
+        cores=count,
         gpus=1 if coprocessor.text else 0,
         whole_machine=slots["ExclusiveExecution"].flag(),
-        min_memory=memory(math.ceil((resources["IndividualPhysicalMemory"].number() or 0) / 2**20)),
+        min_memory=memory(resources["IndividualPhysicalMemory"].mebibytes(), count),
+        disk=resources["DiskSpaceRequirement"].mebibytes(),
         wall_time=resources["WallTime"].number() or None,
-        cpu_time=resources["TotalCPUTime"].number() or cores * individual_cpu_time or None,
+        cpu_time=resources["TotalCPUTime"].number() or count * individual_cpu_time or None,
     )
 
 
-def _software(resources: _Node) -> Iterator[Software]:
-    for runtime in resources.all("RuntimeEnvironment"):
-        wanted = software(runtime.required("Name"), runtime["Version"].text)
-        if wanted and runtime.all("Option"):
-            raise runtime.error("can have no Option here, where it only picks the machines", Cause.UNSUPPORTED)
-        yield from wanted
+def _software(runtime: _Node) -> Software:
+    name, version = runtime.required("Name"), runtime["Version"].text
+    if not version:
+        name, version = split_version(name)
+    options = tuple(option.exact_text for option in runtime.all("Option"))
+    return Software(name, (("==", version),) if version else (), options, runtime.has_true_attribute("optional"))

@@ -60,18 +60,12 @@ def split_descriptions(data: bytes, language: Language | None, limit: int) -> li
 
 
 def dialect(tree: Specification) -> Language:
-    """Return Globus RSL if the job has an attribute that only Globus RSL has, and otherwise xRSL.
+    """Return Globus RSL if the job has an attribute that only Globus RSL has, and none that only xRSL has.
 
-    The two give `count` different meanings, so this is a fixed rule that the manual states. Raises `JobError` for a mix
-    of both.
+    The two give `count` different meanings, so this is a fixed rule that the manual states.
     """
-    given = list(relations(tree))
-    only_globus = next((relation for relation in given if relation.key in _ONLY_GLOBUS), None)
-    only_xrsl = next((relation for relation in given if relation.key in _ONLY_XRSL), None)
-    if only_globus and only_xrsl:
-        message = f"{only_xrsl.attribute} is xRSL and {only_globus.attribute} is Globus RSL; write the job in just one"
-        raise only_xrsl.place.error(Cause.SYNTAX, message)
-    return Language.RSL if only_globus else Language.XRSL
+    keys = {relation.key for relation in relations(tree)}
+    return Language.RSL if keys & _ONLY_GLOBUS and not keys & _ONLY_XRSL else Language.XRSL
 
 
 def _from_adl(element: etree._Element) -> Description:
@@ -81,7 +75,7 @@ def _from_adl(element: etree._Element) -> Description:
         if len(source) > parser.MAX_SIZE:
             raise JobError(Cause.LIMIT, f"the description is longer than the limit of {parser.MAX_SIZE} bytes")
         activity = adl.read_adl(element)
-        return Reading(activity.request(context), activity.delegation)
+        return Reading(activity.request(context), activity.delegation_id())
 
     return Description(source, read)
 
@@ -90,7 +84,7 @@ def _read(tree: Specification, language: Language | None, context: JobContext, s
     """Read one job in either dialect of RSL. A Globus job that names no directory runs in its session directory."""
     if (language or dialect(tree)) is Language.XRSL:
         activity = xrsl.read_xrsl(tree)
-        return Reading(activity.request(context), activity.delegation)
+        return Reading(activity.request(context), activity.delegation_id())
     if not any(relation.key == "directory" for relation in relations(tree)):
         directory = Relation("directory", "=", (context.spool.session,), tree.place)
         # `relations` has refused any operator but this one.

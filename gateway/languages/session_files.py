@@ -31,12 +31,17 @@ def inside(directory: str, name: str) -> str:
     return f"{directory}/{path}"
 
 
+def inside_or_folder(directory: str, name: str) -> str:
+    """Return the same as `inside`, but keep a final slash, which says that the path is a folder."""
+    return inside(directory, name) + ("/" if name.endswith("/") else "")
+
+
 def with_files(
     request: JobRequest, uploads: Sequence[str], executables: Sequence[str], outputs: Sequence[str]
 ) -> JobRequest:
     """Return the request with these files of its session directory added. Raises `JobError`."""
     job, staging = request.description, request.staging
-    if not (uploads or executables or outputs):
+    if not (uploads or executables or outputs or (request.has_session and staging.fetch)):
         return request
     if not request.has_session:
         raise JobError(Cause.BAD_VALUE, "a job that names its directory can have no uploads or outputs", "directory")
@@ -49,11 +54,7 @@ def with_files(
         raise JobError(Cause.BAD_VALUE, f"the executable {os.path.basename(min(absent))} is not among the job's inputs")
     if (program := os.path.normpath(job.executable_path)) in inputs:
         programs[program] = None
-    declared: dict[str, None] = {}
-    for name in outputs:
-        # A final slash tells the job manager that this is a folder.
-        suffix = "/" if name.endswith("/") else ""
-        declared[inside(job.directory, name) + suffix] = None
+    declared = dict.fromkeys(inside_or_folder(job.directory, name) for name in outputs)
     # The job manager brings back the standard streams separately.
     results = tuple(path for path in declared if path not in (job.stdout, job.stderr))
     return replace(

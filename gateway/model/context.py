@@ -13,3 +13,5 @@ class JobContext:
     home: str
     spool: Spool
     environment: dict[str, str]
+    host: str = ""  # the gateway's
+    https_port: int = 443

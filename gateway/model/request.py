@@ -3,11 +3,13 @@
 import os
 import re
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from urllib.parse import unquote
 
 from jobmanagers.description import JobDescription
 
 STREAMS = ("stderr", "stdout")  # in the order of delivery
+OUTPUT_LIST = "outputfiles"  # the attribute of a fault in a list of outputs that the job wrote
 DEFAULT_EXPIRATION = 4 * 3600
 
 
@@ -34,8 +36,21 @@ class Spool:
         return self.file("session")
 
     @property
+    def delivered(self) -> str:
+        """Holds the id of the run whose outputs have all been delivered, so that they may be deleted."""
+        return self.file("delivered")
+
+    @property
     def remote_io_url(self) -> str:
         return self.file("remote_io_url")
+
+
+class Ending(StrEnum):
+    """How a job has ended, for choosing which outputs to deliver. An exit code other than 0 is a failure."""
+
+    SUCCESS = auto()
+    FAILURE = auto()
+    CANCEL = auto()
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,8 @@ class Transfer:
     mirrors: tuple[str, ...] = ()  # other URLs of the same file, tried in order if the source fails
     checksum: str | None = None  # that the file must have, as ALGORITHM:HEX in lower case
     overwrite: bool = True  # whether a file that is already at a destination URL may be replaced
+    optional: bool = False  # if the transfer fails, the job does not
+    when: tuple[Ending, ...] = (Ending.SUCCESS, Ending.FAILURE)  # the endings after which an output is delivered
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,18 @@ class Staging:
     remote_io_url: str | None = None
     uploads: tuple[str, ...] = ()  # the job waits until its owner has sent these paths
     executables: tuple[str, ...] = ()  # paths to be made executable once they are there
-    results: tuple[str, ...] = ()  # the job fails if it does not leave these paths
+    results: tuple[str, ...] = ()  # the job fails if it does not leave these paths, unless it follows ARC's rules
+    output_lists: tuple[str, ...] = ()  # files in which the job itself lists more outputs
+    # ARC's rules: at the end, all is deleted but these paths, the results and the streams. With None, all stays.
+    keep: tuple[str, ...] | None = None
+
+    @property
+    def keeps_only_results(self) -> bool:
+        return self.keep is not None
+
+    @property
+    def needs_stage_out(self) -> bool:
+        return bool(self.deliver or self.results or self.output_lists or self.keeps_only_results)
 
 
 @dataclass(frozen=True)
@@ -88,6 +116,9 @@ class JobRequest:
     two_phase: int = 0  # seconds to wait for each of the two commits
     expiration: int = DEFAULT_EXPIRATION  # seconds to keep the files of a job that its owner may still restart
     local_addresses: tuple[str, ...] | None = None  # the loopback and link-local addresses open to it; None is all
+    log_folder: str | None = None  # where in its directory ARC's clients find its diagnostic files
+    reruns: int | None = None  # how many times its owner may restart it, if the description says
+    notes: tuple[str, ...] = ()  # the parts of the description that have no effect
 
     @property
     def files_ready(self) -> bool:
@@ -105,6 +136,11 @@ class JobRequest:
     def relative_name(self, path: str) -> str | None:
         """Return a path as the job's owner writes it: relative to the job's directory, or None for /dev/null."""
         return None if path == os.devnull else path.removeprefix(f"{self.description.directory}/")
+
+
+def is_proxy(credential: str) -> bool:
+    """Tell whether a delegated credential is a proxy in PEM, and not a token."""
+    return credential.startswith("-----")
 
 
 def is_url(location: str) -> bool:

@@ -23,6 +23,7 @@ from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.files import check_executable, check_streams
 from jobmanagers.fork import marks, supervisor
 from jobmanagers.manager import CANCELLED, Action, JobManager, Outcome, Reporter, Status, exceeded, killed_by
+from jobmanagers.start_script import start_command
 from jobmanagers.states import State
 
 LOST = Fault(
@@ -88,20 +89,25 @@ class ForkManager(JobManager):
         self._record(job_id).unlink(missing_ok=True)
 
     def _start(self, job_id: str, job: JobDescription) -> None:
+        try:
+            spec = self._spec(job_id, job)
+        except JobError as error:
+            self._attach(job_id, job, error.fault)
+            return
         if self._spawner is None:
             spawner = _Spawner(self._spawned, self._spawner_ended)
             command = [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__]
             self._reactor.spawnProcess(spawner, command[0], command, env=os.environ, childFDs={0: "w", 1: "r", 2: 2})
             self._spawner = spawner
         self._starting[job_id] = job
-        self._spawner.send(self._spec(job_id, job))
+        self._spawner.send(spec)
 
     def _spec(self, job_id: str, job: JobDescription) -> supervisor.JobSpec:
         return supervisor.JobSpec(
             id=job_id,
             control=str(self._control(job_id)),
             record=str(self._record(job_id)),
-            argv=[job.executable_path, *job.arguments],
+            argv=[*start_command(job), job.executable_path, *job.arguments],
             environment=dict(job.head_node_environment + job.environment),
             directory=job.directory,
             stdin=job.stdin,

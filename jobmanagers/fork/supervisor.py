@@ -277,7 +277,7 @@ class Supervisor:
 
 
 def spawn_first(spec: JobSpec) -> subprocess.Popen[bytes]:
-    """Start the first copy. Like a shell, use /bin/sh for a script that has no #! line.
+    """Start the first copy.
 
     For a missing interpreter or a binary for another machine, raise an OSError that says so plainly.
     """
@@ -290,10 +290,7 @@ def spawn_first(spec: JobSpec) -> subprocess.Popen[bytes]:
             first_line = executable.readline(256)
         if error.errno == errno.ENOENT and first_line.startswith(b"#!"):
             raise OSError(f"there is no interpreter {os.fsdecode(first_line[2:-1])!r}") from None
-        if b"\0" in first_line:
-            raise OSError(f"{error.filename} was not built for this machine") from None
-        spec["argv"].insert(0, "/bin/sh")
-        return spawn(spec)
+        raise OSError(f"{error.filename} was not built for this machine") from None
 
 
 def spawn(spec: JobSpec) -> subprocess.Popen[bytes]:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import click
 from click.core import ParameterSource
+from msgspec import structs
 
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option, use_htcondor
@@ -82,7 +83,7 @@ def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings
     request = example_request(tree, config)
     queue = queues.get(request.queue or "") or next(iter(queues.values()))
     backends = {name: backend for name, backend in config.all_backends().items() if name in queues}
-    return route(request, queue.manager, queues, backends)
+    return route(request, queue.manager, structs.replace(config, queues=queues), backends)
 
 
 def _submit_descriptions(jobs: list[Routed], config: Config, needed: bool) -> list[str]:

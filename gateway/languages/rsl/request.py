@@ -165,8 +165,9 @@ def _copies(given: Attributes) -> tuple[JobType, int, int]:
         raise given.bad_value("xcount", "is another name for cores, and has another value")
     if job_type is JobType.MPI and hosts:
         return job_type, hosts, cores or math.ceil(count / hosts)
-    if hosts and hosts > 1:
-        raise given.bad_value("host_count", "can be honoured only with (job_type=mpi)")
+    # Swift sends host_count with independent copies. As in GRAM5, the batch system places each one where it likes.
+    if hosts and hosts > 1 and (job_type is JobType.SINGLE or hosts > count):
+        raise given.bad_value("host_count", "is more than the copies that run; for MPI, add (job_type=mpi)")
     # A single job's count has always meant the processors that it is given.
     if job_type is JobType.SINGLE:
         return job_type, 1, cores or count

@@ -8,7 +8,8 @@ from gateway.security.accounts import Account, spool_dir
 
 def job_context(job_id: str, account: Account, config: Config) -> JobContext:
     environment = site_environment(config) | {"HOME": account.home, "LOGNAME": account.name, "USER": account.name}
-    return JobContext(job_id, account.home, Spool(str(spool_dir(account, config) / job_id)), environment)
+    spool = Spool(str(spool_dir(account, config) / job_id))
+    return JobContext(job_id, account.home, spool, environment, config.gateway.hostname, config.gateway.https_port)
 
 
 def site_environment(config: Config) -> dict[str, str]:

@@ -122,7 +122,7 @@ class Intake:
         if draft.request.username not in (None, account):
             message = f"the job would run as {account}, not {draft.request.username}"
             raise JobError(Cause.NOT_AUTHORISED, message, "username")
-        routed = route(draft.request, draft.manager, self._config.queues, self._backends)
+        routed = route(draft.request, draft.manager, self._config, self._backends)
         check_queue(routed.queue, caller, self._config)
         self._backends[routed.manager].authorise(routed.request.description, job_owner(caller))
         request = replace(routed.request, local_addresses=local_addresses(caller, self._config))

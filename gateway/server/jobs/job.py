@@ -15,7 +15,7 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from gateway.model.request import JobRequest
+from gateway.model.request import Ending, JobRequest
 from gateway.security.principal import TokenClaims
 from gateway.security.trust import CertificateId
 from jobmanagers.faults import Cause, Fault, JobError
@@ -49,7 +49,7 @@ class Job:
     source: tuple[str, ...]  # the request as it was sent, then any amendments
     submitted_at: float
     front_end: FrontEnd = FrontEnd.GRAM
-    proxy: str | None = None  # PEM, until the job's files are released
+    proxy: str | None = None  # in PEM, or a delegated token; until the job's files are released
     delegation: str | None = None  # the id under which its owner renews that proxy over HTTPS
     vo: str | None = None
     certificates: tuple[CertificateId, ...] = ()  # that its owner showed; if one is revoked, the job may not start
@@ -98,6 +98,13 @@ class Job:
         if self.fault is None:
             return State.DONE
         return State.CANCELLED if self.fault.cause is Cause.CANCELLED else State.FAILED
+
+    @property
+    def ending(self) -> Ending:
+        """How its run has ended, for choosing the outputs to deliver."""
+        if self.end_state is State.CANCELLED:
+            return Ending.CANCEL
+        return Ending.FAILURE if self.fault or self.outcome.exit_code else Ending.SUCCESS
 
     def stepped(self, state: State, now: float) -> "Job":
         """Return the job in its next state. Raises ValueError if that state cannot follow this one."""

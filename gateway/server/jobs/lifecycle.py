@@ -284,7 +284,7 @@ class Lifecycle(AsyncService):
                 return State.READY
             case State.READY if not job.on_hold and self.fork_slots.may_start(job):
                 return State.SUBMITTING
-            case State.FINISHING if not (staging.deliver or staging.results or job.paused):
+            case State.FINISHING if not (staging.needs_stage_out or job.paused):
                 return job.end_state
         return None
 
@@ -308,7 +308,9 @@ class Lifecycle(AsyncService):
     def _send_to_agent(self, job: Job) -> None:
         # A job in the batch system has its proxy already, and there may be very many such jobs.
         proxy = None if job.state in BATCH else job.proxy
-        message = Advance(job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, proxy)
+        message = Advance(
+            job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, job.ending, proxy
+        )
         self._agents.tell(job.account, message)
 
 

@@ -1,9 +1,11 @@
 """Chooses the queue for a request, and applies that queue's defaults and limits."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from gateway.config import Config
 from gateway.model.request import JobRequest
+from gateway.server.jobs.runtimes import with_requested_runtimes, with_site_runtimes
 from gateway.settings.queues import QueueSettings
 from infoprovider.formats import wording
 from jobmanagers.backend import Backend
@@ -23,22 +25,30 @@ class Routed:
     request: JobRequest
 
 
-def route(
-    request: JobRequest, manager: str | None, queues: Mapping[str, QueueSettings], backends: Mapping[str, Backend]
-) -> Routed:
+def route(request: JobRequest, manager: str | None, config: Config, backends: Mapping[str, Backend]) -> Routed:
     """Choose the request's queue, and apply that queue's defaults and limits. Raises `JobError` to refuse it.
 
     `manager` is the job manager that the caller addressed, if their protocol names one.
     """
+    queues = config.queues
     name = _queue_name(request.queue, manager, queues)
     manager = str(queues[name].manager)
-    job = _absorb(request.description, manager, backends)
+    job = _absorb(with_requested_runtimes(request.description, config.runtimes), manager, backends)
     if head_node_job := backends[manager].as_head_node_job(job):
         name = manager = _head_node_manager(backends)
         job = _absorb(head_node_job, manager, backends)
-    job = _with_defaults(job, queues[name])
+    job = _with_defaults(with_site_runtimes(job, queues[name].runtimes, config.runtimes), queues[name])
     _check_limits(job, name, queues[name], backends[manager].max_count)
     return Routed(name, manager, replace(request, description=job))
+
+
+def queue_of_share(name: str | None, vos: Iterable[str], queues: Collection[str]) -> str | None:
+    """Return QUEUE for the name of a VO's share, QUEUE_vo, which ARC's broker sends. Return any other name as it is."""
+    if name and name not in queues:
+        for vo in vos:
+            if (queue := name.removesuffix(f"_{vo.lower()}")) in queues:
+                return queue
+    return name
 
 
 def _absorb(job: JobDescription, manager: str, backends: Mapping[str, Backend]) -> JobDescription:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.model.documents import Order
+from gateway.model.request import is_proxy
 from gateway.security.access import Access, Caller
 from gateway.server.audit import audit
 from gateway.server.jobs.control import JobControl
@@ -34,7 +35,7 @@ class Actions:
     ) -> AsyncIterator[Found]:
         """Apply the action to each job. Yield each id with its job once the change is saved, or with a fault."""
         self.bulk.check_size(job_ids)
-        proxy = await self.delegations.proxy(caller.identity, delegation) if delegation else None
+        proxy = await self.delegations.credential(caller.identity, delegation or None)
         if (order is Order.RENEW) != bool(proxy):
             raise JobError(Cause.BAD_VALUE, "renew needs the id of a delegated proxy, and no other action takes one")
 
@@ -61,14 +62,16 @@ class Actions:
         return await self.job_control.control(job, Action(order))
 
     async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
-        if not job.request.description.proxy:
-            raise JobError(Cause.WRONG_STATE, "the job was submitted without a proxy, so it has none to renew")
+        description = job.request.description
+        kind, path = ("proxy", description.proxy) if is_proxy(proxy) else ("token", description.token)
+        if not path:
+            raise JobError(Cause.WRONG_STATE, f"the job was submitted without a {kind}, so it has none to renew")
         return await self.job_control.renew(job.id, job.owner, proxy, delegation)
 
     async def _restart(self, caller: Caller, job: Job) -> Job:
         """Restart a job with its delegation's latest proxy, because a renewal skips jobs that have ended."""
         caller = await self.access.in_account(caller, job.account)
-        has_delegation = self.delegations.has(job.owner, job.delegation)
-        proxy = await self.delegations.proxy(job.owner, job.delegation) if has_delegation else job.proxy
+        has_delegation = job.delegation in self.delegations.of(job.owner)
+        proxy = await self.delegations.credential(job.owner, job.delegation) if has_delegation else job.proxy
         job = await self.job_control.find(job.id, job.owner)
         return await self.intake.restart(caller, job, replace(job, proxy=proxy), rerun=True)

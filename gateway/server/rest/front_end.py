@@ -16,7 +16,9 @@ from gateway.server.listener import Listener
 from gateway.server.rest.actions import Actions
 from gateway.server.rest.api import Api
 from gateway.server.rest.arc.delegations import DelegationCalls
+from gateway.server.rest.arc.diagnostics import Diagnostics
 from gateway.server.rest.arc.jobs import JobCalls
+from gateway.server.rest.arc.session import SessionCalls
 from gateway.server.rest.arc.site_info import SiteInfo
 from gateway.server.rest.auth import Authenticator
 from gateway.server.rest.bulk import Bulk
@@ -61,10 +63,12 @@ class RestFrontEnd(ServiceTree):
         files = FileCalls(reactor, database, job_control, lifecycle, agents, config.limits)
         submissions = RestSubmissions(config, host, intake, reader, proxies)
         actions = Actions(job_control, database, lifecycle, access, intake, bulk, proxies)
+        diagnostics = Diagnostics(job_control, database)
         handlers = Handlers(
             Api(store, job_control, database, bulk, submissions, actions),
             files,
-            JobCalls(store, job_control, database, reader, bulk, submissions, actions),
+            JobCalls(store, job_control, diagnostics, proxies, reader, bulk, submissions, actions),
+            SessionCalls(files, job_control, diagnostics),
             DelegationCalls(access, delegations, job_control, store, bulk, proxies),
             SiteInfo(config, monitor, store.tally),
             PoolPages(reactor, monitor, store.tally),

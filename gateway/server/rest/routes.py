@@ -32,6 +32,7 @@ class Handlers:
     api: api.Api
     files: files.FileCalls
     jobs: jobs.JobCalls
+    session: session.SessionCalls
     delegations: delegations.DelegationCalls
     site: site_info.SiteInfo
     pool: PoolPages
@@ -71,9 +72,8 @@ def routes(to: Handlers) -> list[Route]:
         Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.delegations, "The delegation of each job", "delegations"),
         *(Route("POST", f"{ARC}/jobs", _ACTIONS[order][0], partial(to.jobs.act, order), _ACTIONS[order][1], action)
           for action, order in _ARC_ACTIONS.items()),
-        Route("GET", arc_file, Scope.READ, partial(session.get, to.files),
-              "Fetch a file or a Range of it, or list a folder"),
-        Route("PROPFIND", arc_file, Scope.READ, partial(session.propfind, to.files), "List a folder as WebDAV does"),
+        Route("GET", arc_file, Scope.READ, to.session.get, "Fetch a file or a Range of it, or list a folder"),
+        Route("PROPFIND", arc_file, Scope.READ, to.session.propfind, "List a folder as WebDAV does"),
         Route("PUT", arc_file, Scope.SUPPLY, to.files.upload, "Upload a file"),
         Route("DELETE", arc_file, Scope.MODIFY, to.files.remove, "Remove a file or an empty folder"),
         Route("GET", f"{arc_job}/diagnose/{{name}}", Scope.READ, to.jobs.diagnose, "A diagnostic file of a job"),
@@ -81,6 +81,7 @@ def routes(to: Handlers) -> list[Route]:
         Route("POST", proxies, Scope.SUPPLY, to.delegations.new, "Get a key to sign", "new", delegations.TypeQuery),
         Route("PUT", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.complete, "Send the signed proxy"),
         Route("POST", f"{proxies}/{{id}}", Scope.SUPPLY, to.delegations.renew, "Get a new key to sign", "renew"),
+        Route("POST", f"{proxies}/{{id}}", Scope.READ, to.delegations.get, "A proxy's certificates", "get"),
         Route("POST", f"{proxies}/{{id}}", Scope.MODIFY, to.delegations.delete, "Remove a delegation", "delete"),
         Route("GET", f"{ARC}/info", Scope.READ, to.site.serve, "The site in ARC's nested GLUE2"),
         *(Route("GET", path, Scope.PUBLIC, site_info.versions, "The versions of ARC REST")

@@ -8,15 +8,23 @@ from gateway.languages.descriptions import Description, split_descriptions
 from gateway.languages.rsl.symbols import gram_symbols
 from gateway.languages.session_files import with_files
 from gateway.model.documents import Language, NewJob
-from gateway.model.request import JobRequest
+from gateway.model.request import JobRequest, Spool
 from gateway.security.access import Caller
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.context import job_context
 from gateway.server.jobs.intake import Draft, Intake
 from gateway.server.jobs.job import FrontEnd, Job
-from gateway.server.rest.delegations import DelegationStore, is_proxy
+from gateway.server.jobs.queues import queue_of_share
+from gateway.server.rest.delegations import Delegation, DelegationStore
 from gateway.server.rest.reader import Reader
 from jobmanagers.faults import Cause, JobError
+
+
+@dataclass(frozen=True)
+class ArcOptions:
+    """Marks a job that comes through ARC's interface. Any other keeps all its files, whatever its language."""
+
+    queue: str | None
 
 
 @dataclass(frozen=True)
@@ -40,10 +48,12 @@ class RestSubmissions:
         if jobs > limit:
             raise JobError(Cause.LIMIT, f"the request submits more jobs than the limit of {limit}")
 
-    async def submit(self, caller: Caller, description: Description, options: NewJob, queue: str | None = None) -> Job:
+    async def submit(
+        self, caller: Caller, description: Description, options: NewJob, arc: ArcOptions | None = None
+    ) -> Job:
         """Submit one job. A refusal raises `JobError`, which the calling code must audit.
 
-        `options` and `queue` are the settings given outside the description. If the description names a queue or a
+        `options` and `arc` are the settings given outside the description. If the description names a queue or a
         delegation, that one is used.
         """
 
@@ -51,10 +61,15 @@ class RestSubmissions:
             symbols = gram_symbols(self.config, self.host.subject, caller.identity, job_id)
             context = job_context(job_id, caller.account, self.config)
             reading = await self.reader.read(len(description.source), lambda: description.read(context, symbols))
-            delegation = reading.delegation or options.delegation
-            request = _apply_options(reading.request, options, queue, has_proxy=is_proxy(delegation))
-            get_proxy = partial(self.delegations.proxy, caller.identity, delegation)
-            return Draft(request, FrontEnd.REST, get_proxy, delegation=delegation, on_hold=options.hold)
+            request, id = reading.request, reading.delegation or options.delegation or None
+            if arc:
+                vos = filter(None, (caller.vo, *(self.config.info.vos or ())))
+                request = replace(request, queue=queue_of_share(request.queue or arc.queue, vos, self.config.queues))
+            else:
+                request = replace(request, staging=replace(request.staging, keep=None))
+            request = _with_credential(request, self.delegations.find(caller.identity, id) if id else None)
+            get_proxy = partial(self.delegations.credential, caller.identity, id)
+            return Draft(_with_options(request, options), FrontEnd.REST, get_proxy, delegation=id, on_hold=options.hold)
 
         job = await self.intake.submit(caller, description.source, read, options.key)
         if job.request.dry_run:
@@ -62,13 +77,20 @@ class RestSubmissions:
         return job
 
 
-def _apply_options(request: JobRequest, options: NewJob, queue: str | None, *, has_proxy: bool) -> JobRequest:
-    """Return the request with the options applied. A job with no proxy does not get X509_USER_PROXY."""
+def _with_credential(request: JobRequest, delegation: Delegation | None) -> JobRequest:
+    """Return the request with the files of its delegation. A job with no proxy does not get X509_USER_PROXY."""
+    if delegation and not delegation.is_token:
+        return request
     job = request.description
-    if not has_proxy:
-        environment = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY")
-        job = replace(job, proxy=None, head_node_environment=environment)
-    request = replace(request, description=job, queue=request.queue or queue, name=options.name or request.name)
+    environment = tuple(pair for pair in job.head_node_environment if pair[0] != "X509_USER_PROXY")
+    token = Spool(job.spool).token if delegation else None
+    return replace(request, description=replace(job, proxy=None, token=token, head_node_environment=environment))
+
+
+def _with_options(request: JobRequest, options: NewJob) -> JobRequest:
+    """Return the request with the name and the files that are given beside its description."""
+    if options.name:
+        request = replace(request, name=options.name)
     if request.staging.uploads or request.staging.results:
         if options.uploads or options.executables or options.outputs:
             raise JobError(Cause.BAD_VALUE, "the description lists its own files, so name the others there too")

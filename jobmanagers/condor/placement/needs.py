@@ -9,7 +9,7 @@ from infoprovider.model.platforms import ARCHITECTURES, OS_FAMILIES
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.options.commands import GPU_PROPERTY, Universe
 from jobmanagers.condor.placement.clauses import Clause, Relaxation
-from jobmanagers.description import Resources, Software
+from jobmanagers.description import JobDescription, Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 from jobmanagers.pool_view import PoolView
 
@@ -73,17 +73,29 @@ def universe_clauses(universe: Universe) -> Iterator[Clause]:
         yield Clause(expression, meaning, advice_if_none=f"No machine offers {meaning}: {instead}")
 
 
-def resource_clauses(given: Mapping[str, str], gpus: int) -> Iterator[Clause]:
-    """Yield the clauses for the `condorsubmit` pairs that ask for disk, or for a kind of GPU.
+def script_clauses(job: JobDescription, universe: Universe) -> Iterator[Clause]:
+    """Yield the clause for a job that starts through the site's scripts. Raises `JobError` if it cannot."""
+    if not job.scripts:
+        return
+    meaning = f"the runtime environment {job.scripts[0].runtime}, whose script needs a Unix shell,"
+    if not universe.is_native:
+        raise JobError(Cause.UNSUPPORTED, f"{meaning} cannot be used in the {universe} universe", "software")
+    yield Clause('(substr(TARGET.OpSys, 0, 3) != "WIN")', meaning)
+
+
+def resource_clauses(given: Mapping[str, str], resources: Resources) -> Iterator[Clause]:
+    """Yield the clauses for disk, and for the `condorsubmit` pairs that ask for a kind of GPU.
 
     HTCondor leaves out its own clause for any resource that the requirements mention, and `size_clauses` mention GPUs.
     """
     if wanted := [f"{key} {value}" for key, value in given.items() if GPU_PROPERTY.fullmatch(key)]:
-        yield Clause(f"(countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= {gpus})", " with ".join(wanted))
+        yield Clause(f"(countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= {resources.gpus})", " with ".join(wanted))
     if "cuda_version" in given:
         yield Clause("(TARGET.CUDAMaxSupportedVersion >= MY.CUDAVersion)", f"cuda_version {given['cuda_version']}")
     if "request_disk" in given:
         yield Clause("(TARGET.Disk >= MY.RequestDisk)", f"request_disk {given['request_disk']}")
+    elif resources.disk:
+        yield Clause("(TARGET.Disk >= MY.RequestDisk)", f"asking for {wording.memory(resources.disk)} of disk")
 
 
 def size_clauses(resources: Resources) -> Iterator[Clause]:

@@ -72,8 +72,9 @@ class Planner:
         clauses = [*self._site_clauses, *rewritten]
         for software in job.placement.software:
             clauses += needs.software_clauses(software, self._software)
+        clauses += needs.script_clauses(job, options.universe)
         clauses += [*needs.universe_clauses(options.universe), *needs.size_clauses(job.resources)]
-        resource_clauses = list(needs.resource_clauses(options.passed_on, job.resources.gpus))
+        resource_clauses = list(needs.resource_clauses(options.passed_on, job.resources))
         if options.transfer is TransferMode.NO and pool.has_other_uid_domain:
             meaning = "running in its own account, with no file transfer"
             resource_clauses.append(Clause(f"({self._same_account})", meaning))

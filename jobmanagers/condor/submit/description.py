@@ -79,6 +79,8 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
         # The gateway has checked the files, and HTCondor would check an output file by emptying it.
         "skip_filechecks": "true",
     }
+    if job.priority is not None:
+        lines["priority"] = str(job.priority)
     if job.run_id:
         lines[f"MY.{RUN_ID}"] = string(job.run_id)
     lines = with_machine_attributes(lines)
@@ -149,7 +151,7 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
     script = string(os.path.join(job.spool, file_transfer.WRAPPER))
     if plan.transfer is TransferMode.NO:
         return lines | {"MY.Cmd": script}
-    wrapped = _ON_UNIX if wrapper.sets_htcondor_variables(job) else f"{_in_scratch_folder(plan)} && {_ON_UNIX}"
+    wrapped = _ON_UNIX if wrapper.is_needed_everywhere(job, plan) else f"{_in_scratch_folder(plan)} && {_ON_UNIX}"
     lines["MY.Cmd"] = f"{wrapped} ? {script} : {string(executable)}"
     if not plan.options.sends_executable:
         lines["MY.TransferExecutable"] = wrapped
@@ -216,10 +218,15 @@ def _transfer(job: JobDescription, plan: Plan) -> Lines:
 
 
 def _size(job: JobDescription, plan: Plan) -> Lines:
-    """Return the lines that request cores, memory, GPUs and nodes."""
+    """Return the lines that request cores, memory, GPUs, disk and nodes."""
     resources = job.resources
     memory = resources.memory or plan.default_memory
-    asked = {"request_cpus": resources.cores, "request_memory": memory, "request_gpus": resources.gpus}
+    asked = {
+        "request_cpus": resources.cores,
+        "request_memory": memory,
+        "request_gpus": resources.gpus,
+        "request_disk": (resources.disk or 0) * 1024,
+    }
     lines = {command: str(amount) for command, amount in asked.items() if amount}
     if resources.whole_machine:
         # A startd rounds a request up to 128 MiB, which must still fit.

@@ -5,24 +5,29 @@ import re
 import shlex
 from pathlib import Path
 
+from jobmanagers.binaries import is_bare_script
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, returns_everything
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
+from jobmanagers.start_script import start_command
 
 _BODY = Path(__file__).with_suffix(".sh").read_text()
-_SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP")  # HTCondor overrides the job's own values
+_SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP", "X509_USER_PROXY")  # HTCondor overrides the job's own values
 
 
-def sets_htcondor_variables(job: JobDescription) -> bool:
-    """Tell whether the job sets a variable that HTCondor overrides. It then needs the wrapper on every machine."""
-    return any(name in _SET_BY_HTCONDOR for name, _ in job.environment)
+def is_needed_everywhere(job: JobDescription, plan: Plan) -> bool:
+    """Tell whether the job needs the wrapper even on a machine that shares its files. Blocks on the disk."""
+    if job.scripts or any(name in _SET_BY_HTCONDOR for name, _ in job.environment):
+        return True
+    return plan.options.sends_executable and is_bare_script(job.executable_path)
 
 
 def needs_wrapper(job: JobDescription, plan: Plan) -> bool:
     """Tell whether the job starts through the wrapper. Java and container jobs never do: a shell cannot start them."""
-    return plan.options.universe.is_native and (plan.transfer is not TransferMode.NO or sets_htcondor_variables(job))
+    is_transferred = plan.transfer is not TransferMode.NO
+    return plan.options.universe.is_native and (is_transferred or is_needed_everywhere(job, plan))
 
 
 def write_wrapper(job: JobDescription, plan: Plan) -> None:
@@ -50,23 +55,24 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
         "gridgate_drop_inputs": "yes" if everything and not resumes else "",
         "gridgate_checkpoint_code": pairs.get("checkpoint_exit_code", ""),
     }
+    before = [*_set_variables(job), *start_command(job, is_local_file=plan.options.sends_executable)]
     lines = [
         "#!/bin/sh",
-        f'[ . -ef "$_CONDOR_SCRATCH_DIR" ] || exec {_command(job, job.executable_path)} "$@"',
-        f'set -- {_command(job, program)} "$@"',
+        f'[ . -ef "$_CONDOR_SCRATCH_DIR" ] || exec {shlex.join([*before, job.executable_path])} "$@"',
+        f'set -- {shlex.join([*before, program])} "$@"',
         *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
     ]
     return "\n".join([*lines, _BODY])
 
 
-def _command(job: JobDescription, program: str) -> str:
-    """Return the shell command for the program. It sets the variables that HTCondor overrides or a shell drops."""
+def _set_variables(job: JobDescription) -> list[str]:
+    """Return the start of a command that sets the variables which HTCondor overrides or a shell drops."""
     assignments = [
         f"{name}={value}"
         for name, value in dict(job.environment).items()
         if name in _SET_BY_HTCONDOR or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
     ]
     if not assignments:
-        return shlex.quote(program)
+        return []
     # env would take a program with = in its name for one more variable, so nice stands between them.
-    return shlex.join(["/usr/bin/env", "--", *assignments, "/usr/bin/nice", "-n", "0", program])
+    return ["/usr/bin/env", "--", *assignments, "/usr/bin/nice", "-n", "0"]

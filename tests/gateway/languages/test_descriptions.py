@@ -7,7 +7,7 @@ import pytest
 from gateway.languages.descriptions import split_descriptions
 from gateway.model.context import JobContext
 from gateway.model.documents import Language
-from gateway.model.request import Spool, Transfer
+from gateway.model.request import Ending, Spool, Transfer
 from jobmanagers.description import Resources, Software
 from jobmanagers.faults import JobError
 
@@ -21,13 +21,15 @@ ADL = """<?xml version="1.0"?>
   <Application>
     <Executable><Path>run.sh</Path><Argument> a &lt; b </Argument><Argument/></Executable>
     <Output>logs/out</Output><Error>logs/out</Error>
+    <LoggingDirectory>log</LoggingDirectory><ng:Rerun>2</ng:Rerun><ng:Priority>60</ng:Priority>
     <Environment><Name>COLOUR</Name><Value>dark<!-- not light --> red</Value></Environment>
   </Application>
   <Resources>
     <OperatingSystem><Name>debian</Name><Version>12</Version></OperatingSystem><Platform>amd64</Platform>
     <RuntimeEnvironment><Name>matlab</Name><Version>9.1</Version></RuntimeEnvironment>
     <RuntimeEnvironment><Name>ENV/PROXY</Name><Option>USE_DELEGATION_DB</Option></RuntimeEnvironment>
-    <IndividualPhysicalMemory>2147483648</IndividualPhysicalMemory><WallTime>5400</WallTime>
+    <DiskSpaceRequirement>1073741824</DiskSpaceRequirement>
+    <IndividualPhysicalMemory>536870912</IndividualPhysicalMemory><WallTime>5400</WallTime>
     <SlotRequirement><NumberOfSlots>4</NumberOfSlots><SlotsPerHost>4</SlotsPerHost></SlotRequirement>
     <QueueName>long</QueueName>
   </Resources>
@@ -42,9 +44,10 @@ ADL = """<?xml version="1.0"?>
 """
 XRSL = """&(executable="run.sh")(arguments=" a < b " "")(jobName="café")(stdout="logs/out")(join=yes)
  (environment=("COLOUR" "dark red"))(opsys="debian-12")(architecture="x86_64")(queue="long")(delegationid="d1")
- (runTimeEnvironment="matlab-9.1")(runTimeEnvironment="ENV/PROXY")(memory=512)(wallTime=90)(count=4)(countpernode=4)
- (inputFiles=("far" "https://store.example/in" "threads=2"))(gmlog="log")(rerun=2)
- (outputFiles=("result" "")("/" "")("sent" "https://store.example/out"))
+ (runTimeEnvironment="matlab-9.1")(runTimeEnvironment="ENV/PROXY" "USE_DELEGATION_DB")
+ (memory=512)(disk=1024)(wallTime=90)(count=4)(countpernode=4)
+ (inputFiles=("far" "https://store.example/in"))(gmlog="log")(rerun=2)(priority=60)
+ (outputFiles=("result" "")("log/" "")("sent" "https://store.example/out"))
 """
 
 
@@ -68,14 +71,23 @@ def test_adl_says_what_to_run_where_and_with_which_files():
     assert (request.name, request.queue, reading.delegation) == ("café", "long", "d1")
     assert (description.executable_path, description.arguments) == (f"{SESSION}/run.sh", (" a < b ", ""))
     assert description.stdout == description.stderr == f"{SESSION}/logs/out"
-    assert description.environment == (("COLOUR", "dark red"),)
-    assert (description.count, description.resources) == (1, Resources(cores=4, min_memory=2048, wall_time=5400))
+    assert description.environment[0] == ("COLOUR", "dark red")
+    assert (request.log_folder, request.reruns, description.priority, request.notes) == (f"{SESSION}/log", 2, 10, ())
+    assert (description.count, description.resources) == (
+        1,
+        Resources(cores=4, min_memory=2048, disk=1024, wall_time=5400),
+    )
     assert description.placement.platforms == ("debian12-x86_64",)
-    assert description.placement.software == (Software("matlab", (("==", "9.1"),)),)
+    assert description.placement.software == (
+        Software("matlab", (("==", "9.1"),)),
+        Software("ENV/PROXY", (), ("USE_DELEGATION_DB",)),
+    )
     assert request.staging.uploads == request.staging.executables == (f"{SESSION}/run.sh",)
     assert request.staging.results == (f"{SESSION}/result",)
     assert request.staging.fetch == (Transfer("file_stage_in", "https://store.example/in", f"{SESSION}/far"),)
-    assert request.staging.deliver == (Transfer("file_stage_out", f"{SESSION}/sent", "https://store.example/out"),)
+    assert request.staging.deliver == (
+        Transfer("file_stage_out", f"{SESSION}/sent", "https://store.example/out", when=(Ending.SUCCESS,)),
+    )
 
 
 def test_the_same_job_in_xrsl_is_the_same_request():
@@ -115,7 +127,15 @@ def test_count_is_cores_in_xrsl_and_copies_in_globus_rsl(text, language, copies,
 
 
 @pytest.mark.parametrize(
-    "time", ["walltime=90", 'walltime="1 hour, 30 minutes"', 'walltime="5400 s"', "walltime=1H30m", "maxWallTime=90"]
+    "time",
+    [
+        "walltime=90",
+        'walltime="1 hour, 30 minutes"',
+        'walltime="5400 s"',
+        "walltime=1H30m",
+        "walltime=PT1H30M",
+        "maxWallTime=90",
+    ],
 )
 def test_a_time_is_in_minutes_unless_it_says(time):
     assert job(f"&(executable=/bin/true)({time})").resources.wall_time == 5400
@@ -138,9 +158,87 @@ def test_gpus_a_whole_machine_and_ranges_of_versions_can_be_asked_for():
     assert wanted == (Software("my-app", ((">=", "2.1"),)), Software("my-app", (("<", "3"),)))
 
 
-def test_what_is_marked_optional_is_ignored():
+@pytest.mark.parametrize("mark", ["(environment=(DIRAC_PILOT_STAMP 1f))", "(action=request)"])
+def test_a_time_that_a_program_wrote_for_arcs_server_is_in_seconds(mark):
+    resources = job(f'&(executable=/bin/true)(walltime=5400)(cputime="2 hours"){mark}').resources
+    assert (resources.wall_time, resources.cpu_time) == (5400, 7200)
+
+
+def test_what_is_marked_optional_does_not_refuse_the_job():
     optional = '<RuntimeEnvironment optional="true"><Name>x</Name></RuntimeEnvironment><Benchmark optional="1"/>'
-    assert job(adl(optional)) == job(adl())
+    assert job(adl(optional)).placement.software == (Software("x", optional=True),)
+
+
+SLOTS = "<SlotRequirement><NumberOfSlots>8</NumberOfSlots><SlotsPerHost>4</SlotsPerHost></SlotRequirement>"
+TRUE = "&(executable=/bin/true)"
+
+
+@pytest.mark.parametrize(
+    ("text", "resources", "note"),
+    [
+        (adl("<Walltime>5</Walltime>"), Resources(), "line 1: Walltime is ignored; did you mean WallTime?"),
+        (adl("<countpernode>2</countpernode>"), Resources(), "countpernode is ignored"),
+        (adl("<WallTime>5</WallTime><WallTime>6</WallTime>"), Resources(wall_time=5), "it was given before"),
+        (adl(SLOTS), Resources(cores=8), "all 8 cores are on one machine"),
+        (f"{TRUE}(count=8)(countpernode=4)(memory>=1000.0)", Resources(cores=8, min_memory=8000), "on one machine"),
+        (f"{TRUE}(count=2)(count=3)", Resources(cores=3), "count is ignored, because it is given again"),
+        (f"{TRUE}(walltime=5)(max_memory=5)", Resources(wall_time=300), "max_memory is ignored"),
+        (f"{TRUE}(waltime=5)", Resources(), "waltime is ignored; did you mean walltime?"),
+        (f"{TRUE}(lifetime=5)", Resources(), "lifetime is ignored"),
+        (f'{TRUE}(inputfiles=(a "http://h;cache=no/a"))', Resources(), "cache is ignored"),
+    ],
+    ids=lambda value: value[-30:] if isinstance(value, str) else "",
+)
+def test_what_arc_ignores_is_noted_and_does_not_refuse_the_job(text, resources, note):
+    request = read(text).request
+    assert request.description.resources == resources
+    assert note in "\n".join(request.notes)
+
+
+def test_a_job_keeps_few_notes_however_much_is_ignored():
+    assert len(read(TRUE + "".join(f"(unknown{number}=1)" for number in range(5000))).request.notes) == 21
+
+
+def test_the_options_of_an_input_url_are_read_wherever_they_stand():
+    checksum = "checksumtype=adler32:checksumvalue=A1B2C3"
+    option = "<Option><Name>failureallowed</Name><Value>yes</Value></Option>"
+    sources = f"<Source><URI>DAVS://h:443;exec=yes/a:b:{checksum}</URI>{option}</Source><Source><URI>root://m//a</URI></Source>"
+    for text in (
+        adl(
+            application="<Executable><Path>/bin/true</Path></Executable>",
+            staging=f"<InputFile><Name>a</Name>{sources}</InputFile>",
+        ),
+        f'{TRUE}(inputfiles=(a "davs://h:443;failureallowed=yes/a:b:{checksum}" "exec=yes" "location=root://m//a"))',
+    ):
+        staging = read(text).request.staging
+        fetch = Transfer(
+            "file_stage_in", "davs://h:443/a:b", f"{SESSION}/a", ("root://m//a",), "adler32:00a1b2c3", optional=True
+        )
+        assert (staging.fetch, staging.executables) == ((fetch,), (f"{SESSION}/a",))
+
+
+@pytest.mark.parametrize(
+    ("target", "when", "overwrite"),
+    [
+        ("<URI>davs://h/a</URI>", [Ending.SUCCESS], True),
+        ("<URI>davs://h;preserve=yes;overwrite=no/a</URI>", list(Ending), False),
+        ("<URI>davs://h/a</URI><UseIfSuccess>false</UseIfSuccess><UseIfCancel>1</UseIfCancel>", [Ending.CANCEL], True),
+        ("<URI>davs://h/a</URI><CreationFlag>dontOverwrite</CreationFlag>", [Ending.SUCCESS], False),
+    ],
+)
+def test_a_target_says_when_and_how_an_output_is_delivered(target, when, overwrite):
+    (transfer,) = read(
+        adl(staging=f"<OutputFile><Name>a</Name><Target>{target}</Target></OutputFile>")
+    ).request.staging.deliver
+    assert (transfer.destination, list(transfer.when), transfer.overwrite) == ("davs://h/a", when, overwrite)
+
+
+@pytest.mark.parametrize("location", ["/tmp/pilot.sh", "file:/tmp/pilot.sh", "file:///etc/passwd", "123.456"])
+def test_an_input_with_a_path_on_the_client_is_an_upload(location):
+    source = f"<InputFile><Name>run.sh</Name><Source><URI>{location}</URI></Source></InputFile>"
+    for text in adl(staging=source), f'&(executable=run.sh)(inputfiles=(run.sh "{location}"))':
+        staging = read(text).request.staging
+        assert (staging.uploads, staging.fetch) == ((f"{SESSION}/run.sh",), ())
 
 
 def test_only_an_absolute_executable_is_the_machines_own():
@@ -159,31 +257,29 @@ def test_only_an_absolute_executable_is_the_machines_own():
         ("<ActivityDescriptions/>", "describes no job"),
         ("<JobDefinition/>", "not JobDefinition"),
         (adl(application=""), "has no Application/Executable"),
-        (adl("<Walltime>5</Walltime>"), "line 1: Walltime is not an element of Resources; did you mean WallTime?"),
         (adl("<WallTime>5 min</WallTime>"), "WallTime must be a whole number"),
-        (adl("<WallTime>5</WallTime><WallTime>6</WallTime>"), "WallTime is given twice"),
-        (adl("<WallTime><Min>5</Min></WallTime>"), "Min is not an element of WallTime"),
-        (
-            adl("<SlotRequirement><NumberOfSlots>8</NumberOfSlots><SlotsPerHost>4</SlotsPerHost></SlotRequirement>"),
-            "one machine",
-        ),
+        (adl("<WallTime><Min>5</Min></WallTime>"), "WallTime holds a value, not the element Min"),
         (adl(application=f"{RUN}<PreExecutable/>"), "PreExecutable cannot be honoured"),
         (adl(application=f"{RUN}<Output>../proxy</Output>"), "leads out"),
         (adl(application=f"{RUN}<Environment><Name>A=B</Name></Environment>"), "cannot name an environment variable"),
         (adl(staging="<InputFile><Name>/etc/passwd</Name></InputFile>"), "leads out"),
         (
-            adl(staging="<InputFile><Name>a</Name><Source><URI>file:///etc/passwd</URI></Source></InputFile>"),
+            adl(staging="<OutputFile><Name>a</Name><Target><URI>file:///etc/passwd</URI></Target></OutputFile>"),
             "another host",
         ),
         (adl(staging="<OutputFile/>"), "OutputFile has no Name"),
         (adl(application=f"{RUN}<Input>{'x' * (1 << 20)}</Input>"), "longer than the limit"),
-        ("&(executable=a)(walltime=5)(max_memory=5)", "walltime is xRSL and max_memory is Globus RSL"),
-        ("&(executable=a)(waltime=5)", "did you mean walltime"),
+        ("&(executable=a)(walltime=5)(platform=macos)", "platform is Globus RSL and this job is xRSL"),
+        ('&(executable=a)(outputfiles=(o "srm://h;spacetoken=T/o"))', "the option spacetoken cannot be honoured"),
+        ('&(executable=a)(outputfiles=(o "rucio://h/o" "location=davs://h/o"))', "cannot register an output"),
+        ('&(executable=a)(outputfiles=(o "davs://h;overwrite=maybe/o"))', "overwrite must be yes or no"),
+        ('&(executable=a)(inputfiles=(i "davs://h/i:checksumtype=crc9:checksumvalue=1"))', "crc9"),
+        ('&(executable=a)(inputfiles=(i "davs://h/i" "delegationid=b"))(delegationid=a)', "names both a and b"),
         ("&(executable=a)(walltime='1 30')", "must be minutes"),
         ("&(executable=a)(walltime='2 months')", "must be minutes"),
         ("&(executable=a)(inputfiles=a)", "(name URL) pairs"),
         ("&(executable=a)(starttime='2030-01-01')", "cannot be honoured"),
-        ("&(executable=a)(runtimeenvironment>matlab)", "needs a version"),
+        ("&(executable=a)(runtimeenvironment<matlab)", "needs a version"),
         ("|(executable=a)(max_time=1)", "a choice"),
     ],
     ids=lambda text: text[-40:],

@@ -1,13 +1,17 @@
-"""A job in ARC's terms: its state, its GLUE2 activity, and its diagnostic files."""
+"""A job in ARC's terms: its state, and its GLUE2 activity."""
 
-from collections.abc import Callable
+import time
 
+from gateway.model.request import OUTPUT_LIST
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.restarts import Restart, restart_step
 from gateway.server.rest.arc.wire import Record
 from infoprovider.formats.glue2_xml import NAMESPACE
 from infoprovider.formats.wording import timestamp
+from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 
+ACTIVITY = f"{{{NAMESPACE}}}ComputingActivity"
 _STATES = {
     State.ACCEPTED: "PREPARING",  # after a restart, HTCondor repeats an upload only in this or an earlier state
     State.PREPARING: "PREPARING",
@@ -41,66 +45,73 @@ def failure(job: Job) -> str | None:
     return f"the job ended with exit code {job.outcome.exit_code}" if job.outcome.exit_code else None
 
 
-def activity(job: Job, staleness: str) -> Record:
+def slots(job: Job) -> int:
+    return job.request.description.resources.cores * job.request.description.count
+
+
+def activity(job: Job, staleness: str = "", proxy_expires: float | None = None) -> Record:
     """Return the job's GLUE2 ComputingActivity. `staleness` says why its state may be out of date."""
-    description, outcome, resources = job.request.description, job.outcome, job.request.description.resources
-    details = {
+    request, outcome = job.request, job.outcome
+    description, resources = request.description, request.description.resources
+    wall_time = outcome.wall_time
+    if job.state is State.RUNNING and job.started_at:
+        wall_time = time.time() - job.started_at
+    return {
+        "ID": f"urn:caid:gridgate:{job.id}",
+        "Type": "single",
         "IDFromEndpoint": f"urn:idfe:{job.id}",
         "LocalIDFromManager": job.status.batch_id or None,
-        "Name": job.request.name,
+        "Name": request.name,
         "State": [f"arcrest:{arc_state(job)}", f"gridgate:{job.state}"],
+        "RestartState": _restart_state(job),
         "ExitCode": outcome.exit_code,
-        "Error": failure(job),
+        "Error": _errors(job),
         "Owner": job.owner,
         "LocalOwner": job.account,
-        "RequestedTotalWallTime": resources.wall_time,
+        # In GLUE a total wall time is that of all slots together.
+        "RequestedTotalWallTime": resources.wall_time and resources.wall_time * slots(job),
         "RequestedTotalCPUTime": resources.cpu_time,
-        "RequestedSlots": resources.cores * description.count,
-        "StdIn": job.request.relative_name(description.stdin),
-        "StdOut": job.request.relative_name(description.stdout),
-        "StdErr": job.request.relative_name(description.stderr),
+        "RequestedSlots": slots(job),
+        "RequestedApplicationEnvironment": description.runtimes or None,
+        "StdIn": request.relative_name(description.stdin),
+        "StdOut": request.relative_name(description.stdout),
+        "StdErr": request.relative_name(description.stderr),
+        "LogDir": request.log_folder and request.relative_name(request.log_folder),
         "ExecutionNode": job.status.host or None,
         "Queue": job.queue,
-        "UsedTotalWallTime": _rounded(outcome.wall_time),
+        "UsedTotalWallTime": None if wall_time is None else round(wall_time) * slots(job),
         "UsedTotalCPUTime": _rounded(outcome.cpu_time),
         "UsedMainMemory": outcome.memory,
         "SubmissionTime": timestamp(job.submitted_at),
         "StartTime": _time(job.started_at),
         "EndTime": _time(job.ended_at),
-        "WorkingAreaEraseTime": _time(job.deadline if job.has_ended and job.request.has_session else None),
-        "OtherMessages": [text for text in (staleness, job.status.reason) if text],
+        "WorkingAreaEraseTime": _time(job.deadline if job.has_ended and request.has_session else None),
+        "ProxyExpirationTime": _time(proxy_expires),
+        "SubmissionHost": job.address or None,
+        "OtherMessages": [text for text in (staleness, job.status.reason, *request.notes) if text],
     }
-    return {f"{{{NAMESPACE}}}ComputingActivity": {"ID": f"urn:caid:gridgate:{job.id}", **details}}
 
 
-def _log(job: Job, why: str) -> str:
-    """Return the `errors` file: the times of the job's steps, and its state."""
-    steps = (job.submitted_at, "accepted"), (job.started_at, "started"), (job.ended_at, "ended")
-    return "".join(f"{timestamp(time)} {step}\n" for time, step in steps if time) + f"{arc_state(job)}: {why}\n"
+def _restart_state(job: Job) -> list[str] | None:
+    """Return the step at which the job failed, or None if a restart would be refused. aCT retries only staging."""
+    try:
+        step = restart_step(job, rerun=True)
+    except JobError:
+        return None
+    if step is Restart.DELIVER:
+        return ["arcrest:FINISHING", "nordugrid:FINISHING"]
+    if job.status.outcome is None:
+        return ["arcrest:PREPARING", "nordugrid:PREPARING"]
+    return ["arcrest:OTHER", "nordugrid:INLRMS"]
 
 
-def _diag(job: Job, _why: str) -> str:
-    """Return the `diag` file: where the job ran, how it ended, and what it used."""
-    outcome = job.outcome
-    facts = {
-        "nodename": job.status.host or None,
-        "exitcode": outcome.exit_code,
-        "signal": outcome.signal,
-        "WallTime": f"{outcome.wall_time:.2f}s" if outcome.wall_time else outcome.wall_time,
-        "CPUTime": f"{outcome.cpu_time:.2f}s" if outcome.cpu_time else outcome.cpu_time,
-        "MaxResidentMemory": f"{outcome.memory * 1024}kB" if outcome.memory else outcome.memory,
-    }
-    return "".join(f"{name}={fact}\n" for name, fact in facts.items() if fact is not None)
-
-
-# The diagnostic files, by name. Each function takes the job and the explanation of its state.
-DIAGNOSTIC_FILES: dict[str, Callable[[Job, str], str]] = {
-    "errors": _log,
-    "description": lambda job, _: job.source[0],
-    "diag": _diag,
-    "failed": lambda job, _: failure(job) or "",
-    "status": lambda job, _: f"{arc_state(job)}\n",
-}
+def _errors(job: Job) -> str | list[str] | None:
+    """Return why the job failed. aCT looks for ARC's own words, to decide whether to run its work elsewhere."""
+    if job.fault and job.fault.attribute == OUTPUT_LIST:
+        return ["Error reading user generated output file list", job.fault.message]
+    if job.fault and job.fault.cause is Cause.LOST:
+        return f"Job was lost: {job.fault.message}"
+    return failure(job)
 
 
 def _rounded(seconds: float | None) -> int | None:

@@ -22,6 +22,17 @@ Record: TypeAlias = Mapping[str, Value]
 XML = "application/xml"
 
 
+class Text(str):
+    """Text whose XML element also has attributes. As in ARC, JSON leaves them out."""
+
+    attributes: Mapping[str, str]
+
+    def __new__(cls, text: str, **attributes: str) -> "Text":
+        self = super().__new__(cls, text)
+        self.attributes = attributes
+        return self
+
+
 class _JobId(msgspec.Struct):
     id: str
 
@@ -51,7 +62,7 @@ async def send(call: Call, root: str, content: Record) -> None:
     A folder or a site may be large, so the document is encoded in a thread.
     """
     if wants_xml(call):
-        call.exchange.reply(HTTPStatus.OK, await deferToThread(_as_xml, root, content), XML)
+        call.exchange.reply(HTTPStatus.OK, await deferToThread(as_xml, root, content), XML)
     else:
         call.exchange.reply(HTTPStatus.OK, await deferToThread(lambda: encode(_as_json(content))), JSON)
 
@@ -70,9 +81,9 @@ async def send_xml_records(
     """Stream an XML element `root`, with a child `name` for each record."""
 
     async def parts() -> AsyncIterator[bytes]:
-        yield _as_xml(root, {}).removesuffix(b"/>") + b">"
+        yield as_xml(root, {}).removesuffix(b"/>") + b">"
         async for record in records:
-            yield _as_xml(name, record)
+            yield as_xml(name, record)
         yield f"</{etree.QName(root).localname}>".encode()
 
     await call.exchange.reply_in_parts(status, XML, parts())
@@ -84,7 +95,8 @@ async def as_async(items: Iterable[T]) -> AsyncIterator[T]:
         yield item
 
 
-def _as_xml(root: str, content: Record) -> bytes:
+def as_xml(root: str, content: Record) -> bytes:
+    """Return an XML element `root` with this content."""
     return etree.tostring(_element(None, root, content), encoding="UTF-8")
 
 
@@ -97,6 +109,8 @@ def _element(parent: etree._Element | None, name: str, value: Value) -> etree._E
     element = etree.Element(tag, **declared) if parent is None else etree.SubElement(parent, tag, **declared)  # type: ignore[arg-type]
     if not isinstance(value, Mapping):
         element.text = printable(str(value))
+        if isinstance(value, Text):
+            element.attrib.update(list(value.attributes.items()))
         return element
     for key, item in value.items():
         children = item if isinstance(item, list | tuple) else [item]

@@ -11,6 +11,7 @@ from gateway.languages.rsl.parser import parse
 from gateway.server.jobs.permissions import check_queue
 from gateway.server.jobs.queues import route
 from gateway.settings.queues import QueueSettings
+from gateway.settings.runtimes import RuntimeSettings
 from jobmanagers.faults import JobError
 
 BUILT_IN = {"condor": QueueSettings("condor"), "fork": QueueSettings("fork", max_wall_seconds=600, max_memory_mib=512)}
@@ -30,7 +31,8 @@ QUEUES = BUILT_IN | {"small": SMALL}
 
 def routed(relations, service="condor", queues=QUEUES):
     backends = {name: backend for name, backend in Config().all_backends().items() if name in queues}
-    return route(example_request(parse(f"&(executable=job){relations}"), Config()), service, queues, backends)
+    config = Config(queues=queues, runtimes={"matlab": RuntimeSettings("MATLAB_VERSION")})
+    return route(example_request(parse(f"&(executable=job){relations}"), Config()), service, config, backends)
 
 
 def refusal(*arguments):

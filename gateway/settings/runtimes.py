@@ -1,0 +1,55 @@
+"""The tables `[runtimes.NAME]`: the runtime environments that the site offers."""
+
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from gateway.settings.table import Table
+from infoprovider.settings import AttributeName
+from jobmanagers.start_script import read_script
+
+VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+
+_ALWAYS_OFFERED = "ENV/PROXY"  # asks ARC to give the job its proxy; here every job gets it
+
+
+class RuntimeSettings(Table, frozen=True):
+    """One runtime environment. An empty table is a label that every machine has."""
+
+    attribute: AttributeName | None = None
+    """Only machines with this attribute have it. The value is its version there, or true."""
+    environment: dict[VariableName, str] = {}
+    script: Path | None = None
+    """A bash script on the head node, which is sourced on the job's machine before the job."""
+
+
+def completed_runtimes(
+    runtimes: Mapping[str, RuntimeSettings], software: Mapping[str, str]
+) -> dict[str, RuntimeSettings]:
+    """Return every runtime environment, with those of `info.software`. Raises ValueError."""
+    completed = {name: RuntimeSettings(attribute) for name, attribute in software.items()}
+    for name, runtime in runtimes.items():
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+/-]*", name):
+            raise ValueError(f"runtimes: {name!r} must have only letters, digits and the signs _ . + / -")
+        if name.lower() in map(str.lower, completed):
+            raise ValueError(f'runtimes."{name}" is offered twice, here or in info.software; letter case is ignored')
+        if runtime.script:
+            check_script(f'runtimes."{name}".script', runtime.script)
+        completed[name] = runtime
+    if _ALWAYS_OFFERED not in map(str.upper, completed):
+        completed[_ALWAYS_OFFERED] = RuntimeSettings()
+    return completed
+
+
+def check_script(setting: str, path: Path) -> None:
+    """Raise ValueError unless the accounts that run jobs will be able to use the script."""
+    try:
+        read_script(str(path))
+    except ValueError as error:
+        raise ValueError(f"{setting}: {error}") from None
+    if not path.stat().st_mode & stat.S_IROTH:
+        raise ValueError(f"{setting}: every account must be able to read {path}")

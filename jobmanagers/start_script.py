@@ -1,0 +1,57 @@
+"""The shell code that runs the site's scripts on a job's machine, and then becomes the job."""
+
+import shlex
+from pathlib import Path
+
+from jobmanagers.binaries import is_bare_script
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, JobError, describe_error
+
+_MAX_BYTES = 100_000  # it travels as one argument, and Linux allows 128 KiB
+
+# A script runs in a function, as in ARC, so that it can use `return`. Its first argument is ARC's stage 1.
+_HEAD = """export RUNTIME_JOB_DIR=$PWD
+gridgate_directory=$PWD
+gridgate_source() { local gridgate_text=$1; shift; eval "$gridgate_text"; }
+"""
+_SOURCE = """gridgate_source {arguments} </dev/null || {{ echo {message} "$?" >&2; exit 1; }}
+cd "$gridgate_directory" || exit
+"""
+
+
+def start_command(job: JobDescription, *, is_local_file: bool = True) -> list[str]:
+    """Return the words that go before the job's program and arguments. Blocks on the disk, and raises `JobError`.
+
+    `is_local_file` says that the program is the head node's file of that name.
+    """
+    shell = [job.shell] if is_local_file and is_bare_script(job.executable_path) else []
+    return [*_source_scripts(job), *shell] if job.scripts else shell
+
+
+def _source_scripts(job: JobDescription) -> list[str]:
+    code = _HEAD
+    for script in job.scripts:
+        try:
+            arguments = shlex.join([read_script(script.path), "1", *script.options])
+        except ValueError as error:
+            message = f"the runtime environment {script.runtime} is broken, and the site's admin must fix it: {error}"
+            raise JobError(Cause.UNAVAILABLE, message) from None
+        failure = f"gridgate: the job was not started, because the runtime environment {script.runtime} returned"
+        code += _SOURCE.format(arguments=arguments, message=shlex.quote(failure))
+    if len(code.encode()) > _MAX_BYTES:
+        raise JobError(Cause.LIMIT, f"the job's runtime environments and their options exceed {_MAX_BYTES} bytes")
+    # With -p, bash reads no start-up file that the job's environment names.
+    return ["/bin/bash", "-p", "-c", f'{code}exec "$@"', "gridgate"]
+
+
+def read_script(path: str) -> str:
+    """Return a script's text, with Unix line ends. Raises ValueError."""
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(describe_error(error)) from None
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 text") from None
+    if "\0" in text or len(text) > _MAX_BYTES:
+        raise ValueError(f"{path} is not a script of at most {_MAX_BYTES} bytes")
+    return text
