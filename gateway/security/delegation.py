@@ -10,6 +10,7 @@ relay key: a key for that client alone, which no job ever gets. If the client si
 uses the relay key to delegate that proxy on to a new key.
 """
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ from jobmanagers.faults import Cause, JobError
 STOCK = 32  # keys that are made in advance
 MAX_WAITING = 512  # delegations of one identity that wait for a key
 _MAX_CLIENTS = 1024
+KEY_THREADS = min(4, os.cpu_count() or 1)  # while a client waits for a key; otherwise one
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,12 @@ class Delegations:
 
     def __init__(self) -> None:
         self._stock: DeferredQueue[KeyOffer] = DeferredQueue()
-        self._restocking = Lock()
+        self._keys_in_progress = 0
         self._locks: defaultdict[str, Lock] = defaultdict(Lock)
         self._decoy: KeyOffer | None = None
         self._shared_proxies: dict[x509.Certificate, Credential] = {}  # these two are by client certificate
         self._relay_offers: dict[x509.Certificate, KeyOffer] = {}
-        in_background(self._restock())
+        self._restock()
 
     async def new_offer(self, identity: str) -> KeyOffer:
         """Return a new key.
@@ -79,7 +81,7 @@ class Delegations:
             raise JobError(Cause.UNAVAILABLE, f"{MAX_WAITING} delegations of {identity} already wait for a key")
         async with self._locks[identity]:
             offer = self._stock.get()
-            in_background(self._restock())
+            self._restock()
             return await offer
 
     async def decoy(self) -> KeyOffer:
@@ -120,14 +122,22 @@ class Delegations:
             self._shared_proxies.setdefault(client.chain[0], received)
         return received
 
-    async def _restock(self) -> None:
-        """Make keys until the stock is full, unless that is already being done."""
-        if self._restocking.is_taken:
-            return
-        async with self._restocking:
-            while len(self._stock.pending) < STOCK:
-                # cryptography releases the GIL while it looks for primes.
-                self._stock.put(await deferToThread(KeyOffer.new))
+    def _restock(self) -> None:
+        """Start making keys, unless the stock is full or enough are being made."""
+        threads = KEY_THREADS if self._stock.waiting else 1
+        missing = STOCK - len(self._stock.pending)
+        for _ in range(min(threads, missing) - self._keys_in_progress):
+            in_background(self._make_key())
+
+    async def _make_key(self) -> None:
+        self._keys_in_progress += 1
+        try:
+            # cryptography releases the GIL while it looks for primes.
+            offer = await deferToThread(KeyOffer.new)
+        finally:
+            self._keys_in_progress -= 1
+        self._stock.put(offer)
+        self._restock()
 
 
 def _is_shareable(signed: x509.Certificate, offer: KeyOffer, client: Identity) -> bool:

@@ -21,15 +21,15 @@ class Site:
     def __init__(self, ca_dir, monkeypatch):
         self.root = Holder.root()
         self.root.install(ca_dir)
-        self.trust, self._orders = Trust(ca_dir), []
+        self.trust, self.orders = Trust(ca_dir), []
         monkeypatch.setattr(proxies, "new_key", lambda: ec.generate_private_key(ec.SECP256R1()))
-        monkeypatch.setattr(delegation, "deferToThread", lambda _: self._orders.append(Deferred()) or self._orders[-1])
+        monkeypatch.setattr(delegation, "deferToThread", lambda _: self.orders.append(Deferred()) or self.orders[-1])
         self.delegations = Delegations()
 
     def make_keys(self, limit=STOCK):
         for _ in range(limit):
-            if self._orders:
-                self._orders.pop().callback(KeyOffer.new())
+            if self.orders:
+                self.orders.pop().callback(KeyOffer.new())
 
     def ask(self, client):
         """A list that gets the offer, or the failure, when it comes."""
@@ -139,3 +139,15 @@ def test_one_identity_s_queue_for_keys_is_bounded_and_does_not_hold_up_another(s
     bobs = site.ask(bob)
     site.make_keys(2)
     assert isinstance(bobs[0], KeyOffer)
+
+
+def test_several_keys_are_made_at_once_only_while_a_client_waits(site, ada, monkeypatch):
+    monkeypatch.setattr(delegation, "KEY_THREADS", 3)
+    assert len(site.orders) == 1
+    answers = site.ask(ada)
+    assert len(site.orders) == 3
+    site.make_keys(3)
+    assert isinstance(answers[0], KeyOffer)
+    assert len(site.orders) == 1
+    site.make_keys(2 * STOCK)
+    assert not site.orders
