@@ -5,7 +5,7 @@ its headers have arrived, and only as much of its body is read as the handler as
 """
 
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
@@ -24,6 +24,7 @@ from jobmanagers.faults import Cause, JobError
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
 _SLICE_BYTES = 1 << 17
+_SHORT_BODY_BYTES = 1 << 13  # read without being asked for, since pausing a connection costs more
 
 
 class HttpError(JobError):
@@ -161,7 +162,8 @@ class Exchange(server.Request):
     def handleContentChunk(self, data: bytes) -> None:
         self._body += data
         if len(self._body) >= self._wanted:
-            self.transport.pauseProducing()
+            if len(self._body) > _SHORT_BODY_BYTES:
+                self.transport.pauseProducing()
             self.changed.fire()
 
     def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
@@ -175,6 +177,8 @@ class Exchange(server.Request):
             self.channel.persistent = False
             self.setHeader("Connection", "close")
         super().write(data)
+        if self.channel:
+            self.channel.write(b"")  # the headers, if no body went with them
 
     def connectionLost(self, reason: Failure) -> None:
         super().connectionLost(reason)
@@ -189,6 +193,7 @@ class Channel(HTTPChannel):
     is_congested = False
     _closing = False
     _request_line = b""
+    _unsent_headers = b""
 
     def connectionMade(self) -> None:
         self.timeout_seconds = self.timeOut
@@ -248,11 +253,20 @@ class Channel(HTTPChannel):
         self.transport.abortConnection()
 
     def writeHeaders(self, version: bytes, code: bytes, reason: bytes, headers: Headers) -> None:
+        """Keep the headers for the next `write`, so that a short reply is one TLS record."""
         # HTCondor finds `location` only in lower case.
         lines = [b" ".join([version, code, reason])]
         for name, values in headers.getAllRawHeaders():
             lines += [name.replace(b"Location", b"location") + b": " + value for value in values]
-        self.transport.write(b"\r\n".join(lines) + b"\r\n\r\n")
+        self._unsent_headers = b"\r\n".join(lines) + b"\r\n\r\n"
+
+    def write(self, data: bytes) -> None:
+        data, self._unsent_headers = self._unsent_headers + data, b""
+        if data:
+            self.transport.write(data)
+
+    def writeSequence(self, iovec: Iterable[bytes]) -> None:
+        self.write(b"".join(iovec))
 
     def pauseProducing(self) -> None:
         self.is_congested = True
