@@ -7,7 +7,7 @@ HTCondor reads afresh for each job. Each then gets the ad that it would have got
 
 import os
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from jobmanagers.condor.options.commands import submit_pairs
 from jobmanagers.condor.options.reserved import has_meaning_to_htcondor
@@ -38,9 +38,12 @@ def cluster_kind(job: JobDescription, text: str) -> Hashable | None:
     commands, lower_case = _commands(text), text.lower()
     if job.count > 1 or commands["universe"] != "vanilla" or any(word in lower_case for word in _NEEDS_OWN_CLUSTER):
         return None
-    own_attributes = {f"MY.{key[1:]}" for key in submit_pairs(job) if _is_own_attribute(key)}
-    fixed = ((key, None if _may_differ(key, value, own_attributes) else value) for key, value in commands.items())
-    return _executable_kib(commands), *fixed
+    executable_kib = _executable_kib(commands)
+    own_attributes = [f"MY.{key[1:]}" for key in submit_pairs(job) if _is_own_attribute(key)]
+    for key in commands.keys() & _MAY_DIFFER.union(own_attributes):
+        if _may_differ(key, commands[key]):
+            commands[key] = "$(item)"
+    return executable_kib, "\n".join(commands), "\n".join(commands.values())
 
 
 def merge(texts: Sequence[str]) -> tuple[str, list[dict[str, str]]]:
@@ -68,9 +71,8 @@ def _is_own_attribute(key: str) -> bool:
     return key.startswith("+") and not _FIXED_ATTRIBUTES.fullmatch(key) and not has_meaning_to_htcondor(key[1:])
 
 
-def _may_differ(key: str, value: str, own_attributes: Collection[str]) -> bool:
-    if key not in _MAY_DIFFER and key not in own_attributes:
-        return False
+def _may_differ(key: str, value: str) -> bool:
+    """Tell whether this value of a command in `_MAY_DIFFER` can be item data."""
     # HTCondor adds the schemes of URLs to the requirements.
     if key.startswith("transfer_") and "://" in value:
         return False

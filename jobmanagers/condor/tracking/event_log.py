@@ -57,13 +57,19 @@ class EventLog:
             self._offset, self.damaged = 0, True
             return
         self._offset += sum(len(record) + len(_END) for record in records)
+        texts = []
         for record in records:
             # Any text before the last start of an event was left by a writer that died.
             start = max((found.start() for found in _START.finditer(record)), default=None)
-            event = None if start is None else _parse(record[start:] + _END)
-            self.damaged |= event is None or start != 0
-            if event is not None:
-                yield event
+            self.damaged |= start != 0
+            if start is not None:
+                texts.append(record[start:] + _END)
+        # To open a reader costs more than to read an event. But a reader stops at an event that it cannot parse.
+        events = _parse(b"".join(texts)) if texts else []
+        if len(events) != len(texts):
+            self.damaged = True
+            events = [event for text in texts for event in _parse(text)]
+        yield from events
 
     def _unread(self) -> bytes:
         with self._path.open("rb") as file:
@@ -75,11 +81,11 @@ class EventLog:
             return file.read()
 
 
-def _parse(record: bytes) -> Any:
+def _parse(text: bytes) -> list[Any]:
     with open(_LIBC.memfd_create(b"event", 0), "wb", buffering=0) as file:
-        file.write(record.decode(errors="replace").encode())
+        file.write(text.decode(errors="replace").encode())
         try:
             with htcondor2.JobEventLog(f"/proc/self/fd/{file.fileno()}") as reader:
-                return next(reader.events(0), None)
+                return list(reader.events(0))
         except htcondor2.HTCondorException:
-            return None
+            return []
