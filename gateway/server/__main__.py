@@ -1,5 +1,6 @@
 """The server's process. It is never root at a site, and the launcher starts it again if it dies."""
 
+import gc
 import os
 import resource
 import sys
@@ -13,6 +14,8 @@ from gateway.server.audit import audit, begin_logging
 from gateway.server.services import Server
 from infoprovider.support.background import use_monotonic_timers
 from infoprovider.support.reactor import Reactor
+
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 async def main(reactor: Reactor) -> None:
@@ -30,6 +33,9 @@ async def main(reactor: Reactor) -> None:
         raise SystemExit(1) from None
     except CancelledError:
         return  # It was stopped while it started.
+    # What the start has made lives for good, and the objects of one request seldom outlive it.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(server.store.live))
     await launcher.lost
