@@ -1,7 +1,8 @@
 """The only process that stays root. It reads nothing from the network.
 
 It starts the server, and starts it again if it dies. At the server's request it does the few things that need root or
-must outlive the server: it holds the listening sockets, opens the host's key, and starts the accounts' agents.
+must outlive the server: it holds the listening sockets, reads the settings and the host's key, and starts the accounts'
+agents.
 """
 
 import fcntl
@@ -20,33 +21,39 @@ from typing import IO, Any, Literal
 
 import msgspec
 
-from gateway.config import Config, ConfigError
+from gateway.config import Config, ConfigError, load
 from gateway.model.encoding import decode, encode
 from gateway.security import accounts
 from gateway.security.accounts import Account
 from jobmanagers.faults import JobError, describe_error
 
+FIXED_SETTINGS = ("user", "state_dir", "listen", "gram_port", "https_port")  # of [gateway], until the launcher ends
 _LOCK_SECONDS = 4
 _PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # for agents, not for jobs
 
 
 class LauncherRequest(msgspec.Struct, frozen=True):
-    """A request from the server.
+    """A request from the server."""
 
-    The answer is one line, with any file descriptors attached. The line holds the error, or an empty string.
-    """
-
-    action: Literal["listen", "close", "host_credential", "agent"]
+    action: Literal["listen", "close", "host_credential", "agent", "read_settings", "keep_settings"]
     port: int = 0  # to listen, 0 asks for any free contact port
     account: str = ""
+
+
+class LauncherAnswer(msgspec.Struct, frozen=True):
+    """The answer to a request: one line, with any file descriptors attached."""
+
+    error: str = ""
+    settings: Config | None = None
 
 
 class LauncherProcess:
     """Runs the server and the agents, and answers the server's requests."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._port_list = config.gateway.state_dir / "contact-ports"
+    def __init__(self, settings_file: Path) -> None:
+        self._settings_file = settings_file.absolute()
+        self._config = self._last_read = load(settings_file)
+        self._port_list = self._config.gateway.state_dir / "contact-ports"
         self._sockets: dict[int, socket.socket] = {}
         self._agents: defaultdict[str, list[subprocess.Popen[bytes]]] = defaultdict(list)
         self._server: subprocess.Popen[bytes] | None = None
@@ -70,7 +77,7 @@ class LauncherProcess:
             raise ConfigError(describe_error(error)) from error
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
-        signal.signal(signal.SIGHUP, lambda *_: None)  # the server reloads changed files without a HUP
+        signal.signal(signal.SIGHUP, self._pass_on)
         signal.signal(signal.SIGCHLD, self._reap_agents)
         while not self._stopping:
             started = time.monotonic()
@@ -112,21 +119,28 @@ class LauncherProcess:
     def _run_server(self, user: Account, lock: int) -> int:
         """Start the server, answer its requests until it ends, and return its exit code."""
         launcher_end, server_end = socket.socketpair()
-        with server_end:
+        # The server inherits the block, and lifts it when it can reload. A SIGHUP waits until then.
+        with server_end, _blocked(signal.SIGHUP):
             self._server = self._start("gateway.server", user, server_end, dict(os.environ), pass_fds=[lock])
         if self._stopping:
             self._server.terminate()
         with launcher_end, suppress(ConnectionError), launcher_end.makefile("rb") as requests:
             launcher_end.sendall(encode(self._config) + b"\n")
             for line in requests:
-                try:
-                    answer, opened = "", self._handle_request(decode(line, LauncherRequest))
-                except (OSError, JobError, ConfigError) as error:
-                    answer, opened = describe_error(error), []
-                socket.send_fds(launcher_end, [encode(answer) + b"\n"], [file.fileno() for file in opened])
-                for file in opened:
-                    file.close()
+                self._answer(decode(line, LauncherRequest), launcher_end)
         return self._server.wait()
+
+    def _answer(self, request: LauncherRequest, channel: socket.socket) -> None:
+        try:
+            opened = self._handle_request(request)
+            answer = LauncherAnswer(settings=self._last_read if request.action == "read_settings" else None)
+        except (OSError, JobError, ConfigError) as error:
+            answer, opened = LauncherAnswer(describe_error(error)), []
+        line = encode(answer) + b"\n"
+        sent = socket.send_fds(channel, [line], [file.fileno() for file in opened])
+        channel.sendall(line[sent:])  # A signal can cut a long line short.
+        for file in opened:
+            file.close()
 
     def _handle_request(self, request: LauncherRequest) -> Sequence[socket.socket | IO[bytes]]:
         """Carry out a request, and return the sockets or files to pass to the server."""
@@ -145,6 +159,16 @@ class LauncherProcess:
                 return [self._config.security.host_cert.open("rb"), self._config.security.host_key.open("rb")]
             case "agent":
                 return self._start_agent(accounts.job_account(request.account, self._config))
+            case "read_settings":
+                self._last_read = self._config  # so that nothing older is kept if the file is bad
+                self._last_read = load(self._settings_file)
+                return []
+            case "keep_settings":
+                for key in FIXED_SETTINGS:
+                    if getattr(self._last_read.gateway, key) != getattr(self._config.gateway, key):
+                        raise ConfigError(f"a change of gateway.{key} needs a restart")
+                self._config = self._last_read
+                return []
 
     def _listen(self, port: int) -> socket.socket:
         """Return the listening socket for a port, and open it if necessary. Port 0 means any free contact port."""
@@ -206,13 +230,17 @@ class LauncherProcess:
 
     def _reap_agents(self, *_: object) -> None:
         """Handle SIGCHLD: for each agent that has ended, kill the rest of its process group and reap it."""
-        with _sigchld_blocked():
+        with _blocked(signal.SIGCHLD):
             for agents in list(self._agents.values()):
                 for agent in list(agents):
                     if os.waitid(os.P_PID, agent.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                         _kill_agents([agent])
                         agent.wait()
                         agents.remove(agent)
+
+    def _pass_on(self, number: int, _frame: object) -> None:
+        if self._server:
+            self._server.send_signal(number)
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
@@ -225,15 +253,15 @@ def _kill_agents(agents: list[subprocess.Popen[bytes]]) -> None:
 
     The agents must not have been reaped: until then, nothing else can have their groups' ids.
     """
-    with _sigchld_blocked():
+    with _blocked(signal.SIGCHLD):
         for agent in agents:
             os.killpg(agent.pid, signal.SIGKILL)
 
 
 @contextmanager
-def _sigchld_blocked() -> Iterator[None]:
-    """Block SIGCHLD, so that its handler cannot reap an agent inside the `with` block."""
-    earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+def _blocked(number: signal.Signals) -> Iterator[None]:
+    """Block a signal, so that its handler cannot run inside the `with` block."""
+    earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
     try:
         yield
     finally:

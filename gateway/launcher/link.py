@@ -1,7 +1,9 @@
 """The server's end of its socket to the launcher."""
 
 import os
+import signal
 import socket
+from collections.abc import Callable
 from typing import Any
 from typing import Protocol as Interface
 
@@ -13,7 +15,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from gateway.config import Config
-from gateway.launcher.launcher import LauncherRequest
+from gateway.launcher.launcher import LauncherAnswer, LauncherRequest
 from gateway.model.encoding import decode, encode
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Lock, shielded
@@ -35,6 +37,12 @@ def adopt_standard_input(reactor: Reactor, protocol: Protocol) -> None:
         os.dup2(nothing.fileno(), 0)
 
 
+def on_sighup(reactor: Reactor, reload: Callable[[], object]) -> None:
+    """Call `reload` in the reactor at each SIGHUP. The launcher blocked the signal, so an earlier one arrives now."""
+    signal.signal(signal.SIGHUP, lambda *_: reactor.callFromThread(reload))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+
+
 class Launcher(Interface):
     """What the server needs from the launcher. Each call raises `JobError` if it cannot be done."""
 
@@ -49,6 +57,12 @@ class Launcher(Interface):
 
     async def start_agent(self, account: str, channel: Protocol, log: Protocol) -> None:
         """Start the account's agent in place of any earlier one, and connect the two protocols to it."""
+
+    async def read_settings(self) -> Config:
+        """Read the settings file again, and return what it says. Nothing changes until `keep_settings`."""
+
+    async def keep_settings(self) -> None:
+        """Make the launcher use the settings that it last read, also for a server that it restarts."""
 
 
 @implementer(IFileDescriptorReceiver)
@@ -70,7 +84,7 @@ class LauncherLink(LineOnlyReceiver):
         return decode(await self._line, Config)
 
     async def listen(self, port: int, factory: Any) -> IListeningPort:
-        (descriptor,) = await self._ask(LauncherRequest("listen", port))
+        _, (descriptor,) = await self._ask(LauncherRequest("listen", port))
         with socket.socket(fileno=descriptor) as listener:
             listener.setblocking(False)
             return self._reactor.adoptStreamPort(descriptor, listener.family, factory)
@@ -81,24 +95,33 @@ class LauncherLink(LineOnlyReceiver):
         await self._ask(LauncherRequest("close", number))
 
     async def host_credential(self) -> bytes:
-        cert, key = await self._ask(LauncherRequest("host_credential"))
+        _, (cert, key) = await self._ask(LauncherRequest("host_credential"))
         with open(cert, "rb") as cert_file, open(key, "rb") as key_file:
             return cert_file.read() + b"\n" + key_file.read()
 
     async def start_agent(self, account: str, channel: Protocol, log: Protocol) -> None:
-        descriptors = await self._ask(LauncherRequest("agent", account=account))
+        _, descriptors = await self._ask(LauncherRequest("agent", account=account))
         for descriptor, protocol in zip(descriptors, (channel, log), strict=True):
             adopt(self._reactor, descriptor, protocol)
 
-    async def _ask(self, request: LauncherRequest) -> list[int]:
-        """Send one request, and return the file descriptors that come with its answer."""
+    async def read_settings(self) -> Config:
+        answer, _ = await self._ask(LauncherRequest("read_settings"))
+        assert answer.settings
+        return answer.settings
 
-        async def exchange() -> list[int]:
+    async def keep_settings(self) -> None:
+        await self._ask(LauncherRequest("keep_settings"))
+
+    async def _ask(self, request: LauncherRequest) -> tuple[LauncherAnswer, list[int]]:
+        """Send one request, and return its answer and the file descriptors that come with it."""
+
+        async def exchange() -> tuple[LauncherAnswer, list[int]]:
             self._line, self._descriptors = Deferred(), []
             self.sendLine(encode(request))
-            if refusal := decode(await self._line, str):
-                raise JobError(Cause.UNAVAILABLE, refusal)
-            return self._descriptors
+            answer = decode(await self._line, LauncherAnswer)
+            if answer.error:
+                raise JobError(Cause.UNAVAILABLE, answer.error)
+            return answer, self._descriptors
 
         # The exchange goes on even if its caller gives up. Otherwise the next caller would get this answer.
         return await shielded(self._lock.run(exchange))

@@ -8,10 +8,11 @@ from twisted.internet import reactor
 
 from gateway.agent.agent import Agent
 from gateway.agent.messages import Channel, ToAgent
-from gateway.config import load
+from gateway.config import ConfigError, load
 from gateway.launcher.link import adopt
 from gateway.security.accounts import own_account, records_dir
 from gateway.server.services import Server
+from jobmanagers.faults import Cause, JobError
 from tests.lab.folders import shared_folder
 from tests.lab.network import free_port
 from tests.lab.reactor_thread import in_reactor
@@ -20,8 +21,9 @@ from tests.lab.reactor_thread import in_reactor
 class LocalLauncher:
     """Meets the `Launcher` protocol. Like the real one, it keeps its sockets open while the server restarts."""
 
-    def __init__(self, config):
-        self._config = config
+    def __init__(self, settings_file):
+        self._settings_file = settings_file
+        self.config = self._last_read = load(settings_file)
         self._sockets = {}
         self._agent_channels = []
 
@@ -37,17 +39,27 @@ class LocalLauncher:
         listener.close()
 
     async def host_credential(self):
-        return self._config.security.host_cert.read_bytes()
+        return self.config.security.host_cert.read_bytes()
 
     async def start_agent(self, account, channel, log):
         self.end_agents()
-        records_dir(account, self._config).mkdir(parents=True, exist_ok=True)
+        records_dir(account, self.config).mkdir(parents=True, exist_ok=True)
         agent_channel = Channel(ToAgent, lambda message: agent.receive(message), lambda: agent.stopService())
         agent = Agent(reactor, agent_channel.send)
         agent.startService()
         for end, protocol in zip(socket.socketpair(), [agent_channel, channel], strict=True):
             adopt(reactor, end.detach(), protocol)
         self._agent_channels.append(agent_channel)
+
+    async def read_settings(self):
+        try:
+            self._last_read = load(self._settings_file)
+        except ConfigError as error:
+            raise JobError(Cause.UNAVAILABLE, str(error)) from None
+        return self._last_read
+
+    async def keep_settings(self):
+        self.config = self._last_read
 
     def end_agents(self):
         while self._agent_channels:
@@ -69,7 +81,7 @@ class LocalGateway:
     def __enter__(self):
         with ExitStack() as cleanup:
             self.config = self._configure(cleanup.enter_context(shared_folder("local")))
-            self.launcher = LocalLauncher(self.config)
+            self.launcher = LocalLauncher(self.config_file)
             cleanup.callback(self.launcher.close_sockets)
             cleanup.callback(self.stop)
             self.start()
@@ -80,7 +92,7 @@ class LocalGateway:
         self._cleanup.close()
 
     def start(self):
-        self._server = in_reactor(Server, reactor, self.config, self.launcher)
+        self._server = in_reactor(Server, reactor, self.launcher.config, self.launcher)
         in_reactor(self._server.startService)
 
     def stop(self):

@@ -1,6 +1,7 @@
 """SIGKILL at every step of a job's life. Each job must run once, and end with its own exit code at its old contact."""
 
 import itertools
+import signal
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 from threading import Event
@@ -253,3 +254,13 @@ def test_a_second_gateway_on_the_same_state_is_refused(fork_gateway, alice):
     assert second.returncode == 1
     assert f"another gateway is using {fork_gateway.state_dir}" in second.stderr
     assert GramWire(alice, fork_gateway).ping().http_status == 200
+
+
+def test_sighup_ends_no_server_even_while_it_starts(start, credentials, alice):
+    gateway = start(Gateway(credentials))
+    crash(gateway, "server")
+    (server,) = wait_until(lambda: gateway.processes("gateway.server"), "the next server")
+    gateway.process.send_signal(signal.SIGHUP)
+
+    assert GramWire(alice, gateway).ping().http_status == 200
+    assert gateway.processes("gateway.server") == [server]

@@ -1,20 +1,22 @@
 """`gridgate serve`."""
 
+from pathlib import Path
+
 import click
 
-from gateway.cli.site_config import config_option
-from gateway.config import Config, ConfigError
+from gateway.cli.site_config import FILE
+from gateway.config import ConfigError
 from gateway.launcher.launcher import LauncherProcess
 
 
 @click.command()
-@config_option(required=True)
-def command(config: Config) -> None:
+@click.option("--config", "settings_file", type=FILE, required=True, help="The site's gridgate.toml.")
+def command(settings_file: Path) -> None:
     """Run the gateway in the foreground.
 
     It logs to standard error. SIGTERM or Ctrl-C stops it; jobs keep running, and the next start finds them.
     """
     try:
-        raise SystemExit(LauncherProcess(config).run())
+        raise SystemExit(LauncherProcess(settings_file).run())
     except ConfigError as error:
         raise click.ClickException(str(error)) from None
