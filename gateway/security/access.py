@@ -41,20 +41,10 @@ class Caller:
         return self.token is not None
 
 
-class _NoJobs:
-    """For a server that has not yet been connected to its store."""
-
-    async def owners(self, account: str, besides: str = "") -> list[str]:
-        return []
-
-    async def last_principal(self, owner: str, account: str | None = None) -> tuple[Principal, str] | None:
-        return None
-
-
 class Access:
     """Authorises callers by the site's current rules, and maps them to accounts. A refusal is a `JobError`."""
 
-    def __init__(self, config: Config, jobs: StoredJobs = _NoJobs()) -> None:  # noqa: B008
+    def __init__(self, config: Config, jobs: StoredJobs) -> None:
         """Read the rules.
 
         Raises OSError if a file cannot be read, and ConfigError for a mapping of tokens that can never apply.

@@ -10,6 +10,7 @@ from gateway.server.admin_socket import AdminSocket
 from gateway.server.connections import Connections
 from gateway.server.gram.front_end import GramFrontEnd
 from gateway.server.host_credential import HostCredential
+from gateway.server.jobs.account_use import AccountUse
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.bans import BanEnforcer
 from gateway.server.jobs.control import JobControl
@@ -28,6 +29,7 @@ from infoprovider.support.services import Periodic, ServiceTree
 from jobmanagers.faults import describe_error
 
 RELOAD_SECONDS = 2
+KEEP_LEASES_SECONDS = 3600
 
 
 class Server(ServiceTree):
@@ -39,10 +41,6 @@ class Server(ServiceTree):
 
     def __init__(self, reactor: Reactor, config: Config, launcher: Launcher) -> None:
         host = HostCredential(launcher, config.security)
-        try:
-            access = Access(config)
-        except OSError as error:
-            raise ConfigError(describe_error(error)) from None
         connections, delegations = Connections(config.limits), Delegations()
         monitor = PoolMonitor(reactor, config.info, config.slot_source(), config.site())
 
@@ -52,8 +50,16 @@ class Server(ServiceTree):
         lifecycle = Lifecycle(time.time, config, store, agents)
         recovery = Recovery(database, store, lifecycle, agents)
         agents.on_report, agents.on_agent_lost = lifecycle.on_report, recovery.resume
+        account_use = AccountUse(database)
+        try:
+            access = Access(config, account_use)
+        except OSError as error:
+            raise ConfigError(describe_error(error)) from None
         intake = Intake(config, database, store, lifecycle, agents, monitor)
         job_control = JobControl(reactor, store, lifecycle, agents, recovery)
+        ban_enforcer = BanEnforcer(reactor, access, store, lifecycle, job_control)
+        lifecycle.is_evidence = ban_enforcer.is_evidence
+        lifecycle.subscribe(account_use.note)
         site_status = SiteStatusReporter(intake, agents, monitor)
 
         async def check_agents() -> None:
@@ -71,7 +77,8 @@ class Server(ServiceTree):
             Periodic(reactor, config.limits.request_seconds / 2, check_agents),
             PoolUpdates(config, database, monitor, agents),
             # The rules may have changed since the last run, so this comes before any stored job can start.
-            BanEnforcer(reactor, access, store, lifecycle, job_control),
+            ban_enforcer,
+            Periodic(reactor, KEEP_LEASES_SECONDS, access.keep_leases),
             site_status,
             monitor,
             connections,

@@ -30,7 +30,7 @@ class GuardedSite(Gateway):
         self.map("/O=Lab/CN=Both", f"{self.credentials.alice.account},gridbob")
         for account in ("root", "daemon", "nobody", "gridgate", "missing"):
             self.map(f"/O=Lab/CN=As {account}", account)
-        self.settings["security"] = {
+        self.settings["security"] = self.settings.get("security", {}) | {
             "host_cert": self.host_cert,
             "host_key": self.host_key,
             "ca_dir": self.ca_dir,

@@ -33,15 +33,19 @@ class JobControl:
         lifecycle.subscribe(self._watchers.changed)
 
     async def find(self, job_id: str, owner: str) -> Job:
-        """Return the owner's job. Raises `JobError` if it is unknown or is someone else's."""
-        return owned(job_id, await self._store.get(job_id), owner)
+        """Return the owner's job. Raises `JobError` if it is unknown, is someone else's, or falls under a ban."""
+        job = owned(job_id, await self._store.get(job_id), owner)
+        # The owner of a job with a banned FQAN may come back in another role.
+        if self._lifecycle.is_evidence(job):
+            raise JobError(Cause.NOT_AUTHORISED, f"the job {job_id} falls under a ban, and the site keeps it as it is")
+        return job
 
     async def wait(self, job: Job, is_over: Callable[[Job], bool], seconds: float) -> Job:
         """Return the job's record once `is_over` is true of it, or when the time is up."""
         end = self._clock.seconds() + seconds
         while not is_over(job) and (left := end - self._clock.seconds()) > 0:
             await self._watchers.until([job.id], lambda _: True, left)
-            job = await self.find(job.id, job.owner)
+            job = owned(job.id, await self._store.get(job.id), job.owner)
         return job
 
     async def await_ends(self, owner: str, job_ids: Collection[str], seconds: float, *, any_one: bool) -> None:

@@ -30,13 +30,15 @@ class Deadlines(Periodic):
         for job in await self._store.due(time.time(), _AT_ONCE, excluding=self._deleting):
             if not job.has_ended:
                 self._lifecycle.time_out(job)
+            elif self._lifecycle.is_evidence(job):
+                self._lifecycle.keep_evidence(job)
             elif job.released:
                 self._lifecycle.forget(job)
             else:
                 self._delete_files_if_due(job)
 
     def _delete_files_if_due(self, job: Job) -> None:
-        is_due = job.deadline is not None and job.deadline <= time.time()
+        is_due = job.deadline is not None and job.deadline <= time.time() and not self._lifecycle.is_evidence(job)
         if self.running and is_due and job.has_ended and not job.released and job.id not in self._deleting:
             self._deleting.add(job.id)
             in_background(self._delete_files(job))

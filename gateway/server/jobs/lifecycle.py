@@ -26,6 +26,7 @@ Subscriber = Callable[[Job, Job], object]  # is given a job before and after eac
 
 _MAX_REPORT_BYTES = 1 << 17  # far more than the longest requirements take
 _DELETE_RETRY_SECONDS = 60
+_EVIDENCE_SECONDS = 600  # until the next look at whether a ban still stands
 NEEDS_AGENT = WITH_MANAGER | {State.PREPARING, State.FINISHING}
 
 
@@ -44,6 +45,7 @@ class Lifecycle(AsyncService):
         self._agents = agents
         self._subscribers: list[Subscriber] = []
         self._uploads = UploadActivity(now())
+        self.is_evidence: Callable[[Job], bool] = lambda _: False  # whether a ban protects the job's files
         self.fork_slots = ForkSlots(config.fork.max_running, config.head_node_backends())
 
     async def start(self) -> None:
@@ -180,6 +182,10 @@ class Lifecycle(AsyncService):
             self.forget(job)
         else:
             self._store.put(replace(job, released=True, deadline=forget_at, proxy=None))
+
+    def keep_evidence(self, job: Job) -> None:
+        """Put off the deletion of an ended job's files and record."""
+        self._store.put(replace(job, deadline=self._now() + _EVIDENCE_SECONDS))
 
     def forget(self, job: Job) -> None:
         """Delete the job's record."""

@@ -8,7 +8,6 @@ from gateway.net.fetch import https_fetch
 from gateway.security.access import Access, Caller
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
-from gateway.settings.security import TokenSettings
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 
@@ -31,7 +30,7 @@ class Scope(Enum):
 class Authenticator:
     """Turns a request's bearer token or certificate into a `Caller`."""
 
-    def __init__(self, reactor: Reactor, access: Access, settings: TokenSettings) -> None:
+    def __init__(self, reactor: Reactor, access: Access) -> None:
         self._reactor = reactor
         self._access = access
         self._fetch = https_fetch(reactor, lambda chain, host: access.trust.check_server(chain, host))

@@ -74,7 +74,7 @@ class RestFrontEnd(ServiceTree):
             PoolPages(reactor, monitor, store.tally),
             HealthPages(monitor, store, host),
         )
-        authenticator = Authenticator(reactor, access, config.tokens)
+        authenticator = Authenticator(reactor, access)
         router = Router(routes(handlers), authenticator, config.limits.request_mib << 20)
         site = HttpSite(reactor, router.serve, config.limits.request_seconds)
         super().__init__(

@@ -102,6 +102,7 @@ class DelegationCalls:
         # A token names no subject, so its bearer may delegate any proxy whose key they hold.
         subject = trust.identify(chain).subject if call.caller.has_token else owner
         proxy = offer.credential(chain, subject, trust)
+        self.access.check_delegated(proxy.chain)
         self.offers[owner].pop(id, None)
         await self._save(call, id, proxy.pem, proxy.expires, subject)
         call.exchange.reply(HTTPStatus.OK)
