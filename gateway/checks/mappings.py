@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 
 from gateway.config import Config, ConfigError
 from gateway.security import fqans
-from gateway.security.accounts import job_account
+from gateway.security.accounts import Account, job_account, look_up_account
 from gateway.security.gridmap import GridMap, VomsMap
 from gateway.security.gridmapdir import PoolAccount, in_pool, is_pool, read_accounts
 from gateway.security.mapping import Mapping
@@ -17,6 +18,7 @@ from jobmanagers.findings import Finding, ok, problem, warning
 
 _IGNORED = "correct the line, which is ignored until then"
 _MAP_TO_AN_ACCOUNT = "map it to an ordinary account that exists"
+_look_up_once = cache(look_up_account)
 
 
 def mappings(config: Config) -> Iterator[Finding]:
@@ -48,7 +50,7 @@ def _subjects(gridmap: GridMap, config: Config) -> Iterator[Finding]:
         for name in names:
             try:
                 if not is_pool(name):
-                    identities[job_account(name, config).name].add(subject)
+                    identities[checked_account(name, config).name].add(subject)
             except JobError as error:
                 yield problem(f"{subject}: {error}", _MAP_TO_AN_ACCOUNT)
     for name, subjects in identities.items():
@@ -57,11 +59,16 @@ def _subjects(gridmap: GridMap, config: Config) -> Iterator[Finding]:
             yield warning(text, "give each an account of its own, unless they trust each other")
 
 
+def checked_account(name: str, config: Config) -> Account:
+    """Like `job_account`, but all checks together look each account up only once. Raises `JobError`."""
+    return job_account(name, config, _look_up_once)
+
+
 def account_problem(name: str, config: Config) -> str:
     """Return why jobs cannot run as this account, or "". A pool is checked by `pools`."""
     try:
         if not is_pool(name):
-            job_account(name, config)
+            checked_account(name, config)
     except JobError as error:
         return str(error)
     return ""
@@ -103,6 +110,10 @@ def pools(config: Config) -> Iterator[Finding]:
     except OSError as error:
         yield problem(describe_error(error), "make the folder, with an empty file named after each pool account")
         return
+    known = {lease for account in accounts for lease in account.leases}
+    if broken := sorted(path.name for path in folder.glob("*%*") if path.name not in known):
+        text = f"{len(broken)} leases in {folder} are linked to no account, such as {broken[0]}"
+        yield problem(text, "if the folder was copied, copy it again with its hard links; otherwise remove them")
     for pool in wanted:
         yield from _pool(pool, [account for account in accounts if in_pool(account.name, pool)], named, config)
 

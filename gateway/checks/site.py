@@ -10,9 +10,9 @@ from datetime import datetime
 from pathlib import Path
 
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
-from gateway.checks.mappings import account_names
+from gateway.checks.mappings import account_names, checked_account
 from gateway.config import Config
-from gateway.security.accounts import Account, job_account, process_options
+from gateway.security.accounts import Account, process_options
 from gateway.security.authorities import Authorities
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
@@ -109,7 +109,7 @@ def mapped_accounts(config: Config) -> list[Account]:
     accounts = {}
     for name in account_names(config):
         with suppress(JobError):
-            account = job_account(name, config)
+            account = checked_account(name, config)
             accounts[account.name] = account
     return list(accounts.values())
 

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import pwd
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,17 +50,17 @@ def own_account() -> Account:
         return Account(str(os.getuid()), os.getuid(), os.getgid(), os.environ.get("HOME", "/"), {})
 
 
-def job_account(name: str, config: Config) -> Account:
+def job_account(name: str, config: Config, look_up: Callable[[str], Account] = look_up_account) -> Account:
     """Return the account for jobs that are mapped to `name`. In a personal gateway that is always its own account.
 
     Raises `JobError` for an account that no grid user may have.
     """
     if config.gateway.user is None:
         return own_account()
-    account = look_up_account(name)
+    account = look_up(name)
     if account.uid < config.security.min_uid or account.uid in _NOBODY_UIDS or account.gid == 0:
         raise JobError(Cause.NOT_AUTHORISED, f"{name} is a system account, which jobs may not run as")
-    if account.uid == look_up_account(config.gateway.user).uid:
+    if account.uid == look_up(config.gateway.user).uid:
         raise JobError(Cause.NOT_AUTHORISED, f"{name} is the gateway's own account, which jobs may not run as")
     return account
 

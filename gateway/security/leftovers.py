@@ -29,13 +29,28 @@ def leftover(name: str, config: Config) -> str:
 
 
 def _first_process(account: Account) -> str:
-    """Return the id of one of the account's processes. Its agent waits for a while after its last job."""
+    """Return the id of one of the account's processes, other than its agent's, which outlast its last job a little."""
+    uid = str(account.uid)
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            is_own = f"\nUid:\t{account.uid}\t".encode() in (process / "status").read_bytes()
-            if is_own and b"-m\0gateway.agent\0" not in (process / "cmdline").read_bytes():
+            if _status(process.name, "Uid") == uid and not _belongs_to_agent(process.name, uid):
                 return process.name
     return ""
+
+
+def _belongs_to_agent(pid: str, uid: str) -> bool:
+    """Return whether the process descends from the launcher. A user's process can take any name, but not any parent."""
+    with suppress(OSError):
+        while _status(pid, "Uid") == uid:
+            pid = _status(pid, "PPid")
+        return _status(pid, "Uid") == "0" and b"serve" in Path("/proc", pid, "cmdline").read_bytes().split(b"\0")
+    return False
+
+
+def _status(pid: str, field: str) -> str:
+    """Return the first value of a field of a process's status. Raises OSError."""
+    text = Path("/proc", pid, "status").read_text(errors="replace")
+    return text.partition(f"\n{field}:")[2].split()[0]
 
 
 def _first_file(account: Account, config: Config) -> str:

@@ -57,6 +57,8 @@ def member(issuer):
 def test_an_issuer_with_a_path_is_found_at_any_of_the_usual_places(gateway, issuers, name):
     with Rest(gateway, token=member(issuers[name])) as rest:
         assert rest.wait(rest.script("true"))["exit_code"] == 0
+    # Some issuers' front ends refuse a request without this header.
+    assert {agent.partition("/")[0] for agent in issuers[name].user_agents} == {"gridgate"}
 
 
 def test_a_token_is_accepted_after_a_restart_while_its_issuer_is_down(gateway, issuers):

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.lab import Gateway, need_root
-from tests.lab.issuer import SigningKey
+from tests.lab import Gateway, free_port, need_root
+from tests.lab.issuer import Issuer, SigningKey
 
 
 def test_each_fault_of_an_issuer_has_its_remedy(credentials, alice, workdir):
@@ -47,3 +47,26 @@ def test_each_fault_of_an_issuer_has_its_remedy(credentials, alice, workdir):
         assert line.startswith(level)
         assert words in line
         assert ("To fix:" in line) == (level != "ok")
+
+
+def test_each_issuer_is_asked_for_its_keys(credentials, alice, workdir, start):
+    sound, keyless = start(Issuer(credentials, "/vo")), start(Issuer(credentials))
+    keyless.keys = []
+    expected = {
+        sound.url: ("ok", "its keys for signing: 1"),
+        f"{sound.url}-mistyped": ("problem", "the server answers 404"),
+        keyless.url: ("problem", "publishes no usable"),
+        f"https://localhost:{free_port()}": ("problem", "cannot connect"),
+    }
+    gateway = Gateway(
+        credentials, None, {"tokens": {"issuers": [{"url": url, "account": alice.account} for url in expected]}}
+    )
+    gateway.folder = workdir
+    gateway.configure()
+
+    result = gateway.gridgate("check")
+
+    assert (result.returncode, result.stderr) == (1, "")
+    told = [line for line in result.stdout.splitlines() if "Tokens:" in line]
+    for line, (url, (level, words)) in zip(told, expected.items(), strict=True):
+        assert (line.split()[0], url in line, words in line) == (level, True, True)

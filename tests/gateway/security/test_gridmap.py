@@ -5,7 +5,7 @@ from cryptography import x509
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.security.gridmap import read_gridmap
+from gateway.security.gridmap import read_gridmap, read_vomsmap
 from gateway.security.names import subject_text
 from tests.lab.pki import Holder
 from tests.lab.user import openssl
@@ -120,3 +120,11 @@ def test_a_part_with_two_values_is_written_as_openssl_writes_it(tmp_path):
     cert = holder.as_user(tmp_path, tmp_path).cert
     shown = openssl("x509", "-in", cert, "-noout", "-subject", "-nameopt", "compat").removeprefix("subject=")
     assert subject_text(x509.load_pem_x509_certificate(cert.read_bytes()).subject) == shown
+
+
+def test_the_example_of_a_voms_mapfile_has_no_bad_line():
+    vomsmap = read_vomsmap([EXAMPLE.with_name("voms-mapfile")], EXAMPLE)
+    assert ([line.accounts for line in vomsmap.lines], vomsmap.problems) == (
+        [("expilot",), (".exprod",), (".exuser",)],
+        (),
+    )
