@@ -41,13 +41,19 @@ class Factory:
 
     def submit(self, description):
         """Submit one job, and return its id."""
-        (record,) = self._post("new", "application/xml", description, expected="201")
+        (record,) = self._act("new", "application/xml", description, expected="201")
         return record["id"]
 
     def poll(self, ids):
-        records = self._post("status", "application/json", json.dumps({"job": [{"id": id} for id in ids]}), "200")
+        records = self._act("status", "application/json", json.dumps({"job": [{"id": id} for id in ids]}), "200")
         if [record["id"] for record in records] != ids:
             raise Refused(records)
+
+    def open_delegation(self):
+        """Have the server make a key, which is nearly all that a delegation costs it."""
+        reply = self._post("delegations?action=new", "application/json", "")
+        if b"CERTIFICATE REQUEST" not in reply:
+            raise Refused(reply)
 
     def repeat(self, call, times):
         """Make the call so many times, with IN_FLIGHT of them under way at once. Return how many succeeded.
@@ -71,9 +77,16 @@ class Factory:
             raise failures[0]
         return times - len(failures)
 
-    def _post(self, action, media_type, body, expected):
+    def _act(self, action, media_type, body, expected):
         """Return the reply's records. Fails unless each has the expected status code."""
-        head = f"POST {ARC}/jobs?action={action} HTTP/1.1\r\n{self._headers}Content-Type: {media_type}\r\n"
+        records = json.loads(self._post(f"jobs?action={action}", media_type, body))["job"]
+        records = records if isinstance(records, list) else [records]
+        if any(record["status-code"] != expected for record in records):
+            raise Refused(records)
+        return records
+
+    def _post(self, path, media_type, body):
+        head = f"POST {ARC}/{path} HTTP/1.1\r\n{self._headers}Content-Type: {media_type}\r\n"
         with socket.socket() as tcp:
             tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as curl does
             tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _TIMEOUT)
@@ -81,12 +94,9 @@ class Factory:
             tls = SSL.Connection(self._context, tcp)
             tls.set_connect_state()
             tls.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-            records = json.loads(_read_body(tls))["job"]
+            reply = _read_body(tls)
             tls.shutdown()
-        records = records if isinstance(records, list) else [records]
-        if any(record["status-code"] != expected for record in records):
-            raise Refused(records)
-        return records
+        return reply
 
 
 def _read_body(tls):

@@ -17,7 +17,6 @@ from tests.lab.issuer import Issuer, SigningKey
 
 REQUESTS = 400
 WARM_UP = 16
-POLLED_JOBS = 10
 GOAL = 3
 # HTCondor uploads a pilot's script in a later request. Until then the job waits, so neither server runs anything.
 PILOT = (
@@ -56,15 +55,22 @@ def submit_and_run(factory):
     return partial(factory.submit, JOB)
 
 
-def poll(factory):
-    return partial(factory.poll, [factory.submit(PILOT) for _ in range(POLLED_JOBS)])
+def poll(jobs, factory):
+    return partial(factory.poll, [factory.submit(PILOT) for _ in range(jobs)])
 
 
-CALLS = {
-    "submit a pilot, which waits for its upload": submit_pilot,
-    "submit a job that runs at once": submit_and_run,
-    f"poll {POLLED_JOBS} jobs": poll,
-}
+def open_delegation(factory):
+    return factory.open_delegation
+
+
+BOTH = ("proxy", "token")
+ROWS = [
+    ("submit a pilot, which waits for its upload", submit_pilot, BOTH),
+    ("submit a job that runs at once", submit_and_run, BOTH),
+    ("poll 10 jobs", partial(poll, 10), BOTH),
+    ("poll 200 jobs", partial(poll, 200), BOTH),
+    ("open a delegation", open_delegation, ["proxy"]),
+]
 
 
 @dataclass(frozen=True)
@@ -109,8 +115,9 @@ def figures(runs, wanted):
         issuer.keys = [SigningKey("RS256")]  # ARC 6.17 on Debian 12 cannot read an EC key
         alice = credentials.alice
         settings = {"tokens": issuer.settings(account=alice.account)}
-        for work, prepare in CALLS.items():
-            for kind, credential in {"proxy": alice.proxy, "token": issuer.token()}.items():
+        for work, prepare, kinds in ROWS:
+            for kind in kinds:
+                credential = alice.proxy if kind == "proxy" else issuer.token()
                 if wanted(title := f"{work}, with a {kind}"):
                     ours, theirs = [], []
                     for _ in range(runs):
