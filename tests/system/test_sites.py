@@ -15,12 +15,15 @@ def grid(credentials):
     with ExitStack() as stack:
         central = stack.enter_context(CentralCollector())
 
-        def site(name, *machines):
+        def site(name, runtime, *machines):
             pool = stack.enter_context(Pool([MACHINES[each] for each in machines]))
             info = {"site_name": name, "central_collectors": [central.collector], "advertise_seconds": 1}
-            return stack.enter_context(Gateway(credentials, pool, {"info": info}))
+            return stack.enter_context(Gateway(credentials, pool, {"info": info, "runtimes": {runtime: {}}}))
 
-        sites = {"north": site("north", "win10", "linux-a"), "south": site("south", "linux-arm", "linux-big")}
+        sites = {
+            "north": site("north", "APPS/FOO-1.2", "win10", "linux-a"),
+            "south": site("south", "ENV/GLITE", "linux-arm", "linux-big"),
+        }
         wait_until(lambda: len(central.ads("condor_status", "-subsystem", "GridCluster")) == 4, "the sites' ads")
         yield central.collector, sites
 
@@ -48,6 +51,14 @@ def test_a_windows_job_and_an_arm_job_each_find_the_only_site_that_can_run_them(
     assert succeeded(gridgate("run", "--platform", "arm64", *WHERE)).stdout == 'Machine = "linux-arm.example"\n'
     assert succeeded(gridgate("output", "--follow", windows)).stdout == 'Machine = "win10.example"\n'
     assert "no site has the platform macos" in gridgate("run", "--platform", "macos", "date").stderr
+
+
+def test_a_job_finds_the_only_site_with_its_runtime_environment(gridgate, grid):
+    offered = {each["site"]: each["software"] for each in json.loads(gridgate("sites", "--json").stdout)}
+    assert offered == {"north": "APPS/FOO-1.2,ENV/PROXY", "south": "ENV/GLITE,ENV/PROXY"}
+    assert succeeded(gridgate("run", "--software", "ENV/GLITE", *WHERE)).stdout == 'Machine = "linux-big.example"\n'
+    assert succeeded(gridgate("run", "--software", "APPS/FOO>=1.1", *WHERE)).stdout == 'Machine = "linux-a.example"\n'
+    assert "no site has APPS/FOO>1.2" in gridgate("run", "--software", "APPS/FOO>1.2", "date").stderr
 
 
 def test_a_site_that_refuses_is_passed_over(gridgate, grid):
