@@ -1,6 +1,7 @@
 """A schedd that is down or hung, event logs that are damaged, and a queue that is long."""
 
 import os
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -136,3 +137,29 @@ def test_asking_why_a_job_waits_reveals_a_hung_schedd(start, credentials, alice)
     with pool.hung("schedd"):
         assert "schedd cannot be asked" in gateway.job(job_id)["why"]
         assert "schedd cannot be asked" in rest.job(job_id)["stale"]
+
+
+def test_each_of_many_jobs_enters_the_queue_once_whatever_is_killed_meanwhile(start, credentials, alice, workdir):
+    pool = start(Pool([MACHINES["linux-a"]], daemons=["COLLECTOR", "SCHEDD"], settings={"MASTER_BACKOFF_CONSTANT": 1}))
+    gateway = start(Gateway(credentials, pool, {"gateway": {"spool_dir": workdir / "{account}"}}))
+    rest = start(Rest(gateway, alice))
+    job_ids = [rest.wait(rest.submit("&(executable=/bin/true)"), "queued")["id"]]
+    victims = {
+        "worker": lambda: gateway.processes("gateway.agent")[0].children(),
+        "agent": lambda: gateway.processes("gateway.agent"),
+        "schedd": lambda: [child for child in pool.children() if "schedd" in child.name()],
+    }
+    for find_victim in victims.values():
+        (victim,) = find_victim()
+        jobs = [{"description": f"&(executable=/bin/true)(arguments={number})"} for number in range(200)]
+        results = rest.request("POST", "/api/jobs", {"jobs": jobs}).json["results"]
+        # A record is made just before the job's group is sent.
+        while not any(gateway.state_dir.glob(f"accounts/*/condor/{results[-1]['id']}.log")):
+            time.sleep(0.001)
+        victim.kill()
+        job_ids += [result["id"] for result in results]
+        wait_until(lambda: len(pool.run("condor_q", "-allusers", "-af", "ProcId", check=False).split()) >= len(job_ids))
+        rest.wait(job_ids[-1], "queued")
+    batch_ids = {job_id: rest.wait(job_id, "queued")["batch_id"] for job_id in job_ids}
+    ads = pool.run("condor_q", "-allusers", "-af:j", "GridgateJobId").splitlines()
+    assert sorted(ads) == sorted(f"{batch_id} {job_id}" for job_id, batch_id in batch_ids.items())
