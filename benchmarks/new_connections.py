@@ -32,12 +32,12 @@ class ArcCeWithTokens(ArcCe):
 
     def __init__(self, credentials, issuer):
         super().__init__(credentials)
-        self.issuer = issuer
+        self.token_issuer = issuer
 
     def configure(self):
         super().configure()
         account, path = self.credentials.alice.account, self.folder / "arc.conf"
-        group = f"[authtokens]\n[authgroup:pilots]\nauthtokens = * {self.issuer.url} * * *\n"
+        group = f"[authtokens]\n[authgroup:pilots]\nauthtokens = * {self.token_issuer.url} * * *\n"
         text = path.read_text().replace("[mapping]", f"{group}[mapping]\nmap_to_user = pilots {account}:{account}")
         path.write_text(text.replace("allowaccess = users", "allowaccess = users\nallowaccess = pilots"))
 
