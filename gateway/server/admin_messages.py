@@ -7,23 +7,67 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from enum import StrEnum, auto
+from typing import Any, Literal
 
 import msgspec
 
 from gateway.config import Config
+from jobmanagers.states import State
+
+END_OF_TIME = 1e11
+USAGE_FIGURES = ("jobs", "unfinished", "failed", "wall_seconds", "cpu_seconds", "core_seconds", "peak_memory_mib")
 
 
 class AdminCommand(msgspec.Struct, frozen=True, tag=True):
     """A command from `gridgate admin`. Its class's name is its tag in the JSON."""
 
 
-class ListJobs(AdminCommand, frozen=True):
-    """List the newest jobs, of one identity or of all."""
+class JobFilter(msgspec.Struct, frozen=True):
+    """The conditions that a job must all meet. None is no condition."""
+
+    job_id: str | None = None
+    batch_id: str | None = None
+    identity: str | None = None
+    vo: str | None = None
+    fqan: str | None = None
+    issuer: str | None = None
+    credential: str | None = None  # a certificate's serial number, or a token's jti
+    address: str | None = None
+    account: str | None = None
+    queue: str | None = None
+    state: State | None = None
+    machine: str | None = None
+    since: float = 0
+    until: float = END_OF_TIME
+    """The job was at the site at some time in this period. With `machine` or `only_running`, it ran in it."""
+    only_running: bool = False
+
+
+class Extent(StrEnum):
+    """Which jobs are searched."""
+
+    UNFINISHED = auto()
+    IN_STORE = auto()  # also the ended jobs that have been neither cleaned nor forgotten
+    TRACED = auto()  # every run that has a trace
+
+
+class FindJobs(AdminCommand, frozen=True):
+    """Return the traces of the newest jobs that match."""
+
+    wanted: JobFilter
+    extent: Extent
+    limit: int
+
+
+class ListEvents(AdminCommand, frozen=True):
+    """List the newest refusals, bans and other events."""
 
     identity: str | None
-    unfinished: bool
-    limit: int = msgspec.field(name="most")  # its name in the JSON, which a running older server expects
+    address: str | None
+    since: float
+    until: float
+    limit: int
 
 
 class ShowJob(AdminCommand, frozen=True):
@@ -39,6 +83,13 @@ class CancelJob(AdminCommand, frozen=True):
     force: bool
 
 
+class CancelJobs(AdminCommand, frozen=True):
+    """Cancel every unfinished job that matches."""
+
+    wanted: JobFilter
+    force: bool
+
+
 class Drain(AdminCommand, frozen=True):
     """Stop accepting new jobs, or start again."""
 
@@ -46,12 +97,20 @@ class Drain(AdminCommand, frozen=True):
 
 
 class ShowUsage(AdminCommand, frozen=True):
-    """Sum up each identity's jobs since a Unix time."""
+    """Add up the usage of a period."""
 
     since: float
+    until: float
+    by: tuple[Literal["owner", "vo", "queue", "platform", "month"], ...]
 
 
-AnyAdminCommand = ListJobs | ShowJob | CancelJob | Drain | ShowUsage
+class WriteApel(AdminCommand, frozen=True):
+    """Write the pending APEL messages, and again the summaries of the month `resend`."""
+
+    resend: str | None
+
+
+AnyAdminCommand = FindJobs | ListEvents | ShowJob | CancelJob | CancelJobs | Drain | ShowUsage | WriteApel
 
 
 class AdminReply(msgspec.Struct, frozen=True):

@@ -1,29 +1,39 @@
 """The socket through which `gridgate admin` talks to the server."""
 
 import os
+import sqlite3
+import sys
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from typing import Any
 
 import msgspec
 from twisted.internet.defer import maybeDeferred
+from twisted.internet.task import deferLater
 
 from gateway.config import Config
 from gateway.model.encoding import encode
 from gateway.net.stream import Stream, stream_factory
 from gateway.server import admin_messages
-from gateway.server.admin_messages import AdminReply
+from gateway.server.accounting.apel import ApelPublisher
+from gateway.server.accounting.events import find_events
+from gateway.server.accounting.reports import usage_report
+from gateway.server.accounting.search import find_traces
+from gateway.server.admin_messages import AdminReply, Extent, JobFilter
 from gateway.server.jobs.control import JobControl
-from gateway.server.jobs.database import Database
+from gateway.server.jobs.database import Database, Reader
 from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
+from gateway.server.jobs.traces import Trace, trace_of
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault, JobError
 
 _TIMEOUT_SECONDS = 120
+_WORK_SECONDS = 24 * 3600  # once the command has arrived; a first run of `apel` may have millions of records
+_CANCELS_AT_ONCE = 100
+_CANCEL_WAIT_SECONDS = 10
 _BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
 
 
@@ -35,22 +45,26 @@ class AdminSocket(AsyncService):
         reactor: Reactor,
         config: Config,
         database: Database,
+        reader: Reader,
         store: JobStore,
         lifecycle: Lifecycle,
         intake: Intake,
         job_control: JobControl,
+        apel: ApelPublisher,
     ) -> None:
         self._reactor = reactor
-        self._config = config
+        self.config = config
         self._database = database
+        self._reader = reader
         self._store = store
         self._lifecycle = lifecycle
         self._intake = intake
         self._job_control = job_control
+        self._apel = apel
 
     async def start(self) -> None:
         self._cleanup = ExitStack()
-        address = self._cleanup.enter_context(admin_messages.socket_address(self._config))
+        address = self._cleanup.enter_context(admin_messages.socket_address(self.config))
         with suppress(FileNotFoundError):
             os.unlink(address)
         self._port = self._reactor.listenUNIX(address, stream_factory(self._serve, _TIMEOUT_SECONDS), mode=0o600)
@@ -62,55 +76,83 @@ class AdminSocket(AsyncService):
     async def _serve(self, stream: Stream) -> None:
         try:
             line = await stream.read_through(b"\n", 1 << 16)
+            stream.set_timeout(_WORK_SECONDS)
             reply = AdminReply(await self._run(msgspec.json.decode(line, type=admin_messages.AnyAdminCommand)))
-        except (JobError, OSError, ValueError) as error:
+        except (JobError, OSError, ValueError, sqlite3.Error) as error:
             reply = AdminReply(error=str(error))
         stream.write(encode(reply) + b"\n")
 
     async def _run(self, command: admin_messages.AnyAdminCommand) -> list[dict[str, Any]]:
         """Carry out a command, and return the rows of its reply."""
         match command:
-            case admin_messages.ListJobs(identity, unfinished, limit):
-                return [_outline(job) for job in await self._store.latest(limit, identity, unfinished=unfinished)]
+            case admin_messages.FindJobs(wanted, extent, limit):
+                traces = await self._search(wanted, extent, limit)
+                return await self._reader.run(lambda _: list(map(msgspec.to_builtins, traces)))
+            case admin_messages.ListEvents():
+                await self._database.try_saving()
+                return await self._reader.run(lambda store: find_events(store, command))
             case admin_messages.ShowJob(job_id):
                 job = await self._find(job_id)
-                return [_outline(job) | {"why": await self._job_control.why(job)} | _details(job)]
+                return [msgspec.to_builtins(trace_of(job)) | {"why": await self._job_control.why(job)} | _details(job)]
             case admin_messages.CancelJob(job_id, force):
-                job = await self._job_control.cancel(await self._find(job_id), _BY_ADMIN, wait=not force)
-                if force:
-                    job = self._lifecycle.abandon(job, _BY_ADMIN)
-                await self._database.saved()
-                return [_outline(job)]
+                return await self._cancel([(await self._find(job_id)).id], force)
+            case admin_messages.CancelJobs(wanted, force):
+                traces = await self._search(wanted, Extent.UNFINISHED, sys.maxsize)
+                return await self._cancel([trace.id for trace in traces], force)
             case admin_messages.Drain(draining):
                 self._intake.drain(draining)
                 return [{"draining": draining, "unfinished": len(self._store.live)}]
-            case admin_messages.ShowUsage(since):
-                return [asdict(usage) for usage in await self._store.usage(since)]
+            case admin_messages.ShowUsage():
+                live = await self._live_jobs()
+                return await self._reader.run(lambda store: usage_report(store, command, live))
+            case admin_messages.WriteApel(resend):
+                counts = await self._apel.publish(resend)
+                return [{kind: counts[kind] for kind in self.config.accounting.apel_messages}]
+
+    async def _live_jobs(self) -> list[Job]:
+        """Return the jobs that are in memory, once all others are on the disk."""
+        live = list(self._store.live.values())
+        await self._database.try_saving()
+        return live
+
+    async def _search(self, wanted: JobFilter, extent: Extent, limit: int) -> list[Trace]:
+        live = await self._live_jobs()
+        return await self._reader.run(lambda store: find_traces(store, wanted, extent, live, limit))
 
     async def _find(self, job_id: str) -> Job:
-        if job := await self._store.get(job_id):
-            return job
-        raise JobError(Cause.UNKNOWN_JOB, f"there is no job {job_id}")
+        """Return the job with this id, or else the newest with this id in its batch system."""
+        job = await self._store.get(job_id)
+        if job is None and (traces := await self._search(JobFilter(batch_id=job_id), Extent.IN_STORE, 1)):
+            job = await self._store.get(traces[0].id)
+        if job is None:
+            raise JobError(Cause.UNKNOWN_JOB, f"there is no job {job_id}")
+        return job
 
-
-def _outline(job: Job) -> dict[str, Any]:
-    """Return the fields that a list of jobs shows."""
-    return {
-        "id": job.id,
-        "identity": job.owner,
-        "account": job.account,
-        "queue": job.queue,
-        "state": job.state,
-        "submitted_at": job.submitted_at,
-        "exit_code": job.outcome.exit_code,
-    }
+    async def _cancel(self, job_ids: list[str], force: bool) -> list[dict[str, Any]]:
+        """Cancel the jobs, wait a few seconds for their ends, and return their states."""
+        latest = []
+        for number, job_id in enumerate(job_ids, 1):
+            if number % _CANCELS_AT_ONCE == 0:
+                await deferLater(self._reactor, 0)
+            if job := await self._store.get(job_id):
+                job = await self._job_control.cancel(job, _BY_ADMIN, wait=False)
+                latest.append(self._lifecycle.abandon(job, _BY_ADMIN) if force else job)
+        await self._database.saved()
+        end, rows = self._reactor.seconds() + _CANCEL_WAIT_SECONDS, []
+        for job in latest:
+            if not job.has_ended:
+                await self._job_control.await_ends(
+                    job.owner, [job.id], max(end - self._reactor.seconds(), 0), any_one=True
+                )
+                job = await self._store.get(job.id) or job
+            rows.append({"id": job.id, "state": job.state})
+        return rows
 
 
 def _details(job: Job) -> dict[str, Any]:
-    """Return the further fields that `gridgate admin show` prints."""
+    """Return the fields that `gridgate admin show` prints beside the job's trace."""
     return {
         "started_at": job.started_at,
-        "ended_at": job.ended_at,
         "host": job.status.host,
         "batch_id": job.status.batch_id,
         "requirements": job.status.requirements,

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from twisted.logger import ILogObserver, LogEvent, Logger, LogLevel, formatEvent, globalLogBeginner
@@ -11,12 +12,16 @@ from gateway.model.encoding import encode
 
 log = Logger()
 counts: Counter[tuple[str, str]] = Counter()  # of events, by their name and their cause or state
+listeners: list[Callable[[str, dict[str, object]], None]] = []  # each is given every event and its facts
 
 
 def audit(event: str, **facts: object) -> None:
     """Log and count an event, such as a decision or the end of a job. Empty facts are left out."""
     counts[event, str(facts.get("cause") or facts.get("state") or "")] += 1
-    log.info(audit={"event": event} | {name: fact for name, fact in facts.items() if fact not in (None, "")})
+    facts = {name: fact for name, fact in facts.items() if fact not in (None, "")}
+    log.info(audit={"event": event} | facts)
+    for listener in listeners:
+        listener(event, facts)
 
 
 def begin_logging() -> None:

@@ -6,7 +6,11 @@ from gateway.config import Config, ConfigError
 from gateway.launcher.link import Launcher
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations
+from gateway.server.accounting.apel import ApelPublisher
+from gateway.server.accounting.events import EventRecorder
+from gateway.server.accounting.retention import Retention
 from gateway.server.admin_socket import AdminSocket
+from gateway.server.backup import store_path
 from gateway.server.connections import Connections
 from gateway.server.gram.front_end import GramFrontEnd
 from gateway.server.host_credential import HostCredential
@@ -14,7 +18,7 @@ from gateway.server.jobs.account_use import AccountUse
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.bans import BanEnforcer
 from gateway.server.jobs.control import JobControl
-from gateway.server.jobs.database import Database
+from gateway.server.jobs.database import Database, Reader
 from gateway.server.jobs.deadlines import Deadlines
 from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.lifecycle import Lifecycle
@@ -30,6 +34,7 @@ from jobmanagers.faults import describe_error
 
 RELOAD_SECONDS = 2
 KEEP_LEASES_SECONDS = 3600
+_COUNT_USAGE_SECONDS = 10  # so that a request for the metrics has few records to add
 
 
 class Server(ServiceTree):
@@ -44,7 +49,9 @@ class Server(ServiceTree):
         connections, delegations = Connections(config.limits), Delegations()
         monitor = PoolMonitor(reactor, config.info, config.slot_source(), config.site())
 
-        database = Database(reactor, config.gateway.own_dir / "jobs.sqlite")
+        database = Database(reactor, store_path(config))
+        reader = Reader(reactor, store_path(config))
+        apel = ApelPublisher(reactor, config, database, reader)
         self.store = store = JobStore(database)
         agents = Agents(reactor, config, launcher)
         lifecycle = Lifecycle(time.time, config, store, agents)
@@ -70,7 +77,12 @@ class Server(ServiceTree):
             Periodic(reactor, RELOAD_SECONDS, host.reload),
             Periodic(reactor, RELOAD_SECONDS, access.reload),
             database,
+            reader,
+            EventRecorder(database),
             store,
+            Periodic(reactor, _COUNT_USAGE_SECONDS, store.usage_counters.update),
+            apel,
+            Retention(reactor, config, database, apel),
             agents,
             lifecycle,
             Deadlines(reactor, store, lifecycle, agents),
@@ -112,6 +124,6 @@ class Server(ServiceTree):
                 agents,
                 monitor,
             ),
-            AdminSocket(reactor, config, database, store, lifecycle, intake, job_control),
+            AdminSocket(reactor, config, database, reader, store, lifecycle, intake, job_control, apel),
             recovery,
         )

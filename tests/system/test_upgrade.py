@@ -69,4 +69,7 @@ def test_the_released_versions_store_and_running_jobs_come_through_whole(release
     (usage,) = json.loads(succeeded(site.gridgate("admin", "usage", "--json")).stdout)
     assert (usage["jobs"], usage["unfinished"]) == (12, 0)
     assert usage["wall_seconds"] == pytest.approx(sum(job["wall_seconds"] or 0 for job in jobs))
+    traces = json.loads(succeeded(site.gridgate("admin", "trace", "--json")).stdout)
+    assert {trace["id"] for trace in traces} == {job["id"] for job in jobs}
+    assert all(trace["executions"][-1]["host"] for trace in traces)
     assert "Traceback" not in site.log()

@@ -12,6 +12,8 @@ from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
 from gateway.config import ConfigError
+from gateway.server.jobs.migrations import MIGRATIONS
+from gateway.server.jobs.traces import trace_of_record
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
@@ -23,67 +25,19 @@ Statement = tuple[str, Sequence[object]]
 log = Logger()
 
 RETRY_SECONDS = 1
-
-# A store's version is how many of these it has had. Add new ones at the end, and never change a released one.
-MIGRATIONS = (
-    """
-    CREATE TABLE jobs (
-        id TEXT PRIMARY KEY, owner TEXT NOT NULL, state TEXT NOT NULL, live INTEGER NOT NULL, deadline REAL,
-        submitted_at REAL NOT NULL, wall_seconds REAL, cpu_seconds REAL, record TEXT NOT NULL
-    );
-    CREATE INDEX jobs_by_owner ON jobs (owner, submitted_at, id, state, wall_seconds, cpu_seconds);
-    CREATE INDEX jobs_live ON jobs (submitted_at) WHERE live;
-    CREATE INDEX jobs_by_deadline ON jobs (deadline) WHERE deadline IS NOT NULL;
-    CREATE TABLE contacts (owner TEXT PRIMARY KEY, port INTEGER NOT NULL, proxy TEXT NOT NULL);
-    CREATE TABLE pool (only_row INTEGER PRIMARY KEY, view TEXT NOT NULL);
-    CREATE TABLE delegations (
-        id TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL, record TEXT NOT NULL
-    );
-    """,
-    """
-    CREATE TABLE usage (
-        job TEXT NOT NULL, run TEXT NOT NULL, owner TEXT NOT NULL, account TEXT NOT NULL, vo TEXT, queue TEXT NOT NULL,
-        state TEXT NOT NULL, submitted_at REAL NOT NULL, started_at REAL, ended_at REAL,
-        wall_seconds REAL, cpu_seconds REAL, cores INTEGER, core_seconds REAL, memory_mib INTEGER,
-        PRIMARY KEY (job, run)
-    );
-    CREATE INDEX usage_by_time ON usage (submitted_at);
-    INSERT INTO usage
-        SELECT id, '', owner, json_extract(record, '$.account'), json_extract(record, '$.vo'),
-            json_extract(record, '$.queue'), json_extract(record, '$.state'), submitted_at,
-            json_extract(record, '$.started_at'), json_extract(record, '$.ended_at'),
-            wall_seconds, cpu_seconds, cores, cores * wall_seconds, json_extract(record, '$.status.outcome.memory')
-        FROM (
-            SELECT *, json_extract(record, '$.request.description.count')
-                * json_extract(record, '$.request.description.resources.cores') AS cores
-            FROM jobs WHERE json_valid(record)
-        )
-        WHERE json_extract(record, '$.ended_at') IS NOT NULL;
-    UPDATE jobs SET record = json_remove(
-        json_set(record, '$.front_end', CASE json_extract(record, '$.door') WHEN 'arc' THEN 'rest' ELSE 'gram' END),
-        '$.door'
-    ) WHERE json_valid(record)
-    """,
-)
+_JOURNAL_BYTES = 16 << 20  # The journal grows during a long query or a backup, and then shrinks to this.
 
 
-class Database(AsyncService):
-    """The server's one SQLite connection. It collects writes, and commits them together."""
+class _Connected(AsyncService):
+    """A connection to the store, with the one thread that may use it."""
 
-    def __init__(self, reactor: Reactor, path: Path) -> None:
+    def __init__(self, reactor: Reactor, connect: Callable[[], sqlite3.Connection]) -> None:
         self._reactor = reactor
-        self._path = path
         self._thread = ThreadPoolExecutor(1, "database")
-        self._connection = self._thread.submit(open_store, path).result()
-        self._writes: dict[Hashable, Statement] = {}
-        self._once_saved: list[Callable[[], object]] = []
-        self._next_attempt = Signal()
-        self._committing = self._is_due = self._is_closed = False
-        self.problem = ""
-        """Why the last commit failed. Its writes are tried again until they succeed."""
+        self._connection = self._thread.submit(connect).result()
+        self._is_closed = False
 
     async def stop(self) -> None:
-        await self.try_saving()
         closed = self._on_thread(self._connection.close)
         self._is_closed = True
         await closed
@@ -91,6 +45,55 @@ class Database(AsyncService):
 
     async def read(self, sql: str, *parameters: object) -> list[Any]:
         return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
+
+    def _on_thread(self, function: Callable[[], T]) -> Deferred[T]:
+        """Run a function on the database's thread. Once that has stopped, the result never comes."""
+        result: Deferred[T] = Deferred()
+        if self._is_closed:
+            return result
+
+        def deliver(done: Future[T]) -> None:
+            error = done.exception()
+            if error:
+                self._reactor.callFromThread(result.errback, error)
+            else:
+                self._reactor.callFromThread(result.callback, done.result())
+
+        self._thread.submit(function).add_done_callback(deliver)
+        return result
+
+
+class Reader(_Connected):
+    """A connection for long queries, which delay no commit. It sees only what has been committed."""
+
+    def __init__(self, reactor: Reactor, path: Path) -> None:
+        super().__init__(reactor, lambda: sqlite3.connect(path))
+
+    async def stop(self) -> None:
+        self._connection.interrupt()
+        await super().stop()
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Call `work` on the connection's thread."""
+        return await self._on_thread(lambda: work(self._connection))
+
+
+class Database(_Connected):
+    """The one connection that writes. It collects writes, and commits them together."""
+
+    def __init__(self, reactor: Reactor, path: Path) -> None:
+        super().__init__(reactor, lambda: open_store(path))
+        self._path = path
+        self._writes: dict[Hashable, Statement] = {}
+        self._once_saved: list[Callable[[], object]] = []
+        self._next_attempt = Signal()
+        self._committing = self._is_due = False
+        self.problem = ""
+        """Why the last commit failed. Its writes are tried again until they succeed."""
+
+    async def stop(self) -> None:
+        await self.try_saving()
+        await super().stop()
 
     def write(self, row: Hashable, sql: str, *parameters: object) -> None:
         """Add a write to the next commit, in place of any unsaved write to the same `row`."""
@@ -163,22 +166,6 @@ class Database(AsyncService):
             self.problem = ""
         return not self.problem
 
-    def _on_thread(self, function: Callable[[], T]) -> Deferred[T]:
-        """Run a function on the database's thread. Once that has stopped, the result never comes."""
-        result: Deferred[T] = Deferred()
-        if self._is_closed:
-            return result
-
-        def deliver(done: Future[T]) -> None:
-            error = done.exception()
-            if error:
-                self._reactor.callFromThread(result.errback, error)
-            else:
-                self._reactor.callFromThread(result.callback, done.result())
-
-        self._thread.submit(function).add_done_callback(deliver)
-        return result
-
 
 def open_store(path: Path) -> sqlite3.Connection:
     """Open the store and bring it to the present version. Raises `ConfigError`."""
@@ -186,9 +173,10 @@ def open_store(path: Path) -> sqlite3.Connection:
         connection = sqlite3.connect(path)
         # The launcher's lock keeps other gateways out. Deleted rows held users' keys, so they are overwritten.
         connection.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            "PRAGMA secure_delete = ON"
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+            f"PRAGMA journal_size_limit = {_JOURNAL_BYTES}"
         )
+        connection.create_function("trace_of", 1, trace_of_record)
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
             raise ConfigError(f"{path} was written by a later gridgate (store version {version}); install that again")

@@ -7,13 +7,15 @@ from gateway.model.encoding import decode, encode
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.tally import JobTally
-from gateway.server.jobs.usage import UsageTotals, save_usage, usage_by_owner
+from gateway.server.jobs.traces import trace_of
+from gateway.server.jobs.usage import UsageCounters, save_usage
 from infoprovider.support.services import AsyncService
 
 _UNWANTED = "unwanted"  # in the state column, so that lists skip the job
 _IS_WANTED = "state != 'unwanted'"
 _IS_UNFINISHED = "state NOT IN ('done', 'failed', 'cancelled', 'unwanted')"
 _PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_PUT_TRACE = "INSERT OR REPLACE INTO traces VALUES (?, ?, ?, ?, ?)"
 
 
 class JobStore(AsyncService):
@@ -25,8 +27,10 @@ class JobStore(AsyncService):
         self.live: dict[str, Job] = {}
         self.live_by_owner: Counter[str] = Counter()
         self.tally = JobTally()
+        self.usage_counters = UsageCounters(database)
 
     async def start(self) -> None:
+        await self.usage_counters.start()
         for (record,) in await self._database.read("SELECT record FROM jobs WHERE live ORDER BY submitted_at"):
             job = decode(record, Job)
             self._remember(job.id, job)
@@ -52,8 +56,11 @@ class JobStore(AsyncService):
         self._changed(job.id, job, once_saved)
 
     def put_usage(self, job: Job) -> None:
-        """Record what an ended job has used. This shares a commit with a `put` that comes before the next wait."""
+        """Record an ended job's usage and its trace. They share a commit with a `put` before the next wait."""
         save_usage(self._database, job)
+        trace = trace_of(job)
+        columns = job.id, trace.run, trace.submitted_at, trace.ended_at, encode(trace).decode()
+        self._database.write(("trace", job.id, trace.run), _PUT_TRACE, *columns)
 
     def delete(self, job_id: str) -> None:
         self._database.write(("job", job_id), "DELETE FROM jobs WHERE id = ?", job_id)
@@ -93,16 +100,6 @@ class JobStore(AsyncService):
             stored = await self._select("WHERE id IN (SELECT value FROM json_each(?))", encode(others).decode())
             found |= {job.id: job for job in stored}
         return found
-
-    async def latest(self, limit: int, owner: str | None, *, unfinished: bool) -> list[Job]:
-        """Return the newest jobs of one owner or of all, oldest first."""
-        await self._database.try_saving()
-        tests = ["owner = ?1" if owner else "?1 IS NULL", *(["live"] if unfinished else [])]
-        newest = f"SELECT id FROM jobs WHERE {' AND '.join(tests)} ORDER BY submitted_at DESC LIMIT ?2"
-        return await self._select(f"WHERE id IN ({newest}) ORDER BY submitted_at", owner, limit)
-
-    async def usage(self, since: float) -> list[UsageTotals]:
-        return await usage_by_owner(self._database, self.live.values(), since)
 
     async def due(self, now: float, limit: int, excluding: Collection[str]) -> list[Job]:
         """Return the jobs whose deadline has passed, after saving all pending writes.

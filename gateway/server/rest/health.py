@@ -43,6 +43,7 @@ class HealthPages(Collector):
         call.exchange.reply_page(code, body + b"\n", JSON)
 
     async def metrics(self, call: Call) -> None:
+        await self._store.usage_counters.update()
         call.exchange.reply_page(HTTPStatus.OK, generate_latest(self._registry), CONTENT_TYPE_LATEST)
 
     def collect(self) -> Iterator[Metric]:
@@ -51,10 +52,15 @@ class HealthPages(Collector):
         for labels, count in audit.counts.items():
             events.add_metric(labels, count)
         yield events
-        jobs = GaugeMetricFamily("gridgate_jobs", "Jobs that have not ended", labels=["queue", "state"])
-        for labels, count in Counter((job.queue, job.state) for job in self._store.live.values()).items():
-            jobs.add_metric(labels, count)
+        jobs = GaugeMetricFamily("gridgate_jobs", "Jobs that have not ended", labels=["queue", "state", "vo"])
+        for kind, count in Counter((job.queue, job.state, job.vo or "") for job in self._store.live.values()).items():
+            jobs.add_metric(kind, count)
         yield jobs
+        for name, totals in self._store.usage_counters.totals.items():
+            used = CounterMetricFamily(f"gridgate_usage_{name}", "Of the jobs that have ended", labels=["queue", "vo"])
+            for labels, total in totals.items():
+                used.add_metric(labels, total)
+            yield used
         status = self._monitor.status()
         accepting = status.serving_state is ServingState.PRODUCTION
         yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", accepting)

@@ -1,0 +1,1 @@
+"""What is done with usage records, traces and events: reports, searches, APEL's messages, and their deletion."""
