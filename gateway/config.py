@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from gateway.settings.accounting import AccountingSettings
 from gateway.settings.gateway import GatewaySettings, LimitSettings
+from gateway.settings.policy import PolicySettings
 from gateway.settings.queues import QueueSettings
 from gateway.settings.runtimes import RuntimeSettings, completed_runtimes
 from gateway.settings.security import SecuritySettings, TokenSettings, completed_tokens
@@ -46,6 +47,8 @@ class Config(Table, frozen=True):
     info: InfoSettings = InfoSettings()
     runtimes: dict[str, RuntimeSettings] = {}
     """Once loaded: with those of `info.software`, which then has every one that is tied to machines."""
+    vos: dict[Name, PolicySettings] = {}
+    """Once loaded: by their names in lower case."""
     queues: dict[Name, QueueSettings] = {}
     """Once loaded: every queue with its manager, the default one first."""
 
@@ -60,6 +63,9 @@ class Config(Table, frozen=True):
     def head_node_backends(self) -> dict[str, AnyBackend]:
         """Return the back ends that run jobs on the head node, whether they are enabled or not."""
         return {name: backend for name, backend in self.all_backends().items() if backend.runs_on_head_node}
+
+    def vo_policy(self, vo: str | None) -> PolicySettings | None:
+        return self.vos.get(vo.lower()) if vo else None
 
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         """Return each list of accounts and identities, by the name of its setting."""
@@ -174,7 +180,9 @@ def _completed(config: Config) -> Config:
     service = gateway.default_service or next(iter(on_head_node or config.backends()))
     if service not in config.backends():
         raise ValueError(f"gateway.default_service is {service}, which this site does not have")
-    config = replace(config, gateway=replace(gateway, default_service=service), queues=queues)
+    config = replace(
+        config, gateway=replace(gateway, default_service=service), queues=queues, vos=_completed_vos(config)
+    )
     if config.info.vos is None:
         config = replace(config, info=replace(config.info, vos=config.issuer_vos()))
     return replace(config, tokens=completed_tokens(config.tokens, config.site()))
@@ -205,7 +213,9 @@ def _completed_queues(config: Config) -> dict[str, QueueSettings]:
             raise ValueError(f"queues.{name}.manager must be {' or '.join(BACKENDS)}, not {manager!r}")
         queue = replace(queue, manager=manager)
         _check_queue(name, queue)
-        _check_runtimes(f"queues.{name}.runtimes", queue, config)
+        queue.check(f"queues.{name}", config.runtimes, config.all_backends())
+        if queue.runs_on_head_node and any(config.runtimes[runtime].attribute for runtime in queue.runtimes):
+            raise ValueError(f"queues.{name}.runtimes: one is tied to machines, and the queue runs on the head node")
         if manager in enabled:
             queues[name] = queue
         elif not queue.runs_on_head_node:
@@ -213,12 +223,14 @@ def _completed_queues(config: Config) -> dict[str, QueueSettings]:
     return queues
 
 
-def _check_runtimes(setting: str, queue: QueueSettings, config: Config) -> None:
-    for name in queue.runtimes:
-        if name not in config.runtimes:
-            raise ValueError(f'{setting}: there is no table [runtimes."{name}"]{did_you_mean(name, config.runtimes)}')
-        if queue.runs_on_head_node and config.runtimes[name].attribute:
-            raise ValueError(f"{setting}: {name} is tied to machines of the pool, and the queue runs on the head node")
+def _completed_vos(config: Config) -> dict[str, PolicySettings]:
+    vos: dict[str, PolicySettings] = {}
+    for name, policy in config.vos.items():
+        if name.lower() in vos:
+            raise ValueError(f"vos.{name} is given twice; letter case is ignored")
+        policy.check(f"vos.{name}", config.runtimes, config.all_backends())
+        vos[name.lower()] = policy
+    return vos
 
 
 def _check_queue(name: str, queue: QueueSettings) -> None:

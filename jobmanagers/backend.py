@@ -121,6 +121,10 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
         """If the job's native options ask for the head node, return the job without those options."""
         return None
 
+    def is_reserved_attribute(self, name: str) -> bool:
+        """Tell whether a site's policy may not set this attribute of a job."""
+        return False
+
     def authorise(self, job: JobDescription, owner: JobOwner) -> None:
         """Raise `JobError` if the job's native options ask for something that its owner may not have."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 Pairs = tuple[tuple[str, str], ...]
+AttributeValue = str | bool | int | float
 
 
 class JobType(StrEnum):
@@ -66,6 +67,17 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Submitter:
+    """Who submitted a job, as the gateway has verified it, and to which queue."""
+
+    identity: str
+    queue: str
+    vo: str | None = None
+    fqans: tuple[str, ...] = ()  # the primary one first
+    token: Pairs = ()  # its Issuer, Subject, Groups, Scopes and Id
+
+
+@dataclass(frozen=True)
 class JobDescription:
     executable: str  # as typed, because it may be a path on another system, such as Windows
     directory: str
@@ -86,6 +98,10 @@ class JobDescription:
     placement: Placement = Placement()
     runtimes: tuple[str, ...] = ()  # the runtime environments that it gets, by the site's names for them
     scripts: tuple[Script, ...] = ()
+    wrappers: tuple[str, ...] = ()  # the site's shell scripts that start the job, the outermost first
+    accounting_group: str | None = None
+    attributes: tuple[tuple[str, AttributeValue], ...] = ()  # the site's, for the job's record in the batch system
+    submitter: Submitter | None = None
     shell: str = "/bin/sh"  # runs the executable if that is a script with no #! line
     priority: int | None = None  # among the jobs of its account; 0 is normal, and higher starts first
     machine_has_executable: bool = False  # so it is not a file of the head node's, and is not sent

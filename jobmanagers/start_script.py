@@ -25,23 +25,33 @@ def start_command(job: JobDescription, *, is_local_file: bool = True) -> list[st
     `is_local_file` says that the program is the head node's file of that name.
     """
     shell = [job.shell] if is_local_file and is_bare_script(job.executable_path) else []
-    return [*_source_scripts(job), *shell] if job.scripts else shell
+    wrappers = [word for path in job.wrappers for word in _bash(_site_script("wrapper", path), path)]
+    return [*wrappers, *_source_scripts(job), *shell]
 
 
 def _source_scripts(job: JobDescription) -> list[str]:
+    if not job.scripts:
+        return []
     code = _HEAD
     for script in job.scripts:
-        try:
-            arguments = shlex.join([read_script(script.path), "1", *script.options])
-        except ValueError as error:
-            message = f"the runtime environment {script.runtime} is broken, and the site's admin must fix it: {error}"
-            raise JobError(Cause.UNAVAILABLE, message) from None
+        text = _site_script(f"runtime environment {script.runtime}", script.path)
         failure = f"gridgate: the job was not started, because the runtime environment {script.runtime} returned"
-        code += _SOURCE.format(arguments=arguments, message=shlex.quote(failure))
+        code += _SOURCE.format(arguments=shlex.join([text, "1", *script.options]), message=shlex.quote(failure))
     if len(code.encode()) > _MAX_BYTES:
         raise JobError(Cause.LIMIT, f"the job's runtime environments and their options exceed {_MAX_BYTES} bytes")
-    # With -p, bash reads no start-up file that the job's environment names.
-    return ["/bin/bash", "-p", "-c", f'{code}exec "$@"', "gridgate"]
+    return _bash(f'{code}exec "$@"', "gridgate")
+
+
+def _bash(code: str, name: str) -> list[str]:
+    # With -p, bash reads no start-up file and no function that the job's environment names.
+    return ["/bin/bash", "-p", "-c", code, name]
+
+
+def _site_script(title: str, path: str) -> str:
+    try:
+        return read_script(path)
+    except ValueError as error:
+        raise JobError(Cause.UNAVAILABLE, f"the {title} is broken, and the site's admin must fix it: {error}") from None
 
 
 def read_script(path: str) -> str:
@@ -52,6 +62,6 @@ def read_script(path: str) -> str:
         raise ValueError(describe_error(error)) from None
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text") from None
-    if "\0" in text or len(text) > _MAX_BYTES:
+    if "\0" in text or len(text.encode()) > _MAX_BYTES:
         raise ValueError(f"{path} is not a script of at most {_MAX_BYTES} bytes")
     return text

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 class State(StrEnum):
     ACCEPTED = auto()  # saved; waits for its owner's commit or uploads
     PREPARING = auto()  # its inputs are being fetched
-    READY = auto()  # waits for a fork slot, or for its owner to release it
+    READY = auto()  # waits for room under a cap, or for its owner to release it
     SUBMITTING = auto()  # given to the job manager, which may or may not have started it
     QUEUED = auto()
     RUNNING = auto()

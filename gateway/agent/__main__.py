@@ -18,7 +18,7 @@ from twisted.logger import (
 from gateway.agent.agent import Agent
 from gateway.agent.messages import AgentSetup, Channel, ToAgent
 from gateway.launcher.link import adopt_standard_input
-from infoprovider.support.background import use_monotonic_timers
+from infoprovider.support.background import collect_garbage_less_often, use_monotonic_timers
 from infoprovider.support.reactor import Reactor
 
 
@@ -34,6 +34,7 @@ def main(reactor: Reactor) -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
     use_monotonic_timers(reactor)
+    collect_garbage_less_often()
     warnings: Any = LogLevelFilterPredicate(LogLevel.warn)
     observer = FilteringLogObserver(textFileLogObserver(sys.stderr, timeFormat=None), [warnings])
     globalLogBeginner.beginLoggingTo([observer], redirectStandardIO=False)

@@ -12,10 +12,8 @@ from gateway.config import ConfigError
 from gateway.launcher.link import LauncherLink, adopt_standard_input
 from gateway.server.audit import audit, begin_logging
 from gateway.server.services import Server
-from infoprovider.support.background import use_monotonic_timers
+from infoprovider.support.background import collect_garbage_less_often, use_monotonic_timers
 from infoprovider.support.reactor import Reactor
-
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 async def main(reactor: Reactor) -> None:
@@ -35,7 +33,7 @@ async def main(reactor: Reactor) -> None:
         return  # It was stopped while it started.
     # What the start has made lives for good, and the objects of one request seldom outlive it.
     gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_garbage_less_often()
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(server.store.live))
     await launcher.lost

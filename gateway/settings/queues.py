@@ -1,10 +1,11 @@
 """The tables `[queues.NAME]`."""
 
-from gateway.settings.table import Positive, Table
+from gateway.settings.policy import PolicySettings
+from gateway.settings.table import Positive
 from jobmanagers.backends import BACKENDS
 
 
-class QueueSettings(Table, frozen=True):
+class QueueSettings(PolicySettings, frozen=True):
     """One table `[queues.NAME]`."""
 
     manager: str | None = None
@@ -12,8 +13,6 @@ class QueueSettings(Table, frozen=True):
     users: tuple[str, ...] | None = None
     groups: tuple[str, ...] | None = None
     """If `users` or `groups` is set, only a caller who is in one of them may use the queue."""
-    runtimes: tuple[str, ...] = ()
-    """The runtime environments that every job of the queue gets."""
     default_platform: tuple[str, ...] = ()
     default_memory_mib: Positive | None = None
     default_wall_seconds: Positive | None = None

@@ -1,5 +1,6 @@
 """Running work that nobody waits for. A failure is logged at once, and affects nothing else."""
 
+import gc
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -13,6 +14,8 @@ from infoprovider.support.reactor import Clock, Reactor
 Work = Coroutine[Any, Any, None]
 log = Logger()
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+
 
 def use_monotonic_timers(reactor: Reactor) -> None:
     """Make the reactor's timers run on when the system's clock is set back. Call this before any timer is set.
@@ -20,6 +23,11 @@ def use_monotonic_timers(reactor: Reactor) -> None:
     `reactor.seconds()` then measures only durations. For a date, call `time.time()`.
     """
     reactor.seconds = time.monotonic  # type: ignore[method-assign]
+
+
+def collect_garbage_less_often() -> None:
+    """Look for cycles only after many allocations. With Python's default, a burst of jobs spends a fifth on that."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def in_background(work: Work) -> Deferred[None]:

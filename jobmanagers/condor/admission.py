@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from infoprovider.model.platforms import HeadNode
 from infoprovider.model.summary import Size
@@ -23,6 +25,11 @@ from jobmanagers.faults import Cause, JobError
 from jobmanagers.files import check_executable, check_inputs, check_streams
 from jobmanagers.pool_view import PoolView
 
+_SHAPES_KEPT = 64
+_NO_BEARING: dict[str, Any] = {
+    **dict.fromkeys(("executable", "directory", "spool", "stdin", "stdout", "stderr", "proxy", "token", "run_id"), ""),
+    **dict.fromkeys(("arguments", "environment", "head_node_environment", "inputs", "outputs"), ()),
+}
 _MAY_FLOCK = "It may also run in one of the pools that this one flocks to, which the gateway cannot see"
 
 
@@ -46,10 +53,16 @@ class Admission:
         self._settings = settings
         self._pool = pool
         self._matcher = Matcher(software)
+        self._analyse_shape = lru_cache(_SHAPES_KEPT)(self._plan_and_match)
 
     def analyse(self, job: JobDescription) -> tuple[Plan, Analysis]:
         """Plan the job and compare it with the pool. Unlike `check`, this accepts a job that no machine suits."""
-        self._matcher.set_pool(self._pool())
+        if (pool := self._pool()) is not self._matcher.pool:
+            self._matcher.set_pool(pool)
+            self._analyse_shape.cache_clear()
+        return self._analyse_shape(_shape(job))
+
+    def _plan_and_match(self, job: JobDescription) -> tuple[Plan, Analysis]:
         plan = self._planner.plan(job, self._matcher.pool)
         return plan, self._matcher.analyse(plan.clauses, plan.ad, job.resources)
 
@@ -129,3 +142,8 @@ class Admission:
             return Preference()
         ranks_by = plan.ad.machine_attributes(plan.options.passed_on.get("rank", "0"))
         return preference(analysis.suitable, wants_speed=bool(ranks_by & {"mips", "kflops"}))
+
+
+def _shape(job: JobDescription) -> JobDescription:
+    """Return the job without the names and texts that have no bearing on where it may run. Many jobs share a shape."""
+    return replace(job, **_NO_BEARING)

@@ -17,6 +17,7 @@ from infoprovider.model.source import SlotSource
 from jobmanagers.backend import Backend, JobOwner, ManagerContext, Probe, ProbeContext
 from jobmanagers.condor.options.accounting_groups import check_group
 from jobmanagers.condor.options.commands import Universe, absorb, allowed_by_site, job_universe, submit_pairs
+from jobmanagers.condor.options.reserved import is_gateway_only
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from jobmanagers.manager import JobManager
 
 _USUAL_CONFIGS = ("~/.condor/condor_config", "/etc/condor/condor_config", "/usr/local/etc/condor_config")
+_SET_BY_POLICY = ("requirements", "accountinggroup", "acctgroup", "acctgroupuser", "jobprio")
 _COLLECTOR = Probe("Collector", "collector", as_job_account=False)
 _SCHEDD = Probe("Schedd", "schedd", as_job_account=True)
 _TRIAL_JOBS = Probe("Schedd", "trial_jobs", as_job_account=True, seconds=100)
@@ -75,9 +77,18 @@ class CondorBackend(Backend, frozen=True):
         others = tuple((key, value) for key, value in submit_pairs(job).items() if key != "universe")
         return replace(job, placement=replace(job.placement, condor_submit=others))
 
+    def is_reserved_attribute(self, name: str) -> bool:
+        return is_gateway_only(name) or name.lower() in _SET_BY_POLICY
+
     def authorise(self, job: JobDescription, owner: JobOwner) -> None:
-        """Allow the accounting groups that list the owner, and unlisted ones named like one of the owner's groups."""
+        """Allow the accounting groups that list the owner, and unlisted ones named like one of the owner's groups.
+
+        If the site's policy gives the job a group, allow only that one.
+        """
         if not job.placement.condor_submit:
+            return
+        if job.accounting_group:
+            check_group(submit_pairs(job), owner.account, [job.accounting_group], ())
             return
         lists = self.settings.accounting_groups
         # HTCondor's manual starts the name of each group with group_.

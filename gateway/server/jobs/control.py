@@ -124,7 +124,7 @@ class JobControl:
         return {
             State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
             State.PREPARING: "its input files are being fetched",
-            State.READY: self._lifecycle.fork_slots.why_waiting(),
+            State.READY: f"it waits for its turn: {self._lifecycle.caps.obstacle(job) or 'earlier jobs go first'}",
             State.SUBMITTING: "it is being started",
             State.QUEUED: "it is in the batch system's queue",
             State.RUNNING: f"it is running on {job.status.host or 'the pool'}",

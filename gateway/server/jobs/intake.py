@@ -16,6 +16,7 @@ from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Callback, FrontEnd, Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.permissions import check_queue, job_owner, local_addresses
+from gateway.server.jobs.policy import submitter
 from gateway.server.jobs.queues import route
 from gateway.server.jobs.restarts import Restart, restart_step
 from gateway.server.jobs.store import JobStore
@@ -86,7 +87,7 @@ class Intake:
         step = restart_step(job, rerun=rerun)
         if step is Restart.RUN:
             check_queue(job.queue, caller, self._config)
-            self._check_room(job.owner)
+            self._check_room(job)
         audit("job.restarted", job=job.id, identity=job.owner)
         request = replace(amended.request, local_addresses=local_addresses(caller, self._config))
         job = self._lifecycle.restart(job, replace(amended, request=request, certificates=caller.certificates), step)
@@ -122,10 +123,13 @@ class Intake:
         if draft.request.username not in (None, account):
             message = f"the job would run as {account}, not {draft.request.username}"
             raise JobError(Cause.NOT_AUTHORISED, message, "username")
-        routed = route(draft.request, draft.manager, self._config, self._backends)
+        routed = route(draft.request, draft.manager, self._config, self._backends, caller.vo)
         check_queue(routed.queue, caller, self._config)
         self._backends[routed.manager].authorise(routed.request.description, job_owner(caller))
-        request = replace(routed.request, local_addresses=local_addresses(caller, self._config))
+        description = replace(routed.request.description, submitter=submitter(caller, routed.queue))
+        request = replace(
+            routed.request, description=description, local_addresses=local_addresses(caller, self._config)
+        )
         await self._check_in_agent(account, Check(routed.manager, request))
         job = Job(
             id=job_id,
@@ -165,7 +169,7 @@ class Intake:
 
     async def _accept(self, job: Job) -> Job:
         """Save the job. If that fails, the job never existed."""
-        self._check_room(job.owner)
+        self._check_room(job)
         job = self._lifecycle.accept(job)
         try:
             await self._database.saved()
@@ -189,13 +193,14 @@ class Intake:
             raise JobMayExist(Cause.UNAVAILABLE, self._database.problem)
         return job
 
-    def _check_room(self, owner: str) -> None:
-        """Raise `JobError` if the site takes no new job from this owner just now."""
+    def _check_room(self, job: Job) -> None:
+        """Raise `JobError` if the site has no room for this job just now."""
         if refusal := self.refusal():
             raise JobError(Cause.UNAVAILABLE, refusal)
         limit = self._config.limits.jobs_per_identity
-        if self._store.live_by_owner[owner] >= limit:
+        if self._store.live_by_owner[job.owner] >= limit:
             raise JobError(Cause.UNAVAILABLE, f"you have {limit} unfinished jobs here, the most that the site allows")
+        self._lifecycle.caps.check_room(job)
 
 
 def audit_refusal(caller: Caller, fault: Fault) -> None:

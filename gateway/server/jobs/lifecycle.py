@@ -11,7 +11,7 @@ from gateway.model.encoding import encode
 from gateway.model.request import JobRequest
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
-from gateway.server.jobs.fork_slots import ForkSlots
+from gateway.server.jobs.caps import Caps
 from gateway.server.jobs.job import Callback, Job
 from gateway.server.jobs.restarts import Restart
 from gateway.server.jobs.store import JobStore
@@ -46,19 +46,19 @@ class Lifecycle(AsyncService):
         self._subscribers: list[Subscriber] = []
         self._uploads = UploadActivity(now())
         self.is_evidence: Callable[[Job], bool] = lambda _: False  # whether a ban protects the job's files
-        self.fork_slots = ForkSlots(config.fork.max_running, config.head_node_backends())
+        self.caps = Caps(config)
 
     async def start(self) -> None:
         for job in self._store.live.values():
-            self.fork_slots.note(job)
+            self.caps.note(job)
 
     def subscribe(self, subscriber: Subscriber) -> None:
         """Call `subscriber` after each saved change."""
         self._subscribers.append(subscriber)
 
-    def fill_fork_slots(self) -> None:
-        """Start waiting jobs for as long as the head node has free slots."""
-        while job_id := self.fork_slots.next_job():
+    def start_waiting_jobs(self) -> None:
+        """Start waiting jobs for as long as the caps leave room."""
+        while job_id := self.caps.next_job():
             job = self._store.live[job_id]
             self._change(job, job)
 
@@ -80,8 +80,8 @@ class Lifecycle(AsyncService):
     def withdraw(self, job: Job) -> None:
         """Undo `accept` for a job that could not be saved. Nothing has been done for such a job."""
         self._store.delete(job.id)
-        self.fork_slots.note(replace(job, state=State.CANCELLED))
-        self.fill_fork_slots()
+        self.caps.note(replace(job, state=State.CANCELLED))
+        self.start_waiting_jobs()
 
     def commit(self, job: Job) -> Job:
         """Let a new or restarted job go on. This is the second step of GRAM's two-phase commit."""
@@ -276,9 +276,10 @@ class Lifecycle(AsyncService):
         if job.has_ended and not old.has_ended:
             self._store.put_usage(job)
         self._store.put(job, lambda: self._follow_up(old, job))
-        self.fork_slots.note(job)
-        if old.state in WITH_MANAGER:
-            self.fill_fork_slots()
+        self.caps.note(job)
+        # A job that leaves its manager makes room, and one that leaves its line may have kept smaller ones waiting.
+        if job.state not in WITH_MANAGER and (old.state in WITH_MANAGER or old.state is State.READY):
+            self.start_waiting_jobs()
         return job
 
     def _state_without_waiting(self, job: Job) -> State | None:
@@ -288,7 +289,7 @@ class Lifecycle(AsyncService):
             # Before a job runs again, its agent must forget the first run.
             case State.PREPARING if not (staging.fetch or staging.executables or job.restarts):
                 return State.READY
-            case State.READY if not job.on_hold and self.fork_slots.may_start(job):
+            case State.READY if not job.on_hold and self.caps.may_start(job):
                 return State.SUBMITTING
             case State.FINISHING if not (staging.needs_stage_out or job.paused):
                 return job.end_state

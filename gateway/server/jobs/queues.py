@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from gateway.config import Config
 from gateway.model.request import JobRequest
-from gateway.server.jobs.runtimes import with_requested_runtimes, with_site_runtimes
+from gateway.server.jobs.policy import with_policy
+from gateway.server.jobs.runtimes import with_requested_runtimes
 from gateway.settings.queues import QueueSettings
 from infoprovider.formats import wording
 from jobmanagers.backend import Backend
@@ -25,8 +26,10 @@ class Routed:
     request: JobRequest
 
 
-def route(request: JobRequest, manager: str | None, config: Config, backends: Mapping[str, Backend]) -> Routed:
-    """Choose the request's queue, and apply that queue's defaults and limits. Raises `JobError` to refuse it.
+def route(
+    request: JobRequest, manager: str | None, config: Config, backends: Mapping[str, Backend], vo: str | None = None
+) -> Routed:
+    """Choose the request's queue, and apply the site's policy, defaults and limits. Raises `JobError` to refuse it.
 
     `manager` is the job manager that the caller addressed, if their protocol names one.
     """
@@ -37,7 +40,7 @@ def route(request: JobRequest, manager: str | None, config: Config, backends: Ma
     if head_node_job := backends[manager].as_head_node_job(job):
         name = manager = _head_node_manager(backends)
         job = _absorb(head_node_job, manager, backends)
-    job = _with_defaults(with_site_runtimes(job, queues[name].runtimes, config.runtimes), queues[name])
+    job = _with_defaults(with_policy(job, name, vo, config), queues[name])
     _check_limits(job, name, queues[name], backends[manager].max_count)
     return Routed(name, manager, replace(request, description=job))
 

@@ -30,7 +30,7 @@ class Recovery(AsyncService):
         """Resume the stored jobs."""
         for account in {job.account for job in self._store.live.values()}:
             self.resume(account)
-        self._lifecycle.fill_fork_slots()
+        self._lifecycle.start_waiting_jobs()
 
     def resume(self, account: str) -> None:
         """Start sending the account's jobs to its agent."""

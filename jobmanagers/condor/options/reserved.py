@@ -17,7 +17,7 @@ _GATEWAY_ONLY = re.compile(
     r"|(min|max)hosts|gridresource|managed.*|shouldtransferfiles|filesystemdomain|exit(code|signal|bysignal)"
     r"|(cumulative)?remote(usercpu|syscpu|wallclocktime)|memoryusage|residentsetsize|remotehost|cpusprovisioned"
     r"|jobadinformationattrs|shadowbday|transferexecutable|wantparallelscheduling|scheduler|match_.*"
-    r"|transformonevict|transformbody_.*"
+    r"|transformonevict|transformbody_.*|orig_authtoken.*|orig_x509.*|nordugridqueue"
     # An attribute with the name of a scope would replace the machine's ad, even in the site's requirements.
     r"|my|target|other|self|parent|root|toplevel|currenttime"
 )

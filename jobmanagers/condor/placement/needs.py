@@ -75,9 +75,10 @@ def universe_clauses(universe: Universe) -> Iterator[Clause]:
 
 def script_clauses(job: JobDescription, universe: Universe) -> Iterator[Clause]:
     """Yield the clause for a job that starts through the site's scripts. Raises `JobError` if it cannot."""
-    if not job.scripts:
+    if not (job.scripts or job.wrappers):
         return
-    meaning = f"the runtime environment {job.scripts[0].runtime}, whose script needs a Unix shell,"
+    script = f"the script of {job.scripts[0].runtime}" if job.scripts else "the site's wrapper"
+    meaning = f"{script}, which needs a Unix shell,"
     if not universe.is_native:
         raise JobError(Cause.UNSUPPORTED, f"{meaning} cannot be used in the {universe} universe", "software")
     yield Clause('(substr(TARGET.OpSys, 0, 3) != "WIN")', meaning)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from infoprovider.model.platforms import HeadNode
 from jobmanagers.condor import expressions
 from jobmanagers.condor.expressions import JobAd
-from jobmanagers.condor.options import commands
+from jobmanagers.condor.options import commands, site_attributes
 from jobmanagers.condor.options.commands import refusal
 from jobmanagers.condor.options.parsing import CondorOptions, TransferMode, parse_options
 from jobmanagers.condor.placement import needs
@@ -65,7 +65,7 @@ class Planner:
         """Plan the job. Raises `JobError` for a bad option, or for a platform or software that the site lacks."""
         options = self._options(job)
         custom = {key[1:]: value for key, value in options.passed_on.items() if key.startswith("+")}
-        ad = JobAd({"FileSystemDomain": expressions.string(self._domain)} | custom)
+        ad = JobAd({"FileSystemDomain": expressions.string(self._domain)} | custom | self._identity(job, options))
         rewritten, stays_in_home_domain = rewrite(job, options, ad, pool, self._default, self._domain)
         if self._settings.always_transfer and options.transfer is TransferMode.NO:
             raise refusal("should_transfer_files", "this site's machines do not share the head node's files")
@@ -97,10 +97,19 @@ class Planner:
                 raise refusal(key, "this attribute is reserved, because the site's own requirements use it")
             commands.check_allowed(key, self._site_allows)
         options = parse_options(job)
+        options = replace(options, passed_on=site_attributes.with_policy(options.passed_on, job))
         if "accounting_group" in options.passed_on and "accounting_group_user" not in options.passed_on:
             # condor_submit fills the user in, and the bindings do not.
             return replace(options, passed_on={**options.passed_on, "accounting_group_user": self._account})
         return options
+
+    def _identity(self, job: JobDescription, options: CondorOptions) -> dict[str, str]:
+        """Return only those of the owner's attributes that requirements use, so that owners share cached matches."""
+        used = f"{self._settings.requirements} {options.requirements}".lower()
+        if not used.strip():
+            return {}
+        attributes = site_attributes.identity_attributes(job) | site_attributes.proxy_attributes(job)
+        return {name: value for name, value in attributes.items() if name.lower() in used}
 
     def _transfer(self, options: CondorOptions, pool: PoolView, stays_in_home_domain: bool) -> TransferMode:
         """Choose whether the job's files are transferred."""

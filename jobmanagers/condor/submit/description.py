@@ -14,6 +14,7 @@ import htcondor2
 from jobmanagers.condor.expressions import is_plain, string
 from jobmanagers.condor.options.commands import Universe, job_universe, refusal
 from jobmanagers.condor.options.parsing import TransferMode
+from jobmanagers.condor.options.site_attributes import identity_attributes
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
 from jobmanagers.condor.submit.streams import stream_parts
@@ -27,6 +28,7 @@ RUN_ID = "GridgateRunId"
 WAITS_FOR_PREFERRED = "GridgateChoosy"  # true while the job waits for the machines that it should try first
 
 _AWAY = "GridgateAway"  # true if the job cannot use the head node's files on its machine
+_MATCHED = "GridgateMatched"
 _ON_UNIX = "GridgateOnUnix"
 _UNIX_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SCRATCH_FOLDER = "#CoNdOrScRaTcHdIr#"  # HTCondor replaces this in a job's environment
@@ -67,6 +69,7 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
         "universe": plan.options.universe.value,
         **_program(job, plan),
         **_environment(job, plan),
+        **_identity(job),
         **_streams(job, plan),
         **_size(job, plan),
         **_transfer(job, plan),
@@ -79,8 +82,6 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
         # The gateway has checked the files, and HTCondor would check an output file by emptying it.
         "skip_filechecks": "true",
     }
-    if job.priority is not None:
-        lines["priority"] = str(job.priority)
     if job.run_id:
         lines[f"MY.{RUN_ID}"] = string(job.run_id)
     lines = with_machine_attributes(lines)
@@ -159,11 +160,7 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
 
 
 def _environment(job: JobDescription, plan: Plan) -> Lines:
-    """Return the lines for the environment.
-
-    A machine that shares the head node's files gets the head node's paths, including the proxy's. To any other
-    machine HTCondor transfers the proxy.
-    """
+    """Return the lines for the environment. A machine that shares the head node's files gets the head node's paths."""
     shared = _variables(job.head_node_environment + job.environment)
     if plan.transfer is TransferMode.NO:
         return _words("environment", "Environment", shared)
@@ -173,9 +170,20 @@ def _environment(job: JobDescription, plan: Plan) -> Lines:
         on_unix = (("PATH", _UNIX_PATH), *job.environment)
         on_windows = (("HOME", _SCRATCH_FOLDER), *job.environment)
     away = f"{_ON_UNIX} ? {string(_variables(on_unix))} : {string(_variables(on_windows))}"
-    lines = {"MY.Environment": f"{_AWAY} ? ({away}) : {string(shared)}"}
+    return {"MY.Environment": f"{_AWAY} ? ({away}) : {string(shared)}"}
+
+
+def _identity(job: JobDescription) -> Lines:
+    """Return the lines that say whose job it is, and that name its proxy.
+
+    The schedd reads the proxy at submission, for attributes such as x509userproxysubject, and HTCondor transfers it.
+    A machine that shares the head node's files is not told of it. Its starter would insist on delegating the proxy,
+    which fails with some builds of OpenSSL.
+    """
+    lines = {f"MY.{name}": value for name, value in identity_attributes(job).items()}
     if job.proxy:
-        lines["MY.x509userproxy"] = f"{_AWAY} ? {string(job.proxy)} : undefined"
+        lines[f"MY.{_MATCHED}"] = _once_matched("true")
+        lines["MY.x509userproxy"] = f"({_MATCHED} is true && {_AWAY} isnt true) ? undefined : {string(job.proxy)}"
     return lines
 
 

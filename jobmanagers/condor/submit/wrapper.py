@@ -19,7 +19,7 @@ _SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP", "X509_USER_PROXY")  # HTCon
 
 def is_needed_everywhere(job: JobDescription, plan: Plan) -> bool:
     """Tell whether the job needs the wrapper even on a machine that shares its files. Blocks on the disk."""
-    if job.scripts or any(name in _SET_BY_HTCONDOR for name, _ in job.environment):
+    if job.scripts or job.wrappers or any(name in _SET_BY_HTCONDOR for name, _ in job.environment):
         return True
     return plan.options.sends_executable and is_bare_script(job.executable_path)
 

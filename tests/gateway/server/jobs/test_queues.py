@@ -14,9 +14,12 @@ from gateway.settings.queues import QueueSettings
 from gateway.settings.runtimes import RuntimeSettings
 from jobmanagers.faults import JobError
 
-BUILT_IN = {"condor": QueueSettings("condor"), "fork": QueueSettings("fork", max_wall_seconds=600, max_memory_mib=512)}
+BUILT_IN = {
+    "condor": QueueSettings(manager="condor"),
+    "fork": QueueSettings(manager="fork", max_wall_seconds=600, max_memory_mib=512),
+}
 SMALL = QueueSettings(
-    "condor",
+    manager="condor",
     default_platform=("macos",),
     default_memory_mib=256,
     default_wall_seconds=60,
@@ -115,7 +118,7 @@ def test_a_queue_admits_its_users_and_groups_or_else_everyone(terms, admitted):
     account = SimpleNamespace(name="alice", groups={7: "physics"})
     caller = SimpleNamespace(identity="/O=Lab/CN=Alice", account=account, has_token=False, mapped_by_fqan=False)
     with nullcontext() if admitted else pytest.raises(JobError, match="is not open to"):
-        check_queue("short", caller, Config(queues={"short": QueueSettings("condor", **terms)}))
+        check_queue("short", caller, Config(queues={"short": QueueSettings(manager="condor", **terms)}))
 
 
 def test_a_fork_job_that_needs_a_pool_is_sent_to_it():

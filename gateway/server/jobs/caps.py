@@ -1,0 +1,142 @@
+"""The caps on running and waiting jobs: the head node's slots, and those of each VO and queue.
+
+A job that would pass a cap on running jobs stays in the gateway. When there is room, it goes to the owner who has the
+fewest jobs started.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gateway.config import Config
+from gateway.server.jobs.job import Job
+from gateway.settings.policy import PolicySettings
+from jobmanagers.backends import BACKENDS
+from jobmanagers.faults import Cause, JobError
+from jobmanagers.states import WITH_MANAGER, State
+
+_WAITING = {State.ACCEPTED, State.PREPARING, State.READY, State.SUBMITTING, State.QUEUED, State.HELD}
+
+
+class _Kind(Enum):
+    HEAD_NODE = auto()
+    OWNER_ON_HEAD_NODE = auto()
+    OWNER_IN_POOL = auto()
+    QUEUE = auto()
+    VO = auto()
+
+
+_Group = tuple[_Kind, str]  # jobs that are counted together
+_Line = tuple[str, str, str]  # the owner, queue and VO of jobs that wait for the same caps
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """How one job is counted."""
+
+    is_started: bool  # a job manager has it, so it runs or may do so at any moment
+    is_waiting: bool
+
+
+class Caps:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._counted: dict[str, _Counted] = {}  # by job
+        self._started: Counter[_Group] = Counter()
+        self._waiting: Counter[_Group] = Counter()
+        self._lines: dict[_Line, dict[str, Job]] = {}  # both in the order of their waiting
+
+    def check_room(self, job: Job) -> None:
+        """Raise `JobError` if a new job would pass a cap on waiting jobs, or could never start."""
+        for kind, name, policy in self._policies(job):
+            copies = job.request.description.count
+            if policy.max_running and copies > policy.max_running:
+                message = f"the job has {copies} copies, and {_title(kind, name)} may run {policy.max_running} at once"
+                raise JobError(Cause.BAD_VALUE, message, "count")
+            if policy.max_waiting and self._waiting[kind, name] + copies > policy.max_waiting:
+                message = f"{_title(kind, name)} may have {policy.max_waiting} waiting jobs here; try again later"
+                raise JobError(Cause.UNAVAILABLE, message)
+
+    def may_start(self, job: Job) -> bool:
+        """Tell whether the job is first in its line, and there is room for it."""
+        line = self._lines.get(_line(job))
+        return (not line or next(iter(line)) == job.id) and not self.obstacle(job)
+
+    def obstacle(self, job: Job) -> str:
+        """Return which cap keeps the job from starting, or "" if none does."""
+        if BACKENDS[job.manager].runs_on_head_node:
+            slots = self._config.fork.max_running
+            share = slots - slots // 16  # one owner's limit, so that long jobs cannot block all others
+            if self._started[_Kind.HEAD_NODE, ""] >= slots or self._started[_owner(job)] >= share:
+                for_one = f", at most {share} of them for one user" if share < slots else ""
+                return f"the head node runs {slots} jobs at a time{for_one}"
+        for kind, name, policy in self._policies(job):
+            started = self._started[kind, name]
+            # After a cap is lowered, a job may have more copies than it allows. Such a job runs alone.
+            if policy.max_running and started and started + job.request.description.count > policy.max_running:
+                return f"{_title(kind, name)} may run {policy.max_running} jobs at a time"
+        return ""
+
+    def note(self, job: Job) -> None:
+        """Record a job's new state. Call this for every change."""
+        before = self._counted.pop(job.id, _Counted(False, False))
+        after = _Counted(job.state in WITH_MANAGER, job.state in _WAITING)
+        if after.is_started or after.is_waiting:
+            self._counted[job.id] = after
+        if after != before:
+            for group, size in _groups(job):
+                _add(self._started, group, size * (after.is_started - before.is_started))
+                _add(self._waiting, group, size * (after.is_waiting - before.is_waiting))
+        key = _line(job)
+        if job.state is State.READY and not job.on_hold:
+            self._lines.setdefault(key, {})[job.id] = job
+        elif job.id in self._lines.get(key, ()):
+            line = self._lines.pop(key)
+            del line[job.id]
+            if line:
+                self._lines[key] = line  # It moves behind the other lines.
+
+    def next_job(self) -> str | None:
+        """Return the id of a waiting job that may start now, if there is one."""
+        firsts = (next(iter(line.values())) for line in self._lines.values())
+        able = [job for job in firsts if not self.obstacle(job)]
+        if not able:
+            return None
+        return min(able, key=lambda job: self._started[_owner(job)]).id
+
+    def _policies(self, job: Job) -> Iterator[tuple[_Kind, str, PolicySettings]]:
+        if queue := self._config.queues.get(job.queue):
+            yield _Kind.QUEUE, job.queue, queue
+        if policy := self._config.vo_policy(job.vo):
+            yield _Kind.VO, str(job.vo).lower(), policy
+
+
+def _groups(job: Job) -> Iterator[tuple[_Group, int]]:
+    """Yield each group that the job belongs to, with how much it counts there."""
+    copies = job.request.description.count
+    yield _owner(job), 1
+    yield (_Kind.QUEUE, job.queue), copies
+    if job.vo:
+        yield (_Kind.VO, job.vo.lower()), copies
+    if BACKENDS[job.manager].runs_on_head_node:
+        yield (_Kind.HEAD_NODE, ""), 1
+
+
+def _owner(job: Job) -> _Group:
+    on_head_node = BACKENDS[job.manager].runs_on_head_node
+    return _Kind.OWNER_ON_HEAD_NODE if on_head_node else _Kind.OWNER_IN_POOL, job.owner
+
+
+def _line(job: Job) -> _Line:
+    return job.owner, job.queue, job.vo or ""
+
+
+def _add(counts: Counter[_Group], group: _Group, change: int) -> None:
+    counts[group] += change
+    if not counts[group]:
+        del counts[group]
+
+
+def _title(kind: _Kind, name: str) -> str:
+    return f"the VO {name}" if kind is _Kind.VO else f"the queue {name}"
