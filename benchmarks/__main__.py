@@ -21,6 +21,7 @@ PARTS = (
     "scale",
     "pool_summary",
     "admission",
+    "access",
     "scarce",
     "commands",
     "routes",

@@ -55,7 +55,7 @@ class AccessAdmin:
         async with self._editing:
             orders = await deferToThread(read_orders, self._access.config)
             if not any(is_same(order.name, name) for order in orders):
-                audit("ban.added", name=name, reason=reason)
+                audit("ban.added", identity=name, reason=reason)
                 orders.append(BanOrder(name, time.time(), reason))
             await self._apply(orders)
         deadline = time.monotonic() + _STOP_SECONDS
@@ -74,7 +74,7 @@ class AccessAdmin:
             if others == orders:
                 advice = f"remove it from {sources[0]}" if sources else "`gridgate admin ban` lists the bans"
                 raise JobError(Cause.BAD_VALUE, f"this command has made no ban of {name}; {advice}")
-            audit("ban.lifted", name=name)
+            audit("ban.lifted", identity=name)
             await self._apply(others)
         return {"name": name, "also_in": sources}
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from gateway.config import Config
+from gateway.server.access_messages import AnyAccessCommand
 from jobmanagers.states import State
 
 END_OF_TIME = 1e11
@@ -110,7 +111,9 @@ class WriteApel(AdminCommand, frozen=True):
     resend: str | None
 
 
-AnyAdminCommand = FindJobs | ListEvents | ShowJob | CancelJob | CancelJobs | Drain | ShowUsage | WriteApel
+AnyAdminCommand = (
+    FindJobs | ListEvents | ShowJob | CancelJob | CancelJobs | Drain | ShowUsage | WriteApel | AnyAccessCommand
+)
 
 
 class AdminReply(msgspec.Struct, frozen=True):

@@ -14,6 +14,7 @@ from gateway.config import Config
 from gateway.model.encoding import encode
 from gateway.net.stream import Stream, stream_factory
 from gateway.server import admin_messages
+from gateway.server.access_admin import AccessAdmin
 from gateway.server.accounting.apel import ApelPublisher
 from gateway.server.accounting.events import find_events
 from gateway.server.accounting.reports import usage_report
@@ -51,6 +52,7 @@ class AdminSocket(AsyncService):
         intake: Intake,
         job_control: JobControl,
         apel: ApelPublisher,
+        access_admin: AccessAdmin,
     ) -> None:
         self._reactor = reactor
         self.config = config
@@ -61,6 +63,7 @@ class AdminSocket(AsyncService):
         self._intake = intake
         self._job_control = job_control
         self._apel = apel
+        self._access_admin = access_admin
 
     async def start(self) -> None:
         self._cleanup = ExitStack()
@@ -108,6 +111,8 @@ class AdminSocket(AsyncService):
             case admin_messages.WriteApel(resend):
                 counts = await self._apel.publish(resend)
                 return [{kind: counts[kind] for kind in self.config.accounting.apel_messages}]
+            case _:
+                return await self._access_admin.run(command)
 
     async def _live_jobs(self) -> list[Job]:
         """Return the jobs that are in memory, once all others are on the disk."""

@@ -6,6 +6,7 @@ from gateway.config import Config, ConfigError
 from gateway.launcher.link import Launcher
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations
+from gateway.server.access_admin import AccessAdmin
 from gateway.server.accounting.apel import ApelPublisher
 from gateway.server.accounting.events import EventRecorder
 from gateway.server.accounting.retention import Retention
@@ -67,6 +68,7 @@ class Server(ServiceTree):
         ban_enforcer = BanEnforcer(reactor, access, store, lifecycle, job_control)
         lifecycle.is_evidence = ban_enforcer.is_evidence
         lifecycle.subscribe(account_use.note)
+        access_admin = AccessAdmin(access, store, job_control)
         site_status = SiteStatusReporter(intake, agents, monitor)
 
         async def check_agents() -> None:
@@ -124,6 +126,6 @@ class Server(ServiceTree):
                 agents,
                 monitor,
             ),
-            AdminSocket(reactor, config, database, reader, store, lifecycle, intake, job_control, apel),
+            AdminSocket(reactor, config, database, reader, store, lifecycle, intake, job_control, apel, access_admin),
             recovery,
         )

@@ -2,7 +2,7 @@
 
 import click
 
-from gateway.cli.admin import accounting, jobs, site, tracing
+from gateway.cli.admin import access, accounting, jobs, site, tracing
 
 
 @click.group(
@@ -10,6 +10,7 @@ from gateway.cli.admin import accounting, jobs, site, tracing
         *(jobs.jobs, jobs.show, jobs.cancel),
         *(tracing.trace, tracing.events),
         *(accounting.usage, accounting.apel),
+        *(access.ban, access.leases),
         *(site.drain, site.backup),
     ]
 )

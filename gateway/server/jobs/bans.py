@@ -58,7 +58,7 @@ class BanEnforcer(ServiceTree):
         job = self._store.live.get(job_id)
         if job is None or job.has_ended:
             return
-        # A stopped job goes on to its stage-out, which must not send the evidence anywhere or delete any of it.
+        # A job with a fault is already ending, but its stage-out must be cut short.
         if (not job.fault or job.state is State.FINISHING) and (reason := self._access.ordered_ban(submitter(job))):
             self._end(job, Fault(Cause.NOT_AUTHORISED, f"the site's admin stopped the job: {reason}"), reason)
         elif job.fault:
