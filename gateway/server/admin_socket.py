@@ -27,6 +27,7 @@ from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.traces import Trace, trace_of
+from gateway.server.jobs.usage import last_usage_id
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault, JobError
@@ -106,8 +107,9 @@ class AdminSocket(AsyncService):
                 self._intake.drain(draining)
                 return [{"draining": draining, "unfinished": len(self._store.live)}]
             case admin_messages.ShowUsage():
+                last_record = await last_usage_id(self._database)
                 live = await self._live_jobs()
-                return await self._reader.run(lambda store: usage_report(store, command, live))
+                return await self._reader.run(lambda store: usage_report(store, command, live, last_record))
             case admin_messages.WriteApel(resend):
                 counts = await self._apel.publish(resend)
                 return [{kind: counts[kind] for kind in self.config.accounting.apel_messages}]

@@ -26,8 +26,13 @@ _TOTALS = """
 """
 
 
-def usage_report(store: sqlite3.Connection, query: ShowUsage, live: Sequence[Job]) -> list[dict[str, Any]]:
-    """Add up the runs that ended in the period. If it is not over, also count the unfinished jobs submitted in it."""
+def usage_report(
+    store: sqlite3.Connection, query: ShowUsage, live: Sequence[Job], last_record: int
+) -> list[dict[str, Any]]:
+    """Add up the runs that ended in the period. If it is not over, also count the unfinished jobs submitted in it.
+
+    `last_record` is the id of the last usage record that was saved before `live` was listed.
+    """
     totals: dict[tuple[str, ...], list[float]] = {}
 
     def add(group: tuple[str, ...], figures: Sequence[float]) -> None:
@@ -35,11 +40,15 @@ def usage_report(store: sqlite3.Connection, query: ShowUsage, live: Sequence[Job
         totals[group] = [*map(sum, zip(sums, figures[:-1], strict=True)), max(peak, figures[-1])]
 
     groups, width = ", ".join(_GROUPS[name] for name in query.by), len(query.by)
-    for source, period in _sources(query.since, query.until):
-        for row in store.execute(_TOTALS.format(groups=groups, source=source), period):
-            add(row[:width], row[width:])
+    with store:
+        store.execute("BEGIN")  # All the queries see one moment.
+        for source, period in _sources(query.since, query.until):
+            for row in store.execute(_TOTALS.format(groups=groups, source=source), period):
+                add(row[:width], row[width:])
+        ended_since = set(store.execute("SELECT job, run FROM usage WHERE id > ?", [last_record]))
     if query.until > time.time():
-        unfinished = (job for job in live if not job.has_ended and job.submitted_at >= query.since)
+        recent = (job for job in live if not job.has_ended and job.submitted_at >= query.since)
+        unfinished = (job for job in recent if (job.id, job.request.description.run_id) not in ended_since)
         for (group, is_new), count in Counter((_group(job, query.by), not job.restarts) for job in unfinished).items():
             # A job that was restarted has a record already.
             add(group, [count if is_new else 0, count, 0, 0, 0, 0, 0])

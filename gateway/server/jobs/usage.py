@@ -65,6 +65,11 @@ def save_usage(database: Database, job: Job) -> None:
     )
 
 
+async def last_usage_id(database: Database) -> int:
+    ((last_id,),) = await database.read("SELECT coalesce(max(id), 0) FROM usage")
+    return int(last_id)
+
+
 def _plausible(figure: float | None, limit: float) -> float | None:
     """Drop a figure that no job can have. It comes from an agent, and would spoil everyone's totals."""
     return figure if figure is not None and 0 <= figure <= limit else None
@@ -104,7 +109,7 @@ class UsageCounters:
         """Each figure, by queue and VO."""
 
     async def start(self) -> None:
-        ((self._last_id,),) = await self._database.read("SELECT coalesce(max(id), 0) FROM usage")
+        self._last_id = await last_usage_id(self._database)
 
     async def update(self) -> None:
         async with self._lock:

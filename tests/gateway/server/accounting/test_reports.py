@@ -11,8 +11,11 @@ from dataclasses import replace
 
 import pytest
 
+from gateway.server.accounting.reports import usage_report
+from gateway.server.admin_messages import END_OF_TIME, ShowUsage
 from gateway.server.backup import store_path
 from jobmanagers.manager import Execution, Machine, Outcome
+from jobmanagers.states import State
 from tests.lab import wait_until
 
 DAY = 86400
@@ -120,3 +123,12 @@ def test_names_go_when_their_time_is_up_and_the_totals_stay(books):
     # A partial summary of that month would replace the whole one that APEL has.
     books.add(books.job(old.ended_at))
     assert books.ask("apel") == {"jobs": 1, "summaries": 0, "sync": 0}
+
+
+def test_a_job_that_ends_while_a_report_is_made_counts_once(books):
+    job = books.job(time.time())
+    books.add(job)
+    listed_earlier = replace(job, state=State.RUNNING, ended_at=None)
+    with closing(sqlite3.connect(store_path(books.gateway.config))) as store:
+        (row,) = usage_report(store, ShowUsage(0, END_OF_TIME, ("owner",)), [listed_earlier], last_record=0)
+    assert (row["jobs"], row["unfinished"]) == (1, 0)
