@@ -48,6 +48,7 @@ class _Batch:
     messages: list[str] = field(default_factory=list)
     changes: list[Statement] = field(default_factory=list)
     counts: Counter[MessageKind] = field(default_factory=Counter)
+    without_benchmark: int = 0
 
     def add(self, kind: MessageKind, records: list[Record], config: Config) -> None:
         if kind in config.accounting.apel_messages:
@@ -109,6 +110,8 @@ class ApelPublisher(Periodic):
             name = dirq.element_name(self._last_name)
             self._database.write(object(), "INSERT INTO apel_outbox VALUES (?, ?)", name, text)
         await self._empty_outbox(queue)
+        if batch.without_benchmark:
+            log.warn("APEL cannot normalise {jobs} jobs; set info.benchmark.per_core", jobs=batch.without_benchmark)
         return batch.counts
 
     async def _empty_outbox(self, queue: Path) -> None:
@@ -140,7 +143,11 @@ def _new_jobs(config: Config, store: sqlite3.Connection) -> _Batch:
     usages = [sqlite3.Row(cursor, row) for row in cursor]
     records = [job_record(usage, config) for usage in usages if usage["wall_seconds"] is not None]
     batch = _Batch()
-    batch.add("jobs", records, config)
+    batch.add("jobs", [record for record in records if "ServiceLevel" in record], config)
+    # APEL's parser takes a job without a benchmark, but its loader then drops the whole message. The summary counts.
+    if unrated := [record for record in records if "ServiceLevel" not in record]:
+        batch.add("jobs", unrated, config)
+        batch.without_benchmark = len(unrated)
     for record in records:
         month = month_of(int(record["EndTime"]))
         # The earlier summaries are deleted, and a new one would replace the whole month in APEL's server.

@@ -125,6 +125,13 @@ def test_a_site_without_a_benchmark_reports_none(books):
     assert records(books.messages(), "summaries")[0]["ServiceLevelType"] == "custom"
 
 
+def test_a_job_without_a_benchmark_shares_no_message_with_one_that_has_one(books):
+    books.add(books.job(JANUARY + 100), books.job(JANUARY + 100, machine=Machine("a", benchmarks=(("Si2k", 900),))))
+    books.ask("apel")
+    jobs = [records([message], "jobs") for message in books.messages()[:2]]
+    assert [[record.get("ServiceLevel") for record in message] for message in jobs] == [["900.000"], [None]]
+
+
 def test_a_job_on_two_machines_is_normalised_by_its_time_on_each(books):
     slow, fast = Machine("a", benchmarks=(("HEPscore23", 10),)), Machine("b", benchmarks=(("Si2k", 5000),))
     executions = [Execution(slow, JANUARY, JANUARY + 75, 300), Execution(fast, JANUARY + 75, JANUARY + 100, 100)]
