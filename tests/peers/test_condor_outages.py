@@ -158,7 +158,6 @@ def test_each_of_many_jobs_enters_the_queue_once_whatever_is_killed_meanwhile(st
             time.sleep(0.001)
         victim.kill()
         job_ids += [result["id"] for result in results]
-        wait_until(lambda: len(pool.run("condor_q", "-allusers", "-af", "ProcId", check=False).split()) >= len(job_ids))
         rest.wait(job_ids[-1], "queued")
     batch_ids = {job_id: rest.wait(job_id, "queued")["batch_id"] for job_id in job_ids}
     ads = pool.run("condor_q", "-allusers", "-af:j", "GridgateJobId").splitlines()
