@@ -58,7 +58,7 @@ class Factory:
     def repeat(self, call, times):
         """Make the call so many times, with IN_FLIGHT of them under way at once. Return how many succeeded.
 
-        ARC-CE breaks off about one handshake in 200 under this load, so a few failures are only counted.
+        About one handshake in 200 with ARC-CE fails, for an unknown reason. So a few failures are only counted.
         """
         failures = []
 

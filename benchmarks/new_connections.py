@@ -56,7 +56,10 @@ def submit_and_run(factory):
 
 
 def poll(jobs, factory):
-    return partial(factory.poll, [factory.submit(PILOT) for _ in range(jobs)])
+    ids = []
+    while len(ids) < jobs:
+        factory.repeat(lambda: ids.append(factory.submit(PILOT)), jobs - len(ids))
+    return partial(factory.poll, ids)
 
 
 def open_delegation(factory):
