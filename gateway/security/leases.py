@@ -110,7 +110,9 @@ class Leases:
         if held is None:
             return await self._take(folder, pool, identity, free)
         if await self._has_others_jobs(held, identity):
-            message = f"your account {held} still has someone else's jobs; the site's admin must remove its lease"
+            message = (
+                f"{held} is leased to {identity}, but still has someone else's jobs; the site's admin must fix that"
+            )
             raise JobError(Cause.UNAVAILABLE, message)
         await deferToThread(gridmapdir.touch, folder, held)
         return held
@@ -125,7 +127,8 @@ class Leases:
                 log.info("The account {account} is leased to {identity!r}", account=account, identity=identity)
                 self._cache = {key: leased for key, leased in self._cache.items() if leased != account}
                 return account
-        raise JobError(Cause.NOT_AUTHORISED, f"the pool {pool} has no free account; the site's admin must add some")
+        message = f"the pool {pool} has no free account for {identity}; the site's admin must add some"
+        raise JobError(Cause.NOT_AUTHORISED, message)
 
     async def _has_others_jobs(self, account: str, identity: str) -> bool:
         others = await self._jobs.owners(account, besides=identity)

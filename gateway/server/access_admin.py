@@ -111,4 +111,6 @@ def _parse(name: str) -> str:
     text = name.strip()
     if text.startswith('"') and text.endswith('"'):
         text = text[1:-1]
+    if not text or not text.isprintable():
+        raise ValueError(f"{name!r} is not a name; give one subject, FQAN or issuer")
     return parse_name(text)
