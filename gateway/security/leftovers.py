@@ -8,9 +8,10 @@ from pathlib import Path
 
 from gateway.config import Config
 from gateway.security.accounts import Account, job_account, process_options, spool_dir
-from jobmanagers.faults import JobError
+from jobmanagers.faults import Cause, JobError
 
 _SKELETON = Path("/etc/skel")
+_KNOWN_HOSTS = ".condor/known_hosts"  # HTCondor writes it at the account's first job, and again if it is missing
 
 
 def leftover(name: str, config: Config) -> str:
@@ -26,6 +27,15 @@ def leftover(name: str, config: Config) -> str:
     if pid := _first_process(account):
         return f"its process {pid} is running"
     return _first_file(account, config)
+
+
+def forget_hosts(name: str, config: Config) -> None:
+    """Delete the account's list of trusted HTCondor hosts, which its last holder could have changed."""
+    if config.gateway.user:
+        account = job_account(name, config)
+        command = ["rm", "-f", "--", os.path.join(account.home, _KNOWN_HOSTS)]
+        if subprocess.run(command, capture_output=True, cwd="/", **process_options(account, config)).returncode:
+            raise JobError(Cause.UNAVAILABLE, f"{command[-1]} cannot be deleted, so no lease was freed")
 
 
 def _first_process(account: Account) -> str:
@@ -64,7 +74,7 @@ def _first_file(account: Account, config: Config) -> str:
     command = ["find", "-H", *folders, "!", "-type", "d", "-uid", str(account.uid), "-print0"]
     found = subprocess.run(command, capture_output=True, cwd="/", **process_options(account, config))
     for path in map(Path, map(os.fsdecode, found.stdout.split(b"\0")[:-1])):
-        if not _is_from_skeleton(path, Path(account.home)):
+        if path != Path(account.home, _KNOWN_HOSTS) and not _is_from_skeleton(path, Path(account.home)):
             return f"it has the file {str(path)!r}"
     return found.stderr.decode(errors="replace").partition("\n")[0] if found.returncode else ""
 

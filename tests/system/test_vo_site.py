@@ -20,7 +20,7 @@ from tests.lab.rest import Rest
 from tests.lab.voms import Vo, proxy_extension
 
 MEMBER, PILOT = "/lab/Role=NULL/Capability=NULL", "/lab/Role=pilot/Capability=NULL"
-POOL = "gridpool1", "gridpool2", "gridpool3"
+POOL = "gridpool1", "gridpool2", "gridpool3"  # no other module may use them: a test needs them idle and empty
 
 
 class VoSite(GuardedSite):
@@ -132,6 +132,8 @@ def test_a_lease_is_freed_only_when_its_jobs_and_files_have_gone(site, client, i
     kept = spools / "gridpool2" / "results"
     kept.touch()
     shutil.chown(kept, "gridpool2")
+    known_hosts = Path("~gridpool3/.condor/known_hosts").expanduser()  # as a job in an HTCondor pool leaves it
+    subprocess.run(["install", "-D", os.devnull, known_hosts], user="gridpool3", check=True)
     for rest, id in zip(holders[1:], ids[1:], strict=True):
         rest.order("clean", id)
     wait_until(lambda: [row["has_jobs"] for row in site.admin("leases")] == [True, False, False], "the cleaning")
@@ -143,6 +145,7 @@ def test_a_lease_is_freed_only_when_its_jobs_and_files_have_gone(site, client, i
         "gridpool2": f"it has the file '{kept}'",
         "gridpool3": "",
     }
+    assert not known_hosts.exists()
     assert account_of(newcomer)[1] == "gridpool3"
     assert [event["identity"] for event in site.events("lease.freed")] == [f"{issuer.url},A"]
 

@@ -10,7 +10,7 @@ from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option
 from gateway.cli.terminal import json_option, note, print_json
 from gateway.config import Config
-from gateway.security.leftovers import leftover
+from gateway.security.leftovers import forget_hosts, leftover
 from gateway.server import access_messages
 from infoprovider.support.quoting import printable
 
@@ -58,7 +58,7 @@ def ban(config: Config, name: str | None, reason: str, undo: bool, as_json: bool
 )
 @json_option
 def leases(config: Config, free: bool, idle_days: float, as_json: bool) -> None:
-    """List who holds each pool account, or free the idle ones. This never deletes an account's files."""
+    """List who holds each pool account, or free the idle ones. This never deletes a user's files."""
     rows = ask_server(config, access_messages.ListLeases())
     if free:
         unused_since = time.time() - idle_days * 86400
@@ -70,6 +70,8 @@ def leases(config: Config, free: bool, idle_days: float, as_json: bool) -> None:
             else:
                 row["kept_because"] = leftover(row["account"], config)
         idle = [row["account"] for row in rows if not row["kept_because"]]
+        for account in idle:
+            forget_hosts(account, config)
         freed = set()
         for start in range(0, len(idle), _AT_ONCE):
             request = access_messages.FreeLeases(idle[start : start + _AT_ONCE], unused_since)
