@@ -19,6 +19,7 @@ PARTS = (
     "many_jobs",
     "cpu",
     "scale",
+    "accounting",
     "pool_summary",
     "admission",
     "access",

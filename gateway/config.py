@@ -170,6 +170,8 @@ def _completed(config: Config) -> Config:
             ipaddress.ip_network(network, strict=False)
         except ValueError:
             raise ValueError(f"security.local_addresses: {network!r} is not an IP address or network") from None
+    if config.accounting.apel_dir and not config.info.site_name:
+        raise ValueError("accounting.apel_dir needs info.site_name, the name under which APEL knows the site")
     _check_user_lists(config)
     config = replace(config, **{name: backend.resolve().settings for name, backend in config.all_backends().items()})
     runtimes = completed_runtimes(config.runtimes, config.info.software)

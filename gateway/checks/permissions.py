@@ -27,6 +27,7 @@ def permissions(config: Config) -> Iterator[Finding]:
         findings.append(problem(f"{state} cannot be written", "set gateway.state_dir to a folder on a local disk"))
     findings += _rule_files(user, config)
     findings += _gridmapdir(user, config)
+    findings += _apel_dir(user, config)
     findings += _accounts(user, state, config)
     yield from findings or [ok("every account can reach what it needs")]
 
@@ -58,6 +59,13 @@ def _gridmapdir(user: Account, config: Config) -> Iterator[Finding]:
         yield warning(
             f"anyone can change the leases in {folder}", f"chown -R {user.name} {folder} && chmod o-w {folder}"
         )
+
+
+def _apel_dir(user: Account, config: Config) -> Iterator[Finding]:
+    folder = config.accounting.apel_dir
+    if folder and os.path.exists(folder) and not has_access(user, config, folder, os.R_OK | os.W_OK | os.X_OK):
+        remedy = f"chown {user.name} {folder} && chmod 2770 {folder}; its group must be that of SSM's account"
+        yield problem(f"{user.name} cannot write APEL's messages in {folder}", remedy)
 
 
 def _accounts(user: Account, state: Path, config: Config) -> Iterator[Finding]:

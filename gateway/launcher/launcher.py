@@ -66,6 +66,7 @@ class LauncherProcess:
         try:
             lock = self._lock_state()
             self._make_folder(self._config.gateway.own_dir, user)
+            self._make_apel_folder(self._config)
             # A client that finds a job's contact closed assumes that the job is done, so those ports open first.
             saved_ports = self._port_list.read_text().split() if self._port_list.exists() else []
             for port in saved_ports:
@@ -115,6 +116,13 @@ class LauncherProcess:
         folder.mkdir(mode=0o700, exist_ok=True)
         if self._config.gateway.user:
             os.chown(folder, owner.uid, owner.gid, follow_symlinks=False)
+
+    def _make_apel_folder(self, config: Config) -> None:
+        """Make SSM's queue for the server if it is missing. One that exists is the admin's, and is left as it is."""
+        folder = config.accounting.apel_dir
+        if folder and not os.path.lexists(folder):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            self._make_folder(folder, accounts.server_account(config))
 
     def _run_server(self, user: Account, lock: int) -> int:
         """Start the server, answer its requests until it ends, and return its exit code."""
@@ -167,6 +175,7 @@ class LauncherProcess:
                 for key in FIXED_SETTINGS:
                     if getattr(self._last_read.gateway, key) != getattr(self._config.gateway, key):
                         raise ConfigError(f"a change of gateway.{key} needs a restart")
+                self._make_apel_folder(self._last_read)
                 self._config = self._last_read
                 return []
 

@@ -204,4 +204,4 @@ class Intake:
 
 
 def audit_refusal(caller: Caller, fault: Fault) -> None:
-    audit("job.refused", identity=caller.identity, cause=fault.cause, reason=fault.message)
+    audit("job.refused", identity=caller.identity, address=caller.address, cause=fault.cause, reason=fault.message)
