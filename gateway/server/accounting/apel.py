@@ -126,7 +126,7 @@ class ApelPublisher(Periodic):
         await self._database.saved()
 
 
-# These run on the reader's thread.
+# These run on a thread of the reader.
 
 
 def _write_outbox(queue: Path, store: sqlite3.Connection) -> list[str]:

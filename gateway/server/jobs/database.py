@@ -4,11 +4,13 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
+from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
 from gateway.config import ConfigError
@@ -25,29 +27,22 @@ Statement = tuple[str, Sequence[object]]
 log = Logger()
 
 RETRY_SECONDS = 1
+_QUERIES_AT_ONCE = 4
+_STEPS_BETWEEN_CHECKS = 1_000_000  # of SQLite's, which take about 10 ms
 _JOURNAL_BYTES = 16 << 20  # The journal grows during a long query or a backup, and then shrinks to this.
 
 
-class _Connected(AsyncService):
-    """A connection to the store, with the one thread that may use it."""
+class _Threaded(AsyncService):
+    """A service that uses SQLite on threads of its own."""
 
-    def __init__(self, reactor: Reactor, connect: Callable[[], sqlite3.Connection]) -> None:
+    def __init__(self, reactor: Reactor, path: Path, threads: int) -> None:
         self._reactor = reactor
-        self._thread = ThreadPoolExecutor(1, "database")
-        self._connection = self._thread.submit(connect).result()
+        self._path = path
+        self._threads = ThreadPoolExecutor(threads, "database")
         self._is_closed = False
 
-    async def stop(self) -> None:
-        closed = self._on_thread(self._connection.close)
-        self._is_closed = True
-        await closed
-        self._thread.shutdown()
-
-    async def read(self, sql: str, *parameters: object) -> list[Any]:
-        return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
-
     def _on_thread(self, function: Callable[[], T]) -> Deferred[T]:
-        """Run a function on the database's thread. Once that has stopped, the result never comes."""
+        """Run a function on one of the threads. Once they have stopped, the result never comes."""
         result: Deferred[T] = Deferred()
         if self._is_closed:
             return result
@@ -59,31 +54,37 @@ class _Connected(AsyncService):
             else:
                 self._reactor.callFromThread(result.callback, done.result())
 
-        self._thread.submit(function).add_done_callback(deliver)
+        self._threads.submit(function).add_done_callback(deliver)
         return result
 
 
-class Reader(_Connected):
-    """A connection for long queries, which delay no commit. It sees only what has been committed."""
+class Reader(_Threaded):
+    """Runs long queries, each on its own connection. They delay no commit, and see only what has been committed."""
 
     def __init__(self, reactor: Reactor, path: Path) -> None:
-        super().__init__(reactor, lambda: sqlite3.connect(path))
+        super().__init__(reactor, path, _QUERIES_AT_ONCE)
 
     async def stop(self) -> None:
-        self._connection.interrupt()
-        await super().stop()
+        self._is_closed = True
+        await deferToThread(self._threads.shutdown)
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Call `work` on the connection's thread."""
-        return await self._on_thread(lambda: work(self._connection))
+        """Call `work` on a thread. Its query is interrupted if the server stops."""
+
+        def connected() -> T:
+            with closing(sqlite3.connect(self._path)) as connection:
+                connection.set_progress_handler(lambda: self._is_closed, _STEPS_BETWEEN_CHECKS)
+                return work(connection)
+
+        return await self._on_thread(connected)
 
 
-class Database(_Connected):
+class Database(_Threaded):
     """The one connection that writes. It collects writes, and commits them together."""
 
     def __init__(self, reactor: Reactor, path: Path) -> None:
-        super().__init__(reactor, lambda: open_store(path))
-        self._path = path
+        super().__init__(reactor, path, 1)
+        self._connection = self._threads.submit(open_store, path).result()
         self._writes: dict[Hashable, Statement] = {}
         self._once_saved: list[Callable[[], object]] = []
         self._next_attempt = Signal()
@@ -93,7 +94,13 @@ class Database(_Connected):
 
     async def stop(self) -> None:
         await self.try_saving()
-        await super().stop()
+        closed = self._on_thread(self._connection.close)
+        self._is_closed = True
+        await closed
+        self._threads.shutdown()
+
+    async def read(self, sql: str, *parameters: object) -> list[Any]:
+        return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
 
     def write(self, row: Hashable, sql: str, *parameters: object) -> None:
         """Add a write to the next commit, in place of any unsaved write to the same `row`."""

@@ -6,8 +6,9 @@ from contextlib import closing
 
 import pytest
 from twisted.internet import reactor
+from twisted.internet.defer import Deferred
 
-from gateway.server.jobs.database import Database
+from gateway.server.jobs.database import Database, Reader
 from tests.lab import shell, wait_until
 from tests.lab.reactor_thread import in_reactor
 
@@ -42,6 +43,22 @@ def test_a_crash_just_after_a_write_counts_as_saved_does_not_lose_it(database, t
     for name in ("in-the-action", "after-the-wait"):
         with closing(sqlite3.connect(tmp_path / name / "store")) as survivor:
             assert survivor.execute("SELECT view FROM pool").fetchall() == [("kept",)]
+
+
+def test_an_endless_query_holds_up_no_commit_no_other_query_and_no_stop(database, tmp_path):
+    reader, errors = Reader(reactor, tmp_path / "live/store"), []
+    endless = "WITH RECURSIVE n AS (SELECT 1 FROM apel_progress UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"
+
+    async def use():
+        Deferred.fromCoroutine(reader.run(lambda store: store.execute(endless).fetchall())).addErrback(errors.append)
+        database.write("pool", "INSERT INTO pool VALUES (1, ?)", "kept")
+        await database.saved()
+        rows = await reader.run(lambda store: store.execute("SELECT view FROM pool").fetchall())
+        await reader.stop()
+        return rows
+
+    assert in_reactor(use) == [("kept",)]
+    assert "interrupted" in str(wait_until(lambda: errors))
 
 
 @pytest.fixture
