@@ -1,13 +1,13 @@
 """The only process that stays root. It reads nothing from the network.
 
-It starts the server, and starts it again if it dies. At the server's request it does the few things that need root or
-must outlive the server: it holds the listening sockets, reads the settings and the host's key, and starts the accounts'
-agents.
+It starts the server, and starts it again if it dies or hangs. At the server's request it does the few things that need
+root or must outlive the server: it holds the listening sockets, reads the settings and the host's key, and starts the
+accounts' agents.
 """
 
 import fcntl
 import os
-import random
+import resource
 import signal
 import socket
 import subprocess
@@ -22,20 +22,26 @@ from typing import IO, Any, Literal
 import msgspec
 
 from gateway.config import Config, ConfigError, load
+from gateway.launcher import systemd
+from gateway.launcher.log import log
+from gateway.launcher.ports import Ports
 from gateway.model.encoding import decode, encode
 from gateway.security import accounts
 from gateway.security.accounts import Account
 from jobmanagers.faults import JobError, describe_error
 
 FIXED_SETTINGS = ("user", "state_dir", "listen", "gram_port", "https_port")  # of [gateway], until the launcher ends
-_LOCK_SECONDS = 4
+_LOCK_SECONDS = 7  # longer than a stopping server takes to finish its requests
+_AGENTS_END_SECONDS = 2
+_MAX_OPEN_FILES = 1 << 16
+_ADMIN_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 _PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # for agents, not for jobs
 
 
 class LauncherRequest(msgspec.Struct, frozen=True):
     """A request from the server."""
 
-    action: Literal["listen", "close", "host_credential", "agent", "read_settings", "keep_settings"]
+    action: Literal["listen", "close", "host_credential", "agent", "read_settings", "keep_settings", "ready", "alive"]
     port: int = 0  # to listen, 0 asks for any free contact port
     account: str = ""
 
@@ -53,42 +59,46 @@ class LauncherProcess:
     def __init__(self, settings_file: Path) -> None:
         self._settings_file = settings_file.absolute()
         self._config = self._last_read = load(settings_file)
-        self._port_list = self._config.gateway.state_dir / "contact-ports"
-        self._sockets: dict[int, socket.socket] = {}
+        self._ports = Ports(self._config.gateway)
         self._agents: defaultdict[str, list[subprocess.Popen[bytes]]] = defaultdict(list)
         self._server: subprocess.Popen[bytes] | None = None
-        self._stopping = self._has_served = False
+        self._stopping = self._restarting = self._has_served = False
 
     def run(self) -> int:
         """Run until a signal stops the gateway, and return the exit code. Raises `ConfigError` if it cannot start."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, _ADMIN_SIGNALS)
         user = accounts.server_account(self._config)
         os.umask(0o022)
+        _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(max_files, _MAX_OPEN_FILES), max_files))
         try:
             lock = self._lock_state()
             self._make_folder(self._config.gateway.own_dir, user)
             self._make_apel_folder(self._config)
-            # A client that finds a job's contact closed assumes that the job is done, so those ports open first.
-            saved_ports = self._port_list.read_text().split() if self._port_list.exists() else []
-            for port in saved_ports:
-                with suppress(OSError, ValueError):
-                    self._listen(int(port))
-            self._listen(self._config.gateway.gram_port)
-            self._listen(self._config.gateway.https_port)
+            self._ports.open_all()
         except OSError as error:
             raise ConfigError(describe_error(error)) from error
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         signal.signal(signal.SIGHUP, self._pass_on)
+        signal.signal(signal.SIGUSR2, self._restart)
         signal.signal(signal.SIGCHLD, self._reap_agents)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _ADMIN_SIGNALS)
         while not self._stopping:
             started = time.monotonic()
+            code = self._run_server(user, lock)
             # If the server fails before it has ever served, it has logged why, and a restart would fail too.
-            if self._run_server(user, lock) > 0 and not self._has_served:
+            if code > 0 and not self._has_served:
                 return 1
             if not self._stopping:
+                log("error", f"The server ended with status {code}, and is started again")
                 time.sleep(max(0, started + 1 - time.monotonic()))
-        for agents in self._agents.values():
-            _kill_agents(agents)
+        self._end_agents()
+        # Until the next launcher has its handlers, these signals would kill it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _ADMIN_SIGNALS)
+        if self._restarting:
+            self._ports.hand_over()
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         return 0
 
     def _lock_state(self) -> int:
@@ -127,15 +137,21 @@ class LauncherProcess:
     def _run_server(self, user: Account, lock: int) -> int:
         """Start the server, answer its requests until it ends, and return its exit code."""
         launcher_end, server_end = socket.socketpair()
+        environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
         # The server inherits the block, and lifts it when it can reload. A SIGHUP waits until then.
         with server_end, _blocked(signal.SIGHUP):
-            self._server = self._start("gateway.server", user, server_end, dict(os.environ), pass_fds=[lock])
+            self._server = self._start("gateway.server", user, server_end, environment, pass_fds=[lock])
         if self._stopping:
             self._server.terminate()
         with launcher_end, suppress(ConnectionError), launcher_end.makefile("rb") as requests:
             launcher_end.sendall(encode(self._config) + b"\n")
-            for line in requests:
-                self._answer(decode(line, LauncherRequest), launcher_end)
+            try:
+                for line in requests:
+                    launcher_end.settimeout(systemd.hung_seconds())  # From now on it says often that it is alive.
+                    self._answer(decode(line, LauncherRequest), launcher_end)
+            except TimeoutError:
+                log("error", f"The server has been silent for {systemd.hung_seconds():g} s, and is killed")
+                self._server.kill()
         return self._server.wait()
 
     def _answer(self, request: LauncherRequest, channel: socket.socket) -> None:
@@ -154,15 +170,9 @@ class LauncherProcess:
         """Carry out a request, and return the sockets or files to pass to the server."""
         match request.action:
             case "listen":
-                if request.port == self._config.gateway.gram_port:
-                    self._has_served = True
-                listener = self._listen(request.port)
-                self._save_ports()
-                return [listener.dup()]
+                return [self._ports.listen(request.port).dup()]
             case "close":
-                self._sockets.pop(request.port).close()
-                self._save_ports()
-                return []
+                self._ports.close(request.port)
             case "host_credential":
                 return [self._config.security.host_cert.open("rb"), self._config.security.host_key.open("rb")]
             case "agent":
@@ -170,44 +180,19 @@ class LauncherProcess:
             case "read_settings":
                 self._last_read = self._config  # so that nothing older is kept if the file is bad
                 self._last_read = load(self._settings_file)
-                return []
             case "keep_settings":
                 for key in FIXED_SETTINGS:
                     if getattr(self._last_read.gateway, key) != getattr(self._config.gateway, key):
                         raise ConfigError(f"a change of gateway.{key} needs a restart")
                 self._make_apel_folder(self._last_read)
                 self._config = self._last_read
-                return []
-
-    def _listen(self, port: int) -> socket.socket:
-        """Return the listening socket for a port, and open it if necessary. Port 0 means any free contact port."""
-        settings = self._config.gateway
-        if port in self._sockets:
-            return self._sockets[port]
-        if 0 < port < 1024 and port not in (settings.gram_port, settings.https_port, *settings.contact_ports):
-            raise PermissionError(f"port {port} is not one of the gateway's")
-        lowest, highest = settings.contact_ports
-        candidates = [port] if port else random.sample(range(lowest, highest + 1), highest - lowest + 1)
-        dualstack = settings.listen == "::"
-        for candidate in candidates:
-            try:
-                address = settings.listen, candidate
-                listener = socket.create_server(address, family=settings.family, backlog=1024, dualstack_ipv6=dualstack)
-            except OSError:
-                if port:
-                    raise
-            else:
-                return self._sockets.setdefault(candidate, listener)
-        raise OSError(f"every port of gateway.contact_ports, {lowest} to {highest}, is in use")
-
-    def _save_ports(self) -> None:
-        """Save the contact ports, so that the next launcher can open them early.
-
-        A failure does no harm: the server has the ports in its store, and asks for each.
-        """
-        front_end_ports = self._config.gateway.gram_port, self._config.gateway.https_port
-        with suppress(OSError):
-            self._port_list.write_text("".join(f"{port}\n" for port in self._sockets if port not in front_end_ports))
+                self._ports.settings = self._config.gateway
+            case "ready":
+                self._has_served = True
+                systemd.notify("READY=1")
+            case "alive":
+                systemd.notify("WATCHDOG=1")
+        return []
 
     def _start_agent(self, account: Account) -> list[socket.socket]:
         """Start the account's agent in place of any earlier one. Return the sockets for its messages and its log."""
@@ -221,7 +206,9 @@ class LauncherProcess:
         (server_end, agent_end), (log_reader, log_writer) = socket.socketpair(), socket.socketpair()
         with agent_end, log_writer:
             options = {"stdout": log_writer, "stderr": log_writer}
-            self._agents[account.name].append(self._start("gateway.agent", account, agent_end, environment, **options))
+            agent = self._start("gateway.agent", account, agent_end, environment, **options)
+            self._agents[account.name].append(agent)
+        systemd.move_to_jobs_cgroup(agent.pid, account.name)
         return [server_end, log_reader]
 
     def _start(
@@ -247,14 +234,40 @@ class LauncherProcess:
                         agent.wait()
                         agents.remove(agent)
 
+    def _end_agents(self) -> None:
+        """Kill the agents, and wait until they are reaped. One that is stuck on a file server is left behind."""
+        for agents in self._agents.values():
+            _kill_agents(agents)
+        deadline = time.monotonic() + _AGENTS_END_SECONDS
+        while any(self._agents.values()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+            self._reap_agents()
+
     def _pass_on(self, number: int, _frame: object) -> None:
         if self._server:
             self._server.send_signal(number)
 
     def _stop(self, *_: object) -> None:
-        self._stopping = True
-        if self._server:
+        systemd.notify("STOPPING=1")
+        self._restarting = False
+        self._stop_server()
+
+    def _restart(self, *_: object) -> None:
+        """Handle SIGUSR2: stop, and then execute the installed gridgate in this process, with the sockets open."""
+        if self._stopping:
+            return
+        try:
+            accounts.server_account(load(self._settings_file))
+        except ConfigError as error:
+            log("error", f"The gateway does not restart, because it could not start again: {error}")
+            return
+        self._restarting = True
+        self._stop_server()
+
+    def _stop_server(self) -> None:
+        if self._server and not self._stopping:
             self._server.terminate()
+        self._stopping = True
 
 
 def _kill_agents(agents: list[subprocess.Popen[bytes]]) -> None:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 from typing import Protocol as Interface
+from weakref import WeakSet
 
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IFileDescriptorReceiver, IListeningPort
@@ -76,6 +77,8 @@ class LauncherLink(LineOnlyReceiver):
         self._reactor = reactor
         self._lock = Lock()
         self._descriptors: list[int] = []
+        self._ports: WeakSet[Any] = WeakSet()
+        self._is_accepting = True
         self._line: Deferred[bytes] = Deferred()
         self.lost: Deferred[None] = Deferred()
 
@@ -87,7 +90,18 @@ class LauncherLink(LineOnlyReceiver):
         _, (descriptor,) = await self._ask(LauncherRequest("listen", port))
         with socket.socket(fileno=descriptor) as listener:
             listener.setblocking(False)
-            return self._reactor.adoptStreamPort(descriptor, listener.family, factory)
+            adopted = self._reactor.adoptStreamPort(descriptor, listener.family, factory)
+        self._ports.add(adopted)
+        if not self._is_accepting:
+            self.stop_accepting()
+        return adopted
+
+    def stop_accepting(self) -> None:
+        """Accept no more connections on any port. Callers wait in the kernel's queue for the next server."""
+        self._is_accepting = False
+        for port in self._ports:
+            if port.connected:
+                port.stopReading()
 
     async def close(self, port: Any) -> None:
         number = port.getHost().port
@@ -111,6 +125,13 @@ class LauncherLink(LineOnlyReceiver):
 
     async def keep_settings(self) -> None:
         await self._ask(LauncherRequest("keep_settings"))
+
+    async def say_ready(self) -> None:
+        await self._ask(LauncherRequest("ready"))
+
+    async def say_alive(self) -> None:
+        """Tell the launcher that the server does not hang."""
+        await self._ask(LauncherRequest("alive"))
 
     async def _ask(self, request: LauncherRequest) -> tuple[LauncherAnswer, list[int]]:
         """Send one request, and return its answer and the file descriptors that come with it."""

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 import sys
 
 from twisted.internet import task
@@ -10,9 +9,10 @@ from twisted.internet.defer import CancelledError
 
 from gateway.config import ConfigError
 from gateway.launcher.link import LauncherLink, adopt_standard_input
+from gateway.launcher.systemd import hung_seconds
 from gateway.server.audit import audit, begin_logging
 from gateway.server.services import Server
-from infoprovider.support.background import collect_garbage_less_often, use_monotonic_timers
+from infoprovider.support.background import collect_garbage_less_often, every, in_background, use_monotonic_timers
 from infoprovider.support.reactor import Reactor
 
 
@@ -22,6 +22,7 @@ async def main(reactor: Reactor) -> None:
     launcher = LauncherLink(reactor)
     adopt_standard_input(reactor, launcher)
     config = await launcher.config()
+    every(reactor, hung_seconds() / 4, launcher.say_alive, now=True)
     try:
         server = Server(reactor, config, launcher)
         reactor.addSystemEventTrigger("before", "shutdown", server.stopService)
@@ -36,12 +37,11 @@ async def main(reactor: Reactor) -> None:
     collect_garbage_less_often()
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(server.store.live))
+    in_background(launcher.say_ready())
     await launcher.lost
 
 
 if __name__ == "__main__":
     os.umask(0o077)
-    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(max_files, 1 << 16), max_files))
     begin_logging()
     task.react(main)

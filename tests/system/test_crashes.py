@@ -143,7 +143,7 @@ def test_a_job_that_its_agent_has_not_yet_read_runs_once(start, credentials, job
     (agent,) = gateway.processes("gateway.agent")
     agent.suspend()
     jobs.wire.query(contact, "signal 5")
-    assert gateway.job(contact)["state"] == "submitting"
+    assert "submitting" in gateway.gridgate("admin", "jobs").stdout
 
     agent.kill()
 
