@@ -18,7 +18,7 @@ from rich.text import Text
 from twisted.internet import task
 
 from gateway import config as configuration
-from gateway.cli.commands.init import CONFIG_NAME, write_site
+from gateway.cli.commands.init import CONFIG_NAME, write_trial
 from gateway.cli.commands.rsl import example_request
 from gateway.cli.gram_client import GramClient
 from gateway.cli.site_config import use_htcondor
@@ -58,7 +58,7 @@ def command() -> None:
 async def _demo(reactor: Reactor) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="gridgate-demo-", ignore_cleanup_errors=True) as folder:
-            trial = write_site(Path(folder), "localhost", *_free_ports())
+            trial = write_trial(Path(folder), "localhost", *_free_ports())
             config = configuration.load(trial.folder / CONFIG_NAME)
             with _gateway(trial):
                 await _run_fork_job(reactor, trial, config)
