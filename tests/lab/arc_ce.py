@@ -1,14 +1,20 @@
-"""Debian's ARC-CE with its REST interface and fork back end, tuned for speed. Only the benchmark uses it."""
+"""The other server that gridgate replaces: Debian's ARC-CE with its REST interface, tuned for speed."""
 
+import shutil
 import signal
+import subprocess
 from contextlib import suppress
 from http.client import HTTPException
+from pathlib import Path
+from urllib.parse import urlsplit
 
 from tests.lab.daemon import Daemon
+from tests.lab.file_server import FileServer, Handler
 from tests.lab.needs import need, need_programs, need_root
 from tests.lab.network import free_port, only_loopback
 from tests.lab.rest import ARC, Rest
-from tests.lab.user import openssl
+from tests.lab.user import openssl, succeeded
+from tests.lab.waiting import wait_until
 
 _CONFIGURATION = """
 [common]
@@ -18,10 +24,12 @@ x509_host_cert = {credentials.host_cert}
 x509_cert_dir = {credentials.ca_dir}
 [authgroup:users]
 file = {credentials.grid_mapfile}
+{token_group}
 [mapping]
 map_with_file = users {credentials.grid_mapfile}
+{token_mapping}
 [lrms]
-lrms = fork
+{lrms}
 [arex]
 controldir = {folder}/control
 sessiondir = {folder}/session
@@ -33,30 +41,53 @@ pidfile = {folder}/arex.pid
 loglevel = 1
 wakeupperiod = 1
 maxjobs = -1 -1 -1 -1 -1
+[arex/data-staging]
+logfile = {folder}/staging.log
+maxtransfertries = 1
 [arex/ws]
 wsurl = https://localhost:{port}/arex
 logfile = {folder}/ws.log
 pidfile = {folder}/ws.pid
 [arex/ws/jobs]
-allowaccess = users
 [infosys]
 logfile = {folder}/infoprovider.log
 loglevel = 1
 [infosys/glue2]
 [infosys/cluster]
-[queue:fork]
+advertisedvo = {vo}
+{queues}
 """
+
+_PROXY_RUNTIME = Path("/usr/share/arc/rte/ENV/PROXY")
+_FORK_SCANNER = Path("/usr/share/arc/scan-fork-job")
+VO = "lab"
+"""The one VO that it publishes."""
 
 
 class ArcCe(Daemon):
+    """Runs jobs with fork, or in `pool`. The tokens of `issuer` are mapped to Alice's account, if signed with RSA.
+
+    `runtimes` has the script of each runtime environment, by name. An empty one is a label. ENV/PROXY is ARC's own.
+    With `quick`, it looks for fork jobs that have ended every 2 s, where its own script has a fixed 10 s.
+    """
+
     stop_signal = signal.SIGKILL  # unshare passes no other signal on
 
-    def __init__(self, credentials):
+    def __init__(self, credentials, pool=None, *, issuer=None, queues=("fork",), runtimes=None, quick=False):
         need_root("ARC-CE")
         need_programs("/usr/share/arc/arc-arex-start")
         need(only_loopback(), "ARC-CE listens on every address, so it runs only under tests/lab/isolate")
         self.credentials = credentials
+        self.pool = pool
+        self.issuer = issuer
+        self.queues = queues
+        self.runtimes = runtimes or {}
+        self.quick = quick
         self.https_port = free_port()
+
+    @property
+    def url(self):
+        return f"https://localhost:{self.https_port}"
 
     def configure(self):
         for name in ["control", "session", "tmp"]:
@@ -65,19 +96,65 @@ class ArcCe(Daemon):
         # Without this file its start script leaves `openssl dhparam 4096` using a whole core for many minutes.
         group = ["-algorithm", "DH", "-pkeyopt", "group:ffdhe4096"]
         openssl("genpkey", "-genparam", *group, "-out", self.folder / "control/dhparam.pem")
-        settings = _CONFIGURATION.format(credentials=self.credentials, folder=self.folder, port=self.https_port)
-        (self.folder / "arc.conf").write_text(settings)
+        (self.folder / "arc.conf").write_text(self._settings())
+        for name, script in ({"ENV/PROXY": _PROXY_RUNTIME.read_text()} | self.runtimes).items():
+            enabled = self.folder / "control/rte/enabled" / name
+            enabled.parent.mkdir(parents=True, exist_ok=True)
+            enabled.write_text(script)
+        if self.quick:
+            copy = Path(shutil.copy(_FORK_SCANNER, self.folder))
+            copy.write_text(copy.read_text().replace("sleep 10", "sleep 2"))
+
+    def _settings(self):
+        lrms = "lrms = fork"
+        if self.pool:
+            lrms = f"lrms = condor\ncondor_config = {self.pool.config}\ncondor_bin_path = {self.pool.release}/bin"
+        token_group = token_mapping = ""
+        if self.issuer:
+            token_group = f"[authtokens]\n[authgroup:pilots]\nauthtokens = * {self.issuer.url} * * *"
+            token_mapping = f"map_to_user = pilots {self.credentials.alice.account}"
+        return _CONFIGURATION.format(
+            credentials=self.credentials,
+            folder=self.folder,
+            port=self.https_port,
+            lrms=lrms,
+            token_group=token_group,
+            token_mapping=token_mapping,
+            vo=VO,
+            queues="\n".join(f"[queue:{name}]" for name in self.queues),
+        )
 
     def command(self):
+        # It looks for a token issuer's CA only in the usual folder.
+        steps = [f"mount --bind {self.credentials.ca_dir} /etc/grid-security/certificates"]
+        if self.quick:
+            steps.append(f"mount --bind {self.folder / _FORK_SCANNER.name} {_FORK_SCANNER}")
         # Its daemons and jobs detach, but none outlives the PID namespace. The shell stays to reap them.
-        script = "/usr/share/arc/arc-arex-start && /usr/share/arc/arc-arex-ws-start && { sleep infinity & wait; }"
+        steps += ["/usr/share/arc/arc-arex-start", "/usr/share/arc/arc-arex-ws-start", "{ sleep infinity & wait; }"]
         namespaces = ["unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]
-        return [*namespaces, "env", f"ARC_CONFIG={self.folder}/arc.conf", "bash", "-c", script]
+        return [*namespaces, "env", f"ARC_CONFIG={self.folder}/arc.conf", "bash", "-c", " && ".join(steps)]
 
     def is_ready(self):
+        # Its start scripts run Python dozens of times, which on a busy machine takes longer than other servers get.
+        wait_until(lambda: self.process.poll() is not None or self._answers(), "ARC-CE to start", 180)
+        return True
+
+    def _answers(self):
         with suppress(OSError, HTTPException), Rest(self, self.credentials.alice) as rest:
             return rest.get(f"{ARC}/jobs").status == 200
         return False
+
+    def refresh(self):
+        """Update what it reports of its jobs and queues. By itself it does that only once a minute."""
+        # It would keep a report that is newer than the job's last change, although that may show an earlier state.
+        for report in self.folder.glob("control/job.*.xml"):
+            report.unlink(missing_ok=True)
+        (shell,) = self.children()
+        inside = ["nsenter", "--target", str(shell.pid), "--mount", "--pid"]
+        provider = ["/usr/share/arc/CEinfo.pl", "--splitjobs", "--config", self.folder / "arc.conf"]
+        new = self.folder / "control/info.new"
+        new.write_bytes(succeeded(subprocess.run([*inside, *provider], capture_output=True)).stdout)
+        new.rename(self.folder / "control/info.xml")
 
     def finished(self):
         """How many jobs have ended well. Over REST it would tell of them up to a minute late."""
@@ -85,3 +162,26 @@ class ArcCe(Daemon):
         if failed := list(control.glob("job.*.failed")):
             raise RuntimeError(f"a job of ARC-CE's failed: {failed[0].read_text()}")
         return len(list(control.glob("finished/job.*.status")))
+
+
+class StorageForArc(FileServer):
+    """A file server with the further parts of HTTP/1.1 that ARC-CE's transfers need."""
+
+    def __init__(self):
+        super().__init__()
+        self.RequestHandlerClass = _StorageHandler
+
+
+class _StorageHandler(Handler):
+    protocol_version = "HTTP/1.1"  # for Expect: 100-continue
+
+    def parse_request(self):
+        parsed = super().parse_request()
+        self.path = urlsplit(self.path).path
+        return parsed
+
+    def do_HEAD(self):
+        if self.path in self.server.files:
+            self.answer(200, headers={"Content-Length": len(self.server.files[self.path])})
+        else:
+            self.answer(404)
