@@ -79,7 +79,7 @@ def test_a_submit_that_succeeds_but_times_out_makes_one_batch_job_of_each(schedd
     assert [ad["ProcId"] for ad in ads] == [0, 1, 2]
 
 
-def test_a_job_that_shares_a_cluster_has_the_ad_that_it_would_have_alone(each_schedd, alice):
+def test_a_job_that_shares_a_cluster_has_the_ad_that_it_would_have_alone(each_schedd, alice, monkeypatch):
     def what_the_job_asks(ad):
         its_place = {"ClusterId", "ProcId", "GlobalJobId", "TotalSubmitProcs", "GridgateJobId", "UserLog"}
         times = {"QDate", "EnteredCurrentStatus", "ServerTime"}
@@ -89,12 +89,14 @@ def test_a_job_that_shares_a_cluster_has_the_ad_that_it_would_have_alone(each_sc
             kept["Environment"] = sorted(shlex.split(kept["Environment"].replace("''", "")))
         return kept
 
+    monkeypatch.setenv("A_PROXY", alice.proxy.read_text())
     requirements = play("alone_and_together", each_schedd, alice.account)
     ads = {ad["GridgateJobId"]: ad for ad in ads_of(each_schedd, "(alone|together)_")}
     for name, (reported_alone, reported_together) in requirements.items():
         assert what_the_job_asks(ads[f"together_{name}"]) == what_the_job_asks(ads[f"alone_{name}"])
         assert ads[f"together_{name}"]["UserLog"].endswith(f"/together_{name}.log")
         assert reported_together == reported_alone
+    assert any("x509userproxysubject" in ad for ad in ads.values() if ad["ProcId"] > 0)
     later_in_a_cluster = {name.rstrip("0123456789") for name, ad in ads.items() if ad["ProcId"] > 0}
     assert later_in_a_cluster == {"together_NO", "together_IF_NEEDED", "together_YES"}
 

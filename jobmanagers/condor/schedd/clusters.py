@@ -5,9 +5,12 @@ that it does not set itself. So jobs are merged only if they have the same comma
 HTCondor reads afresh for each job. Each then gets the ad that it would have got alone.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from jobmanagers.condor.options.commands import submit_pairs
 from jobmanagers.condor.options.reserved import has_meaning_to_htcondor
@@ -43,7 +46,7 @@ def cluster_kind(job: JobDescription, text: str) -> Hashable | None:
     for key in commands.keys() & _MAY_DIFFER.union(own_attributes):
         if _may_differ(key, commands[key]):
             commands[key] = "$(item)"
-    return executable_kib, "\n".join(commands), "\n".join(commands.values())
+    return executable_kib, _proxy_digest(job), "\n".join(commands), "\n".join(commands.values())
 
 
 def merge(texts: Sequence[str]) -> tuple[str, list[dict[str, str]]]:
@@ -76,11 +79,16 @@ def _may_differ(key: str, value: str) -> bool:
     # HTCondor adds the schemes of URLs to the requirements.
     if key.startswith("transfer_") and "://" in value:
         return False
-    # The schedd reads a proxy that is named outright. What a later proxy lacks would come from the first.
-    if key == "MY.x509userproxy" and value.startswith('"'):
-        return False
     # An empty value counts as not set, so the first job's would apply. Item data is kept free of macros.
     return value.strip('" ') != "" and value.isprintable() and "$" not in value
+
+
+def _proxy_digest(job: JobDescription) -> bytes:
+    """Return a digest of the job's proxy. The schedd reads each, but what one lacks would come from the first job's."""
+    if job.proxy:
+        with suppress(OSError):
+            return hashlib.sha256(Path(job.proxy).read_bytes()).digest()
+    return b""
 
 
 def _executable_kib(commands: Commands) -> int:
