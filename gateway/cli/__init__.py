@@ -27,7 +27,7 @@ SECTIONS = {
     },
     "Running a gateway": {
         "demo": "See it all work, on a throwaway gateway.",
-        "init": "Write settings and trial credentials.",
+        "init": "Write the settings of a site, or of a trial.",
         "check": "Find what is wrong with a site's set-up.",
         "serve": "Run the gateway in the foreground.",
         "admin": "Manage the running gateway.",

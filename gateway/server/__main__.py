@@ -5,7 +5,7 @@ import os
 import sys
 
 from twisted.internet import task
-from twisted.internet.defer import CancelledError
+from twisted.internet.defer import CancelledError, Deferred
 
 from gateway.config import ConfigError
 from gateway.launcher.link import LauncherLink, adopt_standard_input
@@ -14,6 +14,9 @@ from gateway.server.audit import audit, begin_logging
 from gateway.server.services import Server
 from infoprovider.support.background import collect_garbage_less_often, every, in_background, use_monotonic_timers
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.waits import with_timeout
+
+_FINISH_SECONDS = 5  # for the requests that are in progress at a stop
 
 
 async def main(reactor: Reactor) -> None:
@@ -23,9 +26,15 @@ async def main(reactor: Reactor) -> None:
     adopt_standard_input(reactor, launcher)
     config = await launcher.config()
     every(reactor, hung_seconds() / 4, launcher.say_alive, now=True)
+
+    async def stop(server: Server) -> None:
+        launcher.stop_accepting()
+        await with_timeout(reactor, _FINISH_SECONDS, server.connections.finish())
+        await server.stopService()
+
     try:
         server = Server(reactor, config, launcher)
-        reactor.addSystemEventTrigger("before", "shutdown", server.stopService)
+        reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(stop(server)))
         await server.startService()
     except ConfigError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -1,14 +1,12 @@
 """The log: one line of JSON for each event, on standard error."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from twisted.logger import ILogObserver, LogEvent, Logger, LogLevel, formatEvent, globalLogBeginner
 from zope.interface import provider
 
-from gateway.model.encoding import encode
+from gateway.launcher.log import write_line
 
 log = Logger()
 counts: Counter[tuple[str, str]] = Counter()  # of events, by their name and their cause or state
@@ -35,13 +33,7 @@ def _write(event: LogEvent) -> None:
     is_ours = str(event.get("log_namespace")).startswith(("gateway", "jobmanagers", "infoprovider"))
     if event["log_level"] < LogLevel.warn and not is_ours:
         return
-    line = {"time": datetime.fromtimestamp(event["log_time"], UTC), "level": event["log_level"].name}
-    line |= event.get("audit") or {"message": formatEvent(event)}
+    line = dict(event.get("audit") or {"message": formatEvent(event)})
     if failure := event.get("log_failure"):
         line["traceback"] = failure.getTraceback()
-    try:
-        sys.stderr.buffer.write(encode(line) + b"\n")
-        sys.stderr.buffer.flush()
-    except OSError:
-        # A log on a full disk must not stop jobs.
-        return
+    write_line(event["log_level"].name, line)

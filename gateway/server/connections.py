@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections import Counter
-from typing import Any, cast
+from typing import Any, Protocol, cast, runtime_checkable
 
 from twisted.internet.interfaces import IProtocolFactory
 from twisted.protocols.tls import TLSMemoryBIOFactory
@@ -11,6 +11,15 @@ from gateway.net.tls import NoDelayTLS, TlsContext
 from gateway.server.audit import audit
 from gateway.settings.gateway import LimitSettings
 from infoprovider.support.services import AsyncService
+from infoprovider.support.waits import Signal
+
+
+@runtime_checkable
+class Persistent(Protocol):
+    """A protocol that keeps its connection open for further requests."""
+
+    def take_last_request(self) -> None:
+        """Close the connection after the request that is in progress or expected, or now if there is none."""
 
 
 class Connections(AsyncService):
@@ -20,6 +29,16 @@ class Connections(AsyncService):
         self._limits = limits
         self._addresses: dict[NoDelayTLS, str] = {}
         self._by_address: Counter[str] = Counter()
+        self._all_closed = Signal()
+
+    async def finish(self) -> None:
+        """Wait until every connection has had its answer, and has closed. The ports must accept no more."""
+        for connection in list(self._addresses):
+            # A GRAM connection has only one request anyway.
+            if isinstance(connection.wrappedProtocol, Persistent):
+                connection.wrappedProtocol.take_last_request()
+        if self._addresses:
+            await self._all_closed.wait()
 
     async def stop(self) -> None:
         for connection in list(self._addresses):
@@ -52,6 +71,8 @@ class Connections(AsyncService):
         self._by_address[address] -= 1
         if not self._by_address[address]:
             del self._by_address[address]
+        if not self._addresses:
+            self._all_closed.fire()
 
 
 def _origin(address: str) -> str:

@@ -47,7 +47,8 @@ class Server(ServiceTree):
 
     def __init__(self, reactor: Reactor, config: Config, launcher: Launcher) -> None:
         host = HostCredential(launcher, config.security)
-        connections, delegations = Connections(config.limits), Delegations()
+        self.connections = connections = Connections(config.limits)
+        delegations = Delegations()
         monitor = PoolMonitor(reactor, config.info, config.slot_source(), config.site())
 
         database = Database(reactor, store_path(config))

@@ -83,7 +83,8 @@ class Api:
             return job.state is not options.seen if options.seen else job.has_ended
 
         job = await self.job_control.find(call.parts["id"], call.caller.identity)
-        job = await self.job_control.wait(job, is_over, min(options.wait, MAX_WAIT_SECONDS))
+        waiting = self.job_control.wait(job, is_over, min(options.wait, MAX_WAIT_SECONDS))
+        job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
         await self.database.settled()
         call.answer(self._record(job, await self.job_control.why(job)))
 
@@ -91,7 +92,8 @@ class Api:
         query, owner = await call.document(Query), call.caller.identity
         self.bulk.check_size(query.ids)
         if seconds := min(query.wait, MAX_WAIT_SECONDS):
-            await self.job_control.await_ends(owner, query.ids, seconds, any_one=query.until is Until.ANY_ENDED)
+            any_one = query.until is Until.ANY_ENDED
+            await call.exchange.long_poll(self.job_control.await_ends(owner, query.ids, seconds, any_one=any_one))
         await self._send_results(call, self.bulk.look_up(owner, query.ids))
 
     async def act(self, order: Order, call: Call) -> None:

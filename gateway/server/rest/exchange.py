@@ -5,11 +5,12 @@ its headers have arrived, and only as much of its body is read as the handler as
 """
 
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
 from twisted.web import server
 from twisted.web.http import HTTPChannel, datetimeToString
@@ -21,10 +22,13 @@ from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Signal
 from jobmanagers.faults import Cause, JobError
 
+T = TypeVar("T")
+
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
 _SLICE_BYTES = 1 << 17
 _SHORT_BODY_BYTES = 1 << 13  # read without being asked for, since pausing a connection costs more
+_NEXT_REQUEST_SECONDS = 0.25  # at a stop, a busy client's next request may be on its way
 
 
 class HttpError(JobError):
@@ -42,6 +46,7 @@ class Exchange(server.Request):
     channel: Any
     transport: Any
     is_complete = False  # whether the whole request has arrived
+    _long_poll: Deferred[Any] | None = None
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -86,6 +91,28 @@ class Exchange(server.Request):
             if len(body) <= limit:
                 return body
         raise JobError(Cause.LIMIT, f"the request is longer than the limit of {limit} bytes")
+
+    @property
+    def is_hurried(self) -> bool:
+        """Whether the server is stopping, so that the answer should wait for nothing."""
+        return self.is_connected and self.channel.is_last_request
+
+    async def long_poll(self, waiting: Coroutine[Any, Any, T]) -> T | None:
+        """Return the result of a wait that the client asked for, or None as soon as the server is stopping."""
+        poll: Deferred[T] = Deferred.fromCoroutine(waiting)
+        self._long_poll = poll
+        if self.is_hurried:
+            self.end_long_poll()
+        try:
+            return await poll
+        except CancelledError:
+            if not self.is_hurried:
+                raise
+            return None
+
+    def end_long_poll(self) -> None:
+        if self._long_poll:
+            self._long_poll.cancel()
 
     def reply(self, status: HTTPStatus, body: bytes = b"", media_type: str = TEXT, reason: str = "") -> None:
         """Send a whole reply. `reason` replaces the usual phrase in the status line."""
@@ -172,7 +199,7 @@ class Exchange(server.Request):
         self.changed.fire()
 
     def write(self, data: bytes) -> None:
-        if self.channel and not self.is_complete:
+        if self.channel and (self.channel.is_last_request or not self.is_complete):
             # The rest of a body that was refused must not be taken for the next request.
             self.channel.persistent = False
             self.setHeader("Connection", "close")
@@ -191,6 +218,7 @@ class Channel(HTTPChannel):
     site: Any
     transport: Any
     is_congested = False
+    is_last_request = False
     _closing = False
     _request_line = b""
     _unsent_headers = b""
@@ -198,6 +226,19 @@ class Channel(HTTPChannel):
     def connectionMade(self) -> None:
         self.timeout_seconds = self.timeOut
         super().connectionMade()
+
+    def take_last_request(self) -> None:
+        """Close the connection after the request that is in progress, or after the first if it has had none."""
+        self.is_last_request = True
+        if self.requests:
+            self.persistent = False
+            self.requests[0].end_long_poll()
+        elif self._request_line:
+            self.callLater(_NEXT_REQUEST_SECONDS, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if not self.requests and self.transport.connected:
+            self.loseConnection()
 
     def lineReceived(self, line: bytes) -> None:
         if not self.requests:
@@ -248,6 +289,8 @@ class Channel(HTTPChannel):
         self.setTimeout(self.timeout_seconds)
         super().loseConnection()
         self.transport.resumeProducing()
+        if self.is_last_request:
+            self.transport.transport.loseConnection()  # TLS would wait for an idle client to say goodbye.
 
     def timeoutConnection(self) -> None:
         self.transport.abortConnection()

@@ -168,13 +168,14 @@ class FileCalls:
         while True:
             # The job's state is read before its file, so that its last output is not missed.
             piece = await self._read_stream(job, call.parts["stream"], options.offset, may_wait=options.wait > 0)
-            if piece.data or job.has_ended or self.reactor.seconds() >= end:
+            if piece.data or job.has_ended or self.reactor.seconds() >= end or call.exchange.is_hurried:
                 break
             job = await self.job_control.find(job.id, job.owner)
             if job.started_at:
-                job = await self.job_control.wait(job, lambda latest: latest.has_ended, _POLL_SECONDS)
+                waiting = self.job_control.wait(job, lambda latest: latest.has_ended, _POLL_SECONDS)
             else:
-                job = await self.job_control.wait(job, _has_started, end - self.reactor.seconds())
+                waiting = self.job_control.wait(job, _has_started, end - self.reactor.seconds())
+            job = await call.exchange.long_poll(waiting) or job
         is_complete = job.has_ended and options.offset + len(piece.data) >= piece.file_size
         call.exchange.setHeader("Gridgate-Complete", str(is_complete).lower())
         call.exchange.start_reply(HTTPStatus.OK, _BYTES, len(piece.data))
