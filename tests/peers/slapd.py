@@ -10,15 +10,8 @@ from tests.lab.daemon import Daemon
 
 SLAPD = Path("/usr/sbin/slapd")
 SCHEMAS = [Path("/etc/ldap/schema", name) for name in ("core.schema", "GLUE20.schema")]
-BDII_ENTRIES = b"""dn: o=glue
-objectClass: organization
-o: glue
-
-dn: GLUE2GroupID=resource,o=glue
-objectClass: GLUE2Group
-GLUE2GroupID: resource
-
-"""
+ROOT = b"dn: o=glue\nobjectClass: organization\no: glue\n\n"
+RESOURCE_GROUP = b"dn: GLUE2GroupID=resource,o=glue\nobjectClass: GLUE2Group\nGLUE2GroupID: resource\n\n"
 
 
 class Slapd(Daemon):
@@ -46,8 +39,14 @@ class Slapd(Daemon):
     def is_ready(self):
         return self._client("ldapsearch", "-s", "base", "-b", "").returncode == 0
 
-    def load(self, ldif):
-        added = self._client("ldapadd", "-D", "o=glue", "-w", "lab", input=BDII_ENTRIES + ldif)
+    def load(self, ldif, site=None):
+        """Add a provider's entries. With `site`, they go under that site's domain, as in a site BDII."""
+        entries = RESOURCE_GROUP + ldif
+        if site:
+            domain = f"GLUE2DomainID={site},o=glue"
+            parent = f"dn: {domain}\nobjectClass: GLUE2Domain\nGLUE2DomainID: {site}\n\n"
+            entries = parent.encode() + entries.replace(b"=resource,o=glue", f"=resource,{domain}".encode())
+        added = self._client("ldapadd", "-D", "o=glue", "-w", "lab", input=ROOT + entries)
         assert added.returncode == 0, added.stderr
 
     def search(self, query):
