@@ -27,26 +27,6 @@ PILOT = (
 )
 
 
-class ArcCeWithTokens(ArcCe):
-    """ARC-CE that also takes one issuer's tokens, and maps them to Alice's account."""
-
-    def __init__(self, credentials, issuer):
-        super().__init__(credentials)
-        self.token_issuer = issuer
-
-    def configure(self):
-        super().configure()
-        account, path = self.credentials.alice.account, self.folder / "arc.conf"
-        group = f"[authtokens]\n[authgroup:pilots]\nauthtokens = * {self.token_issuer.url} * * *\n"
-        text = path.read_text().replace("[mapping]", f"{group}[mapping]\nmap_to_user = pilots {account}:{account}")
-        path.write_text(text.replace("allowaccess = users", "allowaccess = users\nallowaccess = pilots"))
-
-    def command(self):
-        # ARC 6.17 checks the issuer's certificate only against this folder.
-        *start, script = super().command()
-        return [*start, f"mount --bind {self.credentials.ca_dir} /etc/grid-security/certificates && {script}"]
-
-
 def submit_pilot(factory):
     return partial(factory.submit, PILOT)
 
@@ -125,5 +105,5 @@ def figures(runs, wanted):
                     ours, theirs = [], []
                     for _ in range(runs):
                         ours.append(measure(Gateway(credentials, settings=settings), prepare, {kind: credential}))
-                        theirs.append(measure(ArcCeWithTokens(credentials, issuer), prepare, {kind: credential}))
+                        theirs.append(measure(ArcCe(credentials, issuer=issuer), prepare, {kind: credential}))
                     yield from compare(title, ours, theirs)
