@@ -1,7 +1,9 @@
 """What the site's admin can see and do."""
 
 import json
+import sqlite3
 import ssl
+from contextlib import closing
 from urllib.error import HTTPError
 from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 
@@ -35,11 +37,12 @@ def test_an_admin_lists_inspects_and_cancels_anyones_job(site, alice, credential
     other = GramWire(credentials.carol, site)
     GramWire(alice, site).await_state(GramWire(alice, site).submit(shell("exit 4")), State.DONE)
     contact = other.submit(shell(gate.wait))
-    gate.await_job()
+    other.await_state(contact, State.ACTIVE)
 
     (running,) = admin(site, "jobs")
     assert running["identity"] == credentials.carol.subject
     assert [job["exit_code"] for job in admin(site, "jobs", "--all", "--identity", alice.subject)] == [4]
+    assert 'gridgate_jobs{queue="fork",state="running",vo=""} 1.0' in get(site, "/metrics")[1]
     assert "/bin/sh" in succeeded(site.gridgate("admin", "show", running["id"])).stdout
     succeeded(site.gridgate("admin", "cancel", running["id"]))
 
@@ -92,6 +95,18 @@ def test_decisions_and_ends_are_logged_and_counted(site, alice):
     samples = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
     assert [each.value for each in samples if each.labels == {"event": "job.ended", "detail": "done"}] == [1]
     assert "Alice" not in metrics
+
+
+def test_a_backup_after_a_crash_is_whole_and_leaves_the_store_to_the_gateway(site, alice, tmp_path):
+    wire = GramWire(alice, site)
+    wire.await_state(wire.submit(shell("true")), State.DONE)
+    site.kill()
+    succeeded(site.gridgate("admin", "backup", tmp_path / "copy"))
+    with closing(sqlite3.connect(tmp_path / "copy")) as copy:
+        assert copy.execute("SELECT owner FROM usage").fetchall() == [(alice.subject,)]
+    site.start()
+    wire.await_state(wire.submit(shell("true")), State.DONE)
+    assert [trace["address"] for trace in admin(site, "trace", "--identity", alice.subject)] == ["127.0.0.1"] * 2
 
 
 def test_the_pool_is_published_on_the_https_port(gateway):

@@ -1,5 +1,6 @@
 """SQLite on a thread of its own. Writes that come while one commit is under way share the next."""
 
+import os
 import shutil
 import sqlite3
 from collections.abc import Callable, Hashable, Sequence
@@ -28,6 +29,7 @@ log = Logger()
 
 RETRY_SECONDS = 1
 _QUERIES_AT_ONCE = 4
+_NICENESS = 5
 _STEPS_BETWEEN_CHECKS = 1_000_000  # of SQLite's, which take about 10 ms
 _JOURNAL_BYTES = 16 << 20  # The journal grows during a long query or a backup, and then shrinks to this.
 
@@ -35,10 +37,10 @@ _JOURNAL_BYTES = 16 << 20  # The journal grows during a long query or a backup, 
 class _Threaded(AsyncService):
     """A service that uses SQLite on threads of its own."""
 
-    def __init__(self, reactor: Reactor, path: Path, threads: int) -> None:
+    def __init__(self, reactor: Reactor, path: Path, threads: ThreadPoolExecutor) -> None:
         self._reactor = reactor
         self._path = path
-        self._threads = ThreadPoolExecutor(threads, "database")
+        self._threads = threads
         self._is_closed = False
 
     def _on_thread(self, function: Callable[[], T]) -> Deferred[T]:
@@ -62,7 +64,8 @@ class Reader(_Threaded):
     """Runs long queries, each on its own connection. They delay no commit, and see only what has been committed."""
 
     def __init__(self, reactor: Reactor, path: Path) -> None:
-        super().__init__(reactor, path, _QUERIES_AT_ONCE)
+        # On Linux, niceness belongs to a thread. On a busy machine the jobs' work comes first.
+        super().__init__(reactor, path, ThreadPoolExecutor(_QUERIES_AT_ONCE, "reader", lambda: os.nice(_NICENESS)))
 
     async def stop(self) -> None:
         self._is_closed = True
@@ -83,7 +86,7 @@ class Database(_Threaded):
     """The one connection that writes. It collects writes, and commits them together."""
 
     def __init__(self, reactor: Reactor, path: Path) -> None:
-        super().__init__(reactor, path, 1)
+        super().__init__(reactor, path, ThreadPoolExecutor(1, "database"))
         self._connection = self._threads.submit(open_store, path).result()
         self._writes: dict[Hashable, Statement] = {}
         self._once_saved: list[Callable[[], object]] = []
