@@ -19,7 +19,6 @@ from gateway.settings.queues import QueueSettings
 from gateway.settings.runtimes import RuntimeSettings, completed_runtimes
 from gateway.settings.security import SecuritySettings, TokenSettings, completed_tokens
 from gateway.settings.storage import StorageSettings
-from gateway.settings.table import Table
 from infoprovider.model.site import Queue, Site
 from infoprovider.model.source import SlotSource
 from infoprovider.settings import InfoSettings, Name
@@ -33,8 +32,11 @@ class ConfigError(Exception):
     """Something that the site's admin must fix. The message says what and how."""
 
 
-class Config(Table, frozen=True):
-    """The whole settings file."""
+class Config(msgspec.Struct, forbid_unknown_fields=True):
+    """The whole settings file.
+
+    A reload replaces the tables of the server's one `Config`. So keep this object, and read a table where you use it.
+    """
 
     gateway: GatewaySettings = field(default_factory=GatewaySettings)
     security: SecuritySettings = SecuritySettings()
@@ -51,6 +53,13 @@ class Config(Table, frozen=True):
     """Once loaded: by their names in lower case."""
     queues: dict[Name, QueueSettings] = {}
     """Once loaded: every queue with its manager, the default one first."""
+
+    def update(self, new: "Config") -> list[str]:
+        """Take over the tables of `new`, and return the names of those that differ."""
+        changed = [name for name in self.__struct_fields__ if getattr(self, name) != getattr(new, name)]
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(new, name))
+        return changed
 
     def all_backends(self) -> dict[str, AnyBackend]:
         """Return every back end by its name, whether it is enabled or not."""

@@ -43,9 +43,7 @@ class PoolMonitor(Service):
 
     def __init__(self, reactor: Reactor, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
         self._reactor = reactor
-        self._setup = Setup(site, settings, source.overrides if source else TargetOverrides())
-        self._settings = settings
-        self._source = source
+        self._configure(settings, source, site)
         self._subscribers: list[Callable[[PoolSummary], object]] = []
         self._published = Signal()
         self._loops: list[Deferred[None]] = []
@@ -61,6 +59,21 @@ class PoolMonitor(Service):
         self._gateway_status: Callable[[], SiteStatus] = SiteStatus
         self._public: PoolSummary | None = None
         self._public_status: SiteStatus | None = None  # the status in `_public`; None after each new summary
+
+    def _configure(self, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
+        self._setup = Setup(site, settings, source.overrides if source else TargetOverrides())
+        self._settings = settings
+        self._source = source
+
+    async def reconfigure(self, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
+        """Use new settings, and wait a few seconds for a summary that follows them. Until then the last one stays."""
+        if (settings, source, site) == (self._settings, self._source, self._setup.site):
+            return
+        await self.stopService()
+        self._configure(settings, source, site)
+        published = with_timeout(self._reactor, _FIRST_SUMMARY_WAIT_SECONDS, self._published.wait())
+        self.startService()
+        await published
 
     def follow_gateway(self, status: Callable[[], SiteStatus]) -> None:
         """Set the function that returns the gateway's own status. It is called often, so it must be quick."""

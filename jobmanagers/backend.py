@@ -79,6 +79,8 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     """The most copies in one job, unless its queue says otherwise."""
     relay_seconds: ClassVar[float] = 2
     """How often a running job's output is sent to a terminal that waits for it."""
+    fixed_settings: ClassVar[tuple[str, ...]] = ()
+    """The keys of its table that a reload cannot change."""
 
     def resolve(self) -> Self:
         """Return the back end with its settings completed. Raises ValueError, naming the key, for a wrong one."""

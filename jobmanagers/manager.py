@@ -11,6 +11,7 @@ import msgspec
 
 from infoprovider.settings import Score
 from infoprovider.support.services import ServiceTree
+from jobmanagers.backend import Backend
 from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.states import State
@@ -144,6 +145,9 @@ class JobManager(ServiceTree, ABC):
     @abstractmethod
     async def control(self, job_id: str, action: Action) -> None:
         """Hold, release, suspend, resume or drain the job. Raises `JobError` if its state does not allow that."""
+
+    def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
+        """Use the site's changed settings. Those in `Backend.fixed_settings` are the same as before."""
 
     async def explain(self, job_id: str, job: JobDescription) -> str:
         """Say in a sentence why the job waits, or return "" if it is only being started."""

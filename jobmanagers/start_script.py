@@ -1,11 +1,18 @@
 """The shell code that runs the site's scripts on a job's machine, and then becomes the job."""
 
+import os
 import shlex
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jobmanagers.binaries import is_bare_script
+from jobmanagers.binaries import is_bare_script, read_header
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause, JobError, describe_error
+from jobmanagers.faults import Cause, Fault, JobError, describe_error
+
+if TYPE_CHECKING:  # Commands that only read the settings start faster without Twisted.
+    from jobmanagers.manager import Outcome
 
 _MAX_BYTES = 100_000  # it travels as one argument, and Linux allows 128 KiB
 
@@ -14,7 +21,10 @@ _HEAD = """export RUNTIME_JOB_DIR=$PWD
 gridgate_directory=$PWD
 gridgate_source() { local gridgate_text=$1; shift; eval "$gridgate_text"; }
 """
-_SOURCE = """gridgate_source {arguments} </dev/null || {{ echo {message} "$?" >&2; exit 1; }}
+_SOURCE = """gridgate_source {arguments} </dev/null || {{
+  echo {message} "$?" | tee "$gridgate_directory"/{mark} >&2
+  exit 1
+}}
 cd "$gridgate_directory" || exit
 """
 
@@ -29,14 +39,31 @@ def start_command(job: JobDescription, *, is_local_file: bool = True) -> list[st
     return [*wrappers, *_source_scripts(job), *shell]
 
 
+def with_script_failure(job: JobDescription, outcome: "Outcome") -> "Outcome":
+    """If one of the site's scripts kept the job from starting, return that fault in place of the exit code."""
+    mark = Path(job.directory, _failure_mark(job))
+    if outcome.exit_code != 1 or not os.path.isfile(mark):
+        return outcome
+    message = read_header(str(mark)).decode(errors="replace").strip()
+    with suppress(OSError):
+        mark.unlink()
+    return replace(outcome, exit_code=None, fault=Fault(Cause.NOT_EXECUTABLE, message, "software"))
+
+
+def _failure_mark(job: JobDescription) -> str:
+    """Return the name of the file that says why. It comes back with the job's results."""
+    return f".gridgate-failed-{job.run_id}"
+
+
 def _source_scripts(job: JobDescription) -> list[str]:
     if not job.scripts:
         return []
     code = _HEAD
     for script in job.scripts:
         text = _site_script(f"runtime environment {script.runtime}", script.path)
-        failure = f"gridgate: the job was not started, because the runtime environment {script.runtime} returned"
-        code += _SOURCE.format(arguments=shlex.join([text, "1", *script.options]), message=shlex.quote(failure))
+        failure = f"the job was not started, because the runtime environment {script.runtime} returned"
+        arguments = shlex.join([text, "1", *script.options])
+        code += _SOURCE.format(arguments=arguments, message=shlex.quote(failure), mark=_failure_mark(job))
     if len(code.encode()) > _MAX_BYTES:
         raise JobError(Cause.LIMIT, f"the job's runtime environments and their options exceed {_MAX_BYTES} bytes")
     return _bash(f'{code}exec "$@"', "gridgate")

@@ -24,7 +24,7 @@ from infoprovider.support.reactor import Reactor
 
 def main(reactor: Reactor) -> None:
     def receive(message: ToAgent) -> None:
-        if isinstance(message, AgentSetup):
+        if isinstance(message, AgentSetup) and not agent.is_set_up:
             # Wait for any earlier agent to end. The descriptor stays open for as long as this one lives.
             fcntl.flock(os.open(message.records, os.O_RDONLY), fcntl.LOCK_EX)
         agent.receive(message)

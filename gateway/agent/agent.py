@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import cast
 
 import msgspec
@@ -19,9 +20,11 @@ from infoprovider.support.background import Work, in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import ServiceTree
 from jobmanagers.backend import ManagerContext
+from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import JobManager, Status, failed
 from jobmanagers.pool_view import PoolView
+from jobmanagers.start_script import with_script_failure
 from jobmanagers.states import WITH_MANAGER, State
 
 log = Logger()
@@ -37,8 +40,11 @@ class Agent(ServiceTree):
         super().__init__()
         self._reactor = reactor
         self._send = send
+        self.is_set_up = False
+        self._setup: messages.AgentSetup
         self._pool = PoolView()
         self._work: dict[str, Deferred[None]] = {}  # by job
+        self._with_scripts: dict[str, JobDescription] = {}  # the jobs under way that have scripts of the site's
 
     async def stop(self) -> None:
         for job_id in list(self._work):
@@ -48,14 +54,22 @@ class Agent(ServiceTree):
     def receive(self, message: messages.ToAgent) -> None:
         match message:
             case messages.AgentSetup():
-                self._setup = message
-                self._stager = Stager(self._reactor, FileMovers(self._reactor, message))
+                self._configure(message)
             case messages.PoolUpdate():
                 self._pool = message.pool
             case Advance():
                 self._advance(message)
             case messages.Ask():
                 in_background(self._reply(message))
+
+    def _configure(self, setup: messages.AgentSetup) -> None:
+        """Use these settings for all new work."""
+        if self.is_set_up and setup == self._setup:
+            return
+        self._setup, self.is_set_up = setup, True
+        self._stager = Stager(self._reactor, FileMovers(self._reactor, setup))
+        for name in self.namedServices:
+            self._manager(name).reconfigure(setup.backends[name], setup.software)
 
     def _advance(self, job: Advance) -> None:
         """Start the work that the job's state calls for, in place of any earlier work on that job."""
@@ -88,6 +102,8 @@ class Agent(ServiceTree):
         except JobError as error:
             self._report(job.job_id, failed(error.fault))
             return
+        if description.scripts:
+            self._with_scripts[job.job_id] = description
         if job.fault:
             manager.cancel(job.job_id, description)
         elif job.state is State.SUBMITTING and not manager.was_given(job.job_id):
@@ -148,6 +164,8 @@ class Agent(ServiceTree):
             work.cancel()
 
     def _report(self, job_id: str, status: Status) -> None:
+        if status.outcome and (job := self._with_scripts.pop(job_id, None)):
+            status = replace(status, outcome=with_script_failure(job, status.outcome))
         self._send(messages.Reported(job_id, status))
 
     def _manager(self, name: str) -> JobManager:

@@ -30,7 +30,7 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 
 
 class AgentSetup(Message, frozen=True):
-    """The first message to an agent: its account, and the settings that it needs."""
+    """The first message to an agent: its account, and the settings that it needs. A reload sends it again."""
 
     account: str
     records: Path

@@ -8,7 +8,7 @@ from twisted.internet import task
 from twisted.internet.defer import CancelledError, Deferred
 
 from gateway.config import ConfigError
-from gateway.launcher.link import LauncherLink, adopt_standard_input
+from gateway.launcher.link import LauncherLink, adopt_standard_input, on_sighup
 from gateway.launcher.systemd import hung_seconds
 from gateway.server.audit import audit, begin_logging
 from gateway.server.services import Server
@@ -44,6 +44,7 @@ async def main(reactor: Reactor) -> None:
     # What the start has made lives for good, and the objects of one request seldom outlive it.
     gc.freeze()
     collect_garbage_less_often()
+    on_sighup(reactor, lambda: in_background(server.reloader.reload_quietly()))
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(server.store.live))
     in_background(launcher.say_ready())

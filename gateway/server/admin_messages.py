@@ -97,6 +97,10 @@ class Drain(AdminCommand, frozen=True):
     draining: bool
 
 
+class Reload(AdminCommand, frozen=True):
+    """Read the settings again."""
+
+
 class ShowUsage(AdminCommand, frozen=True):
     """Add up the usage of a period."""
 
@@ -112,7 +116,7 @@ class WriteApel(AdminCommand, frozen=True):
 
 
 AnyAdminCommand = (
-    FindJobs | ListEvents | ShowJob | CancelJob | CancelJobs | Drain | ShowUsage | WriteApel | AnyAccessCommand
+    FindJobs | ListEvents | ShowJob | CancelJob | CancelJobs | Drain | Reload | ShowUsage | WriteApel | AnyAccessCommand
 )
 
 

@@ -28,6 +28,7 @@ from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.traces import Trace, trace_of
 from gateway.server.jobs.usage import last_usage_id
+from gateway.server.reload import Reloader
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault, JobError
@@ -54,6 +55,7 @@ class AdminSocket(AsyncService):
         job_control: JobControl,
         apel: ApelPublisher,
         access_admin: AccessAdmin,
+        reloader: Reloader,
     ) -> None:
         self._reactor = reactor
         self.config = config
@@ -65,6 +67,7 @@ class AdminSocket(AsyncService):
         self._job_control = job_control
         self._apel = apel
         self._access_admin = access_admin
+        self._reloader = reloader
 
     async def start(self) -> None:
         self._cleanup = ExitStack()
@@ -106,6 +109,8 @@ class AdminSocket(AsyncService):
             case admin_messages.Drain(draining):
                 self._intake.drain(draining)
                 return [{"draining": draining, "unfinished": len(self._store.live)}]
+            case admin_messages.Reload():
+                return [{"changed": await self._reloader.reload()}]
             case admin_messages.ShowUsage():
                 last_record = await last_usage_id(self._database)
                 live = await self._live_jobs()

@@ -26,6 +26,7 @@ from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.pool_updates import PoolUpdates
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
+from gateway.server.reload import Reloader
 from gateway.server.rest.front_end import RestFrontEnd
 from gateway.server.site_status import SiteStatusReporter
 from infoprovider.monitor import PoolMonitor
@@ -70,6 +71,7 @@ class Server(ServiceTree):
         lifecycle.is_evidence = ban_enforcer.is_evidence
         lifecycle.subscribe(account_use.note)
         access_admin = AccessAdmin(access, store, job_control)
+        self.reloader = Reloader(config, launcher, access, agents, lifecycle, monitor)
         site_status = SiteStatusReporter(intake, agents, monitor)
 
         async def check_agents() -> None:
@@ -127,6 +129,18 @@ class Server(ServiceTree):
                 agents,
                 monitor,
             ),
-            AdminSocket(reactor, config, database, reader, store, lifecycle, intake, job_control, apel, access_admin),
+            AdminSocket(
+                reactor,
+                config,
+                database,
+                reader,
+                store,
+                lifecycle,
+                intake,
+                job_control,
+                apel,
+                access_admin,
+                self.reloader,
+            ),
             recovery,
         )

@@ -12,7 +12,7 @@ from twisted.internet.threads import deferToThread
 
 from infoprovider.support.background import in_background
 from infoprovider.support.services import Periodic
-from jobmanagers.backend import ManagerContext
+from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.batch.calls import SchedulerCalls
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.batch.remover import Remover
@@ -66,6 +66,9 @@ class BatchManager(JobManager):
                 if work:
                     work.cancel()
         await super().stop()
+
+    def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
+        self._system.reconfigure(backend, software)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         self._system.check(job, files_ready=files_ready)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infoprovider.support.services import ServiceTree
+from jobmanagers.backend import Backend
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.description import JobDescription
 from jobmanagers.manager import Action, Outcome
@@ -91,6 +92,9 @@ class BatchSystem(ServiceTree, ABC):
     @abstractmethod
     async def explain(self, job: BatchJob) -> str:
         """Say in a sentence why the job waits in the queue."""
+
+    def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
+        """Use the site's changed settings, as in `JobManager.reconfigure`."""
 
     def kind(self, rendered: Rendered) -> Hashable:
         """Return a value that is equal for jobs that `submit_group` can take together. By default each goes alone."""

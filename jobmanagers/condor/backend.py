@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from msgspec import structs
 
@@ -36,6 +36,10 @@ _TRIAL_JOBS = Probe("Schedd", "trial_jobs", as_job_account=True, seconds=100)
 
 class CondorBackend(Backend, frozen=True):
     settings: CondorSettings
+
+    fixed_settings: ClassVar[tuple[str, ...]] = (
+        *("enabled", "config", "away_seconds", "scarce_wait_seconds", "timeout_seconds", "reconcile_seconds"),
+    )
 
     def resolve(self) -> Self:
         try:

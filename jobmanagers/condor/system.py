@@ -4,15 +4,17 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from twisted.internet.threads import deferToThread
 
 from infoprovider.condor.collector import condor_head_node
-from jobmanagers.backend import ManagerContext
+from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.batch.line import MAX_GROUP
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.batch.system import BatchJob, BatchSystem, Rendered, SchedulerBusy, Submitted
 from jobmanagers.condor.admission import Admission
+from jobmanagers.condor.backend import CondorBackend
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
@@ -53,10 +55,15 @@ class CondorSystem(BatchSystem):
         self._schedd = Schedd(context.reactor, settings.timeout_seconds)
         self._preference_timer = PreferenceTimer(context.reactor, self._schedd, settings.scarce_wait_seconds)
         self._config = read_schedd_config()
-        self._admission = Admission(
-            settings, context.software, condor_head_node(), context.account, context.pool, self._config
-        )
+        self._admission = self._new_admission(settings, context.software)
         super().__init__(self._schedd, self._preference_timer)
+
+    def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
+        self._admission = self._new_admission(cast(CondorBackend, backend).settings, software)
+
+    def _new_admission(self, settings: CondorSettings, software: dict[str, str]) -> Admission:
+        context = self._context
+        return Admission(settings, software, condor_head_node(), context.account, context.pool, self._config)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         self._admission.check(job, time.time(), files_ready=files_ready)

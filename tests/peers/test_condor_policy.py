@@ -22,7 +22,7 @@ def issuer(credentials):
 def gateway(credentials, pool, issuer):
     with shared_folder("scripts") as folder:
         scripts = {
-            "setup": '[[ $1 = 1 ]] && export SETUP="$2"',
+            "setup": '[[ $1 = 1 ]] && export SETUP="$2" && [[ $2 != fail ]]',
             "queue": WRAPPER.format("q"),
             "vo": WRAPPER.format("v"),
         }
@@ -102,6 +102,15 @@ def test_a_pilot_has_the_same_runtime_environments_and_sizes_on_every_machine(re
 def test_a_runtime_environment_that_is_tied_to_machines_chooses_them_and_sets_its_variables(rest):
     id = start(rest, 'echo "$LICENCE"', "(runtimeenvironment>=APPS/MATLAB-9.10)")
     assert (output(rest, id), rest.job(id)["host"].partition(".")[0]) == ("27000", "linux-a")
+
+
+def test_a_script_that_fails_fails_the_job_by_its_name_on_every_machine(rest):
+    places = [*PLACES.values(), "(queue=fork)"]
+    for id in [start(rest, "echo started", f"(runtimeenvironment=ENV/SETUP fail){place}") for place in places]:
+        job = rest.wait(id)
+        assert (job["state"], job["exit_code"]) == ("failed", None)
+        assert job["failure"]["message"].endswith("the runtime environment ENV/SETUP returned 1")
+        assert b"started\n" not in rest.file(id, "out")
 
 
 def test_a_job_that_could_not_run_the_sites_scripts_is_refused(rest, factory):

@@ -30,6 +30,16 @@ def test_a_contact_may_name_the_hosts_subject_but_no_other(gram, credentials):
     assert "do not match" in ping("/O=Lab/CN=elsewhere").stdout
 
 
+def test_swifts_request_for_copies_on_several_hosts_runs_them_all(gram):
+    rsl = "&(executable=/bin/echo)(arguments=ran)(jobtype=multiple)(count=2)(hostcount=2)"
+    assert succeeded(gram.globusrun("-o", rsl, service="fork")).stdout == "ran\nran\n"
+
+
+@pytest.mark.parametrize("service", ["fork-poll", "fork-seg"])
+def test_fork_also_has_the_names_of_gram5s_packages(fork_gateway, alice, service):
+    assert succeeded(alice.run("globus-job-run", fork_gateway.contact(service), "/bin/echo", "ran")).stdout == "ran\n"
+
+
 def test_an_unknown_service_is_refused(gram):
     assert "failed to find the requested service" in gram.globusrun("-a", service="pbs").stdout
     assert gram.globusrun(WHOAMI, service="pbs").returncode == 93

@@ -1,4 +1,4 @@
-"""Draining the site, and backing it up."""
+"""Reloading the site's settings, draining it, and backing it up."""
 
 import sqlite3
 from pathlib import Path
@@ -9,8 +9,17 @@ from gateway.cli.admin.server import NOT_ALLOWED, ask_server
 from gateway.cli.failures import Command
 from gateway.cli.site_config import FILE, config_option
 from gateway.config import Config
-from gateway.server.admin_messages import Drain
+from gateway.server.admin_messages import Drain, Reload
 from gateway.server.backup import back_up, store_path
+
+
+@click.command(cls=Command)
+@config_option(required=True)
+def reload(config: Config) -> None:
+    """Apply the settings file as it is now. If it is faulty, the gateway keeps its old settings."""
+    (result,) = ask_server(config, Reload())
+    changed = ", ".join(f"[{table}]" for table in result["changed"])
+    click.echo(f"Reloaded, with changes in {changed}." if changed else "Reloaded. The settings have not changed.")
 
 
 @click.command(cls=Command)

@@ -81,6 +81,8 @@ def _route(ad: Ad, token_file: str | None) -> list[str]:
         f'SET ArcResources "<Platform>{ad["GlueSubClusterName"]}</Platform>"',
         f'SET BatchQueue "{ad["GlueCEName"]}"',
         "SET Requirements true",
+        # HTCondor sends this as ADL's memory, which is for each core.
+        "EVALSET RequestMemory ceiling(real(RequestMemory) / (RequestCpus ?: 1))",
         *([_token_rule(token_file)] if token_file else []),
     ]
 

@@ -1,5 +1,6 @@
 """The gatekeeper, which answers on the GRAM port."""
 
+import re
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -22,8 +23,7 @@ class Gatekeeper:
         self._access = access
         self._delegations = delegations
         self._submissions = submissions
-        self._services = {f"jobmanager-{name}": name for name in config.backends()}
-        self._services["jobmanager"] = str(config.gateway.default_service)
+        self._config = config
 
     async def answer(self, stream: Stream, identity: Identity) -> bytes:
         """Read one request, and return the reply. Raises `JobError` if the caller is not authorised."""
@@ -41,7 +41,7 @@ class Gatekeeper:
         service, _, account = target.removeprefix("ping").lstrip("/").partition("@")
         self._check(identity)
         caller = await self._access.admit(identity, account or None)
-        if service not in self._services:
+        if (manager := self._manager_of(service)) is None:
             log_refusal(stream, f"there is no service {service[:80]!r}", identity)
             return wire.reply(status=HTTPStatus.NOT_FOUND)
         if target.startswith("ping"):
@@ -56,7 +56,14 @@ class Gatekeeper:
             log_refusal(stream, error, identity)
             return job_reply(error_code(error.fault), fault=error.fault)
         caller = replace(caller, address=stream.transport.getPeer().host)
-        return await self._submissions.answer(caller, proxy, self._services[service], fields)
+        return await self._submissions.answer(caller, proxy, manager, fields)
+
+    def _manager_of(self, service: str) -> str | None:
+        """Return the job manager of a service. GRAM5's packages add -poll or -seg to its name."""
+        if service == "jobmanager":
+            return self._config.gateway.default_service
+        named = re.fullmatch(r"jobmanager-(.+?)(-poll|-seg)?", service)
+        return named[1] if named and named[1] in self._config.backends() else None
 
     async def discard_request(self, stream: Stream) -> None:
         """Read a refused caller's delegation and request. Globus treats an earlier refusal as a network fault."""

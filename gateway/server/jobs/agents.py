@@ -110,6 +110,11 @@ class Agents(AsyncService):
         for agent in self._agents.values():
             agent.channel.send(messages.PoolUpdate(pool))
 
+    def reconfigure(self) -> None:
+        """Give the present settings to the agents that are running."""
+        for account, agent in self._agents.items():
+            agent.channel.send(self._setup(account))
+
     def outage(self, account: str, manager: str) -> str:
         """Return why the account's agent cannot ask this job manager's scheduler, or "" if it can."""
         return self._agents[account].outages.get(manager, "") if account in self._agents else ""

@@ -24,6 +24,7 @@ from infoprovider.model.status import REFUSALS
 from infoprovider.model.summary import ServingState
 from infoprovider.monitor import PoolMonitor
 from infoprovider.support.waits import Lock
+from jobmanagers.backends import BACKENDS
 from jobmanagers.faults import Cause, Fault, JobError
 
 
@@ -57,7 +58,6 @@ class Intake:
         monitor: PoolMonitor,
     ) -> None:
         self._config = config
-        self._backends = config.backends()
         self._database = database
         self._store = store
         self._lifecycle = lifecycle
@@ -123,9 +123,10 @@ class Intake:
         if draft.request.username not in (None, account):
             message = f"the job would run as {account}, not {draft.request.username}"
             raise JobError(Cause.NOT_AUTHORISED, message, "username")
-        routed = route(draft.request, draft.manager, self._config, self._backends, caller.vo)
+        backends = self._config.backends()
+        routed = route(draft.request, draft.manager, self._config, backends, caller.vo)
         check_queue(routed.queue, caller, self._config)
-        self._backends[routed.manager].authorise(routed.request.description, job_owner(caller))
+        backends[routed.manager].authorise(routed.request.description, job_owner(caller))
         description = replace(routed.request.description, submitter=submitter(caller, routed.queue))
         request = replace(
             routed.request, description=description, local_addresses=local_addresses(caller, self._config)
@@ -156,7 +157,7 @@ class Intake:
 
     async def _check_in_agent(self, account: str, check: Check) -> None:
         """Ask the account's agent whether the job could run. Only it can see the account's files."""
-        if not self._backends[check.manager].runs_on_head_node:
+        if not BACKENDS[check.manager].runs_on_head_node:
             await self._monitor.wait_for_first_summary()
         try:
             await self._agents.call(account, check)

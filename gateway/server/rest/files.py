@@ -24,6 +24,7 @@ from gateway.agent.messages import (
     SessionQuestion,
     WriteFile,
 )
+from gateway.config import Config
 from gateway.languages.session_files import inside, relative
 from gateway.model.documents import MAX_WAIT_SECONDS, FileList, FileRecord, Skipped
 from gateway.model.request import STREAMS, Spool
@@ -34,7 +35,6 @@ from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
-from gateway.settings.gateway import LimitSettings
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 
@@ -69,7 +69,7 @@ class FileCalls:
     job_control: JobControl
     lifecycle: Lifecycle
     agents: Agents
-    limits: LimitSettings
+    config: Config
 
     async def download(self, call: Call) -> None:
         """Send a file, or the part of it that the Range header names."""
@@ -139,7 +139,7 @@ class FileCalls:
         async for entry in self.entries(call, path, depth):
             entries.append(entry)
             size += len(entry.path)
-            if len(entries) > self.limits.bulk_ids + 1 or size > _MAX_LISTING_BYTES:
+            if len(entries) > self.config.limits.bulk_ids + 1 or size > _MAX_LISTING_BYTES:
                 problem = f"the folder has more than {len(entries) - 2} entries, too many for one reply"
                 raise JobError(Cause.LIMIT, f"{problem}; list it in pages, with ?limit= under /api")
         return entries
@@ -219,7 +219,7 @@ class FileCalls:
             data = await exchange.read(_PIECE_BYTES)
             self._check_size(offset + len(data))
             last = len(data) < _PIECE_BYTES
-            needed_space = (self.limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
+            needed_space = (self.config.limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
             # A job that has been cleaned meanwhile must not get its directory back.
             job = await self._job(call)
             self.lifecycle.note_upload_progress(job)
@@ -229,8 +229,8 @@ class FileCalls:
             offset += len(data)
 
     def _check_size(self, size: int) -> None:
-        if size > self.limits.upload_mib << 20:
-            raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self.limits.upload_mib} MiB")
+        if size > self.config.limits.upload_mib << 20:
+            raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self.config.limits.upload_mib} MiB")
 
     async def _job(self, call: Call) -> Job:
         """Return the job that the URL names. Raise `JobError` if it has no directory, or no longer has one."""

@@ -60,7 +60,7 @@ class RestFrontEnd(ServiceTree):
     ) -> None:
         proxies = DelegationStore(database=database, config=config)
         reader, bulk = Reader(reactor), Bulk(reactor, config.limits.bulk_ids, store, database)
-        files = FileCalls(reactor, database, job_control, lifecycle, agents, config.limits)
+        files = FileCalls(reactor, database, job_control, lifecycle, agents, config)
         submissions = RestSubmissions(config, host, intake, reader, proxies)
         actions = Actions(job_control, database, lifecycle, access, intake, bulk, proxies)
         diagnostics = Diagnostics(job_control, database)

@@ -116,7 +116,7 @@ class JobCalls:
         self.submissions.check_size(jobs * fewest)
         if size * fewest > max_bytes:
             raise JobError(Cause.LIMIT, f"the instances together are longer than the limit of {max_bytes} bytes")
-        return min(query.instances, self.submissions.config.limits.bulk_submissions // jobs, max_bytes // size)
+        return min(query.instances, self.submissions.config.limits.bulk_submissions // jobs, max_bytes // max(size, 1))
 
     async def _report(self, call: Call, fields: Callable[[Job], Record]) -> None:
         """Reply with a record for each job that the request names. `fields` gives a record's content."""

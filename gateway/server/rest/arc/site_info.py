@@ -23,13 +23,13 @@ class SiteInfo:
     def __init__(self, config: Config, monitor: PoolMonitor, tally: JobTally) -> None:
         self._monitor = monitor
         self._tally = tally
-        self._issuer_vos = config.issuer_vos()
+        self._config = config
         self._site: NestedSite | None = None
         self._building = Lock()
 
     async def serve(self, call: Call) -> None:
         site, caller = await self._current_site(), call.caller
-        vos = [*site.summary.vos, *self._issuer_vos, *self._tally.vos()]
+        vos = [*site.summary.vos, *self._config.issuer_vos(), *self._tally.vos()]
         if caller.vo:
             vos.append(caller.vo)
         # A caller with no VO may work for any of them, and a factory that saw none of its jobs would never stop.

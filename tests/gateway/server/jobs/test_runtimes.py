@@ -96,9 +96,9 @@ def test_versions_compare_as_in_arc(left, operator, right, result):
     assert compare_versions(left, operator, right) is result
 
 
-def run(job, command):
+def run(job, command, folder="/usr"):
     argv = [*start_command(job), "/bin/sh", "-c", command]
-    return subprocess.run(argv, env=dict(job.environment), input="typed", capture_output=True, text=True, cwd="/usr")
+    return subprocess.run(argv, env=dict(job.environment), input="typed", capture_output=True, text=True, cwd=folder)
 
 
 def test_a_script_gets_arcs_stage_and_the_options_as_text_and_leaves_the_job_its_folder_and_input(site):
@@ -110,7 +110,7 @@ def test_a_script_gets_arcs_stage_and_the_options_as_text_and_leaves_the_job_its
 
 def test_a_script_that_fails_or_has_gone_keeps_the_job_from_starting(site, tmp_path):
     job = routed(site("(exit 4)"), "(queue=prepared)")
-    done = run(job, "echo started")
+    done = run(job, "echo started", tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
     assert "ENV/SETUP returned 4" in done.stderr
     (tmp_path / "setup.sh").unlink()

@@ -51,6 +51,10 @@ def test_a_running_job_gets_the_renewed_token_and_no_proxy(rest, gate):
     assert rest.file(rest.wait(job)["id"], "out") == b"firstsecond\n"
 
 
+def test_an_empty_description_is_refused_with_the_reason(rest):
+    assert [(record["status-code"], "executable" in record["reason"]) for record in rest.new("")] == [("500", True)]
+
+
 def test_as_many_instances_are_made_as_the_limit_allows_but_no_fewer_than_asked(rest):
     long = "&(executable=/bin/true)(inputfiles=(in ''))" + " " * 1_000_000
     assert len(rest.new(long, "instances=9&instances_min=2")) == 4
