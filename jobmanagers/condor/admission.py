@@ -27,7 +27,7 @@ from jobmanagers.pool_view import PoolView
 
 _SHAPES_KEPT = 64
 _NO_BEARING: dict[str, Any] = {
-    **dict.fromkeys(("executable", "directory", "spool", "stdin", "stdout", "stderr", "proxy", "token", "run_id"), ""),
+    **dict.fromkeys(("executable", "directory", "spool", "stdin", "stdout", "stderr", "token", "run_id"), ""),
     **dict.fromkeys(("arguments", "environment", "head_node_environment", "inputs", "outputs"), ()),
 }
 _MAY_FLOCK = "It may also run in one of the pools that this one flocks to, which the gateway cannot see"
@@ -146,4 +146,4 @@ class Admission:
 
 def _shape(job: JobDescription) -> JobDescription:
     """Return the job without the names and texts that have no bearing on where it may run. Many jobs share a shape."""
-    return replace(job, **_NO_BEARING)
+    return replace(job, proxy=job.proxy and "proxy", **_NO_BEARING)

@@ -66,9 +66,9 @@ def test_an_admin_admits_a_vo_caps_it_traces_and_bans_a_member_and_reports_the_m
     suspect = eve.wait(eve.script(f"echo clue; {gate.wait}"), "running")
     gate.await_job()
     (trace,) = admin(site, "trace", suspect["batch_id"])
-    assert (trace["owner"], trace["account"], trace["fqans"]) == ("/O=Lab/CN=Eve", "gridvo002", [MEMBER])
+    assert (trace["identity"], trace["account"], trace["fqans"]) == ("/O=Lab/CN=Eve", "gridvo002", [MEMBER])
     assert [job["id"] for job in admin(site, "trace", "--machine", "linux-a", "--at", "now")] == [suspect["id"]]
-    assert admin(site, "ban", trace["owner"])["stopped"] == 1
+    assert admin(site, "ban", trace["identity"])["stopped"] == 1
     eve.get("/api/jobs").expect(403)
     assert (site.job(suspect["id"])["state"], gate.is_occupied()) == ("failed", False)
     with open(f"{site.job(suspect['id'])['files']}/session/out") as evidence:

@@ -6,31 +6,38 @@ from jobmanagers.condor.expressions import string
 from jobmanagers.condor.options.commands import GROUP_KEYS, refusal
 from jobmanagers.description import AttributeValue, JobDescription
 
+_TOKEN_CLAIMS = ("Issuer", "Subject", "Groups", "Scopes", "Id")
+
 
 def identity_attributes(job: JobDescription) -> dict[str, str]:
-    """Return the attributes that say whose job it is. Pools' policies, APEL and Gratia know all but the first three."""
+    """Return the attributes that say whose job it is, for its submit description."""
+    return {name: string(value) for name, value in _identity(job).items() if value}
+
+
+def expected_attributes(job: JobDescription) -> dict[str, str]:
+    """Return what the job's ad will say of its owner, with what the schedd reads from the proxy and what is absent."""
+    own = _identity(job)
+    from_proxy = {
+        "x509userproxysubject": "GridgateIdentity",
+        "x509UserProxyVOName": "GridgateVO",
+        "x509UserProxyFirstFQAN": "GridgateFQAN",
+    }
+    values = own | {name: own.get(same) if job.proxy else None for name, same in from_proxy.items()}
+    return {name: string(value) if value else "undefined" for name, value in values.items()}
+
+
+def _identity(job: JobDescription) -> dict[str, str | None]:
+    """Pools' policies, APEL and Gratia know all of these names but the first three."""
     if not (submitter := job.submitter):
         return {}
-    values = {
+    claims = dict(submitter.token)
+    return {
         "GridgateIdentity": submitter.identity,
         "GridgateVO": submitter.vo,
         "GridgateFQAN": next(iter(submitter.fqans), None),
         "NordugridQueue": submitter.queue,
-        **{f"orig_AuthToken{claim}": value for claim, value in submitter.token},
+        **{f"orig_AuthToken{claim}": claims.get(claim) for claim in _TOKEN_CLAIMS},
     }
-    return {name: string(value) for name, value in values.items() if value}
-
-
-def proxy_attributes(job: JobDescription) -> dict[str, str]:
-    """Return the attributes that the schedd will read from the job's proxy. It lets nobody else set them."""
-    if not (job.submitter and job.proxy):
-        return {}
-    values = {
-        "x509userproxysubject": job.submitter.identity,
-        "x509UserProxyVOName": job.submitter.vo,
-        "x509UserProxyFirstFQAN": next(iter(job.submitter.fqans), None),
-    }
-    return {name: string(value) for name, value in values.items() if value}
 
 
 def with_policy(requested: Mapping[str, str], job: JobDescription) -> dict[str, str]:

@@ -108,7 +108,7 @@ class Planner:
         used = f"{self._settings.requirements} {options.requirements}".lower()
         if not used.strip():
             return {}
-        attributes = site_attributes.identity_attributes(job) | site_attributes.proxy_attributes(job)
+        attributes = site_attributes.expected_attributes(job)
         return {name: value for name, value in attributes.items() if name.lower() in used}
 
     def _transfer(self, options: CondorOptions, pool: PoolView, stays_in_home_domain: bool) -> TransferMode:
