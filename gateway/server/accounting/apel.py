@@ -8,6 +8,7 @@ import json
 import sqlite3
 import time
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -74,7 +75,7 @@ class ApelPublisher(Periodic):
         The summaries of the month `resend` are written even if they have not changed.
         """
         async with self.lock:
-            config = self.config
+            config = copy(self.config)  # A reload changes the original in place.
             queue = config.accounting.apel_dir
             if queue is None:
                 raise JobError(Cause.UNAVAILABLE, "set accounting.apel_dir to the outgoing queue of SSM")
