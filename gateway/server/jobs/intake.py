@@ -88,7 +88,7 @@ class Intake:
         if step is Restart.RUN:
             check_queue(job.queue, caller, self._config)
             self._check_room(job)
-        audit("job.restarted", job=job.id, identity=job.owner)
+        audit("job.restarted", job=job.id, identity=job.owner, address=caller.address)
         request = replace(amended.request, local_addresses=local_addresses(caller, self._config))
         job = self._lifecycle.restart(job, replace(amended, request=request, certificates=caller.certificates), step)
         await self._database.saved()
