@@ -79,6 +79,7 @@ def test_an_admin_admits_a_vo_caps_it_traces_and_bans_a_member_and_reports_the_m
     (ad,) = (ad for ad in history if ad["GridgateJobId"] == jobs[0][1])
     assert (ad["x509UserProxyVOName"], ad["x509UserProxyFirstFQAN"]) == ("lab", PILOT)
     assert (ad["x509userproxysubject"], ad["AccountingGroup"]) == ("/O=Lab/CN=Factory", "group_lab.gridbob")
+    wait_until(lambda: "gridbob" not in pool.run("condor_q", "-allusers", "-factory"), "no cluster to be left")
     admin(site, "apel")
     messages = [path.read_text() for path in (workdir / "outgoing").glob("*/*")]
     summaries = records(messages, "summaries")

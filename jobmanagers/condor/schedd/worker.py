@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any, assert_never
 
 import htcondor2
@@ -32,6 +33,7 @@ from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
 
 _COLLECTOR_SECONDS = 10
 _WAITS = "JobStatus == 1"
+_PAUSED_CLUSTER = "executable = /bin/true\nhold = true\nmax_materialize = 1\nMY.JobMaterializePaused = 1\nqueue"
 # What the bindings raise when the schedd does not take a job.
 _SUBMIT_ERRORS = (htcondor2.HTCondorException, RuntimeError, ValueError)
 # The schedd names a limit when it refuses a cluster, and gives only a number when it refuses a job of one.
@@ -118,9 +120,25 @@ def _submit(request: Submit, schedd: htcondor2.Schedd) -> Reply:
     # condor_submit does this by itself. It gives a pool's credd what the job will need, such as a Kerberos ticket.
     if url := description.issue_credentials():
         return Reply(refusal=f"the job needs a token that its owner must first grant, at {url}")
+    if "MY.x509userproxy" in description:
+        with suppress(*_SUBMIT_ERRORS):
+            _register_account()
     if request.items:
         return _submitted(schedd.submit(description, itemdata=iter(request.items)).clusterad())
     return _submitted(schedd.submit(description).clusterad())
+
+
+@cache
+def _register_account() -> None:
+    """Have the schedd make its record of this account, if it has none, by submitting a cluster that makes no job.
+
+    HTCondor 25 cannot read a proxy until it has that record, which comes with an account's first submission. So the
+    account's first job would lack x509userproxysubject and the VOMS attributes.
+    """
+    schedd, account = find_schedd(_COLLECTOR_SECONDS), pwd.getpwuid(os.getuid()).pw_name
+    if not schedd.queryUserAds(f"splitUserName(User)[0] == {string(account)}", ["User"]):
+        empty = schedd.submit(htcondor2.Submit(_PAUSED_CLUSTER))
+        schedd.act(htcondor2.JobAction.Remove, empty.cluster())
 
 
 def _block_starts(copies: str, schedd: htcondor2.Schedd) -> Reply:
