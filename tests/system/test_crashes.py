@@ -188,6 +188,16 @@ def test_an_end_that_was_never_announced_is_announced_after_a_crash(start, crede
     assert start(listener).await_end(contact)["exit-code"] == 3
 
 
+def test_a_new_jobs_first_state_is_announced_after_a_crash(start, credentials, alice, gate):
+    gateway, listener = start(Gateway(credentials)), Listener(alice)
+    wire = GramWire(alice, gateway)
+    contact = wire.submit(shell(gate.wait), callback=listener.url)
+    wire.await_state(contact, State.ACTIVE)
+    crash(gateway, "server")
+
+    start(listener).await_state(contact, State.ACTIVE)
+
+
 def test_no_client_is_told_done_while_the_network_process_restarts(start, credentials, alice, gate):
     client = GramClient(alice, start(Gateway(credentials)))
     job = client.submit(shell(gate.wait))

@@ -1,5 +1,6 @@
 """Callbacks: messages that tell clients when their jobs change state."""
 
+import time
 from collections import defaultdict, deque
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -29,6 +30,7 @@ MAX_CALLBACKS = 16  # for one job; beyond that the oldest is dropped
 MAX_CONNECTIONS = 128  # at one time, for one identity
 ANSWER_SECONDS = 20
 RETRY_PAUSES = (2, 10, 60)  # seconds; only a job's end is retried, since its client may be waiting for it
+_NEW_JOB_SECONDS = 120
 
 
 def registered(callbacks: tuple[Callback, ...], new: Callback | None, allowed: LocalAddresses) -> tuple[Callback, ...]:
@@ -69,6 +71,9 @@ class Callbacks(AsyncService):
         for job in list(self._store.live.values()):
             if job.has_ended:
                 self._announce(job, gram_state(job), failure_code(job))
+            # `globusrun -batch` waits for a new job's first callback, which the last stop may have cut off.
+            elif job.submitted_at > time.time() - _NEW_JOB_SECONDS and (state := _state_to_announce(job)):
+                self._announce(job, state, failure_code(job))
 
     async def stop(self) -> None:
         # What was not sent is sent after the next start.
