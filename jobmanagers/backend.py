@@ -51,7 +51,7 @@ class JobOwner:
 class Probe:
     """One step of `gridgate check`. It runs in a process of its own, so it may block."""
 
-    subject: str  # what the report calls it. A step is skipped if an earlier one on this subject found anything wrong
+    subject: str  # what the report calls it. A step is skipped if an earlier one on this subject found a problem
     name: str
     as_job_account: bool  # otherwise it runs as the server's account
     seconds: int = 20
@@ -65,6 +65,7 @@ class ProbeContext:
     info: InfoSettings
     account: str
     folder: Path  # where that account's jobs keep their files
+    maps_voms: bool  # whether the site maps VOMS attributes to accounts
 
 
 class Backend(msgspec.Struct, frozen=True, tag=True):

@@ -16,7 +16,7 @@ from gateway.model.encoding import decode, encode
 from gateway.security.accounts import Account, process_options, python_command, server_account, spool_dir
 from jobmanagers.backend import Probe, ProbeContext
 from jobmanagers.backends import AnyBackend
-from jobmanagers.findings import Finding, Level, problem
+from jobmanagers.findings import Finding, Level, problem, warning
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,10 @@ class _Task:
 
 
 def probe_backends(config: Config) -> Iterator[tuple[str, Finding]]:
-    """Yield each finding with its subject. After a probe finds a fault, later probes of that subject are skipped."""
+    """Yield each finding with its subject. After a probe finds a problem, its subject's later probes are skipped."""
+    if config.info.central_collectors and config.slot_source() is None:
+        text = "a site with no pool sends them no ads"
+        yield "Central collectors", warning(text, "set condor.config, or remove info.central_collectors")
     faulty = set()
     for backend in config.all_backends().values():
         for probe in backend.probes():
@@ -37,10 +40,11 @@ def probe_backends(config: Config) -> Iterator[tuple[str, Finding]]:
             if account is None or probe.subject in faulty:
                 continue
             folder = spool_dir(account, config) if config.gateway.user else Path(account.home)
-            task = _Task(backend, probe.name, ProbeContext(config.site(), config.info, account.name, folder))
+            maps_voms = bool(config.security.voms_mapfiles)
+            task = _Task(backend, probe.name, ProbeContext(config.site(), config.info, account.name, folder, maps_voms))
             findings = _run_as(account, task, probe.seconds, config) if backend.is_enabled else _run(task)
             for finding in findings:
-                if finding.level is not Level.OK:
+                if finding.level is Level.PROBLEM:
                     faulty.add(probe.subject)
                 yield probe.subject, finding
 

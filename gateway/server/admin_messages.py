@@ -91,6 +91,15 @@ class CancelJobs(AdminCommand, frozen=True):
     force: bool
 
 
+class RunTrialJob(AdminCommand, frozen=True):
+    """Run a program through a queue, and wait for it for this many seconds."""
+
+    queue: str
+    account: str
+    program_url: str
+    seconds: float
+
+
 class Drain(AdminCommand, frozen=True):
     """Stop accepting new jobs, or start again."""
 
@@ -116,7 +125,17 @@ class WriteApel(AdminCommand, frozen=True):
 
 
 AnyAdminCommand = (
-    FindJobs | ListEvents | ShowJob | CancelJob | CancelJobs | Drain | Reload | ShowUsage | WriteApel | AnyAccessCommand
+    FindJobs
+    | ListEvents
+    | ShowJob
+    | CancelJob
+    | CancelJobs
+    | RunTrialJob
+    | Drain
+    | Reload
+    | ShowUsage
+    | WriteApel
+    | AnyAccessCommand
 )
 
 

@@ -27,6 +27,7 @@ from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.traces import Trace, trace_of
+from gateway.server.jobs.trials import run_trial_job
 from gateway.server.jobs.usage import last_usage_id
 from gateway.server.reload import Reloader
 from infoprovider.support.reactor import Reactor
@@ -106,6 +107,9 @@ class AdminSocket(AsyncService):
             case admin_messages.CancelJobs(wanted, force):
                 traces = await self._search(wanted, Extent.UNFINISHED, sys.maxsize)
                 return await self._cancel([trace.id for trace in traces], force)
+            case admin_messages.RunTrialJob():
+                parts = self._intake, self._job_control, self._lifecycle
+                return [await run_trial_job(self._reactor, command, self.config, *parts)]
             case admin_messages.Drain(draining):
                 self._intake.drain(draining)
                 return [{"draining": draining, "unfinished": len(self._store.live)}]

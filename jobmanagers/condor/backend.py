@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _USUAL_CONFIGS = ("~/.condor/condor_config", "/etc/condor/condor_config", "/usr/local/etc/condor_config")
 _SET_BY_POLICY = ("requirements", "accountinggroup", "acctgroup", "acctgroupuser", "jobprio")
 _COLLECTOR = Probe("Collector", "collector", as_job_account=False)
+_CENTRAL = Probe("Central collectors", "central_collectors", as_job_account=False, seconds=30)
 _SCHEDD = Probe("Schedd", "schedd", as_job_account=True)
 _TRIAL_JOBS = Probe("Schedd", "trial_jobs", as_job_account=True, seconds=100)
 
@@ -113,16 +114,22 @@ class CondorBackend(Backend, frozen=True):
         return plugin_tools()
 
     def probes(self) -> tuple[Probe, ...]:
-        return (_COLLECTOR, _SCHEDD, _TRIAL_JOBS) if self.is_enabled else (_COLLECTOR,)
+        return (_COLLECTOR, _CENTRAL, _SCHEDD, _TRIAL_JOBS) if self.is_enabled else (_COLLECTOR,)
 
     def run_probe(self, name: str, context: ProbeContext) -> Iterable[Finding]:
         if not self.is_enabled:
             text = "no HTCondor configuration is in use, so only fork is served"
             return [warning(text, "set condor.config") if self.settings.enabled else ok(text)]
+        from jobmanagers.condor.checks.central import probe_central_collectors
         from jobmanagers.condor.checks.daemons import probe_collector, probe_schedd
         from jobmanagers.condor.checks.trial_jobs import probe_shared_files
 
-        probes = {_COLLECTOR.name: probe_collector, _SCHEDD.name: probe_schedd, _TRIAL_JOBS.name: probe_shared_files}
+        probes = {
+            _COLLECTOR.name: probe_collector,
+            _CENTRAL.name: probe_central_collectors,
+            _SCHEDD.name: probe_schedd,
+            _TRIAL_JOBS.name: probe_shared_files,
+        }
         return probes[name](self.settings, context)
 
 

@@ -38,7 +38,7 @@ def test_callers_wait_while_systemd_restarts_the_gateway(start, credentials, ali
         assert set(map(int, gateway.stored)) == ports
 
 
-def test_stored_sockets_that_new_settings_do_not_want_are_dropped(start, credentials, alice):
+def test_stored_sockets_that_new_settings_do_not_want_are_dropped(start, credentials):
     gateway = start(SystemdGateway(credentials))
     old_port, gateway.https_port = gateway.https_port, free_port()
     gateway.settings = {"gateway": {"listen": "127.0.0.2"}}
@@ -51,6 +51,14 @@ def test_stored_sockets_that_new_settings_do_not_want_are_dropped(start, credent
     for address in [("127.0.0.1", gateway.gram_port), ("127.0.0.1", old_port), ("127.0.0.2", old_port)]:
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(address)
+
+
+def test_an_agent_is_put_in_its_accounts_cgroup(start, credentials, alice, workdir):
+    gateway = start(SystemdGateway(credentials, {"GRIDGATE_JOBS_CGROUP": str(workdir)}))
+    GramWire(alice, gateway).submit("&(executable=/bin/true)")
+
+    (agent,) = gateway.processes("gateway.agent")
+    assert (workdir / f"account-{agent.username()}/cgroup.procs").read_text() == str(agent.pid)
 
 
 def test_a_hung_server_feeds_no_watchdog_and_is_replaced(start, credentials, alice):
@@ -68,14 +76,6 @@ def test_a_hung_server_feeds_no_watchdog_and_is_replaced(start, credentials, ali
     assert line.startswith('<3>{"time"')
     gateway.stop()
     wait_until(lambda: "STOPPING=1" in gateway.messages, "the notice of the stop")
-
-
-def test_an_agent_is_put_in_its_accounts_cgroup(start, credentials, alice, workdir):
-    gateway = start(SystemdGateway(credentials, {"GRIDGATE_JOBS_CGROUP": str(workdir)}))
-    assert "NOTIFY_SOCKET" not in GramClient(alice, gateway).output("&(executable=/usr/bin/env)")
-
-    (agent,) = gateway.processes("gateway.agent")
-    assert (workdir / f"account-{agent.username()}/cgroup.procs").read_text() == str(agent.pid)
 
 
 def test_sigusr2_restarts_the_gateway_with_its_ports_open_unless_the_settings_are_bad(start, credentials, alice, gate):

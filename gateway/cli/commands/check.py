@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import click
 
-from gateway.checks import backends, callers, mappings, permissions, queues, site, storage, tokens
+from gateway.checks import backends, callers, mappings, permissions, queues, real_jobs, site, storage, tokens
 from gateway.cli.failures import Command
 from gateway.cli.site_config import config_option
 from gateway.config import Config
@@ -41,14 +41,18 @@ _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
     metavar="FILE",
     help="Only say which rule matches this proxy, certificate or token, or why none does. - is standard input.",
 )
-def command(config: Config, credential: BinaryIO | None) -> None:
+@click.option("--run-jobs", is_flag=True, help="Also run one job through each queue of the running gateway.")
+def command(config: Config, credential: BinaryIO | None, run_jobs: bool) -> None:
     """Find what is wrong with a site's set-up, and say how to fix it.
 
     Run it as whoever starts the gateway. It runs a few trial jobs in the pool, and changes nothing else. It exits
     with 1 if it finds a problem.
     """
     levels = set()
-    findings = callers.explain(credential.read(_MAX_CREDENTIAL_BYTES), config) if credential else _findings(config)
+    if credential:
+        findings = callers.explain(credential.read(_MAX_CREDENTIAL_BYTES), config)
+    else:
+        findings = _findings(config, run_jobs)
     for subject, finding in findings:
         levels.add(finding.level)
         label = click.style(f"{finding.level:8}", fg=_COLOURS[finding.level])
@@ -58,8 +62,11 @@ def command(config: Config, credential: BinaryIO | None) -> None:
     raise SystemExit(1 if Level.PROBLEM in levels else 0)
 
 
-def _findings(config: Config) -> Iterator[tuple[str, Finding]]:
+def _findings(config: Config, run_jobs: bool) -> Iterator[tuple[str, Finding]]:
     for subject, check in _CHECKS.items():
         for finding in check(config):
             yield subject, finding
     yield from backends.probe_backends(config)
+    if run_jobs:
+        for finding in real_jobs.through_each_queue(config):
+            yield "Jobs", finding

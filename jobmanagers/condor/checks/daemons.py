@@ -10,7 +10,7 @@ import htcondor2
 from infoprovider.aggregate.counting import Setup
 from infoprovider.condor import channel_binding
 from infoprovider.condor.collector import machines_in_other_uid_domains, survey
-from infoprovider.condor.failover import ask_collectors, find_schedd
+from infoprovider.condor.failover import ask_collectors, find_schedd, schedd_location
 from infoprovider.errors import PoolError
 from infoprovider.formats import wording
 from infoprovider.settings import InfoSettings
@@ -93,6 +93,21 @@ def probe_schedd(settings: CondorSettings, context: ProbeContext) -> Iterator[Fi
         yield problem(one_line(error), remedy)
     else:
         yield ok(f"it answers {account}")
+        if context.maps_voms:
+            yield from _voms_attributes(context.info)
+
+
+def _voms_attributes(info: InfoSettings) -> Iterator[Finding]:
+    """Warn unless the running schedd reads the VOMS attributes of jobs' proxies."""
+    remedy = "set USE_VOMS_ATTRIBUTES = true for the schedd, and run condor_reconfig"
+    try:
+        value = htcondor2.RemoteParam(schedd_location(info.timeout_seconds)).get("USE_VOMS_ATTRIBUTES", "false")
+    except (htcondor2.HTCondorException, PoolError) as error:
+        yield warning(f"it will not say whether USE_VOMS_ATTRIBUTES is true: {one_line(error)}", remedy)
+        return
+    if value.strip().lower() not in ("true", "1"):
+        text = "USE_VOMS_ATTRIBUTES is false, so jobs' ads will lack x509UserProxyVOName and x509UserProxyFirstFQAN"
+        yield warning(text, remedy)
 
 
 def one_line(error: Exception) -> str:
