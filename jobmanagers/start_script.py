@@ -41,8 +41,10 @@ def start_command(job: JobDescription, *, is_local_file: bool = True) -> list[st
 
 def with_script_failure(job: JobDescription, outcome: "Outcome") -> "Outcome":
     """If one of the site's scripts kept the job from starting, return that fault in place of the exit code."""
+    if not job.scripts or outcome.exit_code != 1:
+        return outcome
     mark = Path(job.directory, _failure_mark(job))
-    if outcome.exit_code != 1 or not os.path.isfile(mark):
+    if not os.path.isfile(mark):
         return outcome
     message = read_header(str(mark)).decode(errors="replace").strip()
     with suppress(OSError):

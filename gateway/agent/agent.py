@@ -11,18 +11,18 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 
-from gateway.agent import messages, session, workspace
+from gateway.agent import messages, outputs, session, workspace
 from gateway.agent.messages import Advance, Message
 from gateway.agent.staging import Stager
 from gateway.agent.transfers import FileMovers
 from gateway.model.encoding import pack
+from gateway.model.request import Ending, JobRequest
 from infoprovider.support.background import Work, in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import ServiceTree
 from jobmanagers.backend import ManagerContext
-from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.manager import JobManager, Status, failed
+from jobmanagers.manager import JobManager, Outcome, Status, failed
 from jobmanagers.pool_view import PoolView
 from jobmanagers.start_script import with_script_failure
 from jobmanagers.states import WITH_MANAGER, State
@@ -44,7 +44,7 @@ class Agent(ServiceTree):
         self._setup: messages.AgentSetup
         self._pool = PoolView()
         self._work: dict[str, Deferred[None]] = {}  # by job
-        self._with_scripts: dict[str, JobDescription] = {}  # the jobs under way that have scripts of the site's
+        self._with_manager: dict[str, Advance] = {}  # the jobs whose end has not been reported
 
     async def stop(self) -> None:
         for job_id in list(self._work):
@@ -102,8 +102,7 @@ class Agent(ServiceTree):
         except JobError as error:
             self._report(job.job_id, failed(error.fault))
             return
-        if description.scripts:
-            self._with_scripts[job.job_id] = description
+        self._with_manager[job.job_id] = job
         if job.fault:
             manager.cancel(job.job_id, description)
         elif job.state is State.SUBMITTING and not manager.was_given(job.job_id):
@@ -164,9 +163,21 @@ class Agent(ServiceTree):
             work.cancel()
 
     def _report(self, job_id: str, status: Status) -> None:
-        if status.outcome and (job := self._with_scripts.pop(job_id, None)):
-            status = replace(status, outcome=with_script_failure(job, status.outcome))
+        if status.outcome and (job := self._with_manager.pop(job_id, None)):
+            outcome = with_script_failure(job.request.description, status.outcome)
+            status = replace(status, outcome=outcome)
+            if job.request.staging.only_tidies and not (job.fault or outcome.fault):
+                in_background(self._tidy_and_report(job_id, job.request, status, outcome))
+                return
         self._send(messages.Reported(job_id, status))
+
+    async def _tidy_and_report(self, job_id: str, request: JobRequest, status: Status, outcome: Outcome) -> None:
+        """Do a stage-out that delivers nothing before the end is reported. That saves the server a step."""
+        is_done = False
+        try:
+            is_done = await deferToThread(outputs.tidy_early, request, Ending.of_exit(outcome.exit_code))
+        finally:
+            self._send(messages.Reported(job_id, status, staged_out=is_done))
 
     def _manager(self, name: str) -> JobManager:
         """Return the job manager. It is made when first needed, so that an agent loads only what its jobs use."""

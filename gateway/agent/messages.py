@@ -214,6 +214,7 @@ class Reported(Message, frozen=True):
 
     job_id: str
     status: Status
+    staged_out: bool = False  # the job has ended, and the agent has already done all its stage-out
 
 
 class Staged(Message, frozen=True):

@@ -68,6 +68,14 @@ def tidy(request: JobRequest, delivery: Delivery, *, delivered: bool) -> None:
     _delete_all_but(job.directory, [*delivery.kept, *undelivered])
 
 
+def tidy_early(request: JobRequest, ending: Ending) -> bool:
+    """Do the stage-out of a job that has exited and delivers nothing. Return False if its directory is not there."""
+    if not os.path.isdir(request.description.directory):
+        return False
+    tidy(request, plan_delivery(request, ending, None), delivered=True)
+    return True
+
+
 def _was_delivered(job: JobDescription) -> bool:
     with suppress(OSError, ValueError):
         return Path(Spool(job.spool).delivered).read_text() == job.run_id

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gateway.languages.arc_urls import Remote
 from gateway.languages.notes import Notes
@@ -10,6 +10,7 @@ from gateway.languages.session_files import inside, inside_or_folder, with_files
 from gateway.model.context import JobContext
 from gateway.model.request import JobRequest, Staging
 from infoprovider.model.platforms import ARCHITECTURES, normal_arch
+from infoprovider.support.values import replace
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 

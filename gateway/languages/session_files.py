@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gateway.model.request import JobRequest
+from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, JobError
 
 MAX_FILES = 2000  # that one job names; each upload saves the whole list again

@@ -52,6 +52,10 @@ class Ending(StrEnum):
     FAILURE = auto()
     CANCEL = auto()
 
+    @classmethod
+    def of_exit(cls, exit_code: int | None) -> "Ending":
+        return cls.FAILURE if exit_code else cls.SUCCESS
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -97,6 +101,11 @@ class Staging:
     @property
     def keeps_only_results(self) -> bool:
         return self.keep is not None
+
+    @property
+    def only_tidies(self) -> bool:
+        """Whether stage-out has files to delete, and none to deliver."""
+        return self.keeps_only_results and not (self.deliver or self.output_lists)
 
     @property
     def needs_stage_out(self) -> bool:

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from infoprovider.model.platforms import HeadNode
 from infoprovider.model.summary import Size
+from infoprovider.support.values import replace
 from jobmanagers.condor.options.commands import Universe
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.clauses import Clause, Origin

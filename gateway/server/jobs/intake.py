@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from gateway.agent.messages import Check
@@ -23,6 +23,7 @@ from gateway.server.jobs.store import JobStore
 from infoprovider.model.status import REFUSALS
 from infoprovider.model.summary import ServingState
 from infoprovider.monitor import PoolMonitor
+from infoprovider.support.values import replace
 from infoprovider.support.waits import Lock
 from jobmanagers.backends import BACKENDS
 from jobmanagers.faults import Cause, Fault, JobError

@@ -12,12 +12,13 @@
 | unwanted    | it is hidden, and goes once it has ended  | its owner's `clean` request      | nothing                 |
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from gateway.model.request import Ending, JobRequest
 from gateway.security.principal import TokenClaims
 from gateway.security.trust import CertificateId
+from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
@@ -104,7 +105,7 @@ class Job:
         """How its run has ended, for choosing the outputs to deliver."""
         if self.end_state is State.CANCELLED:
             return Ending.CANCEL
-        return Ending.FAILURE if self.fault or self.outcome.exit_code else Ending.SUCCESS
+        return Ending.FAILURE if self.fault else Ending.of_exit(self.outcome.exit_code)
 
     def stepped(self, state: State, now: float) -> "Job":
         """Return the job in its next state. Raises ValueError if that state cannot follow this one."""

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from gateway.agent.messages import Advance, Reported, Staged
@@ -18,6 +17,7 @@ from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.timeouts import timeout
 from gateway.server.jobs.uploads import UploadActivity
 from infoprovider.support.services import AsyncService
+from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Status
 from jobmanagers.states import BATCH, WITH_MANAGER, State
@@ -227,7 +227,7 @@ class Lifecycle(AsyncService):
         elif isinstance(report, Staged):
             self._on_staged(job, report)
         elif job.state in WITH_MANAGER:
-            self._on_status(job, report.status)
+            self._on_status(job, report)
 
     def _on_staged(self, job: Job, report: Staged) -> None:
         if (report.state, report.restarts) != (job.state, job.restarts):
@@ -239,8 +239,8 @@ class Lifecycle(AsyncService):
         elif job.state in (State.PREPARING, State.FINISHING):
             self._change(job, staged, staged.end_state)
 
-    def _on_status(self, job: Job, status: Status) -> None:
-        known = job.status
+    def _on_status(self, job: Job, report: Reported) -> None:
+        known, status = job.status, report.status
         status = replace(
             status,
             batch_id=status.batch_id or known.batch_id,
@@ -251,7 +251,10 @@ class Lifecycle(AsyncService):
         if status.outcome:
             # A job that exited before a cancel reached it keeps its exit code, and is not called cancelled.
             fault = (job.fault or status.outcome.fault) if status.outcome.fault else None
-            self._change(job, replace(job, status=status, fault=fault), State.FINISHING)
+            ended, state = replace(job, status=status, fault=fault), State.FINISHING
+            if report.staged_out and not job.paused:
+                ended, state = ended.stepped(state, self._now()), ended.end_state
+            self._change(job, ended, state)
         elif status.state in BATCH and status != known:
             self._change(job, replace(job, status=status), None if status.state is job.state else status.state)
 
@@ -292,7 +295,7 @@ class Lifecycle(AsyncService):
             case State.READY if not job.on_hold and self.caps.may_start(job):
                 return State.SUBMITTING
             # The stage-out of a job that a ban has stopped would send the evidence away, and delete some of it.
-            case State.FINISHING if job.fault and self.is_evidence(job):
+            case State.FINISHING if self.is_evidence(job):
                 return job.end_state
             case State.FINISHING if not (staging.needs_stage_out or job.paused):
                 return job.end_state

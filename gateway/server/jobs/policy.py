@@ -1,11 +1,10 @@
 """Applies the site's policy for a job's queue and VO, and records who submitted the job."""
 
-from dataclasses import replace
-
 from gateway.config import Config
 from gateway.security.access import Caller
 from gateway.server.jobs.runtimes import with_site_runtimes
 from gateway.settings.policy import PolicySettings
+from infoprovider.support.values import replace
 from jobmanagers.description import JobDescription, Submitter
 from jobmanagers.faults import Cause, JobError
 

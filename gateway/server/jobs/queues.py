@@ -1,7 +1,7 @@
 """Chooses the queue for a request, and applies that queue's defaults and limits."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gateway.config import Config
 from gateway.model.request import JobRequest
@@ -9,6 +9,7 @@ from gateway.server.jobs.policy import with_policy
 from gateway.server.jobs.runtimes import with_requested_runtimes
 from gateway.settings.queues import QueueSettings
 from infoprovider.formats import wording
+from infoprovider.support.values import replace
 from jobmanagers.backend import Backend
 from jobmanagers.backends import BACKENDS
 from jobmanagers.description import JobDescription

@@ -1,10 +1,10 @@
 """Gives a job the runtime environments that it asks for, and those of its queue."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from gateway.settings.runtimes import RuntimeSettings
 from infoprovider.model.versions import compare_versions, is_newer, split_version
+from infoprovider.support.values import replace
 from jobmanagers.description import JobDescription, Script, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 

@@ -1,6 +1,5 @@
 """Authenticating a caller, and checking that they may use a route."""
 
-from dataclasses import replace
 from enum import Enum
 from http import HTTPStatus
 
@@ -9,6 +8,7 @@ from gateway.security.access import Access, Caller
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, JobError
 
 

@@ -1,6 +1,6 @@
 """Submitting a job, for both the API and ARC's interface."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from gateway.config import Config
@@ -17,6 +17,7 @@ from gateway.server.jobs.job import FrontEnd, Job
 from gateway.server.jobs.queues import queue_of_share
 from gateway.server.rest.delegations import Delegation, DelegationStore
 from gateway.server.rest.reader import Reader
+from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, JobError
 
 
