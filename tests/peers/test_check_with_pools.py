@@ -21,7 +21,7 @@ def test_a_job_runs_through_each_queue_and_leaves_only_its_trace(start, credenti
         "macs": {"default_platform": ["macos"]},
         "wrapped": {"manager": "fork", "wrapper": workdir / "wrapper"},
     }
-    gateway = start(Gateway(credentials, pool, {"queues": queues, "condor": {"always_transfer": True}}))
+    gateway = start(Gateway(credentials, pool, {"queues": queues}))
 
     result = gateway.gridgate("check", "--run-jobs")
 
