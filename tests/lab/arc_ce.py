@@ -180,6 +180,11 @@ class _StorageHandler(Handler):
         self.path = urlsplit(self.path).path
         return parsed
 
+    def handle_expect_100(self):
+        """Redirect, as dCache does. ARC-CE then sends the file unasked; a 100 it sometimes takes for a failure."""
+        self.answer(307, headers={"Location": self.server.url + urlsplit(self.path).path, "Content-Length": 0})
+        return False
+
     def do_HEAD(self):
         if self.path in self.server.files:
             self.answer(200, headers={"Content-Length": len(self.server.files[self.path])})

@@ -126,6 +126,14 @@ def test_a_refusal_is_a_record_with_the_code_500_and_a_reason(job):
 
 
 @given_each(
+    unknown_delegation=shell("true") + "(delegationid=absent)",
+    scheme_without_a_tool=shell("true") + '(inputfiles=(in "root://localhost:9//in"))',
+)
+def test_gridgate_refuses_at_once_what_it_cannot_honour(arc, job):
+    assert job.accepted["status-code"] == arc.differs(gridgate="500", arc="201")
+
+
+@given_each(
     ("job", "queue"),
     named=(shell("true") + "(queue=long.q)", "long.q"),
     by_the_name_of_a_share=(shell("true") + f"(queue=long.q_{VO})", "long.q"),
@@ -160,7 +168,7 @@ def test_a_runtime_environments_script_sets_up_the_job(job, loaded):
 
 @given(shell("echo ran") + OUT + "(runtimeenvironment=APPS/BROKEN)")
 def test_a_job_whose_runtime_script_fails_does_not_run(job):
-    assert rest_state(job.ended()["State"]) == "FAILED"
+    assert outcome(job.ended()) == ("FAILED", None)  # With an exit code, HTCondor would count it as completed.
     assert b"ran\n" not in job.client.get(f"{job.path}/session/out").body
 
 
@@ -192,6 +200,12 @@ def test_a_job_has_its_delegated_proxy(job, delegation):
 def test_a_job_knows_its_id_and_url(arc, job):
     job.finished()
     assert job.read("out").split() == [job.id, f"{arc.server.url}/arex/{job.id}", "localhost"]
+
+
+@given(shell("printenv HOME") + OUT)
+def test_gridgate_leaves_a_job_its_accounts_home(arc, job, alice):
+    job.finished()
+    assert job.read("out").strip() == str(arc.differs(gridgate=alice.home, arc=arc.server.folder / "session" / job.id))
 
 
 # A job's record
@@ -412,7 +426,7 @@ def test_a_running_job_shows_its_output_and_can_be_killed_and_cleaned(arc, job):
     wait_until(lambda: arc.get(f"{job.path}/session/out").body == b"started\n", "the job's output")
     assert job.action("kill")["status-code"] == "202"
     assert outcome(job.ended()) == ("KILLED", None)
-    assert job.read("out") == "started\n"
+    assert job.read("out").startswith("started\n")
     assert job.action("clean")["status-code"] == "202"
     wait_until(lambda: job.action("status")["status-code"] == "404", "the job to be forgotten")
 

@@ -89,6 +89,7 @@ PILOTS = {
     "only-memory": Pilot(entry("short.q", None, 4096, None, "ENV/PROXY"), 1, 4096, None),
     "only-cores": Pilot(entry("medium", 1), 1, DEFAULT_MEMORY, None),
     "only-queue": Pilot(entry("medium", runtimes="ENV/PROXY"), 1, DEFAULT_MEMORY, None, True),
+    "disk": Pilot(entry("medium", 1, 500, f"<DiskSpaceRequirement>{30 * MIB}</DiskSpaceRequirement>"), 1, 500, None),
     "harvester": Pilot(
         entry(resources=PANDA_QUEUE, runtimes="APPS/HEP/ATLAS-SITE-LCG,ENV/PROXY"), 4, 8000, 86400, True, HARVESTER
     ),
@@ -100,11 +101,11 @@ class Factory:
         self.server, self.schedd, self.folder, self.user, self.token = server, schedd, folder, user, token
         self.is_arc = isinstance(server, ArcCe)
         self.clusters = {name: self._submit(name, pilot) for name, pilot in PILOTS.items()}
-        self.deadline = time.monotonic() + 200  # shared, so that a fault costs one wait and not one for each pilot
+        self.deadline = time.monotonic() + 250  # shared, so that a fault costs one wait and not one for each pilot
 
     def _submit(self, name, pilot):
         folder = self.folder / name
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         files = {
             "startup.sh": PILOT.format(report=folder / "ad"),
             "secret": "password",
@@ -129,6 +130,11 @@ class Factory:
     def ad_at_the_site(self, name):
         """The attributes of the pilot's job in the site's pool, as text."""
         report = self.folder / name / "ad"
+        if self.is_arc and time.monotonic() < self.deadline:
+            try:
+                wait_until(report.exists, timeout=45)
+            except TimeoutError:  # Now and then ARC-CE fails a TLS handshake, and HTCondor waits minutes to retry.
+                self.clusters[name] = self._submit(name, PILOTS[name])
         try:
             wait_until(report.exists, f"the pilot {name} to run", self.deadline - time.monotonic())
         except TimeoutError as error:
@@ -158,7 +164,10 @@ def factory(request, credentials, pool, pilot_issuer):
             "tokens": pilot_issuer.settings(account=alice.account),
         }
         server = Gateway(credentials, pool, settings)
-    with server, shared_folder("factory") as folder, SideSchedd(credentials) as schedd:
+    schedd = SideSchedd(credentials)
+    if request.param == "arc":  # After a failed handshake, HTCondor would count it as down for five minutes.
+        schedd.settings |= {"GRIDMANAGER_RESOURCE_PROBE_INTERVAL": 2, "GRIDMANAGER_RESOURCE_PROBE_DELAY": 1}
+    with server, shared_folder("factory") as folder, schedd:
         yield Factory(server, schedd, folder, alice, pilot_issuer.token())
 
 
@@ -175,3 +184,7 @@ def test_a_pilot_gets_its_cores_memory_and_time(factory, name):
         streams = [(factory.folder / name / file).read_text() for file in ["out", "err"]]
         assert ("x509userproxysubject" in ad) == pilot.has_proxy
         assert streams == [f"{name} lab password\n", f"{identity}\n"]
+
+
+def test_gridgate_also_passes_on_a_request_for_disk(factory):
+    assert (factory.ad_at_the_site("disk")["RequestDisk"] == str(30 * 1024)) == (not factory.is_arc)
