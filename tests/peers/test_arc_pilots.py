@@ -166,7 +166,7 @@ def factory(request, credentials, pool, pilot_issuer):
         server = Gateway(credentials, pool, settings)
     schedd = SideSchedd(credentials)
     if request.param == "arc":  # After a failed handshake, HTCondor would count it as down for five minutes.
-        schedd.settings |= {"GRIDMANAGER_RESOURCE_PROBE_INTERVAL": 2, "GRIDMANAGER_RESOURCE_PROBE_DELAY": 1}
+        schedd.settings["GRIDMANAGER_RESOURCE_PROBE_INTERVAL"] = 2
     with server, shared_folder("factory") as folder, schedd:
         yield Factory(server, schedd, folder, alice, pilot_issuer.token())
 
