@@ -295,7 +295,7 @@ class Lifecycle(AsyncService):
             case State.READY if not job.on_hold and self.caps.may_start(job):
                 return State.SUBMITTING
             # The stage-out of a job that a ban has stopped would send the evidence away, and delete some of it.
-            case State.FINISHING if self.is_evidence(job):
+            case State.FINISHING if job.fault and self.is_evidence(job):
                 return job.end_state
             case State.FINISHING if not (staging.needs_stage_out or job.paused):
                 return job.end_state
