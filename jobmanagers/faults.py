@@ -35,6 +35,7 @@ class Cause(StrEnum):
     LIMIT = auto()
     SIGNAL = auto()
     LOST = auto()
+    TASKS_FAILED = auto()
     # The site
     SCHEDULER = auto()
     UNAVAILABLE = auto()

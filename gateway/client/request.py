@@ -12,7 +12,7 @@ from gateway.client.user_rsl import UserRsl
 from gateway.languages.rsl.attributes import relations
 from gateway.languages.rsl.substitution import substitute
 from gateway.languages.rsl.tree import Boolean, Relation, Text, Value
-from gateway.model.documents import NewJob
+from gateway.model.documents import EarlierResult, NewArray, NewJob
 from jobmanagers.faults import Cause, JobError
 
 STDOUT, STDERR = "gridgate.out", "gridgate.err"
@@ -67,12 +67,20 @@ class Request:
         hold: Whether the job waits for `Order.RELEASE` before it starts.
         delegate: Whether the job gets a limited proxy of yours.
         key: Makes a repeat harmless: the same key gives the same job. By default, each submission has a new one.
+        array: Makes the job an array of tasks.
+        after: The ids of jobs that must succeed before this one starts.
+        earlier_results: Files of earlier jobs that this one gets as inputs, without a trip through this machine.
+        retries: How many times the job, or each task, is run again if it fails.
     """
 
     name: str | None = None
     hold: bool = False
     delegate: bool = False
     key: str | None = None
+    array: NewArray | None = None
+    after: Sequence[str] = ()
+    earlier_results: Sequence[EarlierResult] = ()
+    retries: int = 0
 
     # What the gateway gets as RSL. A path may hold a variable of the site's, such as $(HOME).
     executable: Text | None = None
@@ -188,6 +196,10 @@ class Request:
             key=self.key or os.urandom(16).hex(),
             hold=self.hold,
             delegation=delegation if self.delegate else None,
+            array=self.array,
+            after=tuple(_as_list(self.after)),
+            earlier_results=tuple(self.earlier_results),
+            retries=self.retries,
         )
 
     def _relations(self) -> list[Relation]:

@@ -39,12 +39,46 @@ class Until(StrEnum):
     ALL_ENDED = auto()
 
 
+class TaskState(StrEnum):
+    """How far a task of an array has got. A task that exits with a code other than 0 has failed."""
+
+    WAITING = auto()
+    HELD = auto()
+    RUNNING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+
+
 class ClientDocument(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A document that a client sends. An unknown field is refused."""
 
 
+class NewArray(ClientDocument, frozen=True):
+    """Makes a job an array. `tasks` has their numbers, such as 1-200, and `throttle` is how many may run at once.
+
+    Each task has its own `{task}`, `{platform}`, and value for each of the `variables`. It gets the files and folders
+    in `inputs`, by default all the job's uploads.
+    """
+
+    tasks: str
+    throttle: Annotated[int, Meta(ge=1, le=1 << 30)] | None = None
+    variables: dict[str, tuple[str, ...]] = {}
+    inputs: tuple[str, ...] | None = None
+
+
+class EarlierResult(ClientDocument, frozen=True):
+    """A file or folder of an earlier job, which a new job waits for and gets as an input at the same path."""
+
+    job: str
+    path: str
+
+
 class NewJob(ClientDocument, frozen=True):
-    """One job to submit. Paths are relative to its directory."""
+    """One job to submit. Paths are relative to its directory.
+
+    It starts once the jobs in `after` have succeeded. If it fails, it is run again up to `retries` times.
+    """
 
     description: str
     language: Language = Language.RSL
@@ -55,6 +89,10 @@ class NewJob(ClientDocument, frozen=True):
     key: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
     hold: bool = False
     delegation: str | None = None
+    array: NewArray | None = None
+    after: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
+    earlier_results: Annotated[tuple[EarlierResult, ...], Meta(max_length=1000)] = ()
+    retries: Annotated[int, Meta(ge=0, le=100)] = 0
 
 
 class Submission(ClientDocument, frozen=True):
@@ -122,6 +160,20 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     why: str | None = None
     fails_at: float | None = None  # when a held job times out; None if the hold waits for a person
     has_directory: bool = True  # whether it has a directory of its own, whose files can be fetched
+    expires_at: float | None = None  # when an ended job's files are deleted
+    has_expired: bool = False  # they have been
+    platform: str | None = None  # of the machine that last ran it
+    restarts: int = 0  # how many times it was retried or restarted
+    waits_for: tuple[str, ...] = ()  # the jobs that must still succeed before it starts
+    tasks: dict[TaskState, int] | None = None  # of an array: how many are in each state
+    task: int | None = None  # of a task: its number
+
+
+class TaskList(Struct, frozen=True):
+    """An array, and the numbers of its tasks in each state, such as `1-3,7`. A task's id is `ID.NUMBER`."""
+
+    job: JobRecord
+    numbers: dict[TaskState, str]
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
