@@ -81,7 +81,7 @@ def varied_job(number, transfer):
     (folder / "program").write_text("#!/bin/sh\n" + "#" * 5000 * (number % 5 == 4))
     (folder / "program").chmod(0o755)
     (folder / f"input{number}").write_text("x" * 700_000 * (number % 3))
-    (folder / "proxy").write_text("damaged" if number % 6 == 3 else os.environ["A_PROXY"])
+    (folder / "proxy").write_text("damaged" if number % 6 == 3 else json.loads(os.environ["PROXIES"])[number])
     pairs = [
         ("should_transfer_files", transfer),
         ("+Task", f'"{number}"' if number % 7 else '"$(item0) $(Cluster)"'),

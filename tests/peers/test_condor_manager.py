@@ -7,10 +7,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from gateway.security.proxies import Credential
 from tests.lab import IS_ROOT, Pool, shared_folder, succeeded
 from tests.lab.pool import CURRENT, OLD
 from tests.peers import condor_contract
@@ -89,7 +91,10 @@ def test_a_job_that_shares_a_cluster_has_the_ad_that_it_would_have_alone(each_sc
             kept["Environment"] = sorted(shlex.split(kept["Environment"].replace("''", "")))
         return kept
 
-    monkeypatch.setenv("A_PROXY", alice.proxy.read_text())
+    # Each job has a delegation of its own, with its own lifetime.
+    credential = Credential.from_pem(alice.proxy.read_bytes())
+    proxies = [credential.new_proxy(timedelta(minutes=60 + number)).pem for number in range(14)]
+    monkeypatch.setenv("PROXIES", json.dumps(proxies))
     requirements = play("alone_and_together", each_schedd, alice.account)
     ads = {ad["GridgateJobId"]: ad for ad in ads_of(each_schedd, "(alone|together)_")}
     for name, (reported_alone, reported_together) in requirements.items():

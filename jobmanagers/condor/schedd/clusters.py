@@ -5,12 +5,13 @@ that it does not set itself. So jobs are merged only if they have the same comma
 HTCondor reads afresh for each job. Each then gets the ad that it would have got alone.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from cryptography import x509
 
 from jobmanagers.condor.options.commands import submit_pairs
 from jobmanagers.condor.options.reserved import has_meaning_to_htcondor
@@ -46,7 +47,7 @@ def cluster_kind(job: JobDescription, text: str) -> Hashable | None:
     for key in commands.keys() & _MAY_DIFFER.union(own_attributes):
         if _may_differ(key, commands[key]):
             commands[key] = "$(item)"
-    return executable_kib, _proxy_digest(job), "\n".join(commands), "\n".join(commands.values())
+    return executable_kib, _proxy_kind(job), "\n".join(commands), "\n".join(commands.values())
 
 
 def merge(texts: Sequence[str]) -> tuple[str, list[dict[str, str]]]:
@@ -83,12 +84,19 @@ def _may_differ(key: str, value: str) -> bool:
     return value.strip('" ') != "" and value.isprintable() and "$" not in value
 
 
-def _proxy_digest(job: JobDescription) -> bytes:
-    """Return a digest of the job's proxy. The schedd reads each, but what one lacks would come from the first job's."""
+def _proxy_kind(job: JobDescription) -> Hashable:
+    """Return a value that is equal for proxies from which the schedd reads the same attributes.
+
+    It reads each job's proxy, but an attribute that one lacks, such as a VO, would come from the first job's.
+    Delegations of one credential differ only in their own key, serial number and lifetime.
+    """
     if job.proxy:
-        with suppress(OSError):
-            return hashlib.sha256(Path(job.proxy).read_bytes()).digest()
-    return b""
+        with suppress(OSError, ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+            own, *signers = x509.load_pem_x509_certificates(Path(job.proxy).read_bytes())
+            extensions = [each.value for each in own.extensions if each.oid != x509.SubjectKeyIdentifier.oid]
+            return tuple(extensions), tuple(signers or [own])
+    # A proxy that cannot be read here may still be read by the schedd.
+    return job.proxy
 
 
 def _executable_kib(commands: Commands) -> int:
