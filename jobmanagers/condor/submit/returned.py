@@ -17,6 +17,7 @@ from jobmanagers.condor.submit.file_transfer import RETURNED, sent_files
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, describe_error
 
+_MAX_PROXY_BYTES = 1 << 20
 # wrapper.sh writes these.
 _NOT_STARTED = ".gridgate-not-started"
 _LISTS_OF_LINKS = ".gridgate-links*"
@@ -87,7 +88,7 @@ class _Mover:
                     folder.rmdir()
         pending = []
         for name in os.listdir(returned):
-            if self._job.proxy and name == os.path.basename(self._job.proxy):
+            if self._is_proxy(returned / name):
                 (returned / name).unlink()
             elif not _NOT_RESULTS.fullmatch(name):
                 target = self._directory / name
@@ -109,6 +110,13 @@ class _Mover:
         if is_inside and not (link.is_symlink() and os.readlink(link) == destination):
             self._make_room(link)
             link.symlink_to(destination)
+
+    def _is_proxy(self, path: Path) -> bool:
+        """Tell whether this is the job's proxy, and not a result of that name. HTCondor may have delegated it anew."""
+        if path.name != os.path.basename(self._job.proxy or "") or not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return b"PRIVATE KEY-----" in file.read(_MAX_PROXY_BYTES)
 
     def _move(self, source: Path, target: Path) -> None:
         if source.is_file() and target in self._streams:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from gateway.security.proxies import key_pem, new_key
 from jobmanagers.condor.submit import returned
 from jobmanagers.condor.submit.wrapper import wrapper_text
 from jobmanagers.description import JobDescription, Placement
@@ -118,3 +119,11 @@ def test_two_files_that_would_get_one_name_on_the_machine_are_refused(relation):
     staged = "(file_stage_in=(https://localhost/a in))"
     assert "would both be named 'in'" in SITE.refusal(staged + relation)
     assert SITE.text(f"{staged}(stdin=./in)(executable=in)(condorsubmit=(transfer_input_files 'in, a/, b/'))")
+
+
+def test_the_proxy_does_not_come_back_but_a_result_of_that_name_does(run, home, tmp_path):
+    (tmp_path / "delegated").write_bytes(key_pem(new_key()))
+    returned.move_results(run("cp ../delegated proxy", proxy=str(tmp_path / "proxy")))
+    assert read(home) == {}
+    returned.move_results(run("printf mine >proxy", proxy=str(tmp_path / "proxy")))
+    assert read(home) == {"proxy": "mine"}
