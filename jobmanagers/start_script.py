@@ -17,14 +17,23 @@ if TYPE_CHECKING:  # Commands that only read the settings start faster without T
 _MAX_BYTES = 100_000  # it travels as one argument, and Linux allows 128 KiB
 
 # A script runs in a function, as in ARC, so that it can use `return`. Its first argument is ARC's stage 1.
+# If the shell ends before the job has started, the trap says why. `exit` sets it again, in case a script set its own.
 _HEAD = """export RUNTIME_JOB_DIR=$PWD
 gridgate_directory=$PWD
-gridgate_source() { local gridgate_text=$1; shift; eval "$gridgate_text"; }
-"""
-_SOURCE = """gridgate_source {arguments} </dev/null || {{
-  echo {message} "$?" | tee "$gridgate_directory"/{mark} >&2
-  exit 1
+gridgate_source() {{ local gridgate_text=$1; shift; eval "$gridgate_text"; }}
+gridgate_fail() {{
+  local message="the job was not started, because the runtime environment $gridgate_runtime $1 $2"
+  trap - EXIT
+  echo "$message" >|"$gridgate_directory"/{mark}
+  echo "$message" >&2
+  builtin exit 1
 }}
+gridgate_watch() {{ trap 'gridgate_fail "exited with" $?' EXIT; }}
+exit() {{ local status=${{1:-$?}}; [ "$BASH_SUBSHELL" != 0 ] || gridgate_watch; builtin exit "$status"; }}
+"""
+_SOURCE = """gridgate_runtime={runtime}
+gridgate_watch
+gridgate_source {arguments} </dev/null || gridgate_fail returned $?
 cd "$gridgate_directory" || exit
 """
 
@@ -41,7 +50,7 @@ def start_command(job: JobDescription, *, is_local_file: bool = True) -> list[st
 
 def with_script_failure(job: JobDescription, outcome: "Outcome") -> "Outcome":
     """If one of the site's scripts kept the job from starting, return that fault in place of the exit code."""
-    if not job.scripts or outcome.exit_code != 1:
+    if not job.scripts or outcome.exit_code != 1 or outcome.fault:
         return outcome
     mark = Path(job.directory, _failure_mark(job))
     if not os.path.isfile(mark):
@@ -60,15 +69,14 @@ def _failure_mark(job: JobDescription) -> str:
 def _source_scripts(job: JobDescription) -> list[str]:
     if not job.scripts:
         return []
-    code = _HEAD
+    code = _HEAD.format(mark=_failure_mark(job))
     for script in job.scripts:
         text = _site_script(f"runtime environment {script.runtime}", script.path)
-        failure = f"the job was not started, because the runtime environment {script.runtime} returned"
         arguments = shlex.join([text, "1", *script.options])
-        code += _SOURCE.format(arguments=arguments, message=shlex.quote(failure), mark=_failure_mark(job))
+        code += _SOURCE.format(arguments=arguments, runtime=shlex.quote(script.runtime))
     if len(code.encode()) > _MAX_BYTES:
         raise JobError(Cause.LIMIT, f"the job's runtime environments and their options exceed {_MAX_BYTES} bytes")
-    return _bash(f'{code}exec "$@"', "gridgate")
+    return _bash(f'{code}trap - EXIT; unset -f exit; exec "$@"', "gridgate")
 
 
 def _bash(code: str, name: str) -> list[str]:

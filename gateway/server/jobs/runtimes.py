@@ -37,13 +37,20 @@ def with_site_runtimes(job: JobDescription, names: Iterable[str], offered: Runti
 
 
 def _merged(asked: Iterable[Software]) -> Iterable[Software]:
-    """Join the requests for one name, as in xRSL's (runtimeenvironment>=A-1)(runtimeenvironment<A-2)."""
-    merged: dict[str, Software] = {}
+    """Join the requests for one name, as in xRSL's (runtimeenvironment>=A-1)(runtimeenvironment<A-2).
+
+    Requests for two exact versions stay apart, and as in ARC the job gets both.
+    """
+    merged: dict[tuple[str, str], Software] = {}
+    first_versions: dict[str, str] = {}
     for wanted in asked:
-        if earlier := merged.get(wanted.name.lower()):
+        name, exact = wanted.name.lower(), dict(wanted.versions).get("==", "")
+        is_further_version = exact and first_versions.setdefault(name, exact) != exact
+        key = name, exact if is_further_version else ""
+        if earlier := merged.get(key):
             versions, options = earlier.versions + wanted.versions, earlier.options + wanted.options
             wanted = Software(wanted.name, versions, options, earlier.optional and wanted.optional)
-        merged[wanted.name.lower()] = wanted
+        merged[key] = wanted
     return merged.values()
 
 

@@ -1,6 +1,7 @@
 """Which runtime environment a job gets, and what it does to the job."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,8 @@ from gateway.model.request import Spool
 from gateway.server.jobs.queues import queue_of_share, route
 from infoprovider.model.versions import compare_versions
 from jobmanagers.faults import JobError
-from jobmanagers.start_script import start_command
+from jobmanagers.manager import Outcome
+from jobmanagers.start_script import start_command, with_script_failure
 
 SETTINGS = """
 [condor]
@@ -56,6 +58,8 @@ def routed(config, xrsl):
         ("(runtimeenvironment=APPS/A-B-1.9)", ["APPS/A-B-1.9"]),
         ("(runtimeenvironment=APPS/A-B)", ["APPS/A-B-2.0"]),
         ("(runtimeenvironment>=APPS/A-B-1.9)(runtimeenvironment<APPS/A-B-2)", ["APPS/A-B-1.10"]),
+        ("(runtimeenvironment=APPS/A-B-1.9)(runtimeenvironment=APPS/A-B-1.10)" * 2, ["APPS/A-B-1.9", "APPS/A-B-1.10"]),
+        ("(runtimeenvironment>=APPS/A-B-1)(runtimeenvironment=APPS/A-B-1.9)", ["APPS/A-B-1.9"]),
         ('(software=APPS/A-B-1.9 "ENV/GLITE")', ["APPS/A-B-1.9", "ENV/GLITE"]),
         ("(queue=prepared)(runtimeenvironment=ENV/GLITE)", ["ENV/GLITE", "ENV/SETUP"]),
         ("(queue=prepared)(runtimeenvironment=ENV/SETUP)", ["ENV/SETUP"]),
@@ -116,6 +120,24 @@ def test_a_script_that_fails_or_has_gone_keeps_the_job_from_starting(site, tmp_p
     (tmp_path / "setup.sh").unlink()
     with pytest.raises(JobError, match=r"ENV/SETUP is broken.*setup\.sh: No such file"):
         start_command(job)
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [("exit 0", 0), ("exit 3", 3), ("false; exit", 1), ("trap : EXIT; PATH=; exit 0", 0), ("set -u; : $UNSET", 1)],
+)
+def test_a_script_that_ends_the_shell_fails_the_job_with_its_name(site, tmp_path, script, code):
+    job = replace(routed(site(script), "(queue=prepared)"), directory=str(tmp_path))
+    done = run(job, "echo started", tmp_path)
+    outcome = with_script_failure(job, Outcome(exit_code=done.returncode))
+    assert (done.stdout, outcome.exit_code) == ("", None)
+    assert f"ENV/SETUP exited with {code}" in outcome.fault.message
+
+
+def test_an_exit_in_a_subshell_or_of_the_job_is_no_fault_of_the_script(site, tmp_path):
+    job = replace(routed(site("set -a; (exit 2) || A=$(exit 0)"), "(queue=prepared)"), directory=str(tmp_path))
+    done = run(job, "echo started; exit 1", tmp_path)
+    assert (done.stdout, done.stderr, with_script_failure(job, Outcome(exit_code=1)).fault) == ("started\n", "", None)
 
 
 @pytest.mark.parametrize(
