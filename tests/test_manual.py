@@ -44,7 +44,7 @@ def test_each_number_and_switch_has_its_true_default(table):
 
 def test_every_example_of_settings_is_valid():
     examples = re.findall(r"```toml\n(.*?)```", "".join(page.read_text() for page in PAGES), re.DOTALL)
-    assert [msgspec.convert(tomllib.loads(example), Config) for example in examples]
+    assert [msgspec.convert(tomllib.loads(each), Config, dec_hook=lambda _, text: Path(text)) for each in examples]
 
 
 def test_every_rsl_attribute_is_described():

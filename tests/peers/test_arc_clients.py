@@ -25,8 +25,9 @@ class Arc:
         output = self("arcsub", "-C", self.endpoint, "-T", "arcrest", *options, "-e", xrsl)
         return re.search(r"jobid: (\S+)", output)[1]
 
-    def fork(self, script):
-        return self.submit(f"&(executable=/bin/sh)(arguments=-c ^*{script}*)(stdout=out)(queue=fork)", "-Q", "NONE")
+    def fork(self, script, more=""):
+        xrsl = f"&(executable=/bin/sh)(arguments=-c ^*{script}*)(stdout=out)(queue=fork){more}"
+        return self.submit(xrsl, "-Q", "NONE")
 
     def wait(self, job, *states):
         return self.rest.wait(job.rpartition("/")[2], *states)
@@ -54,8 +55,8 @@ def test_a_job_is_submitted_watched_and_fetched(arc, tmp_path):
     )
     job = arc.submit(
         '&(executable="run.sh")(arguments="wide world")(environment=("COLOUR" "red"))(jobname="first")'
-        '(inputfiles=("big file" ""))(outputfiles=("deep/a copy" ""))(stdout="out")(stderr="err")(gmlog="log")'
-        '(walltime="5 minutes")(memory=200)(runtimeenvironment="ENV/PROXY")'
+        '(inputfiles=("big file" ""))(outputfiles=("deep/a copy" "")(empty "")(identity ""))'
+        '(stdout="out")(stderr="err")(gmlog="log")(walltime="5 minutes")(memory=200)(runtimeenvironment="ENV/PROXY")'
     )
     assert arc.wait(job)["queue"] == "condor"
     status = arc("arcstat", "-l", job)
@@ -69,6 +70,7 @@ def test_a_job_is_submitted_watched_and_fetched(arc, tmp_path):
     assert (results / "deep/a copy").read_bytes() == big
     assert (results / "empty").read_bytes() == b""
     assert (results / "identity").read_text().strip() == arc.user.subject
+    assert {file.name for file in results.iterdir()} == {"deep", "empty", "identity", "out", "err", "log"}
     arc.rest.get(f"/api/jobs/{results.name}").expect(404)
 
 
@@ -113,8 +115,9 @@ def test_a_runtime_environment_picks_the_machine_that_has_it(arc):
 
 
 @pytest.mark.parametrize("script", ["ln -s /etc odd", "mkdir odd; touch odd/file; chmod 0 odd"])
-def test_arcget_keeps_a_job_with_something_that_it_cannot_fetch(arc, script):
-    job = arc.fork(script)
+@pytest.mark.parametrize("output", ["odd", "/"])
+def test_arcget_keeps_a_job_with_an_output_that_it_cannot_fetch(arc, script, output):
+    job = arc.fork(script, f'(outputfiles=("{output}" ""))')
     arc.wait(job)
     assert arc.run("arcget", job).returncode
     assert arc.wait(job)["state"] == "done"

@@ -121,7 +121,8 @@ def test_a_grid_job_with_a_proxy_has_it_and_its_cores_and_memory(lab):
     ad = lab.ended("proxy")
     assert (ad["JobStatus"], ad["ExitCode"]) == (COMPLETED, 3), ad.get("HoldReason")
     assert f"proxy: {lab.user.subject}" in lab.read("proxy", "result")
-    assert {"RequestCpus = 2", "RequestMemory = 512"} <= set(lab.read("proxy", "ads").splitlines())
+    # HTCondor sends its request_memory as the memory for each core.
+    assert {"RequestCpus = 2", "RequestMemory = 1024"} <= set(lab.read("proxy", "ads").splitlines())
 
 
 def test_a_grid_job_asks_for_a_platform_software_and_time(lab):

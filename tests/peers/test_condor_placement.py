@@ -219,7 +219,7 @@ def test_a_binary_keeps_off_the_machines_that_cannot_run_it(user):
 
 def test_an_executable_that_cannot_be_started_fails_at_once_with_the_reason(user):
     jobs = []
-    for text, where in (("date\n", ""), ("#!/no/such/shell\n", "(platform=macos)")):
+    for text, where in (("\0not a program\n", ""), ("#!/no/such/shell\n", "(platform=macos)")):
         folder = user.new_folder()
         write_script(folder / "program", "").write_text(text)
         jobs.append(user.submit(f"(executable=program){where}", folder=folder))

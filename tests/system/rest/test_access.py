@@ -70,7 +70,7 @@ def test_a_limited_proxy_reads_but_changes_nothing(client, alice):
     before = owner.wait(id)
     assert limited.file(id, "out") == b"mine\n"
     for route in ROUTES:
-        reads = route.method in ("GET", "PROPFIND") or route.action in ("status", "info", "delegations")
+        reads = route.method in ("GET", "PROPFIND") or route.action in ("status", "info", "delegations", "get")
         if not (reads or route.path == "/api/status"):
             assert "limited proxy" in call(limited, route, id).expect(403).message
     assert owner.job(id) == before

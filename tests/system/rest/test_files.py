@@ -148,7 +148,7 @@ def test_a_folder_is_listed_and_a_file_removed(rest, job):
     session = f"{ARC}/jobs/{job}/session"
     for name in ("top", "sub/deep"):
         rest.request("PUT", f"{session}/{name}", "abc").expect(200)
-    assert rest.get(session).json == {"file": [{"name": "top", "size": "3"}], "dir": [{"name": "sub"}]}
+    assert rest.get(session).json == {"file": ["top"], "dir": ["sub"], "dirs": ["sub"]}
     rest.request("DELETE", f"{session}/sub/deep").expect(200)
     assert rest.get(f"{session}/sub/").json == {"file": [], "dir": []}
 
@@ -166,7 +166,7 @@ def test_what_cannot_be_fetched_is_listed_with_the_reason(rest, linked):
         "out",
     }
     assert not any(each["unreadable"] for each in skipped)
-    offered = {each["name"] for each in rest.get(f"{ARC}/jobs/{linked}/session").json["file"]}
+    offered = set(rest.get(f"{ARC}/jobs/{linked}/session").json["file"])
     assert offered >= {"folder", "pipe", "outside"}
     assert "link to a folder" in rest.get(f"{ARC}/jobs/{linked}/session/folder").expect(404).message
 
@@ -249,7 +249,7 @@ def test_a_long_listing_is_whole_in_each_of_its_forms(rest):
     rest.wait(id)
     dav = etree.fromstring(rest.request("PROPFIND", f"{ARC}/jobs/{id}/session").expect(200).body)
     names = {each.text for each in dav.iterfind("{DAV:}response/*/*/{DAV:}displayname")}
-    assert names - {None} == {each["name"] for each in rest.get(f"{ARC}/jobs/{id}/session").json["file"]}
+    assert names - {None} == set(rest.get(f"{ARC}/jobs/{id}/session").json["file"])
     assert len(names) == 1004
 
 
