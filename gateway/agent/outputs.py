@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import unquote
 
-from gateway.agent.folders import remove_tree
+from gateway.agent.session_cleaning import delete
+from gateway.agent.storage_tools import url_below
 from gateway.languages.arc_urls import read_remote
 from gateway.languages.notes import Notes
-from gateway.languages.session_files import inside_or_folder
+from gateway.languages.session_files import arc_path
 from gateway.model.request import OUTPUT_LIST, STREAMS, Ending, JobRequest, Spool, Transfer, is_url
+from gateway.model.url_secrets import hide_url_secrets
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError, using_file
 
@@ -26,6 +28,7 @@ class Delivery:
 
     transfers: list[Transfer]  # each from one file to another
     kept: list[str]  # what stays in the job's directory, if it keeps only its results
+    sources: list[str]  # the files and folders that the transfers come from
 
 
 def plan_delivery(request: JobRequest, ending: Ending, fault: Fault | None) -> Delivery:
@@ -45,10 +48,13 @@ def plan_delivery(request: JobRequest, ending: Ending, fault: Fault | None) -> D
             transfers += listed
             kept += listed_to_keep
     if transfers and _was_delivered(job):
-        return Delivery([], kept)
+        return Delivery([], kept, [])
     if may_lack_files:
         transfers = [transfer for transfer in transfers if os.path.exists(transfer.source)]
-    return Delivery(_single_files(transfers), kept)
+    single, left_out = _single_files(transfers, job.directory)
+    if request.has_session:
+        _check_destinations(single, request)
+    return Delivery(single, kept + left_out, [transfer.source for transfer in transfers])
 
 
 def tidy(request: JobRequest, delivery: Delivery, *, delivered: bool) -> None:
@@ -56,16 +62,23 @@ def tidy(request: JobRequest, delivery: Delivery, *, delivered: bool) -> None:
     job = request.description
     if not request.staging.keeps_only_results:
         return
-    undelivered = [transfer.source for transfer in delivery.transfers if transfer.optional or not delivered]
+    undelivered = [transfer.source for transfer in delivery.transfers if transfer.optional]
     if not delivered:
-        undelivered += request.staging.uploads
+        undelivered = [*delivery.sources, *request.staging.uploads]
     elif delivery.transfers:
         # After a crash, stage-out is repeated, and must not take the deleted outputs for missing ones.
         with using_file("the job's file", Spool(job.spool).delivered), open(Spool(job.spool).delivered, "w") as mark:
             mark.write(job.run_id)
             mark.flush()
             os.fsync(mark.fileno())
-    _delete_all_but(job.directory, [*delivery.kept, *undelivered])
+    delete(job.directory, [job.directory], keep=[*delivery.kept, *undelivered])
+
+
+def delete_leftovers(request: JobRequest) -> None:
+    """Before a job runs again, delete what its last run left to be delivered, so that the two are not mixed."""
+    staging = request.staging
+    leftovers = [*(transfer.source for transfer in staging.deliver), *staging.output_lists]
+    delete(request.description.directory, leftovers, keep=[*staging.uploads, *staging.results])
 
 
 def tidy_early(request: JobRequest, ending: Ending) -> bool:
@@ -102,78 +115,61 @@ def _read_output_list(path: str, session: str) -> tuple[list[Transfer], list[str
             if len(words) == 2:
                 # The job chose these itself, so they are delivered however it has ended.
                 remote = replace(read_remote(words[1], (), Notes()), when=tuple(Ending))
-                transfers.append(remote.deliver(_listed_path(session, words[0])))
+                transfers.append(remote.deliver(arc_path(session, words[0])))
             elif words:
-                kept.append(_listed_path(session, words[0]))
+                kept.append(arc_path(session, words[0]))
         except JobError as error:
             raise JobError(Cause.BAD_VALUE, f"{name}, line {number}: {error}", OUTPUT_LIST) from None
     return transfers, kept
 
 
-def _listed_path(session: str, name: str) -> str:
-    """Return the path of a name in a list. As in ARC, a first slash stands for the job's directory."""
-    return inside_or_folder(session, name.lstrip("/")) if name.strip("/") else f"{session}/"
+def _single_files(transfers: Iterable[Transfer], directory: str) -> tuple[list[Transfer], list[str]]:
+    """Replace each transfer of a folder, or to a folder, by transfers from one file to another.
 
-
-def _single_files(transfers: Iterable[Transfer]) -> list[Transfer]:
-    """Replace each transfer of a folder, or to a folder, by transfers from one file to another."""
-    single = []
+    Also return what is in those folders and cannot be delivered, such as a link to a folder outside `directory`.
+    """
+    single, left_out = [], []
     for transfer in transfers:
-        source, folder = transfer.source, transfer.destination.rstrip("/")
-        if source.endswith("/") and is_url(folder) and os.path.isdir(source):
-            for path in _plain_files(source):
-                single.append(replace(transfer, source=path, destination=_below(folder, os.path.relpath(path, source))))
-        elif transfer.destination.endswith("/") and is_url(folder):
-            single.append(replace(transfer, destination=_below(folder, os.path.basename(source))))
+        source, url = transfer.source, transfer.destination
+        if source.endswith("/") and is_url(url) and os.path.isdir(source):
+            for path in _files_below(source, os.path.realpath(directory)):
+                if os.path.isfile(path):
+                    destination = url_below(url, os.path.relpath(path, source))
+                    single.append(replace(transfer, source=path, destination=destination))
+                else:
+                    left_out.append(path)
+        elif is_url(url) and url.partition("?")[0].endswith("/"):
+            single.append(replace(transfer, destination=url_below(url, os.path.basename(source))))
         else:
             single.append(transfer)
-    return single
+    return single, left_out
 
 
-def _below(folder: str, name: str) -> str:
-    return f"{folder}/{quote(os.fsencode(name))}"
+def _files_below(folder: str, top: str) -> Iterator[str]:
+    """Yield all but the folders. A link to a folder below `top` is followed, once, unless it leads back to itself."""
 
-
-def _plain_files(folder: str) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise JobError(Cause.UNUSABLE_FILE, f"the output {error.filename}: {error.strerror}", "file_stage_out")
 
-    for parent, _, names in os.walk(folder, onerror=refuse):
-        yield from filter(os.path.isfile, (os.path.join(parent, name) for name in sorted(names)))
+    followed = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        for name in [name for name in folders if os.path.islink(os.path.join(parent, name))]:
+            link = Path(os.path.realpath(parent), name)
+            if link in followed or link.is_relative_to(link.resolve()) or not link.resolve().is_relative_to(top):
+                folders.remove(name)
+                names.append(name)
+            followed.add(link)
+        yield from (os.path.join(parent, name) for name in sorted(names))
 
 
-def _delete_all_but(session: str, paths: Iterable[str]) -> None:
-    """Delete everything in the job's directory except these paths, and what their links lead to."""
-    if os.path.islink(session):
-        return
-    top = os.path.realpath(session)
-    kept = _with_link_targets(top, (os.path.join(top, os.path.relpath(path, session)) for path in paths))
-    parents = {str(parent) for path in kept for parent in Path(path).parents}
-    folders = [] if top in kept else [top]
-    while folders:
-        with suppress(OSError), os.scandir(folders.pop()) as entries:
-            for entry in list(entries):
-                if entry.path not in kept and entry.path not in parents:
-                    with suppress(OSError):
-                        remove_tree(entry.path)
-                elif entry.path not in kept and entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-
-
-def _with_link_targets(top: str, paths: Iterable[str]) -> set[str]:
-    """Return the paths, with every path below `top` that a link in them, or under them, needs."""
-    kept: set[str] = set()
-    pending = list(paths)
-    while pending:
-        path = os.path.normpath(pending.pop())
-        if path in kept or not f"{path}/".startswith(f"{top}/"):
+def _check_destinations(transfers: Iterable[Transfer], request: JobRequest) -> None:
+    """Raise `JobError` if one output would replace another."""
+    sources: dict[str, str] = {}
+    for transfer in transfers:
+        if transfer.attribute in STREAMS or not is_url(transfer.destination):
             continue
-        kept.add(path)
-        with suppress(OSError):
-            if link := next((each for each in (*reversed(Path(path).parents), Path(path)) if each.is_symlink()), None):
-                pending.append(os.path.join(link.parent, os.readlink(link), os.path.relpath(path, link)))
-                pending.append(os.path.realpath(path))
-            elif os.path.isdir(path):
-                with os.scandir(path) as entries:
-                    pending += [entry.path for entry in entries if entry.is_symlink() or entry.is_dir()]
-    return kept
+        earlier = sources.setdefault(unquote(transfer.destination), transfer.source)
+        if earlier != transfer.source:
+            both = f"{request.relative_name(earlier)} and {request.relative_name(transfer.source)}"
+            message = f"the outputs {both} would both be delivered to {hide_url_secrets(transfer.destination)}"
+            raise JobError(Cause.BAD_VALUE, f"{message}, so nothing was delivered", transfer.attribute)

@@ -53,6 +53,8 @@ class Stager:
 
     async def stage_in(self, job: Advance) -> None:
         staging = job.request.staging
+        if job.restarts and staging.keeps_only_results:
+            await deferToThread(outputs.delete_leftovers, job.request)
         await _all(staging.fetch, self._mover(job.request).move)
         for path in staging.executables:
             with using_file("executable", path):

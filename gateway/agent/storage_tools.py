@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from urllib.parse import quote
 
 from twisted.internet.threads import deferToThread
 
@@ -22,6 +23,7 @@ from infoprovider.support.waits import Lock, with_timeout
 from jobmanagers.transfer_tool import Command, TransferTool
 
 GLOBUS_SCHEMES = ("gsiftp", "ftp")
+_XROOTD_SCHEMES = ("root", "roots", "xroot", "xroots")
 _URL_COPY = (URL_COPY, "-stall-timeout", "120")
 _GLOBUS_TOOL = TransferTool(
     GLOBUS_SCHEMES, download=(*_URL_COPY, "{url}", "{file}"), upload=(*_URL_COPY, "{file}", "{url}")
@@ -38,6 +40,19 @@ _URL = re.compile(
 
 def url_scheme(url: str) -> str:
     return url.partition("://")[0].lower()
+
+
+def url_below(folder: str, name: str) -> str:
+    """Return the URL of a file in the folder at a URL. A query stays at the end."""
+    scheme = url_scheme(folder)
+    if scheme in (*NATIVE_SCHEMES, *GLOBUS_SCHEMES):
+        name = quote(os.fsencode(name))
+    else:
+        # XRootD decodes nothing, and another tool may not. So only what would not be read as a name is encoded.
+        special = r"[?\x00-\x1f]" if scheme in _XROOTD_SCHEMES else r"[?#%\x00-\x1f]"
+        name = re.sub(special, lambda found: quote(found[0]), name)
+    path, mark, query = folder.partition("?")
+    return f"{path.removesuffix('/')}/{name}{mark}{query}"
 
 
 def tool_host(url: str) -> str:

@@ -17,6 +17,7 @@ from gateway.agent.messages import AgentSetup
 from gateway.agent.programs import hide_token
 from gateway.agent.storage_tools import GLOBUS_SCHEMES, StorageTools, tool_host, url_scheme
 from gateway.model.request import JobRequest, Spool, Transfer, is_url
+from gateway.model.url_secrets import hide_url_secrets
 from gateway.net.addresses import AddressRefused, check_host
 from gateway.net.http_client import DEFAULT_PORTS, HttpClient, ServerRefused, Token, Upload, split_url
 from gateway.net.tls import TlsContext
@@ -108,7 +109,8 @@ class FileMover:
         scheme = url_scheme(url)
 
         def unsupported(problem: str) -> JobError:
-            return JobError(Cause.UNSUPPORTED, f"{transfer.attribute} {url}: {problem}", transfer.attribute)
+            message = f"{transfer.attribute} {hide_url_secrets(url)}: {problem}"
+            return JobError(Cause.UNSUPPORTED, message, transfer.attribute)
 
         tool = self._tools.by_scheme().get(scheme)
         if tool is None and scheme in GLOBUS_SCHEMES:
@@ -227,7 +229,8 @@ class FileMover:
 
     def _failure(self, transfer: Transfer, reason: str) -> JobError:
         message = f"{transfer.attribute}: {transfer.source} could not be copied to {transfer.destination}: {reason}"
-        return JobError(Cause.TRANSFER, message, transfer.attribute, transfer.source, transfer.destination)
+        ends = transfer.source, transfer.destination
+        return JobError(Cause.TRANSFER, hide_url_secrets(message), transfer.attribute, *ends)
 
     def _token_for(self, url: str) -> Token | None:
         """Return the token for an HTTP request. An https URL may be any web site's, and is tried without it first."""

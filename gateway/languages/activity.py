@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gateway.languages.arc_urls import Remote
 from gateway.languages.notes import Notes
-from gateway.languages.session_files import inside, inside_or_folder, with_files
+from gateway.languages.session_files import arc_path, inside, with_files
 from gateway.model.context import JobContext
 from gateway.model.request import JobRequest, Staging
 from infoprovider.model.platforms import ARCHITECTURES, normal_arch
@@ -14,7 +14,6 @@ from infoprovider.support.values import replace
 from jobmanagers.description import JobDescription, JobType, Pairs, Placement, Resources, Software
 from jobmanagers.faults import Cause, JobError
 
-_WHOLE_DIRECTORY = "/"
 _NORMAL_PRIORITY = 50  # of ARC's 1 to 100
 
 
@@ -24,6 +23,16 @@ class File:
 
     name: str
     remote: Remote | None = None
+
+    @property
+    def relative_name(self) -> str:
+        """The name without a first slash, which in ARC stands for the job's directory."""
+        return self.name.lstrip("/")
+
+    @property
+    def is_list(self) -> bool:
+        """Whether this output is a list of further outputs, which the job writes."""
+        return self.relative_name.startswith("@")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +74,14 @@ class Activity:
             reruns=self.reruns,
             notes=tuple(self.notes),
         )
-        uploads = [file.name for file in self.inputs if not file.remote]
-        programs = [file.name for file in self.inputs if file.remote and file.remote.is_executable]
-        downloads = [file.name for file in self.outputs if not (file.remote or self._is_special(file.name))]
+        uploads = [file.relative_name for file in self.inputs if not file.remote]
+        programs = [file.relative_name for file in self.inputs if file.remote and file.remote.is_executable]
+        staying = [file for file in self.outputs if not (file.remote or file.is_list)]
+        paths = {file.relative_name: os.path.normpath(arc_path(session, file.name)) for file in staying}
+        # The job does not have to make these two folders, so they are not among its results.
+        keep = tuple(path for path in paths.values() if path in (session, request.log_folder))
+        downloads = [name for name, path in paths.items() if path not in keep]
         request = with_files(request, uploads, [*self.executables, *programs], downloads)
-        keep = (session,) if File(_WHOLE_DIRECTORY) in self.outputs else ()
         return replace(request, staging=replace(request.staging, keep=keep))
 
     def delegation_id(self) -> str | None:
@@ -81,22 +93,16 @@ class Activity:
             raise JobError(Cause.UNSUPPORTED, message, "delegationid")
         return next(iter(named), None)
 
-    def _is_special(self, name: str) -> bool:
-        """Tell whether an output's name stands for something other than a file or folder that the job makes."""
-        is_log_folder = name.rstrip("/") == (self.log_folder or "").rstrip("/")
-        return name == _WHOLE_DIRECTORY or name.startswith("@") or is_log_folder
-
     def _staging(self, session: str) -> Staging:
-        fetch = (file.remote.fetch(inside(session, file.name)) for file in self.inputs if file.remote)
+        fetch = (file.remote.fetch(inside(session, file.relative_name)) for file in self.inputs if file.remote)
         deliver, lists = [], []
         for file in self.outputs:
-            if file.name.startswith("@"):
-                lists.append(inside(session, file.name[1:]))
+            if file.is_list:
+                lists.append(inside(session, file.relative_name[1:].lstrip("/")))
                 if file.remote:
                     deliver.append(file.remote.deliver(lists[-1]))
             elif file.remote:
-                path = f"{session}/" if file.name == _WHOLE_DIRECTORY else inside_or_folder(session, file.name)
-                deliver.append(file.remote.deliver(path))
+                deliver.append(file.remote.deliver(arc_path(session, file.name)))
         return Staging(tuple(fetch), tuple(deliver), output_lists=tuple(lists))
 
     def _description(self, context: JobContext, staging: Staging) -> JobDescription:

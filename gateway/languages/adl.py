@@ -139,7 +139,8 @@ def read_adl(element: etree._Element) -> Activity:
     if program["FailIfExitCodeNotEqualTo"].number():
         raise program["FailIfExitCodeNotEqualTo"].error("can only be 0 at this site", Cause.UNSUPPORTED)
     if staging["ClientDataPush"].flag():
-        raise staging["ClientDataPush"].error("cannot be honoured; list each InputFile", Cause.UNSUPPORTED)
+        # ARC's REST interface has no call that says that the last file has been sent.
+        notes.add(staging["ClientDataPush"].describe("is ignored: the job starts once it has each InputFile"))
     inputs, outputs = staging.all("InputFile"), staging.all("OutputFile")
     return Activity(
         executable=program.required("Path"),
@@ -149,7 +150,7 @@ def read_adl(element: etree._Element) -> Activity:
         stdout=application["Output"].text,
         stderr=application["Error"].text,
         inputs=tuple(_input(file, notes) for file in inputs),
-        executables=tuple(file.required("Name") for file in inputs if file["IsExecutable"].flag()),
+        executables=tuple(file.required("Name").lstrip("/") for file in inputs if file["IsExecutable"].flag()),
         outputs=tuple(output for file in outputs for output in _outputs(file, notes)),
         log_folder=application["LoggingDirectory"].text,
         resources=_resources(resources, notes),
@@ -172,8 +173,7 @@ def _input(file: _Node, notes: Notes) -> File:
     remotes = [_remote(source, notes) for source in file.all("Source") if is_remote(source.required("URI"))]
     if not remotes:
         return File(file.required("Name"))
-    first, *others = remotes
-    return File(file.required("Name"), replace(first, mirrors=(*first.mirrors, *(other.url for other in others))))
+    return File(file.required("Name"), remotes[0].with_mirrors(remotes[1:], notes))
 
 
 def _outputs(file: _Node, notes: Notes) -> Iterator[File]:
@@ -186,8 +186,11 @@ def _outputs(file: _Node, notes: Notes) -> Iterator[File]:
             raise creation.error("can only be overwrite or dontOverwrite at this site", Cause.UNSUPPORTED)
         if creation.text:
             remote = replace(remote, overwrite=creation.text == "overwrite")
-        when = (ending for ending, name in _USE_IF.items() if target[name].flag(default=ending in remote.when))
-        yield File(file.required("Name"), replace(remote, when=tuple(when)))
+        wanted = {ending for ending, name in _USE_IF.items() if target[name].flag(default=ending is Ending.SUCCESS)}
+        # As in ARC, `preserve=yes` wins. ARC's clients write UseIfFailure and UseIfCancel as false beside it.
+        wanted |= set(remote.when) - {Ending.SUCCESS}
+        when = tuple(ending for ending in Ending if ending in wanted)
+        yield File(file.required("Name"), replace(remote, when=when))
 
 
 def _remote(location: _Node, notes: Notes) -> Remote:

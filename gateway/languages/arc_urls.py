@@ -1,8 +1,8 @@
 """ARC's URLs, which carry options: `davs://host;cache=no/path:checksumtype=adler32:checksumvalue=0a1b2c3d`."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from gateway.languages.notes import Notes
 from gateway.model.checksums import parse_checksum
@@ -38,6 +38,16 @@ class Remote:
     is_executable: bool = False
     delegation: str | None = None
 
+    def with_mirrors(self, copies: Sequence["Remote"], notes: Notes) -> "Remote":
+        """Add other places of the same file. A checksum that is given for one holds for all. Raises `JobError`."""
+        checksums = list(dict.fromkeys(each.checksum for each in (self, *copies) if each.checksum))
+        if len({checksum.partition(":")[0] for checksum in checksums}) < len(checksums):
+            raise JobError(Cause.BAD_VALUE, f"{self.url[:200]}: the copies of this file have different checksums")
+        for checksum in checksums[1:]:
+            notes.add(f"the checksum {checksum} is ignored, because {checksums[0]} is verified")
+        mirrors = (url for copy in copies for url in (copy.url, *copy.mirrors))
+        return replace(self, mirrors=(*self.mirrors, *mirrors), checksum=next(iter(checksums), None))
+
     def fetch(self, path: str) -> Transfer:
         """Return the transfer that brings the file to `path`."""
         return Transfer("file_stage_in", self.url, path, self.mirrors, self.checksum, optional=self.optional)
@@ -68,19 +78,29 @@ def read_remote(url: str, more: Options, notes: Notes) -> Remote:
             raise JobError(Cause.BAD_VALUE, f"{plain[:200]}: the option {name} must be yes or no, not {word[:60]!r}")
         return word == "yes"
 
-    checksum = None
-    if "checksumvalue" in options and options.get("checksum") != "no":
-        checksum = parse_checksum(options.get("checksumtype", ""), options["checksumvalue"])
-    return Remote(
+    remote = Remote(
         url=plain,
-        mirrors=tuple(_split(value)[0] for name, value in given if name == "location"),
-        checksum=checksum,
+        checksum=_checksum(options),
         overwrite=is_set("overwrite", "yes"),
         optional=is_set("failureallowed"),
         when=tuple(Ending) if is_set("preserve") else (Ending.SUCCESS,),
         is_executable=is_set("exec"),
         delegation=options.get("delegationid"),
     )
+    copies = [_read_copy(value, options) for name, value in given if name == "location"]
+    return remote.with_mirrors(copies, notes)
+
+
+def _read_copy(url: str, file_options: dict[str, str]) -> Remote:
+    """Read the value of a `location` option, of whose own options only the checksum counts."""
+    plain, own = _split(url)
+    return Remote(plain, checksum=_checksum({"checksum": file_options.get("checksum", ""), **dict(own)}))
+
+
+def _checksum(options: dict[str, str]) -> str | None:
+    if "checksumvalue" not in options or options.get("checksum") == "no":
+        return None
+    return parse_checksum(options.get("checksumtype", ""), options["checksumvalue"])
 
 
 def option(text: str) -> tuple[str, str]:

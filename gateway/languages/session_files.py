@@ -36,6 +36,12 @@ def inside_or_folder(directory: str, name: str) -> str:
     return inside(directory, name) + ("/" if name.endswith("/") else "")
 
 
+def arc_path(directory: str, name: str) -> str:
+    """Return the same as `inside_or_folder`. As in ARC, a first slash stands for the job's directory."""
+    name = name.lstrip("/")
+    return inside_or_folder(directory, name) if relative(name) else f"{directory}/"
+
+
 def with_files(
     request: JobRequest, uploads: Sequence[str], executables: Sequence[str], outputs: Sequence[str]
 ) -> JobRequest:

@@ -57,7 +57,7 @@ def read_xrsl(tree: Specification) -> Activity:
     # People write minutes, which ARC's client converts. ARC's server reads seconds, and so DIRAC's sites write those.
     is_for_server = "DIRAC_PILOT_STAMP" in dict(environment) or any(each.key == "action" for each in written)
     inputs = {file.name: file for file in _files(given, "inputfiles", notes)}
-    listed = set(map(os.path.normpath, inputs))
+    listed = {os.path.normpath(file.relative_name) for file in inputs.values()}
     # A relative executable and standard input are sent by the client, listed or not.
     implied = (name for name in (executable, stdin) if name and not os.path.isabs(name))
     inputs |= {name: File(name) for name in implied if os.path.normpath(name) not in listed}

@@ -38,6 +38,7 @@ ADL = """<?xml version="1.0"?>
     <InputFile><Name>far</Name><Source><URI>https://store.example/in</URI></Source></InputFile>
     <InputFile><Name>run.sh</Name></InputFile>
     <OutputFile><Name>result</Name></OutputFile><OutputFile><Name>logs/out</Name></OutputFile>
+    <OutputFile><Name>log</Name></OutputFile>
     <OutputFile><Name>sent</Name><Target><URI>https://store.example/out</URI></Target></OutputFile>
   </DataStaging>
 </ActivityDescription>
@@ -262,7 +263,7 @@ def test_only_an_absolute_executable_is_the_machines_own():
         (adl(application=f"{RUN}<PreExecutable/>"), "PreExecutable cannot be honoured"),
         (adl(application=f"{RUN}<Output>../proxy</Output>"), "leads out"),
         (adl(application=f"{RUN}<Environment><Name>A=B</Name></Environment>"), "cannot name an environment variable"),
-        (adl(staging="<InputFile><Name>/etc/passwd</Name></InputFile>"), "leads out"),
+        (adl(staging="<InputFile><Name>/../etc/passwd</Name></InputFile>"), "leads out"),
         (
             adl(staging="<OutputFile><Name>a</Name><Target><URI>file:///etc/passwd</URI></Target></OutputFile>"),
             "another host",
@@ -319,3 +320,30 @@ def test_any_damage_gives_a_request_that_stays_in_its_directory_or_a_clear_error
 @pytest.mark.parametrize(("given", "platform"), [("AMD64", "x86_64"), ("macos14-arm64", "macos14-arm64")])
 def test_an_architecture_gets_its_usual_spelling_and_a_whole_platform_name_is_kept(given, platform):
     assert job(f'&(executable=run)(architecture="{given}")').placement.platforms == (platform,)
+
+
+def test_preserve_wins_over_the_flags_that_arcs_clients_always_write():
+    flags = "<UseIfFailure>false</UseIfFailure><UseIfCancel>false</UseIfCancel><UseIfSuccess>true</UseIfSuccess>"
+    option = "<Option><Name>preserve</Name><Value>yes</Value></Option>"
+    targets = [f"<URI>davs://h/a</URI>{option}", "<URI>davs://h;preserve=yes/b</URI>", "<URI>davs://h/c</URI>"]
+    output = "".join(f"<Target>{target}{flags}</Target>" for target in targets)
+    request = read(adl(staging=f"<OutputFile><Name>a</Name>{output}</OutputFile>")).request
+    assert [each.when for each in request.staging.deliver] == [tuple(Ending), tuple(Ending), (Ending.SUCCESS,)]
+
+
+def test_a_checksum_of_any_source_holds_for_the_file():
+    def with_sums(*sums):
+        sources = (f"<Source><URI>davs://h/{number}{text}</URI></Source>" for number, text in enumerate(sums))
+        return read(adl(staging=f"<InputFile><Name>a</Name>{''.join(sources)}</InputFile>")).request
+
+    one, other = (f":checksumtype=adler32:checksumvalue={value}" for value in ("0a0b0c0d", "01020304"))
+    (transfer,) = with_sums("", one, one).staging.fetch
+    assert (transfer.mirrors, transfer.checksum) == (("davs://h/1", "davs://h/2"), "adler32:0a0b0c0d")
+    with pytest.raises(JobError, match="different checksums"):
+        with_sums(one, other)
+
+
+def test_a_client_that_says_it_pushes_data_is_told_that_only_listed_inputs_are_awaited():
+    request = read(adl(staging="<ClientDataPush>true</ClientDataPush><InputFile><Name>a</Name></InputFile>")).request
+    assert request.staging.uploads == (f"{SESSION}/a",)
+    assert "ClientDataPush is ignored" in request.notes[0]

@@ -34,7 +34,9 @@ class SessionCalls:
             call.exchange.reply(HTTPStatus.OK, await self.diagnostics.read(job, name))
             return
         if path == _log_folder(job):
-            top, *entries = await self._log_entries(job)
+            entries = [entry async for entry in self._entries(call, path, 1)]
+            top = next(entry for entry in entries if entry.path == path)
+            entries.remove(top)
         else:
             top, *entries = await self.files.all_entries(call, path, 1)
         _check(top)

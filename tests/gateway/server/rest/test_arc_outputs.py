@@ -6,6 +6,7 @@ import pytest
 from lxml import etree
 
 from gateway.agent import outputs
+from gateway.agent.storage_tools import url_below
 from gateway.model.request import Ending, JobRequest, Staging, Transfer
 from jobmanagers.description import JobDescription
 from tests.lab import wait_until
@@ -156,3 +157,108 @@ def test_a_stage_out_that_is_repeated_after_a_crash_does_not_miss_what_it_has_de
     request = JobRequest(job, Staging(deliver=(Transfer("file_stage_out", f"{session}/a", "http://h/a"),), keep=()))
     outputs.tidy(request, outputs.plan_delivery(request, Ending.SUCCESS, None), delivered=True)
     assert (os.listdir(session), outputs.plan_delivery(request, Ending.SUCCESS, None).transfers) == ([], [])
+
+
+@pytest.mark.parametrize("kept", ["/", "python", "d/"])
+def test_links_that_lead_to_themselves_do_not_keep_a_job_from_ending(rest, kept):
+    script = "mkdir d; ln -s python/bin/python python; ln -s b/x d/a; ln -s a/y d/b; touch real; ln -s ../real d/c"
+    id = run(rest, script, f'(outputfiles=("{kept}" ""))')
+    assert (rest.job(id)["state"], "real" in files(rest, id)) == ("done", kept != "python")
+
+
+@pytest.mark.parametrize(
+    "targets", ["(a/x URL/res/)(b/x URL/res/)", "(a/ URL/res)(b/ URL/res/)", "(a/x URL/res/x)(b/ URL/res)"]
+)
+def test_outputs_that_would_replace_each_other_fail_the_job_and_both_stay(rest, storage, targets):
+    id = run(rest, "mkdir a b; touch a/x b/x", f"(outputfiles={targets})".replace("URL", storage.address))
+    assert "a/x and b/x would both be delivered" in str(activity(rest, id)["Error"])
+    assert (dict(storage.uploads), {"a/x", "b/x"} <= set(files(rest, id))) == ({}, True)
+
+
+def test_the_query_of_a_folders_url_stays_at_the_end(rest, storage):
+    url = storage.address
+    run(rest, "mkdir d; touch d/a d/b c e", f'(outputfiles=(d/ "{url}/d?k=v")(c "{url}/f/?k=v")(e "{url}/e?k=/"))')
+    assert set(storage.uploads) == {"/d/a?k=v", "/d/b?k=v", "/f/c?k=v", "/e?k=/"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "url"),
+    [
+        ("root://h//d?oss.cgroup=a", "e/mu=0.5+x 12:00#%.root", "root://h//d/e/mu=0.5+x 12:00#%.root?oss.cgroup=a"),
+        ("root://h//", "a?b", "root://h//a%3Fb"),
+        ("osdf:///d/", "mu=0.5+x#%", "osdf:///d/mu=0.5+x%23%25"),
+        ("davs://h/d/", "a b%", "davs://h/d/a%20b%25"),
+        ("gsiftp://h/d", "a b", "gsiftp://h/d/a%20b"),
+    ],
+)
+def test_a_name_is_encoded_only_as_far_as_the_urls_reader_needs(folder, name, url):
+    assert url_below(folder, name) == url
+
+
+def test_a_folder_is_delivered_with_the_jobs_own_folders_that_it_links_to(rest, storage, workdir):
+    (workdir / "foreign").touch()
+    links = f"ln -s ../work/run res/run; ln -s .. res/up; ln -s ../../res work/run/back; ln -s {workdir} res/outside"
+    id = run(rest, f"mkdir -p res work/run; touch work/run/x; {links}", f"(outputfiles=(res/ {storage.address}/res))")
+    assert list(storage.uploads) == ["/res/run/x"]
+    assert "outside" in rest.get(f"{ARC}/jobs/{id}/session/res").json["file"]
+
+
+def test_an_empty_folder_does_not_keep_a_failed_delivery_from_being_repeated(rest, storage):
+    storage.tricks["/a"] = lambda handler: handler.answer(403)
+    id = run(rest, "mkdir logs; touch a", f"(outputfiles=(logs/ {storage.address}/logs/)(a {storage.address}/a))")
+    del storage.tricks["/a"]
+    assert rest.action("restart", id)[0]["status-code"] == "202"
+    assert (rest.wait(id)["state"], list(storage.uploads)) == ("done", ["/a"])
+
+
+def test_a_rerun_delivers_nothing_of_the_failed_run_but_finds_what_is_kept(rest, storage):
+    script = "echo line >>a; mkdir -p d; touch d/part$$; echo a URL/listed >>l; [ -e seen ] || { touch seen; exit 1; }"
+    xrsl = '(rerun=1)(outputfiles=(a URL/a)(d/ URL/d/)(seen "")("@l" ""))'
+    id = run(rest, script.replace("URL", storage.address), xrsl.replace("URL", storage.address))
+    storage.uploads.clear()
+    rest.action("restart", id)
+    assert rest.wait(id)["exit_code"] == 0
+    assert (storage.uploads.pop("/a"), storage.uploads.pop("/listed")) == ([b"line\n"], [b"line\n"])
+    assert len(storage.uploads) == 1
+
+
+def test_nothing_outside_the_directory_is_deleted_before_a_rerun(rest, storage, workdir):
+    (workdir / "precious").touch()
+    id = run(rest, f"ln -s {workdir} d; exit 1", f"(rerun=1)(outputfiles=(d/precious {storage.address}/a))")
+    assert rest.action("restart", id)[0]["status-code"] == "202"
+    rest.wait(id)
+    assert (workdir / "precious").exists()
+
+
+@pytest.mark.parametrize("declared", ["log", "log/", "./log", "log/my.log"])
+def test_the_jobs_own_files_in_its_log_folder_stay_and_are_listed(rest, declared):
+    id = run(rest, "mkdir log; echo mine >log/my.log", f'(gmlog=log)(outputfiles=("{declared}" ""))')
+    assert {"my.log", "errors"} < set(rest.get(f"{ARC}/jobs/{id}/session/log").json["file"])
+    assert rest.get(f"{ARC}/jobs/{id}/session/log/my.log").body == b"mine\n"
+
+
+def test_a_first_slash_stands_for_the_jobs_directory(rest, storage):
+    storage.files["/in"] = b"1"
+    xrsl = f'(inputfiles=("/in" {storage.address}/in))(outputfiles=("/a" "")("/b" {storage.address}/b))'
+    id = run(rest, "cp in a; cp in b", xrsl)
+    assert (files(rest, id), storage.uploads["/b"]) == (["a", "out"], [b"1"])
+
+
+def test_the_checksum_of_a_further_location_is_verified(rest, storage):
+    storage.files["/b"] = b"corrupt"
+    copy = f"location={storage.address}/b:checksumtype=adler32:checksumvalue=01020304"
+    id = run(rest, "true", f'(inputfiles=(in {storage.address}/a "{copy}"))')
+    assert "checksum" in str(activity(rest, id)["Error"])
+
+
+def test_a_failed_transfer_is_reported_without_the_secrets_in_its_urls(rest, storage):
+    url = storage.address.replace("//", "//me:SECRET@")
+    id = run(rest, "true", f'(inputfiles=(in "{url}/a?authz=SECRET" "location={url}/b?authz=Bearer SECRET&c=d"))')
+    error = str(activity(rest, id)["Error"])
+    assert ("SECRET" in error, "/a?[hidden] could not" in error, "/b?[hidden]: the" in error) == (False, True, True)
+
+
+@pytest.mark.parametrize("body", ["", " \n"])
+def test_a_submission_with_no_description_is_refused(rest, body):
+    (record,) = rest.request("POST", f"{ARC}/jobs?action=new", body).expect(201).json["job"]
+    assert (record["status-code"], "no (executable" in record["reason"]) == ("500", True)
