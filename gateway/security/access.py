@@ -1,7 +1,7 @@
 """Decides who may use the site and as which account, and reads the rules again when their files change."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
@@ -17,6 +17,7 @@ from gateway.security.proxies import Chain
 from gateway.security.rules import Rules, read_rules, rules_version
 from gateway.security.token_rules import granted_scopes
 from gateway.security.trust import CertificateId, Identity, Trust
+from infoprovider.support.values import replace
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError, describe_error
 
@@ -28,13 +29,23 @@ class Caller:
     """An authenticated and authorised user, with the account that their jobs run as."""
 
     identity: str
-    account: Account
+    known_account: Account | None  # None until it is needed, if it would come from a pool
     certificates: tuple[CertificateId, ...] = ()  # empty if the caller sent a token
     vo: str | None = None
     fqans: tuple[str, ...] = ()  # verified VOMS attributes in their long form, the primary one first
     token: TokenClaims | None = None
     address: str = ""  # the IP address that they call from
     mapped_by_fqan: bool = False
+    lacks_role: bool = False  # only an earlier role gave them the account, so they may bring nothing new into it
+
+    @property
+    def account(self) -> Account:
+        assert self.known_account, "the caller was admitted without a lease"
+        return self.known_account
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.identity, self.certificates, self.fqans, self.token)
 
     @property
     def has_token(self) -> bool:
@@ -66,23 +77,46 @@ class Access:
 
     # Callers.
 
-    def check(self, identity: Identity) -> None:
-        """Refuse a certificate's holder unless they are mapped and not banned. No account is looked up or leased."""
-        rules = self._current_rules()
-        rules.authorise(rules.principal(identity))
+    def principal(self, identity: Identity) -> Principal:
+        """Return a certificate's holder with their verified attributes."""
+        return self._current_rules().principal(identity)
 
-    async def admit(self, identity: Identity, wanted: str | None = None) -> Caller:
-        """Authorise a certificate's holder. They get the account `wanted`, or else the first that their rule names."""
-        return await self._admit(self._current_rules().principal(identity), wanted)
+    def check(self, principal: Principal) -> None:
+        """Refuse a principal unless they are mapped and not banned. No account is looked up or leased."""
+        self._current_rules().authorise(principal)
+
+    async def admit(self, principal: Principal, wanted: str | None = None) -> Caller:
+        """Authorise a principal. They get the account `wanted`, or else the first that their rule names."""
+        rules = self._current_rules()
+        match = rules.authorise(principal)
+        name = _entry_for(match, wanted) or match.accounts[0]
+        if is_pool(name):
+            # In a personal gateway, every rule gives the one account.
+            if wanted and not in_pool(wanted, name) and self.config.gateway.user:
+                raise _wrong_account(principal, wanted)
+            folder = self.config.security.gridmapdir
+            name = await self.leases.account(folder, name, principal.identity, rules.named_accounts)
+        account = await self._look_up(name)
+        if wanted and wanted != account.name:
+            raise _wrong_account(principal, wanted)
+        return _caller(principal, match, account)
+
+    async def admit_without_lease(self, principal: Principal) -> Caller:
+        """Like `admit`, for a request that makes no job. If the rule names a pool, the caller has no account."""
+        match = self._current_rules().authorise(principal)
+        name = match.accounts[0]
+        return _caller(principal, match, None if is_pool(name) else await self._look_up(name))
+
+    async def with_lease(self, caller: Caller) -> Caller:
+        """Return a caller from `admit_without_lease` with the account for their new jobs."""
+        if caller.known_account:
+            return caller
+        return replace(await self.admit(caller.principal), address=caller.address)
 
     def scopes(self, claims: TokenClaims) -> frozenset[str]:
-        """Return what a verified token may do, as WLCG's compute scopes. It is refused if it is unmapped or banned."""
-        rules = self._current_rules()
-        rules.authorise(Principal(claims.identity, token=claims))
-        return granted_scopes(rules.mapping.issuers[claims.issuer], claims)
-
-    async def admit_token(self, claims: TokenClaims) -> Caller:
-        return await self._admit(Principal(claims.identity, token=claims))
+        """Return what a verified token may do, as WLCG's compute scopes."""
+        issuer = self._current_rules().mapping.issuers.get(claims.issuer)
+        return granted_scopes(issuer, claims) if issuer else frozenset()
 
     def check_delegated(self, chain: Chain) -> None:
         """Refuse a proxy for a job if it has faulty attributes of a known VO, or is banned.
@@ -94,65 +128,48 @@ class Access:
 
     # Owners of jobs, who may come back with another role or with none.
 
-    async def check_owner(self, identity: Identity) -> None:
-        """Like `check`, for a request that can only read or cancel the holder's own jobs."""
+    async def check_owner(self, principal: Principal) -> None:
+        """Like `check`, for a request that can only read or cancel the principal's own jobs."""
         try:
-            self.check(identity)
+            self.check(principal)
         except JobError:
-            if not await self._earlier_account(identity):
+            if not await self._had_role(principal):
                 raise
 
-    async def admit_owner(self, identity: Identity) -> Caller:
-        """Like `admit`, for a request that can only read or cancel the holder's own jobs."""
+    async def admit_owner(self, principal: Principal) -> Caller:
+        """Like `admit_without_lease`, for a request that can only read or cancel the principal's own jobs."""
         try:
-            return await self.admit(identity)
+            return await self.admit_without_lease(principal)
         except JobError:
-            if not (account := await self._earlier_account(identity)):
+            if not await self._had_role(principal):
                 raise
-        return Caller(identity.subject, await self._look_up(account), identity.certificates, mapped_by_fqan=True)
+        return Caller(principal.identity, None, principal.certificates, None, principal.fqans, principal.token)
 
     async def in_account(self, caller: Caller, account: str) -> Caller:
-        """Return the same caller in the account of one of their jobs, if they may still use it.
+        """Return the same caller in the account of one of their jobs, if they may still restart it there.
 
-        They may if their present rule names it. They also may if they are still in the VO whose role or group gave the
-        job that account, and the site still maps that role or group to it.
+        They may if their present rule gives it. They also may if they are still in the VO whose role or group gave the
+        job that account, and the site still maps that role or group to it. The result then has `lacks_role`.
         """
-        if caller.account.name == account:
-            return caller
-        principal = Principal(caller.identity, caller.certificates, caller.fqans, caller.token)
-        rules = self._current_rules()
-        if not _entry_for(rules.authorise(principal), account):
+        try:
+            return replace(await self.admit(caller.principal, account), address=caller.address)
+        except JobError:
+            self.check(caller.principal)
             earlier = await self._jobs.last_principal(caller.identity, account)
-            if earlier and _shares_vo(earlier[0], principal):
-                principal = replace(earlier[0], certificates=caller.certificates)
-        return replace(await self._admit(principal, account), address=caller.address)
+            if not (earlier and _shares_vo(earlier, caller.principal)):
+                raise
+        in_role = await self.admit(replace(earlier, certificates=caller.certificates), account)
+        return replace(in_role, address=caller.address, lacks_role=True)
 
-    async def _earlier_account(self, identity: Identity) -> str | None:
-        """Return the account of the holder's last job with FQANs, if the site still admits those FQANs."""
+    async def _had_role(self, principal: Principal) -> bool:
+        """Return whether the site still admits the role or group of the principal's last job that had one."""
         rules = self._current_rules()
-        rules.check_bans(rules.principal(identity))
-        if earlier := await self._jobs.last_principal(identity.subject):
-            principal, account = earlier
-            match = rules.mapping.match(principal)
-            if match and match.by_fqan and not rules.ban(principal):
-                return account
-        return None
-
-    async def _admit(self, principal: Principal, wanted: str | None = None) -> Caller:
-        """The one path from a principal to a caller."""
-        rules = self._current_rules()
-        match = rules.authorise(principal)
-        name = _entry_for(match, wanted) or match.accounts[0]
-        if is_pool(name):
-            folder = self.config.security.gridmapdir
-            name = await self.leases.account(folder, name, principal.identity, rules.named_accounts)
-        account = await self._look_up(name)
-        if wanted not in (None, account.name):
-            raise JobError(Cause.NOT_AUTHORISED, f"{principal.identity} may not use the account {wanted}")
-        # In a proxy of several VOs, the one that let the caller in is charged. So its attributes come first.
-        fqans = tuple(sorted(principal.fqans, key=lambda fqan: vo_of(fqan) != match.vo))
-        identity, certificates, token = principal.identity, principal.certificates, principal.token
-        return Caller(identity, account, certificates, match.vo, fqans, token, mapped_by_fqan=match.by_fqan)
+        rules.check_bans(principal)
+        earlier = await self._jobs.last_principal(principal.identity)
+        if earlier is None or rules.ban(earlier):
+            return False
+        match = rules.mapping.match(earlier)
+        return match is not None and (match.by_fqan or earlier.token is not None)
 
     async def _look_up(self, name: str) -> Account:
         if (account := self._accounts.get(name)) is None:
@@ -181,7 +198,7 @@ class Access:
 
     async def keep_leases(self) -> None:
         if folder := self.config.security.gridmapdir:
-            await self.leases.keep(folder)
+            await self.leases.keep(folder, self.rules.named_accounts)
 
     # New rules.
 
@@ -243,6 +260,18 @@ class Access:
         if self.problem:
             raise JobError(Cause.UNAVAILABLE, "the site cannot read its access rules; its admin must fix them")
         return self.rules
+
+
+def _caller(principal: Principal, match: Match, account: Account | None) -> Caller:
+    # In a proxy of several VOs, the one that let the caller in is charged. So its attributes come first.
+    fqans = tuple(sorted(principal.fqans, key=lambda fqan: vo_of(fqan) != match.vo))
+    identity, certificates, token = principal.identity, principal.certificates, principal.token
+    return Caller(identity, account, certificates, match.vo, fqans, token, mapped_by_fqan=match.by_fqan)
+
+
+def _wrong_account(principal: Principal, account: str) -> JobError:
+    message = f"{principal.identity} may not use the account {account}; that needs a role or group that maps to it"
+    return JobError(Cause.NOT_AUTHORISED, message)
 
 
 def _entry_for(match: Match, account: str | None) -> str | None:

@@ -23,8 +23,8 @@ class StoredJobs(Protocol):
     async def owners(self, account: str, besides: str = "") -> list[str]:
         """Return the identities whose jobs still have files in the account."""
 
-    async def last_principal(self, owner: str, account: str | None = None) -> tuple[Principal, str] | None:
-        """Return who submitted the owner's newest job, and its account. Without `account`, the job must have FQANs."""
+    async def last_principal(self, owner: str, account: str | None = None) -> Principal | None:
+        """Return who submitted the owner's newest job in the account, or else their newest with FQANs or groups."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Leases:
     async def account(self, folder: Path | None, pool: str, identity: str, reserved: Collection[str]) -> str:
         """Return the identity's account in the pool, and lease one if need be. Raises `JobError`.
 
-        An account in `reserved` is given to nobody new.
+        An account in `reserved` is not given, even to someone who has a lease of it.
         """
         if account := self._cache.get((identity, pool)):
             return account
@@ -69,7 +69,7 @@ class Leases:
                 self._cache[identity, pool] = account
         return account
 
-    async def keep(self, folder: Path) -> None:
+    async def keep(self, folder: Path, reserved: Collection[str]) -> None:
         """Mark the leases of accounts with jobs as used, so that no clean-up script takes them. Restore a lost one."""
         async with self._lock:
             try:
@@ -77,7 +77,7 @@ class Leases:
                     owners = await self._jobs.owners(account.name)
                     if owners and account.leases:
                         await deferToThread(gridmapdir.touch, folder, account.name)
-                    elif owners:
+                    elif owners and account.name not in reserved:
                         await deferToThread(gridmapdir.take, folder, account.name, owners[0])
             except OSError as error:
                 log.warn("The leases cannot be kept up; run gridgate check: {error}", error=error)
@@ -138,8 +138,9 @@ class Leases:
 def read_pool(folder: Path, pool: str, identity: str, reserved: Collection[str]) -> tuple[str | None, list[str]]:
     """Return the account that the identity holds in a pool, and the free ones. Blocks, and raises OSError."""
     accounts = [account for account in gridmapdir.read_accounts(folder) if gridmapdir.in_pool(account.name, pool)]
+    accounts = [account for account in accounts if account.name not in reserved]
     held = [account for account in accounts if account.holders == {gridmapdir.identity_key(identity)}]
     # With a groupmapfile, LCMAPS leases one account for each set of groups. The one with the fewest groups is used.
     held.sort(key=lambda account: min(lease.count(":") for lease in account.leases))
-    free = [account.name for account in accounts if not account.leases and account.name not in reserved]
+    free = [account.name for account in accounts if not account.leases]
     return held[0].name if held else None, free

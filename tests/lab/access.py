@@ -20,6 +20,6 @@ class Jobs(list):
 
     async def last_principal(self, owner, account=None):
         for principal, name in reversed(self):
-            if principal.identity == owner and (name == account if account else principal.fqans):
-                return principal, name
+            if principal.identity == owner and (name == account if account else principal.fqans or principal.token):
+                return principal
         return None

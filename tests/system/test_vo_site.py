@@ -126,7 +126,7 @@ def test_a_lease_is_freed_only_when_its_jobs_and_files_have_gone(site, client, i
 
     next(site.gridmapdir.glob("%2f*")).unlink()  # as a clean-up script might
     site.restart()
-    assert "no free account" in newcomer.get("/api/jobs").expect(403).message
+    assert "no free account" in newcomer.request("POST", "/api/jobs", {"jobs": []}).expect(403).message
     assert account_of(holders[0])[1] == "gridpool1"
 
     kept = spools / "gridpool2" / "results"

@@ -48,14 +48,25 @@ def trace_fields(trace: Row, show_time: Clock) -> dict[str, object]:
         machine = f"{host or 'a machine that was not recorded'} ({details})".removesuffix(" ()")
         return f"{machine} from {show_time(started_at)} to {show_time(ended_at) or 'now'}"
 
+    def credential(use: Row) -> str:
+        token = use["token"]
+        shown = [f"token {token['id'] or 'without a jti'}", *token["groups"]] if token else _serials(use)[:1]
+        details = ", ".join([*shown, *use["fqans"]])
+        return f"{use['action']} at {show_time(use['used_at'])} from {use['address']}: {details}"
+
     token = trace["token"] or {}
     claims = {name: " ".join(value) if isinstance(value, list) else value for name, value in token.items()}
     lines = {
         **{name: [value] for name, value in trace.items() if isinstance(value, str) and name != "request"},
         **{name: trace[name] for name in ("fqans", "inputs", "outputs")},
         "arguments": [shlex.join(trace["arguments"])],
-        "certificates": [f"serial {each['serial']} of {each['issuer']}" for each in trace["certificates"]],
+        "certificates": _serials(trace),
+        "credentials": list(map(credential, trace["credentials"])),
         "token": [f"{name}: {value}" for name, value in claims.items() if value],
         "executions": [execution(**each) for each in trace["executions"]],
     }
     return for_people(trace | {name: "\n".join(map(printable, each)) for name, each in lines.items()}, show_time)
+
+
+def _serials(row: Row) -> list[str]:
+    return [f"serial {each['serial']} of {each['issuer']}" for each in row["certificates"]]

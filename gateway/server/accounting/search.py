@@ -20,6 +20,12 @@ def _any(name: str, condition: str) -> str:
     return f"EXISTS (SELECT 1 FROM json_each(record, '$.{name}') WHERE {condition})"
 
 
+def _any_credential(condition: str) -> str:
+    """Try a condition on the trace itself, and on each of its `credentials`, which have the same fields."""
+    on_other = condition.replace("(record,", "(other.value,")
+    return f"{condition} OR EXISTS (SELECT 1 FROM json_each(record, '$.credentials') AS other WHERE {on_other})"
+
+
 def _short_fqan(text: str) -> str:
     return f"replace(replace({text}, '/Capability=NULL', ''), '/Role=NULL', '')"
 
@@ -37,11 +43,12 @@ _IS_MACHINE = f"""(
 # A batch system gives whole seconds, so an end may be up to a second later than it says.
 _IS_IN_PERIOD = f"{_STARTED} < :until AND coalesce({_ENDED} + 1 > :since, true)"
 _CONDITIONS = {
-    **{name: f"{_field(name)} = :{name}" for name in ("identity", "vo", "account", "queue", "state", "address")},
+    **{name: f"{_field(name)} = :{name}" for name in ("identity", "vo", "account", "queue", "state")},
     "job_id": "job = :job_id",
-    "fqan": f"{_any('fqans', _HAS_FQAN)} OR {_any('token.groups', _HAS_FQAN)}",
-    "issuer": f"{_field('token.issuer')} = :issuer OR {_any('certificates', f'{_ISSUER} = :issuer')}",
-    "credential": f"{_field('token.id')} = :credential OR {_any('certificates', _HAS_SERIAL)}",
+    "address": _any_credential(f"{_field('address')} = :address"),
+    "fqan": _any_credential(f"{_any('fqans', _HAS_FQAN)} OR {_any('token.groups', _HAS_FQAN)}"),
+    "issuer": _any_credential(f"{_field('token.issuer')} = :issuer OR {_any('certificates', f'{_ISSUER} = :issuer')}"),
+    "credential": _any_credential(f"{_field('token.id')} = :credential OR {_any('certificates', _HAS_SERIAL)}"),
     # 7.1 may be a job of its own, or one copy of the job 7. And 7 stands for all of 7.0, 7.1 and so on.
     "batch_id": f"""
         {_field("batch_id")} BETWEEN :cluster AND :cluster || '/'

@@ -8,6 +8,7 @@ from gateway.config import Config
 from gateway.net.stream import Stream
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations, KeyOffer
+from gateway.security.principal import Principal
 from gateway.security.trust import Identity
 from gateway.server.gram import gsi, wire
 from gateway.server.gram.codes import Code, error_code
@@ -39,8 +40,12 @@ class Gatekeeper:
             return job_reply(Code.TOO_LARGE, fault=Fault(Cause.BAD_VALUE, f"the request is too long: {error}"))
         stream.set_timeout(WORK_SECONDS)
         service, _, account = target.removeprefix("ping").lstrip("/").partition("@")
-        self._check(identity)
-        caller = await self._access.admit(identity, account or None)
+        principal = self._check(identity)
+        # Clients ping, and restart their jobs, before they ask about them or cancel them. That must need no lease.
+        if account:
+            caller = await self._access.admit(principal, account)
+        else:
+            caller = await self._access.admit_without_lease(principal)
         if (manager := self._manager_of(service)) is None:
             log_refusal(stream, f"there is no service {service[:80]!r}", identity)
             return wire.reply(status=HTTPStatus.NOT_FOUND)
@@ -83,8 +88,10 @@ class Gatekeeper:
             return await self._delegations.decoy()
         return await self._delegations.offer(identity)
 
-    def _check(self, identity: Identity) -> None:
-        """Raise `JobError` unless the identity may start jobs."""
+    def _check(self, identity: Identity) -> Principal:
+        """Return what the identity has proved. Raises `JobError` unless it may start jobs."""
         if identity.limited:
             raise JobError(Cause.NOT_AUTHORISED, "a limited proxy may not start jobs")
-        self._access.check(identity)
+        principal = self._access.principal(identity)
+        self._access.check(principal)
+        return principal

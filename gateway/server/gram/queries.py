@@ -9,6 +9,7 @@ from gateway.model.ids import job_id_in
 from gateway.net.stream import Stream
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations
+from gateway.security.principal import Principal
 from gateway.security.trust import Identity
 from gateway.server.audit import audit
 from gateway.server.gram import gsi, wire
@@ -19,7 +20,7 @@ from gateway.server.gram.conversation import WORK_SECONDS, log_refusal
 from gateway.server.gram.requests import RequestReader
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
-from gateway.server.jobs.job import Callback, Job, wrong_state
+from gateway.server.jobs.job import Callback, CredentialUse, Job, wrong_state
 from gateway.server.jobs.lifecycle import Lifecycle
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.manager import Action
@@ -77,10 +78,11 @@ class Queries:
         stream.set_timeout(WORK_SECONDS)
         command, _, argument = fields[""].decode(errors="replace").partition(" ")
         try:
+            principal = self._access.principal(identity)
             if command == "cancel" or _only_reads(command, argument):
-                await self._access.check_owner(identity)
+                await self._access.check_owner(principal)
             else:
-                self._access.check(identity)
+                self._access.check(principal)
             if identity.subject != owner:
                 raise JobError(Cause.NOT_AUTHORISED, "the job contact is another identity's")
             # Every job holds a limited proxy, and a stolen one must not control the owner's other jobs.
@@ -94,8 +96,11 @@ class Queries:
         except JobError as error:
             # If this reply had a version field, globusrun would print it as DONE.
             return wire.reply({"status": 0, "failure-code": error_code(error.fault), "job-failure-code": 0})
+        if not _only_reads(command, argument):
+            use = CredentialUse.of(principal, stream.transport.getPeer().host, command[:20])
+            job = self._job_control.note_credential(job, use)
         try:
-            job = await self._run_command(identity, job, command, argument, stream)
+            job = await self._run_command(principal, job, command, argument, stream)
             if command == "status":
                 await self._database.settled()
             else:
@@ -114,7 +119,7 @@ class Queries:
         }
         return _reply(gram_state(job), Code.OK, failure_code(job), details)
 
-    async def _run_command(self, identity: Identity, job: Job, command: str, argument: str, stream: Stream) -> Job:
+    async def _run_command(self, principal: Principal, job: Job, command: str, argument: str, stream: Stream) -> Job:
         """Carry out a command, and return the job as it is afterwards."""
         first, _, rest = argument.partition(" ")
         match command:
@@ -129,7 +134,7 @@ class Queries:
             case "unregister":
                 return self._unregister(job, argument)
             case "signal":
-                return await self._signal(identity, job, _number(first), rest)
+                return await self._signal(principal, job, _number(first), rest)
             case "renew":
                 return await self._renew(job, stream)
         raise QueryFailed(Code.UNKNOWN_QUERY)
@@ -143,7 +148,7 @@ class Queries:
         awaits_commit = job.request.two_phase and job.state is State.DONE
         return self._lifecycle.expire_now(job) if awaits_commit and not others else job
 
-    async def _signal(self, identity: Identity, job: Job, signal: int, argument: str) -> Job:
+    async def _signal(self, principal: Principal, job: Job, signal: int, argument: str) -> Job:
         if signal in (GramSignal.COMMIT, GramSignal.EXTEND_COMMIT, GramSignal.COMMIT_END) and not job.request.two_phase:
             raise QueryFailed(Code.NOT_TWO_PHASE)
         if GramSignal.CANCEL <= signal <= GramSignal.PRIORITY and not argument:
@@ -165,7 +170,7 @@ class Queries:
             case GramSignal.EXTEND_COMMIT:
                 return self._lifecycle.extend_commit(job, _number(argument))
             case GramSignal.STDIO_UPDATE:
-                return await self._update_stdio(identity, job, argument)
+                return await self._update_stdio(principal, job, argument)
             case GramSignal.STDIO_SIZE:
                 return await self._check_sizes(job, [_number(word) for word in argument.split()[:2]])
             case GramSignal.STOP:
@@ -176,9 +181,9 @@ class Queries:
                 return self._lifecycle.expire_now(job)
         raise QueryFailed(Code.UNKNOWN_SIGNAL)
 
-    async def _update_stdio(self, identity: Identity, job: Job, text: str) -> Job:
+    async def _update_stdio(self, principal: Principal, job: Job, text: str) -> Job:
         """Redirect the job's output as the RSL in `text` asks."""
-        caller = await self._access.in_account(await self._access.admit(identity), job.account)
+        caller = await self._access.admit(principal, job.account)
         job = await self._job_control.find(job.id, job.owner)  # It may have changed while the account was looked up.
         if job.has_ended:
             raise wrong_state(job, "have its output sent elsewhere; restart it instead")

@@ -16,7 +16,7 @@ from gateway.server.gram.contacts import Contacts
 from gateway.server.gram.requests import RequestReader
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.intake import Draft, Intake, audit_refusal
-from gateway.server.jobs.job import Callback, FrontEnd, Job
+from gateway.server.jobs.job import Callback, CredentialUse, FrontEnd, Job
 from gateway.server.jobs.permissions import local_addresses
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -70,6 +70,7 @@ class GramSubmissions:
     ) -> bytes:
         if isinstance(tree, Boolean) and not tree.terms:
             raise JobError(Cause.SYNTAX, "the request is empty")
+        caller = await self._access.with_lease(caller)
         await self._contacts.open(caller.identity, proxy)
 
         async def get_proxy() -> str:
@@ -90,6 +91,8 @@ class GramSubmissions:
             job = await self._job_control.find(job_id, caller.identity)
         except JobError as error:
             return job_reply(Code.NO_JOB_TO_RESTART, fault=error.fault)
+        use = CredentialUse.of(caller.principal, caller.address, "restart")
+        self._job_control.note_credential(job, use)
         caller = await self._access.in_account(caller, job.account)
         await self._contacts.open(caller.identity, proxy)
         job = await self._job_control.renew(job_id, caller.identity, proxy.pem)
@@ -99,7 +102,7 @@ class GramSubmissions:
             paused=bool(job.request.two_phase) and (job.paused or job.has_ended),
             callbacks=registered(job.callbacks, callback, local_addresses(caller, self._config)),
         )
-        await self._intake.restart(caller, job, restarted, rerun=False)
+        await self._intake.restart(caller, use, job, restarted, rerun=False)
         return self._accepted_reply(job)
 
     def _accepted_reply(self, job: Job) -> bytes:

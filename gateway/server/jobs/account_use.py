@@ -8,6 +8,7 @@ from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
 
 _ACCOUNT = "json_extract(record, '$.account')"
+_HAS_ROLE = "(json_array_length(record, '$.fqans') OR json_array_length(record, '$.token.groups'))"
 _NEWEST = "ORDER BY submitted_at DESC LIMIT 1"
 
 
@@ -34,14 +35,11 @@ class AccountUse:
         possible = sorted(self._owners.get(account, set()) - {besides})
         return [owner for owner in possible if await self._database.read(f"{has_files} {_NEWEST}", owner, account)]
 
-    async def last_principal(self, owner: str, account: str | None = None) -> tuple[Principal, str] | None:
-        condition = f"{_ACCOUNT} = ?2" if account else "?2 IS NULL AND json_array_length(record, '$.fqans')"
+    async def last_principal(self, owner: str, account: str | None = None) -> Principal | None:
+        condition = f"{_ACCOUNT} = ?2" if account else f"?2 IS NULL AND {_HAS_ROLE}"
         query = f"SELECT record FROM jobs WHERE owner = ?1 AND {condition} {_NEWEST}"
         rows = await self._database.read(query, owner, account)
-        if not rows:
-            return None
-        job = decode(rows[0][0], Job)
-        return submitter(job), job.account
+        return submitter(decode(rows[0][0], Job)) if rows else None
 
 
 def submitter(job: Job) -> Principal:

@@ -6,17 +6,19 @@ from contextlib import suppress
 from gateway.agent.messages import Control, Explain, MeasureStreams, Renew
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
-from gateway.server.jobs.job import Job, wrong_state
+from gateway.server.jobs.job import CredentialUse, Job, wrong_state
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.watchers import Watchers
 from infoprovider.support.reactor import Clock
+from infoprovider.support.waits import with_timeout
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Action, Holder
 from jobmanagers.states import BATCH, WITH_MANAGER, State
 
 _WAIT_SECONDS = 10  # how long an action waits for its job to change
+_EXPLAIN_SECONDS = 5
 _UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
 
 
@@ -39,6 +41,15 @@ class JobControl:
         if self._lifecycle.is_evidence(job):
             raise JobError(Cause.NOT_AUTHORISED, f"the job {job_id} falls under a ban, and the site keeps it as it is")
         return job
+
+    def note_credential(self, job: Job, use: CredentialUse) -> Job:
+        """Record for the job's trace who is about to change it. Like `Lifecycle`, this needs the latest record."""
+        noted = job.with_credential(use)
+        if noted is not job:
+            self._store.put(noted)
+            if noted.has_ended:
+                self._store.put_usage(noted)
+        return noted
 
     async def wait(self, job: Job, is_over: Callable[[Job], bool], seconds: float) -> Job:
         """Return the job's record once `is_over` is true of it, or when the time is up."""
@@ -118,7 +129,10 @@ class JobControl:
         if job.state in (State.SUBMITTING, State.QUEUED):
             with suppress(JobError):
                 question = Explain(job.id, job.manager, job.request.description)
-                if reason := await self._agents.ask(job.account, question, str):
+                reason = await with_timeout(self._clock, _EXPLAIN_SECONDS, self._agents.ask(job.account, question, str))
+                if reason is None:
+                    return f"it is {job.state}; the agent of {job.account}, or the batch system, is slow to say more"
+                if reason:
                     earlier = job.status.reason if job.state is State.QUEUED else ""
                     return f"{earlier}; {reason}" if earlier else reason
         return {

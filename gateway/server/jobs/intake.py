@@ -13,7 +13,7 @@ from gateway.security.access import Caller
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.database import Database
-from gateway.server.jobs.job import Callback, FrontEnd, Job
+from gateway.server.jobs.job import Callback, CredentialUse, FrontEnd, Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.permissions import check_queue, job_owner, local_addresses
 from gateway.server.jobs.policy import submitter
@@ -83,15 +83,22 @@ class Intake:
         async with self._key_locks.setdefault(job_id, Lock()):
             return await self._earlier_job(job_id, source) or await self._submit(caller, job_id, source, read)
 
-    async def restart(self, caller: Caller, job: Job, amended: Job, *, rerun: bool) -> Job:
-        """Restart a job by the rule of `restart_step`. `amended` is the job with what the caller has changed in it."""
+    async def restart(self, caller: Caller, use: CredentialUse, job: Job, amended: Job, *, rerun: bool) -> Job:
+        """Restart a job by the rule of `restart_step`.
+
+        `caller` is its owner in the job's account, and `use` is what they showed, which the job has already noted.
+        `amended` is the job with what they have changed in it.
+        """
         step = restart_step(job, rerun=rerun)
+        if caller.lacks_role:
+            _check_nothing_new(job, amended, step)
         if step is Restart.RUN:
             check_queue(job.queue, caller, self._config)
             self._check_room(job)
-        audit("job.restarted", job=job.id, identity=job.owner, address=caller.address)
+            amended = replace(amended, rerun_by=use)
+        audit("job.restarted", job=job.id, identity=job.owner, address=use.address, **_credential_facts(use))
         request = replace(amended.request, local_addresses=local_addresses(caller, self._config))
-        job = self._lifecycle.restart(job, replace(amended, request=request, certificates=caller.certificates), step)
+        job = self._lifecycle.restart(job, replace(amended, request=request, certificates=use.certificates), step)
         await self._database.saved()
         return job
 
@@ -203,6 +210,25 @@ class Intake:
         if self._store.live_by_owner[job.owner] >= limit:
             raise JobError(Cause.UNAVAILABLE, f"you have {limit} unfinished jobs here, the most that the site allows")
         self._lifecycle.caps.check_room(job)
+
+
+def _check_nothing_new(job: Job, amended: Job, step: Restart) -> None:
+    """Raise `JobError` if a restart would bring files or commands into the job's account."""
+    if amended.request.staging != job.request.staging:
+        change = "change its files"
+    elif step is Restart.RUN and job.request.staging.fetch:
+        change = "fetch its inputs again"
+    else:
+        return
+    message = f"the restart would {change}, which needs a role or group that maps to the account {job.account}"
+    raise JobError(Cause.NOT_AUTHORISED, message)
+
+
+def _credential_facts(use: CredentialUse) -> dict[str, object]:
+    if use.token:
+        return {"issuer": use.token.issuer, "credential": use.token.id}
+    own = use.certificates[0]
+    return {"issuer": own.issuer, "credential": own.serial, "fqan": next(iter(use.fqans), None)}
 
 
 def audit_refusal(caller: Caller, fault: Fault) -> None:

@@ -12,16 +12,19 @@
 | unwanted    | it is hidden, and goes once it has ended  | its owner's `clean` request      | nothing                 |
 """
 
+import time
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from gateway.model.request import Ending, JobRequest
-from gateway.security.principal import TokenClaims
+from gateway.security.principal import Principal, TokenClaims
 from gateway.security.trust import CertificateId
 from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, State
+
+MAX_CREDENTIALS = 20  # that a job keeps: the first ten and the last ten
 
 
 class FrontEnd(StrEnum):
@@ -35,6 +38,27 @@ class Callback:
 
     url: str
     mask: int  # the states, as GRAM's bits
+
+
+@dataclass(frozen=True)
+class CredentialUse:
+    """A credential that acted on a job, the address that it came from, and the first thing that it asked for."""
+
+    action: str
+    used_at: float
+    address: str
+    certificates: tuple[CertificateId, ...]
+    fqans: tuple[str, ...]
+    token: TokenClaims | None
+
+    @classmethod
+    def of(cls, principal: Principal, address: str, action: str) -> "CredentialUse":
+        return cls(action, time.time(), address, principal.certificates, principal.fqans, principal.token)
+
+    def is_like(self, other: "CredentialUse") -> bool:
+        """Return whether the same credential came from the same address."""
+        is_same = (self.address, self.certificates, self.token) == (other.address, other.certificates, other.token)
+        return is_same and set(self.fqans) == set(other.fqans)
 
 
 @dataclass(frozen=True)
@@ -57,6 +81,8 @@ class Job:
     fqans: tuple[str, ...] = ()  # its owner's verified VOMS attributes, the primary one first
     token: TokenClaims | None = None  # of the token that it was submitted with
     address: str = ""  # the IP address that it was submitted from
+    credentials: tuple[CredentialUse, ...] = ()  # all that acted on it; empty while only that of its submission has
+    rerun_by: CredentialUse | None = None  # what started its present run, if that is not its first
 
     state: State = State.ACCEPTED
     status: Status = Status(State.SUBMITTING)  # the job manager's last report
@@ -106,6 +132,22 @@ class Job:
         if self.end_state is State.CANCELLED:
             return Ending.CANCEL
         return Ending.FAILURE if self.fault else Ending.of_exit(self.outcome.exit_code)
+
+    @property
+    def submission(self) -> CredentialUse:
+        """The credential that it was submitted with. A restart replaces `certificates`, but not this."""
+        if self.credentials:
+            return self.credentials[0]
+        return CredentialUse("submit", self.submitted_at, self.address, self.certificates, self.fqans, self.token)
+
+    def with_credential(self, use: CredentialUse) -> "Job":
+        """Return the job with this credential among those that acted on it, or the same record if it already is."""
+        known = list(self.credentials or [self.submission])
+        if any(map(use.is_like, known)):
+            return self
+        if len(known) >= MAX_CREDENTIALS:
+            del known[MAX_CREDENTIALS // 2]
+        return replace(self, credentials=(*known, use))
 
     def stepped(self, state: State, now: float) -> "Job":
         """Return the job in its next state. Raises ValueError if that state cannot follow this one."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.model.encoding import decode, encode
 from gateway.security.principal import TokenClaims
 from gateway.security.trust import CertificateId
-from gateway.server.jobs.job import Job
+from gateway.server.jobs.job import CredentialUse, Job
 from infoprovider.model.platforms import local_head_node
 from jobmanagers.backends import BACKENDS
 from jobmanagers.manager import Execution, Machine
@@ -41,9 +41,10 @@ class Trace(msgspec.Struct, frozen=True):
     ended_at: float | None
     vo: str | None = None
     fqans: tuple[str, ...] = ()
-    address: str = ""
+    address: str = ""  # these three are of the request that started the run
     certificates: tuple[CertificateId, ...] = ()
     token: TokenClaims | None = None
+    credentials: tuple[CredentialUse, ...] = ()  # all that have acted on the job, if there is more than one
     batch_id: str | None = None
     executions: tuple[TracedExecution, ...] = ()
     exit_code: int | None = None
@@ -59,6 +60,7 @@ def trace_of(job: Job) -> Trace:
     description, staging = job.request.description, job.request.staging
     fetched = (url for transfer in staging.fetch for url in (transfer.source, *transfer.mirrors))
     delivered = (transfer.destination for transfer in staging.deliver)
+    starter = job.rerun_by or job.submission
     return Trace(
         id=job.id,
         run=description.run_id,
@@ -70,9 +72,10 @@ def trace_of(job: Job) -> Trace:
         ended_at=job.ended_at,
         vo=job.vo,
         fqans=job.fqans,
-        address=job.address,
-        certificates=job.certificates,
-        token=job.token,
+        address=starter.address,
+        certificates=starter.certificates,
+        token=starter.token,
+        credentials=job.credentials,
         batch_id=job.status.batch_id[:_MAX_CHARACTERS] or None,
         executions=tuple(
             TracedExecution(

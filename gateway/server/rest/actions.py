@@ -10,7 +10,7 @@ from gateway.server.audit import audit
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.intake import Intake
-from gateway.server.jobs.job import Job
+from gateway.server.jobs.job import CredentialUse, Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.delegations import DelegationStore
@@ -38,27 +38,29 @@ class Actions:
         proxy = await self.delegations.credential(caller.identity, delegation or None)
         if (order is Order.RENEW) != bool(proxy):
             raise JobError(Cause.BAD_VALUE, "renew needs the id of a delegated proxy, and no other action takes one")
+        use = CredentialUse.of(caller.principal, caller.address, order.value)
 
         async def apply_to(job_id: str) -> Job:
             job = await self.job_control.find(job_id, caller.identity)
+            job = self.job_control.note_credential(job, use)
             if proxy:
                 job = await self._renew(job, proxy, delegation)
+            elif order is Order.RESTART:
+                job = await self._restart(caller, use, job)
             else:
-                job = await self._act(order, caller, job)
+                job = await self._act(order, job)
             await self.database.saved()
             return job
 
         async for result in self.bulk.map(job_ids, apply_to):
             yield result
 
-    async def _act(self, order: Order, caller: Caller, job: Job) -> Job:
+    async def _act(self, order: Order, job: Job) -> Job:
         if order is Order.CANCEL:
             return await self.job_control.cancel(job, wait=False)
         if order is Order.CLEAN:
             audit("job.cleaned", job=job.id, identity=job.owner)
             return self.lifecycle.discard(job)
-        if order is Order.RESTART:
-            return await self._restart(caller, job)
         return await self.job_control.control(job, Action(order))
 
     async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
@@ -68,10 +70,10 @@ class Actions:
             raise JobError(Cause.WRONG_STATE, f"the job was submitted without a {kind}, so it has none to renew")
         return await self.job_control.renew(job.id, job.owner, proxy, delegation)
 
-    async def _restart(self, caller: Caller, job: Job) -> Job:
+    async def _restart(self, caller: Caller, use: CredentialUse, job: Job) -> Job:
         """Restart a job with its delegation's latest proxy, because a renewal skips jobs that have ended."""
         caller = await self.access.in_account(caller, job.account)
         has_delegation = job.delegation in self.delegations.of(job.owner)
         proxy = await self.delegations.credential(job.owner, job.delegation) if has_delegation else job.proxy
         job = await self.job_control.find(job.id, job.owner)
-        return await self.intake.restart(caller, job, replace(job, proxy=proxy), rerun=True)
+        return await self.intake.restart(caller, use, job, replace(job, proxy=proxy), rerun=True)

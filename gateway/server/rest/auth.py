@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 from gateway.net.fetch import https_fetch
 from gateway.security.access import Access, Caller
+from gateway.security.principal import Principal
 from gateway.security.tokens import Tokens
 from gateway.server.rest.exchange import Exchange, HttpError
 from infoprovider.support.reactor import Reactor
@@ -37,21 +38,33 @@ class Authenticator:
         self._tokens = self._new_tokens()
         access.subscribe(self._follow_settings)
 
-    async def admit(self, exchange: Exchange, rule: Scope) -> Caller:
-        """Return the caller, or raise `JobError` if they do not meet `rule`.
+    async def admit(self, exchange: Exchange, rule: Scope, *, lease: bool = False) -> Caller:
+        """Return the caller, or raise `JobError` if they do not meet `rule`. With `lease`, they get an account.
 
         Every request is checked, so that a ban or an expiry also applies to a connection that is already open.
         """
         if authorization := exchange.header("Authorization"):
-            caller = await self._by_token(authorization, rule)
+            principal = await self._by_token(authorization)
         # A browser presents its owner's certificate even if another site's page made the request.
         elif exchange.header("Origin") and rule is not Scope.READ:
             raise JobError(Cause.NOT_AUTHORISED, "a web page may not act with a certificate; send a token")
         else:
-            caller = await self._by_certificate(exchange, rule)
+            principal = self._by_certificate(exchange, rule)
+        if rule in (Scope.READ, Scope.CANCEL):
+            caller = await self._access.admit_owner(principal)
+        else:
+            caller = await self._access.admit_without_lease(principal)
+        if caller.token and self._access.scopes(caller.token).isdisjoint(rule.scopes):
+            raise JobError(Cause.NOT_AUTHORISED, f"the token of {caller.identity} lacks the scope {rule.value}")
+        if lease:
+            caller = await self._access.with_lease(caller)
         return replace(caller, address=exchange.getClientAddress().host)
 
-    async def _by_certificate(self, exchange: Exchange, rule: Scope) -> Caller:
+    async def check_account(self, caller: Caller, account: str) -> None:
+        """Raise `JobError` unless the caller's present rule gives them this account."""
+        await self._access.admit(caller.principal, account)
+
+    def _by_certificate(self, exchange: Exchange, rule: Scope) -> Principal:
         try:
             chain = exchange.transport.peer_chain
             if not chain:
@@ -59,14 +72,13 @@ class Authenticator:
             identity = self._access.trust.identify(chain)
         except (ValueError, JobError) as error:
             raise _unauthorized(error) from None
+        principal = self._access.principal(identity)
         if identity.limited and rule is not Scope.READ:
-            self._access.check(identity)
+            self._access.check(principal)
             raise JobError(Cause.NOT_AUTHORISED, f"a limited proxy of {identity.subject} may not start or change jobs")
-        if rule in (Scope.READ, Scope.CANCEL):
-            return await self._access.admit_owner(identity)
-        return await self._access.admit(identity)
+        return principal
 
-    async def _by_token(self, authorization: str, rule: Scope) -> Caller:
+    async def _by_token(self, authorization: str) -> Principal:
         scheme, _, token = authorization.partition(" ")
         try:
             if scheme.lower() != "bearer":
@@ -74,9 +86,7 @@ class Authenticator:
             claims = await self._tokens.verify(token.strip())
         except JobError as error:
             raise _unauthorized(error) from None
-        if self._access.scopes(claims).isdisjoint(rule.scopes):
-            raise JobError(Cause.NOT_AUTHORISED, f"the token of {claims.identity} lacks the scope {rule.value}")
-        return await self._access.admit_token(claims)
+        return Principal(claims.identity, token=claims)
 
     def _new_tokens(self) -> Tokens:
         config = self._access.config

@@ -31,7 +31,7 @@ from gateway.model.request import STREAMS, Spool
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
-from gateway.server.jobs.job import Job
+from gateway.server.jobs.job import CredentialUse, Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
@@ -98,7 +98,8 @@ class FileCalls:
 
     async def upload(self, call: Call) -> None:
         """Receive a file. It is written to a draft in the spool, which is removed if the upload fails."""
-        job, exchange = await self._job(call), call.exchange
+        await call.check_account((await self._job(call)).account)
+        job, exchange = await self._job_to_change(call, "upload"), call.exchange
         path = inside(job.request.description.directory, url_path(call).decode(errors="surrogateescape"))
         self._check_size(exchange.length or 0)
         self.lifecycle.note_upload_progress(job)
@@ -117,7 +118,7 @@ class FileCalls:
         exchange.reply(HTTPStatus.OK)
 
     async def remove(self, call: Call) -> None:
-        job = await self._job(call)
+        job = await self._job_to_change(call, "remove")
         question = RemoveFile(job.request.description.directory, url_path(call), _has_files(job))
         await self._ask(job, question, type(None))
         call.exchange.reply(HTTPStatus.OK)
@@ -231,6 +232,10 @@ class FileCalls:
     def _check_size(self, size: int) -> None:
         if size > self.config.limits.upload_mib << 20:
             raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self.config.limits.upload_mib} MiB")
+
+    async def _job_to_change(self, call: Call, action: str) -> Job:
+        use = CredentialUse.of(call.caller.principal, call.caller.address, action)
+        return self.job_control.note_credential(await self._job(call), use)
 
     async def _job(self, call: Call) -> Job:
         """Return the job that the URL names. Raise `JobError` if it has no directory, or no longer has one."""

@@ -56,11 +56,16 @@ class Call:
     parts: dict[str, str]  # the path's parameters, by their names in the route; still percent-encoded
     max_bytes: int
     _caller: Caller | None
+    _authenticator: Authenticator
 
     @property
     def caller(self) -> Caller:
         assert self._caller, "a public route has no caller"
         return self._caller
+
+    async def check_account(self, account: str) -> None:
+        """Raise `JobError` unless the caller's present rule gives them this account."""
+        await self._authenticator.check_account(self.caller, account)
 
     def options(self, kind: type[T]) -> T:
         """Return the URL's query, parsed as `kind`."""
@@ -122,6 +127,7 @@ class Route:
     takes: type | None = None
     gives: type | None = None
     final_slash: bool = True  # whether the path also matches with a slash at its end
+    submits: bool = False  # whether the caller needs an account for new jobs, and so perhaps a lease
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -158,7 +164,8 @@ class Router:
         caller = None if route.rule is Scope.PUBLIC else await self._admit(exchange, route)
         if not exchange.is_connected:
             return
-        work = Deferred.fromCoroutine(route.handler(Call(exchange, parts, self._max_bytes, caller)))
+        call = Call(exchange, parts, self._max_bytes, caller, self._authenticator)
+        work = Deferred.fromCoroutine(route.handler(call))
         if route.rule is Scope.READ and not work.called:
             # Cancel a read if its connection is lost. A request that changes a job always runs to its end.
             exchange.notifyFinish().addErrback(lambda _: work.cancel())
@@ -166,7 +173,7 @@ class Router:
 
     async def _admit(self, exchange: Exchange, route: Route) -> Caller:
         try:
-            return await self._authenticator.admit(exchange, route.rule)
+            return await self._authenticator.admit(exchange, route.rule, lease=route.submits)
         except JobError as error:
             address, fault = exchange.getClientAddress().host, error.fault
             audit("access.refused", door="https", address=address, cause=fault.cause, reason=fault.message)

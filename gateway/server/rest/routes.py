@@ -49,7 +49,8 @@ def routes(to: Handlers) -> list[Route]:
     arc_file = f"{arc_job}/session/{{path}}"
     # fmt: off
     table = [
-        Route("POST", "/api/jobs", Scope.CREATE, to.api.submit, "Submit jobs", takes=Submission, gives=Results),
+        Route("POST", "/api/jobs", Scope.CREATE, to.api.submit, "Submit jobs",
+              takes=Submission, gives=Results, submits=True),
         Route("GET", "/api/jobs", Scope.READ, to.api.list, "List your jobs", options=api.Listing, gives=JobList),
         Route("GET", api_job, Scope.READ, to.api.show, "Wait for a job, and explain its state",
               options=api.Waiting, gives=JobRecord),
@@ -66,7 +67,8 @@ def routes(to: Handlers) -> list[Route]:
 
         Route("GET", f"{ARC}/jobs", Scope.READ, to.jobs.list, "List your jobs", options=jobs.StateFilter),
         Route("POST", f"{ARC}/jobs", Scope.CREATE, to.jobs.new,
-              "Submit ADL, xRSL or Globus RSL. An Idempotency-Key makes a repeat harmless", "new", jobs.Submitting),
+              "Submit ADL, xRSL or Globus RSL. An Idempotency-Key makes a repeat harmless", "new", jobs.Submitting,
+              submits=True),
         Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.status, "The state of each job", "status"),
         Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.info, "The GLUE2 activity of each job", "info"),
         Route("POST", f"{ARC}/jobs", Scope.READ, to.jobs.delegations, "The delegation of each job", "delegations"),

@@ -43,7 +43,7 @@ class VoSite:
 
     def identify(self, holder):
         result(self.access.reload())
-        return self.access.trust.identify(holder.chain)
+        return self.access.principal(self.access.trust.identify(holder.chain))
 
     def admit(self, holder):
         return result(self.access.admit(self.identify(holder)))

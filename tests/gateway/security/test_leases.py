@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.security import gridmapdir
-from gateway.security.principal import TokenClaims
+from gateway.security.principal import Principal, TokenClaims
 from jobmanagers.faults import JobError
 from tests.lab.access import result
 
@@ -28,7 +28,8 @@ def leases(site):
 
 
 def bearer(site, subject):
-    return result(site.access.admit_token(TokenClaims(site.issuer, subject))).account.name
+    claims = TokenClaims(site.issuer, subject)
+    return result(site.access.admit(Principal(claims.identity, token=claims))).account.name
 
 
 def test_each_identity_keeps_an_account_of_its_own_until_the_pool_is_full(site):
@@ -86,6 +87,20 @@ def test_a_leases_name_is_a_plain_file_name_that_shows_its_holder(subject):
 
 def test_an_account_that_a_rule_names_is_not_leased(site):
     site.grid_mapfile.write_text('"/O=Lab/CN=Ben" lab001')
+    assert site.account(site.ada, "/lab") == "lab002"
+
+
+def test_a_job_in_an_account_that_a_rule_names_gives_its_owner_no_lease(site):
+    site.voms_mapfile.write_text('"/lab/Role=prod" lab002\n"/lab/*" .lab\n')
+    assert site.submit(site.vo.proxy(site.ada, "/lab/Role=prod")) == "lab002"
+    result(site.access.keep_leases())
+    assert leases(site) == {}
+    assert site.account(site.ada, "/lab") == "lab001"
+
+
+def test_a_lease_does_not_give_an_account_that_a_rule_has_named_since(site):
+    assert site.account(site.ada, "/lab") == "lab001"
+    site.voms_mapfile.write_text('"/lab/Role=prod" lab001\n"/lab/*" .lab\n')
     assert site.account(site.ada, "/lab") == "lab002"
 
 

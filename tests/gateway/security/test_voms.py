@@ -78,11 +78,11 @@ def test_the_signer_must_be_listed_trusted_and_not_revoked(site):
 
 
 def test_attributes_expire_although_they_were_verified_before(site, monkeypatch):
-    identity, now = site.identify(site.vo.proxy(site.ada, "/lab", seconds=(0, 60))), time.time()
-    site.access.check(identity)
+    identity, now = site.access.trust.identify(site.vo.proxy(site.ada, "/lab", seconds=(0, 60)).chain), time.time()
+    assert site.access.principal(identity).fqans == (MEMBER,)
     monkeypatch.setattr(time, "time", lambda: now + 61 + voms.LEEWAY_SECONDS)
     with pytest.raises(JobError, match="they expired at"):
-        site.access.check(identity)
+        site.access.principal(identity)
 
 
 def test_attributes_of_an_unknown_vo_are_ignored(site):
@@ -120,7 +120,7 @@ def test_no_damage_to_attributes_gains_anything_or_raises_anything_else(site):
         value = damaged + good.value[at + 1 :]
         proxy = site.ada.proxy(extensions=[x509.UnrecognizedExtension(good.oid, value)])
         with pytest.raises(JobError):
-            site.access.check(site.access.trust.identify(proxy.chain))
+            site.access.check(site.access.principal(site.access.trust.identify(proxy.chain)))
 
 
 def test_a_site_that_only_upgrades_lets_nobody_new_in(site):
@@ -209,7 +209,7 @@ def test_a_job_keeps_its_account_for_an_owner_who_is_still_in_its_vo(site):
         result(site.access.in_account(member, "pilot"))
     site.submit(site.vo.proxy(site.ada, PILOT))
     again = result(site.access.in_account(replace(member, address="::1"), "pilot"))
-    assert (again.account.name, again.fqans, again.address) == ("pilot", (PILOT,), "::1")
+    assert (again.account.name, again.fqans, again.address, again.lacks_role) == ("pilot", (PILOT,), "::1", True)
 
     other = Vo(site.root, "other")
     other.install(site.folder / "vomsdir")

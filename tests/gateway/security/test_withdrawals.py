@@ -40,7 +40,7 @@ class Site:
 
     def admit(self, holder):
         result(self.access.reload())
-        return result(self.access.admit(self.access.trust.identify(holder.proxy().chain)))
+        return result(self.access.admit(self.access.principal(self.access.trust.identify(holder.proxy().chain))))
 
     def withdrawal_reason(self, identity=ADA):
         result(self.access.reload())
