@@ -1,62 +1,8 @@
-"""DRMAA 1.0 over a gateway: `import gateway.drmaa as drmaa`. See docs/python.md."""
+"""DRMAA 1.0 over a gateway, with the names of PyPI's drmaa. `import drmaa` gives it too. See docs/python.md."""
 
-from gateway.drmaa.const import (
-    JOB_IDS_SESSION_ALL,
-    JOB_IDS_SESSION_ANY,
-    PLACEHOLDER_HD,
-    PLACEHOLDER_INCR,
-    PLACEHOLDER_WD,
-    SUBMISSION_STATE_ACTIVE,
-    SUBMISSION_STATE_HOLD,
-    TIMEOUT_NO_WAIT,
-    TIMEOUT_WAIT_FOREVER,
-    JobControlAction,
-    JobInfo,
-    JobState,
-    JobSubmissionState,
-)
-from gateway.drmaa.errors import (
-    AlreadyActiveSessionException,
-    AuthorizationException,
-    ConflictingAttributeValuesException,
-    DefaultContactStringException,
-    DeniedByDrmException,
-    DrmaaException,
-    DrmCommunicationException,
-    DrmsExitException,
-    DrmsInitException,
-    ExitTimeoutException,
-    HoldInconsistentStateException,
-    IllegalStateException,
-    InternalException,
-    InvalidArgumentException,
-    InvalidAttributeFormatException,
-    InvalidAttributeValueException,
-    InvalidContactStringException,
-    InvalidJobException,
-    InvalidJobTemplateException,
-    NoActiveSessionException,
-    NoDefaultContactStringSelectedException,
-    OutOfMemoryException,
-    ReleaseInconsistentStateException,
-    ResumeInconsistentStateException,
-    SuspendInconsistentStateException,
-    TryLaterException,
-    UnsupportedAttributeException,
-)
-from gateway.drmaa.session import Session
-from gateway.drmaa.template import JobTemplate
-
-__all__ = [
-    "JOB_IDS_SESSION_ALL", "JOB_IDS_SESSION_ANY", "PLACEHOLDER_HD", "PLACEHOLDER_INCR", "PLACEHOLDER_WD",
-    "SUBMISSION_STATE_ACTIVE", "SUBMISSION_STATE_HOLD", "TIMEOUT_NO_WAIT", "TIMEOUT_WAIT_FOREVER",
-    "AlreadyActiveSessionException", "AuthorizationException", "ConflictingAttributeValuesException",
-    "DefaultContactStringException", "DeniedByDrmException", "DrmCommunicationException", "DrmaaException",
-    "DrmsExitException", "DrmsInitException", "ExitTimeoutException", "HoldInconsistentStateException",
-    "IllegalStateException", "InternalException", "InvalidArgumentException", "InvalidAttributeFormatException",
-    "InvalidAttributeValueException", "InvalidContactStringException", "InvalidJobException",
-    "InvalidJobTemplateException", "JobControlAction", "JobInfo", "JobState", "JobSubmissionState", "JobTemplate",
-    "NoActiveSessionException", "NoDefaultContactStringSelectedException", "OutOfMemoryException",
-    "ReleaseInconsistentStateException", "ResumeInconsistentStateException", "Session",
-    "SuspendInconsistentStateException", "TryLaterException", "UnsupportedAttributeException",
-]  # fmt: skip
+from gateway.drmaa.const import *
+from gateway.drmaa.errors import *
+from gateway.drmaa.session import Session as Session
+from gateway.drmaa.template import JobTemplate as JobTemplate
+from gateway.drmaa.version import VERSION as VERSION
+from gateway.drmaa.version import __version__ as __version__

@@ -5,8 +5,10 @@ from collections import deque
 from collections.abc import Sequence
 from threading import RLock
 
-from gateway.client import Client, JobRecord, Order, Refused, Request, Until, collect
+from gateway.client import Client, JobRecord, Order, Refused, Until, collect
 from gateway.drmaa import errors
+from gateway.drmaa.submission import submit
+from gateway.drmaa.template import JobTemplate
 from jobmanagers.faults import Cause
 from jobmanagers.states import ENDED
 
@@ -24,8 +26,9 @@ class Ledger:
         self._incomplete: set[str] = set()  # jobs with something that cannot be fetched
         self._ended: deque[JobRecord] = deque()  # seen by a wait for any job, which gives one at a time
 
-    def submit(self, requests: Sequence[Request]) -> list[str]:
-        ids = [job.id for job in self.client.submit_all(requests)]
+    def submit(self, template: JobTemplate, indices: range | None = None) -> list[str]:
+        """Submit a job, or a bulk job with these indices, and return the ids."""
+        ids = submit(self.client, template, indices)
         with self._lock:
             self._unreaped |= dict.fromkeys(ids)
         return ids

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,46 +12,82 @@ from gateway.client.request import SEARCH_PROGRAM, program
 from gateway.client.rsl_writer import variable
 from gateway.client.user_rsl import UserRsl
 from gateway.drmaa import errors
-from gateway.drmaa.const import PLACEHOLDER_HD, PLACEHOLDER_INCR, PLACEHOLDER_WD, JobSubmissionState
+from gateway.drmaa.const import JobSubmissionState
+from gateway.drmaa.native import read_native
 from gateway.drmaa.start_time import start_time
 from gateway.drmaa.template import JobTemplate
+from gateway.drmaa.text import warn
 from gateway.languages.rsl.attributes import relations
 from gateway.languages.rsl.tree import Concatenation, Text, Variable
-from jobmanagers.faults import JobError
 
+_HOME, _WORKING, _INDEX = JobTemplate.HOME_DIRECTORY, JobTemplate.WORKING_DIRECTORY, JobTemplate.PARAMETRIC_INDEX
+# DRMAA has no variable for a bulk job's index, so programs read their batch system's.
+_INDEX_VARIABLES = ("SGE_TASK_ID", "SLURM_ARRAY_TASK_ID", "PBS_ARRAYID")
 # In DRMAA a job may start at any time after its start time. HTCondor allows only this many seconds of delay.
 _ANY_DELAY = str(2**31 - 1)
 
 
-def request_for(template: JobTemplate, index: int | None = None, site: str = "") -> Request:
-    """Return the request that a template describes.
-
-    `index` is the job's number in a bulk job, and `site` is the gateway's host. Raises a `DrmaaException` for a bad
-    attribute, and `JobError` for a file that cannot be sent.
-    """
+def check(template: JobTemplate, *, is_bulk: bool) -> None:
+    """Raise a `DrmaaException` if the template cannot be run."""
     if not isinstance(template, JobTemplate) or template.is_deleted:
         raise errors.InvalidJobTemplateException("this is not a job template, or it has been deleted")
     if not template.remoteCommand:
         raise errors.InvalidAttributeValueException("remoteCommand is not set")
+    for text in texts(template):
+        if _INDEX in text and not is_bulk:
+            raise errors.InvalidAttributeValueException(f"PARAMETRIC_INDEX in {text!r} is for runBulkJobs only")
     if template.email and not template.blockEmail:
-        raise errors.UnsupportedAttributeException("email is not supported: no mail is sent; set blockEmail to go on")
-    native = _parse_native(template.nativeSpecification)
-    # In DRMAA a working directory is the site's, and so is every path, unless files are to be transferred.
-    if template.workingDirectory and not template.transferFiles:
+        warn("a job template's email is ignored: the gateway sends no mail")
+
+
+def texts(template: JobTemplate) -> list[str]:
+    """Return the values in which PARAMETRIC_INDEX is replaced."""
+    paths = (template.workingDirectory, template.inputPath, template.outputPath, template.errorPath)
+    return [template.remoteCommand, *template.args, *template.jobEnvironment.values(), *paths]
+
+
+def has_site_paths(template: JobTemplate) -> bool:
+    """In DRMAA a working directory is the site's, and so is every path, unless files are to be transferred."""
+    return bool(template.workingDirectory) and not template.transferFiles
+
+
+def local_folder(template: JobTemplate, index: str) -> Path:
+    """Return the folder of this machine where the job's relative paths start."""
+    return Path(template.workingDirectory.replace(_INDEX, index).replace(_HOME, str(Path.home()))).absolute()
+
+
+def request_for(template: JobTemplate, index: str = "", site: str | None = None) -> Request:
+    """Return the request that a template describes.
+
+    `index` is the job's number in a bulk job. `site` is the gateway's host, if the paths are the site's. Raises a
+    `DrmaaException` for a bad attribute, and `JobError` for a file that cannot be sent.
+    """
+    native = read_native(template.nativeSpecification)
+    if site:
         request = _Job(template, index, [site]).with_site_paths()
     else:
-        request = _Job(template, index, []).with_local_paths(_platforms(native))
-    if "directory" in native and (request.results or request.uploads):
+        request = _Job(template, index, []).with_local_paths(_platforms(native.rsl))
+    if "directory" in native.rsl and (request.results or request.uploads):
         message = "no files can travel with (directory=...) in nativeSpecification; use workingDirectory"
         raise errors.ConflictingAttributeValuesException(message)
-    time_limit = min(filter(None, [template.hardWallclockTimeLimit, template.hardRunDurationLimit]), default=None)
+    time_limits = [template.hardWallclockTimeLimit, template.hardRunDurationLimit, native.seconds]
+    needs = Needs(
+        cores=native.cores,
+        gpus=native.gpus,
+        memory_mib=native.memory_mib,
+        wall_seconds=min(filter(None, time_limits), default=None),
+        queue=template.jobCategory or native.queue,
+    )
+    environment = {name: value.replace(_INDEX, index) for name, value in template.jobEnvironment.items()}
+    if index:
+        environment |= dict.fromkeys(_INDEX_VARIABLES, index)
     return replace(
         request,
-        environment=template.jobEnvironment,
-        needs=Needs(wall_seconds=time_limit, queue=template.jobCategory),
-        condor_submit=_deferral(template.startTime),
-        user_rsl=native,
-        name=template.jobName or None,
+        environment=environment,
+        needs=needs,
+        condor_submit=native.condor_submit | _deferral(template.startTime),
+        user_rsl=native.rsl,
+        name=template.jobName or native.name or None,
         hold=template.jobSubmissionState == JobSubmissionState.HOLD_STATE,
     )
 
@@ -58,22 +95,29 @@ def request_for(template: JobTemplate, index: int | None = None, site: str = "")
 class _Job:
     """The command and paths of one job of a template. Its paths may name this machine, or one of `hosts`."""
 
-    def __init__(self, template: JobTemplate, index: int | None, hosts: list[str]) -> None:
+    def __init__(self, template: JobTemplate, index: str, hosts: list[str]) -> None:
+        self._template = template
         self._index = index
-        self._directory = self._numbered(template.workingDirectory)
-        self._words = [self._numbered(each) for each in (template.remoteCommand, *template.args)]
+        self._directory = template.workingDirectory.replace(_INDEX, index)
+        self._words = [each.replace(_INDEX, index) for each in (template.remoteCommand, *template.args)]
         error_path = template.outputPath if template.joinFiles else template.errorPath
         paths = {"stdin": template.inputPath, "stdout": template.outputPath, "stderr": error_path}
-        self._streams = {name: self._numbered(_path_of(path, hosts)) for name, path in paths.items() if path}
+        self._streams = {name: _path_of(path, hosts).replace(_INDEX, index) for name, path in paths.items() if path}
+        # Grid Engine puts the job's id in a log's name. That is not known yet.
+        self._log_number = time.time_ns() // 1000
 
     def with_local_paths(self, platforms: list[str]) -> Request:
         """Return a request for a job that gets a directory of its own, and whose files are transferred."""
-        folder = Path(self._directory.replace(PLACEHOLDER_HD, str(Path.home()))).absolute()
+        folder = local_folder(self._template, self._index)
 
         def here(path: str) -> str:
-            return path.replace(PLACEHOLDER_HD, str(Path.home())).replace(PLACEHOLDER_WD, str(folder))
+            return path.replace(_HOME, str(Path.home())).replace(_WORKING, str(folder))
 
-        request = program([here(self._words[0]), *self._words[1:]], platforms, folder)
+        command, *arguments = self._words
+        if _HOME in command:
+            command = os.path.join(os.curdir, os.path.relpath(here(command), folder))  # so that it is sent
+        request = program([here(command), *arguments], platforms, folder)
+        request = request.having(inputs=[each for each in arguments if _is_file_in(folder, each)], folder=folder)
         names: dict[Path, str] = {}  # Two streams that go to one file share a name in the job's directory.
         streams = {}
         for stream, path in self._streams.items():
@@ -82,10 +126,10 @@ class _Job:
                 continue
             if stream == "stdin":
                 request = request.having(stdin=target, folder=folder)
-            elif target.is_dir():
-                raise errors.InvalidAttributeValueException(f"{stream} is to go to {target}, which is a folder")
-            else:
-                streams[stream] = names.setdefault(target, f"drmaa.{stream}")
+                continue
+            if target.is_dir():
+                target /= self._log_name(stream)
+            streams[stream] = names.setdefault(target, f"drmaa.{stream}")
         request = replace(request, stdout=streams.get("stdout"), stderr=streams.get("stderr"))
         return replace(request, results={name: target for target, name in names.items()}, new_files_to=folder)
 
@@ -103,11 +147,16 @@ class _Job:
             stderr=streams.get("stderr"),
         )
 
-    def _numbered(self, text: str) -> str:
-        """Return the text with the job's index in place of PARAMETRIC_INDEX."""
-        if PLACEHOLDER_INCR in text and self._index is None:
-            raise errors.InvalidAttributeValueException(f"PARAMETRIC_INDEX in {text!r} is for runBulkJobs only")
-        return text.replace(PLACEHOLDER_INCR, str(self._index))
+    def _log_name(self, stream: str) -> str:
+        """Return the name of a stream's file, for a path that is a folder: NAME.oNUMBER or NAME.eNUMBER[.INDEX]."""
+        name = os.path.basename(self._template.jobName or self._words[0])
+        letter = "e" if stream == "stderr" and not self._template.joinFiles else "o"
+        return f"{name}.{letter}{self._log_number}.{self._index}".removesuffix(".")
+
+
+def _is_file_in(folder: Path, argument: str) -> bool:
+    """Return whether an argument is the relative path of a file in the folder or below it."""
+    return not argument.startswith("/") and ".." not in argument.split("/") and os.path.isfile(folder / argument)
 
 
 def _path_of(location: str, other_hosts: list[str]) -> str:
@@ -124,19 +173,11 @@ def _path_of(location: str, other_hosts: list[str]) -> str:
 
 def _site_path(path: str) -> Text:
     """Return a path at the site as an RSL value. A relative path already starts from the working directory."""
-    first, *rest = path.replace(PLACEHOLDER_WD, ".").split(PLACEHOLDER_HD)
+    first, *rest = path.replace(_WORKING, ".").split(_HOME)
     parts: list[str | Variable] = [first]
     for piece in rest:
         parts += [variable("HOME"), piece]
     return Concatenation(tuple(parts))
-
-
-def _parse_native(text: str) -> UserRsl:
-    try:
-        return UserRsl.parse(text, comes_last=True) if text.strip() else UserRsl()
-    except JobError as error:
-        message = f"nativeSpecification is RSL, such as (cores=4)(platform=macos): {error}"
-        raise errors.InvalidAttributeFormatException(message) from None
 
 
 def _platforms(native: UserRsl) -> list[str]:

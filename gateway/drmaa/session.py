@@ -8,14 +8,15 @@ from typing import ClassVar, Self
 from gateway.client import Client, Order
 from gateway.client.address import GATEWAY_VARIABLE
 from gateway.drmaa import const, errors
-from gateway.drmaa.const import JobControlAction, JobInfo, Version, as_text
+from gateway.drmaa.const import JobControlAction, JobInfo, Version
 from gateway.drmaa.ledger import Ledger
 from gateway.drmaa.outcomes import job_info, job_state, standard_errors
-from gateway.drmaa.requests import request_for
 from gateway.drmaa.template import JobTemplate
+from gateway.drmaa.text import as_text
 
 JobId = str | bytes
 
+_ANY, _ALL = as_text(const.JOB_IDS_SESSION_ANY), as_text(const.JOB_IDS_SESSION_ALL)
 _ACTIONS: dict[str, tuple[Order, type[errors.DrmaaException]]] = {
     JobControlAction.HOLD: (Order.HOLD, errors.HoldInconsistentStateException),
     JobControlAction.RELEASE: (Order.RELEASE, errors.ReleaseInconsistentStateException),
@@ -126,13 +127,12 @@ class Session:
             DeniedByDrmException: The gateway refused the job, or an input cannot be read.
             InvalidJobTemplateException: The template has been deleted, or is not a template.
             InvalidAttributeValueException: `remoteCommand` is not set, or a path or placeholder cannot be used.
-            InvalidAttributeFormatException: `nativeSpecification` is not RSL.
+            InvalidAttributeFormatException: `nativeSpecification` is not understood.
             ConflictingAttributeValuesException: It names a `directory`, but files would have to be transferred.
-            UnsupportedAttributeException: `email` is set, and `blockEmail` is not.
         """
         ledger = _ledger()
         with standard_errors(errors.DeniedByDrmException):
-            return ledger.submit([request_for(jobTemplate, site=ledger.client.address.host)])[0]
+            return ledger.submit(jobTemplate)[0]
 
     @staticmethod
     def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
@@ -151,8 +151,7 @@ class Session:
         if not 1 <= beginIndex <= endIndex or step < 1:
             raise errors.InvalidArgumentException("expected 1 <= beginIndex <= endIndex, and a step of at least 1")
         with standard_errors(errors.DeniedByDrmException):
-            site, indices = ledger.client.address.host, range(beginIndex, endIndex + 1, step)
-            return ledger.submit([request_for(jobTemplate, index, site) for index in indices])
+            return ledger.submit(jobTemplate, range(beginIndex, endIndex + 1, step))
 
     @staticmethod
     def control(jobId: JobId, operation: str) -> None:
@@ -173,7 +172,7 @@ class Session:
         order, inconsistent = _ACTIONS[operation]
         with standard_errors(inconsistent):
             ids = _ids([jobId])
-            if as_text(jobId) == const.JOB_IDS_SESSION_ALL:
+            if as_text(jobId) == _ALL:
                 ids = [job.id for job in ledger.client.statuses(ids) if job.ended_at is None]
             ledger.client.control(order, *ids)
 
@@ -213,7 +212,7 @@ class Session:
         """
         ledger = _ledger()
         with standard_errors():
-            if as_text(jobId) == const.JOB_IDS_SESSION_ANY:
+            if as_text(jobId) == _ANY:
                 return job_info(ledger.reap_any(_seconds(timeout)))
             (job,) = ledger.synchronize([as_text(jobId)], _seconds(timeout))
             ledger.reap([job.id])
@@ -235,8 +234,8 @@ def _ledger() -> Ledger:
 def _ids(job_ids: Iterable[JobId]) -> list[str]:
     """Return the ids as text, once each, with the session's jobs in place of JOB_IDS_SESSION_ALL."""
     given = dict.fromkeys(map(as_text, job_ids))
-    if const.JOB_IDS_SESSION_ALL in given:
-        del given[const.JOB_IDS_SESSION_ALL]
+    if _ALL in given:
+        del given[_ALL]
         given |= dict.fromkeys(_ledger().unreaped())
     return list(given)
 

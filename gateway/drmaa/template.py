@@ -6,8 +6,9 @@ from copy import copy
 from typing import Any, Generic, Self, TypeVar
 
 from gateway.drmaa import const, errors
-from gateway.drmaa.const import JobSubmissionState, as_text
+from gateway.drmaa.const import JobSubmissionState
 from gateway.drmaa.start_time import start_time
+from gateway.drmaa.text import as_text, warn
 from jobmanagers.faults import did_you_mean
 
 Value = TypeVar("Value")
@@ -16,8 +17,8 @@ Value = TypeVar("Value")
 class _Attribute(Generic[Value]):
     """One attribute of a template. `convert` checks a new value, and the type of its error chooses DRMAA's."""
 
-    def __init__(self, drmaa_name: str, convert: Callable[[Any], Value], default: Value) -> None:
-        self.drmaa_name = drmaa_name
+    def __init__(self, drmaa_name: bytes, convert: Callable[[Any], Value], default: Value) -> None:
+        self.drmaa_name = drmaa_name.decode()
         self.convert = convert
         self.default = default
 
@@ -63,7 +64,8 @@ def _state(value: object) -> str:
     return state
 
 
-def _seconds(value: object) -> int:
+def read_seconds(value: object) -> int:
+    """Read a duration, given as a number or as [[h:]m:]s."""
     text = as_text(round(value) if isinstance(value, float) else value)
     if not re.fullmatch(r"[0-9]+(:[0-9]+){0,2}", text):
         raise ValueError(f"expected [[h:]m:]s, not {text!r}")
@@ -92,36 +94,36 @@ class JobTemplate:
         attributes: Attributes to set at once. None gives an attribute its default.
 
     Raises:
-        UnsupportedAttributeException: An attribute that is set is unknown or is not supported.
+        UnsupportedAttributeException: `deadlineTime` is set.
         InvalidAttributeFormatException: A time, a flag or `transferFiles` is malformed.
         InvalidAttributeValueException: A value has the wrong type, or is not one of those allowed.
     """
 
-    HOME_DIRECTORY = const.PLACEHOLDER_HD
-    WORKING_DIRECTORY = const.PLACEHOLDER_WD
-    PARAMETRIC_INDEX = const.PLACEHOLDER_INCR
+    HOME_DIRECTORY = const.PLACEHOLDER_HD.decode()
+    WORKING_DIRECTORY = const.PLACEHOLDER_WD.decode()
+    PARAMETRIC_INDEX = const.PLACEHOLDER_INCR.decode()
 
-    remoteCommand = _Attribute("drmaa_remote_command", as_text, "")
-    args: _Attribute[list[str]] = _Attribute("drmaa_v_argv", _words, [])
-    jobEnvironment: _Attribute[dict[str, str]] = _Attribute("drmaa_v_env", _variables, {})
-    jobName = _Attribute("drmaa_job_name", as_text, "")
-    jobCategory = _Attribute("drmaa_job_category", as_text, "")
-    jobSubmissionState = _Attribute("drmaa_js_state", _state, JobSubmissionState.ACTIVE_STATE)
-    nativeSpecification = _Attribute("drmaa_native_specification", as_text, "")
-    workingDirectory = _Attribute("drmaa_wd", as_text, "")
-    inputPath = _Attribute("drmaa_input_path", as_text, "")
-    outputPath = _Attribute("drmaa_output_path", as_text, "")
-    errorPath = _Attribute("drmaa_error_path", as_text, "")
-    joinFiles = _Attribute("drmaa_join_files", _flag, False)
-    transferFiles = _Attribute("drmaa_transfer_files", _streams, "")
-    startTime = _Attribute("drmaa_start_time", _timestamp, "")
-    hardWallclockTimeLimit = _Attribute("drmaa_wct_hlimit", _seconds, 0)
-    hardRunDurationLimit = _Attribute("drmaa_duration_hlimit", _seconds, 0)
-    email: _Attribute[list[str]] = _Attribute("drmaa_v_email", _words, [])
-    blockEmail = _Attribute("drmaa_block_email", _flag, False)
-    deadlineTime = _Attribute("drmaa_deadline_time", _unsupported, None)
-    softWallclockTimeLimit = _Attribute("drmaa_wct_slimit", _unsupported, None)
-    softRunDurationLimit = _Attribute("drmaa_duration_slimit", _unsupported, None)
+    remoteCommand = _Attribute(const.REMOTE_COMMAND, as_text, "")
+    args: _Attribute[list[str]] = _Attribute(const.V_ARGV, _words, [])
+    jobEnvironment: _Attribute[dict[str, str]] = _Attribute(const.V_ENV, _variables, {})
+    jobName = _Attribute(const.JOB_NAME, as_text, "")
+    jobCategory = _Attribute(const.JOB_CATEGORY, as_text, "")
+    jobSubmissionState = _Attribute(const.JS_STATE, _state, JobSubmissionState.ACTIVE_STATE)
+    nativeSpecification = _Attribute(const.NATIVE_SPECIFICATION, as_text, "")
+    workingDirectory = _Attribute(const.WD, as_text, "")
+    inputPath = _Attribute(const.INPUT_PATH, as_text, "")
+    outputPath = _Attribute(const.OUTPUT_PATH, as_text, "")
+    errorPath = _Attribute(const.ERROR_PATH, as_text, "")
+    joinFiles = _Attribute(const.JOIN_FILES, _flag, False)
+    transferFiles = _Attribute(const.TRANSFER_FILES, _streams, "")
+    startTime = _Attribute(const.START_TIME, _timestamp, "")
+    hardWallclockTimeLimit = _Attribute(const.WCT_HLIMIT, read_seconds, 0)
+    hardRunDurationLimit = _Attribute(const.DURATION_HLIMIT, read_seconds, 0)
+    email: _Attribute[list[str]] = _Attribute(const.V_EMAIL, _words, [])
+    blockEmail = _Attribute(const.BLOCK_EMAIL, _flag, False)
+    deadlineTime = _Attribute(const.DEADLINE_TIME, _unsupported, None)
+    softWallclockTimeLimit = _Attribute(const.WCT_SLIMIT, read_seconds, 0)
+    softRunDurationLimit = _Attribute(const.DURATION_SLIMIT, read_seconds, 0)
 
     def __init__(self, **attributes: Any) -> None:
         self.is_deleted = False
@@ -129,10 +131,10 @@ class JobTemplate:
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Refuse an unknown attribute. A misspelt one would otherwise be set, and then ignored."""
+        """Warn of an unknown attribute. PyPI's drmaa takes any name, and its own examples rely on that."""
         if not (name == "is_deleted" or name.startswith("_") or hasattr(type(self), name)):
             known = [each for each, attribute in vars(JobTemplate).items() if isinstance(attribute, _Attribute)]
-            raise errors.UnsupportedAttributeException(f"a template has no attribute {name}{did_you_mean(name, known)}")
+            warn(f"a job template has no attribute {name}, so it is ignored{did_you_mean(name, known)}")
         super().__setattr__(name, value)
 
     @property

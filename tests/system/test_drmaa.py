@@ -1,5 +1,6 @@
 """DRMAA programs, against a gateway and its pool."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import pytest
 import gateway.drmaa as drmaa
 from gateway.drmaa import JobControlAction, JobState, JobTemplate
 from tests.lab import wait_until
+from tests.lab.needs import need_root
 
 
 @pytest.fixture
@@ -122,6 +124,19 @@ def test_a_working_directory_is_the_sites(session, alice, workdir):
     home = shell("pwd", workingDirectory=JobTemplate.HOME_DIRECTORY, outputPath=f":{workdir}/home")
     session.synchronize([session.runJob(here), session.runJob(home)], dispose=True)
     assert [(workdir / name).read_text() for name in ("here", "home")] == [f"{workdir}\n", f"{alice.home}\n"]
+
+
+@pytest.mark.parametrize("queue", ["fork", "condor"])
+def test_a_working_directory_that_the_site_lacks_is_this_machines(session, tmp_path, queue):
+    need_root("a folder that the job's account cannot see")
+    (tmp_path / "in").write_text("b\na\n")
+    template = JobTemplate(remoteCommand="sort", args=["in", "-o", "sorted"], workingDirectory=tmp_path)
+    template.jobCategory, template.jobEnvironment = queue, os.environ
+    assert session.wait(session.runJob(template)).exitStatus == 0
+    assert (tmp_path / "sorted").read_text() == "a\nb\n"
+    template.workingDirectory = tmp_path / "nowhere"
+    with pytest.raises(drmaa.DeniedByDrmException, match="nowhere"):
+        session.runJob(template)
 
 
 def test_refusals_are_the_standard_errors(session, gateway):

@@ -3,8 +3,15 @@ from datetime import UTC, datetime
 import pytest
 
 import gateway.drmaa as drmaa
-from gateway.drmaa.requests import request_for
+from gateway.client import Needs
+from gateway.drmaa.requests import check, request_for
 from gateway.drmaa.start_time import start_time
+
+
+def request(**attributes):
+    template = drmaa.JobTemplate(**{"remoteCommand": "date"} | attributes)
+    check(template, is_bulk=False)
+    return request_for(template)
 
 
 def test_attributes_read_back_as_text_lists_and_numbers():
@@ -21,10 +28,13 @@ def test_attributes_read_back_as_text_lists_and_numbers():
         ({"jobSubmissionState": "later"}, drmaa.InvalidAttributeValueException),
         ({"args": "a b"}, drmaa.InvalidAttributeValueException),
         ({"startTime": "25:00"}, drmaa.InvalidAttributeFormatException),
-        ({"nativeSpecification": "-pe smp 4"}, drmaa.InvalidAttributeFormatException),
+        ({"nativeSpecification": "-hold_jid 4"}, drmaa.InvalidAttributeFormatException),
         ({"outputPath": f":o.{drmaa.JobTemplate.PARAMETRIC_INDEX}"}, drmaa.InvalidAttributeValueException),
-        ({"email": ["me@example.org"]}, drmaa.UnsupportedAttributeException),
-        ({"outputpath": ":o"}, drmaa.UnsupportedAttributeException),
+        ({"nativeSpecification": "-pe smp"}, drmaa.InvalidAttributeFormatException),
+        ({"nativeSpecification": "-N 2"}, drmaa.InvalidAttributeFormatException),
+        ({"nativeSpecification": "-l h_vmem=lots"}, drmaa.InvalidAttributeFormatException),
+        ({"nativeSpecification": "(cores=4"}, drmaa.InvalidAttributeFormatException),
+        ({"nativeSpecification": "cores"}, drmaa.InvalidAttributeFormatException),
         ({"outputPath": "elsewhere.example:o"}, drmaa.InvalidAttributeValueException),
         ({"outputPath": "at-12:30"}, drmaa.InvalidAttributeValueException),
         ({"nativeSpecification": "(directory=/tmp)", "outputPath": ":o"}, drmaa.ConflictingAttributeValuesException),
@@ -33,7 +43,50 @@ def test_attributes_read_back_as_text_lists_and_numbers():
 )
 def test_a_bad_attribute_raises_the_standard_error(attributes, error):
     with pytest.raises(error):
-        request_for(drmaa.JobTemplate(**{"remoteCommand": "date"} | attributes))
+        request(**attributes)
+
+
+def test_what_pypis_drmaa_lets_pass_gives_a_warning(caplog):
+    assert request(outputpath=":o", email=["me@example.org"], softWallclockTimeLimit=60) == request()
+    assert "did you mean outputPath?" in caplog.text
+    assert "sends no mail" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-V -notify -N sim -p -10 -l mem_free=1G,h_rt=1:30:00 -pe dedicated 4 -R y -q long",
+        "-J sim --cpus-per-task=4 --mem-per-cpu=1024 --time=90 --partition=long",
+        "--job-name sim -N 1 -c 4 --mem=4G -t 01:30 -p long",
+        "-N sim -l nodes=1:ppn=4:mem=4gb,walltime=01:30:00 -q long",
+    ],
+)
+def test_other_batch_systems_options_become_needs(options):
+    made = request(nativeSpecification=options)
+    assert (made.name, made.needs) == ("sim", Needs(cores=4, memory_mib=4096, wall_seconds=5400, queue="long"))
+
+
+def test_htcondors_commands_are_passed_on():
+    made = request(nativeSpecification='request_memory = 2G\r\n\n+Project="a b"\n')
+    assert made.condor_submit == {"request_memory": "2G", "+Project": '"a b"'}
+
+
+def test_a_stream_that_goes_to_a_folder_gets_a_file_in_it(tmp_path):
+    made = request(jobName="sim", outputPath=f":{tmp_path}", errorPath=f":{tmp_path}")
+    assert [(path.parent, path.name[:5]) for path in made.results.values()] == [
+        (tmp_path, "sim.o"),
+        (tmp_path, "sim.e"),
+    ]
+
+
+def test_a_program_in_the_home_and_files_that_the_arguments_name_are_sent(tmp_path, monkeypatch):
+    (work := tmp_path / "work").mkdir()
+    for path in (tmp_path / "sim", tmp_path / "outside", work / "in", work / "unnamed"):
+        path.touch()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(work)
+    made = request(remoteCommand=f"{drmaa.JobTemplate.HOME_DIRECTORY}/sim", args=["in", ".", "../outside", "x" * 5000])
+    assert set(made.uploads) == {"sim", "in"}
 
 
 def test_a_flag_may_be_drmaas_own_letter_and_a_path_may_have_a_colon():
