@@ -1,4 +1,4 @@
-"""DRMAA 1.0 over a gateway, with the names of PyPI's drmaa. `import drmaa` gives it too. See docs/python.md."""
+"""DRMAA 1.0 over a gateway, with the names of PyPI's drmaa. `import drmaa` gives it too. See docs/drmaa.md."""
 
 from gateway.drmaa.const import *
 from gateway.drmaa.errors import *

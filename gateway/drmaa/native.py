@@ -11,7 +11,7 @@ from gateway.drmaa.template import read_seconds
 from gateway.drmaa.text import warn
 from jobmanagers.faults import JobError
 
-_HELP = "nativeSpecification takes RSL, such as (cores=4)(platform=macos), or the options that docs/python.md lists"
+_HELP = "nativeSpecification takes RSL, such as (cores=4)(platform=macos), or the options that docs/drmaa.md lists"
 _MIB = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 # These make no difference here. They choose a shell, reserve slots, forbid a rerun or name a project.
 _IGNORED_FLAGS = ("-cwd", "-notify", "--no-requeue")

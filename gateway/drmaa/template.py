@@ -88,7 +88,7 @@ def _unsupported(_value: object) -> None:
 
 
 class JobTemplate:
-    """The description of a job, with the attributes of DRMAA 1.0. docs/python.md says how each is used.
+    """The description of a job, with the attributes of DRMAA 1.0. docs/drmaa.md says how each is used.
 
     Args:
         attributes: Attributes to set at once. None gives an attribute its default.
