@@ -1,6 +1,7 @@
 """Arrays: one description for many numbered tasks, and the placeholders, such as {task}, in which the tasks differ."""
 
 import array
+import glob
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,6 +28,9 @@ class Array:
     tasks: str  # their numbers, as `read_numbers` takes them
     variables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a value for each task, by rising number
     throttle: int | None = None  # how many tasks may run at once
+    # For a job manager that has the whole array: the tasks that it has yet to report on, and those that must not run.
+    expected: str = ""
+    cancelled: str = ""
 
     @property
     def numbers(self) -> Sequence[int]:
@@ -96,6 +100,11 @@ def placeholders(text: str) -> set[str]:
 def fill(text: str, values: Mapping[str, str]) -> str:
     """Replace each placeholder that has a value. Any other text in braces stays."""
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text) if "{" in text else text
+
+
+def as_glob(path: str) -> str:
+    """Return the pattern that matches the path, with any text in place of each placeholder."""
+    return _PLACEHOLDER.sub("*", glob.escape(path))
 
 
 def can_be_value(text: str) -> bool:

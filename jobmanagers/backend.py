@@ -124,6 +124,13 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
         """If the job's native options ask for the head node, return the job without those options."""
         return None
 
+    def takes_whole_array(self, job: JobDescription) -> bool:
+        """Tell whether the job manager can take this array as one job, and give each task copies of its inputs.
+
+        Otherwise it gets each task as a job of its own.
+        """
+        return False
+
     def is_reserved_attribute(self, name: str) -> bool:
         """Tell whether a site's policy may not set this attribute of a job."""
         return False

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from jobmanagers.arrays import Array
+
 Pairs = tuple[tuple[str, str], ...]
 AttributeValue = str | bool | int | float
 
@@ -78,6 +80,15 @@ class Submitter:
 
 
 @dataclass(frozen=True)
+class Task:
+    """What makes a job one task of an array."""
+
+    array_spool: str
+    array_directory: str | None  # where its inputs come from, if it has a directory of its own
+    came_with_array: bool  # the batch system got it with the whole array, and not by itself
+
+
+@dataclass(frozen=True)
 class JobDescription:
     executable: str  # as typed, because it may be a path on another system, such as Windows
     directory: str
@@ -106,6 +117,9 @@ class JobDescription:
     priority: int | None = None  # among the jobs of its account; 0 is normal, and higher starts first
     machine_has_executable: bool = False  # so it is not a file of the head node's, and is not sent
     run_id: str = ""  # new for each run, unlike the job's id, which a restart or a reused key repeats
+    array: Array | None = None  # if so, this describes all the tasks, with placeholders
+    task: Task | None = None
+    transfers_inputs: bool = False  # all tasks use the array's inputs, so the batch system must give each its copies
 
     @property
     def executable_path(self) -> str:

@@ -21,6 +21,7 @@ class State(StrEnum):
 ENDED = frozenset({State.DONE, State.FAILED, State.CANCELLED})
 BATCH = frozenset({State.QUEUED, State.RUNNING, State.HELD, State.SUSPENDED})
 WITH_MANAGER = BATCH | {State.SUBMITTING}
+WAITING = frozenset({State.ACCEPTED, State.PREPARING, State.READY, State.SUBMITTING, State.QUEUED, State.HELD})
 
 TRANSITIONS = {
     State.ACCEPTED: {State.PREPARING, State.FAILED, State.CANCELLED},

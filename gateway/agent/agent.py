@@ -26,6 +26,7 @@ from jobmanagers.manager import JobManager, Outcome, Status, failed
 from jobmanagers.pool_view import PoolView
 from jobmanagers.start_script import with_script_failure
 from jobmanagers.states import WITH_MANAGER, State
+from jobmanagers.tasks import sample_tasks
 
 log = Logger()
 
@@ -133,7 +134,8 @@ class Agent(ServiceTree):
                 pass
             case messages.Check(manager, request):
                 await self._stager.check(request)
-                self._manager(manager).check(request.description, files_ready=request.files_ready)
+                for job in sample_tasks(request.description):
+                    self._manager(manager).check(job, files_ready=request.files_ready)
             case messages.Control(job_id, manager, action):
                 await self._manager(manager).control(job_id, action)
             case messages.Explain(job_id, manager, description):

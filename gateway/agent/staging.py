@@ -1,5 +1,6 @@
 """Stage-in and stage-out: which of a job's files are moved when, and in what order."""
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
@@ -9,15 +10,15 @@ from twisted.internet.defer import Deferred, FirstError, gatherResults
 from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
-from gateway.agent import outputs, workspace
+from gateway.agent import outputs, shared_files, workspace
 from gateway.agent.globus_tools import GASS_CACHE
 from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import FileMovers
-from gateway.model.request import STREAMS, Ending, JobRequest, Transfer
+from gateway.model.request import STREAMS, Ending, JobRequest, Transfer, has_copied_inputs
 from infoprovider.support.reactor import Reactor
-from infoprovider.support.waits import with_timeout
+from infoprovider.support.waits import shielded, with_timeout
 from jobmanagers.faults import JobError, using_file
 from jobmanagers.states import State
 
@@ -46,7 +47,12 @@ class Stager:
             # If the home is not mounted, a new empty directory would make the job seem to have no results.
             with using_file("directory", job.request.description.directory):
                 os.stat(job.request.description.directory)
+        description = job.request.description
+        if description.task and job.state is State.PREPARING:
+            await deferToThread(shared_files.clear_task, description)
         workspace.make(job.request, job.proxy)
+        if job.state is State.SUBMITTING and has_copied_inputs(description):
+            await shielded(deferToThread(shared_files.copy_task_inputs, description))
         for entry in job.request.staging.cache_entries:
             if entry.tag:
                 await self._tools(job.request).link_cache_entry(entry)
@@ -55,6 +61,8 @@ class Stager:
         staging = job.request.staging
         if job.restarts and staging.keeps_only_results:
             await deferToThread(outputs.delete_leftovers, job.request)
+        if staging.earlier:
+            await deferToThread(shared_files.copy_earlier_files, staging.earlier, job.request.description.directory)
         await _all(staging.fetch, self._mover(job.request).move)
         for path in staging.executables:
             with using_file("executable", path):
@@ -87,9 +95,12 @@ class Stager:
         if staging.keeps_only_results:
             await deferToThread(outputs.tidy, request, delivery, delivered=True)
             return
+        if has_copied_inputs(request.description):
+            await deferToThread(shared_files.drop_task_inputs, request.description)
         for path in staging.results:
-            with using_file("the declared output", path):
-                os.lstat(path)
+            if not (os.path.lexists(path) or await deferToThread(_has_match, request, path)):
+                with using_file("the declared output", path):
+                    os.lstat(path)
 
     async def _deliver(self, request: JobRequest, transfers: list[Transfer]) -> None:
         mover = self._mover(request)
@@ -105,6 +116,12 @@ class Stager:
             with suppress(JobError):
                 await self._tools(request).link_cache_entry(entry)
         await _all([transfer for transfer in transfers if transfer.attribute not in STREAMS], move)
+
+
+def _has_match(request: JobRequest, pattern: str) -> bool:
+    """Tell whether the job has left anything that a declared output with wildcards stands for."""
+    root, name = request.description.directory, request.relative_name(pattern) or ""
+    return any(glob.iglob(name, root_dir=root, recursive=True))
 
 
 def _record_inputs(request: JobRequest) -> None:

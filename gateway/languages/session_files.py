@@ -8,6 +8,7 @@ from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, JobError
 
 MAX_FILES = 2000  # that one job names; each upload saves the whole list again
+MAX_FILES_OF_ARRAY = 50_000
 _MAX_PATH_LENGTH = 1024
 
 
@@ -43,7 +44,12 @@ def arc_path(directory: str, name: str) -> str:
 
 
 def with_files(
-    request: JobRequest, uploads: Sequence[str], executables: Sequence[str], outputs: Sequence[str]
+    request: JobRequest,
+    uploads: Sequence[str],
+    executables: Sequence[str],
+    outputs: Sequence[str],
+    *,
+    is_array: bool = False,
 ) -> JobRequest:
     """Return the request with these files of its session directory added. Raises `JobError`."""
     job, staging = request.description, request.staging
@@ -51,8 +57,9 @@ def with_files(
         return request
     if not request.has_session:
         raise JobError(Cause.BAD_VALUE, "a job that names its directory can have no uploads or outputs", "directory")
-    if len(uploads) + len(executables) + len(outputs) + len(staging.fetch) + len(staging.deliver) > MAX_FILES:
-        raise JobError(Cause.LIMIT, f"the job names more than {MAX_FILES} files; pack them into an archive")
+    limit = MAX_FILES_OF_ARRAY if is_array else MAX_FILES
+    if len(uploads) + len(executables) + len(outputs) + len(staging.fetch) + len(staging.deliver) > limit:
+        raise JobError(Cause.LIMIT, f"the job names more than {limit} files; pack them into an archive")
     awaited = tuple(dict.fromkeys(inside(job.directory, name) for name in uploads))
     inputs = dict.fromkeys((*job.inputs, *awaited))
     programs = dict.fromkeys(inside(job.directory, name) for name in executables)

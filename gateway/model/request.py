@@ -81,6 +81,16 @@ class CacheEntry:
 
 
 @dataclass(frozen=True)
+class EarlierFiles:
+    """A file or folder that is copied from the directory of an earlier job, to the same path in this job's."""
+
+    job_id: str
+    spool: str  # the earlier job's
+    from_tasks: bool  # that job is an array, and the path is gathered from all its tasks
+    path: str  # a placeholder in it stands for any text
+
+
+@dataclass(frozen=True)
 class Staging:
     """The files to prepare before a job runs, and to deliver or remove after it."""
 
@@ -95,6 +105,7 @@ class Staging:
     executables: tuple[str, ...] = ()  # paths to be made executable once they are there
     results: tuple[str, ...] = ()  # the job fails if it does not leave these paths, unless it follows ARC's rules
     output_lists: tuple[str, ...] = ()  # files in which the job itself lists more outputs
+    earlier: tuple[EarlierFiles, ...] = ()  # until they have been copied
     # ARC's rules: at the end, all is deleted but these paths, the results and the streams. With None, all stays.
     keep: tuple[str, ...] | None = None
 
@@ -127,6 +138,7 @@ class JobRequest:
     local_addresses: tuple[str, ...] | None = None  # the loopback and link-local addresses open to it; None is all
     log_folder: str | None = None  # where in its directory ARC's clients find its diagnostic files
     reruns: int | None = None  # how many times its owner may restart it, if the description says
+    retries: int = 0  # how many times the gateway runs it again if it fails
     notes: tuple[str, ...] = ()  # the parts of the description that have no effect
 
     @property
@@ -142,9 +154,23 @@ class JobRequest:
         """Whether the job runs in a session directory, and not in a directory that its request names."""
         return self.description.directory == Spool(self.description.spool).session
 
+    @property
+    def needs_stage_in(self) -> bool:
+        # An array's folder and proxy are made at stage-in, because the array itself may never reach a job manager.
+        return bool(self.staging.fetch or self.staging.executables or self.staging.earlier or self.description.array)
+
+    @property
+    def needs_stage_out(self) -> bool:
+        return not self.description.array and (self.staging.needs_stage_out or has_copied_inputs(self.description))
+
     def relative_name(self, path: str) -> str | None:
         """Return a path as the job's owner writes it: relative to the job's directory, or None for /dev/null."""
         return None if path == os.devnull else path.removeprefix(f"{self.description.directory}/")
+
+
+def has_copied_inputs(job: JobDescription) -> bool:
+    """Tell whether the job is a task whose directory gets copies of its array's inputs."""
+    return bool(job.task and job.task.array_directory and job.inputs and not job.transfers_inputs)
 
 
 def is_proxy(credential: str) -> bool:

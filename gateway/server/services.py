@@ -17,10 +17,12 @@ from gateway.server.gram.front_end import GramFrontEnd
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.account_use import AccountUse
 from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.bans import BanEnforcer
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database, Reader
 from gateway.server.jobs.deadlines import Deadlines
+from gateway.server.jobs.dependencies import Dependencies
 from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.pool_updates import PoolUpdates
@@ -59,13 +61,14 @@ class Server(ServiceTree):
         agents = Agents(reactor, config, launcher)
         lifecycle = Lifecycle(time.time, config, store, agents)
         recovery = Recovery(database, store, lifecycle, agents)
-        agents.on_report, agents.on_agent_lost = lifecycle.on_report, recovery.resume
+        arrays, dependencies = Arrays(reactor, store, lifecycle), Dependencies(store, lifecycle)
+        agents.on_report, agents.on_agent_lost = arrays.on_report, recovery.resume
         account_use = AccountUse(database)
         try:
             access = Access(config, account_use)
         except OSError as error:
             raise ConfigError(describe_error(error)) from None
-        intake = Intake(config, database, store, lifecycle, agents, monitor)
+        intake = Intake(config, database, store, lifecycle, arrays, agents, monitor)
         job_control = JobControl(reactor, store, lifecycle, agents, recovery)
         ban_enforcer = BanEnforcer(reactor, access, store, lifecycle, job_control)
         lifecycle.is_evidence = ban_enforcer.is_evidence
@@ -90,11 +93,13 @@ class Server(ServiceTree):
             Retention(reactor, config, database, apel),
             agents,
             lifecycle,
-            Deadlines(reactor, store, lifecycle, agents),
+            dependencies,
+            Deadlines(reactor, store, lifecycle, agents, dependencies),
             Periodic(reactor, config.limits.request_seconds / 2, check_agents),
             PoolUpdates(config, database, monitor, agents),
             # The rules may have changed since the last run, so this comes before any stored job can start.
             ban_enforcer,
+            arrays,
             Periodic(reactor, KEEP_LEASES_SECONDS, access.keep_leases),
             site_status,
             monitor,
@@ -124,6 +129,7 @@ class Server(ServiceTree):
                 database,
                 store,
                 lifecycle,
+                arrays,
                 intake,
                 job_control,
                 agents,

@@ -41,6 +41,7 @@ class LimitSettings(Table, frozen=True):
     """The table `[limits]`."""
 
     jobs_per_identity: Positive = 20_000
+    tasks_per_identity: Positive = 1_000_000
     connections: Positive = 2048
     connections_per_address: Positive = 256
     request_seconds: Seconds = 30

@@ -1,7 +1,8 @@
 """A whole gateway in the test's own process: the real server and the real agent, with a stand-in for the launcher."""
 
 import socket
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 
 import tomli_w
 from twisted.internet import reactor
@@ -11,6 +12,7 @@ from gateway.agent.messages import Channel, ToAgent
 from gateway.config import ConfigError, load
 from gateway.launcher.link import adopt
 from gateway.security.accounts import own_account, records_dir
+from gateway.server.backup import store_path
 from gateway.server.services import Server
 from jobmanagers.faults import Cause, JobError
 from tests.lab.folders import shared_folder
@@ -99,6 +101,11 @@ class LocalGateway:
         server, self._server = self._server, None
         if server is not None:
             in_reactor(server.stopService)
+
+    def query(self, sql):
+        """The rows that a query finds in the job store."""
+        with closing(sqlite3.connect(store_path(self.config))) as store:
+            return store.execute(sql).fetchall()
 
     def _configure(self, folder):
         people = self.credentials.ada, self.credentials.ben

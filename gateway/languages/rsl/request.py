@@ -19,9 +19,9 @@ from jobmanagers.faults import Cause, JobError
 SUBMIT = (
     "executable", "arguments", "directory", "environment", "library_path", "stdin", "stdout", "stderr",
     "count", "host_count", "job_type", "max_time", "max_wall_time", "max_cpu_time", "min_memory", "max_memory",
-    "xcount", "cores", "gpus", "whole_machine", "platform", "software", "condor_os", "condor_arch", "condor_submit",
-    "file_stage_in", "file_stage_in_shared", "file_stage_out", "file_clean_up", "scratch_dir", "gass_cache",
-    "remote_io_url", "queue", "username", "dry_run", "two_phase", "expiration", "rsl_substitution",
+    "xcount", "cores", "gpus", "disk", "whole_machine", "platform", "software", "condor_os", "condor_arch",
+    "condor_submit", "file_stage_in", "file_stage_in_shared", "file_stage_out", "file_clean_up", "scratch_dir",
+    "gass_cache", "remote_io_url", "queue", "username", "dry_run", "two_phase", "expiration", "rsl_substitution",
     # These are checked, and change nothing.
     "project", "gram_my_job", "proxy_timeout", "save_state", "save_job_description", "loglevel", "logpattern",
 )
@@ -187,6 +187,7 @@ def _resources(given: Attributes, cores: int) -> Resources:
         whole_machine=given.flag("whole_machine"),
         min_memory=min_memory,
         max_memory=max_memory,
+        disk=given.number("disk") or None,
         wall_time=seconds("max_wall_time", "max_time"),
         cpu_time=seconds("max_cpu_time"),
     )

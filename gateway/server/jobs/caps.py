@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gateway.config import Config
+from gateway.server.jobs import task_codes
 from gateway.server.jobs.job import Job
 from gateway.settings.policy import PolicySettings
 from jobmanagers.backends import BACKENDS
 from jobmanagers.faults import Cause, JobError
-from jobmanagers.states import WITH_MANAGER, State
-
-_WAITING = {State.ACCEPTED, State.PREPARING, State.READY, State.SUBMITTING, State.QUEUED, State.HELD}
+from jobmanagers.states import WAITING, WITH_MANAGER, State
 
 
 class _Kind(Enum):
@@ -35,8 +34,8 @@ _Line = tuple[str, str, str]  # the owner, queue and VO of jobs that wait for th
 class _Counted:
     """How one job is counted."""
 
-    is_started: bool  # a job manager has it, so it runs or may do so at any moment
-    is_waiting: bool
+    started: int = 0  # 1 if a job manager has it, so that it runs or may do so at any moment
+    waiting: int = 0  # 1 if it waits. An array counts its waiting tasks that have no record
 
 
 class Caps:
@@ -54,9 +53,19 @@ class Caps:
             if policy.max_running and copies > policy.max_running:
                 message = f"the job has {copies} copies, and {_title(kind, name)} may run {policy.max_running} at once"
                 raise JobError(Cause.BAD_VALUE, message, "count")
-            if policy.max_waiting and self._waiting[kind, name] + copies > policy.max_waiting:
+            waiting = copies * (len(job.tasks) if job.tasks and job.state is State.ACCEPTED else 1)
+            if policy.max_waiting and waiting > policy.max_waiting:
+                message = (
+                    f"this would be {waiting} waiting jobs, and {_title(kind, name)} may have {policy.max_waiting}"
+                )
+                raise JobError(Cause.BAD_VALUE, message, "array" if job.tasks else "count")
+            if policy.max_waiting and self._waiting[kind, name] + waiting > policy.max_waiting:
                 message = f"{_title(kind, name)} may have {policy.max_waiting} waiting jobs here; try again later"
                 raise JobError(Cause.UNAVAILABLE, message)
+
+    def limits_running(self, job: Job) -> bool:
+        """Tell whether the job's queue or VO has a cap on running jobs."""
+        return any(policy.max_running for _, _, policy in self._policies(job))
 
     def may_start(self, job: Job) -> bool:
         """Tell whether the job is first in its line, and there is room for it."""
@@ -80,16 +89,15 @@ class Caps:
 
     def note(self, job: Job) -> None:
         """Record a job's new state. Call this for every change."""
-        before = self._counted.pop(job.id, _Counted(False, False))
-        after = _Counted(job.state in WITH_MANAGER, job.state in _WAITING)
-        if after.is_started or after.is_waiting:
+        before, after = self._counted.pop(job.id, _Counted()), _counted(job)
+        if after.started or after.waiting:
             self._counted[job.id] = after
         if after != before:
             for group, size in _groups(job):
-                _add(self._started, group, size * (after.is_started - before.is_started))
-                _add(self._waiting, group, size * (after.is_waiting - before.is_waiting))
+                _add(self._started, group, size * (after.started - before.started))
+                _add(self._waiting, group, size * (after.waiting - before.waiting))
         key = _line(job)
-        if job.state is State.READY and not job.on_hold:
+        if job.state is State.READY and not job.on_hold and not job.tasks:
             self._lines.setdefault(key, {})[job.id] = job
         elif job.id in self._lines.get(key, ()):
             line = self._lines.pop(key)
@@ -99,17 +107,21 @@ class Caps:
 
     def next_job(self) -> str | None:
         """Return the id of a waiting job that may start now, if there is one."""
-        firsts = (next(iter(line.values())) for line in self._lines.values())
-        able = [job for job in firsts if not self.obstacle(job)]
-        if not able:
-            return None
-        return min(able, key=lambda job: self._started[_owner(job)]).id
+        firsts = [next(iter(line.values())) for line in self._lines.values()]
+        firsts.sort(key=lambda job: self._started[_owner(job)])
+        return next((job.id for job in firsts if not self.obstacle(job)), None)
 
     def _policies(self, job: Job) -> Iterator[tuple[_Kind, str, PolicySettings]]:
         if queue := self._config.queues.get(job.queue):
             yield _Kind.QUEUE, job.queue, queue
         if policy := self._config.vo_policy(job.vo):
             yield _Kind.VO, str(job.vo).lower(), policy
+
+
+def _counted(job: Job) -> _Counted:
+    if job.tasks:
+        return _Counted(waiting=0 if job.has_ended else task_codes.count(job.tasks, task_codes.UNRECORDED))
+    return _Counted(int(job.state in WITH_MANAGER), int(job.state in WAITING))
 
 
 def _groups(job: Job) -> Iterator[tuple[_Group, int]]:

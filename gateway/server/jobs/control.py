@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from gateway.agent.messages import Control, Explain, MeasureStreams, Renew
+from gateway.model.documents import TaskState
 from gateway.server.audit import audit
+from gateway.server.jobs import task_codes, tasks
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.job import CredentialUse, Job, wrong_state
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
-from gateway.server.jobs.watchers import Watchers
+from gateway.server.jobs.watchers import Watchers, tasks_of
 from infoprovider.support.reactor import Clock
 from infoprovider.support.waits import with_timeout
 from jobmanagers.faults import Cause, Fault, JobError
@@ -45,7 +47,8 @@ class JobControl:
     def note_credential(self, job: Job, use: CredentialUse) -> Job:
         """Record for the job's trace who is about to change it. Like `Lifecycle`, this needs the latest record."""
         noted = job.with_credential(use)
-        if noted is not job:
+        # A task that has no record yet gets one with its first change.
+        if noted is not job and (job.has_ended or job.id in self._store.live):
             self._store.put(noted)
             if noted.has_ended:
                 self._store.put_usage(noted)
@@ -55,22 +58,25 @@ class JobControl:
         """Return the job's record once `is_over` is true of it, or when the time is up."""
         end = self._clock.seconds() + seconds
         while not is_over(job) and (left := end - self._clock.seconds()) > 0:
-            await self._watchers.until([job.id], lambda _: True, left)
+            # A task with no record changes together with its array.
+            watched = {job.id, tasks_of(job.id) if job.tasks else job.array_id or job.id}
+            await self._watchers.until(watched, lambda _: True, left)
             job = owned(job.id, await self._store.get(job.id), job.owner)
         return job
 
     async def await_ends(self, owner: str, job_ids: Collection[str], seconds: float, *, any_one: bool) -> None:
         """Wait until all of the jobs have ended, or any one of them. An unknown job counts as ended."""
-        live, named = self._store.live, set(job_ids)
-        pending = {id for id in named if (job := live.get(id)) and job.owner == owner and not job.has_ended}
+        named = set(job_ids)
+        pending = {id for id in named if self._store.is_unfinished(id, owner)}
 
         def is_enough(job: Job) -> bool:
-            if job.has_ended:
-                pending.discard(job.id)
-            return job.has_ended and (any_one or not pending)
+            before = len(pending)
+            changed = [job.id, *(id for id in pending if id.startswith(job.id))] if job.tasks else [job.id]
+            pending.difference_update([id for id in changed if not self._store.is_unfinished(id, owner)])
+            return len(pending) < before and (any_one or not pending)
 
         if pending and not (any_one and pending != named):
-            await self._watchers.until(list(pending), is_enough, seconds)
+            await self._watchers.until(pending | {id.partition(".")[0] for id in pending}, is_enough, seconds)
 
     async def cancel(self, job: Job, fault: Fault = CANCELLED, *, wait: bool = True) -> Job:
         """Cancel the job, and wait a few seconds for its end. This does nothing to a job that has ended."""
@@ -89,17 +95,32 @@ class JobControl:
             raise JobError(
                 Cause.WRONG_STATE, f"the site's admin holds the job, and must release it. {job.status.reason}"
             )
-        if job.state in BATCH:
+        if job.array_id and job.id not in self._store.live and not job.has_ended:
+            raise JobError(Cause.WRONG_STATE, f"the task has not started; {action} its array, {job.array_id}")
+        if job.state in BATCH and job.is_with_manager:
             await self._recovery.finished(job.account)
             await self._agents.call(job.account, Control(job.id, job.manager, action))
-        elif not (holding and job.state in _UNSUBMITTED):
+        elif not ((holding and job.state in _UNSUBMITTED) or (job.tasks and job.state in BATCH)):
             raise wrong_state(job, f"take a {action}")
         job = await self.find(job.id, job.owner)
-        return self._lifecycle.hold(job, on_hold=action is Action.HOLD) if holding else job
+        if holding:
+            job = self._lifecycle.hold(job, on_hold=action is Action.HOLD)
+        return await self._control_tasks(job, action) if job.tasks else job
+
+    async def _control_tasks(self, array: Job, action: Action) -> Job:
+        """Apply an action to those of an array's tasks that are jobs of their own, and can take it."""
+        for task_id in sorted(self._store.live_tasks.get(array.id, ()), reverse=True):
+            if (task := self._store.live.get(task_id)) and (task.on_hold or not task.came_with_array):
+                with suppress(JobError):
+                    await self.control(task, action)
+        return await self.find(array.id, array.owner)
 
     async def renew(self, job_id: str, owner: str, proxy: str, delegation: str | None = None) -> Job:
         """Replace the job's proxy, in its record and in its spool."""
         job = await self.find(job_id, owner)
+        if job.array_id:
+            await self.renew(job.array_id, owner, proxy, delegation)
+            return await self.find(job_id, owner)
         self._lifecycle.renew(job, proxy, delegation or job.delegation)
         # Any message that still has the old proxy is sent before this returns, and so before the new proxy.
         await self._store.saved()
@@ -126,15 +147,18 @@ class JobControl:
             return stale
         if job.on_hold and not job.has_ended:
             return "its owner has put it on hold"
-        if job.state in (State.SUBMITTING, State.QUEUED):
-            with suppress(JobError):
-                question = Explain(job.id, job.manager, job.request.description)
-                reason = await with_timeout(self._clock, _EXPLAIN_SECONDS, self._agents.ask(job.account, question, str))
-                if reason is None:
-                    return f"it is {job.state}; the agent of {job.account}, or the batch system, is slow to say more"
-                if reason:
-                    earlier = job.status.reason if job.state is State.QUEUED else ""
-                    return f"{earlier}; {reason}" if earlier else reason
+        if job.waits_for and not job.awaited:
+            return f"it waits for the job {job.waits_for[0]} to succeed"
+        if job.tasks and (job.state in BATCH or job.has_ended):
+            return await self._why_array(job)
+        if job.array_id and job.id not in self._store.live and not job.has_ended:
+            array = await self.find(job.array_id, job.owner)
+            if array.on_hold or array.state not in BATCH:
+                return await self.why(array)
+            return f"it waits for its turn in the array. {await self._why_array(array)}"
+        if job.state in (State.SUBMITTING, State.QUEUED) and (reason := await self._explanation(job)):
+            earlier = job.status.reason if job.state is State.QUEUED else ""
+            return f"{earlier}; {reason}" if earlier else reason
         return {
             State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
             State.PREPARING: "its input files are being fetched",
@@ -146,6 +170,33 @@ class JobControl:
             State.SUSPENDED: "it is suspended",
             State.FINISHING: "its output is being delivered",
         }.get(job.state, f"it ended with exit code {job.outcome.exit_code}")
+
+    async def _why_array(self, array: Job) -> str:
+        """Say how far the tasks have got and, if none is running, why the next one waits."""
+        counts = tasks.counts(array)
+        text = "its tasks: " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+        throttle = tasks.array_of(array).throttle
+        if throttle and counts[TaskState.WAITING] and counts[TaskState.RUNNING] >= throttle:
+            return f"{text}; at most {throttle} may run at once"
+        waiting = task_codes.HELD + task_codes.WAITING + task_codes.IN_BATCH
+        position = next(task_codes.positions(array.tasks, waiting), None)
+        if position is None or counts[TaskState.RUNNING]:
+            return text
+        task = tasks.task_at(array, position)
+        if task.id in self._store.live:
+            return f"{text}; the next one: {await self.why(self._store.live[task.id])}"
+        reason = await self._explanation(task)
+        return f"{text}; the next one: {reason}" if reason else text
+
+    async def _explanation(self, job: Job) -> str:
+        """Ask the job's manager why the job waits. Return "" if it has nothing to say."""
+        with suppress(JobError):
+            question = Explain(job.id, job.manager, job.request.description)
+            reason = await with_timeout(self._clock, _EXPLAIN_SECONDS, self._agents.ask(job.account, question, str))
+            if reason is None:
+                return f"it is {job.state}; the agent of {job.account}, or the batch system, is slow to say more"
+            return reason
+        return ""
 
 
 def owned(job_id: str, job: Job | None, owner: str) -> Job:

@@ -3,9 +3,11 @@
 import os
 import shutil
 import sqlite3
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -187,6 +189,7 @@ def open_store(path: Path) -> sqlite3.Connection:
             f"PRAGMA journal_size_limit = {_JOURNAL_BYTES}"
         )
         connection.create_function("trace_of", 1, trace_of_record)
+        connection.create_function("compressed", 1, partial(zlib.compress, level=1))
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
             raise ConfigError(f"{path} was written by a later gridgate (store version {version}); install that again")

@@ -4,6 +4,7 @@ import time
 
 from gateway.agent.messages import DeleteFiles
 from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.dependencies import Dependencies
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
@@ -18,27 +19,37 @@ _AT_ONCE = 500
 class Deadlines(Periodic):
     """Times out an unfinished job. Deletes an ended job's files, and at its next deadline its record."""
 
-    def __init__(self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
+    def __init__(
+        self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents, dependencies: Dependencies
+    ) -> None:
         super().__init__(clock, 1, self._sweep)
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
+        self._dependencies = dependencies
         self._deleting: set[str] = set()
         lifecycle.subscribe(lambda _, job: self._delete_files_if_due(job))
 
     async def _sweep(self) -> None:
-        for job in await self._store.due(time.time(), _AT_ONCE, excluding=self._deleting):
-            if not job.has_ended:
-                self._lifecycle.time_out(job)
-            elif self._lifecycle.is_evidence(job):
-                self._lifecycle.keep_evidence(job)
-            elif job.released:
-                self._lifecycle.forget(job)
-            else:
-                self._delete_files_if_due(job)
+        for of_tasks in (False, True):
+            for job in await self._store.due(time.time(), _AT_ONCE, self._deleting, of_tasks=of_tasks):
+                self._act_on(job)
+
+    def _act_on(self, job: Job) -> None:
+        if not job.has_ended:
+            self._lifecycle.time_out(job)
+        elif self._must_keep(job):
+            self._lifecycle.put_off_deletion(job)
+        elif job.released:
+            self._lifecycle.forget(job)
+        else:
+            self._delete_files_if_due(job)
+
+    def _must_keep(self, job: Job) -> bool:
+        return self._lifecycle.is_evidence(job) or self._dependencies.is_needed(job)
 
     def _delete_files_if_due(self, job: Job) -> None:
-        is_due = job.deadline is not None and job.deadline <= time.time() and not self._lifecycle.is_evidence(job)
+        is_due = job.deadline is not None and job.deadline <= time.time() and not self._must_keep(job)
         if self.running and is_due and job.has_ended and not job.released and job.id not in self._deleting:
             self._deleting.add(job.id)
             in_background(self._delete_files(job))

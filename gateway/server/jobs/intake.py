@@ -12,6 +12,7 @@ from gateway.model.request import JobRequest
 from gateway.security.access import Caller
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Callback, CredentialUse, FrontEnd, Job
 from gateway.server.jobs.lifecycle import Lifecycle
@@ -40,6 +41,7 @@ class Draft:
     delegation: str | None = None
     callbacks: tuple[Callback, ...] = ()
     on_hold: bool = False
+    after: tuple[str, ...] = ()  # the jobs that must succeed first
 
 
 class JobMayExist(JobError):
@@ -55,6 +57,7 @@ class Intake:
         database: Database,
         store: JobStore,
         lifecycle: Lifecycle,
+        arrays: Arrays,
         agents: Agents,
         monitor: PoolMonitor,
     ) -> None:
@@ -62,6 +65,7 @@ class Intake:
         self._database = database
         self._store = store
         self._lifecycle = lifecycle
+        self._arrays = arrays
         self._agents = agents
         self._monitor = monitor
         self._key_locks: WeakValueDictionary[str, Lock] = WeakValueDictionary()
@@ -83,13 +87,18 @@ class Intake:
         async with self._key_locks.setdefault(job_id, Lock()):
             return await self._earlier_job(job_id, source) or await self._submit(caller, job_id, source, read)
 
-    async def restart(self, caller: Caller, use: CredentialUse, job: Job, amended: Job, *, rerun: bool) -> Job:
+    async def restart(
+        self, caller: Caller, use: CredentialUse, job: Job, amended: Job, *, rerun: bool, task_id: str | None = None
+    ) -> Job:
         """Restart a job by the rule of `restart_step`.
 
         `caller` is its owner in the job's account, and `use` is what they showed, which the job has already noted.
-        `amended` is the job with what they have changed in it.
+        `amended` is the job with what they have changed in it. Of an array, the failed tasks run again, or only the
+        one that `task_id` names.
         """
-        step = restart_step(job, rerun=rerun)
+        if job.tasks and not rerun:
+            raise JobError(Cause.UNSUPPORTED, "an array can be restarted only over HTTPS", "restart")
+        step = Restart.RUN if job.tasks else restart_step(job, rerun=rerun)
         if caller.lacks_role:
             _check_nothing_new(job, amended, step)
         if step is Restart.RUN:
@@ -98,7 +107,8 @@ class Intake:
             amended = replace(amended, rerun_by=use)
         audit("job.restarted", job=job.id, identity=job.owner, address=use.address, **_credential_facts(use))
         request = replace(amended.request, local_addresses=local_addresses(caller, self._config))
-        job = self._lifecycle.restart(job, replace(amended, request=request, certificates=use.certificates), step)
+        amended = replace(amended, request=request, certificates=use.certificates)
+        job = self._arrays.rerun(job, amended, task_id) if job.tasks else self._lifecycle.restart(job, amended, step)
         await self._database.saved()
         return job
 
@@ -136,6 +146,9 @@ class Intake:
         check_queue(routed.queue, caller, self._config)
         backends[routed.manager].authorise(routed.request.description, job_owner(caller))
         description = replace(routed.request.description, submitter=submitter(caller, routed.queue))
+        can_go_whole = bool(description.array) and backends[routed.manager].takes_whole_array(description)
+        if can_go_whole and routed.request.has_session:
+            description = replace(description, transfers_inputs=True)
         request = replace(
             routed.request, description=description, local_addresses=local_addresses(caller, self._config)
         )
@@ -160,7 +173,10 @@ class Intake:
             address=caller.address,
             callbacks=draft.callbacks,
             on_hold=draft.on_hold,
+            waits_for=draft.after,
         )
+        if description.array:
+            job = self._arrays.with_tasks(job, can_go_whole=can_go_whole)
         return job if request.dry_run else await self._accept(job)
 
     async def _check_in_agent(self, account: str, check: Check) -> None:
@@ -209,6 +225,8 @@ class Intake:
         limit = self._config.limits.jobs_per_identity
         if self._store.live_by_owner[job.owner] >= limit:
             raise JobError(Cause.UNAVAILABLE, f"you have {limit} unfinished jobs here, the most that the site allows")
+        if job.tasks and job.id not in self._store.live:
+            self._arrays.check_room(job, self._config.limits.tasks_per_identity)
         self._lifecycle.caps.check_room(job)
 
 

@@ -22,7 +22,7 @@ from gateway.security.trust import CertificateId
 from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
-from jobmanagers.states import ENDED, TRANSITIONS, State
+from jobmanagers.states import ENDED, TRANSITIONS, WITH_MANAGER, State
 
 MAX_CREDENTIALS = 20  # that a job keeps: the first ten and the last ten
 
@@ -91,6 +91,10 @@ class Job:
     ended_at: float | None = None
     deadline: float | None = None  # when its present state times out
     restarts: int = 0
+    retried: int = 0  # how many of its retries are used up
+    waits_for: tuple[str, ...] = ()  # the jobs that must still succeed before it goes on
+    tasks: bytes = b""  # of an array: how far each task has got, as `task_codes` describes
+    goes_whole: bool = False  # of an array: its job manager has it as one job, or will have
 
     uploaded: tuple[str, ...] = ()
     on_hold: bool = False
@@ -106,9 +110,37 @@ class Job:
         return self.state in ENDED
 
     @property
+    def has_succeeded(self) -> bool:
+        return self.state is State.DONE and not self.outcome.exit_code
+
+    @property
+    def array_id(self) -> str | None:
+        """The id of the array that this job is a task of."""
+        return self.id.partition(".")[0] if self.request.description.task else None
+
+    @property
+    def came_with_array(self) -> bool:
+        task = self.request.description.task
+        return bool(task and task.came_with_array)
+
+    @property
+    def is_with_manager(self) -> bool:
+        """Whether a job manager has the job. An array whose tasks go one by one stays with the server."""
+        return self.state in WITH_MANAGER and (self.goes_whole or not self.tasks)
+
+    @property
+    def needs_agent(self) -> bool:
+        return self.is_with_manager or self.state in (State.PREPARING, State.FINISHING)
+
+    @property
     def is_live(self) -> bool:
         """Whether the server still has work to do for the job, and so keeps it in memory."""
         return not (self.has_ended and self.announced)
+
+    @property
+    def expires_at(self) -> float | None:
+        """When the files of a job that has ended are deleted. A task's go with its array's."""
+        return self.deadline if self.has_ended and not self.released else None
 
     @property
     def awaited(self) -> set[str]:

@@ -1,7 +1,7 @@
 """The life cycle of a job. Every change goes through `_change`, and is saved before the server acts on it."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from gateway.agent.messages import Advance, Reported, Staged
@@ -9,10 +9,11 @@ from gateway.config import Config
 from gateway.model.encoding import encode
 from gateway.model.request import JobRequest
 from gateway.server.audit import audit
+from gateway.server.jobs import tasks
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.caps import Caps
 from gateway.server.jobs.job import Callback, Job
-from gateway.server.jobs.restarts import Restart
+from gateway.server.jobs.restarts import Restart, is_retried
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.timeouts import timeout
 from gateway.server.jobs.uploads import UploadActivity
@@ -26,8 +27,7 @@ Subscriber = Callable[[Job, Job], object]  # is given a job before and after eac
 
 _MAX_REPORT_BYTES = 1 << 17  # far more than the longest requirements take
 _DELETE_RETRY_SECONDS = 60
-_EVIDENCE_SECONDS = 600  # until the next look at whether a ban still stands
-NEEDS_AGENT = WITH_MANAGER | {State.PREPARING, State.FINISHING}
+_PUT_OFF_SECONDS = 600  # until the next look at whether a ban, or a later job, still needs an ended job's files
 
 
 class Lifecycle(AsyncService):
@@ -64,22 +64,22 @@ class Lifecycle(AsyncService):
 
     def resend(self, job: Job) -> None:
         """Send the job's state to its agent again, if the agent has work to do for it."""
-        if job.state in NEEDS_AGENT:
+        if job.needs_agent:
             self._store.once_saved(partial(self._send_to_agent, job))
 
     # What a job's owner can do.
 
     def accept(self, job: Job) -> Job:
-        """Take a new job. It goes on at once, unless it must wait for a commit or for uploads."""
+        """Take a new job. It goes on at once, unless it must wait for a commit, for uploads or for other jobs."""
         job = _with_new_run(job)
         self._store.introduce(job)
-        if job.request.two_phase or job.awaited:
+        if job.request.two_phase or job.awaited or job.waits_for:
             return self._change(job, self._with_deadline(job))
         return self._change(job, job, State.PREPARING)
 
     def withdraw(self, job: Job) -> None:
         """Undo `accept` for a job that could not be saved. Nothing has been done for such a job."""
-        self._store.delete(job.id)
+        self._store.delete(job)
         self.caps.note(replace(job, state=State.CANCELLED))
         self.start_waiting_jobs()
 
@@ -101,13 +101,22 @@ class Lifecycle(AsyncService):
         if job.state is State.ACCEPTED:
             self._uploads.note(job, self._now())
 
-    def note_upload(self, job: Job, path: str) -> Job:
-        """Record that a whole file has arrived. The job goes on by itself once it has all its files."""
+    def note_uploads(self, job: Job, paths: Iterable[str]) -> Job:
+        """Record that whole files have arrived. The job goes on by itself once it has all that it waits for."""
         self.note_upload_progress(job)
-        if job.state is not State.ACCEPTED or path not in job.awaited:
+        if job.state is not State.ACCEPTED or not (arrived := sorted(job.awaited.intersection(paths))):
             return job
-        job = self._change(job, self._with_deadline(replace(job, uploaded=(*job.uploaded, path))))
-        return job if job.awaited else self.commit(job)
+        return self._wait_for_less(job, replace(job, uploaded=(*job.uploaded, *arrived)))
+
+    def note_succeeded(self, job: Job, earlier_ids: Collection[str]) -> Job:
+        """Record that some of the jobs that this one waits for have succeeded."""
+        remaining = tuple(job_id for job_id in job.waits_for if job_id not in earlier_ids)
+        return self._wait_for_less(job, replace(job, waits_for=remaining))
+
+    def _wait_for_less(self, old: Job, job: Job) -> Job:
+        if job.awaited or job.waits_for:
+            return self._change(old, self._with_deadline(job))
+        return self._change(old, job, State.PREPARING)
 
     def hold(self, job: Job, *, on_hold: bool) -> Job:
         """Record that the owner holds or releases the job."""
@@ -138,6 +147,9 @@ class Lifecycle(AsyncService):
 
     def abandon(self, job: Job, fault: Fault) -> Job:
         """End the job's record without its agent, which may never run again. Its processes and files stay."""
+        for task_id in list(self._store.live_tasks.get(job.id, ())):
+            self.abandon(self._store.live[task_id], fault)
+            job = self._store.live[job.id]
         if job.state in WITH_MANAGER:
             job = self._change(job, replace(job, fault=fault), State.FINISHING)
         return self.cancel(job, fault)
@@ -147,8 +159,7 @@ class Lifecycle(AsyncService):
         amended = replace(amended, restarts=job.restarts + 1 if job.has_ended else job.restarts, undelivered=False)
         match step:
             case Restart.RUN:
-                amended = replace(_with_new_run(amended), fault=None, status=Job.status, started_at=None)
-                return self._change(job, amended, State.PREPARING)
+                return self._change(job, replace(_afresh(amended), retried=0), State.PREPARING)
             case Restart.DELIVER:
                 # A fault of the run stays. One of the stage-out is forgotten.
                 fault = job.fault if job.outcome.fault else None
@@ -164,6 +175,15 @@ class Lifecycle(AsyncService):
         """Cancel the job if it has not ended, and then delete its files and its record."""
         unwanted = replace(job, unwanted=True)
         return self.cancel(self._change(job, self._with_deadline(unwanted) if job.has_ended else unwanted))
+
+    # What `Arrays` does.
+
+    def start_task(self, task: Job) -> None:
+        """Accept a task that has no record yet as a job of its own."""
+        self._change(task, replace(_with_new_run(task), state=State.ACCEPTED), State.PREPARING)
+
+    def change_array(self, old: Job, array: Job, state: State | None = None) -> Job:
+        return self._change(old, array, state)
 
     # Clean-up after a job's end. These changes start no work, and if a crash loses one the step is only repeated.
 
@@ -183,13 +203,13 @@ class Lifecycle(AsyncService):
         else:
             self._store.put(replace(job, released=True, deadline=forget_at, proxy=None))
 
-    def keep_evidence(self, job: Job) -> None:
+    def put_off_deletion(self, job: Job) -> None:
         """Put off the deletion of an ended job's files and record."""
-        self._store.put(replace(job, deadline=self._now() + _EVIDENCE_SECONDS))
+        self._store.put(replace(job, deadline=self._now() + _PUT_OFF_SECONDS))
 
     def forget(self, job: Job) -> None:
         """Delete the job's record."""
-        self._store.delete(job.id)
+        self._store.delete(job)
 
     # Deadlines.
 
@@ -235,7 +255,7 @@ class Lifecycle(AsyncService):
         undelivered = job.state is State.FINISHING and report.fault is not None
         staged = replace(job, fault=job.fault or report.fault, undelivered=undelivered)
         if job.state is State.PREPARING and not report.fault:
-            self._change(job, staged, State.READY)
+            self._change(job, _without_earlier_files(staged), State.READY)
         elif job.state in (State.PREPARING, State.FINISHING):
             self._change(job, staged, staged.end_state)
 
@@ -252,6 +272,10 @@ class Lifecycle(AsyncService):
             # A job that exited before a cancel reached it keeps its exit code, and is not called cancelled.
             fault = (job.fault or status.outcome.fault) if status.outcome.fault else None
             ended, state = replace(job, status=status, fault=fault), State.FINISHING
+            if job.fault:  # The gateway was ending it, so it is not tried again.
+                ended = replace(ended, retried=job.request.retries)
+            if job.array_id:
+                ended = tasks.with_platform(ended)
             if report.staged_out and not job.paused:
                 ended, state = ended.stepped(state, self._now()), ended.end_state
             self._change(job, ended, state)
@@ -265,10 +289,14 @@ class Lifecycle(AsyncService):
         if not self._store.is_latest(old):
             raise RuntimeError(f"an outdated record of the job {old.id} was about to be saved")
         now = self._now()
-        if state:
-            job = job.stepped(state, now)
-        while state := self._state_without_waiting(job):
-            job = job.stepped(state, now)
+        job = self._stepped(job, state, now)
+        if job.has_ended and not old.has_ended:
+            job = tasks.with_unrecorded_tasks_ended(job)
+            self._store.put_usage(job)
+            self._store.once_saved(partial(_audit_end, job))
+            if is_retried(job):
+                retry = replace(_afresh(job), restarts=job.restarts + 1, retried=job.retried + 1, undelivered=False)
+                job = self._stepped(retry, State.PREPARING, now)
         # The owner's hold is over when the job ends, or when anyone releases it in the batch system.
         if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
             job = replace(job, on_hold=False)
@@ -276,28 +304,44 @@ class Lifecycle(AsyncService):
         if job.has_advanced_since(old) or hold_changed:
             owes_callback = job.has_ended and bool(job.callbacks) and not job.paused
             job = replace(self._with_deadline(job), announced=not owes_callback)
-        if job.has_ended and not old.has_ended:
-            self._store.put_usage(job)
         self._store.put(job, lambda: self._follow_up(old, job))
         self.caps.note(job)
+        if job.array_id:
+            self._note_in_array(job.array_id, job)
         # A job that leaves its manager makes room, and one that leaves its line may have kept smaller ones waiting.
         if job.state not in WITH_MANAGER and (old.state in WITH_MANAGER or old.state is State.READY):
             self.start_waiting_jobs()
         return job
 
+    def _note_in_array(self, array_id: str, task: Job) -> None:
+        """Keep a task's code in step with its record, in the same commit."""
+        if (array := self._store.live.get(array_id)) and (codes := tasks.codes_with(array, task)) != array.tasks:
+            array = replace(array, tasks=codes)
+            self._store.put_codes(array)
+            self.caps.note(array)
+
+    def _stepped(self, job: Job, state: State | None, now: float) -> Job:
+        if state:
+            job = job.stepped(state, now)
+        while state := self._state_without_waiting(job):
+            job = job.stepped(state, now)
+        return job
+
     def _state_without_waiting(self, job: Job) -> State | None:
         """Return the job's next state if there is nothing to do in its present one."""
-        staging = job.request.staging
         match job.state:
             # Before a job runs again, its agent must forget the first run.
-            case State.PREPARING if not (staging.fetch or staging.executables or job.restarts):
+            case State.PREPARING if not (job.request.needs_stage_in or job.restarts):
                 return State.READY
-            case State.READY if not job.on_hold and self.caps.may_start(job):
+            # The caps apply to an array's tasks, and not to the array.
+            case State.READY if not job.on_hold and (job.tasks or self.caps.may_start(job)):
                 return State.SUBMITTING
+            case State.SUBMITTING if not job.is_with_manager:
+                return State.QUEUED
             # The stage-out of a job that a ban has stopped would send the evidence away, and delete some of it.
             case State.FINISHING if job.fault and self.is_evidence(job):
                 return job.end_state
-            case State.FINISHING if not (staging.needs_stage_out or job.paused):
+            case State.FINISHING if not (job.request.needs_stage_out or job.paused):
                 return job.end_state
         return None
 
@@ -311,18 +355,17 @@ class Lifecycle(AsyncService):
         amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
         # An agent needs to know of a job's end only if it may be in the middle of a transfer.
         interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
-        if interrupted or (job.state in NEEDS_AGENT and (advanced or amended)):
+        if interrupted or (job.needs_agent and (advanced or amended)):
             self._send_to_agent(job)
-        if job.has_ended and not old.has_ended:
-            _audit_end(job)
         for subscriber in self._subscribers:
             subscriber(old, job)
 
     def _send_to_agent(self, job: Job) -> None:
         # A job in the batch system has its proxy already, and there may be very many such jobs.
         proxy = None if job.state in BATCH else job.proxy
+        request = tasks.request_for_manager(job)
         message = Advance(
-            job.id, job.manager, job.request, job.state, job.restarts, job.paused, job.fault, job.ending, proxy
+            job.id, job.manager, request, job.state, job.restarts, job.paused, job.fault, job.ending, proxy
         )
         self._agents.tell(job.account, message)
 
@@ -331,6 +374,22 @@ def _with_new_run(job: Job) -> Job:
     """Give the job a new run id, so that the batch system's records of earlier runs are not taken for its own."""
     description = replace(job.request.description, run_id=secrets.token_hex(8))
     return replace(job, request=replace(job.request, description=description))
+
+
+def _afresh(job: Job) -> Job:
+    """Return the job as it is before a run. A task that runs again goes to its job manager by itself."""
+    description = job.request.description
+    if description.task:
+        description = replace(description, task=replace(description.task, came_with_array=False))
+    job = _with_new_run(replace(job, request=replace(job.request, description=description)))
+    return replace(job, fault=None, status=Job.status, started_at=None)
+
+
+def _without_earlier_files(job: Job) -> Job:
+    """Record that the files of earlier jobs have been copied, so that those jobs may go."""
+    if not job.request.staging.earlier:
+        return job
+    return replace(job, request=replace(job.request, staging=replace(job.request.staging, earlier=())))
 
 
 def _audit_end(job: Job) -> None:

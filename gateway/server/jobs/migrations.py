@@ -131,4 +131,10 @@ MIGRATIONS = (
     );
     CREATE TABLE apel_outbox (name TEXT PRIMARY KEY, message TEXT NOT NULL)
     """,
+    """
+    CREATE TABLE arrays (id TEXT PRIMARY KEY, codes BLOB NOT NULL);
+    CREATE TABLE tasks (id TEXT PRIMARY KEY, live INTEGER NOT NULL, deadline REAL, record TEXT NOT NULL);
+    CREATE INDEX tasks_live ON tasks (id) WHERE live;
+    CREATE INDEX tasks_by_deadline ON tasks (deadline) WHERE deadline IS NOT NULL
+    """,
 )

@@ -10,6 +10,7 @@ from gateway.server.jobs.runtimes import with_requested_runtimes
 from gateway.settings.queues import QueueSettings
 from infoprovider.formats import wording
 from infoprovider.support.values import replace
+from jobmanagers.arrays import PLATFORM
 from jobmanagers.backend import Backend
 from jobmanagers.backends import BACKENDS
 from jobmanagers.description import JobDescription
@@ -38,6 +39,8 @@ def route(
     name = _queue_name(request.queue, manager, queues)
     manager = str(queues[name].manager)
     job = _absorb(with_requested_runtimes(request.description, config.runtimes), manager, backends)
+    if job.array and PLATFORM in job.array.variables and backends[manager].runs_on_head_node:
+        raise JobError(Cause.UNSUPPORTED, "tasks on the head node cannot choose their platforms", "queue")
     if head_node_job := backends[manager].as_head_node_job(job):
         name = manager = _head_node_manager(backends)
         job = _absorb(head_node_job, manager, backends)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from gateway.agent.messages import Ping
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.database import Database
-from gateway.server.jobs.lifecycle import NEEDS_AGENT, Lifecycle
+from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
 from infoprovider.support.services import AsyncService
@@ -43,7 +43,7 @@ class Recovery(AsyncService):
     async def _resume(self, account: str) -> None:
         async with self._locks[account]:
             live = self._store.live
-            job_ids = [job.id for job in live.values() if job.account == account and job.state in NEEDS_AGENT]
+            job_ids = [job.id for job in live.values() if job.account == account and job.needs_agent]
             for start in range(0, len(job_ids), _AT_ONCE):
                 for job in filter(None, map(live.get, job_ids[start : start + _AT_ONCE])):
                     self._lifecycle.resend(job)

@@ -4,13 +4,14 @@
 |--------------------------------------------|----------------|----------------------------------------|
 | has not ended                              | RESUME         | refused                                |
 | was cancelled, or its files are gone       | RESUME         | refused                                |
-| is done                                    | DELIVER        | refused                                |
+| is done, with exit code 0                  | DELIVER        | refused                                |
+| is done, with another exit code            | DELIVER        | RUN                                    |
 | failed before it reached its job manager   | RUN            | RUN, unless it lacks an upload         |
 | failed under its job manager               | DELIVER        | RUN                                    |
 | exited, and then failed in stage-out       | DELIVER        | DELIVER                                |
 
-If a description in ARC's languages allows a number of reruns, no more are made. As in ARC, such a job may also be run
-again after an exit code other than 0.
+If a description in ARC's languages allows a number of reruns, no more are made. Without that number, a job that came
+through ARC's interface is not run again after it has exited, because its inputs are gone.
 """
 
 from enum import Enum, auto
@@ -18,6 +19,9 @@ from enum import Enum, auto
 from gateway.server.jobs.job import Job, wrong_state
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
+
+# Someone has chosen to end a job that has one of these, or it lacks what it needs to start.
+_NOT_RETRIED = (Cause.CANCELLED, Cause.REMOVED, Cause.NOT_AUTHORISED, Cause.NEVER_STARTED)
 
 
 class Restart(Enum):
@@ -29,7 +33,8 @@ class Restart(Enum):
 def restart_step(job: Job, *, rerun: bool) -> Restart:
     """Return what a restart does. Raises `JobError` if a rerun is asked for and is not possible."""
     allowed = job.request.reruns
-    exited_badly = job.state is State.DONE and bool(job.outcome.exit_code) and allowed is not None
+    has_inputs = allowed is not None or not job.request.staging.keeps_only_results
+    exited_badly = job.state is State.DONE and bool(job.outcome.exit_code) and has_inputs
     if rerun and not (job.state is State.FAILED or exited_badly):
         raise wrong_state(job, "be restarted")
     if rerun and allowed is not None and job.restarts >= allowed:
@@ -41,3 +46,10 @@ def restart_step(job: Job, *, rerun: bool) -> Restart:
     if job.status.outcome is None or (rerun and (job.outcome.fault or exited_badly)):
         return Restart.RUN
     return Restart.DELIVER
+
+
+def is_retried(job: Job) -> bool:
+    """Tell whether a job that has just ended is run again, because it failed and its request asks for retries."""
+    if job.retried >= job.request.retries or job.has_succeeded or job.tasks or job.unwanted:
+        return False
+    return job.fault is None or job.fault.cause not in _NOT_RETRIED

@@ -1,48 +1,74 @@
 """The store of jobs. Live jobs are in memory as well as on the disk; ended ones are read when they are needed."""
 
+import zlib
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 
 from gateway.model.encoding import decode, encode
+from gateway.server.jobs import task_codes
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.tally import JobTally
+from gateway.server.jobs.tasks import TaskRecord, position_of, record_of, task_at
 from gateway.server.jobs.traces import trace_of
 from gateway.server.jobs.usage import UsageCounters, save_usage
 from infoprovider.support.services import AsyncService
+from infoprovider.support.values import replace
+from jobmanagers.arrays import split_task_id
+from jobmanagers.states import State
 
 _UNWANTED = "unwanted"  # in the state column, so that lists skip the job
-_IS_WANTED = "state != 'unwanted'"
-_IS_UNFINISHED = "state NOT IN ('done', 'failed', 'cancelled', 'unwanted')"
 _PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_PUT_CODES = "INSERT OR REPLACE INTO arrays VALUES (?, compressed(?))"
+_PUT_TASK = "INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?)"
 _PUT_TRACE = "INSERT OR REPLACE INTO traces VALUES (?, ?, ?, ?, ?)"
+_IS_LISTED = "id IN (SELECT value FROM json_each(?))"
+_ENDED_ARRAYS_KEPT = 16
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which of an owner's jobs to list."""
+
+    prefix: str = ""  # of the id
+    states: Collection[State] = tuple(State)
+    name: str | None = None  # a pattern with * and ?
 
 
 class JobStore(AsyncService):
-    """Reads and writes jobs. A read always sees the latest write, even one that is not yet on the disk."""
+    """Reads and writes jobs. A read always sees the latest write, even one that is not yet on the disk.
+
+    A task is read and written like any job, though it is made from its array's record.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._unsaved: dict[str, Job | None] = {}  # None for one that is being deleted
+        self._ended_arrays: dict[str, Job] = {}  # the last that were read, because each read of a task needs its array
         self.live: dict[str, Job] = {}
-        self.live_by_owner: Counter[str] = Counter()
+        self.live_by_owner: Counter[str] = Counter()  # without tasks
+        self.live_tasks: dict[str, set[str]] = {}  # by array
         self.tally = JobTally()
         self.usage_counters = UsageCounters(database)
 
     async def start(self) -> None:
         await self.usage_counters.start()
-        for (record,) in await self._database.read("SELECT record FROM jobs WHERE live ORDER BY submitted_at"):
-            job = decode(record, Job)
+        for job in await self._select("WHERE live ORDER BY submitted_at"):
             self._remember(job.id, job)
+        task_ids = [task_id for (task_id,) in await self._database.read("SELECT id FROM tasks WHERE live")]
+        for task in sorted(await self._tasks(task_ids), key=lambda task: (len(task.id), task.id)):
+            self._remember(task.id, task)
 
     def introduce(self, job: Job) -> None:
         """Make a new job known, just before its first `put`."""
         self._remember(job.id, job)
 
     def is_latest(self, job: Job) -> bool:
-        """Tell whether this is the job's latest record. A job that is not in memory must have ended."""
-        latest = self.live.get(job.id) or self._unsaved.get(job.id)
-        return latest is job if latest else not job.is_live
+        """Tell whether this is the job's latest record. One that is not in memory has ended, or has none yet."""
+        if latest := self._in_memory(job.id):
+            return latest is job
+        return not job.is_live or self.is_unfinished(job.id, job.owner)
 
     def put(self, job: Job, once_saved: Callable[[], object] | None = None) -> None:
         """Write the job, and call `once_saved` when it is on the disk.
@@ -50,21 +76,45 @@ class JobStore(AsyncService):
         Without `once_saved`, the write waits for the next commit, at most a second away. Use that only for a clean-up
         step that can be repeated if a crash loses the write.
         """
-        state = _UNWANTED if job.unwanted else job.state.value
-        times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
-        self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, encode(job).decode())
+        if job.array_id:
+            own = record_of(job)
+            self._database.write(("job", job.id), _PUT_TASK, job.id, job.is_live, own.deadline, encode(own).decode())
+        else:
+            state = _UNWANTED if job.unwanted else job.state.value
+            times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
+            record = encode(replace(job, tasks=b"") if job.tasks else job).decode()
+            self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, record)
+        if job.tasks:
+            self._database.write(("codes", job.id), _PUT_CODES, job.id, job.tasks)
         self._changed(job.id, job, once_saved)
+
+    def put_codes(self, array: Job) -> None:
+        """Write an array of which only `tasks` has changed. This shares a commit with the next `put`."""
+        self._database.write(("codes", array.id), _PUT_CODES, array.id, array.tasks)
+        self._changed(array.id, array, None)
 
     def put_usage(self, job: Job) -> None:
         """Record an ended job's usage and its trace. They share a commit with a `put` before the next wait."""
-        save_usage(self._database, job)
+        if not job.tasks:  # Each task has a usage record of its own.
+            save_usage(self._database, job)
         trace = trace_of(job)
         columns = job.id, trace.run, trace.submitted_at, trace.ended_at, encode(trace).decode()
         self._database.write(("trace", job.id, trace.run), _PUT_TRACE, *columns)
 
-    def delete(self, job_id: str) -> None:
-        self._database.write(("job", job_id), "DELETE FROM jobs WHERE id = ?", job_id)
-        self._changed(job_id, None, None)
+    def delete(self, job: Job) -> None:
+        """Delete a job's record. With an array, those of its tasks go too."""
+        if job.array_id:
+            self.delete_task(job.id)
+            return
+        self._database.write(("job", job.id), "DELETE FROM jobs WHERE id = ?", job.id)
+        if job.tasks:
+            self._database.write(("codes", job.id), "DELETE FROM arrays WHERE id = ?", job.id)
+            self._database.write(("tasks", job.id), "DELETE FROM tasks WHERE id > ?1 AND id < ?1 || '/'", job.id)
+        self._changed(job.id, None, None)
+
+    def delete_task(self, task_id: str) -> None:
+        self._database.write(("job", task_id), "DELETE FROM tasks WHERE id = ?", task_id)
+        self._changed(task_id, None, None)
 
     async def saved(self) -> None:
         await self._database.saved()
@@ -74,56 +124,112 @@ class JobStore(AsyncService):
 
     async def get(self, job_id: str) -> Job | None:
         """Return the job's latest record. It stays the latest until the caller next awaits."""
-        stored = [] if job_id in self.live else await self._select("WHERE id = ?", job_id)
+        if job := self._in_memory(job_id):
+            return job
+        stored = await self._tasks([job_id]) if "." in job_id else await self._select("WHERE id = ?", job_id)
         # It may have been accepted while the disk was being read.
-        return self.live.get(job_id) or self._unsaved.get(job_id, next(iter(stored), None))
+        return self._in_memory(job_id) or next(iter(stored), None)
 
-    async def ids(
-        self, owner: str, prefix: str = "", *, unfinished: bool = False, limit: int = -1
-    ) -> tuple[list[str], int]:
+    async def ids(self, owner: str, wanted: Wanted = Wanted(), limit: int = -1) -> tuple[list[str], int]:
         """Return the ids of the owner's newest jobs, oldest first, and the number of all their jobs that match."""
         await self._database.try_saving()
         # The + makes SQLite use the index of ids, not that of owners.
-        condition = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if prefix else "owner = ?1 AND ?2 = ''"
-        found = f"FROM jobs WHERE {condition} AND {_IS_UNFINISHED if unfinished else _IS_WANTED}"
-        newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?3"
-        job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, owner, prefix, limit))]
+        condition = "+owner = ?1 AND id BETWEEN ?2 AND ?2 || 'z'" if wanted.prefix else "owner = ?1 AND ?2 = ''"
+        has_name = "?3 IS NULL" if wanted.name is None else "json_extract(record, '$.request.name') GLOB ?3"
+        states = ", ".join(f"'{state}'" for state in wanted.states)
+        found = f"FROM jobs WHERE {condition} AND state IN ({states}) AND {has_name}"
+        parameters = owner, wanted.prefix, wanted.name
+        newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?4"
+        job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, *parameters, limit))]
         if len(job_ids) != limit:
             return job_ids, len(job_ids)
-        ((total,),) = await self._database.read(f"SELECT count(*) {found}", owner, prefix)
+        ((total,),) = await self._database.read(f"SELECT count(*) {found}", *parameters)
         return job_ids, total
 
     async def get_many(self, job_ids: Collection[str]) -> dict[str, Job]:
         """Return jobs by id, only for reading. Ask for a few hundred at most: records are decoded on the reactor."""
-        found = {job_id: self.live[job_id] for job_id in job_ids if job_id in self.live}
-        if others := [job_id for job_id in job_ids if job_id not in found]:
-            stored = await self._select("WHERE id IN (SELECT value FROM json_each(?))", encode(others).decode())
-            found |= {job.id: job for job in stored}
+        found = {job_id: job for job_id in job_ids if (job := self._in_memory(job_id))}
+        if others := [job_id for job_id in job_ids if job_id not in found and "." not in job_id]:
+            found |= {job.id: job for job in await self._select(f"WHERE {_IS_LISTED}", encode(others).decode())}
+        if tasks := [job_id for job_id in job_ids if job_id not in found and "." in job_id]:
+            found |= {task.id: task for task in await self._tasks(tasks)}
         return found
 
-    async def due(self, now: float, limit: int, excluding: Collection[str]) -> list[Job]:
-        """Return the jobs whose deadline has passed, after saving all pending writes.
+    def is_unfinished(self, job_id: str, owner: str) -> bool:
+        """Tell whether the owner has a job or a task with this id that has not ended."""
+        if job := self.live.get(job_id):
+            return job.owner == owner and not job.has_ended
+        array = self.live.get(job_id.partition(".")[0])
+        if array is None or array.owner != owner or (position := position_of(job_id, array)) is None:
+            return False
+        return array.tasks[position] in task_codes.UNRECORDED
+
+    async def due(self, now: float, limit: int, excluding: Collection[str], *, of_tasks: bool = False) -> list[Job]:
+        """Return the jobs, or the tasks, whose deadline has passed, after saving all pending writes.
 
         On a full disk it returns none, because a job's files may be deleted only after its end is saved.
         """
         if not await self._database.try_saving():
             return []
-        condition = "WHERE deadline <= ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY deadline LIMIT ?"
-        jobs = await self._select(condition, now, encode(list(excluding)).decode(), limit)
+        condition = f"WHERE deadline <= ? AND NOT {_IS_LISTED} ORDER BY deadline LIMIT ?"
+        parameters = now, encode(list(excluding)).decode(), limit
+        if of_tasks:
+            rows = await self._database.read(f"SELECT id FROM tasks {condition}", *parameters)
+            jobs = await self._tasks([task_id for (task_id,) in rows]) if rows else []
+        else:
+            jobs = await self._select(condition, *parameters)
         return [job for job in jobs if job.deadline is not None and job.deadline <= now]
 
     async def has_jobs(self, owner: str) -> bool:
         rows = await self._database.read("SELECT 1 FROM jobs WHERE owner = ? LIMIT 1", owner)
         return bool(rows) or owner in self.live_by_owner
 
-    async def _select(self, condition: str, *parameters: object) -> list[Job]:
-        rows = await self._database.read(f"SELECT id, record FROM jobs {condition}", *parameters)
-        return [job for job_id, record in rows if (job := self._latest(job_id, record))]
+    def _in_memory(self, job_id: str) -> Job | None:
+        return self.live.get(job_id) or self._unsaved.get(job_id) or self._ended_arrays.get(job_id)
 
-    def _latest(self, job_id: str, stored: str) -> Job | None:
-        if job_id in self._unsaved:
-            return self._unsaved[job_id]
-        return self.live.get(job_id) or decode(stored, Job)
+    async def _select(self, condition: str, *parameters: object) -> list[Job]:
+        source = "jobs LEFT JOIN arrays USING (id)"
+        rows = await self._database.read(f"SELECT id, record, codes FROM {source} {condition}", *parameters)
+        return [job for row in rows if (job := self._latest(*row))]
+
+    def _latest(self, job_id: str, record: str, codes: bytes | None) -> Job | None:
+        if (job := self._in_memory(job_id)) or job_id in self._unsaved:
+            return job
+        job = decode(record, Job)
+        if codes is None:
+            return job
+        array = replace(job, tasks=zlib.decompress(codes))
+        self._keep_if_ended(array)
+        return array
+
+    async def _tasks(self, task_ids: Collection[str]) -> list[Job]:
+        """Return the latest records of those of these tasks that exist."""
+        array_ids = {named[0] for named in map(split_task_id, task_ids) if named}
+        # One query reads the arrays too, so that nothing can change between reading them and reading their tasks.
+        known = {array_id: array for array_id in array_ids if (array := self._in_memory(array_id))}
+        rows = await self._database.read(
+            f"SELECT id, record, codes FROM jobs JOIN arrays USING (id) WHERE {_IS_LISTED}"
+            f" UNION ALL SELECT id, record, NULL FROM tasks WHERE {_IS_LISTED}",
+            *(encode(list(ids)).decode() for ids in (array_ids - known.keys(), task_ids)),
+        )
+        arrays = {array_id: self._in_memory(array_id) or array for array_id, array in known.items()}
+        arrays |= {row[0]: array for row in rows if row[2] and (array := self._latest(*row))}
+        return list(self._made_tasks(task_ids, arrays, {row[0]: row[1] for row in rows}))
+
+    def _made_tasks(self, task_ids: Iterable[str], arrays: dict[str, Job], records: dict[str, str]) -> Iterable[Job]:
+        for task_id in task_ids:
+            array = arrays.get(task_id.partition(".")[0])
+            if task := self._in_memory(task_id):
+                yield task
+            elif array and (position := position_of(task_id, array)) is not None:
+                has_record = task_id in records and task_id not in self._unsaved
+                yield task_at(array, position, decode(records[task_id], TaskRecord) if has_record else None)
+
+    def _keep_if_ended(self, array: Job) -> None:
+        if not array.is_live:
+            self._ended_arrays[array.id] = array
+        if len(self._ended_arrays) > _ENDED_ARRAYS_KEPT:
+            del self._ended_arrays[next(iter(self._ended_arrays))]
 
     def _changed(self, job_id: str, job: Job | None, once_saved: Callable[[], object] | None) -> None:
         def saved() -> None:
@@ -140,11 +246,28 @@ class JobStore(AsyncService):
     def _remember(self, job_id: str, job: Job | None) -> None:
         """Keep a live job in memory, and drop any other."""
         self.tally.note(self.live.get(job_id), job)
+        self._ended_arrays.pop(job_id, None)
+        if job and job.tasks:
+            self._keep_if_ended(job)
         if job and job.is_live:
             if job_id not in self.live:
-                self.live_by_owner[job.owner] += 1
+                self._add_live(job)
             self.live[job_id] = job
         elif earlier := self.live.pop(job_id, None):
-            self.live_by_owner[earlier.owner] -= 1
-            if not self.live_by_owner[earlier.owner]:
-                del self.live_by_owner[earlier.owner]
+            self._remove_live(earlier)
+
+    def _add_live(self, job: Job) -> None:
+        if job.array_id:
+            self.live_tasks.setdefault(job.array_id, set()).add(job.id)
+        else:
+            self.live_by_owner[job.owner] += 1
+
+    def _remove_live(self, job: Job) -> None:
+        if job.array_id:
+            self.live_tasks[job.array_id].remove(job.id)
+            if not self.live_tasks[job.array_id]:
+                del self.live_tasks[job.array_id]
+        else:
+            self.live_by_owner[job.owner] -= 1
+            if not self.live_by_owner[job.owner]:
+                del self.live_by_owner[job.owner]

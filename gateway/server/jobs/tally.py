@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from gateway.server.jobs import task_codes
 from gateway.server.jobs.job import Job
 from infoprovider.model.grid_jobs import GridJobs, JobCounts
-from jobmanagers.states import State
+from jobmanagers.states import BATCH, State
 
 ByQueue = dict[str, JobCounts]
 
@@ -55,6 +56,11 @@ def _category(job: Job | None) -> JobCounts:
     """Return one job as counts."""
     if job is None or job.has_ended:
         return _NONE
+    if job.tasks:  # Its tasks that have records count by themselves.
+        in_batch = task_codes.count(job.tasks, task_codes.IN_BATCH) if job.state in BATCH else 0
+        return JobCounts(
+            waiting=in_batch, pre_lrms_waiting=task_codes.count(job.tasks, task_codes.UNRECORDED) - in_batch
+        )
     if job.state is State.ACCEPTED and job.request.staging.uploads:
         return _STAGING
     return _CATEGORIES[job.state]

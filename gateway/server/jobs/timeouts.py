@@ -14,7 +14,7 @@ _SLOW_START_SECONDS = 5  # after this, a waiting client is told that its job is 
 def timeout(job: Job, config: Config) -> float | None:
     """Return the seconds that the job may stay in its present state, or None for no limit."""
     match job.state:
-        case State.ACCEPTED:
+        case State.ACCEPTED if job.awaited or not job.waits_for:
             return job.request.two_phase or UPLOAD_SECONDS
         case State.SUBMITTING:
             return _SLOW_START_SECONDS
@@ -25,11 +25,13 @@ def timeout(job: Job, config: Config) -> float | None:
     return _timeout_after_end(job, config) if job.has_ended else None
 
 
-def _timeout_after_end(job: Job, config: Config) -> float:
+def _timeout_after_end(job: Job, config: Config) -> float | None:
     """Return the seconds until an ended job's files are deleted or, if they are gone, its record."""
     request, cause = job.request, job.fault.cause if job.fault else None
     if job.unwanted:
         return 0
+    if job.array_id:  # A task's files and record go with its array's.
+        return None
     if job.released or job.front_end is FrontEnd.REST:  # its owner comes for the files, and then cleans the job
         return config.gateway.retention_seconds
     if cause is Cause.NEVER_STARTED:

@@ -129,12 +129,12 @@ def _only_execution(job: Job) -> list[Execution]:
             started_at = min(ended_at - wall_time, started_at or math.inf)
     if started_at is None:
         return []
-    machine = Machine(job.status.host[:255], platform=_head_node_platform() if on_head_node else "")
+    machine = Machine(job.status.host[:255], platform=head_node_platform() if on_head_node else "")
     return [Execution(machine, started_at, ended_at)]
 
 
 @cache
-def _head_node_platform() -> str:
+def head_node_platform() -> str:
     return local_head_node().platform.name
 
 

@@ -32,5 +32,11 @@ class Watchers:
                     del self._by_job[job_id]
 
     def changed(self, _old: Job, job: Job) -> None:
-        for watcher in list(self._by_job.get(job.id, ())):
-            watcher(job)
+        for name in (job.id, tasks_of(job.array_id)) if job.array_id else (job.id,):
+            for watcher in list(self._by_job.get(name, ())):
+                watcher(job)
+
+
+def tasks_of(array_id: str) -> str:
+    """Return the name under which all tasks of an array are watched at once."""
+    return f"{array_id}.*"

@@ -7,6 +7,7 @@ from gateway.model.documents import Order
 from gateway.model.request import is_proxy
 from gateway.security.access import Access, Caller
 from gateway.server.audit import audit
+from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.intake import Intake
@@ -25,6 +26,7 @@ class Actions:
     job_control: JobControl
     database: Database
     lifecycle: Lifecycle
+    arrays: Arrays
     access: Access
     intake: Intake
     bulk: Bulk
@@ -60,7 +62,7 @@ class Actions:
             return await self.job_control.cancel(job, wait=False)
         if order is Order.CLEAN:
             audit("job.cleaned", job=job.id, identity=job.owner)
-            return self.lifecycle.discard(job)
+            return await self.arrays.discard_task(job) if job.array_id else self.lifecycle.discard(job)
         return await self.job_control.control(job, Action(order))
 
     async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
@@ -70,10 +72,14 @@ class Actions:
             raise JobError(Cause.WRONG_STATE, f"the job was submitted without a {kind}, so it has none to renew")
         return await self.job_control.renew(job.id, job.owner, proxy, delegation)
 
-    async def _restart(self, caller: Caller, use: CredentialUse, job: Job) -> Job:
+    async def _restart(self, caller: Caller, use: CredentialUse, job: Job, task_id: str | None = None) -> Job:
         """Restart a job with its delegation's latest proxy, because a renewal skips jobs that have ended."""
+        if job.array_id:
+            array = self.job_control.note_credential(await self.job_control.find(job.array_id, job.owner), use)
+            await self._restart(caller, use, array, job.id)
+            return await self.job_control.find(job.id, job.owner)
         caller = await self.access.in_account(caller, job.account)
         has_delegation = job.delegation in self.delegations.of(job.owner)
         proxy = await self.delegations.credential(job.owner, job.delegation) if has_delegation else job.proxy
         job = await self.job_control.find(job.id, job.owner)
-        return await self.intake.restart(caller, use, job, replace(job, proxy=proxy), rerun=True)
+        return await self.intake.restart(caller, use, job, replace(job, proxy=proxy), rerun=True, task_id=task_id)

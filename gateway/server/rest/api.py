@@ -16,25 +16,34 @@ from gateway.model.documents import (
     Result,
     Selection,
     Submission,
+    TaskList,
     Until,
 )
+from gateway.server.jobs import task_codes, tasks
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.intake import JobMayExist, audit_refusal
 from gateway.server.jobs.job import Job
-from gateway.server.jobs.store import JobStore
+from gateway.server.jobs.store import JobStore, Wanted
 from gateway.server.rest.actions import Actions
 from gateway.server.rest.bulk import Bulk, Found
 from gateway.server.rest.router import Call, problem
 from gateway.server.rest.submissions import RestSubmissions
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.states import State
+from jobmanagers.states import ENDED, State
 
 
 class Listing(msgspec.Struct):
     limit: Annotated[int, msgspec.Meta(ge=0)] = 100
     prefix: str = ""
     unfinished: bool = False
+    name: Annotated[str, msgspec.Meta(max_length=1024)] | None = None
+    state: str = ""
+
+
+class TaskWaiting(msgspec.Struct):
+    wait: Annotated[float, msgspec.Meta(ge=0)] = 0
+    ended: int | None = None
 
 
 class Waiting(msgspec.Struct):
@@ -72,7 +81,7 @@ class Api:
     async def list(self, call: Call) -> None:
         options, owner = call.options(Listing), call.caller.identity
         limit = min(options.limit, self.bulk.max_ids)
-        newest, total = await self.store.ids(owner, options.prefix, unfinished=options.unfinished, limit=limit)
+        newest, total = await self.store.ids(owner, Wanted(options.prefix, _states(options), options.name), limit)
         jobs = [self._record(job) async for _, job in self.bulk.look_up(owner, newest) if isinstance(job, Job)]
         call.answer(JobList(jobs, total))
 
@@ -87,6 +96,23 @@ class Api:
         job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
         await self.database.settled()
         call.answer(self._record(job, await self.job_control.why(job)))
+
+    async def tasks(self, call: Call) -> None:
+        options = call.options(TaskWaiting)
+
+        def is_over(array: Job) -> bool:
+            ended = len(array.tasks) - task_codes.count(array.tasks, task_codes.UNFINISHED)
+            return array.has_ended or options.ended not in (None, ended)
+
+        job = await self.job_control.find(call.parts["id"], call.caller.identity)
+        if not job.tasks:
+            raise JobError(Cause.BAD_VALUE, f"the job {job.id} is not an array")
+        waiting = self.job_control.wait(job, is_over, min(options.wait, MAX_WAIT_SECONDS))
+        job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
+        await self.database.settled()
+        by_state = task_codes.codes_by_state(on_hold=job.on_hold)
+        numbers = {state: tasks.numbers_with(job, codes) for state, codes in by_state.items()}
+        call.answer(TaskList(self._record(job), numbers))
 
     async def status(self, call: Call) -> None:
         query, owner = await call.document(Query), call.caller.identity
@@ -138,4 +164,20 @@ class Api:
             why=why,
             fails_at=job.deadline if job.state is State.HELD else None,
             has_directory=job.request.has_session,
+            expires_at=job.expires_at,
+            has_expired=job.released,
+            platform=None if job.tasks else tasks.platform_of(job),
+            restarts=job.restarts,
+            waits_for=job.waits_for,
+            tasks=tasks.counts(job) if job.tasks else None,
+            task=int(job.id.partition(".")[2]) if job.array_id else None,
         )
+
+
+def _states(options: Listing) -> set[State]:
+    """Return the states of the jobs to list."""
+    names = [name.strip().lower() for name in options.state.split(",")] if options.state else list(State)
+    for name in names:
+        if name not in list(State):
+            raise JobError(Cause.BAD_VALUE, f"there is no state {name[:40]!r}, only {', '.join(State)}", "state")
+    return set(map(State, names)) - (ENDED if options.unfinished else set())

@@ -113,7 +113,7 @@ class FileCalls:
             with suppress(JobError):
                 await self.agents.call(job.account, DropDraft(draft))
             raise
-        self.lifecycle.note_upload(await self._job(call), path)
+        self.lifecycle.note_uploads(await self._job(call), [path])
         await self.database.saved()
         exchange.reply(HTTPStatus.OK)
 

@@ -7,6 +7,7 @@ from gateway.security.delegation import Delegations
 from gateway.server.connections import Connections
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.intake import Intake
@@ -53,6 +54,7 @@ class RestFrontEnd(ServiceTree):
         database: Database,
         store: JobStore,
         lifecycle: Lifecycle,
+        arrays: Arrays,
         intake: Intake,
         job_control: JobControl,
         agents: Agents,
@@ -61,8 +63,8 @@ class RestFrontEnd(ServiceTree):
         proxies = DelegationStore(database=database, config=config)
         reader, bulk = Reader(reactor), Bulk(reactor, config.limits.bulk_ids, store, database)
         files = FileCalls(reactor, database, job_control, lifecycle, agents, config)
-        submissions = RestSubmissions(config, host, intake, reader, proxies)
-        actions = Actions(job_control, database, lifecycle, access, intake, bulk, proxies)
+        submissions = RestSubmissions(config, host, store, intake, reader, proxies)
+        actions = Actions(job_control, database, lifecycle, arrays, access, intake, bulk, proxies)
         diagnostics = Diagnostics(job_control, database)
         handlers = Handlers(
             Api(store, job_control, database, bulk, submissions, actions),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from gateway.model.documents import FileList, JobList, JobRecord, Order, Query, Results, Selection, Submission
+from gateway.model.documents import FileList, JobList, JobRecord, Order, Query, Results, Selection, Submission, TaskList
 from gateway.server.rest import api, files, openapi
 from gateway.server.rest.arc import delegations, jobs, session, site_info
 from gateway.server.rest.auth import Scope
@@ -54,6 +54,8 @@ def routes(to: Handlers) -> list[Route]:
         Route("GET", "/api/jobs", Scope.READ, to.api.list, "List your jobs", options=api.Listing, gives=JobList),
         Route("GET", api_job, Scope.READ, to.api.show, "Wait for a job, and explain its state",
               options=api.Waiting, gives=JobRecord),
+        Route("GET", f"{api_job}/tasks", Scope.READ, to.api.tasks, "Wait for tasks to end, and list all by state",
+              options=api.TaskWaiting, gives=TaskList),
         Route("POST", "/api/status", Scope.READ, to.api.status, "Wait for jobs, and report each one",
               takes=Query, gives=Results),
         Route("GET", f"{api_job}/output/{{stream}}", Scope.READ, to.files.follow,

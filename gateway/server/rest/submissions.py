@@ -7,7 +7,7 @@ from gateway.config import Config
 from gateway.languages.descriptions import Description, split_descriptions
 from gateway.languages.rsl.symbols import gram_symbols
 from gateway.languages.session_files import with_files
-from gateway.model.documents import Language, NewJob
+from gateway.model.documents import Language, NewArray, NewJob
 from gateway.model.request import JobRequest, Spool
 from gateway.security.access import Caller
 from gateway.server.host_credential import HostCredential
@@ -15,6 +15,8 @@ from gateway.server.jobs.context import job_context
 from gateway.server.jobs.intake import Draft, Intake
 from gateway.server.jobs.job import FrontEnd, Job
 from gateway.server.jobs.queues import queue_of_share
+from gateway.server.jobs.store import JobStore
+from gateway.server.rest.campaigns import earlier_ids, with_array, with_earlier_jobs
 from gateway.server.rest.delegations import Delegation, DelegationStore
 from gateway.server.rest.reader import Reader
 from infoprovider.support.values import replace
@@ -34,6 +36,7 @@ class RestSubmissions:
 
     config: Config
     host: HostCredential
+    store: JobStore
     intake: Intake
     reader: Reader
     delegations: DelegationStore
@@ -70,7 +73,12 @@ class RestSubmissions:
                 request = replace(request, staging=replace(request.staging, keep=None))
             request = _with_credential(request, self.delegations.find(caller.identity, id) if id else None)
             get_proxy = partial(self.delegations.credential, caller.identity, id)
-            return Draft(_with_options(request, options), FrontEnd.REST, get_proxy, delegation=id, on_hold=options.hold)
+            request, after = _with_options(request, options), earlier_ids(options)
+            if options.array:
+                request = await self.reader.read(_size(options.array), partial(with_array, request, options.array))
+            if after:
+                request = with_earlier_jobs(request, options, caller, await self.store.get_many(after))
+            return Draft(request, FrontEnd.REST, get_proxy, delegation=id, on_hold=options.hold, after=after)
 
         job = await self.intake.submit(caller, description.source, read, options.key)
         if job.request.dry_run:
@@ -90,10 +98,15 @@ def _with_credential(request: JobRequest, delegation: Delegation | None) -> JobR
 
 def _with_options(request: JobRequest, options: NewJob) -> JobRequest:
     """Return the request with the name and the files that are given beside its description."""
-    if options.name:
-        request = replace(request, name=options.name)
+    if options.name or options.retries:
+        request = replace(request, name=options.name or request.name, retries=options.retries)
     if request.staging.uploads or request.staging.results:
         if options.uploads or options.executables or options.outputs:
             raise JobError(Cause.BAD_VALUE, "the description lists its own files, so name the others there too")
         return request
-    return with_files(request, options.uploads, options.executables, options.outputs)
+    return with_files(request, options.uploads, options.executables, options.outputs, is_array=bool(options.array))
+
+
+def _size(array: NewArray) -> int:
+    """Return roughly how much there is to check."""
+    return len(array.tasks) + sum(map(len, array.variables.values()))

@@ -172,7 +172,7 @@ def test_progress_on_one_upload_keeps_its_whole_sweep_waiting(site):
     pass_time(site, 3601)
     assert [job.fault.message for job in site.jobs.values()] == ["/big was not uploaded in time"] * 2
     with pytest.raises(JobError, match="the job is failed, so it takes no more files"):
-        site.lifecycle.note_upload(site.jobs["a"], "/big")
+        site.lifecycle.note_uploads(site.jobs["a"], ["/big"])
 
 
 def test_uploads_for_much_later_jobs_do_not_keep_an_abandoned_one(site):

@@ -11,9 +11,8 @@ from gateway.config import Config
 from gateway.server.jobs.agents import ANSWER_SECONDS, Agents
 from gateway.server.jobs.recovery import Recovery
 from jobmanagers.faults import Cause, JobError
-from jobmanagers.states import State
 
-JOBS = {str(number): SimpleNamespace(id=str(number), account="ada", state=State.QUEUED) for number in range(250)}
+JOBS = {str(number): SimpleNamespace(id=str(number), account="ada", needs_agent=True) for number in range(250)}
 
 
 class Site:

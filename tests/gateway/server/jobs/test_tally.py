@@ -49,8 +49,7 @@ def test_the_counts_follow_any_changes_and_leave_nothing_behind():
     for _ in range(2000):
         id = str(chance.randrange(30))
         if chance.random() < 0.1:
-            jobs.pop(id, None)
-            store.delete(id)
+            store.delete(jobs.pop(id, job(id, State.DONE)))
         else:
             first = job(id, State.ACCEPTED, chance.choice("ab"), chance.choice([None, "cms", "atlas"]))
             jobs[id] = replace(jobs.get(id, first), state=chance.choice(list(State)))
@@ -58,6 +57,6 @@ def test_the_counts_follow_any_changes_and_leave_nothing_behind():
         counted = store.tally.counts(store.tally.vos()).vos
         totals = {(vo, queue): counts.total for vo, queues in counted.items() for queue, counts in queues.items()}
         assert totals == Counter((each.vo, each.queue) for each in jobs.values() if each.vo and not each.has_ended)
-    for id in jobs:
-        store.delete(id)
+    for each in jobs.values():
+        store.delete(each)
     assert (store.tally.vos(), store.tally.counts(["cms"], "/CN=Ada")) == ([], GridJobs({}, {"cms": {}}))
