@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from jobmanagers.condor.expressions import string
-from jobmanagers.condor.options.commands import GROUP_KEYS, refusal
+from jobmanagers.condor.options.accounting_groups import with_group
+from jobmanagers.condor.options.commands import refusal
 from jobmanagers.description import AttributeValue, JobDescription
 
 _TOKEN_CLAIMS = ("Issuer", "Subject", "Groups", "Scopes", "Id")
@@ -51,9 +52,7 @@ def with_policy(requested: Mapping[str, str], job: JobDescription) -> dict[str, 
         if _plain(key) in taken:
             raise refusal(key, "the site sets this for your VO or queue, and a request cannot change it")
     # The back end has checked that a group which the request names is the site's, or a subgroup of it.
-    if job.accounting_group and not any(key.lower() in GROUP_KEYS for key in requested):
-        pairs["accounting_group"] = job.accounting_group
-    return {**requested, **pairs}
+    return with_group(requested, job.accounting_group) | pairs
 
 
 def _literal(value: AttributeValue) -> str:
