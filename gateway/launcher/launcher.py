@@ -130,9 +130,12 @@ class LauncherProcess:
     def _make_apel_folder(self, config: Config) -> None:
         """Make SSM's queue for the server if it is missing. One that exists is the admin's, and is left as it is."""
         folder = config.accounting.apel_dir
-        if folder and not os.path.lexists(folder):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            self._make_folder(folder, accounts.server_account(config))
+        if folder and not os.path.isdir(folder) and not os.path.islink(folder):
+            try:
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                self._make_folder(folder, accounts.server_account(config))
+            except OSError as error:
+                raise ConfigError(f"accounting.apel_dir cannot be made: {describe_error(error)}") from None
 
     def _run_server(self, user: Account, lock: int) -> int:
         """Start the server, answer its requests until it ends, and return its exit code."""

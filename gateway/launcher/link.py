@@ -63,7 +63,7 @@ class Launcher(Interface):
         """Read the settings file again, and return what it says. Nothing changes until `keep_settings`."""
 
     async def keep_settings(self) -> None:
-        """Make the launcher use the settings that it last read, also for a server that it restarts."""
+        """Make the launcher use the settings that it last read, also for the next server. It may refuse."""
 
 
 @implementer(IFileDescriptorReceiver)

@@ -1,6 +1,6 @@
 """Decides who may use the site and as which account, and reads the rules again when their files change."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from twisted.internet.threads import deferToThread
@@ -228,14 +228,19 @@ class Access:
             log.info("The authorities, mappings and bans were read again")
             self._use(rules)
 
-    async def reconfigure(self, config: Config) -> None:
-        """Apply new settings. Raises `ConfigError`, and keeps the old settings and rules, if the new ones are bad."""
+    async def reconfigure(self, config: Config, confirm: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Apply new settings. Raises `ConfigError`, and keeps the old settings and rules, if the new ones are bad.
+
+        `confirm` is awaited once the new rules have been read. If it raises, the old ones stay too.
+        """
         async with self._reading:
             version = await deferToThread(rules_version, config)
             try:
                 rules = await deferToThread(read_rules, config)
             except OSError as error:
                 raise ConfigError(describe_error(error)) from None
+            if confirm:
+                await confirm()
             self.config, self._version = config, version
             self._forget_accounts()
             self._use(rules)

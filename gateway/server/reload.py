@@ -42,16 +42,16 @@ class Reloader:
                 new = await self.launcher.read_settings()
                 if fixed := ", ".join(_changes_that_need_restart(self.config, new)):
                     raise ConfigError(f"a change of {fixed} needs a restart")
-                # This is the last step that can refuse the settings, because it reads the files that they name.
-                await self.access.reconfigure(new)
+                slot_source, site = new.slot_source(), new.site()
+                # The launcher's step is the last that can fail, and the first that changes anything.
+                await self.access.reconfigure(new, self.launcher.keep_settings)
             except (ConfigError, JobError) as error:
                 audit("settings.refused", reason=str(error))
                 raise JobError(Cause.BAD_VALUE, f"{error}; the gateway keeps its old settings") from None
             changed = self.config.update(new)
-            await self.launcher.keep_settings()
             self.agents.reconfigure()
             self.lifecycle.start_waiting_jobs()
-            await self.monitor.reconfigure(new.info, new.slot_source(), new.site())
+            await self.monitor.reconfigure(new.info, slot_source, site)
             audit("settings.reloaded", changed=changed)
             return changed
 

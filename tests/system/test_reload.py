@@ -55,6 +55,7 @@ def test_a_reload_applies_to_open_connections_waiting_jobs_and_running_agents(si
     [
         ({"limits": {"jobs_per_identiti": 1}}, "did you mean jobs_per_identity"),
         ({"security": {"grid_mapfile": "absent"}}, "absent: No such file"),
+        ({"accounting": {"apel_dir": "/etc/passwd/out"}, "info": {"site_name": "LAB"}}, "apel_dir cannot be made"),
         ({"gateway": {"gram_port": 1}, "limits": {"connections": 1}}, "gateway.gram_port, limits.connections needs a"),
     ],
 )
@@ -64,6 +65,7 @@ def test_faulty_settings_are_refused_whole_with_the_reason(site, rest, tables, c
     earlier = len(site.events("settings.refused"))
     site.process.send_signal(signal.SIGHUP)
     assert complaint in wait_until(lambda: site.events("settings.refused")[earlier:], "the refusal")[0]["reason"]
+    assert "error" in rest.try_submit("&(executable=/bin/true)(software=ENV/NEW)")
 
     site.processes("gateway.server")[0].kill()
     wait_until(lambda: len(site.events("gateway.started")) == 2, "the next server")

@@ -41,6 +41,14 @@ def test_bad_settings_are_refused_with_the_reason(ask, settings_file):
     assert "did you mean max_running?" in ask("read_settings").error
 
 
+@pytest.mark.parametrize("folder", ["gridgate.toml", "gridgate.toml/out"])
+def test_settings_are_not_kept_if_apels_folder_cannot_be_made(ask, settings_file, folder):
+    settings_file.write_text(f'security.host_cert = "new.pem"\ninfo.site_name = "A"\naccounting.apel_dir = "{folder}"')
+    ask("read_settings")
+    assert "accounting.apel_dir cannot be made" in ask("keep_settings").error
+    assert "new.pem" not in ask("host_credential").error
+
+
 def test_the_launcher_keeps_its_account_whatever_the_server_asks(ask, settings_file):
     settings_file.write_text('gateway.user = "another"')
     ask("read_settings")
