@@ -129,7 +129,8 @@ class VomsDir:
         if not chain:
             raise ValueError("their signer's certificate is not included")
         names = [subject_text(name) for link in chain for name in (link.subject, link.issuer)]
-        if tuple(map(comparable, names)) not in signers:
+        # As in the VOMS library, the file may go on up the chain, as far as the root itself.
+        if tuple(map(comparable, names)) not in [signer[: len(names)] for signer in signers]:
             raise ValueError(f"they are signed by {names[0][:200]!r} of {names[1][:200]!r}, which is not in {lsc}")
         try:
             signer = self._trust.identify(chain)

@@ -165,6 +165,13 @@ def test_one_file_may_hold_subjects_and_fqans_and_a_default_file_comes_last(site
     assert (accounts, site.access.rules.warnings()) == (("ben", "own", "pilot"), [])
 
 
+def test_an_lsc_file_may_go_on_to_the_authority_but_must_start_with_the_signer(site):
+    site.lsc.write_text(site.lsc.read_text() + "/O=Lab/CN=Root\n" * 2)
+    assert site.account(site.ada, PILOT) == "pilot"
+    site.lsc.write_text("/O=Lab/CN=Root\n" * 2 + site.lsc.read_text())
+    assert "which is not in" in site.refusal(site.vo.proxy(site.ada, PILOT))
+
+
 def test_a_damaged_lsc_file_refuses_its_vo_and_is_named(site):
     site.lsc.write_text("/O=Lab/CN=voms.lab.example\n")
     assert "which is not in" in site.refusal(site.vo.proxy(site.ada, MEMBER))
