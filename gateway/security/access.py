@@ -35,7 +35,7 @@ class Caller:
     fqans: tuple[str, ...] = ()  # verified VOMS attributes in their long form, the primary one first
     token: TokenClaims | None = None
     address: str = ""  # the IP address that they call from
-    mapped_by_fqan: bool = False
+    is_named: bool = False  # whether the grid-mapfile gives them an account that is not from a pool
     lacks_role: bool = False  # only an earlier role gave them the account, so they may bring nothing new into it
 
     @property
@@ -271,7 +271,7 @@ def _caller(principal: Principal, match: Match, account: Account | None) -> Call
     # In a proxy of several VOs, the one that let the caller in is charged. So its attributes come first.
     fqans = tuple(sorted(principal.fqans, key=lambda fqan: vo_of(fqan) != match.vo))
     identity, certificates, token = principal.identity, principal.certificates, principal.token
-    return Caller(identity, account, certificates, match.vo, fqans, token, mapped_by_fqan=match.by_fqan)
+    return Caller(identity, account, certificates, match.vo, fqans, token, is_named=match.is_personal)
 
 
 def _wrong_account(principal: Principal, account: str) -> JobError:

@@ -44,10 +44,9 @@ def local_addresses(caller: Caller, config: Config) -> tuple[str, ...] | None:
 def _admits(name: str, caller: Caller, config: Config) -> bool:
     queue = config.queues[name]
     if queue.users is None and queue.groups is None:
-        # A grid-mapfile names each person, but one other rule may let in a whole VO.
+        # The admin chose each person who has an account of their own. Any other rule may let in a whole VO.
         has_pool = not all(other.runs_on_head_node for other in config.queues.values())
-        is_named = not (caller.has_token or caller.mapped_by_fqan)
-        return is_named or not (queue.runs_on_head_node and has_pool)
+        return caller.is_named or not (queue.runs_on_head_node and has_pool)
     is_in_group = not set(queue.groups or ()).isdisjoint(caller.account.groups.values())
     return is_in_group or _is_listed(caller, queue.users or ())
 

@@ -49,6 +49,23 @@ def test_the_grid_mapfile_may_name_a_pool(site):
     assert site.admit(site.ada.proxy()).account.name == "labpilot01"
 
 
+def test_a_pool_in_the_grid_mapfile_yields_to_a_role_and_gives_its_vo_but_not_the_head_node(site):
+    site.grid_mapfile.write_text('"/O=Lab/CN=Ada" .lab')
+    proxies = site.vo.proxy(site.ada, "/lab/Role=pilot", "/lab"), site.vo.proxy(site.ada, "/lab"), site.ada.proxy()
+    assert [(caller.account.name, caller.vo, caller.is_named) for caller in map(site.admit, proxies)] == [
+        ("labpilot01", "lab", False),
+        ("lab001", "lab", False),
+        ("lab001", "lab", False),
+    ]
+
+
+@pytest.mark.parametrize("lines", ["", '"/lab/*" .lab\n"/other/*" .lab', '"/l*" .lab'])
+def test_a_pool_that_is_not_one_vos_gives_only_the_vo_that_is_verified(site, lines):
+    site.grid_mapfile.write_text('"/O=Lab/CN=Ada" .lab')
+    site.voms_mapfile.write_text(lines)
+    assert (site.admit(site.ada.proxy()).vo, site.admit(site.vo.proxy(site.ada, "/lab")).vo) == (None, "lab")
+
+
 @pytest.mark.parametrize(
     ("subject", "lease"),
     [

@@ -109,7 +109,7 @@ def test_the_first_fqan_that_is_mapped_decides_and_its_vo_is_charged(site):
 def test_the_grid_mapfile_comes_before_the_voms_mapfile(site):
     site.grid_mapfile.write_text(f'"{ADA}" ada')
     caller = site.admit(site.vo.proxy(site.ada, PILOT))
-    assert (caller.account.name, caller.vo, caller.mapped_by_fqan) == ("ada", "lab", False)
+    assert (caller.account.name, caller.vo, caller.is_named) == ("ada", "lab", True)
 
 
 def test_no_damage_to_attributes_gains_anything_or_raises_anything_else(site):

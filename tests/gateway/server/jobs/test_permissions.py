@@ -14,7 +14,6 @@ PILOT = Caller(
     Account("lab007", 2000, 2000, "/", {}),
     vo="lab",
     fqans=("/lab/Role=pilot/Capability=NULL",),
-    mapped_by_fqan=True,
 )
 
 

@@ -116,7 +116,7 @@ def test_the_head_nodes_universes_get_the_fork_queue_and_its_limits(universe):
 )
 def test_a_queue_admits_its_users_and_groups_or_else_everyone(terms, admitted):
     account = SimpleNamespace(name="alice", groups={7: "physics"})
-    caller = SimpleNamespace(identity="/O=Lab/CN=Alice", account=account, has_token=False, mapped_by_fqan=False)
+    caller = SimpleNamespace(identity="/O=Lab/CN=Alice", account=account, is_named=True)
     with nullcontext() if admitted else pytest.raises(JobError, match="is not open to"):
         check_queue("short", caller, Config(queues={"short": QueueSettings(manager="condor", **terms)}))
 
