@@ -90,15 +90,19 @@ class Access:
         rules = self._current_rules()
         match = rules.authorise(principal)
         name = _entry_for(match, wanted) or match.accounts[0]
+        evidence = await self._accounts_with_evidence(principal.identity)
         if is_pool(name):
             # In a personal gateway, every rule gives the one account.
             if wanted and not in_pool(wanted, name) and self.config.gateway.user:
                 raise _wrong_account(principal, wanted)
-            folder = self.config.security.gridmapdir
-            name = await self.leases.account(folder, name, principal.identity, rules.named_accounts)
+            reserved = rules.named_accounts | evidence if evidence else rules.named_accounts
+            name = await self.leases.account(self.config.security.gridmapdir, name, principal.identity, reserved)
         account = await self._look_up(name)
         if wanted and wanted != account.name:
             raise _wrong_account(principal, wanted)
+        if account.name in evidence:
+            message = f"{principal.identity} may not use the account {account.name} while a ban keeps their jobs there"
+            raise JobError(Cause.NOT_AUTHORISED, message)
         return _caller(principal, match, account)
 
     async def admit_without_lease(self, principal: Principal) -> Caller:
@@ -109,9 +113,8 @@ class Access:
 
     async def with_lease(self, caller: Caller) -> Caller:
         """Return a caller from `admit_without_lease` with the account for their new jobs."""
-        if caller.known_account:
-            return caller
-        return replace(await self.admit(caller.principal), address=caller.address)
+        wanted = caller.known_account.name if caller.known_account else None
+        return replace(await self.admit(caller.principal, wanted), address=caller.address)
 
     def scopes(self, claims: TokenClaims) -> frozenset[str]:
         """Return what a verified token may do, as WLCG's compute scopes."""
@@ -170,6 +173,16 @@ class Access:
             return False
         match = rules.mapping.match(earlier)
         return match is not None and (match.by_fqan or earlier.token is not None)
+
+    async def _accounts_with_evidence(self, identity: str) -> set[str]:
+        """Return the accounts that hold the identity's jobs under `gridgate admin ban`, which a new job could delete."""
+        orders, known = self.rules.orders, self._evidence
+        if not orders.entries:
+            return set()
+        if identity not in known:
+            submitters = await self._jobs.submitters(identity)
+            known[identity] = {account for principal, account in submitters if orders.find(principal)}
+        return known[identity]
 
     async def _look_up(self, name: str) -> Account:
         if (account := self._accounts.get(name)) is None:
@@ -251,6 +264,8 @@ class Access:
 
     def _use(self, rules: Rules) -> None:
         self.rules = rules  # the last good ones
+        self._evidence: dict[str, set[str]] = {}  # accounts by identity
+        self.leases.forget()
         self.problem = ""
         # fetch-crl changes the folder many times in each run, so a warning is logged only when it is new.
         warnings = rules.warnings()

@@ -23,6 +23,9 @@ class StoredJobs(Protocol):
     async def owners(self, account: str, besides: str = "") -> list[str]:
         """Return the identities whose jobs still have files in the account."""
 
+    async def submitters(self, owner: str) -> list[tuple[Principal, str]]:
+        """Return each principal and account with which the owner has jobs that still have files."""
+
     async def last_principal(self, owner: str, account: str | None = None) -> Principal | None:
         """Return who submitted the owner's newest job in the account, or else their newest with FQANs or groups."""
 

@@ -18,6 +18,9 @@ class Jobs(list):
     async def owners(self, account, besides=""):
         return [principal.identity for principal, name in self if name == account and principal.identity != besides]
 
+    async def submitters(self, owner):
+        return [(principal, name) for principal, name in self if principal.identity == owner]
+
     async def last_principal(self, owner, account=None):
         for principal, name in reversed(self):
             if principal.identity == owner and (name == account if account else principal.fqans or principal.token):

@@ -16,6 +16,11 @@ from infoprovider.support.services import AsyncService
 _SWEEP_SECONDS = 3600
 _AT_ONCE = 200  # rows in one commit, which submissions share
 _PAUSE_SECONDS = 0.02
+# A trace stays while its job does, and a ban keeps a job for as long as it stands.
+_EXPIRED_TRACE = """
+    submitted_at < ?1 AND ended_at < ?1
+    AND NOT EXISTS (SELECT 1 FROM jobs WHERE id = job AND jobs.submitted_at = traces.submitted_at)
+"""
 _CLOSE_MONTHS = "UPDATE apel_progress SET first_whole_month = ?1 WHERE first_whole_month < ?1"
 _OLDEST_DAY_WITH_NAMES = "SELECT day FROM daily_usage WHERE day < ? AND owner != '' LIMIT 1"
 _ADD_WITHOUT_NAMES = """
@@ -43,7 +48,7 @@ class Retention(AsyncService):
 
     async def _sweep(self) -> None:
         now, settings = time.time(), self.config.accounting
-        await self._delete("traces", "submitted_at < ?1 AND ended_at < ?1", now - settings.trace_days * DAY)
+        await self._delete("traces", _EXPIRED_TRACE, now - settings.trace_days * DAY)
         await self._delete("events", "time < ?1", now - settings.trace_days * DAY)
         month = month_of(now - settings.usage_days * DAY)
         start = calendar.timegm((int(month[:4]), int(month[5:]), 1, 0, 0, 0))

@@ -9,6 +9,7 @@ from gateway.server.jobs.job import Job
 
 _ACCOUNT = "json_extract(record, '$.account')"
 _HAS_ROLE = "(json_array_length(record, '$.fqans') OR json_array_length(record, '$.token.groups'))"
+_HAS_FILES = "json_extract(record, '$.released') IS NOT 1"
 _NEWEST = "ORDER BY submitted_at DESC LIMIT 1"
 
 
@@ -29,11 +30,15 @@ class AccountUse:
             for name, owner in await self._database.read(f"SELECT DISTINCT {_ACCOUNT}, owner FROM jobs"):
                 self._owners[name].add(owner)
             self._is_loaded = True
-        has_files = (
-            f"SELECT 1 FROM jobs WHERE owner = ? AND {_ACCOUNT} = ? AND json_extract(record, '$.released') IS NOT 1"
-        )
+        has_files = f"SELECT 1 FROM jobs WHERE owner = ? AND {_ACCOUNT} = ? AND {_HAS_FILES}"
         possible = sorted(self._owners.get(account, set()) - {besides})
         return [owner for owner in possible if await self._database.read(f"{has_files} {_NEWEST}", owner, account)]
+
+    async def submitters(self, owner: str) -> list[tuple[Principal, str]]:
+        kind = "json_extract(record, '$.account', '$.fqans', '$.certificates')"
+        rows = await self._database.read(f"SELECT record FROM jobs WHERE owner = ? AND {_HAS_FILES} GROUP BY {kind}", owner)
+        jobs = (decode(record, Job) for (record,) in rows)
+        return [(submitter(job), job.account) for job in jobs]
 
     async def last_principal(self, owner: str, account: str | None = None) -> Principal | None:
         condition = f"{_ACCOUNT} = ?2" if account else f"?2 IS NULL AND {_HAS_ROLE}"

@@ -197,6 +197,31 @@ def test_a_job_keeps_its_first_and_its_last_credentials(site):
     assert [int(use["token"]["id"]) for use in trace["credentials"]] == [*range(10), *range(15, 25)]
 
 
+def test_an_owner_gets_another_lease_while_a_ban_keeps_their_jobs_in_the_first(site):
+    def account(rest):
+        return site.admin("show", rest.wait(rest.script("true"))["id"])["account"]
+
+    for name in ("lab001", "lab002"):
+        (site.folder / "gridmapdir" / name).touch()
+    member = site.with_proxy(MEMBER)
+    earlier = site.failed_job(member)
+    assert account(site.with_proxy("/lab/bad", MEMBER)) == "lab001"
+    site.run("ban", "/lab/bad/*")
+
+    assert account(member) == "lab002"
+    assert "may not use the account lab001" in member.order("restart", earlier)[0]["error"]["message"]
+    site.run("ban", "--undo", "/lab/bad/*")
+    assert account(member) == "lab001"
+
+
+def test_an_owner_is_refused_a_named_account_while_a_ban_keeps_their_jobs_there(site):
+    site.failed_job(site.with_proxy(PILOT, "/lab/bad"))
+    site.run("ban", "/lab/bad/*")
+    assert "while a ban keeps" in site.with_proxy(PILOT).request("POST", "/api/jobs", {"jobs": []}).expect(403).message
+    assert b"while a ban keeps" in site.wire(PILOT).request("&(executable=/bin/true)").body
+    assert site.with_token("other", "/lab/pilot").script("true", hold=True)
+
+
 def test_why_does_not_wait_for_an_agent_that_hangs(site, monkeypatch):
     monkeypatch.setattr("gateway.server.jobs.control._EXPLAIN_SECONDS", 0.05)
     pilot = site.with_proxy(PILOT)

@@ -17,6 +17,7 @@ from gateway.server.backup import store_path
 from jobmanagers.manager import Execution, Machine, Outcome
 from jobmanagers.states import State
 from tests.lab import wait_until
+from tests.lab.reactor_thread import in_reactor
 
 DAY = 86400
 JANUARY = 1767225600
@@ -123,6 +124,14 @@ def test_names_go_when_their_time_is_up_and_the_totals_stay(books):
     # A partial summary of that month would replace the whole one that APEL has.
     books.add(books.job(old.ended_at))
     assert books.ask("apel") == {"jobs": 1, "summaries": 0, "sync": 0}
+
+
+def test_a_trace_outlasts_its_days_while_its_job_is_kept(books):
+    kept, cleaned = (books.job(time.time() - 200 * DAY) for _ in range(2))
+    in_reactor(books.gateway._server.store.put, kept)
+    books.add(kept, cleaned)
+    books.configure(accounting={"trace_days": 180})
+    wait_until(lambda: [trace["id"] for trace in books.ask("trace")] == [kept.id], "the sweep")
 
 
 def test_a_job_that_ends_while_a_report_is_made_counts_once(books):
