@@ -8,8 +8,9 @@ from functools import cache
 from gateway.config import Config, ConfigError
 from gateway.security import fqans
 from gateway.security.accounts import Account, job_account, look_up_account
+from gateway.security.bans import check_spelling
 from gateway.security.gridmap import GridMap, VomsMap
-from gateway.security.gridmapdir import PoolAccount, in_pool, is_pool, read_accounts
+from gateway.security.gridmapdir import PoolAccount, holder_of, in_pool, is_pool, read_accounts
 from gateway.security.mapping import Mapping
 from gateway.security.rules import read_mapping, read_rules, read_vomsdir
 from gateway.security.trust import Trust
@@ -152,9 +153,20 @@ def bans(config: Config) -> Iterator[Finding]:
         if error.filename in paths:
             yield problem(describe_error(error), "correct it; until then nobody is let in")
         return
+    accounts: list[PoolAccount] = []
+    if config.security.gridmapdir:
+        with suppress(OSError):
+            accounts = read_accounts(config.security.gridmapdir)
+    holders = [holder_of(lease) for account in accounts for lease in account.leases]
     findings = {}
     for ban in rules.bans.entries:
         path, _, line = ban.source.rpartition(", ")
+        try:
+            if not ban.is_known:
+                check_spelling(ban.name, holders, (account.name for account in accounts))
+        except ValueError as error:
+            findings[ban.source] = problem(f"{ban.source}: {error}", "correct it; until then it bans nobody")
+            continue
         if rules.can_apply(ban):
             continue
         if fqans.is_pattern(ban.name):

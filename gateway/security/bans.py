@@ -78,8 +78,13 @@ class KnownNames:
 
     def __init__(self, gridmap: GridMap, authorities: Iterable[str], token_issuers: Collection[str]) -> None:
         self._mapped = {_key(subject): accounts for subject, accounts in gridmap.accounts.items()}
-        self._known = {*self._mapped, *map(_key, authorities)}
+        self._authorities = set(map(_key, authorities))
+        self._known = {*self._mapped, *self._authorities}
         self._token_issuers = token_issuers
+
+    def is_issuer(self, name: str) -> bool:
+        """Return whether the name is that of an installed authority or of a token issuer."""
+        return _key(name) in self._authorities or _key(name) in map(_key, self._token_issuers)
 
     def check(self, names: list[str]) -> bool:
         """Return whether the site knows one of the names. Raises ValueError if the first is clearly a mistake."""
@@ -143,6 +148,23 @@ def parse_name(text: str) -> str:
     return name
 
 
+def parse_typed_name(typed: str) -> str:
+    """Parse a name that the admin gave to a command, perhaps with the quotes of a ban file. Raises ValueError."""
+    text = typed.strip()
+    if quoted := _QUOTED_LINE.fullmatch(text):
+        text = quoted[1].strip()
+    if not text or not text.isprintable():
+        raise ValueError(f"{typed!r} is not a name; give one subject, FQAN or issuer")
+    return parse_name(text)
+
+
+def check_spelling(name: str, identities: Iterable[str], accounts: Iterable[str]) -> None:
+    """Raise ValueError for a subject that is clearly a wrong spelling of one of these, who have any of the accounts."""
+    people = dict.fromkeys(map(_key, identities), tuple(accounts))
+    if _key(name) not in people:
+        _check_near_miss(name, people)
+
+
 def _check_issuer(name: str, token_issuers: Collection[str]) -> None:
     """Raise ValueError unless `name` is ISSUER or ISSUER,SUBJECT for one of the site's token issuers."""
     issuer, comma, subject = name.partition(",")
@@ -153,7 +175,7 @@ def _check_issuer(name: str, token_issuers: Collection[str]) -> None:
 
 
 def _check_near_miss(name: str, mapped: dict[_Key, tuple[str, ...]]) -> None:
-    """Raise ValueError for a name that is clearly a wrong spelling of someone in the grid-mapfile."""
+    """Raise ValueError for a name that is clearly a wrong spelling of someone in `mapped`, which gives their accounts."""
     pieces = _key(name)
     # A proxy adds a long number to its owner's name: at the end, or in RFC 2253's order at the start.
     owner = _key(re.sub(r"^(?:/CN=\d{5,})+(?=/)|(?:/CN=\d{5,})+$", "", name))

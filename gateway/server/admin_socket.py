@@ -123,7 +123,7 @@ class AdminSocket(AsyncService):
                 counts = await self._apel.publish(resend)
                 return [{kind: counts[kind] for kind in self.config.accounting.apel_messages}]
             case _:
-                return await self._access_admin.run(command)
+                return await self._access_admin.run(command, self._reader)
 
     async def _live_jobs(self) -> list[Job]:
         """Return the jobs that are in memory, once all others are on the disk."""

@@ -47,7 +47,7 @@ def ban(config: Config, name: str | None, reason: str, undo: bool, as_json: bool
         if result["stopping"]:
             note(f"{result['stopping']} more jobs have not ended yet; `gridgate admin jobs` shows them")
         if not result["can_apply"]:
-            note("no rule lets that name in at present; check its spelling")
+            note("that name matches nobody who is known here, by a rule, a lease or a job; check its spelling")
 
 
 @click.command(cls=Command)

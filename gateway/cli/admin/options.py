@@ -22,9 +22,9 @@ Period = tuple[float, float]  # its first moment, and the first after it
 
 _TIMES = "2027-01, 2027-01-31, 2027-01-31T14:05 or 2027-01-31T15:05:30+01:00"
 _FILTERS = {
-    "identity": "This certificate subject, or a token's ISSUER,SUBJECT.",
+    "identity": "This certificate subject, or a token's ISSUER,SUBJECT, in any spelling that `ban` takes.",
     "vo": "This VO.",
-    "fqan": "This VOMS attribute, or this group in a token.",
+    "fqan": "This VOMS attribute, or this group in a token, or a pattern such as '/vo/*'.",
     "issuer": "This token issuer's URL, or this certificate authority's subject.",
     "credential": "This certificate's serial number in hexadecimal, or this token's jti.",
     "account": "This Unix account.",

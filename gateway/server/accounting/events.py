@@ -8,6 +8,7 @@ from collections import Counter
 from typing import Any
 
 from gateway.server import audit
+from gateway.server.accounting.identities import identities_named, tidied, traced_identities
 from gateway.server.admin_messages import ListEvents
 from gateway.server.jobs.database import Database
 from infoprovider.support.services import AsyncService
@@ -18,13 +19,17 @@ _HOUR = 3600
 _MAX_CHARACTERS = 400
 _NOT_KEPT = frozenset({"job.accepted", "job.ended", "job.cancelled", "job.cleaned", "job.renewed", "connection.lost"})
 _SAVE = "INSERT OR REPLACE INTO events VALUES (?, ?, ?)"
+_IDENTITIES = "SELECT DISTINCT json_extract(record, '$.identity') FROM events"
 # A refusal for a faulty credential names an identity only in its reason.
 _FIND = """
     SELECT time, record FROM events
     WHERE time < :until AND time > :since - 3600 AND coalesce(json_extract(record, '$.last_at'), time) >= :since
         AND (:address IS NULL OR json_extract(record, '$.address') = :address)
         AND (:identity IS NULL OR coalesce(
-            json_extract(record, '$.identity') = :identity, instr(json_extract(record, '$.reason'), :identity)
+            json_extract(record, '$.identity') IN (SELECT value FROM json_each(:identities)),
+            EXISTS (
+                SELECT 1 FROM json_each(:identities) WHERE instr(lower(json_extract(record, '$.reason')), lower(value))
+            )
         ))
     ORDER BY time DESC LIMIT :limit
 """
@@ -82,5 +87,9 @@ class EventRecorder(AsyncService):
 def find_events(store: sqlite3.Connection, query: ListEvents) -> list[dict[str, Any]]:
     """Return the newest events that match, oldest first."""
     parameters = {name: getattr(query, name) for name in query.__struct_fields__}
+    parameters["identities"] = "[]"
+    if query.identity is not None:
+        known = [*traced_identities(store), *(name for (name,) in store.execute(_IDENTITIES) if name)]
+        parameters["identities"] = json.dumps([tidied(query.identity), *identities_named(query.identity, known)])
     rows = store.execute(_FIND, parameters).fetchall()
     return [{"happened_at": moment} | json.loads(record) for moment, record in reversed(rows)]

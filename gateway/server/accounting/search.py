@@ -5,6 +5,8 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 
 from gateway.model.encoding import decode, encode
+from gateway.security.names import attributes, with_usual_labels
+from gateway.server.accounting.identities import identities_named, tidied, traced_identities
 from gateway.server.admin_messages import Extent, JobFilter
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.traces import Trace, trace_of
@@ -33,7 +35,13 @@ def _short_fqan(text: str) -> str:
 _HOST, _ADDRESS, _ISSUER, _SERIAL, _STARTED, _ENDED = (
     f"json_extract(value, '$.{name}')" for name in ("host", "address", "issuer", "serial", "started_at", "ended_at")
 )
-_HAS_FQAN = f"{_short_fqan('value')} = {_short_fqan(':fqan')}"
+# The forms of `fqans.matches`. The last lets /vo/* match a token's group /vo, as it matches that FQAN.
+_FQAN_FORMS = "value", "replace(value, '/Capability=NULL', '')", _short_fqan("value"), f"{_short_fqan('value')} || '/'"
+_HAS_FQAN = " OR ".join(
+    [f"{_short_fqan('value')} = {_short_fqan(':fqan')}", *(f"{form} GLOB :fqan" for form in _FQAN_FORMS)]
+)
+_IS_TOKEN_ISSUER = f"rtrim({_field('token.issuer')}, '/') = rtrim(:issuer, '/') COLLATE NOCASE"
+_IS_AUTHORITY = f"{_ISSUER} COLLATE NOCASE IN (:issuer, :reversed_issuer)"
 _HAS_SERIAL = f"{_SERIAL} = ltrim(replace(upper(:credential), ':', ''), '0X')"
 # Either name may lack the other's domain.
 _IS_MACHINE = f"""(
@@ -43,11 +51,12 @@ _IS_MACHINE = f"""(
 # A batch system gives whole seconds, so an end may be up to a second later than it says.
 _IS_IN_PERIOD = f"{_STARTED} < :until AND coalesce({_ENDED} + 1 > :since, true)"
 _CONDITIONS = {
-    **{name: f"{_field(name)} = :{name}" for name in ("identity", "vo", "account", "queue", "state")},
+    **{name: f"{_field(name)} = :{name}" for name in ("account", "queue", "state")},
+    "vo": f"{_field('vo')} = :vo COLLATE NOCASE",
     "job_id": "job = :job_id",
     "address": _any_credential(f"{_field('address')} = :address"),
     "fqan": _any_credential(f"{_any('fqans', _HAS_FQAN)} OR {_any('token.groups', _HAS_FQAN)}"),
-    "issuer": _any_credential(f"{_field('token.issuer')} = :issuer OR {_any('certificates', f'{_ISSUER} = :issuer')}"),
+    "issuer": _any_credential(f"{_IS_TOKEN_ISSUER} OR {_any('certificates', _IS_AUTHORITY)}"),
     "credential": _any_credential(f"{_field('token.id')} = :credential OR {_any('certificates', _HAS_SERIAL)}"),
     # 7.1 may be a job of its own, or one copy of the job 7. And 7 stands for all of 7.0, 7.1 and so on.
     "batch_id": f"""
@@ -72,6 +81,12 @@ def find_traces(
 ) -> list[Trace]:
     """Return the newest traces that match, oldest first. Those of `live` jobs are made as they are needed."""
     condition, parameters = _condition(wanted)
+    if wanted.identity is not None:
+        identities = identities_named(wanted.identity, [*traced_identities(store), *(job.owner for job in live)])
+        # With one name, the index also gives the order.
+        test = "= :identity" if len(identities) == 1 else "IN (SELECT value FROM json_each(:identities))"
+        condition += f" AND {_field('identity')} {test}"
+        parameters |= {"identity": identities[0], "identities": encode(identities).decode()}
     unfinished = sorted((job for job in live if not job.has_ended), key=lambda job: job.submitted_at, reverse=True)
     found: list[Trace] = []
     for start in range(0, len(unfinished), _AT_ONCE):
@@ -101,6 +116,12 @@ def _condition(wanted: JobFilter) -> tuple[str, dict[str, object]]:
         if (value := getattr(wanted, name)) is not None:
             conditions.append(condition)
             parameters[name] = value
+    if wanted.fqan is not None:
+        parameters["fqan"] = tidied(wanted.fqan)
+    if wanted.issuer is not None:
+        issuer = with_usual_labels(tidied(wanted.issuer))
+        backwards = "".join(f"/{attribute}" for attribute in reversed(attributes(issuer)))
+        parameters |= {"issuer": issuer, "reversed_issuer": backwards}
     if wanted.batch_id is not None:
         global_id = re.fullmatch(r"[^#]*#([0-9.]+)#[0-9]+", wanted.batch_id)
         batch_id = global_id[1] if global_id else wanted.batch_id

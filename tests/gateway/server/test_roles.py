@@ -1,6 +1,7 @@
 """Owners who come back to their jobs with another role or credential, and pools with no free account."""
 
 import json
+import os
 import shutil
 import tomllib
 from contextlib import ExitStack
@@ -220,6 +221,27 @@ def test_an_owner_is_refused_a_named_account_while_a_ban_keeps_their_jobs_there(
     assert "while a ban keeps" in site.with_proxy(PILOT).request("POST", "/api/jobs", {"jobs": []}).expect(403).message
     assert b"while a ban keeps" in site.wire(PILOT).request("&(executable=/bin/true)").body
     assert site.with_token("other", "/lab/pilot").script("true", hold=True)
+
+
+@pytest.mark.parametrize("known_by", ["trace", "lease"])
+def test_a_mistyped_ban_is_refused_or_gets_a_warning(site, known_by):
+    def ban(name):
+        return CliRunner().invoke(main, ["admin", "ban", name, "--config", str(site.gateway.config_file)])
+
+    (site.folder / "gridmapdir/lab001").touch()
+    if known_by == "trace":
+        site.failed_job(site.with_proxy(PILOT, "/lab/a"))
+    else:
+        os.link(site.folder / "gridmapdir/lab001", site.folder / "gridmapdir/%2fo%3dlab%2fcn%3dpia")
+
+    assert "the name of a proxy" in ban("/O=Lab/CN=Pia/CN=123456789").stderr
+    assert "an account follows the name" in ban("/O=Lab/CN=Pia lab001").stderr
+    assert site.admin("ban") == []
+    for name in ("/O=Lab/CN=Pai", "/O=Lba/*", "/lab/Role=pilto", f"{ISSUER},nobody"):
+        assert "check its spelling" in ban(name).stderr
+    for name in ("CN=Pia,O=Lab", "/O=Lab/CN=P*", "/O=Lab/CN=Root", PILOT, ISSUER):
+        assert (ban(name).exit_code, ban(name).stderr) == (0, "")
+    assert bool(ban("/lab/a").stderr) == (known_by == "lease")
 
 
 def test_why_does_not_wait_for_an_agent_that_hangs(site, monkeypatch):

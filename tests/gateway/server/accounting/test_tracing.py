@@ -47,7 +47,20 @@ def test_each_question_finds_just_its_jobs(books):
     answers = {
         "--identity /O=Lab/CN=Ada": "evicted waited",
         "--identity /O=Lab/CN=Ad": "",
+        "--identity CN=Ada,O=Lab": "evicted waited",
+        "--identity /o=lab/cn=ada": "evicted waited",
+        r'--identity "/O=Lab/CN=\x41da"': "evicted waited",
+        "--identity /O=Lab/*": "evicted waited",
+        "--identity https://ISSUER.example/,ben": "token",
+        "--identity /lab/*": "",
         "--vo lab": "evicted",
+        "--vo LAB": "evicted",
+        "--fqan /lab/*": "evicted",
+        "--fqan /*/Role=pil?t": "evicted",
+        "--fqan /other/*": "token",
+        "--fqan /la/*": "",
+        "--issuer https://Issuer.example/": "token",
+        "--issuer cn=ca": "evicted",
         "--fqan /lab": "evicted",
         "--fqan /lab/Role=pilot": "evicted",
         "--fqan /other": "token",
@@ -84,6 +97,22 @@ def test_each_question_finds_just_its_jobs(books):
     assert (
         "node1.example (192.0.2.1) from 2026-01-01T12:00:00Z to 2026-01-01T12:01:40Z" in books.run("trace", "7").stdout
     )
+
+
+def test_a_name_finds_each_stored_spelling_of_a_subject_but_only_its_own_token(books):
+    owners = "/O=Lab/CN=Émile Z", "/O=LAB/CN=Émile Z", "https://i.example,a", "https://i.example,A"
+    authority = (CertificateId("/O=Lab/CN=CA/emailAddress=a@b", "1"),)
+    books.add(*(books.job(NOON + n, owner=owner, certificates=authority) for n, owner in enumerate(owners)))
+    in_reactor(lambda: audit("access.refused", identity=owners[0]))
+
+    def found(*options):
+        return tuple(trace["identity"] for trace in books.ask("trace", *options))
+
+    for name in (r"/O=Lab/CN=\xC3\x89mile Z", r"subject=CN=\C3\89mile Z,O=Lab", "O = Lab, CN = Émile Z"):
+        assert found("--identity", name) == owners[:2]
+        assert len(books.ask("events", "--identity", name)) == 1
+    assert found("--identity", owners[3]) == owners[3:]
+    assert found("--issuer", "E=a@b,CN=CA,O=Lab") == owners
 
 
 def test_a_trace_has_what_ran_and_its_files_within_bounds_and_no_secrets(books):
