@@ -148,20 +148,19 @@ class Access:
                 raise
         return Caller(principal.identity, None, principal.certificates, None, principal.fqans, principal.token)
 
-    async def in_account(self, caller: Caller, account: str) -> Caller:
+    async def in_account(self, caller: Caller, account: str, submitter: Principal) -> Caller:
         """Return the same caller in the account of one of their jobs, if they may still restart it there.
 
-        They may if their present rule gives it. They also may if they are still in the VO whose role or group gave the
-        job that account, and the site still maps that role or group to it. The result then has `lacks_role`.
+        They may if their present rule gives it. They also may if they are still in the VO that the job's `submitter`
+        showed, and the site still maps that role or group to the account. The result then has `lacks_role`.
         """
         try:
             return replace(await self.admit(caller.principal, account), address=caller.address)
         except JobError:
             self.check(caller.principal)
-            earlier = await self._jobs.last_principal(caller.identity, account)
-            if not (earlier and _shares_vo(earlier, caller.principal)):
+            if not _shares_vo(submitter, caller.principal):
                 raise
-        in_role = await self.admit(replace(earlier, certificates=caller.certificates), account)
+        in_role = await self.admit(replace(submitter, certificates=caller.certificates), account)
         return replace(in_role, address=caller.address, lacks_role=True)
 
     async def _had_role(self, principal: Principal) -> bool:
@@ -175,7 +174,7 @@ class Access:
         return match is not None and (match.by_fqan or earlier.token is not None)
 
     async def _accounts_with_evidence(self, identity: str) -> set[str]:
-        """Return the accounts that hold the identity's jobs under `gridgate admin ban`, which a new job could delete."""
+        """Return the accounts that hold the identity's jobs under an admin's ban. A new job there could delete them."""
         orders, known = self.rules.orders, self._evidence
         if not orders.entries:
             return set()

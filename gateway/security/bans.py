@@ -175,7 +175,7 @@ def _check_issuer(name: str, token_issuers: Collection[str]) -> None:
 
 
 def _check_near_miss(name: str, mapped: dict[_Key, tuple[str, ...]]) -> None:
-    """Raise ValueError for a name that is clearly a wrong spelling of someone in `mapped`, which gives their accounts."""
+    """Raise ValueError for a name that is clearly a wrong spelling of someone in `mapped`."""
     pieces = _key(name)
     # A proxy adds a long number to its owner's name: at the end, or in RFC 2253's order at the start.
     owner = _key(re.sub(r"^(?:/CN=\d{5,})+(?=/)|(?:/CN=\d{5,})+$", "", name))

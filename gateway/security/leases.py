@@ -26,8 +26,8 @@ class StoredJobs(Protocol):
     async def submitters(self, owner: str) -> list[tuple[Principal, str]]:
         """Return each principal and account with which the owner has jobs that still have files."""
 
-    async def last_principal(self, owner: str, account: str | None = None) -> Principal | None:
-        """Return who submitted the owner's newest job in the account, or else their newest with FQANs or groups."""
+    async def last_principal(self, owner: str) -> Principal | None:
+        """Return who submitted the owner's newest job that has FQANs or a token's groups."""
 
 
 @dataclass(frozen=True)

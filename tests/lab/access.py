@@ -21,8 +21,8 @@ class Jobs(list):
     async def submitters(self, owner):
         return [(principal, name) for principal, name in self if principal.identity == owner]
 
-    async def last_principal(self, owner, account=None):
-        for principal, name in reversed(self):
-            if principal.identity == owner and (name == account if account else principal.fqans or principal.token):
+    async def last_principal(self, owner):
+        for principal, _ in reversed(self):
+            if principal.identity == owner and (principal.fqans or principal.token):
                 return principal
         return None

@@ -14,6 +14,7 @@ from gateway.server.gram.callbacks import registered
 from gateway.server.gram.codes import Code, error_code, fault_fields
 from gateway.server.gram.contacts import Contacts
 from gateway.server.gram.requests import RequestReader
+from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.intake import Draft, Intake, audit_refusal
 from gateway.server.jobs.job import Callback, CredentialUse, FrontEnd, Job
@@ -93,7 +94,7 @@ class GramSubmissions:
             return job_reply(Code.NO_JOB_TO_RESTART, fault=error.fault)
         use = CredentialUse.of(caller.principal, caller.address, "restart")
         self._job_control.note_credential(job, use)
-        caller = await self._access.in_account(caller, job.account)
+        caller = await self._access.in_account(caller, job.account, submitter(job))
         await self._contacts.open(caller.identity, proxy)
         job = await self._job_control.renew(job_id, caller.identity, proxy.pem)
         restarted = replace(

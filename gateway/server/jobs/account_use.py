@@ -36,14 +36,14 @@ class AccountUse:
 
     async def submitters(self, owner: str) -> list[tuple[Principal, str]]:
         kind = "json_extract(record, '$.account', '$.fqans', '$.certificates')"
-        rows = await self._database.read(f"SELECT record FROM jobs WHERE owner = ? AND {_HAS_FILES} GROUP BY {kind}", owner)
+        rows = await self._database.read(
+            f"SELECT record FROM jobs WHERE owner = ? AND {_HAS_FILES} GROUP BY {kind}", owner
+        )
         jobs = (decode(record, Job) for (record,) in rows)
         return [(submitter(job), job.account) for job in jobs]
 
-    async def last_principal(self, owner: str, account: str | None = None) -> Principal | None:
-        condition = f"{_ACCOUNT} = ?2" if account else f"?2 IS NULL AND {_HAS_ROLE}"
-        query = f"SELECT record FROM jobs WHERE owner = ?1 AND {condition} {_NEWEST}"
-        rows = await self._database.read(query, owner, account)
+    async def last_principal(self, owner: str) -> Principal | None:
+        rows = await self._database.read(f"SELECT record FROM jobs WHERE owner = ? AND {_HAS_ROLE} {_NEWEST}", owner)
         return submitter(decode(rows[0][0], Job)) if rows else None
 
 

@@ -7,6 +7,7 @@ from gateway.model.documents import Order
 from gateway.model.request import is_proxy
 from gateway.security.access import Access, Caller
 from gateway.server.audit import audit
+from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
@@ -78,7 +79,7 @@ class Actions:
             array = self.job_control.note_credential(await self.job_control.find(job.array_id, job.owner), use)
             await self._restart(caller, use, array, job.id)
             return await self.job_control.find(job.id, job.owner)
-        caller = await self.access.in_account(caller, job.account)
+        caller = await self.access.in_account(caller, job.account, submitter(job))
         has_delegation = job.delegation in self.delegations.of(job.owner)
         proxy = await self.delegations.credential(job.owner, job.delegation) if has_delegation else job.proxy
         job = await self.job_control.find(job.id, job.owner)

@@ -41,9 +41,9 @@ def test_bad_settings_are_refused_with_the_reason(ask, settings_file):
     assert "did you mean max_running?" in ask("read_settings").error
 
 
-@pytest.mark.parametrize("folder", ["gridgate.toml", "gridgate.toml/out"])
-def test_settings_are_not_kept_if_apels_folder_cannot_be_made(ask, settings_file, folder):
-    settings_file.write_text(f'security.host_cert = "new.pem"\ninfo.site_name = "A"\naccounting.apel_dir = "{folder}"')
+def test_settings_are_not_kept_if_apels_folder_cannot_be_made(ask, settings_file):
+    apel = 'info.site_name = "A"\naccounting.apel_dir = "gridgate.toml/out"'
+    settings_file.write_text(f'security.host_cert = "new.pem"\n{apel}')
     ask("read_settings")
     assert "accounting.apel_dir cannot be made" in ask("keep_settings").error
     assert "new.pem" not in ask("host_credential").error

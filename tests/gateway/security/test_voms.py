@@ -213,16 +213,16 @@ def test_an_owner_without_the_role_may_read_their_jobs_while_the_site_admits_tha
 def test_a_job_keeps_its_account_for_an_owner_who_is_still_in_its_vo(site):
     member = site.admit(site.vo.proxy(site.ada, MEMBER))
     with pytest.raises(JobError, match="may not use the account pilot"):
-        result(site.access.in_account(member, "pilot"))
-    site.submit(site.vo.proxy(site.ada, PILOT))
-    again = result(site.access.in_account(replace(member, address="::1"), "pilot"))
+        result(site.access.in_account(member, "pilot", member.principal))
+    pilot = site.admit(site.vo.proxy(site.ada, PILOT)).principal
+    again = result(site.access.in_account(replace(member, address="::1"), "pilot", pilot))
     assert (again.account.name, again.fqans, again.address, again.lacks_role) == ("pilot", (PILOT,), "::1", True)
 
     other = Vo(site.root, "other")
     other.install(site.folder / "vomsdir")
     site.voms_mapfile.write_text(site.voms_mapfile.read_text() + '"/other" other')
     with pytest.raises(JobError, match="may not use the account pilot"):
-        result(site.access.in_account(site.admit(other.proxy(site.ada, "/other")), "pilot"))
+        result(site.access.in_account(site.admit(other.proxy(site.ada, "/other")), "pilot", pilot))
 
 
 @pytest.mark.parametrize("setting", ["voms_dir", "voms_mapfile", "voms_ban_file", "grid_mapfile", "ca_dir"])
