@@ -7,6 +7,7 @@ from twisted.logger import ILogObserver, LogEvent, Logger, LogLevel, formatEvent
 from zope.interface import provider
 
 from gateway.launcher.log import write_line
+from gateway.model.url_secrets import hide_url_secrets
 
 log = Logger()
 counts: Counter[tuple[str, str]] = Counter()  # of events, by their name and their cause or state
@@ -17,6 +18,8 @@ def audit(event: str, **facts: object) -> None:
     """Log and count an event, such as a decision or the end of a job. Empty facts are left out."""
     counts[event, str(facts.get("cause") or facts.get("state") or "")] += 1
     facts = {name: fact for name, fact in facts.items() if fact not in (None, "")}
+    if "reason" in facts:
+        facts["reason"] = hide_url_secrets(str(facts["reason"]))
     log.info(audit={"event": event} | facts)
     for listener in listeners:
         listener(event, facts)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.model.encoding import decode, encode
+from gateway.model.url_secrets import hide_url_secrets
 from gateway.security.principal import TokenClaims
 from gateway.security.trust import CertificateId
 from gateway.server.jobs.job import CredentialUse, Job
@@ -84,7 +85,7 @@ def trace_of(job: Job) -> Trace:
             for each in executions_of(job)
         ),
         exit_code=job.outcome.exit_code,
-        reason=job.fault.message[:_MAX_CHARACTERS] if job.fault else "",
+        reason=hide_url_secrets(job.fault.message[:_MAX_CHARACTERS]) if job.fault else "",
         executable=description.executable[:_MAX_CHARACTERS],
         arguments=_shortened(description.arguments),
         directory=description.directory[:_MAX_CHARACTERS],
@@ -139,7 +140,7 @@ def head_node_platform() -> str:
 
 
 def _files(locations: Iterable[str]) -> tuple[str, ...]:
-    return _shortened(location for location in dict.fromkeys(locations) if location != "/dev/null")
+    return _shortened(hide_url_secrets(location) for location in dict.fromkeys(locations) if location != "/dev/null")
 
 
 def _shortened(texts: Iterable[str]) -> tuple[str, ...]:
