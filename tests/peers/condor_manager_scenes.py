@@ -97,7 +97,7 @@ def varied_job(number, transfer):
         stdout=str(folder / f"out{number}"),
         inputs=(str(folder / f"input{number}"),),
         proxy=str(folder / "proxy") if number % 4 else None,
-        resources=Resources(wall_time=60 + number, cpu_time=600 + number),
+        resources=Resources(min_memory=100 + number, wall_time=60 + number, cpu_time=600 + number),
         placement=Placement(condor_submit=tuple(pairs)),
         run_id=f"run{number}",
     )

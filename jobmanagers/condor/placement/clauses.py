@@ -30,6 +30,7 @@ class Clause:
     relaxation: Relaxation = Relaxation.NONE
     advice_if_last: str = ""  # for when it excludes the last remaining machines
     advice_if_none: str = ""  # for when no machine in the pool satisfies it
+    for_schedd: str = ""  # says the same as `expression`, in words that similar jobs share
 
     def is_platform(self, origin: Origin) -> bool:
         """Tell whether the clause comes from `origin`, and naming another platform would lift it."""

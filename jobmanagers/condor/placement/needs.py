@@ -107,7 +107,10 @@ def size_clauses(resources: Resources) -> Iterator[Clause]:
     if resources.cores > 1:
         yield Clause(f"(TARGET.Cpus >= {resources.cores})", f"asking for {resources.cores} cores")
     if resources.memory:
-        yield Clause(f"(TARGET.Memory >= {resources.memory})", f"asking for {wording.memory(resources.memory)}")
+        # Jobs share a cluster only if their requirements are the same. A whole machine's request is not the minimum.
+        general = "" if resources.whole_machine else "(TARGET.Memory >= MY.RequestMemory)"
+        meaning = f"asking for {wording.memory(resources.memory)}"
+        yield Clause(f"(TARGET.Memory >= {resources.memory})", meaning, for_schedd=general)
     if resources.gpus:
         yield Clause(f"(TARGET.GPUs >= {resources.gpus})", f"asking for {wording.count(resources.gpus, 'GPU')}")
     if resources.whole_machine:

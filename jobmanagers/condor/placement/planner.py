@@ -35,7 +35,7 @@ class Plan:
 
     @property
     def requirements(self) -> str:
-        return " && ".join(clause.expression for clause in (*self.clauses, *self.resource_clauses))
+        return " && ".join(clause.for_schedd or clause.expression for clause in (*self.clauses, *self.resource_clauses))
 
 
 class Planner:
