@@ -122,5 +122,9 @@ class JobDescription:
     transfers_inputs: bool = False  # all tasks use the array's inputs, so the batch system must give each its copies
 
     @property
+    def came_with_array(self) -> bool:
+        return bool(self.task and self.task.came_with_array)
+
+    @property
     def executable_path(self) -> str:
         return os.path.join(self.directory, self.executable)

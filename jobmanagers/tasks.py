@@ -7,9 +7,21 @@ from infoprovider.support.values import replace
 from jobmanagers.arrays import OF_MACHINE, PLATFORM, TASK, fill, placeholders
 from jobmanagers.description import JobDescription, Task
 
+AT_TOP = "/./"  # in a task's input: what follows is its name in the task's directory
+
 
 def task_spool(array_spool: str, number: str) -> str:
     return os.path.join(array_spool, "tasks", number)
+
+
+def beside_spool(task: JobDescription, name: str) -> str:
+    """Return where a task that came with its array writes a file while it runs. Its spool is made only at its end."""
+    return f"{task.spool}.{name}"
+
+
+def running_stream(task: JobDescription, path: str) -> str:
+    """Return where a task that came with its array writes the stream that will be at this path."""
+    return beside_spool(task, "stdout" if path == task.stdout else "stderr")
 
 
 def task_description(array: JobDescription, values: Mapping[str, str], *, came_with_array: bool) -> JobDescription:

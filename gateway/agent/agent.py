@@ -20,6 +20,7 @@ from gateway.model.request import Ending, JobRequest
 from infoprovider.support.background import Work, in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import ServiceTree
+from jobmanagers.arrays import Array, task_id
 from jobmanagers.backend import ManagerContext
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import JobManager, Outcome, Status, failed
@@ -80,12 +81,18 @@ class Agent(ServiceTree):
         elif job.state is State.PREPARING:
             self._start_work(job.job_id, self._stage(job, self._stage_in))
         elif job.state is State.FINISHING and not job.paused:
-            self._start_work(job.job_id, self._stage(job, self._stager.stage_out))
+            self._start_work(job.job_id, self._stage(job, self._stage_out))
 
     async def _stage_in(self, job: Advance) -> None:
         # If this is a restart, the records of the earlier run must not pass for this one's.
         self._manager(job.manager).forget(job.job_id)
         await self._stager.stage_in(job)
+
+    async def _stage_out(self, job: Advance) -> None:
+        if job.request.description.task:  # An array may have so many that their records must not wait for its end.
+            with suppress(JobError):
+                self._manager(job.manager).forget(job.job_id)
+        await self._stager.stage_out(job)
 
     async def _stage(self, job: Advance, transfers: Callable[[Advance], Work]) -> None:
         fault = None
@@ -148,6 +155,8 @@ class Agent(ServiceTree):
                 self._stop_work(job_id)
                 with suppress(JobError):
                     self._manager(manager).forget(job_id)
+                    if array := request.description.array:
+                        await deferToThread(_forget_tasks, self._manager(manager), job_id, array)
                 await deferToThread(workspace.remove, request)
             case _:
                 return await deferToThread(session.answer, question)
@@ -201,6 +210,11 @@ class Agent(ServiceTree):
             manager.setName(name)
             manager.setServiceParent(self)
         return cast(JobManager, self.getServiceNamed(name))
+
+
+def _forget_tasks(manager: JobManager, array_id: str, array: Array) -> None:
+    for number in array.numbers:
+        manager.forget(task_id(array_id, number))
 
 
 def _as_fault(error: Exception) -> Fault:

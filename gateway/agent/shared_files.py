@@ -14,7 +14,7 @@ from gateway.model.request import EarlierFiles, Spool, has_copied_inputs
 from jobmanagers.arrays import as_glob
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
-from jobmanagers.tasks import task_spool
+from jobmanagers.tasks import AT_TOP, task_spool
 
 
 def copy_earlier_files(wanted: Iterable[EarlierFiles], session: str) -> None:
@@ -38,9 +38,9 @@ def copy_task_inputs(job: JobDescription) -> None:
     """Give a task its own copies of its inputs, if it runs where they are."""
     if has_copied_inputs(job) and job.task and job.task.array_directory:
         for path in job.inputs:
-            name = os.path.relpath(path, job.directory)
-            is_own = path.startswith(f"{job.directory}/")
-            if is_own and not _copy(job.task.array_directory, name, job.directory, {}):
+            folder, _, name = path.removeprefix(f"{job.directory}/").rpartition(AT_TOP)
+            source = os.path.join(job.task.array_directory, folder)
+            if path.startswith(f"{job.directory}/") and not _copy(source, name, job.directory, {}):
                 raise JobError(Cause.UNUSABLE_FILE, f"the task's input {name} was not sent", "array")
 
 

@@ -15,6 +15,8 @@ from infoprovider.model.platforms import (
     release_clause,
 )
 
+ANY_PLATFORM = "any"
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -44,6 +46,8 @@ def select(name: str, present: Set[Platform]) -> Selection | None:
     A name is a system, an architecture or `system-architecture`, where a system is a family, distribution or release.
     """
     word = name.lower()
+    if word == ANY_PLATFORM:
+        return Selection()
     named = frozenset(platform for platform in present if word in _own_names(platform))
     if named:
         return Selection(named)

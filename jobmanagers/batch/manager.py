@@ -13,6 +13,7 @@ from twisted.internet.threads import deferToThread
 from infoprovider.support.background import in_background
 from infoprovider.support.services import Periodic
 from jobmanagers.backend import Backend, ManagerContext
+from jobmanagers.batch.arrays import WholeArrays
 from jobmanagers.batch.calls import SchedulerCalls
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.batch.remover import Remover
@@ -51,15 +52,17 @@ class BatchManager(JobManager):
         super().__init__(system, Periodic(context.reactor, reconcile_seconds, self.reconcile))
         self._clock = context.reactor
         self._records = context.records
-        self._report = context.report
         self._system = system
         self._calls = SchedulerCalls(context.reactor, context.report_outage)
         self._submitter = Submitter(context.reactor, system, self._calls)
         self._remover = Remover(system, self._calls)
         self._jobs: dict[str, _Followed] = {}
-        system.watch(self._refresh_soon)
+        self._arrays = WholeArrays(system, self._calls, self._submitter, self.follow, context.report)
+        self._report = self._arrays.report
+        system.watch(self._on_news)
 
     async def stop(self) -> None:
+        self._arrays.stop()
         jobs, self._jobs = self._jobs, {}
         for followed in jobs.values():
             for work in (followed.submitting, followed.removing, followed.next_refresh):
@@ -74,19 +77,27 @@ class BatchManager(JobManager):
         self._system.check(job, files_ready=files_ready)
 
     def was_given(self, job_id: str) -> bool:
-        return job_id in self._jobs or self._record(job_id).exists()
+        return job_id in self._jobs or job_id in self._arrays or self._record(job_id).exists()
 
     def submit(self, job_id: str, job: JobDescription) -> None:
-        if job_id not in self._jobs:
+        if job.array:
+            self._arrays.submit(self._batch_job(job_id, job), job.array)
+        elif job_id not in self._jobs:
             followed = self._add(job_id, job)
             followed.submitting = in_background(self._submit(followed))
 
     def follow(self, job_id: str, job: JobDescription) -> None:
-        if job_id not in self._jobs:
+        if job.array:
+            self._arrays.follow(self._batch_job(job_id, job), job.array)
+        elif job_id not in self._jobs:
             self._add(job_id, job)
             self._refresh_soon(job_id)
 
     def cancel(self, job_id: str, job: JobDescription) -> None:
+        if job.array:
+            self._arrays.cancel(self._batch_job(job_id, job), job.array)
+            return
+        self._arrays.note_cancelled_task(job_id)
         followed = self._jobs.get(job_id) or self._add(job_id, job)
         if followed.submitting:
             followed.submitting.cancel()
@@ -98,16 +109,16 @@ class BatchManager(JobManager):
         self._start_removal(followed, "cancelled through the gateway")
 
     async def control(self, job_id: str, action: Action) -> None:
-        followed = self._jobs.get(job_id)
-        if followed is None or not await self._calls.call(partial(self._system.act, followed.job, action)):
+        job = self._jobs[job_id].job if job_id in self._jobs else self._arrays.get(job_id)
+        if job is None or not await self._calls.call(partial(self._system.act, job, action)):
             raise JobError(Cause.WRONG_STATE, f"{self._system.title} cannot {action} the job in its present state")
 
     async def explain(self, job_id: str, job: JobDescription) -> str:
         followed = self._jobs.get(job_id)
-        if followed and followed.submitting:
+        if job_id in self._arrays or (followed and followed.submitting):
             return self._submitter.delay
         try:
-            return await self._calls.call(partial(self._system.explain, BatchJob(job_id, job, self._record(job_id))))
+            return await self._calls.call(partial(self._system.explain, self._batch_job(job_id, job)))
         except JobError as outage:
             return str(outage)
 
@@ -115,9 +126,12 @@ class BatchManager(JobManager):
         self._record(job_id).unlink(missing_ok=True)
 
     def _add(self, job_id: str, description: JobDescription) -> _Followed:
-        job = BatchJob(job_id, description, self._record(job_id))
+        job = self._batch_job(job_id, description)
         self._jobs[job_id] = _Followed(job, self._system.track(job))
         return self._jobs[job_id]
+
+    def _batch_job(self, job_id: str, description: JobDescription) -> BatchJob:
+        return BatchJob(job_id, description, self._record(job_id))
 
     def _record(self, job_id: str) -> Path:
         return self._records / f"{job_id}.log"
@@ -168,6 +182,10 @@ class BatchManager(JobManager):
 
     # Following a job.
 
+    def _on_news(self, job_id: str) -> None:
+        self._arrays.note_record(job_id)
+        self._refresh_soon(job_id)
+
     def _refresh_soon(self, job_id: str) -> None:
         def refresh(followed: _Followed) -> None:
             followed.next_refresh = None
@@ -196,6 +214,7 @@ class BatchManager(JobManager):
 
     async def reconcile(self) -> None:
         """Compare all the account's jobs with one listing of the queue. A job that is not listed has ended."""
+        await self._arrays.reconcile()
         submitted = [followed for followed in self._jobs.values() if not followed.awaits_scheduler]
         if not submitted and not self._calls.outage:
             return

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infoprovider.support.services import ServiceTree
+from jobmanagers.arrays import task_id
 from jobmanagers.backend import Backend
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.description import JobDescription
@@ -30,6 +31,10 @@ class BatchJob:
     description: JobDescription
     record: Path  # a file that exists if the scheduler may have been given the job
 
+    def record_of_task(self, number: int | str) -> Path:
+        """Return the record of one of this array's tasks."""
+        return self.record.with_stem(task_id(self.id, number))
+
 
 @dataclass(frozen=True, eq=False)
 class Rendered:
@@ -44,6 +49,7 @@ class Submitted:
     """The scheduler has the job, or every job of a group."""
 
     requirements: str = ""  # in the scheduler's own language, for the job's owner to see
+    batch_id: str = ""  # needed only for an array
 
 
 class BatchSystem(ServiceTree, ABC):
@@ -109,6 +115,14 @@ class BatchSystem(ServiceTree, ABC):
         """Remove these jobs from the queue. Return True only if each of them had something to remove."""
         removed = [await self.remove(job, reason) for job in jobs]
         return all(removed)
+
+    async def list_arrays(self, jobs: Sequence[BatchJob]) -> set[str]:
+        """Return the ids of those of these arrays that the scheduler still has.
+
+        Only a back end whose `takes_whole_array` can be true needs this. Its scheduler must create a task's record
+        when the task enters the queue, and `watch` must tell of that.
+        """
+        raise NotImplementedError
 
     def track(self, job: BatchJob) -> Progress:
         """Return what keeps the job's progress. Override this and `watch` to use a faster source than the queue."""

@@ -29,6 +29,7 @@ _SHAPES_KEPT = 64
 _NO_BEARING: dict[str, Any] = {
     **dict.fromkeys(("executable", "directory", "spool", "stdin", "stdout", "stderr", "token", "run_id"), ""),
     **dict.fromkeys(("arguments", "environment", "head_node_environment", "inputs", "outputs"), ()),
+    "task": None,
 }
 _MAY_FLOCK = "It may also run in one of the pools that this one flocks to, which the gateway cannot see"
 

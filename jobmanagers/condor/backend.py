@@ -4,6 +4,7 @@ The server imports this module, and must not load HTCondor's bindings. So what n
 """
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.util import find_spec
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from jobmanagers.manager import JobManager
 
 _USUAL_CONFIGS = ("~/.condor/condor_config", "/etc/condor/condor_config", "/usr/local/etc/condor_config")
+# With these, each task would return its files to the array's directory, or enter the queue on hold after a release.
+_NOT_IN_ONE_CLUSTER = frozenset({"transfer_output_files", "transfer_output_remaps", "hold"})
 _SET_BY_POLICY = ("requirements", "accountinggroup", "acctgroup", "acctgroupuser", "jobprio")
 _COLLECTOR = Probe("Collector", "collector", as_job_account=False)
 _CENTRAL = Probe("Central collectors", "central_collectors", as_job_account=False, seconds=30)
@@ -81,6 +84,13 @@ class CondorBackend(Backend, frozen=True):
             return None
         others = tuple((key, value) for key, value in submit_pairs(job).items() if key != "universe")
         return replace(job, placement=replace(job.placement, condor_submit=others))
+
+    def takes_whole_array(self, job: JobDescription) -> bool:
+        pairs = submit_pairs(job)
+        forbids_transfer = pairs.get("should_transfer_files", "").lower() in ("no", "false")
+        is_one_entry = job.count == 1 and job_universe(job) is not Universe.PARALLEL
+        has_plain_name = not re.search(r'[,"\\$]', job.executable) and job.executable.isprintable()
+        return is_one_entry and has_plain_name and not forbids_transfer and _NOT_IN_ONE_CLUSTER.isdisjoint(pairs)
 
     def is_reserved_attribute(self, name: str) -> bool:
         return is_gateway_only(name) or name.lower() in _SET_BY_POLICY

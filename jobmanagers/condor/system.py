@@ -1,14 +1,17 @@
 """HTCondor as a batch system. A job's event log is its record too, and is a faster source than the queue."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 from twisted.internet.threads import deferToThread
 
 from infoprovider.condor.collector import condor_head_node
+from jobmanagers.arrays import TASK, placeholders, read_numbers, task_id
 from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.batch.line import MAX_GROUP
 from jobmanagers.batch.progress import Progress, QueueEntry
@@ -22,9 +25,19 @@ from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.clusters import cluster_kind, merge
 from jobmanagers.condor.schedd.config import read_schedd_config
 from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
-from jobmanagers.condor.schedd.requests import Act, BlockStarts, Find, ListHistory, ListQueue, MatchMachines, Submit
+from jobmanagers.condor.schedd.requests import (
+    Act,
+    BlockStarts,
+    Find,
+    ListArrays,
+    ListHistory,
+    ListQueue,
+    MatchMachines,
+    Submit,
+)
 from jobmanagers.condor.settings import CondorSettings
-from jobmanagers.condor.submit import returned
+from jobmanagers.condor.submit import arrays, returned
+from jobmanagers.condor.submit.arrays import ARRAY_ID
 from jobmanagers.condor.submit.description import (
     JOB_ID,
     RUN_ID,
@@ -42,6 +55,7 @@ from jobmanagers.condor.tracking.progress import LogProgress
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
 from jobmanagers.manager import Action, Outcome
+from jobmanagers.tasks import sample_tasks
 
 _JOB_ACTIONS = {Action.HOLD: "Hold", Action.RELEASE: "Release", Action.SUSPEND: "Suspend", Action.RESUME: "Continue"}
 _NOT_FOUND = 127  # a shell's exit code
@@ -66,20 +80,38 @@ class CondorSystem(BatchSystem):
         return Admission(settings, software, condor_head_node(), context.account, context.pool, self._config)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
-        self._admission.check(job, time.time(), files_ready=files_ready)
+        self._plan(job, files_ready=files_ready)
         check_site_path(str(self._context.records))
 
+    def _plan(self, job: JobDescription, *, files_ready: bool) -> Plan:
+        """Plan a job, or all tasks of an array. A program whose name has a placeholder cannot be checked."""
+        is_known = not ((job.array or job.task) and placeholders(job.executable + job.stdin))
+        (sample, *_) = sample_tasks(job)
+        return self._admission.check(arrays.as_sent(sample), time.time(), files_ready=files_ready and is_known)
+
     async def render(self, job: BatchJob) -> str:
-        plan = self._admission.check(job.description, time.time(), files_ready=True)
-        if plan.transfer is not TransferMode.NO or needs_wrapper(job.description, plan):
-            await deferToThread(_prepare_spool, job.description, plan)
-        return submit_description(job.id, job.description, plan, str(job.record))
+        plan, description = self._plan(job.description, files_ready=True), arrays.marked(job.description)
+        array = job.description.array
+        if array or plan.transfer is not TransferMode.NO or needs_wrapper(description, plan):
+            await deferToThread(_prepare_spool, job.description, description, plan)
+        job_id, log = job.id, job.record
+        if array:
+            job_id, log = task_id(job.id, arrays.mark(TASK)), job.record_of_task(arrays.mark(TASK))
+        text = submit_description(job_id, description, plan, str(log))
+        if description.task:
+            text = arrays.with_macros(text, self._context.pool().platforms)
+        return arrays.as_cluster(text, job.id, array, _items_path(job.description)) if array else text
 
     async def submit(self, job: BatchJob, text: str) -> Submitted:
-        return await self._submit(Submit(_constraint(job), text, queued_copies(job.description), str(job.record)))
+        try:
+            return await self._submit(Submit(_constraint(job), text, queued_copies(job.description), _first_log(job)))
+        except JobError as error:
+            if job.description.array and "late materialization" in str(error).lower():
+                raise JobError(Cause.UNSUPPORTED, str(error)) from None  # The tasks then come one by one.
+            raise
 
     def kind(self, rendered: Rendered) -> Hashable:
-        if self._config.materializes_late:
+        if self._config.materializes_late or rendered.job.description.array:
             return rendered
         return cluster_kind(rendered.job.description, rendered.text) or rendered
 
@@ -97,12 +129,12 @@ class CondorSystem(BatchSystem):
         if not reply.submitted:
             raise JobError(Cause.SCHEDULER, f"HTCondor refused the job: {reply.refusal}")
         self._preference_timer.note_waiting_job()
-        return Submitted(reply.requirements)
+        return Submitted(reply.requirements, str(reply.cluster))
 
     async def find(self, job: BatchJob) -> Submitted | None:
-        reply = await self._schedd.ask(Find(_constraint(job), str(job.record)))
+        reply = await self._schedd.ask(Find(_constraint(job), _first_log(job)))
         self._preference_timer.note_waiting_job()
-        return Submitted(reply.requirements) if reply.submitted else None
+        return Submitted(reply.requirements, str(reply.cluster or "")) if reply.submitted else None
 
     async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
         constraint = _any_of(jobs.values()) if len(jobs) <= MAX_GROUP else f"{JOB_ID} isnt undefined"
@@ -112,6 +144,10 @@ class CondorSystem(BatchSystem):
             if job and ad.get(RUN_ID, "") == job.description.run_id:
                 queue[job.id].append(queue_entry(ad, job.description, left_queue=False))
         return dict(queue)
+
+    async def list_arrays(self, jobs: Sequence[BatchJob]) -> set[str]:
+        queued = {(ad.get(ARRAY_ID), ad.get(RUN_ID)) for ad in (await self._schedd.ask(ListArrays())).ads}
+        return {job.id for job in jobs if (job.id, job.description.run_id) in queued}
 
     async def read_history(self, job: BatchJob) -> list[QueueEntry]:
         reply = await self._schedd.ask(ListHistory(_constraint(job), queued_copies(job.description)))
@@ -132,7 +168,7 @@ class CondorSystem(BatchSystem):
         return (await self._schedd.ask(Act(_JOB_ACTIONS[action], _constraint(job), BY_OWNER))).changed > 0
 
     async def explain(self, job: BatchJob) -> str:
-        explanation = self._admission.explain(job.description)
+        explanation = self._admission.explain(arrays.as_sent(job.description))
         if not explanation.clauses:
             return explanation.text()
         question = MatchMachines(_constraint(job), [clause.expression for clause in explanation.clauses])
@@ -147,6 +183,8 @@ class CondorSystem(BatchSystem):
 
     def collect_results(self, job: JobDescription, outcome: Outcome) -> Outcome:
         try:
+            if job.came_with_array:
+                returned.make_task_spool(job)
             join_parts(job)
             returned.move_results(job)
         except JobError as error:
@@ -167,12 +205,26 @@ def _constraint(job: BatchJob) -> str:
 
 def _any_of(jobs: Collection[BatchJob]) -> str:
     """Return a constraint for several jobs. It is a table, so each entry of the queue costs only one look-up."""
-    runs = "; ".join(f"job_{job.id} = {string(job.description.run_id)}" for job in jobs)
-    return f'[{runs}][strcat("job_", {JOB_ID} ?: "")] is ({RUN_ID} ?: "")'
+    runs = "; ".join(f"'job_{job.id}' = {string(job.description.run_id)}" for job in jobs)
+    return f'[{runs}][strcat("job_", {JOB_ID} ?: "")] is ({RUN_ID} ?: "") && ProcId >= 0'
 
 
-def _prepare_spool(job: JobDescription, plan: Plan) -> None:
+def _first_log(job: BatchJob) -> str:
+    """Return the event log that is written first. An array's tasks have one each."""
+    array = job.description.array
+    return str(job.record_of_task(read_numbers(array.expected)[0]) if array else job.record)
+
+
+def _items_path(array: JobDescription) -> Path:
+    return Path(array.spool, "items")
+
+
+def _prepare_spool(job: JobDescription, rendered: JobDescription, plan: Plan) -> None:
     with using_file("the job's folder", job.spool):
-        returned.prepare_folder(job)
-    if needs_wrapper(job, plan):
-        write_wrapper(job, plan)
+        if job.array:
+            os.makedirs(os.path.dirname(rendered.spool), 0o700, exist_ok=True)
+            arrays.write_items(job.array, _items_path(job))
+        else:
+            returned.prepare_folder(job)
+    if needs_wrapper(rendered, plan):
+        write_wrapper(rendered, plan)

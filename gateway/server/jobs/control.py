@@ -110,7 +110,9 @@ class JobControl:
     async def _control_tasks(self, array: Job, action: Action) -> Job:
         """Apply an action to those of an array's tasks that are jobs of their own, and can take it."""
         for task_id in sorted(self._store.live_tasks.get(array.id, ()), reverse=True):
-            if (task := self._store.live.get(task_id)) and (task.on_hold or not task.came_with_array):
+            if (task := self._store.live.get(task_id)) and (
+                task.on_hold or not task.request.description.came_with_array
+            ):
                 with suppress(JobError):
                     await self.control(task, action)
         return await self.find(array.id, array.owner)

@@ -119,11 +119,6 @@ class Job:
         return self.id.partition(".")[0] if self.request.description.task else None
 
     @property
-    def came_with_array(self) -> bool:
-        task = self.request.description.task
-        return bool(task and task.came_with_array)
-
-    @property
     def is_with_manager(self) -> bool:
         """Whether a job manager has the job. An array whose tasks go one by one stays with the server."""
         return self.state in WITH_MANAGER and (self.goes_whole or not self.tasks)

@@ -54,7 +54,9 @@ def record_of(task: Job) -> TaskRecord:
     if task.has_ended and not task.unwanted:
         task = replace(task, deadline=None)  # It is the array's.
     return TaskRecord(
-        task.request.description.run_id, task.came_with_array, *(getattr(task, name) for name in _OWN_FIELDS)
+        task.request.description.run_id,
+        task.request.description.came_with_array,
+        *(getattr(task, name) for name in _OWN_FIELDS),
     )
 
 

@@ -14,6 +14,7 @@ from gateway.server.jobs.job import Job
 from infoprovider.support.values import replace
 from jobmanagers.arrays import OF_MACHINE, PLATFORM, TASK, Array, can_be_value, placeholders
 from jobmanagers.faults import Cause, JobError
+from jobmanagers.tasks import AT_TOP
 
 _MAX_VARIABLES = 200
 _MAX_PLATFORMS = 200
@@ -33,7 +34,7 @@ def with_array(request: JobRequest, new: NewArray) -> JobRequest:
             raise JobError(Cause.BAD_VALUE, "a job that names its directory can have no inputs of its own", "directory")
         uploads = set(request.staging.uploads)
         others = (path for path in job.inputs if path not in uploads)
-        job = replace(job, inputs=(*others, *(inside(job.directory, name) for name in new.inputs)))
+        job = replace(job, inputs=(*others, *(_task_input(job.directory, name) for name in new.inputs)))
     if len(job.inputs) + len(job.outputs) > MAX_FILES:
         raise JobError(Cause.LIMIT, f"each task would have more than {MAX_FILES} files; pack them into an archive")
     _check_placeholders(request, array)
@@ -61,6 +62,13 @@ def with_earlier_jobs(request: JobRequest, options: NewJob, caller: Caller, foun
     inputs = dict.fromkeys((*job.inputs, *(inside(job.directory, each.path) for each in files)))
     staging = replace(request.staging, earlier=files)
     return replace(request, description=replace(job, inputs=tuple(inputs)), staging=staging)
+
+
+def _task_input(directory: str, name: str) -> str:
+    folder, separator, last = name.rpartition(AT_TOP)
+    if separator and relative(folder) and relative(last) and "/" not in relative(last):
+        return f"{inside(directory, folder)}{AT_TOP}{relative(last)}"
+    return inside(directory, name)
 
 
 def _earlier_files(earlier: Job, path: str, caller: Caller) -> EarlierFiles:

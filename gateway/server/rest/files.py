@@ -37,6 +37,8 @@ from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
+from jobmanagers.states import WITH_MANAGER
+from jobmanagers.tasks import running_stream
 
 T = TypeVar("T")
 
@@ -260,6 +262,8 @@ def _relative(path: str) -> bytes:
 def _has_files(job: Job) -> bool:
     """Return whether the job's directory is known to have been created."""
     outcome = job.outcome
+    if job.request.description.came_with_array and not job.has_ended:
+        return False
     has_run = job.started_at is not None or outcome.exit_code is not None or outcome.signal is not None
     return has_run or bool(job.uploaded)
 
@@ -291,6 +295,8 @@ def _stream(job: Job, name: str) -> tuple[str, str]:
     """Return the folder that the file of stdout or stderr must be inside, and the file's path."""
     if name not in STREAMS:
         raise JobError(Cause.UNUSABLE_FILE, "a job's output is stdout or stderr")
+    if job.tasks:
+        raise JobError(Cause.UNUSABLE_FILE, f"an array has no {name} of its own; name one of its tasks, as {job.id}.N")
     description = job.request.description
     path = os.path.normpath(description.stdout if name == "stdout" else description.stderr)
     if path == os.devnull:
@@ -299,6 +305,8 @@ def _stream(job: Job, name: str) -> tuple[str, str]:
         raise JobError(Cause.UNUSABLE_FILE, f"the job's {name} is in the GASS cache; use globus-job-get-output")
     if job.released and path.startswith(f"{description.spool}/"):
         raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
+    if description.came_with_array and job.state in WITH_MANAGER and path.startswith(description.spool):
+        return os.path.dirname(description.spool), running_stream(description, path)
     is_spooled = path in map(Spool(description.spool).file, STREAMS)
     root = description.spool if is_spooled else description.directory
     return root, path

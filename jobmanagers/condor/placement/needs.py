@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from infoprovider.formats import wording
-from infoprovider.model.platform_names import platform_requirements
+from infoprovider.model.platform_names import ANY_PLATFORM, platform_requirements
 from infoprovider.model.platforms import ARCHITECTURES, OS_FAMILIES
 from jobmanagers.condor.expressions import string
 from jobmanagers.condor.options.commands import GPU_PROPERTY, Universe
@@ -29,8 +29,10 @@ _UNIVERSES = {
 def platform_clause(name: str, pool: PoolView) -> Clause:
     """Return the clause for a platform name. Raises `JobError` if the name is unknown.
 
-    The name is a system, an architecture or `system-architecture`. A system is a family, a distribution or a release.
+    The name is `any`, or one that `platform_names.select` takes.
     """
+    if name.lower() == ANY_PLATFORM:
+        return Clause("(TARGET.OpSys isnt undefined && TARGET.Arch isnt undefined)", "any platform")
     present = {kind.platform for kind in pool.classes}
     if expression := platform_requirements(name, present, pool.platforms):
         return Clause(f"({expression})", f"platform {name}")

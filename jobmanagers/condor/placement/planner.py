@@ -83,7 +83,7 @@ class Planner:
             options=options,
             clauses=tuple(clauses),
             resource_clauses=tuple(resource_clauses),
-            transfer=self._transfer(options, pool, stays_in_home_domain),
+            transfer=TransferMode.YES if job.transfers_inputs else self._transfer(options, pool, stays_in_home_domain),
             home_domain=self._domain,
             stays_in_home_domain=stays_in_home_domain,
             shares_files="false" if self._settings.always_transfer else shares_files,

@@ -46,6 +46,10 @@ class ListQueue(ScheddRequest, frozen=True):
     constraint: str
 
 
+class ListArrays(ScheddRequest, frozen=True):
+    """List the clusters of the account's arrays. Such a cluster may have no job in the queue for a moment."""
+
+
 class ListHistory(ScheddRequest, frozen=True):
     constraint: str
     copies: int
@@ -77,10 +81,11 @@ class Reply(msgspec.Struct, frozen=True):
     changed: int = 0
     submitted: bool = False
     requirements: str = ""
+    cluster: int = 0
     refusal: str = ""  # why the schedd will never take the job
     delay: str = ""  # why it will not take the job just now
     groups: list[MachineGroup] = []
     no_schedd: str = ""  # why the schedd could not be found, so that nothing was sent to it
 
 
-AnyRequest = Find | Submit | Act | BlockStarts | ListQueue | ListHistory | DropPreferences | MatchMachines
+AnyRequest = Find | Submit | Act | BlockStarts | ListQueue | ListArrays | ListHistory | DropPreferences | MatchMachines

@@ -22,16 +22,19 @@ from jobmanagers.condor.schedd.requests import (
     BlockStarts,
     DropPreferences,
     Find,
+    ListArrays,
     ListHistory,
     ListQueue,
     MatchMachines,
     Reply,
     Submit,
 )
+from jobmanagers.condor.submit.arrays import ARRAY_ID
 from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, WAITS_FOR_PREFERRED
 from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
 
 _COLLECTOR_SECONDS = 10
+_WITH_CLUSTERS = htcondor2.QueryOpt.IncludeClusterAd
 _WAITS = "JobStatus == 1"
 _PAUSED_CLUSTER = "executable = /bin/true\nhold = true\nmax_materialize = 1\nMY.JobMaterializePaused = 1\nqueue"
 # What the bindings raise when the schedd does not take a job.
@@ -76,6 +79,9 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
             return _block_starts(f"{request.constraint} && {own_jobs}", schedd)
         case ListQueue():
             return _reply(schedd.query(f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
+        case ListArrays():
+            clusters = f"{ARRAY_ID} isnt undefined && (ProcId ?: -1) < 0 && {own_jobs}"
+            return _reply(schedd.query(clusters, [ARRAY_ID, RUN_ID], opts=_WITH_CLUSTERS))
         case ListHistory():
             return _reply(
                 schedd.history(f"{request.constraint} && {own_jobs}", list(AD_ATTRIBUTES), match=request.copies)
@@ -160,14 +166,16 @@ def _at_limit(setting: str, copies: int) -> Reply:
 
 def _find(request: Find | Submit, schedd: htcondor2.Schedd, own_jobs: str) -> Reply:
     # The queue first: a job that has left it has written to its log by then.
-    queued = schedd.query(f"{request.constraint} && {own_jobs}", ["Requirements"], limit=1)
+    queued = schedd.query(
+        f"{request.constraint} && {own_jobs}", ["Requirements", "ClusterId"], limit=1, opts=_WITH_CLUSTERS
+    )
     if queued:
         return _submitted(queued[0])
     return Reply(submitted=os.path.exists(request.log) and os.path.getsize(request.log) > 0)
 
 
 def _submitted(ad: Any) -> Reply:
-    return Reply(submitted=True, requirements=str(ad.lookup("Requirements")))
+    return Reply(submitted=True, requirements=str(ad.lookup("Requirements")), cluster=ad["ClusterId"])
 
 
 def _reply(ads: Iterable[Any]) -> Reply:

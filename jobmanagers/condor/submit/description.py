@@ -17,6 +17,7 @@ from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.options.site_attributes import identity_attributes
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
+from jobmanagers.condor.submit.arrays import ARRAY_ID
 from jobmanagers.condor.submit.streams import stream_parts
 from jobmanagers.condor.tracking.holds import LIMIT_SUBCODES
 from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, USAGE_LINES, with_machine_attributes
@@ -127,7 +128,11 @@ def queued_copies(job: JobDescription) -> int:
 
 def job_constraint(job_id: str, job: JobDescription) -> str:
     """Return the constraint that selects this run of the job. The id alone repeats after a restart or a reused key."""
-    return f"{JOB_ID} == {string(job_id)} && ({RUN_ID} ?: {string('')}) == {string(job.run_id)}"
+    is_this_run = f"({RUN_ID} ?: {string('')}) == {string(job.run_id)}"
+    if job.array:
+        return f"{ARRAY_ID} == {string(job_id)} && {is_this_run}"
+    # The ad of an array's cluster has the id of its first task. To remove that ad would stop the whole array.
+    return f"{JOB_ID} == {string(job_id)} && {is_this_run}" + (" && ProcId >= 0" if job.task else "")
 
 
 def _once_matched(test: str) -> str:
@@ -149,7 +154,7 @@ def _program(job: JobDescription, plan: Plan) -> Lines:
         lines |= _words("arguments", "Arguments", _quoted(job.arguments))
     if not wrapper.needs_wrapper(job, plan):
         return lines
-    script = string(os.path.join(job.spool, file_transfer.WRAPPER))
+    script = string(file_transfer.wrapper_path(job))
     if plan.transfer is TransferMode.NO:
         return lines | {"MY.Cmd": script}
     wrapped = _ON_UNIX if wrapper.is_needed_everywhere(job, plan) else f"{_in_scratch_folder(plan)} && {_ON_UNIX}"
@@ -192,6 +197,8 @@ def _streams(job: JobDescription, plan: Plan) -> Lines:
     lines = _path("input", "In", job.stdin, "/bin/sh")
     parts = stream_parts(job)
     number = "$(Node)" if plan.options.universe is Universe.PARALLEL else "$(Process)"
+    if job.came_with_array:
+        number = ""
     for command, attribute, path in (("output", "StreamOut", job.stdout), ("error", "StreamErr", job.stderr)):
         lines[command] = parts[path] + number if path in parts else path
         # Streamed output survives if the job is killed. But two streams to one file would overwrite each other.

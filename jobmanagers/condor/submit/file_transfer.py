@@ -9,6 +9,7 @@ from jobmanagers.condor.expressions import is_plain
 from jobmanagers.condor.options.parsing import CondorOptions, TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.description import JobDescription
+from jobmanagers.tasks import AT_TOP, beside_spool
 
 # Names in the job's spool. The first two are also sent to the machine.
 WRAPPER = ".gridgate-run"
@@ -17,6 +18,11 @@ RETURNED = "returned"  # receives the machine's scratch folder
 
 _CHOOSES_OUTPUTS = {"transfer_output_files", "transfer_output_remaps"}
 _LISTS_OF_INPUTS = ("transfer_input_files", "jar_files", "container_image")
+
+
+def wrapper_path(job: JobDescription) -> str:
+    """Return where the job's wrapper is. All tasks that came with an array have the same one."""
+    return os.path.join(job.task.array_spool if job.task and job.came_with_array else job.spool, WRAPPER)
 
 
 def returns_everything(options: CondorOptions) -> bool:
@@ -73,7 +79,8 @@ def sent_files(job: JobDescription, options: CondorOptions) -> list[tuple[str, P
 
 def remap_to_spool(job: JobDescription) -> str:
     """Return the value of TransferOutputRemaps that puts the scratch folder into the job's spool."""
-    return ".=" + re.sub(r"[=;\\\s]", r"\\\g<0>", os.path.join(job.spool, RETURNED))
+    folder = beside_spool(job, RETURNED) if job.came_with_array else os.path.join(job.spool, RETURNED)
+    return ".=" + re.sub(r"[=;\\\s]", r"\\\g<0>", folder)
 
 
 def preserves_paths(job: JobDescription, options: CondorOptions) -> bool:
@@ -95,7 +102,12 @@ def _listed_outputs(job: JobDescription, options: CondorOptions) -> list[str]:
 def _names(job: JobDescription, paths: Iterable[str]) -> list[str]:
     """Return the paths without duplicates: relative if they are in the job's directory, and otherwise absolute."""
     inside = os.path.join(os.path.normpath(job.directory), "")
-    return list(dict.fromkeys(os.path.normpath(path).removeprefix(inside) for path in paths))
+
+    def name(path: str) -> str:
+        # HTCondor puts a file with an absolute path at the top of the scratch folder.
+        return os.path.normpath(path).removeprefix("" if job.task and AT_TOP in path else inside)
+
+    return list(dict.fromkeys(map(name, paths)))
 
 
 def can_be_listed(name: str) -> bool:

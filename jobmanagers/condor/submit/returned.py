@@ -13,9 +13,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jobmanagers.condor.options.parsing import parse_options
+from jobmanagers.condor.submit.arrays import as_sent
 from jobmanagers.condor.submit.file_transfer import RETURNED, sent_files
 from jobmanagers.description import JobDescription
-from jobmanagers.faults import Cause, JobError, describe_error
+from jobmanagers.faults import Cause, JobError, describe_error, using_file
+from jobmanagers.tasks import beside_spool
 
 _MAX_PROXY_BYTES = 1 << 20
 # wrapper.sh writes these.
@@ -33,6 +35,14 @@ def prepare_folder(job: JobDescription) -> None:
     folder = Path(job.spool, RETURNED)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(exist_ok=True)
+
+
+def make_task_spool(task: JobDescription) -> None:
+    """Make the folders of an ended task that came with its array, and put what came back into its spool."""
+    with using_file("the task's folder", task.spool):
+        os.makedirs(task.directory if task.directory.startswith(task.spool) else task.spool, 0o700, exist_ok=True)
+        with suppress(FileNotFoundError):
+            os.rename(beside_spool(task, RETURNED), Path(task.spool, RETURNED))
 
 
 def failed_to_start(job: JobDescription) -> bool:
@@ -66,8 +76,10 @@ class _Mover:
         self._job = job
         self._directory = Path(os.path.normpath(job.directory))
         # Without the wrapper, HTCondor also puts the executable at the top of the scratch folder.
-        self._sent = {os.path.basename(job.executable): Path(job.executable_path)}
-        self._sent.update(sent_files(job, parse_options(job)))
+        sent = as_sent(job)
+        self._sent_from = Path(os.path.normpath(sent.directory))
+        self._sent = {os.path.basename(job.executable): Path(sent.executable_path)}
+        self._sent.update(sent_files(sent, parse_options(job)))
         self._replaceable = {*self._sent.values(), *(Path(os.path.normpath(path)) for path in job.outputs)}
         self._streams = {Path(os.path.normpath(path)) for path in (job.stdout, job.stderr)}
         self.errors: list[str] = []
@@ -92,7 +104,7 @@ class _Mover:
                 (returned / name).unlink()
             elif not _NOT_RESULTS.fullmatch(name):
                 target = self._directory / name
-                pending.append((returned / name, target, self._sent.get(name, target)))
+                pending.append((returned / name, target, self._sent.get(name, self._sent_from / name)))
         while pending:
             source, target, original = pending.pop()
             with self.noting_errors():

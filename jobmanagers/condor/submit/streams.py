@@ -7,10 +7,14 @@ from contextlib import suppress
 from jobmanagers.condor.expressions import is_plain
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
+from jobmanagers.tasks import running_stream
 
 
 def stream_parts(job: JobDescription) -> dict[str, str]:
     """Return, for each stream file that is written in parts, the path to which a copy appends its number."""
+    if job.came_with_array:
+        paths = (path for path in (job.stdout, job.stderr) if path.startswith(job.spool) or _needs_parts(path, 1))
+        return {path: running_stream(job, path) for path in paths}
     streams = {job.stderr: "stderr", job.stdout: "stdout"}
     return {path: f"{job.spool}/{name}." for path, name in streams.items() if _needs_parts(path, job.count)}
 
@@ -18,10 +22,26 @@ def stream_parts(job: JobDescription) -> dict[str, str]:
 def join_parts(job: JobDescription) -> None:
     """Join the parts into the job's stdout and stderr, in the order of the copies. Blocks on the disk."""
     for path, stem in stream_parts(job).items():
-        with using_file("stdout" if path == job.stdout else "stderr", path), open(path, "wb") as whole:
-            for number in range(job.count):
-                with suppress(FileNotFoundError), open(f"{stem}{number}", "rb") as part:
-                    shutil.copyfileobj(part, whole)
+        with using_file("stdout" if path == job.stdout else "stderr", path):
+            if job.came_with_array:
+                _move_only_part(stem, path)
+            else:
+                _join(stem, job.count, path)
+
+
+def _join(stem: str, count: int, path: str) -> None:
+    with open(path, "wb") as whole:
+        for number in range(count):
+            with suppress(FileNotFoundError), open(f"{stem}{number}", "rb") as part:
+                shutil.copyfileobj(part, whole)
+
+
+def _move_only_part(part: str, path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if os.path.exists(part):
+        shutil.move(part, path)
+    else:
+        open(path, "ab").close()
 
 
 def _needs_parts(path: str, copies: int) -> bool:

@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from pathlib import Path
 
 from jobmanagers.binaries import is_bare_script
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, WRAPPER, program_on_machine, returns_everything
+from jobmanagers.condor.submit.arrays import shell_words
+from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, program_on_machine, returns_everything, wrapper_path
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
 from jobmanagers.start_script import start_command
@@ -32,7 +32,7 @@ def needs_wrapper(job: JobDescription, plan: Plan) -> bool:
 
 def write_wrapper(job: JobDescription, plan: Plan) -> None:
     """Write the wrapper into the job's spool. Blocks on the disk."""
-    path, link = Path(job.spool, WRAPPER), Path(job.spool, PROGRAM_LINK)
+    path, link = Path(wrapper_path(job)), Path(job.spool, PROGRAM_LINK)
     with using_file("the job's file", path):
         path.write_text(wrapper_text(job, plan))
         path.chmod(0o700)
@@ -58,9 +58,9 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
     before = [*_set_variables(job), *start_command(job, is_local_file=plan.options.sends_executable)]
     lines = [
         "#!/bin/sh",
-        f'[ . -ef "$_CONDOR_SCRATCH_DIR" ] || exec {shlex.join([*before, job.executable_path])} "$@"',
-        f'set -- {shlex.join([*before, program])} "$@"',
-        *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
+        f'[ . -ef "$_CONDOR_SCRATCH_DIR" ] || exec {shell_words([*before, job.executable_path])} "$@"',
+        f'set -- {shell_words([*before, program])} "$@"',
+        *(f"{name}={shell_words([value])}" for name, value in variables.items()),
     ]
     return "\n".join([*lines, _BODY])
 

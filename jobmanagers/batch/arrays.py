@@ -1,0 +1,190 @@
+"""The arrays that a batch system has whole. It adds their tasks to its queue a few at a time.
+
+A task's record file appears when the task enters the queue. From then on it is followed like any other job.
+"""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from twisted.internet.defer import Deferred
+from twisted.internet.threads import deferToThread
+
+from infoprovider.support.background import Work, in_background
+from jobmanagers.arrays import Array, read_numbers, split_task_id, task_id
+from jobmanagers.batch.calls import SchedulerCalls
+from jobmanagers.batch.submitter import Submitter
+from jobmanagers.batch.system import BatchJob, BatchSystem
+from jobmanagers.description import JobDescription
+from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.manager import CANCELLED, Reporter, Status, failed
+from jobmanagers.start_script import with_script_failure
+from jobmanagers.states import State
+from jobmanagers.tasks import task_description
+
+_REASON = "cancelled through the gateway"
+
+
+@dataclass
+class _Followed:
+    job: BatchJob
+    array: Array
+    expected: set[int]  # the tasks that have not entered the queue
+    cancelled: set[int]  # those that must be removed as soon as they do
+    in_queue: dict[str, JobDescription] = field(default_factory=dict)  # those that have, until their end is reported
+    work: Deferred[None] | None = None  # submitting it or removing it
+    end: Fault | None = None  # why no more of its tasks will come
+
+
+class WholeArrays:
+    def __init__(
+        self,
+        system: BatchSystem,
+        calls: SchedulerCalls,
+        submitter: Submitter,
+        follow: Callable[[str, JobDescription], None],
+        report: Reporter,
+    ) -> None:
+        """`follow` is called with each task that enters the queue."""
+        self._system = system
+        self._calls = calls
+        self._submitter = submitter
+        self._follow = follow
+        self._report = report
+        self._arrays: dict[str, _Followed] = {}
+
+    def __contains__(self, job_id: str) -> bool:
+        return job_id in self._arrays
+
+    def get(self, job_id: str) -> BatchJob | None:
+        return self._arrays[job_id].job if job_id in self._arrays else None
+
+    def stop(self) -> None:
+        arrays, self._arrays = self._arrays, {}
+        for followed in arrays.values():
+            if followed.work:
+                followed.work.cancel()
+
+    def submit(self, job: BatchJob, array: Array) -> None:
+        if job.id not in self._arrays:
+            self._start(self._add(job, array), self._submit)
+
+    def follow(self, job: BatchJob, array: Array) -> None:
+        if job.id not in self._arrays:
+            self._start(self._add(job, array), self._find_tasks)
+
+    def cancel(self, job: BatchJob, array: Array) -> None:
+        self._start(self._arrays.get(job.id) or self._add(job, array), self._remove)
+
+    def note_cancelled_task(self, job_id: str) -> None:
+        followed, number = self._find(job_id)
+        if followed and number in followed.expected:
+            followed.expected.remove(number)
+            followed.cancelled.add(number)
+
+    def note_record(self, job_id: str) -> None:
+        """Take the news that a job's record file has changed. If that is an expected task, it is in the queue."""
+        followed, number = self._find(job_id)
+        if followed and number in followed.expected:
+            followed.expected.remove(number)
+            followed.in_queue[job_id] = _task(followed, number).description
+            self._follow(job_id, followed.in_queue[job_id])
+        elif followed and number in followed.cancelled:
+            followed.cancelled.remove(number)
+            remove = partial(self._system.remove, _task(followed, number), _REASON)
+            in_background(self._repeat(remove))
+
+    def report(self, job_id: str, status: Status) -> None:
+        """Pass on a report of any job. An array's end is reported after those of its tasks."""
+        followed, _ = self._find(job_id)
+        if followed and status.outcome and (task := followed.in_queue.pop(job_id, None)):
+            self._report(job_id, replace(status, outcome=with_script_failure(task, status.outcome)))
+            self._end_if_over(followed)
+        else:
+            self._report(job_id, status)
+
+    async def reconcile(self) -> None:
+        """Look for tasks whose entry into the queue was missed, and for arrays that have left the queue."""
+        settled = [followed for followed in self._arrays.values() if not (followed.work or followed.end)]
+        if not settled:
+            return
+        with suppress(JobError):
+            queued = await self._calls.call(partial(self._system.list_arrays, [each.job for each in settled]))
+            for followed in settled:
+                await self._find_tasks(followed)
+                if followed.job.id not in queued and not followed.work:
+                    message = f"its array left {self._system.title}'s queue before the task had started"
+                    self._end(followed, Fault(Cause.REMOVED, message))
+
+    def _add(self, job: BatchJob, array: Array) -> _Followed:
+        expected, cancelled = (set(read_numbers(text) if text else ()) for text in (array.expected, array.cancelled))
+        self._arrays[job.id] = _Followed(job, array, expected, cancelled)
+        return self._arrays[job.id]
+
+    def _find(self, job_id: str) -> tuple[_Followed | None, int]:
+        """Return the array that a job is a task of, and the task's number."""
+        array_id, number = split_task_id(job_id) or ("", 0)
+        return self._arrays.get(array_id), number
+
+    def _start(self, followed: _Followed, work: Callable[[_Followed], Work]) -> None:
+        """Start some work on an array, in place of any other."""
+
+        def forget(_: None) -> None:
+            followed.work = None
+
+        if followed.work:
+            followed.work.cancel()
+        followed.work = in_background(work(followed))
+        followed.work.addCallback(forget)
+
+    async def _submit(self, followed: _Followed) -> None:
+        if not followed.expected and not followed.job.record.exists():
+            self._end(followed, CANCELLED)
+            return
+        try:
+            if followed.expected:
+                submitted = await self._submitter.submit(followed.job)
+                self._report(followed.job.id, Status(State.QUEUED, "", submitted.batch_id, submitted.requirements))
+        except JobError as error:
+            self._end(followed, error.fault)
+        else:
+            await self._find_tasks(followed)
+
+    async def _remove(self, followed: _Followed) -> None:
+        # Without a record the array was never sent, so the scheduler, which may be down, need not be asked.
+        if followed.job.record.exists():
+            await self._repeat(partial(self._system.remove, followed.job, _REASON))
+            followed.cancelled.clear()
+            await self._find_tasks(followed)
+        self._end(followed, CANCELLED)
+
+    async def _repeat(self, attempt: Callable[[], Awaitable[object]]) -> None:
+        await self._calls.call_until_answered(attempt)
+
+    async def _find_tasks(self, followed: _Followed) -> None:
+        """Follow each task that has a record file."""
+        names = await deferToThread(_names_starting_with, followed.job.record.parent, f"{followed.job.id}.")
+        for name in names:
+            self.note_record(name.removesuffix(followed.job.record.suffix))
+
+    def _end(self, followed: _Followed, fault: Fault) -> None:
+        followed.end = followed.end or fault
+        self._end_if_over(followed)
+
+    def _end_if_over(self, followed: _Followed) -> None:
+        if followed.end and not followed.in_queue and self._arrays.get(followed.job.id) is followed:
+            del self._arrays[followed.job.id]
+            self._report(followed.job.id, failed(followed.end))
+
+
+def _task(followed: _Followed, number: int) -> BatchJob:
+    job, values = followed.job, followed.array.values(followed.array.position(number) or 0)
+    description = task_description(job.description, values, came_with_array=True)
+    return BatchJob(task_id(job.id, number), description, job.record_of_task(number))
+
+
+def _names_starting_with(folder: Path, prefix: str) -> list[str]:
+    return [name for name in os.listdir(folder) if name.startswith(prefix)]

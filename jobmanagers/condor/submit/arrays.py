@@ -1,0 +1,82 @@
+"""Render an array as one cluster, and let a task's placeholders take their values from its machine.
+
+The description of one task is rendered with a mark in each placeholder's place. Each mark is then replaced by a macro:
+`$(...)` for the task's own values, and `$$(...)` for its machine's. A value needs no escape (`can_be_value`).
+"""
+
+import re
+import secrets
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from infoprovider.model.platforms import UNKNOWN
+from infoprovider.support.values import replace
+from jobmanagers.arrays import OF_MACHINE, TASK, Array, read_numbers
+from jobmanagers.condor.expressions import string
+from jobmanagers.description import JobDescription
+from jobmanagers.tasks import filled, task_description, variable
+
+ARRAY_ID = "GridgateArrayId"
+_PLATFORM = "GridgatePlatform"
+_OF_MACHINE = {"platform": f"$$([MY.{_PLATFORM}])", "opsys": "$$([TARGET.OpSys])", "arch": "$$([TARGET.Arch])"}
+_MAX_IDLE = 1000  # tasks of one array that wait in the schedd's queue
+_SECRET = secrets.token_hex(8)  # so that no request has a mark in it
+_MARK = re.compile(rf"{_SECRET}(\w+?) ?{_SECRET}")
+
+
+def mark(name: str) -> str:
+    """Return the stand-in for a placeholder. That of a variable has a space, so that its word is quoted."""
+    return f"{_SECRET}{name}{'' if name == TASK or name in OF_MACHINE else ' '}{_SECRET}"
+
+
+def marked(job: JobDescription) -> JobDescription:
+    """Return the job to render: for an array, any one of its tasks. A job that is no task has no marks."""
+    if job.array:
+        job = task_description(job, {name: mark(name) for name in _columns(job.array)}, came_with_array=True)
+    return as_sent(filled(job, {name: mark(name) for name in OF_MACHINE})) if job.task else job
+
+
+def as_sent(job: JobDescription) -> JobDescription:
+    """Return the job as HTCondor starts it. A task whose inputs are transferred starts from its array's directory."""
+    if job.task and job.task.array_directory and job.transfers_inputs:
+        return replace(job, directory=job.task.array_directory)
+    return job
+
+
+def with_macros(text: str, platforms: Mapping[str, str]) -> str:
+    """Replace the marks in a task's submit description. `platforms` has the requirements of each published name."""
+    choices = "".join(f"({requirements}) is true ? {string(name)} : " for name, requirements in platforms.items())
+    macros = _MARK.sub(lambda found: _OF_MACHINE.get(found[1]) or f"$({variable(found[1])})", text)
+    return f"MY.{_PLATFORM} = {choices}{string(UNKNOWN)}\n{macros}"
+
+
+def as_cluster(text: str, array_id: str, array: Array, items: Path) -> str:
+    """Turn the submit description of one task into that of all, which the schedd adds to its queue as there is room."""
+    lines = [text.removesuffix("\n").rpartition("\n")[0], f"MY.{ARRAY_ID} = {string(array_id)}"]
+    lines += [f"max_idle = {_MAX_IDLE}", *([f"max_materialize = {array.throttle}"] if array.throttle else [])]
+    return "\n".join([*lines, f"queue {','.join(map(variable, _columns(array)))} from {items}\n"])
+
+
+def write_items(array: Array, path: Path) -> None:
+    """Write a line with the values of each task that is to run. Blocks on the disk."""
+    columns = _columns(array)
+    with path.open("w", encoding="utf-8") as items:
+        for number in read_numbers(array.expected):
+            values = array.values(array.position(number) or 0)
+            items.write("\x1f".join(values[name] for name in columns) + "\n")
+
+
+def shell_words(words: Iterable[str]) -> str:
+    """Quote words for a shell on the job's machine. There, each mark is the value of a variable."""
+
+    def quoted(word: str) -> str:
+        first, *rest = _MARK.split(word)
+        pairs = zip(rest[::2], rest[1::2], strict=True)
+        return shlex.quote(first) + "".join(f'"${variable(name)}"{shlex.quote(text)}' for name, text in pairs)
+
+    return " ".join(map(quoted, words))
+
+
+def _columns(array: Array) -> list[str]:
+    return [TASK, *array.variables]
