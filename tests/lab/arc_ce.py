@@ -60,6 +60,13 @@ advertisedvo = {vo}
 
 _PROXY_RUNTIME = Path("/usr/share/arc/rte/ENV/PROXY")
 _FORK_SCANNER = Path("/usr/share/arc/scan-fork-job")
+_PARSER = Path("/usr/lib/arc/arcconfig-parser")
+_CACHING_PARSER = """#!/bin/sh
+case " $* " in *" --export bash "* | *" -e json "*) ;; *) exec {folder}/parser "$@" ;; esac
+answer={folder}/tmp/parsed-$({{ id -u; echo "$@"; }} | cksum | tr ' ' -)
+[ -e "$answer" ] || {{ {folder}/parser "$@" >"$answer.$$" && mv "$answer.$$" "$answer"; }} || exit
+exec cat "$answer"
+"""
 VO = "lab"
 """The one VO that it publishes."""
 
@@ -68,7 +75,8 @@ class ArcCe(Daemon):
     """Runs jobs with fork, or in `pool`. The tokens of `issuer` are mapped to Alice's account, if signed with RSA.
 
     `runtimes` has the script of each runtime environment, by name. An empty one is a label. ENV/PROXY is ARC's own.
-    With `quick`, it looks for fork jobs that have ended every 2 s, where its own script has a fixed 10 s.
+    With `quick`, it looks for fork jobs that have ended every second, where its own script has a fixed 10 s. Its
+    scripts also reuse what they have read from arc.conf, which otherwise takes most of the CPU time of each job.
     """
 
     stop_signal = signal.SIGKILL  # unshare passes no other signal on
@@ -103,7 +111,9 @@ class ArcCe(Daemon):
             enabled.write_text(script)
         if self.quick:
             copy = Path(shutil.copy(_FORK_SCANNER, self.folder))
-            copy.write_text(copy.read_text().replace("sleep 10", "sleep 2"))
+            copy.write_text(copy.read_text().replace("sleep 10", "sleep 1"))
+            shutil.copy(_PARSER, self.folder / "parser")
+            Path(shutil.copy(_PARSER, self.folder)).write_text(_CACHING_PARSER.format(folder=self.folder))
 
     def _settings(self):
         lrms = "lrms = fork"
@@ -128,7 +138,7 @@ class ArcCe(Daemon):
         # It looks for a token issuer's CA only in the usual folder.
         steps = [f"mount --bind {self.credentials.ca_dir} /etc/grid-security/certificates"]
         if self.quick:
-            steps.append(f"mount --bind {self.folder / _FORK_SCANNER.name} {_FORK_SCANNER}")
+            steps += [f"mount --bind {self.folder / path.name} {path}" for path in (_FORK_SCANNER, _PARSER)]
         # Its daemons and jobs detach, but none outlives the PID namespace. The shell stays to reap them.
         steps += ["/usr/share/arc/arc-arex-start", "/usr/share/arc/arc-arex-ws-start", "{ sleep infinity & wait; }"]
         namespaces = ["unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]

@@ -156,7 +156,7 @@ def factory(request, credentials, pool, pilot_issuer):
     if request.param == "arc":
         # Its own ENV/PROXY would fail a pilot that has only a token, by giving HTCondor an empty proxy file.
         labels = dict.fromkeys([*RUNTIMES, "ENV/PROXY"], "")
-        server = ArcCe(credentials, pool, issuer=pilot_issuer, queues=QUEUES, runtimes=labels)
+        server = ArcCe(credentials, pool, issuer=pilot_issuer, queues=QUEUES, runtimes=labels, quick=True)
     else:
         settings = {
             "queues": {name: {} for name in QUEUES},
