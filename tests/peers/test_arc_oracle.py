@@ -100,6 +100,14 @@ def restart_state(activity):
 # Submission
 
 
+@given('\n&(executable="pilot")(inputFiles=(pilot "/home/factory/pilot"))' + OUT)
+def test_an_input_with_a_local_path_is_uploaded_and_a_script_needs_no_first_line(job):
+    """This comes first, so that its job runs while the others do."""
+    job.upload("pilot", "echo plain\n")
+    job.finished()
+    assert job.read("out") == "plain\n"
+
+
 @given_each(
     unknown_adl_elements=adl(resources="<countpernode>2</countpernode><WallTime>600</WallTime><jobName>p</jobName>"),
     runtime_as_older_htcondor_spells_it=adl(resources="<RunTimeEnvironment><Name>ABSENT</Name></RunTimeEnvironment>"),
@@ -143,19 +151,16 @@ def test_the_job_goes_to_its_queue(job, queue):
     assert job.finished()["Queue"] == queue
 
 
-@given('\n&(executable="pilot")(inputFiles=(pilot "/home/factory/pilot"))' + OUT)
-def test_an_input_with_a_local_path_is_uploaded_and_a_script_needs_no_first_line(job):
-    job.upload("pilot", "echo plain\n")
-    job.finished()
-    assert job.read("out") == "plain\n"
-
-
 # Runtime environments
 
 
 @given_each(
     ("job", "loaded"),
     by_version=(shell("printenv LOADED") + OUT + "(runtimeenvironment=APPS/TOOL-1.2)", "tool-1.2"),
+    two_versions=(
+        shell("printenv LOADED") + OUT + "(runtimeenvironment=APPS/TOOL-1.2)(runtimeenvironment=APPS/TOOL-1.10)",
+        "tool-1.2 tool-1.10",
+    ),
     in_the_order_asked=(
         adl("printenv LOADED", resources=runtime("APPS/TOOL-1.10") + runtime("APPS/BASE"), **ADL_OUT),
         "tool-1.10 base",
@@ -292,7 +297,7 @@ MAKES_FILES = "mkdir -p d/e; echo text | tee a b d/a d/b d/e/a"
     ("job", "kept"),
     nothing=(shell(MAKES_FILES), set()),
     a_file=(shell(MAKES_FILES) + '(outputfiles=(a ""))(inputfiles=(in STORAGE/in))', {"a"}),
-    a_file_in_a_folder=(shell(MAKES_FILES) + '(outputfiles=(d/a ""))', {"d/a"}),
+    a_file_in_a_folder=(shell(MAKES_FILES) + '(outputfiles=(d/a "")("/b" ""))', {"d/a", "b"}),
     a_folder=(shell(MAKES_FILES) + '(outputfiles=(d/ ""))', {"d/a", "d/b", "d/e/a"}),
     a_folder_without_a_slash=(shell(MAKES_FILES) + '(outputfiles=(d/e ""))', {"d/e/a"}),
     everything=(shell(MAKES_FILES) + '(outputfiles=("/" ""))', {"a", "b", "d/a", "d/b", "d/e/a"}),
@@ -379,6 +384,11 @@ def test_a_missing_list_fails_the_job_with_the_words_that_act_looks_for(job):
     record = job.ended()
     assert outcome(record) == ("FAILED", "0")
     assert "Error reading user generated output file list" in as_list(record["Error"])
+
+
+@given(shell("mkdir a b; touch a/x b/x") + PROXY + "(outputfiles=(a/x STORAGE/same/)(b/x STORAGE/same/))")
+def test_two_outputs_with_one_destination_fail_the_job_and_stay(job):
+    assert (outcome(job.ended()), job.files()) == (("FAILED", "0"), {"a/x", "b/x"})
 
 
 # Restarts

@@ -1,10 +1,13 @@
 """Pilots as glideinWMS and Harvester submit them, through HTCondor's grid universe to gridgate and to ARC-CE.
 
 Both servers run them in the same pool, so ARC-CE shows what each pilot should get. Being slow, they all go at once.
+ARC-CE gets only a few of them, unless the variable GRIDGATE_ALL_PILOTS is set. Set it after changing `PILOTS`.
 """
 
+import os
 import shutil
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -22,7 +25,7 @@ MIB = 2**20
 DEFAULT_MEMORY = 128  # what HTCondor 25 asks for if an entry names none
 
 PILOT = """#!/bin/sh
-cp "$_CONDOR_JOB_AD" {report}.new && chmod a+r {report}.new && mv {report}.new {report}
+cp "$_CONDOR_JOB_AD" {report}.$$ && chmod a+r {report}.$$ && mv {report}.$$ {report}
 echo "$2 $FACTORY $(cat secret)"; grid-proxy-info -identity >&2 2>/dev/null || echo none >&2
 """
 COMMON = """
@@ -94,13 +97,14 @@ PILOTS = {
         entry(resources=PANDA_QUEUE, runtimes="APPS/HEP/ATLAS-SITE-LCG,ENV/PROXY"), 4, 8000, 86400, True, HARVESTER
     ),
 }
+FOR_ARC = list(PILOTS) if os.environ.get("GRIDGATE_ALL_PILOTS") else ["per-node", "only-cores", "disk", "harvester"]
 
 
 class Factory:
     def __init__(self, server, schedd, folder, user, token):
         self.server, self.schedd, self.folder, self.user, self.token = server, schedd, folder, user, token
         self.is_arc = isinstance(server, ArcCe)
-        self.clusters = {name: self._submit(name, pilot) for name, pilot in PILOTS.items()}
+        self.clusters = {name: self._submit(name, PILOTS[name]) for name in (FOR_ARC if self.is_arc else PILOTS)}
         self.deadline = time.monotonic() + 250  # shared, so that a fault costs one wait and not one for each pilot
 
     def _submit(self, name, pilot):
@@ -125,7 +129,9 @@ class Factory:
         if not has_proxy or pilot.template == HARVESTER:
             commands["+SciTokensFile"] = f'"{folder}/token"'
         lines = [COMMON, pilot.template.format(name=name), *(f"{key} = {value}" for key, value in commands.items())]
-        return self.schedd.submit("\n".join([*lines, "queue"]), self.user.account, folder)
+        # Now and then ARC-CE fails a TLS handshake, and HTCondor holds that pilot or waits minutes to retry.
+        queue = "queue 2" if self.is_arc else "queue"
+        return self.schedd.submit("\n".join([*lines, queue]), self.user.account, folder)
 
     def ad_at_the_site(self, name):
         """The attributes of the pilot's job in the site's pool, as text."""
@@ -133,7 +139,7 @@ class Factory:
         if self.is_arc and time.monotonic() < self.deadline:
             try:
                 wait_until(report.exists, timeout=45)
-            except TimeoutError:  # Now and then ARC-CE fails a TLS handshake, and HTCondor waits minutes to retry.
+            except TimeoutError:  # Both copies have met a failed handshake.
                 self.clusters[name] = self._submit(name, PILOTS[name])
         try:
             wait_until(report.exists, f"the pilot {name} to run", self.deadline - time.monotonic())
@@ -150,41 +156,58 @@ class Factory:
         return wait_until(ad, f"the pilot {name} to end", 100)
 
 
-@pytest.fixture(scope="module", params=["gridgate", "arc"])
-def factory(request, credentials, pool, pilot_issuer):
-    alice = credentials.alice
-    if request.param == "arc":
-        # Its own ENV/PROXY would fail a pilot that has only a token, by giving HTCondor an empty proxy file.
-        labels = dict.fromkeys([*RUNTIMES, "ENV/PROXY"], "")
-        server = ArcCe(credentials, pool, issuer=pilot_issuer, queues=QUEUES, runtimes=labels, quick=True)
-    else:
-        settings = {
-            "queues": {name: {} for name in QUEUES},
-            "runtimes": {name: {} for name in RUNTIMES},
-            "tokens": pilot_issuer.settings(account=alice.account),
-        }
-        server = Gateway(credentials, pool, settings)
+@contextmanager
+def factory_of(server, credentials, issuer, **settings):
     schedd = SideSchedd(credentials)
-    if request.param == "arc":  # After a failed handshake, HTCondor would count it as down for five minutes.
-        schedd.settings["GRIDMANAGER_RESOURCE_PROBE_INTERVAL"] = 2
+    schedd.settings |= settings
     with server, shared_folder("factory") as folder, schedd:
-        yield Factory(server, schedd, folder, alice, pilot_issuer.token())
+        yield Factory(server, schedd, folder, credentials.alice, issuer.token())
+
+
+@pytest.fixture(scope="module")
+def to_gridgate(credentials, pool, pilot_issuer):
+    settings = {
+        "queues": {name: {} for name in QUEUES},
+        "runtimes": {name: {} for name in RUNTIMES},
+        "tokens": pilot_issuer.settings(account=credentials.alice.account),
+    }
+    with factory_of(Gateway(credentials, pool, settings), credentials, pilot_issuer) as factory:
+        yield factory
+
+
+@pytest.fixture(scope="module")
+def to_arc(credentials, pool, pilot_issuer):
+    # Its own ENV/PROXY would fail a pilot that has only a token, by giving HTCondor an empty proxy file.
+    labels = dict.fromkeys([*RUNTIMES, "ENV/PROXY"], "")
+    server = ArcCe(credentials, pool, issuer=pilot_issuer, queues=QUEUES, runtimes=labels, quick=True)
+    # After a failed handshake, HTCondor would count it as down for five minutes.
+    with factory_of(server, credentials, pilot_issuer, GRIDMANAGER_RESOURCE_PROBE_INTERVAL=2) as factory:
+        yield factory
+
+
+def check_size(name, ad, limit):
+    pilot, seconds = PILOTS[name], int(ad[limit]) if limit in ad else None
+    assert (int(ad["RequestCpus"]), int(ad["RequestMemory"]), seconds) == (pilot.cores, pilot.memory, pilot.seconds)
+
+
+def test_only_gridgate_passes_on_a_request_for_disk(to_gridgate, to_arc):
+    """This comes first, so that the pilots of both servers start together."""
+    passed = [factory.ad_at_the_site("disk")["RequestDisk"] == str(30 * 1024) for factory in (to_gridgate, to_arc)]
+    assert passed == [True, False]
 
 
 @pytest.mark.parametrize("name", PILOTS)
-def test_a_pilot_gets_its_cores_memory_and_time(factory, name):
-    pilot, ad = PILOTS[name], factory.ad_at_the_site(name)
-    assert (int(ad["RequestCpus"]), int(ad["RequestMemory"])) == (pilot.cores, pilot.memory)
-    limit = ad.get("JobTimeLimit" if factory.is_arc else "AllowedJobDuration")
-    assert (int(limit) if limit else None) == pilot.seconds
-    if not factory.is_arc:  # ARC-CE takes a minute or two to report the end.
-        ended = factory.ended(name)
-        assert (ended["JobStatus"], ended.get("ExitCode")) == (COMPLETED, 0), ended.get("HoldReason")
-        identity = factory.user.subject if pilot.has_proxy else "none"
-        streams = [(factory.folder / name / file).read_text() for file in ["out", "err"]]
-        assert ("x509userproxysubject" in ad) == pilot.has_proxy
-        assert streams == [f"{name} lab password\n", f"{identity}\n"]
+def test_a_pilot_gets_its_cores_memory_and_time(to_gridgate, name):
+    ad, has_proxy = to_gridgate.ad_at_the_site(name), PILOTS[name].has_proxy
+    check_size(name, ad, "AllowedJobDuration")
+    ended = to_gridgate.ended(name)
+    assert (ended["JobStatus"], ended.get("ExitCode")) == (COMPLETED, 0), ended.get("HoldReason")
+    identity = to_gridgate.user.subject if has_proxy else "none"
+    streams = [(to_gridgate.folder / name / file).read_text() for file in ["out", "err"]]
+    assert ("x509userproxysubject" in ad) == has_proxy
+    assert streams == [f"{name} lab password\n", f"{identity}\n"]
 
 
-def test_gridgate_also_passes_on_a_request_for_disk(factory):
-    assert (factory.ad_at_the_site("disk")["RequestDisk"] == str(30 * 1024)) == (not factory.is_arc)
+@pytest.mark.parametrize("name", FOR_ARC)
+def test_arc_gives_a_pilot_the_same(to_arc, name):
+    check_size(name, to_arc.ad_at_the_site(name), "JobTimeLimit")
