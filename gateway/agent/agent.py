@@ -14,6 +14,7 @@ from twisted.logger import Logger
 from gateway.agent import messages, outputs, session, workspace
 from gateway.agent.messages import Advance, Message
 from gateway.agent.staging import Stager
+from gateway.agent.stores import Stores
 from gateway.agent.transfers import FileMovers
 from gateway.model.encoding import pack
 from gateway.model.request import Ending, JobRequest
@@ -45,6 +46,7 @@ class Agent(ServiceTree):
         self.is_set_up = False
         self._setup: messages.AgentSetup
         self._pool = PoolView()
+        self._stores = Stores()
         self._work: dict[str, Deferred[None]] = {}  # by job
         self._with_manager: dict[str, Advance] = {}  # the jobs whose end has not been reported
 
@@ -86,6 +88,8 @@ class Agent(ServiceTree):
     async def _stage_in(self, job: Advance) -> None:
         # If this is a restart, the records of the earlier run must not pass for this one's.
         self._manager(job.manager).forget(job.job_id)
+        if {each.destination for each in job.request.staging.fetch} & set(job.request.staging.uploads):
+            await self._stores.unshare(job.request)
         await self._stager.stage_in(job)
 
     async def _stage_out(self, job: Advance) -> None:
@@ -116,6 +120,8 @@ class Agent(ServiceTree):
         elif job.state is State.SUBMITTING and not manager.was_given(job.job_id):
             try:
                 await self._stager.create_workspace(job)
+                if not description.array:  # Its tasks get copies, and never write to its own files.
+                    await self._stores.unshare(job.request)
                 manager.submit(job.job_id, description)
             except Exception as error:
                 self._report(job.job_id, failed(_as_fault(error)))
@@ -157,7 +163,10 @@ class Agent(ServiceTree):
                     self._manager(manager).forget(job_id)
                     if array := request.description.array:
                         await deferToThread(_forget_tasks, self._manager(manager), job_id, array)
+                await self._stores.release(request)
                 await deferToThread(workspace.remove, request)
+            case messages.OfferInputs() | messages.WriteInputs() | messages.LinkInputs() | messages.TrimStore():
+                return await self._stores.answer(question)
             case _:
                 return await deferToThread(session.answer, question)
         return None

@@ -1,7 +1,9 @@
 """Records a job's uploads, so that a listing can tell an unchanged input from a result."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from gateway.model.request import Spool
 
@@ -10,10 +12,19 @@ _BACKDATE_NS = 2 * 10**9  # so that any later write changes the time, even where
 
 def record_input(session: str, path: bytes, fd: int) -> None:
     """Record a file that has just been written in full."""
-    modified = os.fstat(fd).st_mtime_ns - _BACKDATE_NS
-    os.utime(fd, ns=(modified, modified))
+    backdate(fd)
+    record_inputs(session, {path: os.fstat(fd)})
+
+
+def backdate(file: Path | int) -> None:
+    """Prepare a file that has just been written in full for `record_inputs`."""
+    modified = os.stat(file).st_mtime_ns - _BACKDATE_NS
+    os.utime(file, ns=(modified, modified))
+
+
+def record_inputs(session: str, files: Mapping[bytes, os.stat_result]) -> None:
     with open(_record_path(session), "ab") as record:
-        record.write(stamp(path, os.fstat(fd)) + b"\n")
+        record.write(b"".join(stamp(path, status) + b"\n" for path, status in files.items()))
 
 
 def input_stamps(session: str) -> set[bytes]:
@@ -26,6 +37,11 @@ def input_stamps(session: str) -> set[bytes]:
 def stamp(path: bytes, status: os.stat_result) -> bytes:
     """Return a line that identifies this version of a file. It changes when the file is written or replaced."""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {path.hex()}".encode()
+
+
+def etag(status: os.stat_result) -> str:
+    """Return the same as `stamp`, in the form in which HTTP names a version of a file."""
+    return f'"{status.st_ino:x}-{status.st_size:x}-{status.st_mtime_ns:x}"'
 
 
 def _record_path(session: str) -> str:

@@ -121,7 +121,7 @@ class _Walk:
             return Entry(path, problem="it is not a plain file")
         executable = bool(status.st_mode & stat.S_IXUSR)
         is_input = inputs.stamp(path, status) in self._inputs
-        return Entry(path, is_folder, status.st_size, status.st_mtime, executable, is_input)
+        return Entry(path, is_folder, status.st_size, status.st_mtime, executable, is_input, etag=inputs.etag(status))
 
 
 def _mark_if_empty(entry: Entry, names: list[bytes]) -> Entry:

@@ -1,16 +1,23 @@
 """The local end of a transfer. Long work is done in pieces, so that it can be cancelled and holds no thread."""
 
+import errno
+import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from twisted.internet.threads import deferToThread
 
 from gateway.model.checksums import DIGESTS
 from gateway.net.http_client import PIECE, ServerRefused
+
+_FICLONE = 0x40049409  # Linux's request for a reflink
+_SYNCS_AT_ONCE = 16
 
 
 def open_plain(path: str) -> BinaryIO:
@@ -29,6 +36,40 @@ def create(path: str) -> BinaryIO:
 
 def _open_nonblocking(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK, 0o666)
+
+
+def open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def clone(source: str | Path, destination: str | Path) -> None:
+    """Copy a file. Where the file system has reflinks, that takes no time and no space. This blocks."""
+    with open(source, "rb") as original, open(destination, "wb") as new, suppress(OSError):
+        fcntl.ioctl(new, _FICLONE, original.fileno())
+        return
+    shutil.copyfile(source, destination)
+
+
+def sync(paths: Iterable[str | Path]) -> None:
+    """Wait until files or folders are on the disk. Many are done at once, so that they share the disk's commits."""
+    paths = list(paths)
+    if len(paths) == 1:
+        _sync(paths[0])
+        return
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        list(threads.map(_sync, paths))
+
+
+def _sync(path: str | Path) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)
 
 
 def is_replaceable(path: str) -> bool:

@@ -20,6 +20,7 @@ from jobmanagers.pool_view import PoolView
 from jobmanagers.states import State
 
 MAX_PATH_LENGTH = 14_000  # characters, as spelled in a URL; a request's line and headers may have 16 KiB
+NO_ROOM = "size"  # the attribute of the fault for an upload that the disk has no room for
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -159,8 +160,64 @@ class RemoveFile(FileQuestion, frozen=True):
     """Deletes what is at the path."""
 
 
+class Upload(msgspec.Struct, frozen=True):
+    """A file that a job waits for. `digest` is its SHA-256, or "" if it is not to be stored."""
+
+    path: bytes
+    size: int
+    digest: str
+    executable: bool
+
+
+class Chunk(msgspec.Struct, frozen=True):
+    """Some bytes of an upload. A file that is not to be stored comes in one chunk."""
+
+    file: Upload
+    offset: int
+    data: bytes
+
+    @property
+    def is_last(self) -> bool:
+        return self.offset + len(self.data) == self.file.size
+
+
+class OfferInputs(Message, frozen=True):
+    """Gives a job the files that the store has. For each file, the answer has None or the offset to send from."""
+
+    store: str
+    root: str
+    files: list[Upload]
+
+
+class WriteInputs(Message, frozen=True):
+    """Adds chunks to the owner's store, and gives the job each file that is then whole."""
+
+    store: str
+    root: str
+    chunks: list[Chunk]
+    room: int  # bytes that the disk must have free
+
+
+class LinkInputs(Message, frozen=True):
+    """Replaces the large inputs that a finished job has not changed with links to its owner's store."""
+
+    store: str
+    root: str
+
+
+class TrimStore(Message, frozen=True):
+    """Brings a store within its limits. The answer is the seconds until a file expires, or None if none is left."""
+
+    store: str
+    size: int
+    seconds: float
+    owner_has_jobs: bool  # If so, the files that jobs have links to stay.
+    disk_is_full: bool  # If so, all that no job has a link to goes.
+
+
+StoreQuestion = OfferInputs | WriteInputs | LinkInputs | TrimStore
 SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile
-AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | DeleteFiles | SessionQuestion
+AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | DeleteFiles | SessionQuestion | StoreQuestion
 
 
 class Ask(Message, frozen=True):
@@ -186,6 +243,7 @@ class Piece(msgspec.Struct, frozen=True):
 
     data: bytes
     file_size: int
+    etag: str = ""
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -200,6 +258,7 @@ class Entry(msgspec.Struct, frozen=True):
     is_empty_folder: bool = False
     problem: str = ""  # why it cannot be fetched
     unreadable: bool = False  # the problem is an error, and not that it is a link or a special file
+    etag: str = ""
 
 
 class Page(msgspec.Struct, frozen=True):

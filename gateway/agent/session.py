@@ -5,14 +5,15 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import assert_never
 
-from gateway.agent import inputs, messages, workspace
+from gateway.agent import inputs, local_files, messages, workspace
 from gateway.agent.beneath import open_parent, resolve, shown
 from gateway.agent.listing import list_page
-from gateway.agent.messages import Entry, FileQuestion, Page, Piece
+from gateway.agent.messages import NO_ROOM, Entry, FileQuestion, Page, Piece
 from jobmanagers.faults import Cause, JobError
 
 _STORAGE_ERRORS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
@@ -53,18 +54,14 @@ def _read(question: messages.ReadFile) -> Piece:
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "not a plain file")
         size = min(question.size, status.st_size - question.offset)
-        return Piece(os.pread(file, size, question.offset) if size > 0 else b"", status.st_size)
+        return Piece(os.pread(file, size, question.offset) if size > 0 else b"", status.st_size, inputs.etag(status))
     finally:
         os.close(file)
 
 
 def _write(question: messages.WriteFile) -> None:
     """Write one piece of an upload to its draft file. After the last piece, move the draft into place."""
-    if not question.offset:
-        workspace.make_folder(os.path.dirname(question.root))
-        workspace.make_folder(question.root)
-    if shutil.disk_usage(question.root).free < question.room:
-        raise OSError(errno.ENOSPC, "the site's disk has no room for it")
+    make_room(question.root, question.room)
     with open(question.draft, "r+b" if question.offset else "xb") as draft:
         draft.seek(question.offset)
         draft.write(question.data)
@@ -72,11 +69,27 @@ def _write(question: messages.WriteFile) -> None:
             return
         draft.flush()
         os.fchmod(draft.fileno(), 0o700 if question.executable else 0o600)
-        inputs.record_input(question.root, question.path, draft.fileno())
+        inputs.backdate(draft.fileno())
         os.fsync(draft.fileno())
-    with open_parent(question.root, resolve(question.root, question.path), make=True) as (folder, name):
-        os.replace(question.draft, name, dst_dir_fd=folder)
-        os.fsync(folder)
+    move_in(question.root, {question.path: Path(question.draft)})
+
+
+def make_room(root: str, room: int) -> None:
+    """Make the job's directory if it is missing. Raises OSError unless its disk has `room` bytes free."""
+    if not os.path.isdir(root):
+        workspace.make_folder(os.path.dirname(root))
+        workspace.make_folder(root)
+    if shutil.disk_usage(root).free < room:
+        raise OSError(errno.ENOSPC, "the site's disk has no room for it")
+
+
+def move_in(root: str, drafts: Mapping[bytes, Path]) -> None:
+    """Move drafts to their paths in the job's directory, as its inputs. Their names are on the disk afterwards."""
+    inputs.record_inputs(root, {path: draft.stat() for path, draft in drafts.items()})
+    for path, draft in drafts.items():
+        with storage_errors(shown(path)), open_parent(root, resolve(root, path), make=True) as (folder, name):
+            os.replace(draft, name, dst_dir_fd=folder)
+    local_files.sync({os.path.join(root, os.fsdecode(os.path.dirname(path))) for path in drafts})
 
 
 def _remove(question: messages.RemoveFile) -> None:
@@ -98,19 +111,27 @@ def _list(question: messages.ListFiles) -> Page:
 
 @contextmanager
 def _as_job_errors(question: FileQuestion) -> Iterator[None]:
-    """Turn an OSError into a `JobError`. A failure of the site's storage gets the cause TRANSFER."""
+    """Like `storage_errors`, but first check that the job's directory is there, if it must be."""
     if question.root_was_made:
         try:
             os.lstat(question.root)
         except OSError as error:
             raise _storage_error(question.root, error) from None
+    with storage_errors(shown(question.path)):
+        yield
+
+
+@contextmanager
+def storage_errors(name: str) -> Iterator[None]:
+    """Turn an OSError into a `JobError`. A failure of the site's storage gets the cause TRANSFER."""
     try:
         yield
     except OSError as error:
         if error.errno in _STORAGE_ERRORS:
-            raise _storage_error(shown(question.path), error) from None
-        cause = Cause.UNAVAILABLE if error.errno in (errno.ENOSPC, errno.EDQUOT) else Cause.UNUSABLE_FILE
-        raise JobError(cause, f"{shown(question.path)}: {error.strerror}") from None
+            raise _storage_error(name, error) from None
+        if local_files.is_disk_full(error):
+            raise JobError(Cause.UNAVAILABLE, f"{name}: {error.strerror}", NO_ROOM) from None
+        raise JobError(Cause.UNUSABLE_FILE, f"{name}: {error.strerror}") from None
 
 
 def _storage_error(path: str, error: OSError) -> JobError:

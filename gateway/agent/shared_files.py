@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.agent import inputs
+from gateway.agent import inputs, local_files
 from gateway.agent.folders import remove_tree
 from gateway.model.request import EarlierFiles, Spool, has_copied_inputs
 from jobmanagers.arrays import as_glob
@@ -67,7 +67,8 @@ def _copy(source: str, pattern: str, session: str, copied: dict[str, str]) -> li
             os.makedirs(os.path.dirname(target), exist_ok=True)
             with suppress(FileNotFoundError):
                 os.unlink(target)
-            shutil.copy(original, target)
+            local_files.clone(original, target)
+            shutil.copymode(original, target)
             with open(target, "rb") as file:
                 inputs.record_input(session, os.fsencode(name), file.fileno())
     return names

@@ -66,7 +66,8 @@ class Stager:
         await _all(staging.fetch, self._mover(job.request).move)
         for path in staging.executables:
             with using_file("executable", path):
-                os.chmod(path, 0o700)
+                if os.stat(path).st_mode & 0o777 != 0o700:  # A stored file would be checked again after any chmod.
+                    os.chmod(path, 0o700)
         if job.request.has_session and staging.fetch:
             await deferToThread(_record_inputs, job.request)
 

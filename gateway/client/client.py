@@ -14,14 +14,14 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from gateway.client import transfers
+from gateway.client import transfers, uploads
 from gateway.client.address import GATEWAY_VARIABLE, Address
 from gateway.client.connection import SHORT_RETRY_SECONDS, Call, Connection, short_retries
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import CallError, NoReply, Refused
 from gateway.client.receipts import Receipt, Receipts
 from gateway.client.request import Request
-from gateway.client.transfers import Progress, job_url
+from gateway.client.transfers import Progress, TotalProgress, job_url
 from gateway.model import documents
 from gateway.model.documents import FileList, FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
 from infoprovider.support.quoting import printable
@@ -51,6 +51,7 @@ class Client:
         patience: For how many seconds a call is repeated while the gateway is down. If this client has never reached
             the gateway, a call fails at once.
         progress: Called during a transfer with the file's name, the bytes transferred so far, and its size.
+        total_progress: Called during the uploads of a submission with the bytes sent so far, and the bytes in all.
         warn: Called with a message when something is left at the gateway, or is saved in an unexpected place.
 
     Raises:
@@ -65,6 +66,7 @@ class Client:
         ca_dir: str | Path | None = None,
         patience: float = 300,
         progress: Progress = lambda name, moved, size: None,
+        total_progress: TotalProgress = lambda moved, total: None,
         warn: Callable[[str], None] = log.warning,
     ) -> None:
         if not (url := url or os.environ.get(GATEWAY_VARIABLE)):
@@ -73,6 +75,7 @@ class Client:
         self._identity = identity or find_identity()
         self._connection = Connection(self.address, self._identity, str(ca_dir or find_ca_dir()), patience)
         self._progress = progress
+        self._total_progress = total_progress
         self._warn = warn
         self.receipts = Receipts(self.address, self.warn)
 
@@ -114,11 +117,11 @@ class Client:
                 if not (request.key and self.receipts.load(job)):
                     self.receipts.save(job.id, Receipt.of(request, job, began))
             awaited = (
-                transfers.Upload(job.id, name, source)
+                uploads.Upload(job.id, name, source)
                 for request, job in zip(requests, jobs, strict=True)
                 for name, source in _awaited(request, job)
             )
-            transfers.upload(self._connection, awaited, self._progress)
+            uploads.upload(self._connection, awaited, self._progress, self._total_progress)
         except BaseException as error:
             made = [(request, result.job) for request, result in zip(requests, results, strict=False) if result.job]
             if made:

@@ -44,7 +44,10 @@ def short_retries() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Call:
-    """One HTTP request. It must be harmless to repeat. `body` is called for each attempt."""
+    """One HTTP request. It must be harmless to repeat. `body` is called for each attempt.
+
+    A transfer has `resume`, which returns the call for what is left after a failed attempt.
+    """
 
     method: str
     path: str
@@ -52,12 +55,15 @@ class Call:
     headers: Mapping[str, str] = field(default_factory=dict)
     retry_if_unavailable: bool = True
     abandoned: Event = field(default_factory=Event)  # once it is set, the call is not repeated
+    resume: "Callable[[], Call] | None" = None
+    bytes_left: int = 0
 
 
 class Connection:
     """Sends calls to one gateway. Threads may share it.
 
-    A call gets one attempt if the gateway has never been reached. Otherwise it is repeated for `patience` seconds.
+    A call gets one attempt if the gateway has never been reached. Otherwise it is repeated for `patience` seconds,
+    which start again whenever a transfer has got further.
     """
 
     def __init__(self, address: Address, identity: Identity | None, ca_dir: str, patience: float) -> None:
@@ -75,6 +81,7 @@ class Connection:
     def send(self, call: Call, read: Callable[[HTTPResponse], Answer]) -> Answer:
         """Send a call, and return what `read` makes of the reply. Raises `Refused`, `Unreachable` or `NoReply`."""
         may_have_run, deadline, pause = False, None, 0.0
+        least_left = call.bytes_left
         while True:
             try:
                 return self._attempt(call, read)
@@ -89,6 +96,10 @@ class Connection:
                 failure = NoReply(message) if may_have_run else Unreachable(message)
                 if attempt.is_final or not self._was_reached:
                     raise failure from None
+            if call.resume and not call.abandoned.is_set():
+                call = call.resume()
+                if call.bytes_left < least_left:
+                    least_left, deadline, pause = call.bytes_left, None, 0.0
             # The first repeat is always made: the gateway may only have closed an idle connection.
             if deadline is not None and time.monotonic() >= deadline:
                 raise failure

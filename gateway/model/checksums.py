@@ -1,10 +1,12 @@
 """The checksums that a request may give for a file. One is written as ALGORITHM:HEX, in lower case."""
 
 import hashlib
+import os
 import re
 import zlib
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 from jobmanagers.faults import Cause, JobError
@@ -55,6 +57,16 @@ DIGESTS: dict[str, Callable[[], Digest]] = {
     "sha1": partial(hashlib.sha1, usedforsecurity=False),
     "sha256": hashlib.sha256,
 }
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_version(status: os.stat_result) -> str:
+    """Return a word that changes with any change to a file, even if its time of modification is set back."""
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
 def parse_checksum(algorithm: str, value: str) -> str:

@@ -210,6 +210,7 @@ class FileRecord(Struct, frozen=True):
     modified: float
     executable: bool
     input: bool = False
+    etag: str = ""  # names this version of it, for If-Range
 
 
 class Skipped(Struct, frozen=True):

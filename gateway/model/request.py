@@ -140,6 +140,7 @@ class JobRequest:
     reruns: int | None = None  # how many times its owner may restart it, if the description says
     retries: int = 0  # how many times the gateway runs it again if it fails
     notes: tuple[str, ...] = ()  # the parts of the description that have no effect
+    input_store: str | None = None  # the folder in which its owner's inputs are kept for later jobs
 
     @property
     def files_ready(self) -> bool:

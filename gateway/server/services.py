@@ -23,6 +23,7 @@ from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database, Reader
 from gateway.server.jobs.deadlines import Deadlines
 from gateway.server.jobs.dependencies import Dependencies
+from gateway.server.jobs.input_stores import InputStores
 from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.pool_updates import PoolUpdates
@@ -73,6 +74,8 @@ class Server(ServiceTree):
         ban_enforcer = BanEnforcer(reactor, access, store, lifecycle, job_control)
         lifecycle.is_evidence = ban_enforcer.is_evidence
         lifecycle.subscribe(account_use.note)
+        input_stores = InputStores(reactor, config, database, store, lifecycle, agents, access)
+        account_use.store_owners = input_stores.owners
         access_admin = AccessAdmin(access, store, job_control)
         self.reloader = Reloader(config, launcher, access, agents, lifecycle, monitor)
         site_status = SiteStatusReporter(intake, agents, monitor)
@@ -93,6 +96,7 @@ class Server(ServiceTree):
             Retention(reactor, config, database, apel),
             agents,
             lifecycle,
+            input_stores,
             dependencies,
             Deadlines(reactor, store, lifecycle, agents, dependencies),
             Periodic(reactor, config.limits.request_seconds / 2, check_agents),
@@ -133,6 +137,7 @@ class Server(ServiceTree):
                 intake,
                 job_control,
                 agents,
+                input_stores,
                 monitor,
             ),
             AdminSocket(

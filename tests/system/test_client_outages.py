@@ -3,7 +3,6 @@
 import signal
 from http.client import HTTPSConnection
 
-import psutil
 import pytest
 
 from gateway.client import Broker, Client, NoReply, Offer, Proxy, command
@@ -99,12 +98,12 @@ def test_many_small_inputs_all_arrive_although_replies_are_lost(alice, fork_gate
         assert b"".join(client.output(job.id, follow=True)).decode() == "".join(names)
 
 
-def test_ctrl_c_ends_uploads_that_wait_for_a_gateway_to_come_back(start, credentials, alice, tmp_path):
-    site = start(Gateway(credentials))
-    for number in range(2000):
-        (tmp_path / str(number)).touch()
+def test_ctrl_c_ends_uploads_that_wait_for_a_gateway_to_come_back(start, credentials, alice, workdir, tmp_path):
+    site = start(Gateway(credentials, settings={"gateway": {"spool_dir": f"{workdir}/{{account}}"}}))
+    with open(tmp_path / "big", "wb") as big:
+        big.truncate(300 << 20)
     with alice.start(GRIDGATE, "submit", "--ce", site.url, "-i", tmp_path, "true") as submit:
-        wait_until(lambda: len(psutil.Process(submit.pid).threads()) > 1, "the uploads to start")
+        wait_until(lambda: any(workdir.glob("*/store/*/*.part")), "the uploads to start")
         site.kill()
         submit.send_signal(signal.SIGINT)
         assert submit.wait(60) == 130

@@ -1,6 +1,7 @@
 """Whose jobs are in which account. The access rules ask this before they lease an account or admit a job's owner."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from gateway.model.encoding import decode
 from gateway.security.principal import Principal
@@ -20,6 +21,7 @@ class AccountUse:
         self._database = database
         self._owners: defaultdict[str, set[str]] = defaultdict(set)  # also those whose jobs have gone since
         self._is_loaded = False
+        self.store_owners: Callable[[str], set[str]] = lambda account: set()  # who has stored inputs in an account
 
     def note(self, _old: Job, job: Job) -> None:
         """Take a saved change of a job."""
@@ -32,7 +34,8 @@ class AccountUse:
             self._is_loaded = True
         has_files = f"SELECT 1 FROM jobs WHERE owner = ? AND {_ACCOUNT} = ? AND {_HAS_FILES}"
         possible = sorted(self._owners.get(account, set()) - {besides})
-        return [owner for owner in possible if await self._database.read(f"{has_files} {_NEWEST}", owner, account)]
+        with_jobs = [owner for owner in possible if await self._database.read(f"{has_files} {_NEWEST}", owner, account)]
+        return with_jobs + sorted(self.store_owners(account) - {besides, *with_jobs})
 
     async def submitters(self, owner: str) -> list[tuple[Principal, str]]:
         kind = "json_extract(record, '$.account', '$.fqans', '$.certificates')"

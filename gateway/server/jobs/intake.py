@@ -13,6 +13,7 @@ from gateway.security.access import Caller
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
+from gateway.server.jobs.context import input_store
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Callback, CredentialUse, FrontEnd, Job
 from gateway.server.jobs.lifecycle import Lifecycle
@@ -152,6 +153,7 @@ class Intake:
         request = replace(
             routed.request, description=description, local_addresses=local_addresses(caller, self._config)
         )
+        request = replace(request, input_store=input_store(caller.identity, caller.account, self._config))
         await self._check_in_agent(account, Check(routed.manager, request))
         job = Job(
             id=job_id,

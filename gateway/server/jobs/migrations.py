@@ -135,6 +135,7 @@ MIGRATIONS = (
     CREATE TABLE arrays (id TEXT PRIMARY KEY, codes BLOB NOT NULL);
     CREATE TABLE tasks (id TEXT PRIMARY KEY, live INTEGER NOT NULL, deadline REAL, record TEXT NOT NULL);
     CREATE INDEX tasks_live ON tasks (id) WHERE live;
-    CREATE INDEX tasks_by_deadline ON tasks (deadline) WHERE deadline IS NOT NULL
+    CREATE INDEX tasks_by_deadline ON tasks (deadline) WHERE deadline IS NOT NULL;
+    CREATE TABLE input_stores (folder TEXT PRIMARY KEY, record TEXT NOT NULL)
     """,
 )

@@ -14,6 +14,7 @@ import msgspec
 
 from gateway.agent.messages import (
     MAX_PATH_LENGTH,
+    NO_ROOM,
     DropDraft,
     Entry,
     ListFiles,
@@ -22,6 +23,7 @@ from gateway.agent.messages import (
     ReadFile,
     RemoveFile,
     SessionQuestion,
+    StoreQuestion,
     WriteFile,
 )
 from gateway.config import Config
@@ -31,6 +33,7 @@ from gateway.model.request import STREAMS, Spool
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
+from gateway.server.jobs.input_stores import InputStores
 from gateway.server.jobs.job import CredentialUse, Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.exchange import HttpError
@@ -43,7 +46,7 @@ from jobmanagers.tasks import running_stream
 T = TypeVar("T")
 
 _PAGE_ENTRIES = 10_000
-_PIECE_BYTES = 1 << 18  # a longer message is copied many times over as it arrives
+PIECE_BYTES = 1 << 18  # a longer message is copied many times over as it arrives
 _MAX_OUTPUT_BYTES = 1 << 20  # in one reply
 _MAX_LISTING_BYTES = 32 << 20  # of paths, in a reply that is not paged
 _BYTES = "application/octet-stream"
@@ -71,28 +74,31 @@ class FileCalls:
     job_control: JobControl
     lifecycle: Lifecycle
     agents: Agents
+    input_stores: InputStores
     config: Config
 
     async def download(self, call: Call) -> None:
-        """Send a file, or the part of it that the Range header names."""
-        job, exchange, path = await self._job(call), call.exchange, url_path(call)
+        """Send a file, or the part of it that the Range header names, unless If-Range names another version."""
+        job, exchange, path = await self.job(call), call.exchange, url_path(call)
 
         async def read(offset: int, size: int) -> Piece:
             question = ReadFile(job.request.description.directory, path, _has_files(job), offset, size)
-            return await self._ask(job, question, Piece)
+            return await self.ask(job, question, Piece)
 
         range_header, has_body = exchange.header("Range"), exchange.method != b"HEAD"
-        piece = await read(0, _PIECE_BYTES if has_body and not range_header else 0)
-        part = _range(range_header, piece.file_size)
+        piece = await read(0, PIECE_BYTES if has_body and not range_header else 0)
+        is_same_version = exchange.header("If-Range") in ("", piece.etag)
+        part = _range(range_header, piece.file_size) if is_same_version else None
         start, end = part or (0, piece.file_size)
         exchange.setHeader("Accept-Ranges", "bytes")
+        exchange.setHeader("ETag", piece.etag)
         if part:
             exchange.setHeader("Content-Range", f"bytes {start}-{end - 1}/{piece.file_size}")
         exchange.start_reply(HTTPStatus.PARTIAL_CONTENT if part else HTTPStatus.OK, _BYTES, end - start)
         await exchange.send(piece.data)
         start += len(piece.data)
         while has_body and start < end:
-            piece = await read(start, min(_PIECE_BYTES, end - start))
+            piece = await read(start, min(PIECE_BYTES, end - start))
             if not piece.data:
                 raise JobError(Cause.UNUSABLE_FILE, "the file has shrunk")
             await exchange.send(piece.data)
@@ -100,11 +106,9 @@ class FileCalls:
 
     async def upload(self, call: Call) -> None:
         """Receive a file. It is written to a draft in the spool, which is removed if the upload fails."""
-        await call.check_account((await self._job(call)).account)
-        job, exchange = await self._job_to_change(call, "upload"), call.exchange
+        job, exchange = await self.job_for_upload(call), call.exchange
         path = inside(job.request.description.directory, url_path(call).decode(errors="surrogateescape"))
-        self._check_size(exchange.length or 0)
-        self.lifecycle.note_upload_progress(job)
+        self.check_size(exchange.length or 0)
         part = exchange.header("Content-Range")
         if part and part != f"bytes 0-{(exchange.length or 0) - 1}/{exchange.length}":
             raise HttpError(HTTPStatus.NOT_IMPLEMENTED, Cause.UNSUPPORTED, "send the whole file in one request")
@@ -115,14 +119,14 @@ class FileCalls:
             with suppress(JobError):
                 await self.agents.call(job.account, DropDraft(draft))
             raise
-        self.lifecycle.note_uploads(await self._job(call), [path])
+        self.lifecycle.note_uploads(await self.job(call), [path])
         await self.database.saved()
         exchange.reply(HTTPStatus.OK)
 
     async def remove(self, call: Call) -> None:
         job = await self._job_to_change(call, "remove")
         question = RemoveFile(job.request.description.directory, url_path(call), _has_files(job))
-        await self._ask(job, question, type(None))
+        await self.ask(job, question, type(None))
         call.exchange.reply(HTTPStatus.OK)
 
     async def entries(self, call: Call, path: bytes, depth: int | None) -> AsyncIterator[Entry]:
@@ -191,7 +195,7 @@ class FileCalls:
         inner = os.path.relpath(path, root).encode()
         question = ReadFile(root, inner, _has_files(job), offset, _MAX_OUTPUT_BYTES, missing_is_empty=may_be_missing)
         try:
-            return await self._ask(job, question, Piece)
+            return await self.ask(job, question, Piece)
         except JobError as error:
             if error.fault.cause is Cause.NOT_AUTHORISED:
                 message = f"the job's {name}, {path} on the head node, leads out of its directory"
@@ -202,15 +206,17 @@ class FileCalls:
             raise
 
     async def _page(self, call: Call, path: bytes, depth: int | None, limit: int, after: bytes | None) -> Page:
-        job = await self._job(call)
+        job = await self.job(call)
         question = ListFiles(job.request.description.directory, path, _has_files(job), depth, limit, after)
-        return await self._ask(job, question, Page)
+        return await self.ask(job, question, Page)
 
-    async def _ask(self, job: Job, question: SessionQuestion, answer_type: type[T]) -> T:
+    async def ask(self, job: Job, question: SessionQuestion | StoreQuestion, answer_type: type[T]) -> T:
         """Ask the job's agent. A transfer failure becomes a 503 error."""
         try:
             return await self.agents.ask(job.account, question, answer_type)
         except JobError as error:
+            if error.fault.attribute == NO_ROOM:
+                self.input_stores.note_full_disk(job)
             if error.fault.cause is Cause.TRANSFER:
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, Cause.TRANSFER, str(error)) from None
             raise
@@ -219,27 +225,34 @@ class FileCalls:
         """Pass the request's body to the agent, piece by piece."""
         exchange, path, offset, last = call.exchange, url_path(call), 0, False
         while not last:
-            data = await exchange.read(_PIECE_BYTES)
-            self._check_size(offset + len(data))
-            last = len(data) < _PIECE_BYTES
+            data = await exchange.read(PIECE_BYTES)
+            self.check_size(offset + len(data))
+            last = len(data) < PIECE_BYTES
             needed_space = (self.config.limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
             # A job that has been cleaned meanwhile must not get its directory back.
-            job = await self._job(call)
+            job = await self.job(call)
             self.lifecycle.note_upload_progress(job)
             root = job.request.description.directory
             question = WriteFile(root, path, _has_files(job), draft, offset, data, last, executable, needed_space)
-            await self._ask(job, question, type(None))
+            await self.ask(job, question, type(None))
             offset += len(data)
 
-    def _check_size(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         if size > self.config.limits.upload_mib << 20:
             raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self.config.limits.upload_mib} MiB")
 
+    async def job_for_upload(self, call: Call) -> Job:
+        """Return the job that the URL names. Raise `JobError` unless the caller may send it files now."""
+        await call.check_account((await self.job(call)).account)
+        job = await self._job_to_change(call, "upload")
+        self.lifecycle.note_upload_progress(job)
+        return job
+
     async def _job_to_change(self, call: Call, action: str) -> Job:
         use = CredentialUse.of(call.caller.principal, call.caller.address, action)
-        return self.job_control.note_credential(await self._job(call), use)
+        return self.job_control.note_credential(await self.job(call), use)
 
-    async def _job(self, call: Call) -> Job:
+    async def job(self, call: Call) -> Job:
         """Return the job that the URL names. Raise `JobError` if it has no directory, or no longer has one."""
         job = await self.job_control.find(call.parts["id"], call.caller.identity)
         if not job.request.has_session:
@@ -276,7 +289,9 @@ def _file_list(url: str, entries: list[Entry], next_url: str | None) -> FileList
             listing.skipped.append(Skipped(path, entry.problem, entry.unreadable))
         elif not entry.is_folder:
             file_url = f"{url}/{quote(entry.path)}"
-            record = FileRecord(path, file_url, entry.size, entry.modified, entry.executable, entry.is_input)
+            record = FileRecord(
+                path, file_url, entry.size, entry.modified, entry.executable, entry.is_input, entry.etag
+            )
             listing.files.append(record)
         elif entry.is_empty_folder and path:
             listing.empty_folders.append(path)

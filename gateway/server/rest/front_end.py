@@ -10,6 +10,7 @@ from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
+from gateway.server.jobs.input_stores import InputStores
 from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
@@ -27,6 +28,7 @@ from gateway.server.rest.delegations import DelegationStore
 from gateway.server.rest.exchange import HttpSite
 from gateway.server.rest.files import FileCalls
 from gateway.server.rest.health import HealthPages
+from gateway.server.rest.inputs import InputCalls
 from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.reader import Reader
 from gateway.server.rest.router import Router
@@ -58,17 +60,19 @@ class RestFrontEnd(ServiceTree):
         intake: Intake,
         job_control: JobControl,
         agents: Agents,
+        input_stores: InputStores,
         monitor: PoolMonitor,
     ) -> None:
         proxies = DelegationStore(database=database, config=config)
         reader, bulk = Reader(reactor), Bulk(reactor, config.limits.bulk_ids, store, database)
-        files = FileCalls(reactor, database, job_control, lifecycle, agents, config)
+        files = FileCalls(reactor, database, job_control, lifecycle, agents, input_stores, config)
         submissions = RestSubmissions(config, host, store, intake, reader, proxies)
         actions = Actions(job_control, database, lifecycle, arrays, access, intake, bulk, proxies)
         diagnostics = Diagnostics(job_control, database)
         handlers = Handlers(
             Api(store, job_control, database, bulk, submissions, actions),
             files,
+            InputCalls(files, database, lifecycle, input_stores, config),
             JobCalls(store, job_control, diagnostics, proxies, reader, bulk, submissions, actions),
             SessionCalls(files, job_control, diagnostics),
             DelegationCalls(access, delegations, job_control, store, bulk, proxies),

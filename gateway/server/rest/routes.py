@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from gateway.model.documents import FileList, JobList, JobRecord, Order, Query, Results, Selection, Submission, TaskList
-from gateway.server.rest import api, files, openapi
+from gateway.model.uploads import InputFiles, MissingFiles
+from gateway.server.rest import api, files, inputs, openapi
 from gateway.server.rest.arc import delegations, jobs, session, site_info
 from gateway.server.rest.auth import Scope
 from gateway.server.rest.health import HealthPages
@@ -31,6 +32,7 @@ class Handlers:
 
     api: api.Api
     files: files.FileCalls
+    inputs: inputs.InputCalls
     jobs: jobs.JobCalls
     session: session.SessionCalls
     delegations: delegations.DelegationCalls
@@ -64,6 +66,10 @@ def routes(to: Handlers) -> list[Route]:
               options=files.Paging, gives=FileList),
         Route("GET", f"{api_job}/files/{{path}}", Scope.READ, to.files.download, "Fetch a file, or a Range of it"),
         Route("PUT", f"{api_job}/files/{{path}}", Scope.SUPPLY, to.files.upload, "Upload a file"),
+        Route("POST", f"{api_job}/inputs", Scope.SUPPLY, to.inputs.offer,
+              "Offer uploads by their SHA-256, and learn which must be sent", takes=InputFiles, gives=MissingFiles),
+        Route("PUT", f"{api_job}/inputs", Scope.SUPPLY, to.inputs.receive,
+              "Send uploads: one line with an InputFiles document, then each file's bytes from its offset"),
         *(Route("POST", f"/api/actions/{order}", rule, partial(to.api.act, order), summary,
                 takes=Selection, gives=Results) for order, (rule, summary) in _ACTIONS.items()),
 
