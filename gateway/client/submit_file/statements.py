@@ -1,159 +1,249 @@
-"""Running the statements of an HTCondor submit file, to get the commands of command job. This needs no HTCondor."""
+"""Running the statements of an HTCondor submit file, to get the commands of its jobs. This needs no HTCondor."""
 
-import glob
+import operator
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gateway.client.submit_file.macros import MAX_CHARACTERS, Macros
-from gateway.languages.rsl.parser import MAX_SIZE, decode
+from gateway.client.submit_file import vocabulary
+from gateway.client.submit_file.expressions import number
+from gateway.client.submit_file.items import read_items
+from gateway.client.submit_file.macros import Column, Macros, fill
+from gateway.client.submit_file.sources import Command, read_source, split_lines, statements
 from jobmanagers.faults import Cause, JobError, using_file
 
-MAX_JOBS = 10_000
+VERSION = (25, 14, 0)
+"""The release of HTCondor whose language this is, for `if version`."""
 
-_ASSIGNMENT = re.compile(r"(\+?[\w.]+)\s*=(.*)")
-_QUEUE = re.compile(r"queue(?:\s+(.*)|(\d+))?", re.IGNORECASE)
-_SOURCE = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)
-_UNSUPPORTED = re.compile(r"(if|elif|else|endif|include|use|error|warning)\b|[\w.+]+\s*(@=)", re.IGNORECASE)
+_MAX_DEPTH, _MAX_INCLUDES, _MAX_STATEMENTS, _MAX_COMMANDS = 20, 1000, 200_000, 2_000_000
+_CONDITIONAL = re.compile(r":?(if|elif|else|endif)(?:\s+(.*))?", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"([+-]?[\w./$()]+)(?:\s*(=)|\s+(@|\+(?:[,;|&*]{1,2})?)=)\s*(.*)", re.ASCII)
+_QUEUE = re.compile(r"(?:queue|iterate)(?:\s+(.*)|(\d+))?", re.IGNORECASE)
+_DIRECTIVE = re.compile(r"@?(include|use|error|warning)\b([^:=]*):\s*(.*)", re.IGNORECASE)
+_INCLUDE = re.compile(r"(ifexists?)?\s*(?:(command|output)(?:\s+into\s+(\S+))?)?", re.IGNORECASE)
+_VERSION_TEST = re.compile(r"version\s*([<>]=?|[=!]?=)\s*v?(\d{1,9}(?:\.\d{1,9}){1,2})", re.IGNORECASE)
+_TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "!=": operator.ne}
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n", ""), False)
 
 Lines = Iterator[tuple[int, str]]
 
 
 @dataclass(frozen=True)
-class Command:
-    """One `name = value` line, or a `queue` statement."""
+class Jobs:
+    """The jobs of one `queue` statement. Where they differ, a command's value has a mark for one of the columns."""
 
-    name: str  # as it was typed
-    value: str
-    line: int
-    is_macro: bool = False  # whether another value uses it
+    queue: Command
+    numbers: range  # their $(Process)
+    commands: dict[str, Command]  # by their standard names
+    columns: Sequence[Column]
 
-    def error(self, problem: object, cause: Cause = Cause.BAD_VALUE) -> JobError:
-        return JobError(cause, f"line {self.line}: {self.name}: {problem}")
-
-
-def queued_jobs(text: str, folder: Path, cluster: int) -> Iterator[dict[str, Command]]:
-    """Yield the commands of command job, by their names in lower case, with their macros expanded."""
-    commands: dict[str, Command] = {}
-    lines, process = _statements(text), 0
-    for number, line in lines:
-        if assignment := _ASSIGNMENT.fullmatch(line):
-            _assign(commands, Command(assignment[1], assignment[2].strip(), number))
-        elif queue := _QUEUE.fullmatch(line):
-            statement = Command("queue", queue[1] or queue[2] or "", number)
-            steps = list(islice(_steps(statement, commands, lines, folder), MAX_JOBS + 1))
-            if process + len(steps) > MAX_JOBS:
-                raise statement.error(f"the file queues more than {MAX_JOBS} jobs", Cause.LIMIT)
-            for variables in steps:
-                numbers = {"cluster": cluster, "clusterid": cluster, "process": process, "procid": process}
-                yield _expanded(commands, {name: str(value) for name, value in numbers.items()} | variables)
-                process += 1
-        elif word := _UNSUPPORTED.match(line):
-            raise JobError(Cause.UNSUPPORTED, f"line {number}: `{word[1] or word[2]}` is not supported")
-        else:
-            raise JobError(Cause.SYNTAX, f"line {number}: expected `command = value` or `queue`, not {line[:60]!r}")
-    if not process:
-        raise JobError(Cause.MISSING_ATTRIBUTE, "it queues no job; end it with a line `queue`")
+    def each(self) -> Iterator[tuple[int, dict[str, Command]]]:
+        """Yield the number and the commands of each job."""
+        varying = {key: command for key, command in self.commands.items() if "\0" in command.value}
+        for index, process in enumerate(self.numbers):
+            own = {
+                key: Command(command.name, fill(command.value, self.columns, index), command.place)
+                for key, command in varying.items()
+            }
+            yield process, self.commands | own
 
 
-def _statements(text: str) -> Lines:
-    """Yield command statement with the number of its first line. Continued lines are joined, and comments left out."""
-    start = 0
-    parts: list[str] = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", text.removeprefix("\ufeff") + "\n"), 1):
-        if "\0" in line:
-            raise JobError(Cause.SYNTAX, f"line {number}: this is not text; save the file as UTF-8")
-        line = line.strip()
-        if line.startswith("#"):
-            continue
-        if not parts:
-            start = number
-        parts.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            if statement := "".join(parts).strip():
-                yield start, statement
-            parts = []
+@dataclass
+class _Branch:
+    """An `if` whose `endif` has not come yet."""
+
+    place: str
+    is_active: bool = False
+    is_decided: bool = False  # no later branch of it can be active
+    has_else: bool = False
 
 
-def _assign(commands: dict[str, Command], command: Command) -> None:
-    """Set a command. If its value uses its own name as a macro, that stands for its earlier value."""
-    key = re.sub(r"^my\.", "+", command.name.lower())
-    earlier = commands[key].value if key in commands else ""
-    pieces = re.split(rf"(?<!\$)\$\({re.escape(command.name)}\)", command.value, flags=re.IGNORECASE)
-    if len(earlier) * (len(pieces) - 1) > MAX_CHARACTERS:
-        raise command.error(f"it grows to more than {MAX_CHARACTERS} characters")
-    commands[key] = Command(command.name, earlier.join(pieces), command.line)
-
-
-def _expanded(commands: Mapping[str, Command], variables: Mapping[str, str]) -> dict[str, Command]:
-    """Return one job's commands, with their macros expanded. `variables` are those of its `queue` statement."""
-    macros = Macros({key: command.value for key, command in commands.items()} | dict(variables))
-    # A variable of `queue` may itself be a command, as in `queue arguments from ...`.
-    given = dict(commands) | {key: Command(key, value, 0) for key, value in variables.items()}
-    values = {key: _expand(macros, command) for key, command in given.items()}
-    return {
-        key: Command(command.name, values[key].strip(), command.line, key in macros.used or key in variables)
-        for key, command in given.items()
-    }
-
-
-def _expand(macros: Macros, command: Command) -> str:
+def truth(text: str) -> bool:
+    """Read a word such as `yes`, or an expression. Raises ValueError."""
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
     try:
-        return macros.expand(command.value)
-    except ValueError as error:
-        raise command.error(error, Cause.SUBSTITUTION) from None
+        return bool(number(text))
+    except ValueError:
+        raise ValueError(f"expected true or false, not {text[:60]!r}") from None
 
 
-def _steps(queue: Command, commands: Mapping[str, Command], lines: Lines, folder: Path) -> Iterator[dict[str, str]]:
-    """Yield the variables of command job of `queue [COUNT] [NAMES in|from|matching ITEMS]`."""
-    terms = _expand(Macros({key: command.value for key, command in commands.items()}), queue)
-    head, *source = _SOURCE.split(terms, maxsplit=1)
-    words = head.replace(",", " ").lower().split()
-    count = int(words.pop(0)) if words and re.fullmatch(r"[0-9]{1,9}", words[0]) else 1
-    if not all(word.isidentifier() for word in words) or (words and not source):
-        raise queue.error(f"expected a number, or names and then `in`, `from` or `matching`, not {terms[:60]!r}")
-    names = words or ["item"]
-    items = _items(queue, source[0].lower(), source[1].strip(), lines, folder) if source else [""]
-    for row, item in enumerate(items):
-        # The last name takes the rest of the item.
-        fields = re.split(r"\s*,\s*|\s+", item, maxsplit=len(names) - 1) if len(names) > 1 else [item]
-        named = dict.fromkeys(names, "") | dict(zip(names, fields, strict=False))
-        for step in range(count):
-            yield {"step": str(step), "row": str(row), "itemindex": str(row)} | named
+def queued_jobs(text: str, folder: Path, cluster: int, name: str, warn: Callable[[str], None]) -> list[Jobs]:
+    """Return the jobs of each `queue` statement of the file that has this name. Raises `JobError`."""
+    reader = _Reader(folder, Macros(folder, cluster, name, warn), warn)
+    reader.read(text, "", depth=0)
+    if not reader.queued:
+        raise JobError(Cause.MISSING_ATTRIBUTE, reader.why_no_jobs)
+    reader.warn_of_unused()
+    return reader.queued
 
 
-def _items(queue: Command, source: str, text: str, lines: Lines, folder: Path) -> list[str]:
-    """Return the items that `text` gives, after the word `source`: `in`, `from` or `matching`."""
-    kind = re.match(r"(files|dirs)\s+", text, re.IGNORECASE) if source == "matching" else None
-    text = text[kind.end() :] if kind else text
-    if re.match(r"\[[-\d:]*\]", text) or text.endswith("|"):
-        raise queue.error("a slice, or a command that gives the items, is not supported", Cause.UNSUPPORTED)
-    if text.startswith("("):
-        rows = _bracketed(queue, text[1:], lines)
-    elif source == "from":
-        with using_file(f"line {queue.line}: queue from", text), (folder / text).open("rb") as file:
-            rows = [row for _, row in _statements(decode(file.read(MAX_SIZE + 1)))]
-    else:
-        rows = [text]
-    if source == "from":
-        return rows
-    words = " ".join(rows).replace(",", " ").split()
-    if source == "in":
-        return words
-    found = dict.fromkeys(name for word in words for name in sorted(glob.glob(word, root_dir=folder)))
-    return [name for name in found if not kind or (folder / name).is_dir() == (kind[1].lower() == "dirs")]
+class _Reader:
+    """Runs statements, and collects the jobs in `queued`."""
 
+    def __init__(self, folder: Path, macros: Macros, warn: Callable[[str], None]) -> None:
+        self.queued: list[Jobs] = []
+        self.why_no_jobs = "it queues no job; end it with a line `queue`"
+        self._folder = folder
+        self._macros = macros
+        self._warn = warn
+        self._commands: dict[str, None] = {}  # the macros that are commands, in the order of the file
+        self._includes = self._statements = self._expanded = 0
 
-def _bracketed(queue: Command, first: str, lines: Lines) -> list[str]:
-    """Return the rows of a list in brackets, which starts with `first` and may go on over more lines."""
-    rows = [first.removesuffix(")").strip()]
-    if not first.endswith(")"):
-        for _, line in lines:
-            if line.startswith(")"):
-                break
-            rows.append(line)
+    def read(self, text: str, of_file: str, depth: int) -> None:
+        """Run the statements of one file."""
+        try:
+            lines = statements(split_lines(text))
+        except ValueError as error:
+            raise JobError(Cause.SYNTAX, f"{error}{of_file and f' (it is a line{of_file})'}") from None
+        branches: list[_Branch] = []
+        for line_number, line in lines:
+            place = f"line {line_number}{of_file}"
+            self._statements += 1
+            if self._statements > _MAX_STATEMENTS:
+                raise JobError(Cause.LIMIT, f"{place}: a file may have at most {_MAX_STATEMENTS} statements")
+            if conditional := _CONDITIONAL.fullmatch(line):
+                self._branch(Command(conditional[1].lower(), conditional[2] or "", place), branches)
+            elif not branches or branches[-1].is_active:
+                self._run(line, place, lines, depth)
+        if branches:
+            raise JobError(Cause.SYNTAX, f"{branches[-1].place}: this `if` has no `endif`")
+
+    def warn_of_unused(self) -> None:
+        """Name the lines that nothing has used, as condor_submit does, since they may be typing mistakes."""
+        unused = [
+            command
+            for key, command in self._macros.defined.items()
+            if key not in self._macros.used and "." not in key and key not in self._commands
+        ]
+        for command in unused[:20]:
+            self._warn(command.says(f"this is not a command, and nothing uses it{vocabulary.suggestion(command.name)}"))
+
+    def _run(self, line: str, place: str, lines: Lines, depth: int) -> None:
+        assignment = _ASSIGNMENT.fullmatch(line)
+        if assignment and assignment[1].lower() != "queue":
+            self._assign(Command(assignment[1], assignment[4], place), assignment[2] or assignment[3], lines)
+        elif not assignment and (queue := _QUEUE.fullmatch(line)):
+            self._queue(Command("queue", queue[1] or queue[2] or "", place), lines)
+        elif directive := _DIRECTIVE.fullmatch(line):
+            statement = Command(directive[1].lower(), directive[3], place)
+            self._obey(replace(statement, value=self._macros.expand(statement)), directive[2].strip(), depth)
         else:
-            raise queue.error("its list has no line that starts with ')'", Cause.SYNTAX)
-    return list(filter(None, rows))
+            raise JobError(Cause.SYNTAX, f"{place}: expected `command = value` or `queue`, not {line[:60]!r}")
+
+    def _assign(self, command: Command, symbol: str, lines: Lines) -> None:
+        name, value = command.name, command.value
+        if "$" in name:
+            name = self._macros.expand(replace(command, value=name))
+        if not re.fullmatch(r"[+-]?[\w./]+", name):
+            raise command.error("this is not a valid name", Cause.SYNTAX)
+        if name.startswith("-"):
+            name, value = f"+{name[1:]}", ""
+        if symbol == "@":
+            value = _lines_until(f"@{value}", command, lines)
+        elif symbol != "=" and (earlier := self._macros.lookup(name)):
+            separator = f" {symbol[1:]} " if len(symbol) == 3 else symbol[1:] or " "
+            value = earlier + separator + value
+        key = self._macros.assign(Command(name, value, command.place))
+        if vocabulary.standard_name(key):
+            self._commands[key] = None
+
+    def _branch(self, statement: Command, branches: list[_Branch]) -> None:
+        if statement.name == "if":
+            branches.append(_Branch(statement.place, is_decided=bool(branches) and not branches[-1].is_active))
+        elif not branches or (branches[-1].has_else and statement.name != "endif"):
+            raise statement.error("it follows no `if` or `elif`", Cause.SYNTAX)
+        if statement.name == "endif":
+            branches.pop()
+            return
+        branch = branches[-1]
+        branch.has_else = statement.name == "else"
+        branch.is_active = not branch.is_decided and (branch.has_else or self._holds(statement))
+        branch.is_decided |= branch.is_active
+
+    def _holds(self, condition: Command) -> bool:
+        text = self._macros.expand(condition).strip()
+        simple = text.removeprefix("!").strip()
+        if defined := re.fullmatch(r"defined(?:\s+(\S*))?", simple, re.IGNORECASE):
+            name = defined[1] or ""
+            is_literal = name.lower() in ("true", "false", "yes", "no", "t", "f") or re.fullmatch(r"-?[\d.]+", name)
+            holds = bool(self._macros.lookup(name) or is_literal)
+        elif version := _VERSION_TEST.fullmatch(simple):
+            wanted = tuple(map(int, version[2].split(".")))
+            holds = _TESTS.get(version[1], operator.eq)(VERSION[: len(wanted)], wanted)
+        elif simple.lower() in _TRUTHS:
+            holds = truth(simple)
+        else:
+            try:
+                return truth(text)
+            except ValueError as error:
+                raise condition.error(f"{error}; text to compare needs double quotes") from None
+        return holds != text.startswith("!")
+
+    def _obey(self, directive: Command, options: str, depth: int) -> None:
+        if directive.name == "include":
+            self._include(directive, options, depth)
+        elif directive.name == "warning":
+            self._warn(f"{directive.place}: {directive.value}")
+        elif directive.name == "error":
+            raise directive.error(directive.value)
+        elif options.lower() != "strict":
+            problem = "a template is in the configuration of an HTCondor access point; copy its lines into the file"
+            raise directive.error(problem, Cause.UNSUPPORTED)
+
+    def _include(self, include: Command, options: str, depth: int) -> None:
+        self._includes += 1
+        if depth >= _MAX_DEPTH or self._includes > _MAX_INCLUDES:
+            raise include.error("a file includes itself, or there are too many includes", Cause.LIMIT)
+        if not (found := _INCLUDE.fullmatch(options)):
+            raise include.error(f"expected `ifexist` or `command`, not {options[:60]!r}", Cause.SYNTAX)
+        is_optional, is_command, kept_in = found.groups()
+        source = include.value.strip()
+        if is_command:
+            source = source.removesuffix("|") + "|"
+        copy = self._folder / self._macros.expand(replace(include, value=kept_in)) if kept_in else None
+        if copy and copy.exists():
+            source, copy = str(copy.absolute()), None
+        try:
+            text = read_source(include, source, self._folder)
+        except JobError:
+            if is_optional:
+                return
+            raise
+        if copy:
+            with using_file(f"{include.place}: include into", copy):
+                copy.write_text(text, "utf-8", "surrogateescape")
+        self.read(text, f" of {source}", depth + 1)
+
+    def _queue(self, queue: Command, lines: Lines) -> None:
+        first = self.queued[-1].numbers.stop if self.queued else 0
+        queue = replace(queue, value=self._macros.expand(queue).strip())
+        try:
+            items = read_items(queue, first, lines, self._folder, self._warn)
+        except ValueError as error:
+            raise queue.error(error) from None
+        if not (count := len(items.numbers["process"])):
+            self.why_no_jobs = queue.says("it has no items, or a count of 0, so the file queues no job")
+            return
+        given = {key: self._macros.defined[key] for key in self._commands}
+        # A variable may itself be a command, as in `queue arguments from ...`.
+        for key in filter(vocabulary.standard_name, items.variables):
+            given[key] = Command(key, f"$({key.replace('+', 'MY.')})", queue.place)
+        self._expanded += len(given)
+        if self._expanded > _MAX_COMMANDS:
+            raise queue.error("the file has too many commands and `queue` statements; use `queue from`", Cause.LIMIT)
+        commands = self._macros.for_jobs(vocabulary.by_standard_name(given), items.numbers, items.variables)
+        self.queued.append(Jobs(queue, range(first, first + count), commands, self._macros.columns))
+        for key in items.variables.keys() - self._macros.used - {"item"}:
+            self._warn(queue.says(f"nothing uses the variable {key}"))
+
+
+def _lines_until(end: str, command: Command, lines: Lines) -> str:
+    """Return a value of several lines, which `name @=tag` has begun."""
+    parts: list[str] = []
+    for _, line in lines:
+        if line == end:
+            return "\n".join(parts)
+        parts.append(line)
+    raise command.error(f"its value has no last line `{end}`", Cause.SYNTAX)

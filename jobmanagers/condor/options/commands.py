@@ -77,7 +77,7 @@ _INSTEAD_OF_COMMAND = {
     "grid_resource": "", "noop_job": "", "max_materialize": "", "max_idle": "", "include": "",
 }
 # Real commands that a site may allow. Their refusal must not suggest that they are typing mistakes.
-_FOR_THE_SITE_TO_ALLOW = frozenset({
+FOR_THE_SITE_TO_ALLOW = frozenset({
     "accounting_group_user", "notify_user", "email_attributes", "run_as_owner", "output_destination", "copy_to_spool",
     "periodic_hold_reason", "periodic_hold_subcode", "periodic_vacate", "transfer_plugins", "dont_encrypt_input_files",
     "dont_encrypt_output_files", "docker_network_type", "docker_override_entrypoint", "container_service_names",
@@ -87,7 +87,7 @@ _FOR_THE_SITE_TO_ALLOW = frozenset({
 })
 # fmt: on
 GPU_PROPERTY = re.compile(r"require_gpus|gpus_m\w+|\+requiregpus", re.IGNORECASE)
-_ONLY_IN_UNIVERSES = {
+ONLY_IN_UNIVERSES = {
     **dict.fromkeys(("jar_files", "java_vm_args", "java_vm_arguments"), (Universe.JAVA,)),
     **dict.fromkeys(("container_target_dir", "transfer_container"), (Universe.CONTAINER, Universe.DOCKER)),
     "docker_pull_policy": (Universe.DOCKER, Universe.CONTAINER),
@@ -119,13 +119,13 @@ def is_expression(key: str) -> bool:
 def allowed_by_site(names: Collection[str]) -> set[str]:
     """Return the names of `condor.allow_submit` in lower case. Raises `JobError` for one that no site can allow."""
     for name in names:
-        _check_possible(_name(name))
+        check_possible(_name(name))
     return {_name(name).lower() for name in names}
 
 
 def check_allowed(key: str, site_allows: Collection[str]) -> None:
     """Raise `JobError` unless a request may use the key at this site. `site_allows` comes from `allowed_by_site`."""
-    _check_possible(key)
+    check_possible(key)
     name = key.lower()
     if name in site_allows or name in GROUP_KEYS:
         return
@@ -136,11 +136,11 @@ def check_allowed(key: str, site_allows: Collection[str]) -> None:
         if reserved.has_meaning_to_htcondor(key[1:]):
             raise refusal(key, f"this attribute is reserved, because HTCondor itself defines it{remedy}")
     elif key not in ALLOWED:
-        suggestion = "" if key in _FOR_THE_SITE_TO_ALLOW else did_you_mean(key, ALLOWED)
+        suggestion = "" if key in FOR_THE_SITE_TO_ALLOW else did_you_mean(key, ALLOWED)
         raise refusal(key, f"not a submit command that this site allows{suggestion or remedy}")
 
 
-def _check_possible(key: str) -> None:
+def check_possible(key: str) -> None:
     """Raise `JobError` for a key that no site can allow."""
     if not re.fullmatch(r"\+?[A-Za-z][A-Za-z0-9_]*", key):
         raise refusal(repr(key), "this is not the name of a submit command or an attribute")
@@ -201,7 +201,7 @@ def _refuse_unused(given: Mapping[str, str], chosen: Universe, gpus: int) -> Non
     for key in given:
         if GPU_PROPERTY.fullmatch(key) and not gpus:
             raise refusal(key, "this chooses among GPUs, but the job asks for none; add (gpus=1) or request_gpus")
-        needed = _ONLY_IN_UNIVERSES.get(key)
+        needed = ONLY_IN_UNIVERSES.get(key)
         if needed and chosen not in needed:
             raise refusal(key, f"this is for the {needed[0]} universe, and the job is in the {chosen} universe")
 

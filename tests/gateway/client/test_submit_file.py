@@ -1,17 +1,19 @@
-"""HTCondor submit files, with HTCondor's own reading as the oracle where it has one."""
+"""HTCondor submit files. tests/peers/test_submit_language.py compares generated ones with condor_submit."""
 
+import os
 import random
-import re
 import shlex
 
 import pytest
 
 from gateway.client import JobError, from_submit_file
-from gateway.client.submit_file.macros import split_arguments, split_environment
-from gateway.client.submit_file.statements import queued_jobs
+from gateway.client.submit_file.expressions import as_text, evaluate
+from gateway.client.submit_file.sources import decode
+from gateway.client.submit_file.words import split_arguments, split_environment
 from gateway.languages.rsl.attributes import Attributes
 from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.request import SUBMIT
+from tests.lab.submit_files import tasks_of
 
 HELLO = "Executable = hello\nUniverse = vanilla\nOutput = hello.out\nLog = hello.log\nQueue\n"
 
@@ -30,9 +32,19 @@ def attributes(request):
     return Attributes(parse(request.rsl), SUBMIT)
 
 
-def one(lines):
-    (request,) = from_submit_file(f"executable = hello\n{lines}\nqueue")
+def one(lines, **options):
+    (request,) = from_submit_file(f"executable = hello\n{lines}\nqueue", **options)
     return request
+
+
+def arrays(lines):
+    return from_submit_file(f"executable = hello\n{lines}", as_arrays=True)
+
+
+def warnings_of(lines):
+    said = []
+    one(lines, warn=said.append)
+    return said
 
 
 def test_the_classic_file_sends_its_program_and_gets_its_output_and_log_back():
@@ -59,33 +71,194 @@ def test_a_file_means_the_same_however_it_was_saved_or_typed(saved):
     assert from_submit_file(saved) == from_submit_file(HELLO)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_file_may_be_in_the_encoding_that_its_editor_chose(encoding):
+    assert from_submit_file(decode(f"# café\n{HELLO}".encode(encoding))) == from_submit_file(HELLO)
+
+
 @pytest.mark.parametrize(
-    "text",
+    ("text", "arguments"),
     [
-        "arguments = $(Process) $(step)\nqueue 3",
-        "n = 2\narguments = a\narguments = $(arguments) $(x:b) $(DOLLAR)\nqueue $(n)",
-        "arguments = $(later)\nlater = z\nqueue",
-        "arguments = $(item) $(step) $(itemindex)\nqueue 2 in (a, b c)",
-        "arguments = $(b) $(a)\nqueue a,b from (\n  x, 1 2\n  y 3\n)",
-        "arguments = $(f)\nqueue f matching files *.dat",
-        "arguments = one \\\n    two\\\nthree\nqueue",
+        ("n = $INT(Process,%02d)\narguments = $(n)\nqueue 2", ["00", "01"]),
+        ("arguments = $Fn(f)\nqueue f matching files *.dat", ["a", "b"]),
+        ("arguments = $(d)x\nqueue d matching dirs d*", ["data/x"]),
+        ("arguments = $$([$(Process) + 1]) $$([ProcId * 2])\nqueue 2", ["1 0", "2 2"]),
+        ("queue arguments from (\n  a b\n\n  # no\n  c\n)", ["a b", "c"]),
+        ("x1 = p\nx2 = q\narguments = $(x$(item))\nqueue in 1 2", ["p", "q"]),
+        ("arguments = $(b)\nqueue from table(sep=;) (\n a;b\n 1;2, 3\n)", ["2, 3"]),
+        ('n = 3\nif $(n) * 2 > 5 && "a" == "A"\narguments = big\nendif\nqueue', ["big"]),
+        ("arguments = a \\\n# b\nqueue", ["a"]),
+        ("arguments = a\nqueue 0\narguments = $(Process)\nqueue", ["0"]),
+        ("shell = echo $(date +%s) $(Process) > x\nqueue", ["-c echo $(date +%s) 0 > x"]),
     ],
 )
-def test_macros_and_queue_statements_give_what_htcondor_gives(text, folder, monkeypatch):
-    monkeypatch.setenv("CONDOR_CONFIG", "/dev/null")
-    htcondor2 = pytest.importorskip("htcondor2")
-    text = f"executable = /bin/true\n{text}\n"
-    submit = htcondor2.Submit(text)
-    count = re.search(r"queue (\d|\$\(n\))", text)
-    steps = int(count[1].replace("$(n)", "2")) if count else 1
-    rows = list(submit.itemdata() or [{}])
-    expected = []
-    for index, row in enumerate(rows):
-        for step in range(steps):
-            numbers = {"Process": len(expected), "Step": step, "ItemIndex": index}
-            values = {key: submit[key] for key in submit} | (row if isinstance(row, dict) else {"Item": row}) | numbers
-            expected.append(htcondor2.Submit({key: str(value) for key, value in values.items()}).expand("arguments"))
-    assert [job["arguments"].value for job in queued_jobs(text, folder, 1)] == expected
+def test_macros_and_queue_statements_give_each_job_its_arguments(text, arguments):
+    for requests in (from_submit_file(f"executable = hello\n{text}"), arrays(text)):
+        assert [" ".join(task.arguments) for request in requests for task in tasks_of(request)] == arguments
+
+
+def test_expressions_have_the_values_that_htcondor_gives_them():
+    classad2 = pytest.importorskip("classad2")
+    chance = random.Random(5)
+    operators = ["+", "-", "*", "/", "<", ">=", "==", "!=", "=?=", "&&", "||"]
+
+    def expression(depth):
+        if not depth:
+            return chance.choice(["0", "1", "7", "-3", "2.5", "Unknown", "(1 < 2)"])
+        a, b, c = (expression(chance.randrange(depth)) for _ in range(3))
+        forms = [f"{a} {chance.choice(operators)} {b}"] * 4 + [f"({a})", f"({a} > 1 ? {b} : {c})", f"isUndefined({a})"]
+        return chance.choice(forms)
+
+    for text in (expression(3) for _ in range(1000)):
+        expected = classad2.ExprTree(text).eval()
+        if expected is classad2.Value.Error or "/ 0" in text:
+            continue
+        assert as_text(evaluate(text)) == as_text(None if expected is classad2.Value.Undefined else expected), text
+
+
+def test_random_values_differ_between_jobs_and_repeat_with_the_cluster():
+    text = "executable = hello\narguments = $RANDOM_INTEGER(10, 9990, 10) $RANDOM_CHOICE(a, b)\nqueue 50"
+    first, again, other = ([job.arguments for job in from_submit_file(text, cluster=n)] for n in (1, 1, 2))
+    assert first == again != other
+    assert {letter for _, letter in first} == {"a", "b"}
+    assert {int(number) for number, _ in first} <= set(range(10, 10000, 10))
+
+
+def test_a_command_gives_lines_or_items_and_its_output_can_be_kept(folder):
+    (folder / "make").write_text("#!/bin/sh\necho run >> runs; echo word = $1\n")
+    (folder / "make").chmod(0o755)
+    text = "include command into kept : make w\narguments = $(word) $(n)\nqueue n from seq 2 |"
+    for _ in range(2):
+        assert [task.arguments for task in tasks_of(*arrays(text))] == [["w", "1"], ["w", "2"]]
+    assert (folder / "runs").read_text() == "run\n"
+
+
+def test_a_large_queue_is_one_array_whose_task_numbers_are_the_processes():
+    (request,) = arrays("arguments = $(Process)\noutput = out/$(Process).txt\nmax_materialize = 7\nqueue 500000")
+    assert (request.array.tasks, request.array.throttle, request.array.variables) == ("0-499999", 7, {})
+    assert (request.arguments, str(request.results[request.stdout])) == (["{task}"], "out/{task}.txt")
+
+
+def test_each_task_gets_only_its_own_inputs():
+    (request,) = arrays("transfer_input_files = $(f), data/deep\nqueue f in a.dat b.dat")
+    assert [set(task.uploads) for task in tasks_of(request)] == [{"hello", "deep/y", f} for f in ("a.dat", "b.dat")]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "request_cpus = $(Process) + 1\nqueue 2",
+        "arguments = {task} $(Process)\nqueue 2",
+        "queue arguments from (\n a\n b c\n)",
+        "environment = V$(Process)=1\nqueue 2",
+        "initialdir = $(item)\ninput = x\nqueue in data other",
+    ],
+)
+def test_jobs_that_placeholders_cannot_carry_stay_separate(lines, folder):
+    (folder / "other").mkdir()
+    (folder / "other/x").touch()
+    assert [request.array for request in arrays(lines)] == [None, None]
+
+
+def test_a_program_for_each_platform_sends_every_build_and_asks_for_their_machines(folder):
+    for build in ("sim.LINUX.X86_64", "sim.WINDOWS.X86_64", "sim.c.orig"):
+        (folder / build).touch()
+    request = one("executable = sim.$$(OpSys).$$(Arch)\narguments = $$(OPSYS)\nrequirements = Memory > 1")
+    (task,) = tasks_of(request, opsys="WINDOWS", arch="X86_64")
+    assert set(request.uploads) == {"sim.LINUX.X86_64", "sim.WINDOWS.X86_64"}
+    assert (task.executable, list(task.uploads), task.arguments) == (
+        "sim.WINDOWS.X86_64",
+        [task.executable],
+        ["WINDOWS"],
+    )
+    assert request.condor_submit["requirements"] == (
+        '(Memory > 1) && ((TARGET.opsys == "LINUX" && TARGET.arch == "X86_64") '
+        '|| (TARGET.opsys == "WINDOWS" && TARGET.arch == "X86_64"))'
+    )
+
+
+@pytest.mark.parametrize(
+    ("wanted", "sent"),
+    [
+        ("True", {"RUN", "RUN_NAME", "OTHER"}),
+        ("run*, !*NAME", {"RUN"}),
+        ("!RUN*", {"OTHER"}),
+        ("PATH RUN_TOKEN X509_USER_PROXY BEARER_TOKEN", {"PATH", "RUN_TOKEN"}),
+        ("false", set()),
+    ],
+)
+def test_getenv_says_what_it_sends_and_keeps_secrets_and_paths_here(wanted, sent, monkeypatch):
+    names = "RUN RUN_NAME OTHER RUN_TOKEN AWS_SECRET_ACCESS_KEY BEARER_TOKEN X509_USER_PROXY PATH HOME LD_PRELOAD"
+    monkeypatch.setattr(os, "environ", dict.fromkeys(names.split(), "v") | {"DB": "postgres://me:word@host/db"})
+    said = []
+    assert set(one(f"getenv = {wanted}", warn=said.append).environment) == sent
+    assert all(f"the job gets {', '.join(sorted(sent))} from here" in message for message in said)
+    assert len(said) == (wanted != "false")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (
+            "requst_memory = 2GB",
+            "line 2: requst_memory: this is not a command, and nothing uses it; did you mean request_m",
+        ),
+        ("request_cpu = 2", "did you mean request_cpus?"),
+        ("output = $(HOSTNAME).out", "line 2: output: $(HOSTNAME) is not defined, so it is empty"),
+        ("notify_user = me@example.org", "line 2: notify_user: this is left out"),
+        ("require_gpus = Capability > 7", "the job has no request_gpus"),
+        ("warning : take care", "line 2: take care"),
+    ],
+)
+def test_a_line_that_has_no_effect_is_named_and_is_not_sent(lines, message):
+    (said,) = warnings_of(lines)
+    assert message in said
+    assert not one(lines).condor_submit
+
+
+def test_variables_that_are_used_and_commands_for_condor_submit_itself_pass_in_silence():
+    assert not warnings_of("size = 2\nrequest_cpus = $(size)\nmax_idle = 5\ncopy_to_spool = false")
+
+
+@pytest.mark.parametrize(
+    ("given", "amount"),
+    [
+        ("ifThenElse(MemoryUsage =!= undefined, 2 * MemoryUsage, 512)", "512"),
+        ("RequestCpus * Each\nrequest_cpus = 2 * 2\n+Each = 100", "400"),
+        ("1000 * (NumJobStarts + 1)", "1000"),
+        ("1GB, 4GB", "1GB"),
+    ],
+)
+def test_a_request_that_is_an_expression_asks_for_its_first_value(given, amount):
+    assert one(f"request_memory = {given}").condor_submit["request_memory"] == amount
+
+
+def test_retries_are_the_gateways_unless_only_htcondor_knows_their_rule():
+    assert (one("max_retries = 1 + 2").retries, one("max_retries = 3").condor_submit) == (3, {})
+    with_rule = one("max_retries = 3\nsuccess_exit_code = 2")
+    assert (with_rule.retries, with_rule.condor_submit["max_retries"]) == (0, "3")
+
+
+def test_a_proxy_is_delegated_and_never_uploaded():
+    request = one("x509userproxy = a.dat")
+    assert (request.delegate, list(request.uploads), request.condor_submit) == (True, ["hello"], {})
+
+
+@pytest.mark.parametrize("lines", ["container_image = data/x", "universe = java\njar_files = data/x"])
+def test_an_image_or_a_jar_file_that_is_here_is_sent(lines):
+    request = one(lines)
+    assert "x" in request.uploads
+    assert "x" in request.condor_submit.values()
+
+
+def test_a_remap_to_a_url_is_a_stage_out():
+    request = one('transfer_output_files = r\ntransfer_output_remaps = "r = https://example.org/r"')
+    assert attributes(request).pairs("file_stage_out", "") == (("r", "https://example.org/r"),)
+
+
+def test_a_stream_that_is_also_listed_as_an_output_is_one_file():
+    request = one("output = o\ntransfer_output_files = o, r")
+    assert (request.stdout, request.outputs, str(request.results["o"])) == ("o", ["r"], "o")
 
 
 def test_each_queue_statement_takes_the_commands_before_it_and_items_may_come_from_a_file():
@@ -122,8 +295,22 @@ def test_any_words_survive_the_new_syntax():
 def test_any_text_gives_requests_or_an_error_in_words():
     chance = random.Random(11)
     pieces = [*"\n\n\n =$()\\\"',#/\0", "queue", "in", "from", "matching", "2", "a", "arguments", "input", "output"]
+    pieces += [
+        "\narguments = ",
+        "\nqueue ",
+        "\nif ",
+        "\nendif",
+        "$INT(",
+        "$Fdx(",
+        "$CHOICE(",
+        "$(a",
+        "[",
+        ":",
+        "]",
+        " table",
+    ]
     outcomes = set()
-    for _ in range(2000):
+    for _ in range(4000):
         text = "".join(chance.choices(pieces, k=chance.randrange(8)))
         try:
             outcomes.add(bool(from_submit_file(f"executable = hello\n{text}\nqueue")))
@@ -153,7 +340,7 @@ def test_other_commands_go_to_the_gateway_and_a_macro_of_ones_own_does_not():
     assert dict(attributes(request).pairs("condor_submit", "")) == expected
 
 
-@pytest.mark.parametrize("name", ["notify_user", "output_destination", "max_idle", "x509userproxy", "request_fpgas"])
+@pytest.mark.parametrize("name", ["output_destination", "cron_minute", "request_fpgas"])
 def test_a_command_that_is_also_used_as_a_macro_is_not_dropped(name):
     assert attributes(one(f"{name} = 1\narguments = $({name})")).pairs("condor_submit", "") == ((name, "1"),)
 
@@ -175,23 +362,43 @@ def test_a_remap_applies_to_a_stream_and_may_have_escapes():
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("getenv = True", "line 2: getenv: this machine's environment"),
-        ("arguments = $RANDOM_CHOICE(1,2)", r"line 2: arguments: \$RANDOM_CHOICE\(\) is not supported"),
-        ("arguments = $$(OpSys)", r"line 2: arguments: \$\$\(\) is not supported"),
-        ("output = $(HOSTNAME).out", r"line 2: output: \$\(HOSTNAME\) is not defined"),
+        ("arguments = $$(Memory)", r"line 2: arguments: .* only \$\$\(OpSys\) and .*_CONDOR_MACHINE_AD"),
+        ("executable = sim.$$(Arch)", "line 2: executable: there is no build for any platform"),
         ('arguments = "a \'b"', "line 2: arguments: a single quote is never closed"),
-        ("if defined x", "line 2: `if` is not supported"),
-        ("include : more", "line 2: `include` is not supported"),
-        ("input = nowhere", "line 2: input: input nowhere: No such file"),
-        ("queue x from ls |", "line 2: queue: a slice, or a command"),
-        ("queue 10001", "more than 10000 jobs"),
-        ("a = $(b)\nb = $(a)", "a macro is defined by itself"),
+        ("arguments = $INT(1/0)", "line 2: arguments: cannot evaluate"),
+        ("arguments = $CHOICE(2,a,b)", "line 2: arguments: .* there is no 2"),
+        ("if defined x", "line 2: this `if` has no `endif`"),
+        ("if a == b\nendif", "line 2: if: .*double quotes"),
+        ("else", "line 2: else: it follows no `if`"),
+        ("error : set n first", "line 2: error: set n first"),
+        ("use template : x", "line 2: use: .*copy its lines"),
+        ("include : more", "line 2: include: more: No such file"),
+        ("include : list", "line 1 of list: expected `command = value`"),
+        ("include : loop", "line 1 of loop: include: a file includes itself"),
+        ("input = nowhere", "line 2: input: input .*nowhere: No such file"),
+        ("queue x from false |", "line 2: queue: .*failed, with exit code 1"),
+        ("queue x from yes |", "line 2: queue: .*larger than the limit"),
+        ("queue x from /dev/zero", "line 2: queue: .*larger than the limit"),
+        ("queue 10001", "line 2: queue: the file queues more than 10000 jobs"),
+        ("queue 1000000000", "line 2: queue: a file may queue at most 500000 jobs"),
+        ("queue pow(10, 9) in (a b)", "line 2: queue: a file may queue at most 500000 jobs"),
+        ("universe = grid\ngrid_resource = arc x", "line 3: grid_resource: .*--ce"),
+        ("universe = standard", "line 2: universe: .*use one of vanilla"),
+        ("+Owner = undefined", r"line 2: \+Owner: this attribute is reserved"),
+        ("request_cpus = TARGET.Cpus", "line 2: request_cpus: .*whole_machine"),
+        (
+            "max_materialize = 1\nrequest_cpus = $(item)\nqueue in 1 2",
+            "line 2: max_materialize: .*line 3: request_cpus",
+        ),
+        ("a = $(b)\nb = $(a)\nlog = $(a)", "line 4: log: a macro is defined by itself"),
+        ("a = $INT(a)\nlog = $(a)", "line 3: log: a macro is defined by itself"),
         ("a = xx\n" + "a = $(a)$(a)\n" * 30, "grows to more than"),
-        ("a0 = xx\n" + "".join(f"a{n + 1} = $(a{n})$(a{n})\n" for n in range(30)), "macros come to more than"),
+        ("a0 = xx\nlog = $(a30)\n" + "".join(f"a{n + 1} = $(a{n})$(a{n})\n" for n in range(30)), "too much text"),
         ("output = o\ntransfer_output = false", "line 3: transfer_output: .*not supported"),
         ("run it", "line 2: expected `command = value` or `queue`"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_by_name_and_line(lines, message):
+def test_what_cannot_be_honoured_is_refused_by_name_and_line(lines, message, folder):
+    (folder / "loop").write_text("include : loop\ninclude : loop\n")
     with pytest.raises(JobError, match=message):
         one(lines)
