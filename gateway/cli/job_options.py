@@ -17,7 +17,9 @@ import click
 from click.core import ParameterSource
 
 from gateway.cli.job_names import ce_option, collector_option, connect
+from gateway.cli.terminal import note
 from gateway.client import Broker, Client, JobError, JobRecord, Needs, Request, command, from_rsl, query_offers
+from gateway.client.submit_file import sources
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
 from gateway.languages.rsl import parser
 from jobmanagers.faults import using_file
@@ -162,9 +164,12 @@ def _read(file: BinaryIO, key: str | None) -> list[Request]:
     """Return the requests in a file of RSL or an HTCondor submit file."""
     # The gateway recognises a repeat by its key and its text. So with a key, $(Cluster) must not change.
     cluster = zlib.crc32(os.fsencode(key)) % CLUSTERS if key else None
+    name = getattr(file, "name", "-")
     try:
-        text = parser.decode(file.read(parser.MAX_SIZE + 1))
+        text = sources.decode(data := file.read(sources.MAX_BYTES + 1))
         # A submit file may start with `+Attribute`, but never with a bracket.
-        return [from_rsl(text)] if re.match(r"\s*(?:[&|+]\s*)?\(", text) else from_submit_file(text, cluster=cluster)
+        if re.match(r"\s*(?:[&|+]\s*)?\(", text):
+            return [from_rsl(parser.decode(data))]
+        return from_submit_file(text, cluster=cluster, name=name, warn=lambda said: note(f"{name}: {said}"))
     except JobError as error:
-        raise JobError(error.fault.cause, f"{file.name}: {error}") from None
+        raise JobError(error.fault.cause, f"{name}: {error}") from None
