@@ -11,12 +11,16 @@ SECTIONS = {
     "Jobs": {
         "run": "Run a job, show its output and exit with its code.",
         "submit": "Start a job and print its id.",
-        "jobs": "List your jobs.",
+        "attach": "Go on with a job as `run` would.",
+        "jobs": "List your jobs, or an array's tasks.",
         "status": "Show where jobs stand.",
         "why": "Say why a job is waiting, or why it failed.",
         "wait": "Wait for jobs to end.",
         "output": "Show or follow a job's output.",
         "get": "Fetch a job's files.",
+        "rerun": "Run again what has failed.",
+        "hold": "Keep jobs from running.",
+        "release": "Let held jobs run.",
         "cancel": "Cancel jobs, or remove them altogether.",
     },
     "Before a job": {

@@ -5,14 +5,17 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from queue import Empty, Queue
 
-from gateway.cli.job_names import by_gateway, full_name
+from gateway.cli.following_arrays import FILE_CAUSES, FollowedArray
+from gateway.cli.job_names import Placed, by_gateway, full_name
+from gateway.cli.task_reports import can_be_rerun
 from gateway.cli.terminal import Screen, note
 from gateway.client import Cause, Client, JobError, JobRecord, Order, Request, State, collect, download_all
-from gateway.client.client import Stream
+from gateway.client.client import STREAMS, Stream
 from gateway.client.input_files import is_absolute
-from gateway.client.results import job_folder
+from gateway.client.layout import job_folder
 from infoprovider.support.quoting import printable
 from jobmanagers.states import ENDED
 
@@ -22,7 +25,6 @@ _QUIET_SECONDS = 5  # After this long without output, the gateway is asked why.
 _POLL_SECONDS = 1  # between polls of the jobs that are not being shown, for each `_JOBS_PER_POLL` of them
 _JOBS_PER_POLL = 500
 _CANCEL_SECONDS = 60  # how long cancelled jobs get to end and to send back what they have written
-_STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 
 @dataclass
@@ -31,34 +33,51 @@ class Followed:
 
     client: Client
     record: JobRecord
-    request: Request
+    request: Request | None  # None if this command did not submit it
     unshown: dict[Stream, int] = field(default_factory=dict)  # the offset in each stream that is not all shown yet
     is_collected: bool = False
     must_stay: bool = False  # something of it could not be fetched
+    has_failed: bool = False  # and that is an error
     is_removed: bool = False
 
     def __post_init__(self) -> None:
-        for stream in _STREAMS:
+        receipt = self.client.receipts.load(self.record)
+        saved = receipt.results if receipt else {}
+        for stream in STREAMS:
             # A stream that the request sends to a file here is not shown as well.
-            if getattr(self.record, stream) not in (None, *self.request.results):
+            if getattr(self.record, stream) not in (None, *saved):
                 self.unshown[stream] = 0
 
     @property
     def has_ended(self) -> bool:
         return self.record.state in ENDED
 
+    @property
+    def may_be_removed(self) -> bool:
+        return self.is_collected and not (self.unshown or self.must_stay)
+
+
+AnyFollowed = Followed | FollowedArray
+
 
 class Run:
     """The jobs of one `gridgate run`."""
 
-    def __init__(self, jobs: Sequence[Followed]) -> None:
-        self.jobs = jobs
-        self.has_failed = False  # some result could not be read or written
+    def __init__(self, placed: Sequence[Placed]) -> None:
+        self.jobs = [Followed(*each) if each.job.tasks is None else FollowedArray(*each) for each in placed]
         self._next_poll = 0.0
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether some result could not be read or written."""
+        return any(job.has_failed for job in self.jobs)
 
     def follow(self) -> None:
         """Show each job's output in turn, and fetch its files, until all have ended."""
         for job in self.jobs:
+            if isinstance(job, FollowedArray):
+                job.follow(meanwhile=partial(self._poll_others, job))
+                continue
             if job.unshown or not job.has_ended:
                 self._show(job)
             if not job.has_ended:
@@ -83,7 +102,7 @@ class Run:
 
     def remove_fetched(self) -> None:
         """Remove from the gateways the jobs whose results are all here."""
-        fetched = [job for job in self.jobs if job.is_collected and not (job.unshown or job.must_stay)]
+        fetched = [job for job in self.jobs if job.may_be_removed]
         for client, jobs in _by_client(fetched).items():
             try:
                 client.control(Order.CLEAN, *_ids(jobs))
@@ -97,8 +116,11 @@ class Run:
         """Tell the user which jobs are still at their gateways."""
         for job in self.jobs:
             if not job.is_removed:
+                first = "attach"
+                if job.has_ended:
+                    first = "rerun" if can_be_rerun(job.record) else "get"
                 name = full_name(job.client, job.record.id)
-                note(f"job {name} is left at the gateway, for `gridgate get` or `gridgate cancel --remove`")
+                note(f"job {name} is left at the gateway, for `gridgate {first}` or `gridgate cancel --remove`")
 
     def _show(self, job: Followed) -> None:
         """Show one job's output until it ends. Meanwhile, fetch the files of other jobs that end."""
@@ -132,20 +154,24 @@ class Run:
                 raise
             job.unshown[stream] += len(piece)
 
-    def _poll_others(self, shown: Followed) -> None:
+    def _poll_others(self, shown: AnyFollowed) -> None:
         if time.monotonic() < self._next_poll:
             return
         others = [job for job in self.jobs if job is not shown and not job.has_ended]
         for client, jobs in _by_client(others).items():
             _update(jobs, client.statuses(_ids(jobs)))
         for job in others:
-            if job.has_ended:
+            if isinstance(job, FollowedArray):
+                job.update()
+            elif job.has_ended:
                 self._collect(job)
         self._next_poll = time.monotonic() + _POLL_SECONDS * (1 + len(others) // _JOBS_PER_POLL)
 
     def _save_ended(self) -> None:
         for job in self.jobs:
-            if job.has_ended:
+            if isinstance(job, FollowedArray):
+                job.save_unshown()
+            elif job.has_ended:
                 self._collect(job)
                 for stream in list(job.unshown):
                     self._save_stream(job, stream)
@@ -179,21 +205,21 @@ class Run:
 
     def _fail(self, job: Followed, error: JobError) -> None:
         """Report an error in one job's files, so that the other jobs can go on. Raise any other error."""
-        if error.fault.cause not in (Cause.UNUSABLE_FILE, Cause.NOT_AUTHORISED, Cause.TRANSFER):
+        if error.fault.cause not in FILE_CAUSES:
             raise error
         note(str(error))
-        job.must_stay = self.has_failed = True
+        job.must_stay = job.has_failed = True
 
 
-def _by_client(jobs: Sequence[Followed]) -> dict[Client, list[Followed]]:
+def _by_client(jobs: Sequence[AnyFollowed]) -> dict[Client, list[AnyFollowed]]:
     return by_gateway((job.client, job) for job in jobs)
 
 
-def _ids(jobs: Sequence[Followed]) -> list[str]:
+def _ids(jobs: Sequence[AnyFollowed]) -> list[str]:
     return [job.record.id for job in jobs]
 
 
-def _update(jobs: Sequence[Followed], records: Sequence[JobRecord]) -> None:
+def _update(jobs: Sequence[AnyFollowed], records: Sequence[JobRecord]) -> None:
     for job, record in zip(jobs, records, strict=True):
         job.record = record
 
@@ -202,8 +228,9 @@ def _check_quiet_job(followed: Followed) -> None:
     """Tell the user why a job is waiting. Cancel it if HTCondor has held it and nothing will release it."""
     before, job = followed.record, followed.client.status(followed.record.id)
     followed.record = job
-    is_stuck = job.fails_at is not None and not followed.request.has_condor_command("periodic_release")
-    is_waiting = job.state in (State.READY, State.QUEUED, State.HELD, State.SUSPENDED)
+    request = followed.request
+    is_stuck = job.fails_at is not None and request and not request.has_condor_command("periodic_release")
+    is_waiting = bool(job.waits_for) or job.state in (State.READY, State.QUEUED, State.HELD, State.SUSPENDED)
     if is_stuck or (is_waiting and job.why != before.why and sys.stderr.isatty()):
         note(printable(f"job {job.id} is {job.state}: {job.why}"))
     if is_stuck:

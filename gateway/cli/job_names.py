@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import click
 from click.core import ParameterSource
 
 from gateway.cli.terminal import TransferBar, note
-from gateway.client import Client
+from gateway.client import Client, JobRecord, Order, Request
 from gateway.client.address import GATEWAY_VARIABLE, USUAL_PORT, Address
+from gateway.client.receipts import gateways_with
 from gateway.model.ids import job_id_in
 from infoprovider.support.quoting import printable
 
@@ -29,6 +30,14 @@ job_argument = click.argument("name", metavar="JOB")
 jobs_argument = click.argument("names", metavar="JOB...", nargs=-1, required=True)
 
 
+class Placed(NamedTuple):
+    """A job at a gateway. It has its `request` if this command submitted it."""
+
+    client: Client
+    job: JobRecord
+    request: Request | None = None
+
+
 def connect(ce: str | None) -> Client:
     """Return the client for a gateway. It is closed when the command ends."""
     if not ce:
@@ -44,13 +53,28 @@ def connect(ce: str | None) -> Client:
 def find_job(ce: str | None, name: str) -> tuple[Client, str]:
     """Return a job's client and whole id.
 
-    `name` is an id or the start of one, and may end in @HOST:PORT. It may also be a GRAM job contact.
+    `name` is an id or the start of one, then perhaps a task's .NUMBER, and then perhaps @HOST:PORT. It may also be a
+    GRAM job contact. If no gateway is named, it is the one that this machine submitted the job to.
     """
     if "://" in name and (job_id := job_id_in(name.strip())):
         return connect(_gateway_of(name, ce)), job_id
     short_id, _, gateway = name.partition("@")
+    if not (gateway or ce) and len(known := gateways_with(short_id)) == 1:
+        gateway = known[0]
     client = connect(gateway or ce)
     return client, client.resolve(short_id)
+
+
+def find_records(ce: str | None, names: Iterable[str]) -> list[tuple[Client, JobRecord]]:
+    """Return the jobs' clients and records, in the same order. This takes one call to each gateway."""
+    named = [find_job(ce, name) for name in names]
+    found = {client: iter(client.statuses(ids)) for client, ids in by_gateway(named).items()}
+    return [(client, next(found[client])) for client, _ in named]
+
+
+def order_jobs(ce: str | None, names: Iterable[str], order: Order) -> None:
+    for client, ids in by_gateway(find_job(ce, name) for name in names).items():
+        client.control(order, *ids)
 
 
 def _gateway_of(contact: str, ce: str | None) -> str | None:

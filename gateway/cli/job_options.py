@@ -14,14 +14,20 @@ from pathlib import Path
 from typing import BinaryIO
 
 import click
+import msgspec
 from click.core import ParameterSource
 
-from gateway.cli.job_names import ce_option, collector_option, connect
+from gateway.cli.job_names import Placed, ce_option, collector_option, connect, find_job, full_name
 from gateway.cli.terminal import note
-from gateway.client import Broker, Client, JobError, JobRecord, Needs, Request, command, from_rsl, query_offers
+from gateway.client import Broker, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
+from gateway.client.arrays import has_placeholder, new_array
+from gateway.client.grouping import group_alike
+from gateway.client.input_files import inner_path, is_installed
 from gateway.client.submit_file import sources
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
 from gateway.languages.rsl import parser
+from infoprovider.support.quoting import printable
+from jobmanagers.arrays import PLATFORM, placeholders
 from jobmanagers.faults import using_file
 
 # All that follows the first word of the command is the command's, so `--` may be left out.
@@ -56,17 +62,24 @@ _OPTIONS = [
     ce_option,
     collector_option,
     click.option("-f", "--file", type=click.File("rb"), help="RSL or an HTCondor submit file, in place of a command."),
-    click.option("--platform", "platforms", metavar="NAME", multiple=True, help="Such as macos or linux-arm64."),
+    click.option("--platform", "platforms", metavar="NAME", multiple=True, help="Such as macos, linux-arm64 or any."),
+    click.option("--array", metavar="1-N[%M]", help="Run these tasks, at most M at once. Each has its own {task}."),
+    click.option("--each-platform", is_flag=True, help="Run one task on each platform. Each has its own {platform}."),
+    click.option("--throttle", type=click.IntRange(1, 10**9), metavar="N", help="Run at most N tasks at once."),
     click.option("--software", metavar="NAME", multiple=True, help="Such as matlab or 'matlab>=9.1'."),
     click.option("--cores", type=click.IntRange(1), metavar="N", help="Cores, all on one machine."),
     click.option("--gpus", type=click.IntRange(0), metavar="N", help="GPUs."),
     click.option("--memory", type=SIZE, help="Memory to set aside, such as 4G."),
+    click.option("--disk", type=SIZE, help="Disk space for its files, such as 20G."),
     click.option("--time", "seconds", type=DURATION, help="End the job after so long, such as 2h."),
     click.option("--queue", metavar="NAME", help="One of the site's queues; fork is its head node."),
     click.option("-i", "--input", "inputs", metavar="PATH", multiple=True, help="Send this file or folder."),
-    click.option("-o", "--output", "outputs", metavar="PATH", multiple=True, help="A file or folder that it makes."),
+    click.option("-o", "--output", "outputs", metavar="PATH", multiple=True, help="A file, folder or glob it makes."),
     click.option("--stdin", metavar="FILE", help="Send this file as its standard input; - is your own."),
     click.option("-e", "--env", "variables", metavar="NAME[=VALUE]", multiple=True, help="Set or pass on a variable."),
+    click.option("--after", metavar="JOB", multiple=True, help="Start when this job has succeeded."),
+    click.option("--input-from", metavar="JOB:PATH", multiple=True, help="The same, and take this result of its."),
+    click.option("--retries", type=click.IntRange(0, 100), metavar="N", help="Run it again if it fails, N times."),
     click.option("--name", metavar="TEXT", help="A label for `gridgate jobs`."),
     click.option("--delegate", is_flag=True, help="Give the job a limited proxy of yours."),
     click.argument("words", metavar="[--] COMMAND...", nargs=-1, type=click.UNPROCESSED),
@@ -88,16 +101,23 @@ class JobOptions:
     collector: str | None
     file: BinaryIO | None
     platforms: Sequence[str]
+    array: str | None
+    each_platform: bool
+    throttle: int | None
     software: Sequence[str]
     cores: int | None
     gpus: int | None
     memory: float | None
+    disk: float | None
     seconds: float | None
     queue: str | None
     inputs: Sequence[str]
     outputs: Sequence[str]
     stdin: str | None
     variables: Sequence[str]
+    after: Sequence[str]
+    input_from: Sequence[str]
+    retries: int | None
     name: str | None
     delegate: bool
     words: Sequence[str]
@@ -108,20 +128,38 @@ class JobOptions:
             raise click.UsageError("give either a command, after --, or a file with --file")
         if self.stdin == "-" and self.file and self.file.name == "<stdin>":
             raise click.UsageError("only one of --file and --stdin can be -")
-        memory = math.ceil(self.memory) if self.memory else None
-        needs = Needs(self.platforms, self.software, self.cores, self.gpus, memory, self.seconds, self.queue)
+        if self.each_platform and (self.array is not None or self.chosen_collector()):
+            raise click.UsageError("--each-platform makes the tasks at one site, so it takes no --array or --collector")
+        needs = self._needs()
+        if self._uses_platforms():
+            needs = replace(needs, platforms=self._platforms(needs))
         if self.file:
-            requests = [each.needing(needs) for each in _read(self.file, key)]
+            requests = self._as_array([each.needing(needs) for each in _read(self.file, key)], needs)
         else:
-            requests = [command(self.words, needs)]
-        return [self._amended(request, f"{key}/{number}" if key else None) for number, request in enumerate(requests)]
+            requests = [command(self.words, needs, array=self.array, each_platform=self.each_platform)]
+        requests = list(map(self._amended, requests))
+        if key or self.throttle:
+            requests = [group.request for group in group_alike(requests)]
+        if self.throttle:
+            requests = [_throttled(each, self.throttle) for each in requests]
+        if key:
+            requests = [replace(each, key=f"{key}/{number}") for number, each in enumerate(requests)]
+        return requests
 
-    def submit(self, requests: Sequence[Request]) -> list[tuple[Client, JobRecord]]:
+    def submit(self, requests: Sequence[Request]) -> list[Placed]:
         """Submit the requests to the gateway, or to the best sites that the collector knows."""
         if collector := self.chosen_collector():
-            return Broker(query_offers(collector), connect).submit_all(requests)
+            placed = Broker(query_offers(collector), connect).submit_all(requests)
+            return [Placed(client, job, request) for (client, job), request in zip(placed, requests, strict=True)]
         client = connect(self.ce)
-        return [(client, job) for job in client.submit_all(requests)]
+        return [Placed(client, job, group.request) for group, job in client.submit_grouped(requests)]
+
+    def name_of(self, placed: Placed) -> str:
+        """Return what names the job in a later command. That includes its gateway, if a collector chose it."""
+        return full_name(placed.client, placed.job.id) if self.chosen_collector() else printable(placed.job.id)
+
+    def print_ids(self, placed: Sequence[Placed]) -> None:
+        click.echo("\n".join(map(self.name_of, placed)))
 
     def chosen_collector(self) -> str | None:
         """Return the collector to choose a site from, or None to use the gateway.
@@ -135,12 +173,82 @@ class JobOptions:
             raise click.UsageError("give only one of --ce and --collector")
         return self.collector
 
-    def _amended(self, request: Request, key: str | None) -> Request:
-        """Return the request with the options that are not needs, and with this key."""
+    def _needs(self) -> Needs:
+        memory, disk = (math.ceil(size) if size else None for size in (self.memory, self.disk))
+        return Needs(self.platforms, self.software, self.cores, self.gpus, memory, self.seconds, self.queue, disk)
+
+    def _uses_platforms(self) -> bool:
+        """Return whether the job needs the site's platforms by name."""
+        has_tasks = self.array is not None or any(map(has_placeholder, self.words[:1]))
+        return self.each_platform or (has_tasks and bool(self._built_files()))
+
+    def _built_files(self) -> list[str]:
+        """Return the paths of the files to send that have {platform}."""
+        program = [name for name in self.words[:1] if "/" in name and not is_installed(name)]
+        return [path for path in (*program, *self.inputs, self.stdin or "") if PLATFORM in placeholders(path)]
+
+    def _platforms(self, needs: Needs) -> Sequence[str]:
+        """Return the published names of the platforms that meet the needs, and for which there is a build."""
+        if collector := self.chosen_collector():
+            from gateway.client.sites.matching import Demand
+
+            offers = query_offers(collector)
+            any_program = Request(executable="/bin/true", transfer_executable=False)
+            demand = Demand(any_program.needing(replace(needs, platforms=needs.platforms or ["any"])))
+            offered = sorted({offer.platform for offer in demand.suitable(offers)})
+        else:
+            offered = connect(self.ce).platforms(needs)
+        trial = Request(array=new_array(self.array or "1", None), needs=Needs(offered))
+        built = trial.having(inputs=self._built_files()).needs.platforms
+        if missing := [name for name in offered if name not in built]:
+            note(printable(f"running on {', '.join(built)}; there is no build for {', '.join(missing)}"))
+        return built
+
+    def _as_array(self, requests: list[Request], needs: Needs) -> list[Request]:
+        """Return a file's requests, or its one job as the array that the options ask for."""
+        array = new_array(self.array, needs.platforms if self.each_platform else None)
+        if array is None:
+            return requests
+        if len(requests) > 1 or requests[0].array:
+            raise click.UsageError("the file makes several jobs itself, so it takes no --array or --each-platform")
+        return [replace(requests[0], array=array)]
+
+    def _amended(self, request: Request) -> Request:
+        """Return the request with the options that are not needs."""
         environment = dict(map(_variable, self.variables))
         stdin = self._own_stdin if self.stdin == "-" else self.stdin
-        request = request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment)
-        return replace(request, name=self.name or request.name, delegate=self.delegate or request.delegate, key=key)
+        return replace(
+            request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment),
+            name=self.name or request.name,
+            delegate=self.delegate or request.delegate,
+            retries=request.retries if self.retries is None else self.retries,
+            after=self._after,
+            earlier_results=self._earlier_results,
+        )
+
+    @cached_property
+    def _after(self) -> list[str]:
+        """The ids of the jobs to wait for. One option may have several, as `$(gridgate submit ...)` may print."""
+        if not all(map(str.strip, self.after)):
+            raise click.BadParameter("it is empty, and so names no job", param_hint="--after")
+        return [self._earlier_job(name) for names in self.after for name in names.replace(",", " ").split()]
+
+    @cached_property
+    def _earlier_results(self) -> list[EarlierResult]:
+        results = []
+        for text in self.input_from:
+            if not (found := re.fullmatch(r"([^:@]+(?:@(?:\[[^]]*]|[^:]*):[0-9]+)?):(.+)", text, re.DOTALL)):
+                raise click.BadParameter(f"{text!r} is not JOB:PATH, such as 5d41:out", param_hint="--input-from")
+            results.append(EarlierResult(self._earlier_job(found[1]), inner_path(found[2])))
+        return results
+
+    def _earlier_job(self, name: str) -> str:
+        if self.chosen_collector():
+            raise click.UsageError("a job runs at the same site as those it waits for; name that gateway with --ce")
+        client, job_id = find_job(self.ce, name)
+        if client.address != connect(self.ce).address:
+            raise click.UsageError(f"job {name} is at another gateway, and a job can wait only for one at its own")
+        return job_id
 
     @cached_property
     def _own_stdin(self) -> Path:
@@ -150,6 +258,12 @@ class JobOptions:
             with (path := Path(folder, "gridgate.in")).open("wb") as copy:
                 shutil.copyfileobj(sys.stdin.buffer, copy)
         return path
+
+
+def _throttled(request: Request, throttle: int) -> Request:
+    if request.array is None:
+        raise click.UsageError("--throttle is for an array, and this job is not one")
+    return replace(request, array=msgspec.structs.replace(request.array, throttle=throttle))
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import shutil
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,8 +27,35 @@ _MIN_BAR_BYTES = 4 << 20
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+class StatusLine:
+    """The last line of a terminal, on standard error. It is rewritten, and gives way to all other output."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self.is_free = True  # False while a job's output has stopped in the middle of a line
+
+    def show(self, text: str) -> None:
+        if self.is_free and text != self._text:
+            self._write(text[: max(shutil.get_terminal_size().columns - 1, 1)])
+            self._text = text
+
+    def clear(self) -> None:
+        if self._text:
+            self._write("")
+            self._text = ""
+
+    def _write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"\r{text}\x1b[K")
+            sys.stderr.flush()
+
+
+STATUS_LINE = StatusLine()
+
+
 def note(text: str) -> None:
     """Print a message from gridgate itself on standard error."""
+    STATUS_LINE.clear()
     # After a hang-up there is no terminal, and results must be saved all the same.
     with suppress(OSError):
         click.echo("\n".join(map(printable, f"gridgate: {text}".split("\n"))), err=True)
@@ -77,7 +105,9 @@ class Screen:
         self._held = ""
 
     def write(self, piece: bytes) -> None:
+        STATUS_LINE.clear()  # A pipe may lead to the terminal too.
         if self._decoder:
+            STATUS_LINE.is_free = piece.endswith(b"\n")
             text = self._held + self._decoder.decode(piece)
             unfinished = _UNFINISHED_COLOUR.search(text)  # The rest of it is in the next piece.
             end = unfinished.start() if unfinished else len(text)

@@ -9,7 +9,8 @@ from gateway.client.rsl_request import from_rsl
 from gateway.client.sites.broker import Broker
 from gateway.client.sites.offers import Offer, query_offers
 from gateway.client.submit_file.requests import from_submit_file
-from gateway.model.documents import FileRecord, JobRecord, Order, Until
+from gateway.client.tasks import Tasks
+from gateway.model.documents import EarlierResult, FileRecord, JobRecord, Order, TaskState, Until
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 
@@ -17,6 +18,7 @@ __all__ = [
     "Broker",
     "Cause",
     "Client",
+    "EarlierResult",
     "FileRecord",
     "JobError",
     "JobRecord",
@@ -28,6 +30,8 @@ __all__ = [
     "Refused",
     "Request",
     "State",
+    "TaskState",
+    "Tasks",
     "Token",
     "TokenFile",
     "Unreachable",

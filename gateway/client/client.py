@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import cached_property
 from http.client import HTTPResponse
+from itertools import islice
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 from urllib.parse import urlencode
 
 import msgspec
@@ -19,21 +21,31 @@ from gateway.client.address import GATEWAY_VARIABLE, Address
 from gateway.client.connection import SHORT_RETRY_SECONDS, Call, Connection, short_retries
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import CallError, NoReply, Refused
-from gateway.client.receipts import Receipt, Receipts
-from gateway.client.request import Request
+from gateway.client.grouping import Group, group_alike
+from gateway.client.receipts import Receipt, Receipts, whole_job
+from gateway.client.request import Needs, Request
+from gateway.client.tasks import Tasks
 from gateway.client.transfers import Progress, TotalProgress, job_url
 from gateway.model import documents
 from gateway.model.documents import FileList, FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
 from infoprovider.support.quoting import printable
+from jobmanagers.arrays import task_id
 from jobmanagers.faults import Cause, JobError
-from jobmanagers.states import ENDED
+from jobmanagers.states import ENDED, State
+
+if TYPE_CHECKING:
+    from gateway.client.platforms import SitePlatforms
 
 Stream = Literal["stdout", "stderr"]
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 _ID_LENGTH = 16
 _POLL_SECONDS = 30
 _BATCH_JOBS, _BATCH_BYTES = 200, 2 << 20  # well within a gateway's usual limits
 _PAGE_ENTRIES = 10_000
+_TASKS_PER_CALL = 500
+# An array that is refused for one of these may still be accepted as separate jobs.
+_NOT_AS_ARRAY = (Cause.UNSUPPORTED, Cause.SYNTAX, Cause.BAD_VALUE, Cause.LIMIT)
 
 log = logging.getLogger("gateway.client")
 
@@ -93,20 +105,46 @@ class Client:
         """Pass a message to the `warn` function, in a form that is safe to print."""
         self._warn(printable(message))
 
+    @cached_property
+    def site(self) -> "SitePlatforms":
+        from gateway.client.platforms import SitePlatforms
+
+        return SitePlatforms(self._connection, self.warn)
+
+    def platforms(self, needs: Needs | None = None) -> list[str]:
+        """Return the published names of the site's platforms that meet these needs. Raises `JobError` if none does."""
+        return self.site.meeting(needs or Needs())
+
     def submit(self, request: Request) -> JobRecord:
-        """Submit a job and upload its input files. Return its record. See `submit_all` for what a failure does."""
+        """Submit a job or an array, and upload its inputs. Return its record. `submit_all` says what a failure does."""
         return self.submit_all([request])[0]
 
     def submit_all(self, requests: Sequence[Request]) -> list[JobRecord]:
         """Submit jobs and upload their input files. Return their records, in the same order.
 
+        Requests that are alike and have no `key` go as one array, and their records are those of its tasks.
         After a failure or an interrupt, the jobs that were made are withdrawn, except those that have a `key`.
 
         Raises:
             Refused: The gateway did not accept one of the jobs.
             JobError: An input cannot be read, some text is not UTF-8, or there is no proxy to delegate.
         """
+        return [record for group, job in self.submit_grouped(requests) for record in group.records(job)]
+
+    def submit_grouped(self, requests: Sequence[Request]) -> list[tuple[Group, JobRecord]]:
+        """Do as `submit_all` does, but return each job or array that was made, with what was sent for it."""
+        groups = list(group_alike(requests))
+        try:
+            jobs = self._submit_each([group.request for group in groups])
+        except Refused as refusal:
+            if len(groups) == len(requests) or not refusal.definite or refusal.fault.cause not in _NOT_AS_ARRAY:
+                raise
+            groups, jobs = list(map(Group, requests)), self._submit_each(requests)
+        return list(zip(groups, jobs, strict=True))
+
+    def _submit_each(self, requests: Sequence[Request]) -> list[JobRecord]:
         began = time.time()
+        requests = list(map(self._directed, requests))
         delegation = self._delegate() if any(each.delegate for each in requests) else None
         results: list[Result] = []
         try:
@@ -141,35 +179,78 @@ class Client:
         """Return the jobs' records, in the same order. This takes one call, but the records have no `why`."""
         return self._query(documents.Query(list(job_ids)))
 
-    def jobs(self, *, unfinished: bool = False, limit: int = 100, prefix: str = "") -> documents.JobList:
-        """List your jobs.
+    def tasks(self, array_id: str, *, ended: int | None = None, timeout: float = _POLL_SECONDS) -> Tasks:
+        """Return an array's record, and the numbers of its tasks in each state.
+
+        Args:
+            array_id: The array.
+            ended: How many tasks are known to have ended. Wait until that changes, or the array has ended.
+            timeout: The longest wait, in seconds. The tasks are then returned as they are.
+        """
+        query = "" if ended is None else f"?ended={ended}&wait={min(max(timeout, 0), _POLL_SECONDS):.3f}"
+        found = self._connection.ask(Call("GET", f"{job_url(array_id)}/tasks{query}"), documents.TaskList)
+        return Tasks(found.job, found.numbers)
+
+    def task_records(self, array_id: str, numbers: Iterable[int]) -> Iterator[JobRecord]:
+        """Yield the records of these tasks of an array, but not of those that have been removed."""
+        ids = (task_id(array_id, number) for number in numbers)
+        while some := list(islice(ids, _TASKS_PER_CALL)):
+            for result in self._results(_post("/api/status", documents.Query(some)), len(some)):
+                if not (result.error and result.error.cause is Cause.UNKNOWN_JOB):
+                    yield _job_or_raise(result)
+
+    def task_files(self, array_id: str, numbers: Iterable[int]) -> Iterator[tuple[JobRecord, FileList | JobError]]:
+        """Yield the record of each of these tasks, with its `listing` or with why there is none."""
+        for task in self.task_records(array_id, numbers):
+            has_run = task.started_at is not None or task.exit_code is not None
+            try:
+                listing = self.listing(task.id) if task.has_directory and has_run else FileList([])
+            except Refused as refusal:
+                yield task, refusal
+            else:
+                yield task, listing
+
+    def jobs(
+        self,
+        *,
+        unfinished: bool = False,
+        limit: int = 100,
+        prefix: str = "",
+        name: str = "",
+        states: Iterable[State] = (),
+    ) -> documents.JobList:
+        """List your jobs. An array is one job.
 
         Args:
             unfinished: Leave out the jobs that have ended.
             limit: List only this many, the newest.
             prefix: List only the jobs whose ids start with this.
+            name: List only the jobs whose names match this glob, such as `sweep-*`.
+            states: List only the jobs in these states.
 
         Returns:
             The records in `.jobs`, oldest first. `.total` counts all that match, whatever the limit.
         """
         query = {"limit": limit, "prefix": prefix, "unfinished": "true" if unfinished else ""}
-        path = "/api/jobs?" + urlencode({name: value for name, value in query.items() if value})
+        query |= {"name": os.fsencode(name), "state": ",".join(states)}
+        path = "/api/jobs?" + urlencode({key: value for key, value in query.items() if value})
         return self._connection.ask(Call("GET", path), documents.JobList)
 
     def resolve(self, short_id: str) -> str:
         """Return the whole id that starts with `short_id`. Raises `Refused` unless exactly one of your jobs has one.
 
-        An id that is already whole is returned without asking the gateway.
+        A task's number may follow, as in `ab12.17`. An id that is already whole is returned without asking the gateway.
         """
-        if len(prefix := short_id.strip().lower()) >= _ID_LENGTH:
-            return prefix
+        prefix, dot, task = short_id.strip().lower().partition(".")
+        if len(prefix) >= _ID_LENGTH:
+            return prefix + dot + task
         found = self.jobs(prefix=prefix, limit=5) if prefix.isascii() and prefix.isalnum() else None
         if not found or not found.jobs:
             raise Refused(Problem(Cause.UNKNOWN_JOB, f"you have no job {short_id} at {self.address}"))
         if found.total > 1:
             some = ", ".join(job.id for job in found.jobs)
             raise Refused(Problem(Cause.BAD_VALUE, f"{found.total} jobs start with {prefix}, such as {some}"))
-        return found.jobs[0].id
+        return found.jobs[0].id + dot + task
 
     def wait(self, job_id: str, timeout: float | None = None) -> JobRecord:
         """Wait for a job to end, and return its record. Raises `TimeoutError` after `timeout` seconds, if given."""
@@ -279,9 +360,8 @@ class Client:
         """
         selection = documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None)
         results = self._results(_post(f"/api/actions/{order}", selection), len(job_ids))
-        for job_id, result in zip(job_ids, results, strict=True):
-            if order is Order.CLEAN and result.job:
-                self.receipts.forget(job_id)
+        if order is Order.CLEAN:
+            self._forget([job_id for job_id, result in zip(job_ids, results, strict=True) if result.job])
         for result in results:
             # The job may be unknown because an earlier attempt at this call has already cleaned it.
             if result.error and (order, result.error.cause) != (Order.CLEAN, Cause.UNKNOWN_JOB):
@@ -306,10 +386,23 @@ class Client:
         finally:
             self._warn_of_left(left, reason)
 
+    def _directed(self, request: Request) -> Request:
+        if request.array and len(request.needs.platforms) == 1:
+            request = self.site.without_head_node(request)
+        return self.site.directed(request) if request.sent_program else request
+
+    def _forget(self, cleaned: Sequence[str]) -> None:
+        """Delete the receipts of jobs that have been cleaned, and of arrays that have gone with their last tasks."""
+        arrays = list({whole_job(job_id) for job_id in cleaned}.difference(cleaned))
+        results = self._results(_post("/api/status", documents.Query(arrays)), len(arrays))
+        gone = [array for array, result in zip(arrays, results, strict=True) if result.error]
+        for job_id in (*gone, *(each for each in cleaned if each == whole_job(each))):
+            self.receipts.forget(job_id)
+
     def _may_have_results(self, job: JobRecord) -> bool:
         if job.started_at is None and job.exit_code is None:
             return False
-        if job.state not in ENDED or not job.has_directory:
+        if job.state not in ENDED or not job.has_directory or job.tasks:
             return True
         listing = self.listing(job.id)
         return bool(listing.skipped) or any(file.size and not file.input for file in listing.files)

@@ -30,16 +30,22 @@ class InputFiles:
     def add(self, path: PathName, name: str | None = None) -> str:
         """Add a file or a whole folder, and return its name in the job's directory.
 
-        By default that is its path inside `folder`. For something outside, it is the last part of its path.
+        By default that is `name_of` the path.
         """
-        absolute = Path(os.path.abspath(self.folder / path))
         if name is None:
-            top = os.path.abspath(self.folder)
-            name = absolute.relative_to(top).as_posix() if absolute.is_relative_to(top) else absolute.name
+            name = self.name_of(path)
         for inner, source in _walk(name, self.folder / path):
             if not self.files.setdefault(inner, source).samefile(source):
                 raise JobError(Cause.BAD_VALUE, f"{self.files[inner]} and {source} would both be the job's {inner}")
         return name
+
+    def add_empty(self, name: str) -> None:
+        self.files.setdefault(name, Path(os.devnull))
+
+    def name_of(self, path: PathName) -> str:
+        """Return the path inside `folder`. For something outside, return the last part of its path."""
+        absolute, top = Path(os.path.abspath(self.folder / path)), os.path.abspath(self.folder)
+        return absolute.relative_to(top).as_posix() if absolute.is_relative_to(top) else absolute.name
 
 
 def _walk(name: str, source: Path) -> Iterator[tuple[str, Path]]:

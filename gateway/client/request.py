@@ -1,11 +1,15 @@
 """A job before it is submitted: what to run, what it needs, which files to send, and where its results go."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
+
 from gateway.client import windows
+from gateway.client.arrays import TaskFiles, has_placeholder, new_array, on_each_platform
 from gateway.client.input_files import InputFiles, PathName, inner_path, is_absolute, is_installed
 from gateway.client.rsl_writer import GENERATED, Keyword, relation_text
 from gateway.client.user_rsl import UserRsl
@@ -29,8 +33,14 @@ _ATTRIBUTES_OF_NEED = {
     "memory_mib": ("min_memory", "max_memory"),
     "wall_seconds": ("max_wall_time", "max_time"),
     "queue": ("queue",),
+    "disk_mib": ("disk",),
 }
-_NEED_OF_COMMAND = {"request_cpus": "cores", "request_gpus": "gpus", "request_memory": "memory_mib"}
+_NEED_OF_COMMAND = {
+    "request_cpus": "cores",
+    "request_gpus": "gpus",
+    "request_memory": "memory_mib",
+    "request_disk": "disk_mib",
+}
 
 
 @dataclass(frozen=True)
@@ -38,13 +48,14 @@ class Needs:
     """What a job needs of its machine. The site decides whatever is left out.
 
     Attributes:
-        platforms: Names such as `macos` or `linux-arm64`. Any one of them will do.
+        platforms: Names such as `macos` or `linux-arm64`, or `any`. Any one of them will do.
         software: Names such as `matlab` or `matlab>=9.1`. All of them are needed.
         cores: The number of cores, all on one machine.
         gpus: The number of GPUs.
         memory_mib: The memory to set aside.
         wall_seconds: How long the job may run. It is rounded up to whole minutes.
         queue: One of the site's queues.
+        disk_mib: The disk space for its files.
     """
 
     platforms: Sequence[str] = ()
@@ -54,6 +65,7 @@ class Needs:
     memory_mib: int | None = None
     wall_seconds: float | None = None
     queue: str | None = None
+    disk_mib: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +117,8 @@ class Request:
     new_files_to: Path | None = None  # the folder for the other files that the job makes, as in HTCondor
     log: Path | None = None  # the event log that an HTCondor submit file asks for
     process: int = 0  # its number among the jobs of a submit file
+    # An array's variables that only `results`, `new_files_to` and `log` use. They are not sent, so any value will do.
+    local_variables: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def having(
         self,
@@ -117,9 +131,11 @@ class Request:
     ) -> "Request":
         """Return the request with more files and variables.
 
+        In an array, paths may have placeholders, and each task starts with the folders that its outputs go into.
+
         Args:
             inputs: Files and folders to send with the job.
-            outputs: Files and folders that the job must make. `collect` saves them in `folder`.
+            outputs: Files, folders and globs that the job must make. `collect` saves them in `folder`.
             stdin: A file to send as the job's standard input, in place of any other.
             environment: Variables to set. They win over those that the request has.
             folder: Where relative paths start.
@@ -127,19 +143,31 @@ class Request:
         Raises:
             JobError: An input cannot be read, two inputs have one name, or an output is outside the job's directory.
         """
-        request, sent = self, InputFiles(Path(folder), self.uploads)
-        for path in _as_list(inputs):
-            sent.add(path)
-        if stdin is not None:
-            request = replace(self, stdin=sent.add(stdin), user_rsl=self.user_rsl.without(["stdin"]))
         outputs = _as_list(outputs)
+        results = {inner_path(name): Path(folder, name) for name in outputs}
+        request, _ = self._sending(_as_list(inputs), Path(folder), outputs=results)
+        if stdin is not None:
+            request, (name,) = request._sending([os.fspath(stdin)], Path(folder))
+            request = replace(request, stdin=name, user_rsl=self.user_rsl.without(["stdin"]))
         return replace(
             request,
             environment={**self.environment, **environment},
-            uploads=sent.files,
             outputs=(*self.outputs, *outputs),
-            results={**self.results, **{inner_path(name): Path(folder, name) for name in outputs}},
+            results={**self.results, **results},
         )
+
+    def _sending(self, paths: Sequence[str], folder: Path, outputs: Iterable[str] = ()) -> tuple["Request", list[str]]:
+        """Return the request with these inputs, and their names in the job's directory."""
+        sent = InputFiles(folder, self.uploads)
+        if self.array is None:
+            names = [sent.add(path) for path in paths]
+            return replace(self, uploads=sent.files), names
+        files = TaskFiles(sent, self.array, self.needs.platforms, list(self.scripts))
+        names = [files.add(path) for path in paths]
+        for output in outputs:
+            files.add_folder_of(output)
+        needs = replace(self.needs, platforms=files.platforms)
+        return replace(self, uploads=sent.files, array=files.array, needs=needs), names
 
     def needing(self, needs: Needs) -> "Request":
         """Return the request with each need that `needs` gives in place of its own. Software is added to its own."""
@@ -160,6 +188,21 @@ class Request:
             condor_submit=dict(pair for pair in self.condor_submit.items() if not is_replaced(pair)),
             user_rsl=self.user_rsl.without(attributes, is_replaced),
         )
+
+    def only_on(self, platforms: Collection[str]) -> "Request":
+        """Return an array that has a task on each platform, without the tasks of any other platform than these."""
+        kept = [name for name in self.needs.platforms if name in platforms]
+        if not (self.array and kept):
+            return self
+        return replace(self, array=on_each_platform(self.array, kept), needs=replace(self.needs, platforms=kept))
+
+    @property
+    def sent_program(self) -> str | None:
+        """The program's name among the uploads, unless it is on the machine or differs between tasks."""
+        name = self.executable
+        if name == windows.SCRIPT and self.scripts:
+            name = windows.decode(self.arguments[0]).removeprefix("./")
+        return name if isinstance(name, str) and name in self.uploads else None
 
     def has_condor_command(self, command: str) -> bool:
         """Return whether the request gives this HTCondor command, which is named in lower case."""
@@ -191,7 +234,7 @@ class Request:
             rsl,
             name=self.name,
             uploads=(*self.uploads, *self.scripts),
-            executables=tuple(name for name, path in self.uploads.items() if os.access(path, os.X_OK)),
+            executables=self._executables(),
             outputs=tuple(self.outputs),
             key=self.key or os.urandom(16).hex(),
             hold=self.hold,
@@ -201,6 +244,12 @@ class Request:
             earlier_results=tuple(self.earlier_results),
             retries=self.retries,
         )
+
+    def _executables(self) -> tuple[str, ...]:
+        """Return the uploads that are executable here, and those that a program with a placeholder stands for."""
+        program = self.executable if self.array and isinstance(self.executable, str) else ""
+        builds = re.compile(".+".join(map(re.escape, re.split(r"\{\w+}", program))))
+        return tuple(name for name, path in self.uploads.items() if builds.fullmatch(name) or os.access(path, os.X_OK))
 
     def _relations(self) -> list[Relation]:
         """Return an RSL relation for each field that is set."""
@@ -221,6 +270,7 @@ class Request:
             ("cores", _number(needs.cores)),
             ("gpus", _number(needs.gpus)),
             ("min_memory", _number(needs.memory_mib)),
+            ("disk", _number(needs.disk_mib)),
             ("max_wall_time", _number(minutes)),
             ("queue", [needs.queue or None]),
             ("stdin", [self.stdin]),
@@ -231,7 +281,14 @@ class Request:
         return [Relation(Keyword(name), "=", values, GENERATED) for name, values in given if values]
 
 
-def command(words: Sequence[PathName], needs: Needs = Needs(), folder: PathName = ".") -> Request:
+def command(
+    words: Sequence[PathName],
+    needs: Needs = Needs(),
+    folder: PathName = ".",
+    *,
+    array: str | None = None,
+    each_platform: bool = False,
+) -> Request:
     """Return a request that runs a command, by the rules of `gridgate run`.
 
     Args:
@@ -239,37 +296,55 @@ def command(words: Sequence[PathName], needs: Needs = Needs(), folder: PathName 
             `hostname`, or an absolute path outside `folder`, is a program on the machine that runs the job.
         needs: What the job needs of its machine.
         folder: Where relative paths start.
+        array: Makes it an array of these tasks, such as `1-200`, or `1-200%10` to run at most ten at once.
+        each_platform: Makes it an array with one task on each of `needs.platforms`.
+
+    With `each_platform`, or with `{platform}` in the program or an input, the platforms must be published names, as
+    `Client.platforms` returns them. Those that have no such file are left out.
 
     Raises:
         JobError: `words` is empty or is one string, the program cannot be read, or Windows could not take the command.
     """
     if isinstance(words, str) or not words or not words[0]:
         raise JobError(Cause.MISSING_ATTRIBUTE, "a command is a list of words, the first of which is its program")
-    request = program(_as_list(words), _as_list(needs.platforms), Path(folder))
-    return replace(request, stdout=STDOUT, stderr=STDERR).needing(needs)
+    plain_words, platforms = _as_list(words), _as_list(needs.platforms)
+    tasks = new_array(array, platforms if each_platform else None)
+    if tasks is None and has_placeholder(plain_words[0]):
+        tasks = NewArray("1")
+    request = program(plain_words, platforms, Path(folder), tasks)
+    return replace(request, stdout=STDOUT, stderr=STDERR).needing(replace(needs, platforms=request.needs.platforms))
 
 
-def program(words: Sequence[str], platforms: Sequence[str], folder: Path) -> Request:
-    """Return a request that has only the executable and arguments that start a command on these platforms."""
+def program(words: Sequence[str], platforms: Sequence[str], folder: Path, array: NewArray | None = None) -> Request:
+    """Return a request that has only what starts a command on these platforms."""
     name, *arguments = words
-    sent = InputFiles(folder)
+    request = Request(array=array, needs=Needs(platforms))
     for_windows = any(map(windows.is_windows, platforms))
     if "/" not in name and "\\" not in name:
         if for_windows:
-            return _through_script(words, sent)
+            return _through_script(words, request)
         name, arguments = SEARCH_PROGRAM, [name, *arguments]
-    is_on_machine = is_absolute(name) and (is_installed(name) or not sent.is_in_folder(name))
-    if for_windows and windows.needs_script(words):
-        return _through_script([name if is_on_machine else f"./{sent.add(name)}", *arguments], sent)
-    if is_on_machine:
-        return Request(executable=name, arguments=arguments, transfer_executable=False)
-    return Request(executable=sent.add(name), arguments=arguments, uploads=sent.files)
+    is_on_machine = is_absolute(name) and (is_installed(name) or not _is_in_folder(name, folder, array))
+    if not is_on_machine:
+        request, (name,) = request._sending([name], folder)
+    if (for_windows or not platforms) and windows.needs_script(words):
+        return _through_script([name if is_on_machine else f"./{name}", *arguments], request)
+    return replace(request, executable=name, arguments=arguments, transfer_executable=False if is_on_machine else None)
 
 
-def _through_script(words: Sequence[str], sent: InputFiles) -> Request:
-    scripts = {windows.SCRIPT: windows.script(words)}
-    arguments = [windows.encode(word) for word in words]
-    return Request(executable=windows.SCRIPT, arguments=arguments, uploads=sent.files, scripts=scripts)
+def _is_in_folder(path: str, folder: Path, array: NewArray | None) -> bool:
+    if array and has_placeholder(path):
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+    return InputFiles(folder).is_in_folder(path)
+
+
+def _through_script(words: Sequence[str], request: Request) -> Request:
+    array = request.array
+    scripts = {windows.SCRIPT: windows.script(words, in_array=bool(array))}
+    arguments = [windows.encode(word, in_array=bool(array)) for word in words]
+    if array and array.inputs is not None:
+        array = msgspec.structs.replace(array, inputs=(*array.inputs, windows.SCRIPT))
+    return replace(request, executable=windows.SCRIPT, arguments=arguments, scripts=scripts, array=array)
 
 
 def _condor_command(pair: Value) -> tuple[str, str]:

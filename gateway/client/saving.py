@@ -74,6 +74,14 @@ def save(client: Client, file: FileRecord, place: Place, own_copy: str | None = 
     return None
 
 
+def stamp_at(path: Path) -> str | None:
+    """Return the stamp of the file that is at the path now, if there is one."""
+    try:
+        return _stamp(path.lstat())
+    except OSError:
+        return None
+
+
 def make_folder(place: Place) -> bool:
     """Make a folder, and return whether nothing was in the way."""
     with using_file("cannot make", place.path), _opened(place.folder, place.name.split("/")) as folder:

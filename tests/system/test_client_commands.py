@@ -107,7 +107,7 @@ def test_cancel_ends_a_job_and_keeps_its_record(gridgate, gate):
 
 
 def test_several_jobs_are_shown_in_the_order_that_they_are_named(gridgate, fork_gateway):
-    a, b, c = succeeded(gridgate("submit", "-f", "-", input="executable=/bin/true\nqueue 3")).stdout.split()
+    a, b, c = (succeeded(gridgate("submit", "true")).stdout.strip() for _ in range(3))
     table = succeeded(gridgate("status", c, f"{a}@localhost:{fork_gateway.https_port}", b)).stdout
     assert [row[:8] for row in table.splitlines()[1:]] == [c[:8], a[:8], b[:8]]
 

@@ -39,8 +39,8 @@ def test_results_come_back_as_jobs_end_and_an_interruption_loses_none(alice, opt
         assert run.wait(60) == 128 + number
         said = run.stderr.read()
     assert texts(tmp_path, "result.*") == ["made 0\n", "made 1\n", "made 2\n"]
-    assert texts(tmp_path, "job-*/gridgate.out") == ["said 1\n", "said 2\n"]
-    assert (said.count("gridgate.out"), left()) == (2, set())
+    assert texts(tmp_path, "job-*/[12]/gridgate.out") == ["said 1\n", "said 2\n"]
+    assert ("not shown is in job-" in said, left()) == (True, set())
 
 
 def test_a_closed_pipe_cancels_the_job_and_keeps_its_files(alice, options, left, tmp_path):

@@ -3,7 +3,7 @@
 import click
 
 from gateway.cli.failures import Command
-from gateway.cli.job_names import by_gateway, ce_option, find_job, jobs_argument
+from gateway.cli.job_names import ce_option, jobs_argument, order_jobs
 from gateway.client import Order
 
 
@@ -12,11 +12,10 @@ from gateway.client import Order
 @ce_option
 @click.option("--remove", is_flag=True, help="Also remove the jobs and their files from the gateway.")
 def command(names: tuple[str, ...], ce: str | None, remove: bool) -> None:
-    """Cancel jobs. One that has already ended stays as it is.
+    """Cancel jobs, arrays or tasks. One that has already ended stays as it is.
 
     \b
-    gridgate cancel 5d41 7b52
+    gridgate cancel 5d41 7b52.17
     gridgate cancel --remove 5d41
     """
-    for client, ids in by_gateway(find_job(ce, name) for name in names).items():
-        client.control(Order.CLEAN if remove else Order.CANCEL, *ids)
+    order_jobs(ce, names, Order.CLEAN if remove else Order.CANCEL)

@@ -7,8 +7,9 @@ import click
 from gateway.cli.failures import Command
 from gateway.cli.job_names import ce_option, find_job, job_argument
 from gateway.cli.terminal import json_option, note, print_json
-from gateway.client import Cause, JobError, Order, collect
-from gateway.client.results import results_besides
+from gateway.client import Cause, JobError, Order
+from gateway.client.results import Collector, results_besides
+from gateway.client.tasks import ENDED_TASKS, count
 from infoprovider.support.quoting import printable
 from jobmanagers.states import ENDED
 
@@ -37,8 +38,10 @@ def command(
     \b
     gridgate get --remove 5d41
     gridgate get --to . 5d41 result.txt plots
+    gridgate get 5d41.17
 
     Outputs go where the request said, if it was made on this machine. Other files go into job-ID, and replace nothing.
+    For an array it fetches the tasks that have ended. Files that are already here are not fetched again.
     """
     if discard and not remove:
         raise click.UsageError("--discard goes with --remove")
@@ -49,9 +52,16 @@ def command(
     if job.state not in ENDED:
         if remove:
             raise JobError(Cause.WRONG_STATE, f"job {job_id} is still {job.state}; first `gridgate wait` for it")
-        note(f"job {job_id} is still {job.state}, so its files may not be whole")
-    files = collect(client, job, to=folder, only=paths, inputs=inputs, streams=True)
-    written = [str(each) for each in (*files.asked, *files.others)]
+        so_far = f"only {count(job, *ENDED_TASKS)} of its {count(job)} tasks are fetched"
+        note(f"job {job_id} is still {job.state}, so {so_far if job.tasks else 'its files may not be whole'}")
+    collector = Collector(client, job, to=folder, only=paths, inputs=inputs, streams=True)
+    collector.add_all()
+    files = collector.finish()
+    # One job's files are always listed. An array's are too many to list again.
+    unlisted = set(files.unchanged if job.tasks else ())
+    written = [str(each) for each in (*files.asked, *files.others) if each not in unlisted]
+    if unlisted:
+        note(f"{len(unlisted)} of the files were already here")
     if as_json:
         print_json(written)
     elif written:
@@ -60,7 +70,9 @@ def command(
         return
     if not discard:
         unfetched = [each.path for each in files.skipped]
-        if paths:
+        if collector.left_out:
+            unfetched.append(collector.left_out)
+        elif paths and not job.tasks:
             unfetched += results_besides(client, job_id, paths)
         if unfetched:
             problem = f"job {job_id} stays at the gateway, because {unfetched[0][:200]} is not fetched"

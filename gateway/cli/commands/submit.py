@@ -6,10 +6,8 @@ import click
 import msgspec
 
 from gateway.cli.failures import Command
-from gateway.cli.job_names import full_name
 from gateway.cli.job_options import JOB_CONTEXT, JobOptions, job_options
 from gateway.cli.terminal import json_option, note, print_json
-from infoprovider.support.quoting import printable
 
 
 @click.command(cls=Command, context_settings=JOB_CONTEXT)
@@ -21,6 +19,8 @@ def command(key: str | None, as_json: bool, **given: Any) -> None:
 
     \b
     gridgate submit --memory 4G --time 2h -i data -- ./analyse data
+    gridgate submit --array 1-200%10 -o 'out/{task}.txt' -- ./simulate {task}
+    gridgate submit --after 5d41 --input-from 5d41:out -- ./summarise out
     gridgate submit --file sweep.sub
     echo '&(executable=/bin/date)' | gridgate submit --file -
 
@@ -30,10 +30,8 @@ def command(key: str | None, as_json: bool, **given: Any) -> None:
     requests = options.requests(key)
     placed = options.submit(requests)
     if as_json:
-        print_json([msgspec.structs.asdict(job) | {"ce": client.address.url} for client, job in placed])
-    elif options.chosen_collector():
-        click.echo("\n".join(full_name(client, job.id) for client, job in placed))
+        print_json([msgspec.structs.asdict(job) | {"ce": client.address.url} for client, job, _ in placed])
     else:
-        click.echo("\n".join(printable(job.id) for _, job in placed))
+        options.print_ids(placed)
     if log := requests[0].log:
         note(f"{log} is written by `gridgate get`, once a job has ended; `gridgate wait` waits for that")

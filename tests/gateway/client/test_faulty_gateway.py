@@ -94,7 +94,7 @@ def test_a_file_that_was_not_asked_for_replaces_none_of_the_users(answering, tmp
 def test_a_download_that_is_cut_short_is_repeated_and_never_taken_for_whole(answering, tmp_path):
     download_all(answering(listing("f"), CUT_SHORT, WHOLE), "1", tmp_path)
     with pytest.raises(NoReply):
-        download_all(answering(listing("f"), CUT_SHORT, CUT_SHORT), "1", tmp_path)
+        download_all(answering(listing("g"), CUT_SHORT, CUT_SHORT), "1", tmp_path)
     assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == {"f": b"data"}
 
 
