@@ -134,7 +134,9 @@ class JobOptions:
         if self._uses_platforms():
             needs = replace(needs, platforms=self._platforms(needs))
         if self.file:
-            requests = self._as_array([each.needing(needs) for each in _read(self.file, key)], needs)
+            # A collector may choose another site for each job of a submit file.
+            read = _read(self.file, key, as_arrays=not self.chosen_collector())
+            requests = self._as_array([each.needing(needs) for each in read], needs)
         else:
             requests = [command(self.words, needs, array=self.array, each_platform=self.each_platform)]
         requests = list(map(self._amended, requests))
@@ -274,7 +276,7 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if has_value else os.environ[name]
 
 
-def _read(file: BinaryIO, key: str | None) -> list[Request]:
+def _read(file: BinaryIO, key: str | None, *, as_arrays: bool) -> list[Request]:
     """Return the requests in a file of RSL or an HTCondor submit file."""
     # The gateway recognises a repeat by its key and its text. So with a key, $(Cluster) must not change.
     cluster = zlib.crc32(os.fsencode(key)) % CLUSTERS if key else None
@@ -284,6 +286,8 @@ def _read(file: BinaryIO, key: str | None) -> list[Request]:
         # A submit file may start with `+Attribute`, but never with a bracket.
         if re.match(r"\s*(?:[&|+]\s*)?\(", text):
             return [from_rsl(parser.decode(data))]
-        return from_submit_file(text, cluster=cluster, name=name, warn=lambda said: note(f"{name}: {said}"))
+        return from_submit_file(
+            text, cluster=cluster, as_arrays=as_arrays, name=name, warn=lambda said: note(f"{name}: {said}")
+        )
     except JobError as error:
         raise JobError(error.fault.cause, f"{name}: {error}") from None
