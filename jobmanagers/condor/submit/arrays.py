@@ -4,6 +4,7 @@ The description of one task is rendered with a mark in each placeholder's place.
 `$(...)` for the task's own values, and `$$(...)` for its machine's. A value needs no escape (`can_be_value`).
 """
 
+import glob
 import re
 import secrets
 import shlex
@@ -76,6 +77,10 @@ def shell_words(words: Iterable[str]) -> str:
         return shlex.quote(first) + "".join(f'"${variable(name)}"{shlex.quote(text)}' for name, text in pairs)
 
     return " ".join(map(quoted, words))
+
+
+def marks_as_glob(path: str) -> str:
+    return _MARK.sub("*", glob.escape(path))
 
 
 def _columns(array: Array) -> list[str]:

@@ -1,19 +1,22 @@
 """Write the shell script that starts a job on a Unix machine. wrapper.sh says what it does there."""
 
+import glob
 import os
 import re
+import stat
 from pathlib import Path
 
 from jobmanagers.binaries import is_bare_script
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
-from jobmanagers.condor.submit.arrays import shell_words
+from jobmanagers.condor.submit.arrays import marks_as_glob, shell_words
 from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, program_on_machine, returns_everything, wrapper_path
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
 from jobmanagers.start_script import start_command
 
 _BODY = Path(__file__).with_suffix(".sh").read_text()
+_FEW_FILES, _SMALL_BYTES = 8, 1 << 20
 _SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP", "X509_USER_PROXY")  # HTCondor overrides the job's own values
 
 
@@ -52,7 +55,7 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
         "gridgate_returns_everything": "yes" if everything else "",
         "gridgate_sent_program": program if plan.options.sends_executable else "",
         # A job that resumes finds its own earlier results among its inputs.
-        "gridgate_drop_inputs": "yes" if everything and not resumes else "",
+        "gridgate_drop_inputs": "yes" if everything and not resumes and not _has_small_inputs(job) else "",
         "gridgate_checkpoint_code": pairs.get("checkpoint_exit_code", ""),
     }
     before = [*_set_variables(job), *start_command(job, is_local_file=plan.options.sends_executable)]
@@ -63,6 +66,17 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
         *(f"{name}={shell_words([value])}" for name, value in variables.items()),
     ]
     return "\n".join([*lines, _BODY])
+
+
+def _has_small_inputs(job: JobDescription) -> bool:
+    """Tell whether it costs less to have a task's inputs come back than to find out which of them are unchanged.
+
+    Only an array's inputs are sure to be the same when they are compared on the head node.
+    """
+    if not job.transfers_inputs or len(job.inputs) > _FEW_FILES:
+        return False
+    candidates = (os.stat(path) for name in job.inputs for path in glob.iglob(marks_as_glob(name), include_hidden=True))
+    return all(stat.S_ISREG(found.st_mode) and found.st_size <= _SMALL_BYTES for found in candidates)
 
 
 def _set_variables(job: JobDescription) -> list[str]:

@@ -20,7 +20,7 @@ gridgate_prepare() (
       mv "$folder" "$gridgate_own/tmp/mounted-$$-${folder%/*}" && rmdir "${folder%/*}"
     fi
   done
-  [ -z "$gridgate_sent_program" ] || chmod +x "$gridgate_sent_program"
+  [ -z "$gridgate_sent_program" ] || [ -x "$gridgate_sent_program" ] || chmod +x "$gridgate_sent_program"
   [ -n "$gridgate_drop_inputs" ] || return
 
   gridgate_list_files >"$gridgate_own/inputs"
@@ -41,10 +41,11 @@ gridgate_tidy() (
   [ ! -e "$gridgate_own/inputs" ] || gridgate_list_files ! -cnewer "$gridgate_own/started" |
     sort - "$gridgate_own/inputs" | uniq -d | cut -d ' ' -f 2- | tr '\n' '\000' | xargs -0 rm -f
   # HTCondor fails on a file or folder that it cannot read.
-  find . -type d ! -perm -700 -exec chmod u+rwx {} \; -o -type f ! -perm -400 -exec chmod u+r {} +
+  unsendable=$(find . -type d ! -perm -700 -exec chmod u+rwx {} \; -o -type f ! -perm -400 -exec chmod u+r {} + \
+    -o \( -type p -o -type l \) -print)
   [ ! -e "$gridgate_own/not-started" ] || : >.gridgate-not-started
   rm -rf "$gridgate_own"
-  [ -n "$gridgate_returns_everything" ] || return
+  [ -n "$gridgate_returns_everything" ] && [ -n "$unsendable" ] || return
   # HTCondor cannot send a pipe, and it sends a link only as a copy of a plain file. So list the links for returned.py
   # to make again. All copies of a job return to one folder, so each list needs its own name.
   find . -type p -exec rm -f {} + -o -type l -exec sh -c '
@@ -86,7 +87,7 @@ set -- /bin/sh -c '
   exec "$@" <&8 2>&9 8<&- 9>&-
   gridgate_failed' "$gridgate_own" "$@"
 # dash makes a background command ignore these two signals. Undo that, if this machine's env can.
-! /usr/bin/env --default-signal=INT,QUIT /bin/sh -c : || set -- /usr/bin/env --default-signal=INT,QUIT "$@"
+! /usr/bin/env --default-signal=INT,QUIT >/dev/null || set -- /usr/bin/env --default-signal=INT,QUIT "$@"
 
 gridgate_signals='HUP INT QUIT TERM USR1 USR2 ALRM TSTP XCPU'
 for gridgate_signal in $gridgate_signals; do
