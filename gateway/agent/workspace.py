@@ -76,7 +76,9 @@ def remove(request: JobRequest) -> None:
     for path in (spool.proxy, spool.token):
         with suppress(OSError):
             os.unlink(path)
-    with using_file("cannot remove", spool.folder):
+    # A task's spool is inside that of its array, which may never have had one, or may just have gone.
+    expected = (FileNotFoundError,) if request.description.task else ()
+    with using_file("cannot remove", spool.folder), suppress(*expected):
         remove_tree(spool.folder)
     if scratch := request.staging.scratch:
         # The request chose the folder above it, which may never have existed.

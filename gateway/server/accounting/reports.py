@@ -49,7 +49,10 @@ def usage_report(
     if query.until > time.time():
         recent = (job for job in live if not job.has_ended and job.submitted_at >= query.since)
         unfinished = (job for job in recent if (job.id, job.request.description.run_id) not in ended_since)
-        for (group, is_new), count in Counter((_group(job, query.by), not job.restarts) for job in unfinished).items():
+        counts: Counter[tuple[tuple[str, ...], bool]] = Counter()
+        for job in unfinished:
+            counts[_group(job, query.by), not job.restarts] += job.waiting_tasks if job.tasks else 1
+        for (group, is_new), count in (+counts).items():
             # A job that was restarted has a record already.
             add(group, [count if is_new else 0, count, 0, 0, 0, 0, 0])
     return [

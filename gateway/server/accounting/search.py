@@ -68,6 +68,7 @@ _IS_IN_STORE = """
     submitted_at >= (SELECT min(submitted_at) FROM jobs) AND EXISTS (
         SELECT 1 FROM jobs
         WHERE id = job AND coalesce(json_extract(jobs.record, '$.request.description.run_id'), '') = run
+        UNION ALL SELECT 1 FROM tasks WHERE id = job AND json_extract(tasks.record, '$.run_id') = run
     )
 """
 _GIVEN_TRACES = f"""(

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from gateway.security.access import Access
 from gateway.server.audit import audit
-from gateway.server.jobs import task_codes
 from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.job import Job
@@ -65,7 +64,7 @@ class BanEnforcer(ServiceTree):
             return
         elif job.state in _STARTED and job.request.description.count > 1 and not job.tasks:
             self._with_copies.add(job.id)
-        elif _has_more_to_start(job) and (reason := self._access.withdrawal_reason(submitter(job))):
+        elif (job.state in WAITING or job.waiting_tasks) and (reason := self._access.withdrawal_reason(submitter(job))):
             self._end(job, Fault(Cause.NOT_AUTHORISED, f"the job may not start: {reason}"), reason)
 
     def _end(self, job: Job, fault: Fault, reason: str) -> None:
@@ -81,7 +80,3 @@ class BanEnforcer(ServiceTree):
                 if job and job.state in _STARTED and self._access.withdrawal_reason(submitter(job)):
                     await self._jobs.control(job, Action.BLOCK_STARTS)
                 self._with_copies.discard(job_id)
-
-
-def _has_more_to_start(job: Job) -> bool:
-    return job.state in WAITING or task_codes.count(job.tasks, task_codes.UNRECORDED) > 0

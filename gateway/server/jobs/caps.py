@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gateway.config import Config
-from gateway.server.jobs import task_codes
 from gateway.server.jobs.job import Job
 from gateway.settings.policy import PolicySettings
 from jobmanagers.backends import BACKENDS
@@ -120,7 +119,7 @@ class Caps:
 
 def _counted(job: Job) -> _Counted:
     if job.tasks:
-        return _Counted(waiting=0 if job.has_ended else task_codes.count(job.tasks, task_codes.UNRECORDED))
+        return _Counted(waiting=0 if job.has_ended else job.waiting_tasks)
     return _Counted(int(job.state in WITH_MANAGER), int(job.state in WAITING))
 
 

@@ -74,19 +74,27 @@ class Intake:
         self._draining = self._drain_marker.exists()
 
     async def submit(
-        self, caller: Caller, source: str, read: Callable[[str], Awaitable[Draft]], key: str | None = None
+        self,
+        caller: Caller,
+        source: str,
+        read: Callable[[str], Awaitable[Draft]],
+        key: str | None = None,
+        terms: str = "",
     ) -> Job:
         """Check a request, and save it as a job. Raises `JobError` to refuse it.
 
         `source` is the request as it was sent, and `read` reads it for a given job id. With a `key` that was used
-        before, this returns the earlier job. For a dry run, it returns the job without saving it.
+        before, this returns the earlier job, which must have the same `source` and `terms`. For a dry run, it returns
+        the job without saving it.
         """
         if key is None:
             return await self._submit(caller, new_job_id(), source, read)
         job_id = keyed_job_id(caller.identity, key)
         # A repeat may come while the first is still being checked, and must get the same result.
         async with self._key_locks.setdefault(job_id, Lock()):
-            return await self._earlier_job(job_id, source) or await self._submit(caller, job_id, source, read)
+            return await self._earlier_job(job_id, source, terms) or await self._submit(
+                caller, job_id, source, read, terms
+            )
 
     async def restart(
         self, caller: Caller, use: CredentialUse, job: Job, amended: Job, *, rerun: bool, task_id: str | None = None
@@ -137,7 +145,9 @@ class Intake:
             return f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
         return ""
 
-    async def _submit(self, caller: Caller, job_id: str, source: str, read: Callable[[str], Awaitable[Draft]]) -> Job:
+    async def _submit(
+        self, caller: Caller, job_id: str, source: str, read: Callable[[str], Awaitable[Draft]], terms: str = ""
+    ) -> Job:
         draft, account = await read(job_id), caller.account.name
         if draft.request.username not in (None, account):
             message = f"the job would run as {account}, not {draft.request.username}"
@@ -163,6 +173,7 @@ class Intake:
             manager=routed.manager,
             request=request,
             source=(source,),
+            terms=terms,
             submitted_at=time.time(),
             front_end=draft.front_end,
             # This must be the last wait, because a renewal of the proxy reaches only jobs that have been accepted.
@@ -207,14 +218,14 @@ class Intake:
         audit("job.accepted", job=job.id, identity=job.owner, account=job.account, queue=job.queue, executable=program)
         return job
 
-    async def _earlier_job(self, job_id: str, source: str) -> Job | None:
+    async def _earlier_job(self, job_id: str, source: str, terms: str) -> Job | None:
         """Return the job that the same submission has already made, if there is one."""
         job = await self._store.get(job_id)
         if job is None:
             return None
         if job.unwanted:
             raise JobError(Cause.WRONG_STATE, f"this key belongs to the job {job_id}, which is still being cleaned")
-        if job.source[0] != source:
+        if (job.source[0], job.terms) != (source, terms):
             raise JobError(Cause.WRONG_STATE, f"this key was already used for another request, the job {job_id}")
         if not await self._database.try_saving():
             raise JobMayExist(Cause.UNAVAILABLE, self._database.problem)

@@ -19,6 +19,7 @@ from enum import StrEnum, auto
 from gateway.model.request import Ending, JobRequest
 from gateway.security.principal import Principal, TokenClaims
 from gateway.security.trust import CertificateId
+from gateway.server.jobs import task_codes
 from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
@@ -73,6 +74,7 @@ class Job:
     request: JobRequest
     source: tuple[str, ...]  # the request as it was sent, then any amendments
     submitted_at: float
+    terms: str = ""  # a digest of the tasks and earlier jobs that were named beside the source
     front_end: FrontEnd = FrontEnd.GRAM
     proxy: str | None = None  # in PEM, or a delegated token; until the job's files are released
     delegation: str | None = None  # the id under which its owner renews that proxy over HTTPS
@@ -117,6 +119,11 @@ class Job:
     def array_id(self) -> str | None:
         """The id of the array that this job is a task of."""
         return self.id.partition(".")[0] if self.request.description.task else None
+
+    @property
+    def waiting_tasks(self) -> int:
+        """How many of an array's tasks wait with no record yet. The others count as jobs of their own."""
+        return task_codes.count(self.tasks, task_codes.UNRECORDED)
 
     @property
     def is_with_manager(self) -> bool:

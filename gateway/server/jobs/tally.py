@@ -58,9 +58,7 @@ def _category(job: Job | None) -> JobCounts:
         return _NONE
     if job.tasks:  # Its tasks that have records count by themselves.
         in_batch = task_codes.count(job.tasks, task_codes.IN_BATCH) if job.state in BATCH else 0
-        return JobCounts(
-            waiting=in_batch, pre_lrms_waiting=task_codes.count(job.tasks, task_codes.UNRECORDED) - in_batch
-        )
+        return JobCounts(waiting=in_batch, pre_lrms_waiting=job.waiting_tasks - in_batch)
     if job.state is State.ACCEPTED and job.request.staging.uploads:
         return _STAGING
     return _CATEGORIES[job.state]

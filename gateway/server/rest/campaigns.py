@@ -1,11 +1,13 @@
 """Adds what a submission says beside its description about tasks, retries and earlier jobs."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
 
 from gateway.languages.session_files import MAX_FILES, inside, relative
 from gateway.model.documents import NewArray, NewJob
+from gateway.model.encoding import encode
 from gateway.model.request import EarlierFiles, JobRequest
 from gateway.security.access import Caller
 from gateway.server.jobs.control import owned
@@ -23,6 +25,12 @@ _MAX_PLATFORMS = 200
 def earlier_ids(options: NewJob) -> tuple[str, ...]:
     """Return the ids of all the jobs that a new job comes after."""
     return tuple(dict.fromkeys([*options.after, *(result.job for result in options.earlier_results)]))
+
+
+def terms_of(options: NewJob) -> str:
+    """Return a digest of what makes this another job than a plain one with the same description, or "" if nothing."""
+    terms = options.array, options.after, options.earlier_results, options.retries
+    return hashlib.sha256(encode(terms)).hexdigest()[:32] if any(terms) else ""
 
 
 def with_array(request: JobRequest, new: NewArray) -> JobRequest:

@@ -16,7 +16,7 @@ from gateway.server.jobs.intake import Draft, Intake
 from gateway.server.jobs.job import FrontEnd, Job
 from gateway.server.jobs.queues import queue_of_share
 from gateway.server.jobs.store import JobStore
-from gateway.server.rest.campaigns import earlier_ids, with_array, with_earlier_jobs
+from gateway.server.rest.campaigns import earlier_ids, terms_of, with_array, with_earlier_jobs
 from gateway.server.rest.delegations import Delegation, DelegationStore
 from gateway.server.rest.reader import Reader
 from infoprovider.support.values import replace
@@ -80,7 +80,7 @@ class RestSubmissions:
                 request = with_earlier_jobs(request, options, caller, await self.store.get_many(after))
             return Draft(request, FrontEnd.REST, get_proxy, delegation=id, on_hold=options.hold, after=after)
 
-        job = await self.intake.submit(caller, description.source, read, options.key)
+        job = await self.intake.submit(caller, description.source, read, options.key, terms_of(options))
         if job.request.dry_run:
             raise JobError(Cause.NEVER_STARTED, f"this was a dry run; the queue {job.queue} would take the job")
         return job

@@ -76,6 +76,12 @@ def test_a_bad_array_is_refused_with_the_reason(rest, spec, rsl, words):
     assert words in error_of(rest.try_submit(f"&(executable=/bin/true)(queue=fork){rsl}", array=spec))
 
 
+def test_a_key_is_refused_for_other_tasks(rest):
+    id = rest.submit("&(executable=/bin/true)", key="k", array={"tasks": "1-2"})
+    assert rest.submit("&(executable=/bin/true)", key="k", array={"tasks": "1-2"}) == id
+    assert "another request" in error_of(rest.try_submit("&(executable=/bin/true)", key="k", array={"tasks": "1-3"}))
+
+
 def test_a_throttle_limits_the_tasks_that_run_at_once(rest, tmp_path):
     script = f"mkdir {tmp_path}/lock || exit 1; sleep 0.05; rmdir {tmp_path}/lock"
     assert rest.wait(array(rest, script, "1-6", spec={"throttle": 1}))["state"] == "done"
