@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from http import HTTPStatus
 from typing import Literal
 
@@ -23,6 +22,7 @@ from gateway.security.delegation import Delegations, KeyOffer
 from gateway.security.proxies import UNREADABLE
 from gateway.server.audit import audit
 from gateway.server.jobs.control import JobControl
+from gateway.server.jobs.job import CredentialUse, Job
 from gateway.server.jobs.store import JobStore
 from gateway.server.rest.arc import wire
 from gateway.server.rest.bulk import Bulk
@@ -122,7 +122,8 @@ class DelegationCalls:
         await self.store.save(owner, id, credential, expires)
         audit("proxy.delegated" if subject else "token.delegated", identity=owner, delegation=id, subject=subject)
         if is_renewal:
-            await self._renew_jobs(owner, id, credential)
+            use = CredentialUse.of(call.caller.principal, call.caller.address, "renew")
+            await self._renew_jobs(owner, id, credential, use)
 
     async def _offer(self, call: Call, id: str) -> None:
         """Reply with a certificate request for a new key."""
@@ -133,8 +134,11 @@ class DelegationCalls:
             del offers[next(iter(offers))]
         call.exchange.reply(HTTPStatus.CREATED, offer.request.public_bytes(Encoding.PEM), _PEM)
 
-    async def _renew_jobs(self, owner: str, id: str, proxy: str) -> None:
-        renew = partial(self.job_control.renew, owner=owner, proxy=proxy)
+    async def _renew_jobs(self, owner: str, id: str, proxy: str, use: CredentialUse) -> None:
+        async def renew(job_id: str) -> Job:
+            self.job_control.note_credential(await self.job_control.find(job_id, owner), use)
+            return await self.job_control.renew(job_id, owner, proxy)
+
         job_ids = [job.id for job in self.job_store.live.values() if job.delegation == id and job.owner == owner]
         missed = [
             f"{job_id}: {result.message}"
