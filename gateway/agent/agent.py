@@ -71,7 +71,7 @@ class Agent(ServiceTree):
         if self.is_set_up and setup == self._setup:
             return
         self._setup, self.is_set_up = setup, True
-        self._stager = Stager(self._reactor, FileMovers(self._reactor, setup))
+        self._stager = Stager(self._reactor, FileMovers(self._reactor, setup, self._stores))
         for name in self.namedServices:
             self._manager(name).reconfigure(setup.backends[name], setup.software)
 

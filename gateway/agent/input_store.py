@@ -74,6 +74,11 @@ class InputStore:
             if (after := self.path(digest).stat()).st_mtime_ns == before.st_mtime_ns:
                 self._note_checked(digest, after)
 
+    def touch(self, digest: str) -> None:
+        """Record a use of a file that makes no link to it."""
+        with self.changing_links([digest]):
+            self.path(digest).chmod(self.path(digest).stat().st_mode)
+
     def part_size(self, digest: str) -> int:
         with suppress(FileNotFoundError):
             return self._part(digest).stat().st_size

@@ -16,6 +16,8 @@ from gateway.agent.globus_tools import URL_COPY, GlobusTools
 from gateway.agent.messages import AgentSetup
 from gateway.agent.programs import hide_token
 from gateway.agent.storage_tools import GLOBUS_SCHEMES, StorageTools, tool_host, url_scheme
+from gateway.agent.stores import Stores
+from gateway.agent.url_cache import UrlCache
 from gateway.model.request import JobRequest, Spool, Transfer, is_url
 from gateway.model.url_secrets import hide_url_secrets
 from gateway.net.addresses import AddressRefused, check_host
@@ -36,14 +38,15 @@ _TRUST_SECONDS = 60
 class FileMovers:
     """Makes each job's `FileMover`, from the site's settings."""
 
-    def __init__(self, reactor: Reactor, setup: AgentSetup) -> None:
+    def __init__(self, reactor: Reactor, setup: AgentSetup, stores: Stores) -> None:
         self._reactor = reactor
         self._setup = setup
         self._tools = StorageTools(reactor, setup)
+        self._cache = UrlCache(stores, setup.storage.store_mib << 20)
         self._trust: tuple[float, Trust] | None = None
 
     def for_job(self, request: JobRequest) -> "FileMover":
-        return FileMover(self._reactor, request, self._tools, self._current_trust)
+        return FileMover(self._reactor, request, self._tools, self._cache, self._current_trust)
 
     def globus_tools(self, request: JobRequest) -> GlobusTools:
         return GlobusTools(self._reactor, self._setup.environment | dict(request.description.head_node_environment))
@@ -57,11 +60,14 @@ class FileMovers:
 class FileMover:
     """Carries out the transfers of one job. A failure is raised as `JobError`."""
 
-    def __init__(self, reactor: Reactor, request: JobRequest, tools: StorageTools, trust: Callable[[], Trust]) -> None:
+    def __init__(
+        self, reactor: Reactor, request: JobRequest, tools: StorageTools, cache: UrlCache, trust: Callable[[], Trust]
+    ) -> None:
         self._reactor = reactor
         self._request = request
         self._job = request.description
         self._tools = tools
+        self._cache = cache
         self._trust = trust
         self._tokens_used: set[str] = set()
         self._parse_proxy = lru_cache(maxsize=1)(Credential.from_pem)
@@ -172,7 +178,11 @@ class FileMover:
         if not is_url(source):
             await local_files.copy(source, path)
         elif _is_http(source):
-            await self._http.get(source, lambda: local_files.create(path), self._token_for(source))
+            download = partial(self._http.get, source, lambda: local_files.create(path), self._token_for(source))
+            if (store := self._request.input_store) and transfer.may_be_cached and not is_url(transfer.destination):
+                await self._cache.fetch(store, source, path, transfer.checksum, download)
+                return
+            await download()
         else:
             command = self._command(transfer, source, is_upload=False)
             await self._run_tool(command, source, path)

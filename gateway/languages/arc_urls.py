@@ -16,10 +16,13 @@ _URL = re.compile(
 )
 _METADATA = re.compile(r":(checksumtype|checksumvalue|guid)=([^:]*)\Z")
 # fmt: off
-_READ = ("checksumtype", "checksumvalue", "checksum", "overwrite", "preserve", "failureallowed", "exec", "delegationid")
+_READ = (
+    "checksumtype", "checksumvalue", "checksum", "overwrite", "preserve", "failureallowed", "exec", "delegationid",
+    "cache",
+)
 # These tune ARC's own cache and transfers. The file that arrives is the same without them.
 _TUNING = (
-    "cache", "readonly", "local", "threads", "blocksize", "tcpnodelay", "httpgetpartial", "httpputpartial", "autodir",
+    "readonly", "local", "threads", "blocksize", "tcpnodelay", "httpgetpartial", "httpputpartial", "autodir",
     "relativeuri", "protocol", "transferprotocol", "rucioaccount", "accesslatency", "guid", "mandatory",
 )
 # fmt: on
@@ -37,6 +40,7 @@ class Remote:
     when: tuple[Ending, ...] = (Ending.SUCCESS,)
     is_executable: bool = False
     delegation: str | None = None
+    may_be_cached: bool = True
 
     def with_mirrors(self, copies: Sequence["Remote"], notes: Notes) -> "Remote":
         """Add other places of the same file. A checksum that is given for one holds for all. Raises `JobError`."""
@@ -50,7 +54,8 @@ class Remote:
 
     def fetch(self, path: str) -> Transfer:
         """Return the transfer that brings the file to `path`."""
-        return Transfer("file_stage_in", self.url, path, self.mirrors, self.checksum, optional=self.optional)
+        transfer = Transfer("file_stage_in", self.url, path, self.mirrors, self.checksum, optional=self.optional)
+        return replace(transfer, may_be_cached=self.may_be_cached)
 
     def deliver(self, path: str) -> Transfer:
         """Return the transfer that sends `path` there. A path that ends in a slash is a folder."""
@@ -86,6 +91,7 @@ def read_remote(url: str, more: Options, notes: Notes) -> Remote:
         when=tuple(Ending) if is_set("preserve") else (Ending.SUCCESS,),
         is_executable=is_set("exec"),
         delegation=options.get("delegationid"),
+        may_be_cached=options.get("cache", "").lower() != "no",
     )
     copies = [_read_copy(value, options) for name, value in given if name == "location"]
     return remote.with_mirrors(copies, notes)

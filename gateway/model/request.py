@@ -69,6 +69,7 @@ class Transfer:
     overwrite: bool = True  # whether a file that is already at a destination URL may be replaced
     optional: bool = False  # if the transfer fails, the job does not
     when: tuple[Ending, ...] = (Ending.SUCCESS, Ending.FAILURE)  # the endings after which an output is delivered
+    may_be_cached: bool = True  # whether an input may be kept in its owner's store
 
 
 @dataclass(frozen=True)

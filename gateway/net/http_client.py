@@ -3,9 +3,10 @@
 import os
 import posixpath
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from importlib.metadata import version
 from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -27,6 +28,7 @@ DEFAULT_PORTS = {"http": 80, "https": 443, "dav": 80, "davs": 443}
 _CONTINUE_SECONDS = 3  # how long an upload waits for "100 Continue", which old servers never send
 _MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
+_PARTIAL, _NOT_MODIFIED = 206, 304
 _NOT_AUTHORISED = (401, 403)
 _NO_PARENT = (404, 409)  # WebDAV prescribes 409, but some storage systems answer 404
 _HEADERS = [("Connection", "close"), ("User-Agent", f"gridgate/{version('gridgate')}")]
@@ -101,6 +103,21 @@ class Token:
     unasked: bool = False
 
 
+@dataclass(frozen=True)
+class FileVersion:
+    """How a server names one version of a file: by a strong ETag, or else by its time and its length."""
+
+    path: str  # after any redirects
+    etag: str = ""
+    modified: str = ""
+    length: str = ""
+
+    @property
+    def conditions(self) -> list[tuple[str, str]]:
+        """The headers that ask for the file only if it has changed."""
+        return [("If-None-Match", self.etag) if self.etag else ("If-Modified-Since", self.modified)]
+
+
 class HttpClient:
     """Downloads and uploads files, and follows redirects. Every failure is raised as an OSError."""
 
@@ -117,12 +134,60 @@ class HttpClient:
         self._check_server = check_server
         self._allowed = allowed
 
-    async def get(self, url: str, open_destination: Callable[[], BinaryIO], token: Token | None = None) -> None:
-        """Download a file. The destination is opened only after the server has answered with success."""
-        async with self._request("GET", split_url(url), token) as exchange:
-            exchange.require_success()
-            with open_destination() as file:
+    async def get(
+        self,
+        url: str,
+        open_destination: Callable[[], BinaryIO],
+        token: Token | None = None,
+        known: FileVersion | None = None,
+    ) -> FileVersion | None:
+        """Download a file, and return its version if the server names one and lets it be kept.
+
+        If the server confirms that the version is still `known`, return that object and download nothing. The
+        destination is opened only after the server has answered with success.
+        """
+        parts = split_url(url)
+        async with self._request("GET", parts, token, conditions=known.conditions if known else ()) as exchange:
+            if not (known and exchange.status == _NOT_MODIFIED):
+                exchange.require_success()
+                with open_destination() as file:
+                    await self._save(exchange, parts, token, file)
+                return None if "no-store" in exchange.header("Cache-Control").lower() else exchange.version
+        if known.etag:
+            is_same = exchange.path == known.path and exchange.header("ETag") in ("", known.etag)
+        else:
+            # A file that was replaced with an older one is also "not modified since".
+            is_same = (await self._ask("HEAD", parts, token)).version == known
+        return known if is_same else await self.get(url, open_destination, token)
+
+    async def _save(self, exchange: "_Exchange", url: Url, token: Token | None, file: BinaryIO) -> None:
+        """Save a response's body. If it breaks off, ask for the rest, for as long as each request brings more."""
+        try:
+            await exchange.save(file)
+        except (OSError, h11.ProtocolError):
+            if not (version := exchange.version) or not file.tell():
+                raise
+            while not await self._save_rest(url, token, version, file):
+                pass
+
+    async def _save_rest(self, url: Url, token: Token | None, version: FileVersion, file: BinaryIO) -> bool:
+        """Return whether the file is whole now. Raise OSError if the server adds nothing to it."""
+        start = file.tell()
+        conditions = [("Range", f"bytes={start}-"), ("If-Range", version.etag or version.modified)]
+        try:
+            async with self._request("GET", url, token, conditions=conditions) as exchange:
+                whole = re.fullmatch(rf"bytes {start}-[0-9]+/([0-9]{{1,19}})", exchange.header("Content-Range"))
+                if exchange.status != _PARTIAL or not whole or not exchange.has_version(version):
+                    raise OSError("the transfer broke off, and the server does not send the rest of the file")
                 await exchange.save(file)
+                if file.tell() == int(whole[1]):
+                    return True
+            problem = OSError("the transfer broke off, and the server sends no more of the file")
+        except OSError as error:
+            problem = error
+        if file.tell() == start:
+            raise problem
+        return False
 
     async def put(self, url: str, upload: Upload, token: Token | None = None) -> None:
         """Upload a file. Make the collections above it if the server lacks them."""
@@ -161,7 +226,12 @@ class HttpClient:
 
     @asynccontextmanager
     async def _request(
-        self, method: str, first_url: Url, token: Token | None, upload: Upload | None = None
+        self,
+        method: str,
+        first_url: Url,
+        token: Token | None,
+        upload: Upload | None = None,
+        conditions: Iterable[tuple[str, str]] = (),
     ) -> AsyncIterator["_Exchange"]:
         """Make a request, follow its redirects, and yield the last exchange once it has the response's headers."""
         url, redirects = first_url, 0
@@ -172,7 +242,7 @@ class HttpClient:
         while True:
             # Anyone on the network can read a plain request, and forge a redirect in answer to it.
             may_send_token = may_send_token and url.secure
-            headers = []
+            headers = list(conditions)
             if token and sends_token and may_send_token:
                 headers.append(("Authorization", f"Bearer {token.text}"))
             async with self._connect(url, first_url) as exchange:
@@ -181,11 +251,11 @@ class HttpClient:
                     sends_token = True
                 elif exchange.status == 417 and asks_first:
                     asks_first = False
-                elif exchange.status in _REDIRECTS and exchange.location:
+                elif exchange.status in _REDIRECTS and exchange.header("Location"):
                     redirects += 1
                     if redirects > _MAX_REDIRECTS:
                         raise ServerRefused("the server redirects too often")
-                    new_url = url.redirected(exchange.location)
+                    new_url = url.redirected(exchange.header("Location"))
                     _check_redirect(first_url, url, new_url, token)
                     sends_token = sends_token and (new_url.host, new_url.port) == (url.host, url.port)
                     url = new_url
@@ -230,7 +300,31 @@ class _Exchange:
         self._reason = ""
         self.may_be_gass = may_be_gass  # without TLS, a GASS server cannot be told from another
         self.status = 0
-        self.location = ""
+        self._headers: dict[bytes, bytes] = {}
+        self.path = url.target.partition("?")[0]
+
+    def header(self, name: str) -> str:
+        """Return a header of the response, or "" if it is missing."""
+        return self._headers.get(name.lower().encode(), b"").decode("latin-1")
+
+    @property
+    def version(self) -> FileVersion | None:
+        """The version of the file in a response, if the server names one that every change would alter."""
+        if self.status != 200:
+            return None
+        if re.fullmatch("(?!W/)[!-~]+", etag := self.header("ETag")):
+            return FileVersion(self.path, etag)
+        modified = self.header("Last-Modified")
+        with suppress(ValueError, TypeError, OverflowError):
+            # The time is in whole seconds, so a file may change again in the second of its last change.
+            if modified.isascii() and parsedate_to_datetime(modified) < parsedate_to_datetime(self.header("Date")):
+                return FileVersion(self.path, modified=modified, length=self.header("Content-Length"))
+        return None
+
+    def has_version(self, version: FileVersion) -> bool:
+        """Return whether a partial response is of this version. Some servers ignore If-Range."""
+        named = self.header("ETag" if version.etag else "Last-Modified")
+        return (self.path, named) == (version.path, version.etag or version.modified)
 
     async def request(
         self, method: str, headers: list[tuple[str, str]], upload: Upload | None, asks_first: bool
@@ -309,7 +403,7 @@ class _Exchange:
             event = await self._next_event()
             if isinstance(event, h11.Response):
                 self.status, self._reason = event.status_code, event.reason.decode("latin-1")
-                self.location = dict(event.headers).get(b"location", b"").decode("latin-1")
+                self._headers = dict(event.headers)
             elif until_continue:
                 return
 

@@ -64,7 +64,7 @@ class Server(ServiceTree):
         recovery = Recovery(database, store, lifecycle, agents)
         arrays, dependencies = Arrays(reactor, store, lifecycle), Dependencies(store, lifecycle)
         agents.on_report, agents.on_agent_lost = arrays.on_report, recovery.resume
-        account_use = AccountUse(database)
+        self.account_use = account_use = AccountUse(database)
         try:
             access = Access(config, account_use)
         except OSError as error:

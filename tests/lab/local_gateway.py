@@ -107,6 +107,10 @@ class LocalGateway:
         with closing(sqlite3.connect(store_path(self.config))) as store:
             return store.execute(sql).fetchall()
 
+    def owners(self, account):
+        """The identities that keep the account from being leased to another."""
+        return in_reactor(self._server.account_use.owners, account)
+
     def _configure(self, folder):
         people = self.credentials.ada, self.credentials.ben
         (folder / "grid-mapfile").write_text("".join(f'"{user.subject}" {own_account().name}\n' for user in people))

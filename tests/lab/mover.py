@@ -5,6 +5,7 @@ import os
 from twisted.internet import reactor
 
 from gateway.agent.messages import AgentSetup
+from gateway.agent.stores import Stores
 from gateway.agent.transfers import FileMovers
 from gateway.model.request import JobRequest, Transfer
 from gateway.settings.storage import StorageSettings
@@ -42,7 +43,7 @@ class Mover:
             backends={},
             software={},
         )
-        self.mover = FileMovers(reactor, setup).for_job(JobRequest(job, local_addresses=local_addresses))
+        self.mover = FileMovers(reactor, setup, Stores()).for_job(JobRequest(job, local_addresses=local_addresses))
 
     def move(self, source, destination, **options):
         transfer = Transfer("files", str(source), str(destination), **options)

@@ -186,7 +186,7 @@ TRUE = "&(executable=/bin/true)"
         (f"{TRUE}(walltime=5)(max_memory=5)", Resources(wall_time=300), "max_memory is ignored"),
         (f"{TRUE}(waltime=5)", Resources(), "waltime is ignored; did you mean walltime?"),
         (f"{TRUE}(lifetime=5)", Resources(), "lifetime is ignored"),
-        (f'{TRUE}(inputfiles=(a "http://h;cache=no/a"))', Resources(), "cache is ignored"),
+        (f'{TRUE}(inputfiles=(a "http://h;threads=2/a"))', Resources(), "threads is ignored"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "",
 )
