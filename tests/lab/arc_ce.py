@@ -59,7 +59,11 @@ advertisedvo = {vo}
 """
 
 _PROXY_RUNTIME = Path("/usr/share/arc/rte/ENV/PROXY")
-_FORK_SCANNER = Path("/usr/share/arc/scan-fork-job")
+_QUICKER = {
+    # The server starts this one only every 10 s, so it must start itself again.
+    Path("/usr/share/arc/scan-fork-job"): ("sleep 10", 'sleep 1; exec "$0" --config "$ARC_CONFIG" "$@"'),
+    Path("/usr/share/arc/cancel-fork-job"): ("sleep 5", "sleep 1"),
+}
 _PARSER = Path("/usr/lib/arc/arcconfig-parser")
 _CACHING_PARSER = """#!/bin/sh
 case " $* " in *" --export bash "* | *" -e json "*) ;; *) exec {folder}/parser "$@" ;; esac
@@ -110,8 +114,8 @@ class ArcCe(Daemon):
             enabled.parent.mkdir(parents=True, exist_ok=True)
             enabled.write_text(script)
         if self.quick:
-            copy = Path(shutil.copy(_FORK_SCANNER, self.folder))
-            copy.write_text(copy.read_text().replace("sleep 10", "sleep 1"))
+            for script, (slow, quick) in _QUICKER.items():
+                Path(shutil.copy(script, self.folder)).write_text(script.read_text().replace(slow, quick))
             shutil.copy(_PARSER, self.folder / "parser")
             Path(shutil.copy(_PARSER, self.folder)).write_text(_CACHING_PARSER.format(folder=self.folder))
 
@@ -138,7 +142,7 @@ class ArcCe(Daemon):
         # It looks for a token issuer's CA only in the usual folder.
         steps = [f"mount --bind {self.credentials.ca_dir} /etc/grid-security/certificates"]
         if self.quick:
-            steps += [f"mount --bind {self.folder / path.name} {path}" for path in (_FORK_SCANNER, _PARSER)]
+            steps += [f"mount --bind {self.folder / path.name} {path}" for path in (*_QUICKER, _PARSER)]
         # Its daemons and jobs detach, but none outlives the PID namespace. The shell stays to reap them.
         steps += ["/usr/share/arc/arc-arex-start", "/usr/share/arc/arc-arex-ws-start", "{ sleep infinity & wait; }"]
         namespaces = ["unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]
