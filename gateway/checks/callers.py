@@ -74,7 +74,7 @@ def _token(token: str, rules: Rules, config: Config) -> Steps:
         return
     yield "Token", ok(f"{claims.identity}, in the groups: {', '.join(claims.groups) or 'none'}")
     scopes = granted_scopes(rules.mapping.issuers[claims.issuer], claims)
-    remedy = "ask the issuer for WLCG's compute scopes, or for a group that the site maps and no capability"
+    remedy = "ask the issuer for WLCG's compute scopes, or for this site's audience, a mapped group and no capability"
     if "compute.create" in scopes:
         yield "Scopes", ok(", ".join(sorted(scopes)))
     elif scopes:
@@ -111,5 +111,5 @@ def _account(name: str, identity: str, rules: Rules, config: Config) -> Finding:
     if held:
         return ok(f"{job_account(held, config).name}, which is leased to them")
     if free:
-        return ok(f"their first request will lease one of the {len(free)} free accounts of {name}")
+        return ok(f"their first job will lease one of the {len(free)} free accounts of {name}")
     return problem(f"the pool {name} has no free account", "add accounts, or run `gridgate admin leases --free`")

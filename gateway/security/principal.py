@@ -15,6 +15,7 @@ class TokenClaims:
     groups: tuple[str, ...] = ()  # WLCG groups, and then entitlements
     scopes: tuple[str, ...] = ()
     id: str | None = None  # its jti
+    for_any_site: bool = False  # whether its audience does not name this site
 
     @property
     def identity(self) -> str:

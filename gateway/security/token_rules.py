@@ -27,10 +27,12 @@ def granted_scopes(issuer: IssuerSettings, claims: TokenClaims) -> frozenset[str
     """Return what the token may do, as WLCG's compute scopes.
 
     As the WLCG profile asks, a token with any capability has only its capabilities, even if they are all for storage.
-    One with none may do everything if the site maps one of its groups.
+    One with none may do everything if the site maps one of its groups. But by default it must name this site as its
+    audience: every member's ordinary login token has groups, no capability, and the audience of all sites.
     """
     if not any(scope.startswith(_CAPABILITIES) for scope in claims.scopes):
-        return _COMPUTE_SCOPES if mapped_group(issuer, claims) else frozenset()
+        is_meant = issuer.groups_alone == "any_audience" if claims.for_any_site else issuer.groups_alone != "never"
+        return _COMPUTE_SCOPES if is_meant and mapped_group(issuer, claims) else frozenset()
     granted: set[str] = set()
     for scope in claims.scopes:
         # Some issuers add a path to every scope.

@@ -1,7 +1,6 @@
 """Verifies bearer tokens: WLCG's, SciTokens and EGI Check-in's. No refusal quotes the token."""
 
 import time
-from collections.abc import Collection
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -12,14 +11,14 @@ import msgspec
 
 from gateway.security.principal import TokenClaims, format_time
 from gateway.security.token_keys import Fetch, IssuerKeys
-from gateway.settings.security import TokenSettings
+from gateway.settings.security import IssuerSettings, TokenSettings
 from infoprovider.support.reactor import Clock
 from jobmanagers.faults import Cause, JobError
 
 LEEWAY_SECONDS = 60
 MAX_CACHED = 4096
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512")
-_ANY_AUDIENCE = "ANY"
+_ANY_SITE = frozenset({"ANY", "https://wlcg.cern.ch/jwt/v1/any"})
 
 
 class _Claims(msgspec.Struct):
@@ -52,7 +51,7 @@ class Tokens:
 
     def __init__(self, clock: Clock, settings: TokenSettings, fetch: Fetch, folder: Path | None) -> None:
         self.settings = settings
-        self._audiences = {issuer.url: issuer.audiences or settings.audiences for issuer in settings.issuers}
+        self._issuers = {issuer.url: issuer for issuer in settings.issuers}
         self._keys = {
             issuer.url: IssuerKeys(clock, issuer, settings.refresh_seconds, fetch, folder)
             for issuer in settings.issuers
@@ -80,7 +79,7 @@ class Tokens:
         if header.get("alg") not in _ALGORITHMS:
             raise _refusal("is not signed with RSA or ECDSA")
         key = _signing_key(token, await self._keys[claims.iss].keys(header.get("kid")), claims)
-        _check_audience(claims, self._audiences[claims.iss])
+        for_any_site = _accepted_audiences(claims, self._issuers[claims.iss], self.settings) <= _ANY_SITE
         if claims.wlcg_version.partition(".")[0] != "1":
             raise _refusal(f"is of version {claims.wlcg_version[:20]!r} of the WLCG profile, and only 1 is understood")
         if not claims.sub or not claims.sub.isprintable():
@@ -89,7 +88,8 @@ class Tokens:
         scopes = " ".join([*_as_list(claims.scope), *_as_list(claims.scp)]).split()
         if not all(text.isprintable() for text in (*groups, *scopes, claims.jti or "")):
             raise _refusal("has an unprintable group, scope or id")
-        kept = TokenClaims(claims.iss, claims.sub, tuple(dict.fromkeys(groups)), tuple(scopes), claims.jti)
+        groups = tuple(dict.fromkeys(groups))
+        kept = TokenClaims(claims.iss, claims.sub, groups, tuple(scopes), claims.jti, for_any_site)
         return _Verified(kept, key, claims.exp)
 
 
@@ -113,12 +113,18 @@ def _signing_key(token: str, keys: list[jwt.PyJWK], claims: _Claims) -> jwt.PyJW
     raise _refusal(f"has a signature that is not from {claims.iss}")
 
 
-def _check_audience(claims: _Claims, accepted: Collection[str]) -> None:
-    """Raise `JobError` unless the token is meant for this site. One with no audience is meant for any site."""
-    for audience in _as_list(claims.aud or _ANY_AUDIENCE):
-        # A pilot factory may copy the audience from its address of the site, which can be ARC's endpoint.
-        if audience in accepted or audience.rstrip("/").removesuffix("/arex") in accepted:
-            return
+def _accepted_audiences(claims: _Claims, issuer: IssuerSettings, settings: TokenSettings) -> set[str]:
+    """Return those of the token's audiences that the site accepts. Raises `JobError` if there are none.
+
+    A token with no audience counts as ANY, but only if the issuer's own settings list that.
+    """
+    if not claims.aud and "ANY" in issuer.audiences:
+        return {"ANY"}
+    accepted, named = issuer.audiences or settings.audiences, _as_list(claims.aud or [])
+    # A pilot factory may copy the audience from its address of the site, which can be ARC's endpoint.
+    endpoints = [audience.rstrip("/").removesuffix("/arex") for audience in named]
+    if found := {*named, *endpoints}.intersection(accepted):
+        return found
     if not claims.aud:
         raise _refusal(f"has no audience (`aud`); ask its issuer for the audience {' or '.join(accepted)}")
     raise _refusal(f"is for the audience {claims.aud!r:.200}, not {' or '.join(accepted)}")

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -58,6 +58,8 @@ class IssuerSettings(Table, frozen=True):
     groups: dict[str, str] = {}
     account: str | None = None
     """For a token that neither `subjects` nor `groups` maps."""
+    groups_alone: Literal["never", "this_site", "any_audience"] = "this_site"
+    """For which audience a token with no capability may use jobs, if `groups` names one of its groups."""
 
     @property
     def accounts(self) -> set[str]:

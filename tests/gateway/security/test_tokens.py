@@ -258,6 +258,29 @@ def test_capabilities_decide_what_a_token_may_do_and_without_any_a_mapped_group_
     assert granted_scopes(site.issuer, claims) == expected
 
 
+ANY_SITE = "https://wlcg.cern.ch/jwt/v1/any"
+
+
+@pytest.mark.parametrize(
+    ("setting", "admitted"),
+    [
+        ({}, [AUDIENCE, [ANY_SITE, AUDIENCE]]),
+        ({"groups_alone": "any_audience"}, [AUDIENCE, [ANY_SITE, AUDIENCE], ANY_SITE, "ANY", "ANY/arex"]),
+        ({"groups_alone": "never"}, []),
+    ],
+)
+def test_groups_alone_admit_only_a_token_for_this_site_unless_the_admin_says_otherwise(setting, admitted):
+    site = Site(groups={"/cms": "member"}, audiences=(AUDIENCE, ANY_SITE, "ANY"), **setting)
+
+    def scopes(audience, scope):
+        token = KEY.token(ISSUER, aud=audience, scope=scope, **{"wlcg.groups": ["/cms"]})
+        return granted_scopes(site.issuer, site.verify(token))
+
+    audiences = [AUDIENCE, [ANY_SITE, AUDIENCE], ANY_SITE, "ANY", "ANY/arex"]
+    assert [audience for audience in audiences if scopes(audience, "openid")] == admitted
+    assert scopes(ANY_SITE, ALL_SCOPES) == EVERYTHING
+
+
 @pytest.mark.parametrize("written", [MEMBER, f"{MEMBER}#aai.egi.eu"])
 @pytest.mark.parametrize("claim", ["eduperson_entitlement", "entitlements"])
 def test_an_entitlement_is_mapped_like_a_group(written, claim):
@@ -274,6 +297,11 @@ def test_a_token_with_no_audience_is_accepted_only_from_an_issuer_that_may_name_
     site = Site(account="pilot", audiences=("ANY",))
     assert site.verify(KEY.token(ISSUER, aud=None)) == site.verify(KEY.token(ISSUER, aud="ANY"))
     assert "not ANY" in site.refusal(KEY.token(ISSUER, aud="https://other.example")).message
+
+    site = Site()
+    site.tokens = Tokens(site.clock, TokenSettings((site.issuer,), ("ANY",)), site.fetch, None)
+    assert site.verify(KEY.token(ISSUER, aud="ANY")).for_any_site
+    assert "has no audience" in site.refusal(KEY.token(ISSUER, aud=None)).message
 
 
 def test_on_port_443_the_default_audiences_need_no_port(tmp_path):
