@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.checks import mappings
 from gateway.security import gridmapdir
 from gateway.security.principal import Principal, TokenClaims
 from jobmanagers.faults import JobError
@@ -174,3 +175,11 @@ def test_only_a_lease_that_is_idle_and_has_no_jobs_is_freed(site):
 def test_a_gridmapdir_that_cannot_be_used_is_a_refusal_for_the_admin_to_fix(site):
     site.gridmapdir.rename(site.folder / "moved")
     assert "must fix the gridmapdir" in site.refusal(site.vo.proxy(site.ada, "/lab"))
+
+
+def test_check_finds_a_line_of_a_ban_file_that_misspells_the_holder_of_a_lease(site):
+    site.account(site.ada, "/lab")
+    site.ban_file.write_text("/O=Lab/CN=Ada/CN=123456789\n/O=Lab/CN=Ada lab001\n/O=Lab/CN=Ada\n/O=Lab/CN=Stranger\n")
+    first, second = map(str, mappings.bans(site.config()))
+    assert "line 1: this is the name of a proxy" in first
+    assert "line 2: an account follows the name" in second
