@@ -14,6 +14,7 @@ from gateway.client.input_files import is_absolute
 from gateway.client.layout import job_folder
 from gateway.client.results import Collector
 from gateway.client.tasks import ENDED_TASKS, count
+from gateway.client.transfers import FileInHand
 from gateway.model.documents import FileList
 from infoprovider.support.quoting import printable
 from jobmanagers.arrays import PLATFORM, task_id
@@ -27,6 +28,9 @@ _PAUSE_SECONDS = 0.2  # lets the ends of several tasks be fetched together
 _PAUSE_PER_TASK = 2e-5  # The list of a large array's tasks takes time to make and to read.
 _QUIET_SECONDS = 5  # between looks at why tasks are held, or why none runs
 _HELD_PER_LOOK = 500
+_MAX_HELD_BYTES = 8 << 20  # of output that waits for its turn; more is fetched when that comes
+
+_Output = dict[Stream, bytes]  # a task's streams, each with its content if that is at hand
 
 
 @dataclass
@@ -51,7 +55,8 @@ class FollowedArray:
         self._tasks: Tasks | None = None
         self._fetched: dict[TaskState, set[int]] = {state: set() for state in ENDED_TASKS}
         self._is_all_fetched = False
-        self._unshown: dict[int, list[Stream]] = {}  # the ended tasks that have output
+        self._unshown: dict[int, _Output] = {}  # the ended tasks that have output
+        self._held_bytes = 0  # of that output, in memory
         self._turns: Iterable[int] = ()
         self._head: _Head | None = None
         self._screens = {"stdout": Screen(sys.stdout), "stderr": Screen(sys.stderr)}
@@ -127,11 +132,8 @@ class FollowedArray:
         collector = Collector(self.client, self.record)
         for task, listing in self.client.task_files(self.record.id, numbers):
             collector.add(task, listing)
-            is_due = self._head is not None and (task.task or 0) >= self._head.number
-            if is_due and isinstance(listing, FileList) and (streams := self._written_streams(task, listing)):
-                self._unshown[task.task or 0] = streams
-            elif not is_due and isinstance(listing, FileList) and self._written_streams(task, listing):
-                self.must_stay = True  # It was rerun after its turn, and `get` fetches its output.
+            if isinstance(listing, FileList) and (output := self._output(task, listing)):
+                self._await_turn(task.task or 0, output)
         try:
             files = collector.finish()
         except JobError as error:
@@ -143,12 +145,25 @@ class FollowedArray:
                 self._has_others = True
         fetched.update(numbers)
 
-    def _written_streams(self, task: JobRecord, listing: FileList) -> list[Stream]:
+    def _output(self, task: JobRecord, listing: FileList) -> _Output:
         """Return the streams of an ended task that may have something to show."""
         if not task.has_directory:
-            return self._streams(task) if task.started_at else []
-        written = {file.path for file in listing.files if file.size}
-        return [stream for stream in self._streams(task) if getattr(task, stream) in written]
+            return dict.fromkeys(self._streams(task) if task.started_at else [], b"")
+        has_room = self._held_bytes < _MAX_HELD_BYTES
+        written = {
+            file.path: file.content if has_room and isinstance(file, FileInHand) else b""
+            for file in listing.files
+            if file.size and file.path in (task.stdout, task.stderr)
+        }
+        streams = self._streams(task) if written else []
+        return {stream: written[getattr(task, stream)] for stream in streams if getattr(task, stream) in written}
+
+    def _await_turn(self, number: int, output: _Output) -> None:
+        if self._head and number >= self._head.number:
+            self._unshown[number] = output
+            self._held_bytes += sum(map(len, output.values()))
+        else:
+            self.must_stay = True  # It was rerun after its turn, and `get` fetches its output.
 
     def _streams(self, task: JobRecord) -> list[Stream]:
         """Return the task's streams, but not one that the request sends to a file here."""
@@ -165,8 +180,9 @@ class FollowedArray:
         while (head := self._head) and any(head.number in fetched for fetched in self._fetched.values()):
             if head.offsets:
                 self._note_restart(head)
-            for stream in self._unshown.get(head.number, ()):
-                self._show_stream(head, stream)
+            for stream, content in self._unshown.get(head.number, {}).items():
+                self._show_stream(head, stream, content)
+                self._held_bytes -= len(content)
             self._unshown.pop(head.number, None)
             self._next_turn()
 
@@ -184,10 +200,12 @@ class FollowedArray:
             head.restarts, head.offsets = task.restarts, {}
         return task
 
-    def _show_stream(self, head: _Head, stream: Stream, *, is_final: bool = True) -> None:
+    def _show_stream(self, head: _Head, stream: Stream, content: bytes = b"", *, is_final: bool = True) -> None:
+        """Show the rest of a stream, from its `content` if that is at hand."""
+        task, offset = task_id(self.record.id, head.number), head.offsets.get(stream, 0)
         try:
-            for piece in self.client.output(
-                task_id(self.record.id, head.number), stream, offset=head.offsets.get(stream, 0)
+            for piece in filter(
+                None, [content[offset:]] if content else self.client.output(task, stream, offset=offset)
             ):
                 if not head.offsets and head.number in self._platforms:
                     note(f"task {head.number}, on {self._platforms[head.number]}:")

@@ -46,7 +46,7 @@ def connect(ce: str | None) -> Client:
     clients: dict[str, Client] = context.meta.setdefault("gridgate.clients", {})
     if ce not in clients:
         bar = context.with_resource(closing(TransferBar()))
-        clients[ce] = context.with_resource(Client(ce, progress=bar, warn=note))
+        clients[ce] = context.with_resource(Client(ce, progress=bar.on_file, total_progress=bar.on_total, warn=note))
     return clients[ce]
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from gateway.cli.terminal import STATUS_LINE, note
+from gateway.cli.terminal import STATUS_LINE, bar, note
 from gateway.client import Cause, Client, JobError, JobRecord, State, Tasks, TaskState
 from gateway.client.layout import SHORT_ID_LENGTH
 from gateway.client.tasks import ENDED_TASKS, count
@@ -16,7 +16,6 @@ from infoprovider.support.quoting import printable
 from jobmanagers.arrays import write_numbers
 
 _ORDER = (*ENDED_TASKS, TaskState.RUNNING, TaskState.HELD, TaskState.WAITING)
-_BAR_WIDTH = 20
 _LINE_SECONDS = 30  # between two reports of progress, where there is no terminal
 _MAX_EXAMINED = 10_000  # failed tasks whose records are read
 _MAX_REASONS = 8
@@ -47,10 +46,10 @@ class TaskProgress:
         self._last_line = ""
 
     def show(self, array: JobRecord) -> None:
-        ended, total = count(array, *ENDED_TASKS), max(count(array), 1)
+        ended, total = count(array, *ENDED_TASKS), count(array)
         text = f"{ended}/{total} tasks: {counts(array)}"
         if sys.stderr.isatty():
-            STATUS_LINE.show(f"[{'#' * (_BAR_WIDTH * ended // total):.<{_BAR_WIDTH}}] {text}")
+            STATUS_LINE.show(f"{bar(ended, total)} {text}")
         elif time.monotonic() >= self._next_line and text != self._last_line:
             note(f"job {short_id(array.id)}: {text}")
             self._next_line, self._last_line = time.monotonic() + _LINE_SECONDS, text

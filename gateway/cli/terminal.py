@@ -9,20 +9,19 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import click
 import msgspec
 
 from infoprovider.support.quoting import printable
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red", "cancelled": "yellow", "held": "yellow"}
 _CONTROL = re.compile(r"(\x1b\[[0-9;]{0,32}[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _UNFINISHED_COLOUR = re.compile(r"\x1b(\[[0-9;]{0,32})?\Z")
 _MIN_BAR_BYTES = 4 << 20
+_BAR_WIDTH = 20
+_DRAW_SECONDS = 0.1
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -118,33 +117,33 @@ class Screen:
         self._stream.buffer.flush()
 
 
+def bar(done: int, total: int) -> str:
+    return f"[{'#' * (_BAR_WIDTH * done // max(total, 1)):.<{_BAR_WIDTH}}]"
+
+
 class TransferBar:
-    """A progress bar on standard error, for each file that is large enough to be waited for."""
+    """A progress bar on standard error for all the files of a transfer, if they are large enough to be waited for."""
 
     def __init__(self) -> None:
-        self._bar: Progress | None = None
+        self._name = ""
+        self._start: tuple[float, int] | None = None  # the time and the bytes at which the bar appeared
+        self._next_draw = 0.0
 
-    def __call__(self, name: str, moved: int, size: int) -> None:
-        if size < _MIN_BAR_BYTES or not sys.stderr.isatty():
-            return
-        self._bar = self._bar or _start_bar(printable(name), size)
-        self._bar.update(self._bar.task_ids[0], completed=moved)
-        if moved >= size:
+    def on_file(self, name: str, _moved: int, _size: int) -> None:
+        self._name = name
+
+    def on_total(self, moved: int, total: int) -> None:
+        if moved >= total:
             self.close()
+        elif total >= _MIN_BAR_BYTES and (now := time.monotonic()) >= self._next_draw and sys.stderr.isatty():
+            began, first = self._start = self._start or (now, moved)
+            speed = f", {(moved - first) / (now - began) / 1e6:.1f} MB/s" if now > began else ""
+            STATUS_LINE.show(
+                f"{bar(moved, total)} {moved / 1e6:.1f}/{total / 1e6:.1f} MB{speed}: {printable(self._name)}"
+            )
+            self._next_draw = now + _DRAW_SECONDS
 
     def close(self) -> None:
-        if self._bar:
-            self._bar.stop()
-        self._bar = None
-
-
-def _start_bar(name: str, size: int) -> "Progress":
-    from rich import progress
-    from rich.console import Console
-
-    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
-    label = progress.TextColumn("{task.description}", markup=False)
-    bar = progress.Progress(label, *columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    bar.add_task(name, total=size)
-    bar.start()
-    return bar
+        if self._start:
+            STATUS_LINE.clear()
+        self._start = None

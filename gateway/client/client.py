@@ -12,7 +12,7 @@ from http.client import HTTPResponse
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -25,7 +25,7 @@ from gateway.client.grouping import Group, group_alike
 from gateway.client.receipts import Receipt, Receipts, whole_job
 from gateway.client.request import Needs, Request
 from gateway.client.tasks import Tasks
-from gateway.client.transfers import Progress, TotalProgress, job_url
+from gateway.client.transfers import FileInHand, Progress, TotalProgress, job_url
 from gateway.model import documents
 from gateway.model.documents import FileList, FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
 from infoprovider.support.quoting import printable
@@ -43,7 +43,7 @@ _ID_LENGTH = 16
 _POLL_SECONDS = 30
 _BATCH_JOBS, _BATCH_BYTES = 200, 2 << 20  # well within a gateway's usual limits
 _PAGE_ENTRIES = 10_000
-_TASKS_PER_CALL = 500
+_TASKS_PER_CALL = 200
 # An array that is refused for one of these may still be accepted as separate jobs.
 _NOT_AS_ARRAY = (Cause.UNSUPPORTED, Cause.SYNTAX, Cause.BAD_VALUE, Cause.LIMIT)
 
@@ -63,7 +63,7 @@ class Client:
         patience: For how many seconds a call is repeated while the gateway is down. If this client has never reached
             the gateway, a call fails at once.
         progress: Called during a transfer with the file's name, the bytes transferred so far, and its size.
-        total_progress: Called during the uploads of a submission with the bytes sent so far, and the bytes in all.
+        total_progress: Called during a submission's uploads, or a job's downloads, with the bytes so far and in all.
         warn: Called with a message when something is left at the gateway, or is saved in an unexpected place.
 
     Raises:
@@ -87,7 +87,7 @@ class Client:
         self._identity = identity or find_identity()
         self._connection = Connection(self.address, self._identity, str(ca_dir or find_ca_dir()), patience)
         self._progress = progress
-        self._total_progress = total_progress
+        self.total_progress = total_progress
         self._warn = warn
         self.receipts = Receipts(self.address, self.warn)
 
@@ -159,7 +159,7 @@ class Client:
                 for request, job in zip(requests, jobs, strict=True)
                 for name, source in _awaited(request, job)
             )
-            uploads.upload(self._connection, awaited, self._progress, self._total_progress)
+            uploads.upload(self._connection, awaited, self._progress, self.total_progress)
         except BaseException as error:
             made = [(request, result.job) for request, result in zip(requests, results, strict=False) if result.job]
             if made:
@@ -193,22 +193,23 @@ class Client:
 
     def task_records(self, array_id: str, numbers: Iterable[int]) -> Iterator[JobRecord]:
         """Yield the records of these tasks of an array, but not of those that have been removed."""
-        ids = (task_id(array_id, number) for number in numbers)
-        while some := list(islice(ids, _TASKS_PER_CALL)):
-            for result in self._results(_post("/api/status", documents.Query(some)), len(some)):
+        for ids in _task_ids(array_id, numbers):
+            for result in self._results(_post("/api/status", documents.Query(ids)), len(ids)):
                 if not (result.error and result.error.cause is Cause.UNKNOWN_JOB):
                     yield _job_or_raise(result)
 
-    def task_files(self, array_id: str, numbers: Iterable[int]) -> Iterator[tuple[JobRecord, FileList | JobError]]:
-        """Yield the record of each of these tasks, with its `listing` or with why there is none."""
-        for task in self.task_records(array_id, numbers):
-            has_run = task.started_at is not None or task.exit_code is not None
-            try:
-                listing = self.listing(task.id) if task.has_directory and has_run else FileList([])
-            except Refused as refusal:
-                yield task, refusal
-            else:
-                yield task, listing
+    def task_files(
+        self, array_id: str, numbers: Iterable[int], *, contents: bool = True
+    ) -> Iterator[tuple[JobRecord, FileList | JobError]]:
+        """Yield the record of each of these tasks, with its `listing` or with why there is none.
+
+        With `contents`, small results come in the same call. A task that has not ended is listed as having no files.
+        """
+        for ids in _task_ids(array_id, numbers):
+            call = _post("/api/files", documents.FilesQuery(ids, contents))
+            for found in self._connection.ask(call, documents.ManyFiles).results:
+                if found.job:
+                    yield found.job, self._files_of(found.job, found)
 
     def jobs(
         self,
@@ -339,9 +340,19 @@ class Client:
             self.warn(message)
         return listing.files
 
-    def draft(self, file: FileRecord, folder: int, target: Path) -> AbstractContextManager[str]:
-        """Download a file into an open folder, under a temporary name that lasts as long as the context."""
-        return transfers.draft(self._connection, file, folder, target, self._progress)
+    def draft(
+        self, file: FileRecord, folder: int, target: Path, count: Callable[[int], None]
+    ) -> AbstractContextManager[str]:
+        """Download a file into an open folder, under a temporary name that lasts as long as the context.
+
+        `count` is called with the bytes that have arrived.
+        """
+
+        def progress(name: str, moved: int, size: int) -> None:
+            self._progress(name, moved, size)
+            count(moved)
+
+        return transfers.draft(self._connection, file, folder, target, progress)
 
     def download(self, file: FileRecord, target: str | Path) -> None:
         """Download one of the `files` to the path `target`, which is replaced when all of it has arrived.
@@ -385,6 +396,18 @@ class Client:
             reason = str(error)
         finally:
             self._warn_of_left(left, reason)
+
+    def _files_of(self, task: JobRecord, found: documents.JobFiles) -> FileList | JobError:
+        """Return the listing that came with a task's record, or else ask for it."""
+        if found.listing is None:
+            try:
+                return self.listing(task.id) if task.has_directory and task.state in ENDED else FileList([])
+            except Refused as refusal:
+                return refusal
+        for number, file in enumerate(found.listing.files):
+            if len(content := found.contents.get(file.path, b"")) == file.size and file.url.endswith(quote(file.path)):
+                found.listing.files[number] = FileInHand(**msgspec.structs.asdict(file), content=content)
+        return found.listing
 
     def _directed(self, request: Request) -> Request:
         if request.array and len(request.needs.platforms) == 1:
@@ -446,6 +469,13 @@ class Client:
 def _post(path: str, document: documents.ClientDocument) -> Call:
     body = msgspec.json.encode(document)
     return Call("POST", path, lambda: body, {"Content-Type": "application/json"})
+
+
+def _task_ids(array_id: str, numbers: Iterable[int]) -> Iterator[list[str]]:
+    """Yield the tasks' ids, as many at a time as suit one call."""
+    ids = (task_id(array_id, number) for number in numbers)
+    while some := list(islice(ids, _TASKS_PER_CALL)):
+        yield some
 
 
 def _awaited(request: Request, job: JobRecord) -> list[tuple[str, Path | bytes]]:

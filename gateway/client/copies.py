@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,11 @@ class Copies:
         except (KeyError, ValueError, TypeError):
             return None
 
+    def jobs(self) -> set[str]:
+        """Return the ids of the jobs and tasks that have a copy here."""
+        sources = ((key, re.search("/jobs/([^/]+)/files/", text)) for key, text in self._lines.items())
+        return {source[1] for key, source in sources if source and os.path.lexists(_path(key))}
+
     def add(self, path: Path, copy: Copy) -> None:
         key, text = _key(path), json.dumps(copy)
         self._lines[key] = text
@@ -45,3 +51,10 @@ class Copies:
 
 def _key(path: Path) -> str:
     return json.dumps(os.path.abspath(path))
+
+
+def _path(key: str) -> str:
+    try:
+        return str(json.loads(key))
+    except ValueError:
+        return ""  # A line may have been cut short.

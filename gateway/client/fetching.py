@@ -3,7 +3,7 @@
 import itertools
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
@@ -60,10 +60,23 @@ class Fetch:
         self._ended_at = ended_at
         self._own_folder = own_folder
         self._troubles = troubles
+        self._moved = self._total = 0  # bytes
         self.unchanged: list[Path] = []
 
-    def file(self, file: FileRecord, wanted: Place) -> Path | None:
-        """Save a file at `wanted`, or in the job's own folder if that is taken. Return its path, or None on failure."""
+    def files(self, wanted: Sequence[tuple[FileRecord, Place]]) -> list[Path | None]:
+        """Save each file in its place, or in the job's own folder if that is taken. A path is None after a failure."""
+        self._moved, self._total, paths = 0, sum(file.size for file, _ in wanted), []
+        for file, place in wanted:
+            paths.append(self._file(file, place))
+            self._moved += file.size
+        if self._total:
+            self._count(0)
+        return paths
+
+    def _count(self, moved: int) -> None:
+        self._client.total_progress(min(self._moved + moved, self._total), self._total)
+
+    def _file(self, file: FileRecord, wanted: Place) -> Path | None:
         try:
             place = next(each for each in self._places(wanted, local_name(file)) if self._save(file, each))
         except JobError as error:
@@ -93,7 +106,7 @@ class Fetch:
         if copy and copy.version == version:
             self.unchanged.append(place.path)
             return True
-        stamp = save(self._client, file, place, copy.stamp if copy else None)
+        stamp = save(self._client, file, place, copy.stamp if copy else None, self._count)
         if stamp:
             self._copies.add(place.path, Copy(file.url, version, stamp))
         return stamp is not None

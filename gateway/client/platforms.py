@@ -150,7 +150,7 @@ def _selected(names: Sequence[str], present: Sequence[Platform]) -> Sequence[Pla
     """Return the platforms that these names select, or all if there are no names. Raises `JobError` if none is left."""
     known = ", ".join(each.name for each in present) or "no machines"
     chosen = present
-    if names and "any" not in map(str.lower, names):
+    if names:
         selections = []
         for name in names:
             if not (selection := select(name, set(present))):

@@ -1,7 +1,8 @@
 """Fetching a job's files. Their names come from the gateway, so a name alone never allows a file to be replaced."""
 
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from gateway.client.saving import Place
 from gateway.client.submit_file.user_log import append_events
 from gateway.client.tasks import ENDED_TASKS
 from gateway.model.documents import FileList, FileRecord, JobRecord, Skipped
-from jobmanagers.arrays import PLATFORM, TASK, fill
+from jobmanagers.arrays import PLATFORM, TASK, fill, task_id
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED
 
@@ -103,8 +104,8 @@ class Collector:
         self._collected = Collected([], [], folder)
         self.left_out: str | None = None  # a task's result that `only` does not cover
 
-    def add_all(self) -> None:
-        """Save the files of the job, or of all the array's tasks that have ended."""
+    def add_all(self, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
+        """Save the files of the job, or of all the array's tasks that have ended. `progress` counts those tasks."""
         client, job = self._client, self._job
         if job.tasks is None:
             self.add(job, _listing(client, job.id, self._only) if job.has_directory else FileList([]))
@@ -113,8 +114,15 @@ class Collector:
             raise JobError(Cause.UNUSABLE_FILE, "the job's files have expired")
         if self._inputs and job.has_directory:
             self.add(job, client.listing(job.id))
-        for task, listing in client.task_files(job.id, client.tasks(job.id).numbers(*ENDED_TASKS)):
-            self.add(task, listing)
+        known = client.receipts.copies(job.id).jobs()
+        ended = list(client.tasks(job.id).numbers(*ENDED_TASKS))
+        done = itertools.count(1)
+        # Small files come with their listing, but not those of a task whose files are probably here.
+        for is_known in (True, False):
+            numbers = (number for number in ended if (task_id(job.id, number) in known) == is_known)
+            for task, listing in client.task_files(job.id, numbers, contents=not is_known):
+                self.add(task, listing)
+                progress(next(done), len(ended))
         if self._only and not (self._collected.asked or self._collected.others):
             self._troubles.defer(JobError(Cause.UNUSABLE_FILE, f"no task that has ended has {self._only[0]}"))
 
@@ -129,8 +137,7 @@ class Collector:
         fetch = Fetch(self._client, job.id, job.ended_at, layout.own_folder, self._troubles)
         if self._only and self._job.tasks is not None:
             listing = self._chosen(job, listing)
-        for file in listing.files:
-            self._add_file(file, layout, fetch)
+        self._add_files(listing.files, layout, fetch)
         for name in listing.empty_folders:
             if place := layout.place(inner_path(name), is_folder=True)[0]:
                 fetch.folder(name, place)
@@ -145,18 +152,22 @@ class Collector:
         self._troubles.report(self._client)
         return self._collected
 
-    def _add_file(self, file: FileRecord, layout: Layout, fetch: Fetch) -> None:
-        name = local_name(file)
-        is_wanted = self._only or layout.is_declared(name) or _is_result(file, self._inputs, self._streams)
-        if not (is_wanted or name in (STDOUT, STDERR)) or name.rpartition("/")[2] == PLACEHOLDER:
-            return
-        place, is_asked = layout.place(name)
-        # A stream that was saved from an earlier run of the job must not stay as if it were this run's.
-        if place and (is_wanted or fetch.earlier_copy(file, place)) and (path := fetch.file(file, place)):
-            if is_asked and path == place.path:
-                self._collected.asked.append(path)
-            else:
-                self._collected.others.append(path)
+    def _add_files(self, files: Iterable[FileRecord], layout: Layout, fetch: Fetch) -> None:
+        wanted, asked = [], set()
+        for file in files:
+            name = local_name(file)
+            is_wanted = self._only or layout.is_declared(name) or _is_result(file, self._inputs, self._streams)
+            if not (is_wanted or name in (STDOUT, STDERR)) or name.rpartition("/")[2] == PLACEHOLDER:
+                continue
+            place, is_asked = layout.place(name)
+            # A stream that was saved from an earlier run of the job must not stay as if it were this run's.
+            if place and (is_wanted or fetch.earlier_copy(file, place)):
+                wanted.append((file, place))
+                if is_asked:
+                    asked.add(place.path)
+        for path in filter(None, fetch.files(wanted)):
+            saved = self._collected.asked if path in asked else self._collected.others
+            saved.append(path)
 
     def _chosen(self, task: JobRecord, listing: FileList) -> FileList:
         """Return the part of a task's listing that `only` names."""
@@ -195,7 +206,7 @@ def download_all(client: Client, job_id: str, folder: PathName, only: Iterable[s
     only = list(map(inner_path, only))
     listing, troubles = _listing(client, job_id, only), Troubles()
     fetch = Fetch(client, job_id, None, Path(folder, job_folder(job_id)), troubles)
-    paths = [fetch.file(file, Place(Path(folder), local_name(file))) for file in listing.files]
+    paths = fetch.files([(file, Place(Path(folder), local_name(file))) for file in listing.files])
     for name in listing.empty_folders:
         fetch.folder(name, Place(Path(folder), inner_path(name)))
     troubles.skip(job_id, listing.skipped, required=only)

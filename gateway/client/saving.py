@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -36,10 +36,13 @@ class Place:
         return self.folder / self.name
 
 
-def save(client: Client, file: FileRecord, place: Place, own_copy: str | None = None) -> str | None:
+def save(
+    client: Client, file: FileRecord, place: Place, own_copy: str | None, count: Callable[[int], None]
+) -> str | None:
     """Save the file and return its stamp, or return None if something that must be kept is in the way.
 
     A stamp identifies one version of a local file. `own_copy` is that of an earlier copy, which may be replaced too.
+    `count` is called with the bytes that have arrived.
     """
 
     def may_replace(existing: os.stat_result | None) -> bool:
@@ -61,7 +64,7 @@ def save(client: Client, file: FileRecord, place: Place, own_copy: str | None = 
             raise OSError(errno.EINVAL, "it is there, and is not a plain file")
         if not (may_replace(existing) or may_be_same(existing)):
             return None
-        with client.draft(file, folder, place.path) as draft:
+        with client.draft(file, folder, place.path, count) as draft:
             # Another command may be saving another job's file under the same name.
             with suppress(OSError):
                 fcntl.flock(folder, fcntl.LOCK_EX)

@@ -27,6 +27,12 @@ TotalProgress = Callable[[int, int], None]
 PIECE_BYTES = 1 << 20
 
 
+class FileInHand(FileRecord, frozen=True):
+    """A small file whose content came with its listing."""
+
+    content: bytes = b""
+
+
 @contextmanager
 def draft(connection: Connection, file: FileRecord, folder: int, target: Path, progress: Progress) -> Iterator[str]:
     """Download a file into an open folder, and yield its temporary name there. `target` is only for messages.
@@ -72,7 +78,11 @@ def _fetch(connection: Connection, file: FileRecord, copy: BinaryIO, target: Pat
         if reply.length:  # http.client treats a closed connection as the end of the body.
             raise IncompleteRead(b"", reply.length)
 
-    if file.size:
+    if isinstance(file, FileInHand):
+        copy.write(file.content)
+        copy.flush()
+        progress(file.path, file.size, file.size)
+    elif file.size:
         connection.send(get(), save)
 
 

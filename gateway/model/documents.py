@@ -228,3 +228,26 @@ class FileList(Struct, frozen=True):
     empty_folders: list[str] = []
     skipped: list[Skipped] = []
     next: str | None = None
+
+
+class FilesQuery(ClientDocument, frozen=True):
+    """Jobs or tasks whose files to list. With `contents`, small results are sent too."""
+
+    ids: list[str]
+    contents: bool = False
+
+
+class JobFiles(Struct, frozen=True, omit_defaults=True):
+    """One job's record. It has a `listing` if it has ended and has few files. `contents` has some of them, by path."""
+
+    id: str
+    job: JobRecord | None = None
+    listing: FileList | None = None
+    contents: dict[str, bytes] = {}
+    error: Problem | None = None
+
+
+class ManyFiles(Struct, frozen=True):
+    """One result for each job of the request, in its order."""
+
+    results: list[JobFiles]

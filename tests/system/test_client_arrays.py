@@ -72,7 +72,7 @@ def test_get_takes_a_task_or_some_paths_and_gathers_outputs_on_another_machine(g
     succeeded(gridgate("wait", job))
     assert sorted(gridgate("get", f"{job[:8]}.2").stdout.split()) == [f"job-{job[:8]}/2/log", "out/2"]
     partial = gridgate("get", "--remove", "--to", "some", job, "out/{task}")
-    assert (partial.stdout.split(), "log of task" in partial.stderr) == (["some/out/1", "some/out/2"], True)
+    assert (sorted(partial.stdout.split()), "log of task" in partial.stderr) == (["some/out/1", "some/out/2"], True)
     forgetful = options["env"] | {"XDG_STATE_HOME": str(tmp_path / "state")}
     written = succeeded(gridgate("get", "--remove", "--to", "all", job, env=forgetful)).stdout
     assert sorted(written.split()) == ["all/1/log", "all/2/log", "all/out/1", "all/out/2"]

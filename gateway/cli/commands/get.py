@@ -1,12 +1,13 @@
 """`gridgate get`."""
 
+import sys
 from pathlib import Path
 
 import click
 
 from gateway.cli.failures import Command
 from gateway.cli.job_names import ce_option, find_job, job_argument
-from gateway.cli.terminal import json_option, note, print_json
+from gateway.cli.terminal import STATUS_LINE, bar, json_option, note, print_json
 from gateway.client import Cause, JobError, Order
 from gateway.client.results import Collector, results_besides
 from gateway.client.tasks import ENDED_TASKS, count
@@ -55,7 +56,10 @@ def command(
         so_far = f"only {count(job, *ENDED_TASKS)} of its {count(job)} tasks are fetched"
         note(f"job {job_id} is still {job.state}, so {so_far if job.tasks else 'its files may not be whole'}")
     collector = Collector(client, job, to=folder, only=paths, inputs=inputs, streams=True)
-    collector.add_all()
+    try:
+        collector.add_all(_show_progress)
+    finally:
+        STATUS_LINE.clear()
     files = collector.finish()
     # One job's files are always listed. An array's are too many to list again.
     unlisted = set(files.unchanged if job.tasks else ())
@@ -78,3 +82,8 @@ def command(
             problem = f"job {job_id} stays at the gateway, because {unfetched[0][:200]} is not fetched"
             raise JobError(Cause.WRONG_STATE, f"{problem}; add --discard to remove it all the same")
     client.control(Order.CLEAN, job_id)
+
+
+def _show_progress(done: int, total: int) -> None:
+    if sys.stderr.isatty() and done % (1 + total // 200) == 0:
+        STATUS_LINE.show(f"{bar(done, total)} {done}/{total} tasks fetched")

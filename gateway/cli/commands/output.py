@@ -10,6 +10,7 @@ from gateway.cli.job_names import ce_option, find_job, job_argument
 from gateway.cli.terminal import Screen
 from gateway.client import Client
 from gateway.client.client import Stream
+from gateway.client.transfers import FileInHand
 from gateway.model.documents import FileList
 from jobmanagers.states import ENDED
 
@@ -30,17 +31,20 @@ def command(name: str, ce: str | None, follow: bool, stderr: bool) -> None:
     screen = Screen(sys.stdout)
     stream: Stream = "stderr" if stderr else "stdout"
     (job,) = client.statuses([job_id])
-    for each in [job_id] if job.tasks is None else _tasks_with_output(client, job_id, stream, follow):
-        for piece in client.output(each, stream, follow=follow):
-            screen.write(piece)
+    pieces = (
+        client.output(job_id, stream, follow=follow) if job.tasks is None else _of_tasks(client, job_id, stream, follow)
+    )
+    for piece in pieces:
+        screen.write(piece)
 
 
-def _tasks_with_output(client: Client, array_id: str, stream: Stream, follow: bool) -> Iterator[str]:
-    """Yield the ids of the array's tasks, without those that are known to have nothing to show."""
+def _of_tasks(client: Client, array_id: str, stream: Stream, follow: bool) -> Iterator[bytes]:
+    """Yield the output of each of an array's tasks in turn."""
     for task, listing in client.task_files(array_id, client.tasks(array_id).numbers()):
-        name = getattr(task, stream)
-        is_empty = task.started_at is None and task.exit_code is None
-        if name and task.has_directory and task.state in ENDED and isinstance(listing, FileList):
-            is_empty = not any(file.path == name and file.size for file in listing.files)
-        if not is_empty or (follow and task.state not in ENDED):
-            yield task.id
+        name, has_ended = getattr(task, stream), task.state in ENDED
+        if name and task.has_directory and has_ended and isinstance(listing, FileList):
+            for file in listing.files:
+                if file.path == name and file.size:
+                    yield from [file.content] if isinstance(file, FileInHand) else client.output(task.id, stream)
+        elif task.started_at or (follow and not has_ended):
+            yield from client.output(task.id, stream, follow=follow)

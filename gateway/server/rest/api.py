@@ -72,7 +72,7 @@ class Api:
             except JobError as error:
                 audit_refusal(call.caller, error.fault)
                 return Result(error=problem(error.fault), definite=not isinstance(error, JobMayExist))
-            return Result(job.id, self._record(job))
+            return Result(job.id, self.record(job))
 
         jobs = (await call.document(Submission)).jobs
         self.submissions.check_size(len(jobs))
@@ -82,7 +82,7 @@ class Api:
         options, owner = call.options(Listing), call.caller.identity
         limit = min(options.limit, self.bulk.max_ids)
         newest, total = await self.store.ids(owner, Wanted(options.prefix, _states(options), options.name), limit)
-        jobs = [self._record(job) async for _, job in self.bulk.look_up(owner, newest) if isinstance(job, Job)]
+        jobs = [self.record(job) async for _, job in self.bulk.look_up(owner, newest) if isinstance(job, Job)]
         call.answer(JobList(jobs, total))
 
     async def show(self, call: Call) -> None:
@@ -95,7 +95,7 @@ class Api:
         waiting = self.job_control.wait(job, is_over, min(options.wait, MAX_WAIT_SECONDS))
         job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
         await self.database.settled()
-        call.answer(self._record(job, await self.job_control.why(job)))
+        call.answer(self.record(job, await self.job_control.why(job)))
 
     async def tasks(self, call: Call) -> None:
         options = call.options(TaskWaiting)
@@ -112,7 +112,7 @@ class Api:
         await self.database.settled()
         by_state = task_codes.codes_by_state(on_hold=job.on_hold)
         numbers = {state: tasks.numbers_with(job, codes) for state, codes in by_state.items()}
-        call.answer(TaskList(self._record(job), numbers))
+        call.answer(TaskList(self.record(job), numbers))
 
     async def status(self, call: Call) -> None:
         query, owner = await call.document(Query), call.caller.identity
@@ -128,12 +128,12 @@ class Api:
 
     async def _send_results(self, call: Call, found: AsyncIterator[Found]) -> None:
         results = (
-            Result(id, error=problem(job)) if isinstance(job, Fault) else Result(id, self._record(job))
+            Result(id, error=problem(job)) if isinstance(job, Fault) else Result(id, self.record(job))
             async for id, job in found
         )
         await call.answer_list("results", results)
 
-    def _record(self, job: Job, why: str | None = None) -> JobRecord:
+    def record(self, job: Job, why: str | None = None) -> JobRecord:
         """Return a job in the form that the API sends."""
         description, outcome, status = job.request.description, job.outcome, job.status
         return JobRecord(

@@ -82,7 +82,7 @@ class FileCalls:
         job, exchange, path = await self.job(call), call.exchange, url_path(call)
 
         async def read(offset: int, size: int) -> Piece:
-            question = ReadFile(job.request.description.directory, path, _has_files(job), offset, size)
+            question = ReadFile(job.request.description.directory, path, has_files(job), offset, size)
             return await self.ask(job, question, Piece)
 
         range_header, has_body = exchange.header("Range"), exchange.method != b"HEAD"
@@ -125,7 +125,7 @@ class FileCalls:
 
     async def remove(self, call: Call) -> None:
         job = await self._job_to_change(call, "remove")
-        question = RemoveFile(job.request.description.directory, url_path(call), _has_files(job))
+        question = RemoveFile(job.request.description.directory, url_path(call), has_files(job))
         await self.ask(job, question, type(None))
         call.exchange.reply(HTTPStatus.OK)
 
@@ -166,7 +166,7 @@ class FileCalls:
             entries = page.entries
             if not page.is_last:
                 next_url = f"{url}?path={quote(path)}&limit={options.limit}&after={quote(entries[-1].path)}"
-        call.answer(_file_list(url, entries, next_url))
+        call.answer(file_list(url, entries, next_url))
 
     async def follow(self, call: Call) -> None:
         """Send stdout or stderr from an offset. If there is nothing new, wait for it as long as the query asks."""
@@ -193,7 +193,7 @@ class FileCalls:
         # Only a job that has exited is sure to have its streams. Otherwise they may not exist, or be on its machine.
         may_be_missing = not job.has_ended or job.outcome.exit_code is None
         inner = os.path.relpath(path, root).encode()
-        question = ReadFile(root, inner, _has_files(job), offset, _MAX_OUTPUT_BYTES, missing_is_empty=may_be_missing)
+        question = ReadFile(root, inner, has_files(job), offset, _MAX_OUTPUT_BYTES, missing_is_empty=may_be_missing)
         try:
             return await self.ask(job, question, Piece)
         except JobError as error:
@@ -207,7 +207,7 @@ class FileCalls:
 
     async def _page(self, call: Call, path: bytes, depth: int | None, limit: int, after: bytes | None) -> Page:
         job = await self.job(call)
-        question = ListFiles(job.request.description.directory, path, _has_files(job), depth, limit, after)
+        question = ListFiles(job.request.description.directory, path, has_files(job), depth, limit, after)
         return await self.ask(job, question, Page)
 
     async def ask(self, job: Job, question: SessionQuestion | StoreQuestion, answer_type: type[T]) -> T:
@@ -233,7 +233,7 @@ class FileCalls:
             job = await self.job(call)
             self.lifecycle.note_upload_progress(job)
             root = job.request.description.directory
-            question = WriteFile(root, path, _has_files(job), draft, offset, data, last, executable, needed_space)
+            question = WriteFile(root, path, has_files(job), draft, offset, data, last, executable, needed_space)
             await self.ask(job, question, type(None))
             offset += len(data)
 
@@ -272,7 +272,7 @@ def _relative(path: str) -> bytes:
     return _bytes(relative(path, MAX_PATH_LENGTH))
 
 
-def _has_files(job: Job) -> bool:
+def has_files(job: Job) -> bool:
     """Return whether the job's directory is known to have been created."""
     outcome = job.outcome
     if job.request.description.came_with_array and not job.has_ended:
@@ -281,7 +281,7 @@ def _has_files(job: Job) -> bool:
     return has_run or bool(job.uploaded)
 
 
-def _file_list(url: str, entries: list[Entry], next_url: str | None) -> FileList:
+def file_list(url: str, entries: list[Entry], next_url: str | None) -> FileList:
     listing = FileList([], [], [], next_url)
     for entry in entries:
         path = entry.path.decode(errors="backslashreplace")

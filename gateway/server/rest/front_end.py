@@ -29,6 +29,7 @@ from gateway.server.rest.exchange import HttpSite
 from gateway.server.rest.files import FileCalls
 from gateway.server.rest.health import HealthPages
 from gateway.server.rest.inputs import InputCalls
+from gateway.server.rest.many_files import ManyFileCalls
 from gateway.server.rest.pool import PoolPages
 from gateway.server.rest.reader import Reader
 from gateway.server.rest.router import Router
@@ -69,9 +70,11 @@ class RestFrontEnd(ServiceTree):
         submissions = RestSubmissions(config, host, store, intake, reader, proxies)
         actions = Actions(job_control, database, lifecycle, arrays, access, intake, bulk, proxies)
         diagnostics = Diagnostics(job_control, database)
+        api = Api(store, job_control, database, bulk, submissions, actions)
         handlers = Handlers(
-            Api(store, job_control, database, bulk, submissions, actions),
+            api,
             files,
+            ManyFileCalls(api, files, bulk),
             InputCalls(files, database, lifecycle, input_stores, config),
             JobCalls(store, job_control, diagnostics, proxies, reader, bulk, submissions, actions),
             SessionCalls(files, job_control, diagnostics),

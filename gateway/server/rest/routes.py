@@ -3,9 +3,21 @@
 from dataclasses import dataclass
 from functools import partial
 
-from gateway.model.documents import FileList, JobList, JobRecord, Order, Query, Results, Selection, Submission, TaskList
+from gateway.model.documents import (
+    FileList,
+    FilesQuery,
+    JobList,
+    JobRecord,
+    ManyFiles,
+    Order,
+    Query,
+    Results,
+    Selection,
+    Submission,
+    TaskList,
+)
 from gateway.model.uploads import InputFiles, MissingFiles
-from gateway.server.rest import api, files, inputs, openapi
+from gateway.server.rest import api, files, inputs, many_files, openapi
 from gateway.server.rest.arc import delegations, jobs, session, site_info
 from gateway.server.rest.auth import Scope
 from gateway.server.rest.health import HealthPages
@@ -32,6 +44,7 @@ class Handlers:
 
     api: api.Api
     files: files.FileCalls
+    many_files: many_files.ManyFileCalls
     inputs: inputs.InputCalls
     jobs: jobs.JobCalls
     session: session.SessionCalls
@@ -65,6 +78,8 @@ def routes(to: Handlers) -> list[Route]:
         Route("GET", f"{api_job}/files", Scope.READ, to.files.listing, "List a job's files",
               options=files.Paging, gives=FileList),
         Route("GET", f"{api_job}/files/{{path}}", Scope.READ, to.files.download, "Fetch a file, or a Range of it"),
+        Route("POST", "/api/files", Scope.READ, to.many_files.send, "List many ended jobs' files, and send small ones",
+              takes=FilesQuery, gives=ManyFiles),
         Route("PUT", f"{api_job}/files/{{path}}", Scope.SUPPLY, to.files.upload, "Upload a file"),
         Route("POST", f"{api_job}/inputs", Scope.SUPPLY, to.inputs.offer,
               "Offer uploads by their SHA-256, and learn which must be sent", takes=InputFiles, gives=MissingFiles),

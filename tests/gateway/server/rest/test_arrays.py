@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.lab.rest import Rest
 from tests.lab.waiting import wait_until
 
 
@@ -227,3 +228,16 @@ def test_jobs_are_listed_by_name_and_state(rest):
     assert listed("name=sim*") == [held, done]
     assert listed("name=sim*&state=Done,failed") == [done]
     assert "no state 'over'" in rest.get("/api/jobs?state=over").expect(400).message
+
+
+def test_one_call_lists_many_tasks_and_sends_their_small_results(rest, local_gateway, quick_credentials):
+    script = "case $GRIDGATE_TASK in 1) echo hi; head -c 70000 /dev/zero >big;; 2) seq 200 | xargs touch;; esac"
+    id = array(rest, script, "1-2")
+    rest.wait(id)
+    query = {"ids": [f"{id}.{number}" for number in (1, 2, 3)], "contents": True}
+    small, many, unknown = rest.request("POST", "/api/files", query).expect(200).json["results"]
+    assert [file["path"] for file in small["listing"]["files"]] == ["big", "err", "out"]
+    assert small["contents"] == {"out": "aGkK"}
+    assert (many["job"]["state"], "listing" in many, unknown["error"]["cause"]) == ("done", False, "unknown_job")
+    with Rest(local_gateway, quick_credentials.ben) as ben:
+        assert [set(each) for each in ben.request("POST", "/api/files", query).json["results"]] == [{"id", "error"}] * 3

@@ -1,0 +1,76 @@
+"""The records and files of many ended jobs in one reply, so that a short task costs a client no round trip."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gateway.agent.messages import Entry, ListFiles, Page, Piece, ReadFile
+from gateway.model.documents import FileList, FilesQuery, JobFiles
+from gateway.server.jobs.job import Job
+from gateway.server.rest.api import Api
+from gateway.server.rest.bulk import Bulk, Found
+from gateway.server.rest.files import FileCalls, file_list, has_files
+from gateway.server.rest.router import Call, problem
+from jobmanagers.faults import Cause, Fault, JobError
+
+_MAX_JOBS = 1000
+_AT_ONCE = 20  # jobs whose files are in memory, and for which other calls to the agent may have to wait
+_MAX_ENTRIES = 100  # of one job
+_MAX_CONTENT_BYTES = 1 << 16  # of one job
+
+
+@dataclass(frozen=True)
+class ManyFileCalls:
+    """The handler of `POST /api/files`. What it leaves out, a client gets from the routes for one job."""
+
+    api: Api
+    files: FileCalls
+    bulk: Bulk
+
+    async def send(self, call: Call) -> None:
+        query = await call.document(FilesQuery)
+        if len(query.ids) > _MAX_JOBS:
+            raise JobError(Cause.LIMIT, f"the request names {len(query.ids)} jobs, and the limit is {_MAX_JOBS}")
+
+        async def describe(found: Found) -> JobFiles:
+            job_id, job = found
+            if isinstance(job, Fault):
+                return JobFiles(job_id, error=problem(job))
+            with suppress(JobError):
+                if entries := await self._entries(job):
+                    contents = await self._contents(job, entries) if query.contents else {}
+                    listing = file_list(f"/api/jobs/{job.id}/files", entries, None)
+                    return JobFiles(job_id, self.api.record(job), listing, contents)
+            never_ran = job.has_ended and not has_files(job)
+            return JobFiles(job_id, self.api.record(job), FileList([]) if never_ran else None)
+
+        async def results() -> AsyncIterator[object]:
+            for start in range(0, len(query.ids), _AT_ONCE):
+                ids = query.ids[start : start + _AT_ONCE]
+                found = [each async for each in self.bulk.look_up(call.caller.identity, ids)]
+                async for _, result in self.bulk.map(found, describe):
+                    yield result
+
+        await call.answer_list("results", results())
+
+    async def _entries(self, job: Job) -> list[Entry]:
+        """List the directory of a job that has run and ended, unless it is too large."""
+        if not (job.has_ended and job.request.has_session and has_files(job)) or job.released:
+            return []
+        question = ListFiles(job.request.description.directory, b"", True, None, _MAX_ENTRIES, None)
+        page = await self.files.ask(job, question, Page)
+        return page.entries if page.is_last else []
+
+    async def _contents(self, job: Job, entries: list[Entry]) -> dict[str, bytes]:
+        """Read the job's small results. Return them by their paths, which must be UTF-8."""
+        contents, room = {}, _MAX_CONTENT_BYTES
+        for entry in entries:
+            if 0 < entry.size <= room and not (entry.is_folder or entry.is_input or entry.problem):
+                with suppress(UnicodeDecodeError):
+                    name = entry.path.decode()
+                    question = ReadFile(job.request.description.directory, entry.path, True, 0, entry.size)
+                    piece = await self.files.ask(job, question, Piece)
+                    room -= entry.size
+                    if piece.file_size == entry.size:
+                        contents[name] = piece.data
+        return contents
