@@ -8,6 +8,7 @@ from lxml import etree
 from gateway.agent import outputs
 from gateway.agent.storage_tools import url_below
 from gateway.model.request import Ending, JobRequest, Staging, Transfer
+from gateway.server import audit
 from jobmanagers.description import JobDescription
 from tests.lab import wait_until
 from tests.lab.file_server import FileServer
@@ -262,3 +263,13 @@ def test_a_failed_transfer_is_reported_without_the_secrets_in_its_urls(rest, sto
 def test_a_submission_with_no_description_is_refused(rest, body):
     (record,) = rest.request("POST", f"{ARC}/jobs?action=new", body).expect(201).json["job"]
     assert (record["status-code"], "no (executable" in record["reason"]) == ("500", True)
+
+
+def test_the_log_and_the_trace_hold_no_secret_of_a_url(rest, storage, local_gateway, monkeypatch):
+    logged = []
+    monkeypatch.setattr(audit, "listeners", [*audit.listeners, lambda event, facts: logged.append((event, facts))])
+    rest.new('&(executable=a)(outputfiles=(a "davs://h;overwrite=maybe/a?authz=SECRET"))')
+    run(rest, "true", f'(inputfiles=(in "{storage.address}/a?authz=SECRET"))')
+    wait_until(lambda: {"job.refused", "job.ended"} <= dict(logged).keys(), "both events")
+    traces = wait_until(lambda: local_gateway.query("SELECT * FROM traces"), "the trace")
+    assert ("/a?[hidden]" in str(traces), "SECRET" in str([logged, traces])) == (True, False)
