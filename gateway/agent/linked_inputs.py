@@ -65,7 +65,7 @@ class LinkedInputs:
 
     def links(self) -> list[Input]:
         """Return the links that are still in their places."""
-        return [file for file in self._read_list(_LINKS) if self._version(file, is_link=True) == file.version]
+        return [file for file in self._read_list(_LINKS) if self._is_link(file)]
 
     def copy(self, links: list[Input], executables: Iterable[bytes]) -> dict[Input, Path | None]:
         """Copy each link to a draft. A file gets None if the disk has no room for it."""
@@ -94,12 +94,12 @@ class LinkedInputs:
             for draft in filter(None, drafts.values()):
                 draft.unlink(missing_ok=True)
         large = [file for file in drafts if self._path(file).stat().st_size >= LARGE_BYTES]
-        self._add_to_list(_COPIES, [file._replace(version=self._version(file, is_link=False)) for file in large])
+        self._add_to_list(_COPIES, [file._replace(version=self._version(file)) for file in large])
         Path(self._spool.file(_LINKS)).unlink(missing_ok=True)
 
     def link_again(self) -> None:
         """Replace each unchanged copy with a link, if the store still has the file."""
-        unchanged = [file for file in self._read_list(_COPIES) if self._version(file, is_link=False) == file.version]
+        unchanged = [file for file in self._read_list(_COPIES) if self._version(file) == file.version]
         stored = [file for file in unchanged if self._store.has(file.digest)]
         self.link([file for file in stored if _mode(self._path(file)) == _mode(self._store.path(file.digest))])
 
@@ -129,10 +129,16 @@ class LinkedInputs:
     def _path(self, file: Input) -> Path:
         return Path(self._root, os.fsdecode(file.path))
 
-    def _version(self, file: Input, *, is_link: bool) -> str:
+    def _is_link(self, file: Input) -> bool:
         with suppress(FileNotFoundError, NotADirectoryError):
             status = self._path(file).lstat()
-            return str(status.st_ino) if is_link else file_version(status)
+            # The store may have dropped its name for the file, and a spool that was moved has other inodes.
+            return str(status.st_ino) == file.version or (stat.S_ISREG(status.st_mode) and status.st_nlink > 1)
+        return False
+
+    def _version(self, file: Input) -> str:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return file_version(self._path(file).lstat())
         return ""
 
     def _add_to_list(self, name: str, files: list[Input]) -> None:

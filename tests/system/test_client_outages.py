@@ -1,5 +1,7 @@
 """A lost reply or a gateway's restart neither loses a job nor runs it twice."""
 
+import hashlib
+import os
 import signal
 from http.client import HTTPSConnection
 
@@ -109,3 +111,28 @@ def test_ctrl_c_ends_uploads_that_wait_for_a_gateway_to_come_back(start, credent
         assert submit.wait(60) == 130
         (said,) = submit.stderr.read().splitlines()
         assert "is left at the gateway" in said
+
+
+def test_an_upload_goes_on_after_a_kill_of_the_client_and_of_the_gateway(start, credentials, alice, workdir, tmp_path):
+    def arrived():
+        return sum(part.stat().st_size for part in workdir.glob("*/store/*/*.part"))
+
+    site = start(Gateway(credentials, settings={"gateway": {"spool_dir": f"{workdir}/{{account}}"}}))
+    content = os.urandom(1 << 20) * 60
+    (tmp_path / "big").write_bytes(content)
+    with alice.start(GRIDGATE, "submit", "--ce", site.url, "-i", tmp_path / "big", "true") as submit:
+        wait_until(lambda: arrived() > 1 << 20, "the upload to start")
+        submit.kill()
+    steps = []
+
+    def kill_once(_name, moved, _size):
+        steps.append(moved)
+        if len(steps) == 20:
+            site.kill()
+            site.start()
+
+    with Client(site.url, Proxy(alice.proxy), ca_dir=alice.ca_dir, progress=kill_once) as client:
+        job = client.submit(command(["sha256sum", "big"]).having(inputs=["big"], folder=tmp_path))
+        assert b"".join(client.output(job.id, follow=True)).split()[0].decode() == hashlib.sha256(content).hexdigest()
+    # Only what was on its way at the kill is sent twice.
+    assert 2 << 20 < steps[0] < min(steps[1:])

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import socket
+import subprocess
 import time
 from dataclasses import replace
 from http.client import HTTPSConnection
@@ -128,6 +129,13 @@ def test_a_job_that_runs_again_gets_its_own_copy_again(ada, spool):
     ada.client.wait(job.id)
     assert {file.path: file.size for file in ada.client.files(job.id)}["ref"] == 3 * MIB + 7
     assert ada.run() == 0
+
+
+def test_a_waiting_job_still_gets_its_own_copy_after_the_spool_is_restored(ada, spool):
+    (job,), _ = ada.send(replace(ada.request(["sh", "-c", "echo spoilt >>ref"]), hold=True))
+    subprocess.run(["cp", "-a", spool.rename(spool.with_name("backup")), spool], check=True)
+    ada.client.control(Order.RELEASE, job.id)
+    assert (ada.client.wait(job.id).exit_code, ada.run()) == (0, 0)
 
 
 def test_one_identity_gains_nothing_from_what_another_has_stored(users):
@@ -272,3 +280,22 @@ def test_a_download_goes_on_after_the_client_is_stopped_unless_the_file_has_chan
             (spool / job.id / "session/out").write_bytes(content)
         assert download() == steps
         assert {path.name: path.read_bytes() for path in (ada.folder / "got").iterdir()} == {"out": content}
+
+
+def test_a_download_goes_on_after_the_gateway_restarts(ada, local_gateway, monkeypatch):
+    def restart(moved):
+        if moved == MIB:
+            socket.socket.shutdown(links[-1].sock, socket.SHUT_RDWR)
+            local_gateway.stop()
+            local_gateway.start()
+
+    (job,), _ = ada.send(ada.request(["sh", "-c", "cat ref ref ref ref ref ref >out"]))
+    ada.client.wait(job.id)
+    (file,) = (file for file in ada.client.files(job.id) if file.path == "out")
+    links, send = [], HTTPSConnection.request
+    monkeypatch.setattr(HTTPSConnection, "request", lambda link, *rest: links.append(link) or send(link, *rest))
+    ada.steps.clear()
+    ada.on_step = restart
+    ada.client.download(file, ada.folder / "out")
+    assert (len(links), ada.steps) == (2, sorted(set(ada.steps)))
+    assert (ada.folder / "out").read_bytes() == (ada.folder / "ref").read_bytes() * 6
