@@ -86,6 +86,7 @@ class Task:
     array_spool: str
     array_directory: str | None  # where its inputs come from, if it has a directory of its own
     came_with_array: bool  # the batch system got it with the whole array, and not by itself
+    is_throttled: bool  # by the batch system
 
 
 @dataclass(frozen=True)

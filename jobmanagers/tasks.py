@@ -36,7 +36,12 @@ def task_description(array: JobDescription, values: Mapping[str, str], *, came_w
     task = replace(
         array,
         array=None,
-        task=Task(array.spool, array.directory if has_own_directory else None, came_with_array),
+        task=Task(
+            array.spool,
+            array.directory if has_own_directory else None,
+            came_with_array,
+            came_with_array and bool(array.array and array.array.throttle),
+        ),
         spool=spool,
         directory=task_path(array, spool, array.directory),
         executable=input_path(array.executable),

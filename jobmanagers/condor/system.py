@@ -24,6 +24,7 @@ from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.clusters import cluster_kind, merge
 from jobmanagers.condor.schedd.config import read_schedd_config
+from jobmanagers.condor.schedd.idle_claims import IdleClaims
 from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
 from jobmanagers.condor.schedd.requests import (
     Act,
@@ -70,7 +71,8 @@ class CondorSystem(BatchSystem):
         self._preference_timer = PreferenceTimer(context.reactor, self._schedd, settings.scarce_wait_seconds)
         self._config = read_schedd_config()
         self._admission = self._new_admission(settings, context.software)
-        super().__init__(self._schedd, self._preference_timer)
+        self._idle_claims = IdleClaims(context.reactor, self._schedd)
+        super().__init__(self._schedd, self._preference_timer, self._idle_claims)
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         self._admission = self._new_admission(cast(CondorBackend, backend).settings, software)
@@ -176,6 +178,8 @@ class CondorSystem(BatchSystem):
 
     def track(self, job: BatchJob) -> Progress:
         self._preference_timer.note_waiting_job()
+        if job.description.task and job.description.task.is_throttled:
+            self._idle_claims.note_new_task()
         return LogProgress(job.record, job.description)
 
     def watch(self, changed: Callable[[str], None]) -> None:

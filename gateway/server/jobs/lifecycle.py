@@ -380,7 +380,7 @@ def _afresh(job: Job) -> Job:
     """Return the job as it is before a run. A task that runs again goes to its job manager by itself."""
     description = job.request.description
     if description.task:
-        description = replace(description, task=replace(description.task, came_with_array=False))
+        description = replace(description, task=replace(description.task, came_with_array=False, is_throttled=False))
     job = _with_new_run(replace(job, request=replace(job.request, description=description)))
     return replace(job, fault=None, status=Job.status, started_at=None)
 

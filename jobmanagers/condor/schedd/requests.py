@@ -61,6 +61,10 @@ class DropPreferences(ScheddRequest, frozen=True):
     seconds: float
 
 
+class UseIdleClaims(ScheddRequest, frozen=True):
+    """Have the schedd start the waiting tasks of throttled arrays on the machines that it still has claimed."""
+
+
 class MatchMachines(ScheddRequest, frozen=True):
     """Judge these clauses of a waiting job on every machine of the pool."""
 
@@ -88,4 +92,15 @@ class Reply(msgspec.Struct, frozen=True):
     no_schedd: str = ""  # why the schedd could not be found, so that nothing was sent to it
 
 
-AnyRequest = Find | Submit | Act | BlockStarts | ListQueue | ListArrays | ListHistory | DropPreferences | MatchMachines
+AnyRequest = (
+    Find
+    | Submit
+    | Act
+    | BlockStarts
+    | ListQueue
+    | ListArrays
+    | ListHistory
+    | DropPreferences
+    | UseIdleClaims
+    | MatchMachines
+)

@@ -28,6 +28,7 @@ from jobmanagers.condor.schedd.requests import (
     MatchMachines,
     Reply,
     Submit,
+    UseIdleClaims,
 )
 from jobmanagers.condor.submit.arrays import ARRAY_ID
 from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, WAITS_FOR_PREFERRED
@@ -35,6 +36,8 @@ from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
 
 _COLLECTOR_SECONDS = 10
 _WITH_CLUSTERS = htcondor2.QueryOpt.IncludeClusterAd
+_IS_ARRAY = f"{ARRAY_ID} isnt undefined && (ProcId ?: -1) < 0"  # selects the cluster's own ad
+_IS_THROTTLED_AND_RUNNING = "KeepClaimIdle > 0 && (JobMaterializePaused ?: 0) == 0"
 _WAITS = "JobStatus == 1"
 _PAUSED_CLUSTER = "executable = /bin/true\nhold = true\nmax_materialize = 1\nMY.JobMaterializePaused = 1\nqueue"
 # What the bindings raise when the schedd does not take a job.
@@ -80,8 +83,7 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
         case ListQueue():
             return _reply(schedd.query(f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
         case ListArrays():
-            clusters = f"{ARRAY_ID} isnt undefined && (ProcId ?: -1) < 0 && {own_jobs}"
-            return _reply(schedd.query(clusters, [ARRAY_ID, RUN_ID], opts=_WITH_CLUSTERS))
+            return _reply(schedd.query(f"{_IS_ARRAY} && {own_jobs}", [ARRAY_ID, RUN_ID], opts=_WITH_CLUSTERS))
         case ListHistory():
             return _reply(
                 schedd.history(f"{request.constraint} && {own_jobs}", list(AD_ATTRIBUTES), match=request.copies)
@@ -91,6 +93,10 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
             if schedd.query(overdue, ["ProcId"], limit=1):
                 schedd.edit(overdue, WAITS_FOR_PREFERRED, "false")
                 schedd.reschedule()
+            return Reply()
+        case UseIdleClaims():
+            # The schedd looks at its claims after any action that succeeds. To resume a running cluster changes nothing.
+            schedd.act(htcondor2.JobAction.Release, f"{_IS_ARRAY} && {_IS_THROTTLED_AND_RUNNING} && {own_jobs}")
             return Reply()
         case MatchMachines():
             ads = schedd.query(f"{request.constraint} && {own_jobs}", limit=1)

@@ -31,6 +31,7 @@ WAITS_FOR_PREFERRED = "GridgateChoosy"  # true while the job waits for the machi
 _AWAY = "GridgateAway"  # true if the job cannot use the head node's files on its machine
 _MATCHED = "GridgateMatched"
 _ON_UNIX = "GridgateOnUnix"
+_KEEP_CLAIM_SECONDS = 10  # for the next task of a throttled array
 _UNIX_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SCRATCH_FOLDER = "#CoNdOrScRaTcHdIr#"  # HTCondor replaces this in a job's environment
 _LOGGED_ATTRIBUTES = ("ExitCode", "ExitBySignal", "ExitSignal", *USAGE_ATTRIBUTES)
@@ -83,6 +84,8 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
         # The gateway has checked the files, and HTCondor would check an output file by emptying it.
         "skip_filechecks": "true",
     }
+    if job.task and job.task.is_throttled:
+        lines.setdefault("keep_claim_idle", str(_KEEP_CLAIM_SECONDS))
     if job.run_id:
         lines[f"MY.{RUN_ID}"] = string(job.run_id)
     lines = with_machine_attributes(lines)
