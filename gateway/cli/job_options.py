@@ -24,6 +24,7 @@ from gateway.client.arrays import has_placeholder, new_array
 from gateway.client.grouping import group_alike
 from gateway.client.input_files import inner_path, is_installed
 from gateway.client.submit_file import sources
+from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
 from gateway.languages.rsl import parser
 from infoprovider.support.quoting import printable
@@ -154,7 +155,8 @@ class JobOptions:
             placed = Broker(query_offers(collector), connect).submit_all(requests)
             return [Placed(client, job, request) for (client, job), request in zip(placed, requests, strict=True)]
         client = connect(self.ce)
-        return [Placed(client, job, group.request) for group, job in client.submit_grouped(requests)]
+        with naming_lines(requests):
+            return [Placed(client, job, group.request) for group, job in client.submit_grouped(requests)]
 
     def name_of(self, placed: Placed) -> str:
         """Return what names the job in a later command. That includes its gateway, if a collector chose it."""

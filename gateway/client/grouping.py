@@ -53,7 +53,7 @@ def _common_part(request: Request) -> object:
     return (
         (request.name, request.delegate, request.after, request.earlier_results, request.retries, request.directory),
         (request.transfer_executable, request.needs, request.memory_is_limit, request.stage_in, request.scripts),
-        (request.condor_submit, request.user_rsl, request.environment.keys()),
+        (request.condor_submit, request.gpu_choices, request.user_rsl, request.environment.keys()),
         (len(request.arguments), len(request.uploads), len(request.outputs), len(request.results)),
     )
 

@@ -117,6 +117,8 @@ class Request:
     new_files_to: Path | None = None  # the folder for the other files that the job makes, as in HTCondor
     log: Path | None = None  # the event log that an HTCondor submit file asks for
     process: int = 0  # its number among the jobs of a submit file
+    lines: Mapping[str, str] = field(default_factory=dict, compare=False)  # where a submit file has each command
+    gpu_choices: Mapping[str, str] = field(default_factory=dict)  # commands that are sent only if `needs` has GPUs
     # An array's variables that only `results`, `new_files_to` and `log` use. They are not sent, so any value will do.
     local_variables: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -276,6 +278,7 @@ class Request:
             ("stdin", [self.stdin]),
             ("environment", self.environment.items()),
             ("condor_submit", self.condor_submit.items()),
+            ("condor_submit", self.gpu_choices.items() if needs.gpus else []),
         ]
         given = [(name, tuple(value for value in values if value is not None)) for name, values in attributes]
         return [Relation(Keyword(name), "=", values, GENERATED) for name, values in given if values]

@@ -121,7 +121,7 @@ def _filled(request, values):
 
     uploads = request.uploads
     if request.array.inputs is not None:
-        folders = tuple(f"{filled(name)}/" for name in request.array.inputs)
+        folders = tuple(f"{filled(name).replace('/./', '/')}/" for name in request.array.inputs)
         uploads = {name: path for name, path in uploads.items() if f"{name}/".startswith(folders)}
     texts = ("executable", "stdin", "stdout", "stderr", "log", "new_files_to")
     return replace(

@@ -154,7 +154,7 @@ def test_no_requirements_lift_the_sites_clause(user):
         ("(requirements 'true) || (true')", "not a ClassAd expression"),
         ("(batch_name 'x\n+Owner = \"gridbob\"')", "cannot be passed to HTCondor"),
         ("""('+Owner' '"gridbob"')""", "reserved"),
-        ("(accounting_group_user gridbob)", "not a submit command that this site allows"),
+        ("(accounting_group_user somebody)", "your jobs here are charged to"),
         ("('+JobUniverse' 12)", "reserved"),
     ],
 )

@@ -5,23 +5,13 @@ import pytest
 from tests.lab import Gateway, shared_folder, shell
 from tests.lab.file_server import FileServer
 from tests.lab.gram_wire import GramWire, State
-
-# The real curl_plugin, under a scheme that the gateway does not serve itself.
-PLUGIN = """#!/bin/sh
-[ "$1" = -classad ] && exec printf 'MultipleFileSupport = true\\nSupportedMethods = "osdf, stash, file"\\n'
-sed -i 's|osdf://|http://|' "$2"
-exec {release}/usr/libexec/condor/curl_plugin "$@"
-"""
+from tests.lab.plugins import plugin_config
 
 
 @pytest.fixture(scope="module")
 def wire(credentials, pool):
     with shared_folder("plugins") as folder:
-        plugin, config = folder / "osdf_plugin", folder / "condor_config"
-        plugin.write_text(PLUGIN.format(release=pool.release))
-        plugin.chmod(0o755)
-        plugins = f"$(FILETRANSFER_PLUGINS), {folder}/absent, /bin/false, /bin/echo, {plugin}"
-        config.write_text(f"include : {pool.config}\nFILETRANSFER_PLUGINS = {plugins}\n")
+        config = plugin_config(folder, pool)
         with Gateway(credentials, pool, {"condor": {"config": config}}) as gateway:
             yield GramWire(credentials.alice, gateway)
 

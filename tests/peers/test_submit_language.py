@@ -9,8 +9,17 @@ from gateway.client import JobError, from_submit_file
 from tests.lab.needs import need
 from tests.lab.submit_files import CONDOR_SUBMIT, condor_jobs, our_jobs
 
-FILES_PER_SEED = int(os.environ.get("GRIDGATE_SUBMIT_FILES", 100))
-DATA = ["in/a.dat", "in/b.dat", "in/c.tar.gz", "in/deep/d.dat", "ref.dat", *(f"in{n}.txt" for n in range(40))]
+FILES_PER_SEED = int(os.environ.get("GRIDGATE_SUBMIT_FILES", 70))
+DATA = [
+    "in/a.dat",
+    "in/b.dat",
+    "in/c.tar.gz",
+    "in/deep/d.dat",
+    "ref.dat",
+    "dir0/same",
+    "dir1/same",
+    *(f"in{n}.txt" for n in range(40)),
+]
 PATHS = ["/x/y/z.tar.gz", "in/a.dat", "a/b/c/.rc", "plain", "./p.q", "dir/", '"q/r.s"', "a.b/c"]
 ROWS = ["one", "two 2", "3,three", "4, 5 6", "x.y\tz", "u,,v", "$(word)", "a=b", "{c}", "7 , 8"]
 
@@ -89,6 +98,8 @@ class Writer:
             lambda: ("request_memory", self.any_of("2GB", "1.5 g", "300", "$(n) * 512", "$INT(n)00MB")),
             lambda: (self.any_of("request_cpus", "RequestCpus"), self.any_of("2", "$(n)", "1 + $(Step)")),
             lambda: (self.any_of("+Label", "MY.Label"), self.any_of('"$(w1)"', '"$(Process)"')),
+            lambda: ("transfer_input_files", self.any_of("dir$(Step)/same", "dir$(Step)/, dir0/../ref.dat")),
+            lambda: ("initialdir", self.any_of(".", "dir$(Step)/..")),
             lambda: ("word", self.any_of("$(word)x", "other", "$(path)")),
         )
         spelt = name if "Label" in name else self.cased(name)

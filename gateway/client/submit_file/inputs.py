@@ -8,7 +8,9 @@ from gateway.client.input_files import InputFiles
 from gateway.client.submit_file.placeholders import NotAnArray
 from gateway.model.documents import NewArray
 from jobmanagers.arrays import TASK, fill, placeholders, read_numbers
+from jobmanagers.tasks import AT_TOP
 
+_OWN_INPUTS = ".gridgate-tasks"
 # What HTCondor's machines advertise.
 _MACHINE_VALUES = {
     "opsys": ("LINUX", "WINDOWS", "macOS", "OSX", "FREEBSD"),
@@ -17,7 +19,7 @@ _MACHINE_VALUES = {
 
 
 class Inputs:
-    """The files to upload, and the `names` of the files and folders that each task gets.
+    """The files to upload, and the `names` of the files and folders that each task gets, for `NewArray.inputs`.
 
     `walked` keeps the content of each input, so that the jobs of one file need not read it again.
     """
@@ -32,19 +34,29 @@ class Inputs:
         self._sources: dict[str, str] = {}
 
     def add(self, path: str, name: str) -> str:
-        """Add a file or folder, and return its name. For the name "", the job gets the folder's content."""
+        """Add a file or folder that the job gets as `name`, and return its path among the uploads.
+
+        For the name "", the job gets the folder's content.
+        """
         if not self._array or not (cases := self._cases(self._array, path)):
             found = self._add(path, name)
-            self.names += [name] if name else {inner.partition("/")[0] for inner in found}
+            self.names += [name] if name else sorted({inner.partition("/")[0] for inner in found})
             return name
-        for values in cases:
-            source, own_name = os.path.normpath(fill(path, values)), fill(name, values)
-            if not own_name or self._sources.setdefault(own_name, source) != source:
+        sources = [os.path.normpath(fill(path, values)) for values in cases]
+        uploaded = listed = name
+        if not name or len({fill(name, values) for values in cases}) < len(set(sources)):
+            if not name or "/" in name:
                 raise NotAnArray(f"the jobs have different inputs of one name, from {path}")
-            self._add(source, own_name)
+            # The tasks have different files of one name, so each is uploaded into a folder of its own.
+            own_folder = "/".join([_OWN_INPUTS, str(len(self.names)), *(f"{{{each}}}" for each in cases[0])])
+            uploaded, listed = f"{own_folder}/{name}", f"{own_folder}{AT_TOP}{name}"
+        for source, values in zip(sources, cases, strict=True):
+            if self._sources.setdefault(fill(uploaded, values), source) != source:
+                raise NotAnArray(f"the jobs have different inputs of one name, from {path}")
+            self._add(source, fill(uploaded, values))
         self.differ = True
-        self.names.append(name)
-        return name
+        self.names.append(listed)
+        return uploaded
 
     def _add(self, path: str, name: str) -> dict[str, Path]:
         if (found := self._walked.get((path, name))) is None:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +18,7 @@ from gateway.client.submit_file.expressions import number
 from gateway.client.submit_file.inputs import Inputs
 from gateway.client.submit_file.macros import NODE
 from gateway.client.submit_file.own_environment import own_variables
-from gateway.client.submit_file.passed_on import passed_on
+from gateway.client.submit_file.passed_on import passed_on, take_idle_gpu_choices
 from gateway.client.submit_file.placeholders import NotAnArray, check_braces
 from gateway.client.submit_file.sources import Command
 from gateway.client.submit_file.statements import truth
@@ -27,6 +27,7 @@ from gateway.client.user_rsl import UserRsl
 from gateway.languages.rsl.tree import quote
 from gateway.model.documents import NewArray
 from jobmanagers.arrays import placeholders
+from jobmanagers.condor.options.commands import ENTRYPOINT
 from jobmanagers.faults import Cause, JobError
 
 Value = TypeVar("Value")
@@ -34,8 +35,8 @@ Value = TypeVar("Value")
 _MAX_RETRIES = 100  # that the gateway makes itself
 _DECIDE_RETRIES = {"success_exit_code", "retry_until", "on_exit_remove", "on_exit_hold"}
 _ONLY_AT_MATCH = (
-    "of the machine's attributes, only $$(OpSys) and $$(Arch) can be used, in the program, its arguments, its "
-    "environment and its inputs; the job can read the others from the file that $_CONDOR_MACHINE_AD names"
+    "of the machine's attributes, only $$(OpSys) and $$(Arch) can be used, in the program, its arguments, environment "
+    "and inputs; a job can read any attribute from the files that $_CONDOR_MACHINE_AD and $_CONDOR_JOB_AD name"
 )
 
 
@@ -54,6 +55,8 @@ class Job:
 
     def __init__(self, commands: Mapping[str, Command], origin: Origin, array: NewArray | None = None) -> None:
         self._left = {key: command for key, command in commands.items() if command.value.strip()}
+        for key in self._left.keys() & {"container_image", "docker_image"}:
+            self._left[key] = replace(self._left[key], value=self._left[key].value.strip().strip('"'))
         self._origin = origin
         self._array = array
         if array and placeholders(str(origin.folder.absolute())):
@@ -81,6 +84,8 @@ class Job:
         self._send_and_rename("jar_files", _file_list)
         self._send_and_rename("container_image", lambda image: [image] if self._is_own_image(image) else [])
         self._take("transfer_output_files", self._add_outputs, None)
+        if self._outputs:
+            self._take("output_destination", self._send_outputs_to, None)
         self._take("transfer_output_remaps", self._remap, None)
         # The streams come after the other files, because their names must differ from those.
         stdout, stderr = self._stream("output", "stdout", STDOUT), self._stream("error", "stderr", STDERR)
@@ -108,7 +113,9 @@ class Job:
             delegate=self._wants_proxy(),
             retries=self._retries(),
             array=self._finished_array(),
-            # This is last, because it is whatever has not been taken.
+            # These are last, because they are whatever has not been taken.
+            lines={key: command.says("") for key, command in self._left.items()},
+            gpu_choices=take_idle_gpu_choices(self._left, self._origin.warn),
             condor_submit=passed_on(self._left, self._inputs.requirements, self._origin.warn),
         )
 
@@ -142,7 +149,7 @@ class Job:
             name = self._inputs.add(os.path.join(self._origin.folder.absolute(), path), os.path.basename(path))
             return name, True if in_image else None
 
-        of_image: tuple[str, bool | None] = "", False
+        of_image: tuple[str, bool | None] = ENTRYPOINT, False
         executable, transfer = self._take("executable", program, of_image)
         return executable, transfer, self._take("arguments", split_arguments, [])
 
@@ -203,8 +210,9 @@ class Job:
         """Send the local files that a command for the gateway names, and give it their names in the job's directory."""
         command = self._left.get(key)
         if command and (paths := local_files(command.value.strip())):
-            names = self._take(key, lambda _: [self._add_input(path.rstrip("/")) for path in paths], [""])
-            self._left[key] = Command(command.name, ", ".join(names), command.place)
+            paths = [path.rstrip("/") for path in paths]
+            self._take(key, lambda _: self._add_inputs(",".join(paths)), None)
+            self._left[key] = replace(command, value=", ".join(map(self._name, paths)))
 
     def _is_own_image(self, image: str) -> bool:
         is_sent = "transfer_container" not in self._left or _is_not_false(self._left["transfer_container"].value)
@@ -214,6 +222,10 @@ class Job:
         self._outputs = _file_list(names)
         for name in self._outputs:
             self._results[inner_path(name)] = self._results_home / self._name(name)
+
+    def _send_outputs_to(self, url: str) -> None:
+        for name in map(inner_path, self._outputs):
+            self._stage_out[name], self._results[name] = f"{url.rstrip('/')}/{self._name(name)}", Path(os.devnull)
 
     def _remap(self, text: str) -> None:
         for entry in filter(str.strip, re.split(r"(?<!\\);", text.strip('"'))):
@@ -246,11 +258,13 @@ class Job:
 
     def _is_taken(self, name: str) -> bool:
         """Tell whether another of the job's files has the name, or may have it in some task."""
-        others = [*self._results, *self._inputs.files, *self._inputs.names, *self._urls.values()]
+        others = [*self._results, *self._inputs.files, *self._urls.values()]
+        others += map(os.path.basename, self._inputs.names) if self._array else self._inputs.names
         if not self._array or name in others:
             return name in others
-        pattern = re.compile(re.sub(r"(\\\{\w+\\\})+", "[^/]+", re.escape(name), count=2))
-        return any(map(pattern.fullmatch, self._inputs.files))
+        pattern = re.escape(name).replace(r"\{task\}", "[0-9]+")
+        pattern = re.sub(r"\\\{.*\\\}", "[^/]+", pattern)
+        return any(map(re.compile(pattern).fullmatch, self._inputs.files))
 
     def _name(self, path: str) -> str:
         """Return HTCondor's name for a file after a transfer. A final slash means the content of a folder."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from gateway.client.submit_file import functions
 from gateway.client.submit_file.expressions import as_text, evaluate
 from gateway.client.submit_file.sources import Command
+from jobmanagers.condor.options.commands import mebibytes
 from jobmanagers.faults import Cause
 
 Column = Sequence[str] | Sequence[int]
@@ -25,6 +26,7 @@ NODE = "#pArAlLeLnOdE#"
 """The value of $(Node) in the parallel universe. HTCondor replaces it with each node's number."""
 
 MAX_CHARACTERS = 1 << 20  # of one value
+_MAX_USES = 10_000  # in one value
 _MAX_COLUMN_CHARACTERS = 64 << 20
 # Replacing a macro costs the length of its text, and a fixed amount. This bounds the time that a file can take.
 _STEP_COST, _FILE_BUDGET, _JOB_BUDGET = 1000, 50_000_000, 100_000
@@ -36,7 +38,7 @@ _USE = re.compile(rf"(?<!\$)\$(?!\((?i:dollar)\))(?:{_MACRO}|{_CALL})", re.ASCII
 _DOLLAR = re.compile(r"(?<!\$)\$\(dollar\)", re.IGNORECASE)
 _ODD_DEFAULT = re.compile(r"(?<!\$)\$(?:ENV)?\(\w+:[^)]{0,99}\)")
 _MARK_IN_A_MACRO = re.compile(r"(?<!\$)\$\w*+(?:\([^)\0]{0,999}+)?\0")
-_AT_MATCH = re.compile(r"\$\$\(\[(.{0,999}?)\]\)")
+_AT_MATCH = re.compile(r"\$\$\((?:\[([^$]{0,999}?)\]|((?i:cpus|gpus|memory)))\)")
 _OTHER_NAMES = {"procid": "process", "itemindex": "row"}
 
 
@@ -59,6 +61,8 @@ class Macros:
         self._column_characters = 0
         self._variables: dict[str, Column] = {}
         self._count = 1
+        self._marks: dict[str, str] = {}  # for each use of a macro that differs between the jobs
+        self._is_random = False  # so a second use may give other values
         self._job: int | None = None  # the one whose values are wanted, as an index into the columns
         self._command = Command("", "", "")  # the one that is being expanded
 
@@ -75,8 +79,9 @@ class Macros:
             return value
 
         value = self._reporting(command, lambda: _USE.sub(earlier, command.value))
-        if len(value) > MAX_CHARACTERS:
-            raise command.error(f"it grows to more than {MAX_CHARACTERS} characters", Cause.LIMIT)
+        self._budget -= len(value)
+        if len(value) > MAX_CHARACTERS or self._budget < 0:
+            raise command.error(f"it grows to more than {MAX_CHARACTERS} characters, or too often", Cause.LIMIT)
         self.defined[key] = replace(command, value=value)
         return key
 
@@ -102,6 +107,7 @@ class Macros:
         numbers = {**numbers, **{other: numbers[name] for other, name in _OTHER_NAMES.items()}}
         self._variables = {name: numbers[name] for name in numbers if name not in self.defined} | dict(variables)
         self._job = 0 if self._count == 1 else None
+        self._marks = {}
         self._budget += _JOB_BUDGET
         is_parallel = "universe" in self.defined and self.defined["universe"].value.lower() == "parallel"
         self._automatic["node"] = NODE if is_parallel else ""
@@ -119,12 +125,16 @@ class Macros:
                 text = self._mark(self._for_each_job(lambda: self._finished(command.value)))
             if odd := _ODD_DEFAULT.search(text):
                 self._warn(command.says(f"{odd[0]} stays as it is, since a default may have only letters and digits"))
-            return _AT_MATCH.sub(self._match_time_mark, _DOLLAR.sub("$", text))
+            text = _DOLLAR.sub("$", text)
+            # HTCondor itself can fill in an attribute's value.
+            return text if key_of(command.name).startswith("+") else _AT_MATCH.sub(self._match_time_mark, text)
 
         return self._reporting(command, expand)
 
     def _reporting(self, command: Command, work: Callable[[], str]) -> str:
         self._command = command
+        if command.value.count("$") > _MAX_USES:
+            raise command.error(f"a value may use at most {_MAX_USES} macros", Cause.LIMIT)
         try:
             return work()
         except RecursionError:
@@ -152,8 +162,10 @@ class Macros:
 
     def _replacement(self, use: re.Match[str]) -> str:
         if function := use["function"]:
-            if function.startswith("RANDOM") and self._variables and self._job is None:
-                raise _Varies
+            if function.startswith("RANDOM") and self._variables:
+                self._is_random = True
+                if self._job is None:
+                    raise _Varies
             return self._functions.call(function, use["body"])
         name, default = use["name"], use["default"]
         value = os.environ.get(name, default) if use["env"] else self.lookup(name)
@@ -169,6 +181,8 @@ class Macros:
     def _replacement_or_mark(self, use: re.Match[str]) -> str:
         if "\0" in use[0]:
             raise _Varies
+        if use[0] in self._marks and not self._is_random:
+            return self._marks[use[0]]
         try:
             return self._replacement(use)
         except _Varies:
@@ -178,15 +192,24 @@ class Macros:
         )
         if not isinstance(column, range) and "$" in "".join(map(str, column)):
             raise _Varies  # The values have macros of their own.
-        return self._mark(column)
+        self._marks[use[0]] = self._mark(column)
+        return self._marks[use[0]]
 
     def _match_time_mark(self, use: re.Match[str]) -> str:
-        """Evaluate $$([...]) here, if it needs nothing of the machine's."""
+        """Evaluate $$([...]) here, if it needs only the job's own attributes and the size that it asks for."""
+
+        def attribute(name: str) -> object:
+            if name == "procid":
+                return self.columns[0][self._job or 0]
+            if size := re.fullmatch(r"(?:target\.|request)?(cpus|gpus|memory)", name):
+                value = self._expanded(f"request_{size[1]}") or {"cpus": "1", "gpus": "0"}[size[1]]
+                return mebibytes(value) or evaluate(value)
+            if not (value := self._expanded(name if name == "clusterid" else f"+{name}") or ""):
+                raise KeyError(name)
+            return evaluate(value)
 
         def value() -> str:
-            job = self._job or 0
-            known = {"procid": self.columns[0][job], "clusterid": int(self._automatic["cluster"])}
-            return as_text(evaluate(fill(use[1], self.columns, job), known.__getitem__))
+            return as_text(evaluate(fill(use[1] or use[2] or "", self.columns, self._job or 0), attribute))
 
         try:
             return self._mark(self._for_each_job(value))

@@ -1,19 +1,17 @@
 """The commands of a submit file that go to the gateway, in the form that it takes."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from gateway.client.submit_file.expressions import evaluate, number
 from gateway.client.submit_file.sources import Command
-from gateway.client.submit_file.vocabulary import LEFT_OUT, NO_EFFECT, REFUSED
+from gateway.client.submit_file.vocabulary import LEFT_OUT, NO_EFFECT, NO_GROWTH, REFUSED
 from jobmanagers.condor.options import commands as gateway
 from jobmanagers.faults import Cause, JobError
 
 _AMOUNTS = ("request_cpus", "request_gpus", "request_memory", "machine_count")
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?(?: *[kmgt]i?b?)?)\s*(,.*)?", re.IGNORECASE)
 _UNIVERSE_NUMBERS = {"5": "vanilla", "7": "scheduler", "10": "java", "11": "parallel", "12": "local"}
 _MACHINE_SIZE = "for all of a machine, use RSL with (whole_machine=yes)"
 
@@ -30,11 +28,10 @@ def passed_on(left: Mapping[str, Command], requirements: Sequence[str], warn: Ca
     for key in _AMOUNTS:
         if key in values:
             values[key] = _amount(key, left, warn)
-    has_gpus = values.get("request_gpus", "0") not in ("0", "")
     pairs = {}
     for key, value in values.items():
         command = left[key]
-        if reason := LEFT_OUT.get(key) or _why_unused(key, universe, has_gpus=has_gpus):
+        if reason := LEFT_OUT.get(key) or _why_unused(key, universe):
             warn(command.says(f"this is left out: {reason}"))
         elif value and not (key.startswith("request_") and key not in gateway.ALLOWED and value == "0"):
             pairs[f"+{command.name[1 - len(key) :]}" if key[0] == "+" else key] = value
@@ -45,6 +42,15 @@ def passed_on(left: Mapping[str, Command], requirements: Sequence[str], warn: Ca
         clauses = [*filter(None, [pairs.get("requirements")]), *dict.fromkeys(requirements)]
         pairs["requirements"] = " && ".join(f"({clause})" for clause in clauses)
     return pairs
+
+
+def take_idle_gpu_choices(left: dict[str, Command], warn: Callable[[str], None]) -> dict[str, str]:
+    """Remove and return the commands that choose among GPUs, if the file asks for none. An option may still ask."""
+    keys = list(filter(gateway.GPU_PROPERTY.fullmatch, left))
+    if not keys or ("request_gpus" in left and _amount("request_gpus", left, warn) not in ("0", "")):
+        return {}
+    warn(left[keys[0]].says("this has no effect unless the job asks for a GPU, with request_gpus or --gpus"))
+    return {key: left.pop(key).value.strip() for key in keys}
 
 
 def _check(key: str, command: Command) -> None:
@@ -66,10 +72,8 @@ def _universe(left: Mapping[str, Command]) -> gateway.Universe:
     return gateway.Universe(name)
 
 
-def _why_unused(key: str, universe: gateway.Universe, *, has_gpus: bool) -> str:
+def _why_unused(key: str, universe: gateway.Universe) -> str:
     """Say why HTCondor would ignore the command for this job. The gateway would refuse it."""
-    if gateway.GPU_PROPERTY.fullmatch(key) and not has_gpus:
-        return "it chooses among GPUs, and the job has no request_gpus"
     needed = (gateway.Universe.PARALLEL,) if key == "machine_count" else gateway.ONLY_IN_UNIVERSES.get(key)
     return f"it is for the {needed[0]} universe" if needed and universe not in needed else ""
 
@@ -78,10 +82,11 @@ def _amount(key: str, left: Mapping[str, Command], warn: Callable[[str], None]) 
     """Return a request as a plain amount, which the site can check against its limits, or "" to ask for none."""
     command = left[key]
     text = command.value.strip()
-    size = _SIZE.fullmatch(text) if key == "request_memory" else None
+    first = text.partition(",")[0].strip()  # The rest of a list is for later tries.
+    is_size = key == "request_memory" and gateway.mebibytes(first) is not None
     if text.lower() == "undefined" or (text == "0" and key != "request_gpus"):
         return ""
-    if text.isdecimal() or (size and not size[2]):
+    if text.isdecimal() or (is_size and first == text):
         return text
     known: dict[str, Any] = {}
     for name, other in left.items():
@@ -96,9 +101,9 @@ def _amount(key: str, left: Mapping[str, Command], warn: Callable[[str], None]) 
         return known.get(name, 0 if name in ("numjobstarts", "numjobcompletions", "numrestarts") else None)
 
     try:
-        amount = size[1] if size else str(math.ceil(number(text, attribute)))
+        amount = first if is_size else str(math.ceil(number(text, attribute)))
     except ValueError as error:
         raise command.error(f"{error}; give the amount that the job needs, or {_MACHINE_SIZE}") from None
-    if size or unknown:
-        warn(command.says("the job keeps its first request, because the site checks that against its limits"))
+    if is_size or unknown:
+        warn(command.says(f"the job asks for {amount}: {NO_GROWTH}"))
     return amount

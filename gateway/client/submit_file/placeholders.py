@@ -1,21 +1,26 @@
 """Turning the jobs of a `queue` statement into the tasks of one array, where placeholders can carry what differs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
+from typing import Any
 
 from gateway.client.submit_file.macros import MARK, Column
 from gateway.client.submit_file.sources import Command
 from gateway.client.submit_file.statements import Jobs
 from gateway.model.documents import NewArray
-from jobmanagers.arrays import OF_MACHINE, TASK, placeholders
+from jobmanagers.arrays import OF_MACHINE, TASK, placeholders, write_numbers
 
 _WORDS = {"arguments", "environment", "shell"}
 _INPUTS = {"executable", "input", "transfer_input_files", "transfer_common_input"}
 _PATHS = {*_INPUTS, "output", "error", "log", "initialdir", "transfer_output_files", "transfer_output_remaps"}
 # The characters that mean something to HTCondor or to the gateway. They stay in the request, outside any placeholder.
-_SYNTAX_OF_WORDS = re.compile(r"""([\s'"\\$,;{}#)]+)""")
-_SYNTAX_OF_PATHS = re.compile(r"""([\s'"\\$,;{}#)/=*?\[]+)""")
+_IN_WORDS = r"""\s'"\\$,;{}#)"""
+_IN_PATHS = rf"{_IN_WORDS}/=*?\["
+_SYNTAX_OF_WORDS, _PLAIN_IN_WORDS = re.compile(f"([{_IN_WORDS}]+)"), re.compile(f"[^{_IN_WORDS}\0]+")
+_SYNTAX_OF_PATHS, _PLAIN_IN_PATHS = re.compile(f"([{_IN_PATHS}]+)"), re.compile(f"[^{_IN_PATHS}\0]+")
 _OF_MACHINE = re.compile(r"\$\$\((opsys|arch)(?::[^)]*)?\)", re.IGNORECASE)
 _RESERVED = re.compile("|".join([TASK, *OF_MACHINE, r"v\d+"]))
 
@@ -48,8 +53,30 @@ def as_array(jobs: Jobs) -> tuple[dict[str, Command], NewArray]:
                 carried = _carried(_parts(command, column, is_path=key in _PATHS), variables)
             text = text.replace(f"\0{number}\0", carried)
         commands[key] = replace(command, value=text)
-    tasks = f"{jobs.numbers[0]}-{jobs.numbers[-1]}"
+    first, last = jobs.numbers[0], jobs.numbers[-1]
+    tasks = f"{first}-{last}" if last - first + 1 == len(jobs.numbers) else write_numbers(jobs.numbers)
     return commands, NewArray(tasks, variables={name: values for values, name in variables.items()})
+
+
+def alike_jobs(jobs: Jobs) -> Iterator[Jobs]:
+    """Split the jobs into groups that may each be an array: they have the same needs, and values of the same form."""
+    traits: list[Iterable[object]] = [repeat(None, len(jobs.numbers))]
+    for key, command in jobs.commands.items():
+        for column in (jobs.columns[int(number)] for number in set(MARK.findall(command.value))):
+            if key not in _WORDS | _PATHS:
+                traits.append(column)
+            elif column != jobs.numbers:
+                plain = _PLAIN_IN_PATHS if key in _PATHS else _PLAIN_IN_WORDS
+                traits.append(plain.sub("x", "\0".join(map(str, column))).split("\0"))
+    groups = defaultdict(list)
+    for index, form in enumerate(zip(*traits, strict=True)):
+        groups[form].append(index)
+    for indexes in groups.values():
+        columns: list[Any] = [[column[index] for index in indexes] for column in jobs.columns]
+        group = Jobs(jobs.queue, columns[0], jobs.commands, columns)
+        _, first = next(group.each())
+        shared = {key: command for key, command in first.items() if key not in _WORDS | _PATHS}
+        yield replace(group, commands=jobs.commands | shared)
 
 
 def check_braces(command: Command, text: str) -> None:

@@ -15,8 +15,10 @@ from jobmanagers.faults import Cause, JobError, using_file
 
 VERSION = (25, 14, 0)
 """The release of HTCondor whose language this is, for `if version`."""
+MAX_REQUESTS = 10_000
+"""How many requests a file may make. An array is one."""
 
-_MAX_DEPTH, _MAX_INCLUDES, _MAX_STATEMENTS, _MAX_COMMANDS = 20, 1000, 200_000, 2_000_000
+_MAX_DEPTH, _MAX_INCLUDES, _MAX_STATEMENTS, _MAX_COMMANDS = 20, 1000, 100_000, 500_000
 _CONDITIONAL = re.compile(r":?(if|elif|else|endif)(?:\s+(.*))?", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"([+-]?[\w./$()]+)(?:\s*(=)|\s+(@|\+(?:[,;|&*]{1,2})?)=)\s*(.*)", re.ASCII)
 _QUEUE = re.compile(r"(?:queue|iterate)(?:\s+(.*)|(\d+))?", re.IGNORECASE)
@@ -34,7 +36,7 @@ class Jobs:
     """The jobs of one `queue` statement. Where they differ, a command's value has a mark for one of the columns."""
 
     queue: Command
-    numbers: range  # their $(Process)
+    numbers: Sequence[int]  # their $(Process)
     commands: dict[str, Command]  # by their standard names
     columns: Sequence[Column]
 
@@ -217,7 +219,7 @@ class _Reader:
         self.read(text, f" of {source}", depth + 1)
 
     def _queue(self, queue: Command, lines: Lines) -> None:
-        first = self.queued[-1].numbers.stop if self.queued else 0
+        first = self.queued[-1].numbers[-1] + 1 if self.queued else 0
         queue = replace(queue, value=self._macros.expand(queue).strip())
         try:
             items = read_items(queue, first, lines, self._folder, self._warn)
@@ -231,8 +233,8 @@ class _Reader:
         for key in filter(vocabulary.standard_name, items.variables):
             given[key] = Command(key, f"$({key.replace('+', 'MY.')})", queue.place)
         self._expanded += len(given)
-        if self._expanded > _MAX_COMMANDS:
-            raise queue.error("the file has too many commands and `queue` statements; use `queue from`", Cause.LIMIT)
+        if self._expanded > _MAX_COMMANDS or len(self.queued) >= MAX_REQUESTS:
+            raise queue.error("the file has too many `queue` statements; use `queue from`", Cause.LIMIT)
         commands = self._macros.for_jobs(vocabulary.by_standard_name(given), items.numbers, items.variables)
         self.queued.append(Jobs(queue, range(first, first + count), commands, self._macros.columns))
         for key in items.variables.keys() - self._macros.used - {"item"}:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from gateway.client.submit_file.sources import Command
-from jobmanagers.condor.options.commands import ALLOWED, FOR_THE_SITE_TO_ALLOW
+from jobmanagers.condor.options.commands import ALLOWED, FOR_THE_SITE_TO_ALLOW, GROUP_KEYS
 from jobmanagers.faults import did_you_mean
 
 # fmt: off
@@ -20,18 +20,21 @@ NO_EFFECT = {
     "job_ad_information_attrs", "submit_event_notes", "submit_event_user_notes", "ulog_execute_attrs", "dagman_log",
     "delegate_job_gsi_credentials_lifetime", "allow_arguments_v1", "allow_environment_v1", "container_is_common",
     "buffer_size", "buffer_block_size", "batch_id", "jobset", "interactive_executable", "interactive_args",
+    "+wantdocker",
 }
-_NO_GROWTH = "the job keeps its first request, because the site checks that against its limits"
+NO_GROWTH = "a request cannot grow later, because the site checks it against its limits"
 _NO_MAIL = "the site sends no mail to you; `gridgate wait` tells you when a job has ended"
 # The job is still of use without these, but its owner should know.
 LEFT_OUT = {
     "notify_user": _NO_MAIL, "email_attributes": _NO_MAIL,
     "run_as_owner": "the site chooses the job's account",
+    "+sendcredential": "Kerberos tickets do not go to the site; for a grid proxy, use use_x509userproxy",
+    "manifest": "no manifest is made", "manifest_dir": "no manifest is made",
     "log_xml": "the log is written as plain text",
     "skip_if_dataflow": "the job runs even if its outputs are up to date",
-    "periodic_hold_subcode": "the gateway sets the codes of holds",
+    **dict.fromkeys(("periodic_hold_reason", "periodic_hold_subcode"), "the gateway words the reasons for holds"),
     **dict.fromkeys(("retry_request_memory", "retry_request_memory_max", "retry_request_memory_increase",
-                     "retry_request_disk"), _NO_GROWTH),
+                     "retry_request_disk"), NO_GROWTH),
 }
 REFUSED = {
     "grid_resource": "the job goes to the site that --ce names; remove this line and `universe = grid`",
@@ -40,10 +43,10 @@ REFUSED = {
 }
 _OTHERS = re.compile(
     r"(request|require)_[a-z]\w+|\w+_oauth_(permissions|resource|options)(_\w+)?|\w+_container_port|tool_daemon_\w+"
-    r"|checkpoint_destination|want_io_proxy|want_job_networking|manifest(_dir)?|primary_unix_group|on_evict_checks"
+    r"|checkpoint_destination|want_io_proxy|want_job_networking|primary_unix_group|on_evict_checks"
     r"|docker_send_credentials|mount_under_scratch|(aws|s3|gs)_(access_key_id|secret_access_key)_file|aws_region"
 )
-_COMMANDS = {*ALLOWED, *FOR_THE_SITE_TO_ALLOW, *_OF_THE_CLIENT, *NO_EFFECT, *LEFT_OUT, *REFUSED}
+_COMMANDS = {*ALLOWED, *GROUP_KEYS, *FOR_THE_SITE_TO_ALLOW, *_OF_THE_CLIENT, *NO_EFFECT, *LEFT_OUT, *REFUSED}
 # HTCondor also takes most commands by the names of the attributes that they set.
 _ALIASES = {name.replace("_", ""): name for name in _COMMANDS if name.count("_") and name[:4] != "gpus"} | {
     "cmd": "executable", "args": "arguments", "arguments2": "arguments", "env": "environment",
@@ -54,6 +57,8 @@ _ALIASES = {name.replace("_", ""): name for name in _COMMANDS if name.count("_")
     "jobuniverse": "universe", "core_size": "coresize", "use_scitoken": "use_scitokens",
     "+transferoutput": "transfer_output_files", "+requestcpus": "request_cpus",
     "+requestmemory": "request_memory", "+requestgpus": "request_gpus", "+requirements": "requirements",
+    "+dockerimage": "docker_image", "+containerimage": "container_image", "+transferinput": "transfer_input_files",
+    "+transferoutputremaps": "transfer_output_remaps", "+niceuser": "nice_user",
 }
 # fmt: on
 # These are likely names for variables, and their commands' attributes have other names.

@@ -22,7 +22,7 @@ def split_environment(text: str) -> dict[str, str]:
         entries = [entry.lstrip() for entry in re.split("[;\n]", text) if entry.strip()]
     for entry in entries:
         if "=" not in entry[1:]:
-            raise ValueError(f"{entry!r} is not NAME=value")
+            raise ValueError(f"{entry[:60]!r} is not NAME=value")
     return {name.strip(): value for name, _, value in (entry.partition("=") for entry in entries)}
 
 

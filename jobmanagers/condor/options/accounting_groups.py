@@ -19,6 +19,10 @@ def check_group(given: Mapping[str, str], account: str, allowed: Collection[str]
     for key, value in given.items():
         if key.lower() not in GROUP_KEYS or key.lower() in site_allows:
             continue
+        if key.lower() == "accounting_group_user":
+            if value != account:
+                raise refusal(key, f"your jobs here are charged to {account}; write that, or leave this out")
+            continue
         group = _group_in(key, value, account)
         if not any(f"{group.lower()}.".startswith(f"{name.lower()}.") for name in allowed):
             yours = f"; you may use {', '.join(sorted(allowed))}" if allowed else ""

@@ -78,7 +78,7 @@ _INSTEAD_OF_COMMAND = {
 }
 # Real commands that a site may allow. Their refusal must not suggest that they are typing mistakes.
 FOR_THE_SITE_TO_ALLOW = frozenset({
-    "accounting_group_user", "notify_user", "email_attributes", "run_as_owner", "output_destination", "copy_to_spool",
+    "notify_user", "email_attributes", "run_as_owner", "output_destination", "copy_to_spool",
     "periodic_hold_reason", "periodic_hold_subcode", "periodic_vacate", "transfer_plugins", "dont_encrypt_input_files",
     "dont_encrypt_output_files", "docker_network_type", "docker_override_entrypoint", "container_service_names",
     "job_machine_attrs_history_length", "kill_sig_timeout", "keep_claim_idle", "use_oauth_services", "use_scitokens",
@@ -94,7 +94,9 @@ ONLY_IN_UNIVERSES = {
 }
 # These ask for what the gateway does in any case, so they are dropped.
 _REDUNDANT_PAIRS = {("use_x509userproxy", "true"), ("getenv", "false")}
-GROUP_KEYS = ("accounting_group", "+accountinggroup", "+acctgroup")  # accounting_groups.py checks their values
+# accounting_groups.py checks the values of these.
+GROUP_KEYS = ("accounting_group", "+accountinggroup", "+acctgroup", "accounting_group_user")
+ENTRYPOINT = "ENTRYPOINT"  # as a container job's executable: the program that its image starts
 # With these a running job can edit its own ad, and so its requirements and limits.
 _CHIRP = re.compile(r"want_io_proxy|\+want(ioproxy|remoteupdates)")
 _MEBIBYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
@@ -227,7 +229,12 @@ def _pop_memory(given: dict[str, str]) -> int | None:
     """Remove `request_memory` from the pairs, and return it in MiB."""
     if (text := given.pop("request_memory", None)) is None:
         return None
-    size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) *(?:([kmgt])i?b?)?", text.lower())
-    if not size:
+    if (size := mebibytes(text)) is None:
         raise refusal("request_memory", f"{text!r} is not a size such as 2048 or 2GB")
-    return math.ceil(float(size[1]) * _MEBIBYTES[size[2] or ""])
+    return size
+
+
+def mebibytes(text: str) -> int | None:
+    """Return a size such as 2048 or 2GB in MiB, or None if the text is not a size."""
+    size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) *(?:([kmgt])i?b?)?", text.lower())
+    return math.ceil(float(size[1]) * _MEBIBYTES[size[2] or ""]) if size else None

@@ -12,7 +12,7 @@ from pathlib import Path
 import htcondor2
 
 from jobmanagers.condor.expressions import is_plain, string
-from jobmanagers.condor.options.commands import Universe, job_universe, refusal
+from jobmanagers.condor.options.commands import ENTRYPOINT, Universe, job_universe, refusal
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.options.site_attributes import identity_attributes
 from jobmanagers.condor.placement.planner import Plan
@@ -152,6 +152,8 @@ def _in_scratch_folder(plan: Plan) -> str:
 def _program(job: JobDescription, plan: Plan) -> Lines:
     """Return the lines for the executable, directory and arguments. Where needed, the wrapper is the executable."""
     executable = job.executable_path if plan.options.sends_executable else job.executable
+    if executable == ENTRYPOINT and plan.options.universe.is_container:
+        executable = ""
     lines = _path("executable", "Cmd", executable, "/bin/sh") | _path("initialdir", "Iwd", job.directory, "/")
     if job.arguments:
         lines |= _words("arguments", "Arguments", _quoted(job.arguments))

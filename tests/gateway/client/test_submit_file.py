@@ -3,16 +3,18 @@
 import os
 import random
 import shlex
+from pathlib import Path
 
 import pytest
 
-from gateway.client import JobError, from_submit_file
+from gateway.client import JobError, Needs, from_submit_file
 from gateway.client.submit_file.expressions import as_text, evaluate
 from gateway.client.submit_file.sources import decode
 from gateway.client.submit_file.words import split_arguments, split_environment
 from gateway.languages.rsl.attributes import Attributes
 from gateway.languages.rsl.parser import parse
 from gateway.languages.rsl.request import SUBMIT
+from jobmanagers.arrays import read_numbers
 from tests.lab.submit_files import tasks_of
 
 HELLO = "Executable = hello\nUniverse = vanilla\nOutput = hello.out\nLog = hello.log\nQueue\n"
@@ -83,6 +85,7 @@ def test_a_file_may_be_in_the_encoding_that_its_editor_chose(encoding):
         ("arguments = $Fn(f)\nqueue f matching files *.dat", ["a", "b"]),
         ("arguments = $(d)x\nqueue d matching dirs d*", ["data/x"]),
         ("arguments = $$([$(Process) + 1]) $$([ProcId * 2])\nqueue 2", ["1 0", "2 2"]),
+        ("+N = 2\nrequest_memory = 1GB\narguments = $$(Cpus) $$([TARGET.Memory / N])\nqueue", ["1 512"]),
         ("queue arguments from (\n  a b\n\n  # no\n  c\n)", ["a b", "c"]),
         ("x1 = p\nx2 = q\narguments = $(x$(item))\nqueue in 1 2", ["p", "q"]),
         ("arguments = $(b)\nqueue from table(sep=;) (\n a;b\n 1;2, 3\n)", ["2, 3"]),
@@ -151,13 +154,34 @@ def test_each_task_gets_only_its_own_inputs():
         "arguments = {task} $(Process)\nqueue 2",
         "queue arguments from (\n a\n b c\n)",
         "environment = V$(Process)=1\nqueue 2",
-        "initialdir = $(item)\ninput = x\nqueue in data other",
+        "transfer_input_files = $(item)/\nqueue in data other",
     ],
 )
 def test_jobs_that_placeholders_cannot_carry_stay_separate(lines, folder):
     (folder / "other").mkdir()
     (folder / "other/x").touch()
     assert [request.array for request in arrays(lines)] == [None, None]
+
+
+def test_jobs_in_folders_of_their_own_are_one_array_though_their_files_have_one_name(folder):
+    (folder / "data/deep/x").touch()
+    (folder / "data/other").mkdir()
+    (folder / "data/other/x").touch()
+    (request,) = arrays("initialdir = data/$(item)\ninput = x\noutput = x\nqueue in deep other")
+    for task, name in zip(tasks_of(request), ("deep", "other"), strict=True):
+        assert (task.uploads[task.stdin], len(task.uploads)) == (Path("data", name, "x"), 2)
+        assert task.results == {"stdout-x": Path("data", name, "x")}
+
+
+def test_many_jobs_of_a_few_kinds_are_an_array_for_each_kind(folder):
+    (folder / "rows").write_text("".join(f"{n % 2 + 1} -n {n}{' -v' * (n % 3 == 0)}\n" for n in range(12_000)))
+    requests = arrays("output = $(Process)\nqueue request_cpus, arguments from rows")
+    tasks = {task.process: task for request in requests for task in tasks_of(request)[-3:]}
+    assert (len(requests), sum(len(read_numbers(each.array.tasks)) for each in requests)) == (4, 12_000)
+    for n, task in tasks.items():
+        assert " ".join([task.condor_submit["request_cpus"], *task.arguments, task.stdout]) == (
+            f"{n % 2 + 1} -n {n}{' -v' * (n % 3 == 0)} {n}"
+        )
 
 
 def test_a_program_for_each_platform_sends_every_build_and_asks_for_their_machines(folder):
@@ -206,7 +230,7 @@ def test_getenv_says_what_it_sends_and_keeps_secrets_and_paths_here(wanted, sent
         ("request_cpu = 2", "did you mean request_cpus?"),
         ("output = $(HOSTNAME).out", "line 2: output: $(HOSTNAME) is not defined, so it is empty"),
         ("notify_user = me@example.org", "line 2: notify_user: this is left out"),
-        ("require_gpus = Capability > 7", "the job has no request_gpus"),
+        ("require_gpus = Capability > 7", "no effect unless the job asks for a GPU"),
         ("warning : take care", "line 2: take care"),
     ],
 )
@@ -233,6 +257,12 @@ def test_a_request_that_is_an_expression_asks_for_its_first_value(given, amount)
     assert one(f"request_memory = {given}").condor_submit["request_memory"] == amount
 
 
+def test_a_choice_of_gpus_holds_if_an_option_asks_for_one():
+    request = one("gpus_minimum_memory = 40GB")
+    assert "40GB" not in request.rsl
+    assert '("gpus_minimum_memory" "40GB")' in request.needing(Needs(gpus=1)).rsl
+
+
 def test_retries_are_the_gateways_unless_only_htcondor_knows_their_rule():
     assert (one("max_retries = 1 + 2").retries, one("max_retries = 3").condor_submit) == (3, {})
     with_rule = one("max_retries = 3\nsuccess_exit_code = 2")
@@ -251,8 +281,11 @@ def test_an_image_or_a_jar_file_that_is_here_is_sent(lines):
     assert "x" in request.condor_submit.values()
 
 
-def test_a_remap_to_a_url_is_a_stage_out():
-    request = one('transfer_output_files = r\ntransfer_output_remaps = "r = https://example.org/r"')
+@pytest.mark.parametrize(
+    "line", ['transfer_output_remaps = "r = https://example.org/r"', "output_destination = https://example.org/"]
+)
+def test_an_output_for_a_url_is_a_stage_out(line):
+    request = one(f"transfer_output_files = r\n{line}")
     assert attributes(request).pairs("file_stage_out", "") == (("r", "https://example.org/r"),)
 
 
@@ -362,7 +395,7 @@ def test_a_remap_applies_to_a_stream_and_may_have_escapes():
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("arguments = $$(Memory)", r"line 2: arguments: .* only \$\$\(OpSys\) and .*_CONDOR_MACHINE_AD"),
+        ("arguments = $$(Name)", r"line 2: arguments: .* only \$\$\(OpSys\) and .*_CONDOR_MACHINE_AD"),
         ("executable = sim.$$(Arch)", "line 2: executable: there is no build for any platform"),
         ('arguments = "a \'b"', "line 2: arguments: a single quote is never closed"),
         ("arguments = $INT(1/0)", "line 2: arguments: cannot evaluate"),

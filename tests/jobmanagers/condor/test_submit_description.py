@@ -92,6 +92,11 @@ def test_a_container_job_is_sent_with_its_files_and_its_executable_is_the_images
     assert (lines["universe"], lines["executable"], lines["should_transfer_files"]) == ("container", "python3", "YES")
 
 
+def test_a_container_job_may_run_the_program_that_its_image_starts():
+    relations = "(executable=ENTRYPOINT)" + pairs(("docker_image", "python"))
+    assert "\nexecutable = \n" in Site(refuse_impossible=False).text(relations, files_ready=True)
+
+
 def test_a_singularity_image_keeps_its_own_path():
     assert 'GridgateOnUnix ? "PATH=' in SITE.text("(platform=macos)")
     assert 'GridgateOnUnix ? "PATH=' not in SITE.text("(platform=macos)" + pairs(("+SingularityImage", '"/a.sif"')))
@@ -155,7 +160,6 @@ def test_a_pair_that_asks_for_what_happens_anyway_passes():
     ("key", "value", "ending"),
     [
         ("notify_user", "a@b", "condor.allow_submit"),
-        ("accounting_group_user", "bob", "condor.allow_submit"),
         ("prioirty", "1", "did you mean priority?"),
         ("+ProjectName", "My Project", """('+ProjectName' '"My Project"')"""),
     ],
@@ -185,3 +189,9 @@ def test_a_size_may_be_given_twice_if_it_is_the_same():
 def test_an_accounting_group_cannot_name_another_user(value, words):
     with pytest.raises(JobError, match=words):
         check_group({"+AccountingGroup": value}, "alice", ["physics"], [])
+
+
+def test_the_user_of_an_accounting_group_must_be_the_jobs_own_account():
+    check_group({"accounting_group_user": "alice"}, "alice", [], [])
+    with pytest.raises(JobError, match="charged to alice"):
+        check_group({"accounting_group_user": "bob"}, "alice", [], [])
