@@ -53,11 +53,13 @@ class _Node:
     def __init__(self, element: etree._Element | None, notes: Notes) -> None:
         self._element = element
         self._notes = notes
-        self.name = "" if element is None else etree.QName(element).localname
+        self.name = "" if element is None else _local_name(element)
         self._children: dict[str, list[_Node]] = {}
+        if element is None:
+            return
         read = _CHILDREN.get(self.name, "").split()
-        for child in () if element is None else element:
-            name, line = etree.QName(child).localname, f"line {child.sourceline}"
+        for child in element:
+            name, line = _local_name(child), f"line {child.sourceline}"
             is_optional = _FLAGS.get(str(child.get("optional")), False)
             if name in read and (name == "RuntimeEnvironment" or not is_optional):
                 self._children.setdefault(name, []).append(_Node(child, notes))
@@ -81,7 +83,9 @@ class _Node:
 
         HTCondor writes a job's own XML beside the elements that it makes itself, so one may be given twice.
         """
-        first, *others = self.all(name) or [_Node(None, self._notes)]
+        if name not in self._children:
+            return _ABSENT
+        first, *others = self._children[name]
         for other in others:
             self._notes.add(other.describe("is ignored, because it was given before"))
         return first
@@ -119,6 +123,13 @@ class _Node:
 
     def error(self, problem: str, cause: Cause = Cause.BAD_VALUE) -> JobError:
         return JobError(cause, self.describe(problem))
+
+
+_ABSENT = _Node(None, Notes())
+
+
+def _local_name(element: etree._Element) -> str:
+    return str(element.tag).rpartition("}")[2]
 
 
 def descriptions(root: etree._Element, limit: int) -> list[etree._Element]:

@@ -156,6 +156,8 @@ def check_possible(key: str) -> None:
 
 def job_universe(job: JobDescription) -> Universe:
     """Return the universe that the job's type and pairs select. Raises `JobError` if it is not offered."""
+    if not job.placement.condor_submit:
+        return Universe.PARALLEL if job.job_type is JobType.MPI else Universe.VANILLA
     given = submit_pairs(job)
     implied = Universe.CONTAINER if "container_image" in given else Universe.VANILLA
     if "docker_image" in given:

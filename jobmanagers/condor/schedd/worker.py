@@ -95,7 +95,7 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
                 schedd.reschedule()
             return Reply()
         case UseIdleClaims():
-            # The schedd looks at its claims after any action that succeeds. To resume a running cluster changes nothing.
+            # The schedd looks at its claims after any action that succeeds. This one changes nothing.
             schedd.act(htcondor2.JobAction.Release, f"{_IS_ARRAY} && {_IS_THROTTLED_AND_RUNNING} && {own_jobs}")
             return Reply()
         case MatchMachines():

@@ -14,6 +14,7 @@ from gateway.config import ConfigError
 from gateway.model.encoding import decode, encode
 from gateway.server.jobs.database import MIGRATIONS, open_store
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.tasks import TaskRecord
 from gateway.server.jobs.traces import Trace
 from jobmanagers.pool_view import PoolView
 
@@ -44,6 +45,8 @@ def test_a_released_store_opens_with_nothing_lost(dump, tmp_path):
             stored = [text for (text,) in old.execute(f"SELECT {query}")]
             assert stored
             assert all(holds(json.loads(encode(decode(text, kind))), json.loads(text)) for text in stored)
+        for (text,) in old.execute("SELECT record FROM tasks"):
+            assert holds(json.loads(encode(decode(text, TaskRecord))), json.loads(text))
 
 
 @pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
@@ -53,6 +56,8 @@ def test_each_ended_job_of_a_released_store_has_its_usage_and_its_trace(dump, tm
         jobs = [json.loads(text) for (text,) in old.execute("SELECT record FROM jobs")]
         ended = {job["id"]: job["status"] for job in jobs if job["ended_at"]}
     with closing(open_store(tmp_path / "old")) as store:
+        tasks = store.execute("SELECT id, record FROM tasks WHERE NOT live")
+        ended |= {id: json.loads(text)["status"] for id, text in tasks}
         wall_times = {job: status["outcome"]["wall_time"] for job, status in ended.items()}
         assert dict(store.execute("SELECT job, wall_seconds FROM usage")) == wall_times
         assert store.execute("SELECT sum(jobs) FROM daily_usage").fetchone() == (len(ended),)

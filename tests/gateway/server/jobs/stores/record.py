@@ -23,6 +23,9 @@ def fill(gateway, user):
     wire.submit(f"{shell('true')}{files}(two_phase=600)(max_wall_time=5)", callback="https://localhost:1/")
     with Rest(gateway, user) as rest:
         rest.try_submit("&(executable=run)(platform=linux)", uploads=["run"], name="Upload", delegation=rest.delegate())
+        array = rest.script("test $GRIDGATE_TASK = 1 || sleep 600", array={"tasks": "1-5", "throttle": 1}, retries=1)
+        rest.wait(f"{array}.2", "running")
+        rest.script("true", earlier_results=[{"job": array, "path": "out"}])
 
 
 with shared_folder("record") as folder, Pool([MACHINES["linux-a"]]) as pool:
