@@ -120,8 +120,7 @@ class Agent(ServiceTree):
         elif job.state is State.SUBMITTING and not manager.was_given(job.job_id):
             try:
                 await self._stager.create_workspace(job)
-                if not description.array:  # Its tasks get copies, and never write to its own files.
-                    await self._stores.unshare(job.request)
+                await self._stores.prepare_run(job.request)
                 manager.submit(job.job_id, description)
             except Exception as error:
                 self._report(job.job_id, failed(_as_fault(error)))

@@ -18,7 +18,7 @@ from gateway.agent.input_store import LARGE_BYTES, InputStore
 from gateway.agent.session import move_in
 from gateway.model.checksums import file_version
 from gateway.model.request import Spool
-from jobmanagers.faults import Cause, JobError
+from jobmanagers.faults import Cause, Fault, JobError
 
 _LINKS, _COPIES = "linked-inputs", "copied-inputs"
 
@@ -62,10 +62,20 @@ class LinkedInputs:
                     _copy(stored, draft, is_executable=file.path in programs)
                     local_files.sync([draft])
             move_in(self._root, drafts)
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)  # A rename does nothing if the job has that link already.
 
     def links(self) -> list[Input]:
         """Return the links that are still in their places."""
         return [file for file in self._read_list(_LINKS) if self._is_link(file)]
+
+    def damage(self, links: Iterable[Input]) -> Fault | None:
+        """Return the fault for the first link that no longer has its digest, if there is one."""
+        for file in links:
+            if not self._store.is_intact(self._path(file), file.digest):
+                message = f"the input {shown(file.path)} was damaged at the site after it arrived; submit the job again"
+                return Fault(Cause.TRANSFER, message)
+        return None
 
     def copy(self, links: list[Input], executables: Iterable[bytes]) -> dict[Input, Path | None]:
         """Copy each link to a draft. A file gets None if the disk has no room for it."""
@@ -86,8 +96,10 @@ class LinkedInputs:
     def use_copies(self, drafts: dict[Input, Path | None]) -> None:
         """Replace the links with the drafts that `copy` made. Raises `JobError` if a file is damaged or has no copy."""
         try:
-            for file, draft in drafts.items():
-                self._check(file, has_copy=draft is not None)
+            if fault := self.damage(drafts):
+                raise JobError.of(fault)
+            for file in (file for file, draft in drafts.items() if not draft):
+                self._take_from_store(file)
             with self._changing_links(drafts):
                 move_in(self._root, {file.path: draft for file, draft in drafts.items() if draft})
         finally:
@@ -114,15 +126,12 @@ class LinkedInputs:
     def _changing_links(self, files: Iterable[Input]) -> AbstractContextManager[None]:
         return self._store.changing_links({file.digest for file in files})
 
-    def _check(self, file: Input, *, has_copy: bool) -> None:
+    def _take_from_store(self, file: Input) -> None:
+        """Make a link the job's own file without a copy. Raises `JobError` if another job has the file too."""
         path = self._path(file)
-        if not self._store.is_intact(path, file.digest):
-            self._store.has(file.digest)  # This drops it, so that the next submission sends it.
-            message = f"the input {shown(file.path)} was damaged at the site after it arrived; submit the job again"
-            raise JobError(Cause.TRANSFER, message)
-        if not has_copy and path.stat().st_nlink == 2:
+        if path.stat().st_nlink == 2:
             self._store.drop(file.digest)
-        if not has_copy and path.stat().st_nlink > 1:
+        if path.stat().st_nlink > 1:
             message = f"the site's disk has no room for the job's own copy of {shown(file.path)}; restart the job later"
             raise JobError(Cause.TRANSFER, message)
 
@@ -149,10 +158,11 @@ class LinkedInputs:
             local_files.sync([listing.name])
 
     def _read_list(self, name: str) -> list[Input]:
+        """Return the last entry for each path."""
         with suppress(FileNotFoundError):
             lines = Path(self._spool.file(name)).read_text(errors="replace").splitlines()
-            rows = [row for row in map(str.split, dict.fromkeys(lines)) if len(row) == len(Input._fields)]
-            return [Input(bytes.fromhex(path), digest, version) for path, digest, version in rows]
+            rows = [row for row in map(str.split, lines) if len(row) == len(Input._fields)]
+            return list({path: Input(bytes.fromhex(path), digest, version) for path, digest, version in rows}.values())
         return []
 
 

@@ -245,6 +245,12 @@ def test_a_stored_file_can_be_one_jobs_data_and_anothers_program(ada):
     assert (sent, ada.output(job)) == (0, "ran\n")
 
 
+def test_a_job_from_before_the_store_gets_its_files_one_by_one(ada, spool, monkeypatch):
+    monkeypatch.setattr("gateway.server.jobs.intake.input_store", lambda *_: None)
+    assert ada.run() >= 3 * MIB
+    assert stored(spool) == []
+
+
 def test_a_file_system_without_hard_links_gets_copies(ada, monkeypatch):
     def refuse(*_):
         raise PermissionError

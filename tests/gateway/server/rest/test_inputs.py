@@ -129,6 +129,14 @@ def test_a_bad_request_is_refused_with_its_reason(rest, files, content, status, 
     assert rest.job(id)["awaited"] == ["ref"]
 
 
+def test_a_file_of_a_failed_request_can_be_sent_again_with_other_content(rest):
+    old, new, id = os.urandom(MIB), os.urandom(MIB), waiting(rest, "ref", "last")
+    send(rest, id, [named("ref", old), named("last", b"x")], old + b"y").expect(400)
+    send(rest, id, [named("ref", new), named("last", b"x")], new + b"x").expect(200)
+    rest.order("release", id)
+    assert (rest.wait(id)["state"], rest.file(id, "ref")) == ("done", new)
+
+
 def test_a_plain_upload_over_a_stored_file_changes_only_that_job(rest):
     content = os.urandom(MIB)
     id = supply(rest, content)
@@ -157,6 +165,17 @@ def test_an_arrays_tasks_share_one_stored_file_and_each_may_change_its_copy(rest
     assert [int(rest.file(f"{id}.{task}", "out")) for task in (1, 2, 3)] == [MIB + 2] * 3
     assert stored.samefile(spool(local_gateway) / id / "session/ref")
     assert stored.read_bytes() == content
+
+
+def test_an_arrays_tasks_do_not_run_with_a_damaged_file(rest, local_gateway):
+    content = os.urandom(MIB)
+    stored = spool(local_gateway) / supply(rest, content) / "session/ref"
+    id = rest.submit("&(executable=/bin/true)", uploads=["ref"], array={"tasks": "1-2"}, hold=True)
+    offer(rest, id, named("ref", content)).expect(200)
+    stored.write_bytes(bytes(MIB))
+    rest.order("release", id)
+    assert rest.wait(id)["tasks"]["failed"] == 2
+    assert "the input ref was damaged" in rest.job(f"{id}.2")["failure"]["message"]
 
 
 def test_the_least_recently_used_file_goes_first(rest, local_gateway):
