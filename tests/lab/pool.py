@@ -46,7 +46,7 @@ class Pool(Daemon):
     ):
         need((release / ".complete").exists(), f"needs HTCondor in {release}, which tests/run unpacks")
         if emulate:
-            need_programs("wine", "qemu-aarch64")
+            need_programs("wine", "qemu-aarch64", "cc")
             need((WINE32 / ".complete").exists(), "needs Wine's 32-bit DLLs, which tests/run unpacks as root")
         self.machines = list(MACHINES.values() if machines is None else machines)
         self.daemons = daemons
@@ -120,6 +120,10 @@ class Pool(Daemon):
             shutil.chown(self.folder / name, account.pw_uid, account.pw_gid)
         if self.emulate:
             shutil.copy(Path(__file__).with_name("emulate"), self.folder)  # jobs may be unable to read the checkout
+            tools = shutil.copytree(Path(__file__).with_name("emulated"), self.folder / "emulated")
+            subprocess.check_call(
+                ["cc", "-shared", "-fPIC", "through-qemu.c", "-o", "through-qemu.so"], cwd=tools / "arm"
+            )
             (self.folder / "wine").mkdir()
             (self.folder / "wine").chmod(0o1777)
             (self.folder / "wine32").symlink_to(WINE32)

@@ -48,3 +48,29 @@ def test_words_arrive_as_typed_under_cmd_exe(start, credentials, alice, tmp_path
     code, lines = run("hello", *AWKWARD)
     assert (code, lines[-len(AWKWARD) - 1 :]) == (0, ["windows", *AWKWARD])
     assert run("./first.bat", "a&ver") == (3, ["windows", "a&ver"])
+
+
+@pytest.mark.parametrize("tasks", [[], ["--array", "1"]], ids=["job", "task"])
+def test_output_comes_while_a_job_runs_on_a_machine_that_shares_no_files(alice, gateway, gate, tmp_path, tasks):
+    words = [
+        "run",
+        "--ce",
+        gateway.url,
+        "--platform",
+        "macos",
+        *tasks,
+        "sh",
+        "-c",
+        f"echo early; {gate.wait}; echo late",
+    ]
+    with alice.start(GRIDGATE, *words, cwd=tmp_path) as run:
+        assert run.stdout.readline() == "early\n"
+        gate.open()
+        assert (run.stdout.read(), run.wait(60)) == ("late\n", 0)
+
+
+def test_each_platform_is_limited_by_the_jobs_needs_and_windows_gets_the_placeholders(alice, gateway, tmp_path):
+    words = ["--each-platform", "--platform", "windows", "--platform", "arm64", "--memory", "2G", "--throttle", "2"]
+    done = alice.run(GRIDGATE, "run", "--ce", gateway.url, *words, "echo", "{task} on {platform}", cwd=tmp_path)
+    assert succeeded(done).stdout == "1 on macos14-arm64\n2 on ubuntu24-arm64\n3 on windows10-x86_64\n"
+    assert "task 3, on windows10-x86_64:" in done.stderr
