@@ -1,36 +1,50 @@
 """The jobs of an open session, from their submission until they are reaped."""
 
+import math
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from threading import RLock
 
 from gateway.client import Client, JobRecord, Order, Refused, Until, collect
+from gateway.client.receipts import whole_job
+from gateway.client.results import Collected, Collector
+from gateway.client.tasks import ENDED_TASKS
 from gateway.drmaa import errors
 from gateway.drmaa.submission import submit
 from gateway.drmaa.template import JobTemplate
+from jobmanagers.arrays import task_id
 from jobmanagers.faults import Cause
 from jobmanagers.states import ENDED
 
-_RECHECK_SECONDS = 2  # how soon a wait for any job notices one that another thread submits
+_RECHECK_SECONDS = 2  # how soon a wait notices the end of a job that it does not watch
+_WATCHED = 50  # how many jobs a wait watches: the oldest, which usually end first
+_IDS_PER_CALL = 500
 
 
 class Ledger:
-    """A session's jobs. Threads may share it. A job's files are fetched before its end is reported."""
+    """A session's jobs. Threads may share it. A job's files are fetched before its end is reported.
+
+    An array's tasks are fetched and removed many at a time, so most waits for one of them need no call.
+    """
 
     def __init__(self, client: Client) -> None:
         self.client = client
         self._lock = RLock()
-        self._unreaped: dict[str, None] = {}
-        self._fetched_ids: set[str] = set()
+        self._unreaped: dict[str, None] = {}  # those that this session submitted
+        self._left: dict[str, set[str]] = defaultdict(set)  # the same, by the id of their array
+        self._ended: dict[str, JobRecord] = {}  # unreaped jobs whose files have been fetched
         self._incomplete: set[str] = set()  # jobs with something that cannot be fetched
-        self._ended: deque[JobRecord] = deque()  # seen by a wait for any job, which gives one at a time
+        self._to_remove: dict[str, None] = {}  # reaped tasks that are still at the gateway
 
     def submit(self, template: JobTemplate, indices: range | None = None) -> list[str]:
         """Submit a job, or a bulk job with these indices, and return the ids."""
         ids = submit(self.client, template, indices)
         with self._lock:
             self._unreaped |= dict.fromkeys(ids)
+            for job_id in ids:
+                self._left[whole_job(job_id)].add(job_id)
         return ids
 
     def unreaped(self) -> list[str]:
@@ -39,66 +53,135 @@ class Ledger:
 
     def status(self, job_id: str) -> JobRecord:
         """Return a job's record. If it was submitted from this machine and has ended, first fetch its files."""
+        if job := self._ended.get(job_id):
+            return job
+        self._check_not_reaped([job_id])
         (job,) = self.client.statuses([job_id])
         # To ask about a job that was submitted elsewhere is no reason to write its files here.
         if job.state in ENDED and self.client.receipts.load(job):
-            self._fetch_if_ended(job)
+            self._fetch_ended([job_id])
         return job
 
-    def synchronize(self, job_ids: Sequence[str], timeout: float | None) -> list[JobRecord]:
-        """Wait for jobs to end, fetch their files, and return their records."""
-        return [self._fetch_if_ended(job) for job in self.client.wait_all(job_ids, timeout)]
+    def control(self, order: Order, job_id: str) -> None:
+        self._check_not_reaped([job_id])
+        self.client.control(order, job_id)
 
-    def fetch_ended(self) -> None:
-        """Fetch the files of every job that has ended."""
-        for job in self.client.statuses([each for each in self.unreaped() if each not in self._fetched_ids]):
-            self._fetch_if_ended(job)
-
-    def reap(self, job_ids: Sequence[str]) -> None:
-        """Forget jobs, and remove them from the gateway unless some of their files could not be fetched."""
+    def control_all(self, order: Order) -> None:
+        """Give an order to each of the session's jobs and arrays that has not ended."""
         with self._lock:
-            self.client.control(Order.CLEAN, *(each for each in job_ids if each not in self._incomplete))
-            for job_id in job_ids:
-                self._unreaped.pop(job_id, None)
-                self._fetched_ids.discard(job_id)
-                if job_id in self._incomplete:
-                    self.client.warn(f"job {job_id} is left at the gateway, for `gridgate cancel --remove`")
+            ids = list(self._left)
+        for some in _batches(ids):
+            self.client.control(order, *(job.id for job in self.client.statuses(some) if job.state not in ENDED))
+
+    def synchronize(self, job_ids: Sequence[str], timeout: float | None) -> None:
+        """Wait for jobs to end, and fetch their files."""
+        self._check_not_reaped(job_ids)
+        end = _deadline(timeout)
+        while waiting := self._fetch_ended(job_ids):
+            self._watch(waiting, Until.ALL_ENDED, end)
+            job_ids = waiting
+
+    def reap(self, job_ids: Sequence[str]) -> list[JobRecord]:
+        """Forget jobs that have ended, and return their records. Remove those whose files have all been fetched."""
+        with self._lock:
+            if gone := next((each for each in job_ids if each not in self._ended), None):
+                raise errors.InvalidJobException(f"job {gone} has already been reaped")
+            jobs = [self._ended.pop(each) for each in job_ids]
+            for job in jobs:
+                self._forget(job.id)
+            has_siblings = all(whole_job(job.id) in self._left for job in jobs)
+            if not has_siblings or len(self._to_remove) >= _IDS_PER_CALL:
+                self._remove_reaped()
+        return jobs
 
     def reap_any(self, timeout: float | None) -> JobRecord:
-        """Wait for any job to end, reap it, and return its record."""
-        end = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while not (job := self._reap_one_seen()):
-            if not (ids := self.unreaped()):
-                raise errors.InvalidJobException("the session has no job left to wait for")
+        """Wait for any of the session's jobs to end, reap it, and return its record."""
+        end = _deadline(timeout)
+        while True:
+            with self._lock:
+                if job_id := next((each for each in self._ended if each in self._unreaped), None):
+                    return self.reap([job_id])[0]
+                if not (ids := self.unreaped()):
+                    raise errors.InvalidJobException("the session has no job left to wait for")
+                if len(self._fetch_ended(ids)) < len(ids):
+                    continue
             try:
-                jobs = self.client.wait_all(ids, min(end - time.monotonic(), _RECHECK_SECONDS), Until.ANY_ENDED)
-                self._ended.extend(each for each in jobs if each.state in ENDED)
-            except TimeoutError:
-                if time.monotonic() >= end:
-                    raise
+                self._watch(ids, Until.ANY_ENDED, end)
             except Refused as refusal:
                 # Another thread may have reaped one of them meanwhile.
                 if refusal.fault.cause is not Cause.UNKNOWN_JOB or set(ids) <= set(self.unreaped()):
                     raise
-        return job
 
-    def _reap_one_seen(self) -> JobRecord | None:
-        """Reap and return a job that has already been seen to end, if there is one."""
-        with self._lock:
-            while self._ended:
-                if (job := self._ended.popleft()).id in self._unreaped:
-                    self.reap([self._fetch_if_ended(job).id])
-                    return job
-        return None
+    def close(self) -> None:
+        """Fetch the files of every job that has ended, and remove the jobs that have been reaped."""
+        with self.client, self._lock:
+            self._remove_reaped()
+            self._fetch_ended(self._unreaped)
 
-    def _fetch_if_ended(self, job: JobRecord) -> JobRecord:
-        """Fetch the job's files, once, if it has ended. Return the same record."""
+    def _watch(self, job_ids: Sequence[str], until: Until, end: float) -> None:
+        """Wait a short time for the first of these jobs. Raises `TimeoutError` if `end` has passed."""
+        seconds = end - time.monotonic()
+        try:
+            self.client.wait_all(job_ids[:_WATCHED], min(seconds, _RECHECK_SECONDS), until)
+        except TimeoutError:
+            if seconds <= 0:
+                raise
+
+    def _fetch_ended(self, job_ids: Collection[str]) -> list[str]:
+        """Fetch the files of those jobs that have ended, and return the others."""
         with self._lock:
-            if job.state in ENDED and job.id not in self._fetched_ids:
-                files = collect(self.client, job, streams=True)
-                self._fetched_ids.add(job.id)
-                if files.skipped:
-                    self._incomplete.add(job.id)
-                if files.others:
-                    self.client.warn(f"files that job {job.id} made are in {files.others_folder}")
-        return job
+            unseen = [each for each in job_ids if each not in self._ended]
+            tasks = {each for each in unseen if each != whole_job(each)}
+            for array_id in set(map(whole_job, tasks)):
+                self._fetch_tasks(array_id, tasks)
+            for some in _batches(each for each in unseen if each not in tasks):
+                for job in self.client.statuses(some):
+                    if job.state in ENDED:
+                        self._note_end(job, collect(self.client, job, streams=True))
+            return [each for each in unseen if each not in self._ended]
+
+    def _fetch_tasks(self, array_id: str, wanted: Collection[str]) -> None:
+        """Fetch the ended tasks of an array that are wanted, or that the session has yet to reap."""
+        tasks, own = self.client.tasks(array_id), self._left.get(array_id, ())
+        ids = {number: task_id(array_id, number) for number in tasks.numbers(*ENDED_TASKS)}
+        new = [number for number, each in ids.items() if each not in self._ended and (each in own or each in wanted)]
+        for task, listing in self.client.task_files(array_id, new):
+            collector = Collector(self.client, task, streams=True)
+            collector.add(task, listing)
+            self._note_end(task, collector.finish())
+
+    def _note_end(self, job: JobRecord, files: Collected) -> None:
+        self._ended[job.id] = job
+        if files.skipped:
+            self._incomplete.add(job.id)
+        if files.others:
+            self.client.warn(f"files that job {job.id} made are in {files.others_folder}")
+
+    def _forget(self, job_id: str) -> None:
+        self._unreaped.pop(job_id, None)
+        self._left[whole_job(job_id)].discard(job_id)
+        if not self._left[whole_job(job_id)]:
+            del self._left[whole_job(job_id)]
+        if job_id in self._incomplete:
+            self.client.warn(f"job {job_id} is left at the gateway, for `gridgate cancel --remove`")
+        else:
+            self._to_remove[job_id] = None
+
+    def _remove_reaped(self) -> None:
+        for some in _batches(self._to_remove):
+            self.client.control(Order.CLEAN, *some)
+        self._to_remove.clear()
+
+    def _check_not_reaped(self, job_ids: Iterable[str]) -> None:
+        if gone := next((each for each in job_ids if each in self._to_remove), None):
+            raise errors.InvalidJobException(f"job {gone} has already been reaped")
+
+
+def _deadline(timeout: float | None) -> float:
+    return time.monotonic() + (math.inf if timeout is None else timeout)
+
+
+def _batches(job_ids: Iterable[str]) -> Iterator[list[str]]:
+    remaining = iter(job_ids)
+    while some := list(islice(remaining, _IDS_PER_CALL)):
+        yield some

@@ -59,8 +59,8 @@ def local_folder(template: JobTemplate, index: str) -> Path:
 def request_for(template: JobTemplate, index: str = "", site: str | None = None) -> Request:
     """Return the request that a template describes.
 
-    `index` is the job's number in a bulk job. `site` is the gateway's host, if the paths are the site's. Raises a
-    `DrmaaException` for a bad attribute, and `JobError` for a file that cannot be sent.
+    `index` is the job's number in a bulk job, or `{task}`. `site` is the gateway's host, if the paths are the site's.
+    Raises a `DrmaaException` for a bad attribute, and `JobError` for a file that cannot be sent.
     """
     native = read_native(template.nativeSpecification)
     if site:
@@ -117,7 +117,7 @@ class _Job:
         if _HOME in command:
             command = os.path.join(os.curdir, os.path.relpath(here(command), folder))  # so that it is sent
         request = program([here(command), *arguments], platforms, folder)
-        request = request.having(inputs=[each for each in arguments if _is_file_in(folder, each)], folder=folder)
+        request = request.having(inputs=[each for each in arguments if is_file_in(folder, each)], folder=folder)
         names: dict[Path, str] = {}  # Two streams that go to one file share a name in the job's directory.
         streams = {}
         for stream, path in self._streams.items():
@@ -154,9 +154,9 @@ class _Job:
         return f"{name}.{letter}{self._log_number}.{self._index}".removesuffix(".")
 
 
-def _is_file_in(folder: Path, argument: str) -> bool:
+def is_file_in(folder: Path, argument: str) -> bool:
     """Return whether an argument is the relative path of a file in the folder or below it."""
-    return not argument.startswith("/") and ".." not in argument.split("/") and os.path.isfile(folder / argument)
+    return not argument.startswith("/") and ".." not in argument.split("/") and os.path.isfile(f"{folder}/{argument}")
 
 
 def _path_of(location: str, other_hosts: list[str]) -> str:

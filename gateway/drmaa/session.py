@@ -105,8 +105,8 @@ class Session:
         """
         with Session._opening:
             ledger, Session._open = _ledger(), None
-        with ledger.client, standard_errors(errors.DrmsExitException):
-            ledger.fetch_ended()
+        with standard_errors(errors.DrmsExitException):
+            ledger.close()
 
     @staticmethod
     def createJobTemplate() -> JobTemplate:
@@ -138,7 +138,7 @@ class Session:
     def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
         """Submit a job for each index from `beginIndex` to `endIndex`, inclusive, in steps of `step`.
 
-        The index replaces `JobTemplate.PARAMETRIC_INDEX`. If one job is refused, the others are withdrawn.
+        The index replaces `JobTemplate.PARAMETRIC_INDEX`. The jobs are the tasks of one array, if one can express them.
 
         Returns:
             The jobs' ids, in the order of their indices.
@@ -171,10 +171,10 @@ class Session:
             raise errors.InvalidArgumentException(f"{operation!r} is not a JobControlAction")
         order, inconsistent = _ACTIONS[operation]
         with standard_errors(inconsistent):
-            ids = _ids([jobId])
             if as_text(jobId) == _ALL:
-                ids = [job.id for job in ledger.client.statuses(ids) if job.ended_at is None]
-            ledger.client.control(order, *ids)
+                ledger.control_all(order)
+            else:
+                ledger.control(order, as_text(jobId))
 
     @staticmethod
     def synchronize(jobIds: Iterable[JobId] | JobId, timeout: float = -1, dispose: bool = False) -> None:
@@ -214,9 +214,8 @@ class Session:
         with standard_errors():
             if as_text(jobId) == _ANY:
                 return job_info(ledger.reap_any(_seconds(timeout)))
-            (job,) = ledger.synchronize([as_text(jobId)], _seconds(timeout))
-            ledger.reap([job.id])
-            return job_info(job)
+            ledger.synchronize([as_text(jobId)], _seconds(timeout))
+            return job_info(ledger.reap([as_text(jobId)])[0])
 
     @staticmethod
     def jobStatus(jobId: JobId) -> str:

@@ -7,9 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gateway.drmaa as drmaa
+from gateway.client import Client
 from gateway.drmaa import JobControlAction, JobState, JobTemplate
 from tests.lab import wait_until
 from tests.lab.needs import need_root
+
+INDEX = JobTemplate.PARAMETRIC_INDEX
 
 
 @pytest.fixture
@@ -56,6 +59,81 @@ def test_bulk_jobs_have_their_own_paths_and_each_is_reaped_once(session, tmp_pat
     for gone in (jobs[0], session.JOB_IDS_SESSION_ANY):
         with pytest.raises(drmaa.InvalidJobException):
             session.wait(gone)
+
+
+def at_the_gateway(job):
+    with Client() as client:
+        return client.jobs(prefix=job.partition(".")[0]).jobs
+
+
+@pytest.mark.parametrize("way", ["each", "any", "synchronize"])
+def test_a_bulk_job_is_one_array_which_goes_when_all_of_it_is_reaped(session, tmp_path, way):
+    template = shell(f"echo {INDEX} $SGE_TASK_ID; exit $(({INDEX} % 2))", outputPath=f":out.{INDEX}")
+    jobs = session.runBulkJobs(template, 2, 182, 3)
+    (array,) = at_the_gateway(jobs[0])
+    assert jobs == [f"{array.id}.{index}" for index in range(2, 183, 3)]
+    if way == "synchronize":
+        session.synchronize(jobs)
+        assert len(list(tmp_path.glob("out.*"))) == len(jobs)
+    infos = [session.wait(session.JOB_IDS_SESSION_ANY if way == "any" else job) for job in jobs]
+    assert {each.jobId: each.exitStatus for each in infos} == {job: int(job[-1]) % 2 for job in jobs}
+    assert (tmp_path / "out.11").read_text() == "11 11\n"
+    wait_until(lambda: not at_the_gateway(jobs[0]), "the array to go")
+
+
+@pytest.mark.parametrize("queue", ["fork", "condor"])
+def test_each_job_of_a_bulk_job_has_its_own_state_and_control(session, gate, queue):
+    quick, ended, paused = session.runBulkJobs(shell(f"[ {INDEX} = 1 ] || {{ {gate.wait}; }}", queue), 1, 3, 1)
+    assert session.wait(quick).exitStatus == 0
+    for ask in (session.wait, session.jobStatus, lambda job: session.control(job, JobControlAction.TERMINATE)):
+        for unknown in (quick, f"{quick}9"):
+            with pytest.raises(drmaa.InvalidJobException):
+                ask(unknown)
+    reaches(session, paused, JobState.RUNNING)
+    session.control(ended, JobControlAction.TERMINATE)
+    assert not session.wait(ended).hasExited
+    for named in (paused, session.JOB_IDS_SESSION_ALL):
+        for action, state in [("suspend", JobState.USER_SUSPENDED), ("resume", JobState.RUNNING)]:
+            session.control(named, action)
+            reaches(session, paused, state)
+    with pytest.raises(drmaa.ExitTimeoutException):
+        session.wait(paused, 0.1)
+    session.exit()
+    session.initialize()
+    with pytest.raises(drmaa.InvalidJobException):
+        session.wait(quick)
+    gate.open()
+    assert session.wait(paused).exitStatus == 0
+
+
+def test_a_bulk_job_that_starts_on_hold_can_be_released_one_by_one(session):
+    first, second = session.runBulkJobs(shell("true", jobSubmissionState=drmaa.SUBMISSION_STATE_HOLD), 1, 2, 1)
+    session.control(second, JobControlAction.RELEASE)
+    assert session.wait(second).hasExited
+    assert session.jobStatus(first) == JobState.USER_ON_HOLD
+    session.control(session.JOB_IDS_SESSION_ALL, JobControlAction.TERMINATE)
+    assert session.wait(first).wasAborted
+
+
+def test_a_bulk_job_gets_text_that_looks_like_a_placeholder_as_it_is(session, tmp_path):
+    session.synchronize(session.runBulkJobs(shell(f"echo {{task}} {INDEX}", outputPath=f":o{INDEX}"), 1, 2, 1))
+    assert (tmp_path / "o2").read_text() == "{task} 2\n"
+
+
+def test_each_job_of_a_bulk_job_gets_the_file_that_its_argument_names(session, tmp_path):
+    for index in (1, 2):
+        (tmp_path / f"in.{index}").write_text(str(index))
+    template = JobTemplate(remoteCommand="cp", args=[f"in.{INDEX}", f"out.{INDEX}"], jobCategory="fork")
+    session.synchronize(session.runBulkJobs(template, 1, 2, 1), dispose=True)
+    assert [(tmp_path / name).read_text() for name in ("out.1", "out.2")] == ["1", "2"]
+
+
+@pytest.mark.parametrize("queue", ["fork", "condor"])
+def test_a_bulk_job_runs_in_the_sites_working_directory(session, workdir, queue):
+    template = shell(f"touch made.{INDEX}; pwd", queue, workingDirectory=workdir, outputPath=f":out.{INDEX}")
+    session.synchronize(session.runBulkJobs(template, 1, 2, 1), dispose=True)
+    assert sorted(path.name for path in workdir.iterdir()) == ["made.1", "made.2", "out.1", "out.2"]
+    assert (workdir / "out.2").read_text() == f"{workdir}\n"
 
 
 @pytest.mark.parametrize("remembers", [True, False])
