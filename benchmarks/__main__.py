@@ -17,6 +17,7 @@ PARTS = (
     "arc",
     "new_connections",
     "many_jobs",
+    "campaigns",
     "cpu",
     "scale",
     "accounting",
