@@ -28,6 +28,7 @@ _PAUSE_SECONDS = 0.2  # lets the ends of several tasks be fetched together
 _PAUSE_PER_TASK = 2e-5  # The list of a large array's tasks takes time to make and to read.
 _QUIET_SECONDS = 5  # between looks at why tasks are held, or why none runs
 _HELD_PER_LOOK = 500
+_MAX_ERRORS = 10  # that are shown
 _MAX_HELD_BYTES = 8 << 20  # of output that waits for its turn; more is fetched when that comes
 
 _Output = dict[Stream, bytes]  # a task's streams, each with its content if that is at hand
@@ -52,6 +53,8 @@ class FollowedArray:
         self.has_failed = False  # and that is an error
         self.is_removed = False
         self._request = request
+        self._collector = Collector(client, record)
+        self._errors = 0
         self._tasks: Tasks | None = None
         self._fetched: dict[TaskState, set[int]] = {state: set() for state in ENDED_TASKS}
         self._is_all_fetched = False
@@ -129,13 +132,12 @@ class FollowedArray:
     def _fetch(self, numbers: list[int], fetched: set[int]) -> None:
         if not numbers:
             return
-        collector = Collector(self.client, self.record)
         for task, listing in self.client.task_files(self.record.id, numbers):
-            collector.add(task, listing)
+            self._collector.add(task, listing)
             if isinstance(listing, FileList) and (output := self._output(task, listing)):
                 self._await_turn(task.task or 0, output)
         try:
-            files = collector.finish()
+            files = self._collector.finish()
         except JobError as error:
             self._fail(error)
         else:
@@ -248,5 +250,7 @@ class FollowedArray:
         """Report an error in one task's files, so that the other tasks can go on. Raise any other error."""
         if error.fault.cause not in FILE_CAUSES:
             raise error
-        note(str(error))
+        self._errors += 1
+        if self._errors <= _MAX_ERRORS:
+            note(str(error))
         self.must_stay = self.has_failed = True

@@ -19,10 +19,11 @@ from click.core import ParameterSource
 
 from gateway.cli.job_names import Placed, ce_option, collector_option, connect, find_job, full_name
 from gateway.cli.terminal import note
-from gateway.client import Broker, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
+from gateway.client import Broker, Cause, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
 from gateway.client.arrays import has_placeholder, new_array
 from gateway.client.grouping import group_alike
 from gateway.client.input_files import inner_path, is_installed
+from gateway.client.request import is_earlier_result
 from gateway.client.submit_file import sources
 from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
@@ -139,7 +140,8 @@ class JobOptions:
             read = _read(self.file, key, as_arrays=not self.chosen_collector())
             requests = self._as_array([each.needing(needs) for each in read], needs)
         else:
-            requests = [command(self.words, needs, array=self.array, each_platform=self.each_platform)]
+            each, earlier = self.each_platform, self._earlier_results
+            requests = [command(self.words, needs, array=self.array, each_platform=each, earlier_results=earlier)]
         requests = list(map(self._amended, requests))
         if key or self.throttle:
             requests = [group.request for group in group_alike(requests)]
@@ -184,12 +186,22 @@ class JobOptions:
     def _uses_platforms(self) -> bool:
         """Return whether the job needs the site's platforms by name."""
         has_tasks = self.array is not None or any(map(has_placeholder, self.words[:1]))
-        return self.each_platform or (has_tasks and bool(self._built_files()))
+        return self.each_platform or (has_tasks and bool(self._built_files() or self._earlier_builds()))
 
     def _built_files(self) -> list[str]:
         """Return the paths of the files to send that have {platform}."""
         program = [name for name in self.words[:1] if "/" in name and not is_installed(name)]
-        return [path for path in (*program, *self.inputs, self.stdin or "") if PLATFORM in placeholders(path)]
+        paths = [path for path in (*program, *self.inputs, self.stdin or "") if PLATFORM in placeholders(path)]
+        return [path for path in paths if not is_earlier_result(path, self._earlier_results)]
+
+    def _earlier_builds(self) -> list[EarlierResult]:
+        """Return the results of earlier jobs that have a file for each platform."""
+        program = self.words[0] if self.words else ""
+        return [
+            each
+            for each in self._earlier_results
+            if PLATFORM in placeholders(program if is_earlier_result(program, [each]) else each.path)
+        ]
 
     def _platforms(self, needs: Needs) -> Sequence[str]:
         """Return the published names of the platforms that meet the needs, and for which there is a build."""
@@ -204,6 +216,13 @@ class JobOptions:
             offered = connect(self.ce).platforms(needs)
         trial = Request(array=new_array(self.array or "1", None), needs=Needs(offered))
         built = trial.having(inputs=self._built_files()).needs.platforms
+        for result in self._earlier_builds():
+            client = connect(self.ce)
+            receipt = client.receipts.load(client.statuses([result.job])[0])
+            if receipt and PLATFORM in receipt.variables:
+                built = [name for name in built if name in receipt.variables[PLATFORM]]
+        if not built:
+            raise JobError(Cause.NO_MACHINE, f"there is no build for any of the platforms {', '.join(offered)}")
         if missing := [name for name in offered if name not in built]:
             note(printable(f"running on {', '.join(built)}; there is no build for {', '.join(missing)}"))
         return built

@@ -19,6 +19,7 @@ _ORDER = (*ENDED_TASKS, TaskState.RUNNING, TaskState.HELD, TaskState.WAITING)
 _LINE_SECONDS = 30  # between two reports of progress, where there is no terminal
 _MAX_EXAMINED = 10_000  # failed tasks whose records are read
 _MAX_REASONS = 8
+_MAX_PLATFORMS = 3  # that are named for one reason
 _MAX_RANGES = 12  # of the tasks' numbers, in one line
 _QUOTED_BYTES = 4096  # of a task's stderr, to find its last line in
 
@@ -74,7 +75,8 @@ def explain_tasks(client: Client, tasks: Tasks) -> list[str]:
     commonest = sorted(reasons.items(), key=lambda item: -len(item[1].numbers))[:_MAX_REASONS]
     lines = []
     for text, reason in commonest:
-        where = f" on {reason.first.platform}" if reason.first.platform and len(reason.platforms) == 1 else ""
+        platforms = sorted(filter(None, reason.platforms))
+        where = f" on {', '.join(platforms)}" if 0 < len(platforms) <= _MAX_PLATFORMS else ""
         lines.append(f"{_named(reason.numbers)} failed{where}: {text}")
         if said := _last_error_line(client, reason.first):
             lines.append(f"    task {reason.first.task} said: {said}")

@@ -24,6 +24,7 @@ class Troubles:
         self.diverted: list[str] = []
         self._skipped: list[str] = []
         self.faults: list[JobError] = []
+        self._warnings_left = 4 * _MAX_NAMED  # An array's tasks may be reported on in thousands of batches.
 
     def defer(self, error: JobError) -> None:
         """Keep an error about one file. Raise any other at once."""
@@ -41,14 +42,17 @@ class Troubles:
                 self._skipped.append(message)
 
     def report(self, client: Client) -> None:
-        """Warn about all of it, and raise the first error."""
-        for messages in (self.diverted, self._skipped, [str(fault) for fault in self.faults[1:]]):
-            for message in messages[:_MAX_NAMED]:
-                client.warn(message)
+        """Warn about all that is new, and raise the first error."""
+        faults = self.faults
+        for messages in (self.diverted, self._skipped, [str(fault) for fault in faults[1:]]):
             if len(messages) > _MAX_NAMED:
-                client.warn(f"the same goes for {len(messages) - _MAX_NAMED} more")
-        if self.faults:
-            raise self.faults[0]
+                messages[_MAX_NAMED:] = [f"the same goes for {len(messages) - _MAX_NAMED} more"]
+            for message in messages[: self._warnings_left]:
+                self._warnings_left -= 1
+                client.warn(message if self._warnings_left else "no more files are named")
+        self.diverted, self._skipped, self.faults = [], [], []
+        if faults:
+            raise faults[0]
 
 
 class Fetch:

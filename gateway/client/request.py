@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
@@ -291,6 +291,7 @@ def command(
     *,
     array: str | None = None,
     each_platform: bool = False,
+    earlier_results: Sequence[EarlierResult] = (),
 ) -> Request:
     """Return a request that runs a command, by the rules of `gridgate run`.
 
@@ -301,6 +302,7 @@ def command(
         folder: Where relative paths start.
         array: Makes it an array of these tasks, such as `1-200`, or `1-200%10` to run at most ten at once.
         each_platform: Makes it an array with one task on each of `needs.platforms`.
+        earlier_results: Files of earlier jobs that it gets as inputs. The program may be one of them.
 
     With `each_platform`, or with `{platform}` in the program or an input, the platforms must be published names, as
     `Client.platforms` returns them. Those that have no such file are left out.
@@ -314,25 +316,32 @@ def command(
     tasks = new_array(array, platforms if each_platform else None)
     if tasks is None and has_placeholder(plain_words[0]):
         tasks = NewArray("1")
-    request = program(plain_words, platforms, Path(folder), tasks)
+    request = program(plain_words, platforms, Path(folder), Request(array=tasks, earlier_results=earlier_results))
     return replace(request, stdout=STDOUT, stderr=STDERR).needing(replace(needs, platforms=request.needs.platforms))
 
 
-def program(words: Sequence[str], platforms: Sequence[str], folder: Path, array: NewArray | None = None) -> Request:
-    """Return a request that has only what starts a command on these platforms."""
+def program(words: Sequence[str], platforms: Sequence[str], folder: Path, base: Request | None = None) -> Request:
+    """Return `base`, or an empty request, with only what starts a command on these platforms added."""
     name, *arguments = words
-    request = Request(array=array, needs=Needs(platforms))
+    request = replace(base or Request(), needs=Needs(platforms))
     for_windows = any(map(windows.is_windows, platforms))
     if "/" not in name and "\\" not in name:
         if for_windows:
             return _through_script(words, request)
         name, arguments = SEARCH_PROGRAM, [name, *arguments]
-    is_on_machine = is_absolute(name) and (is_installed(name) or not _is_in_folder(name, folder, array))
-    if not is_on_machine:
+    is_on_machine = is_absolute(name) and (is_installed(name) or not _is_in_folder(name, folder, request.array))
+    if is_earlier_result(name, request.earlier_results):
+        name = inner_path(name)
+    elif not is_on_machine:
         request, (name,) = request._sending([name], folder)
     if (for_windows or not platforms) and windows.needs_script(words):
         return _through_script([name if is_on_machine else f"./{name}", *arguments], request)
     return replace(request, executable=name, arguments=arguments, transfer_executable=False if is_on_machine else None)
+
+
+def is_earlier_result(path: str, results: Iterable[EarlierResult]) -> bool:
+    """Return whether the job gets this path from an earlier job."""
+    return any(PurePosixPath(path).is_relative_to(result.path) for result in results)
 
 
 def _is_in_folder(path: str, folder: Path, array: NewArray | None) -> bool:

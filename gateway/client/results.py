@@ -148,9 +148,13 @@ class Collector:
         self._collected.unchanged.extend(fetch.unchanged)
 
     def finish(self) -> Collected:
-        """Warn about all that went wrong and raise the first error, or else return what was saved."""
+        """Warn about all that went wrong and raise the first error, or else return what was saved.
+
+        More tasks may be added afterwards, and the next call is about only those.
+        """
+        collected, self._collected = self._collected, Collected([], [], self._collected.others_folder)
         self._troubles.report(self._client)
-        return self._collected
+        return collected
 
     def _add_files(self, files: Iterable[FileRecord], layout: Layout, fetch: Fetch) -> None:
         wanted, asked = [], set()
