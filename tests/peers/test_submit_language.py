@@ -21,6 +21,12 @@ DATA = [
     *(f"in{n}.txt" for n in range(40)),
 ]
 PATHS = ["/x/y/z.tar.gz", "in/a.dat", "a/b/c/.rc", "plain", "./p.q", "dir/", '"q/r.s"', "a.b/c"]
+TEXTS = [
+    'toUpper(substr("abcdef", $(n)))',
+    'split("a b,c")[$(n)]',
+    r'regexps("a(.)", "xab", "<\1>")',
+    'strcat(stringListSize("a, b"), stringListMember("b", "a;b", ";"))',
+]
 ROWS = ["one", "two 2", "3,three", "4, 5 6", "x.y\tz", "u,,v", "$(word)", "a=b", "{c}", "7 , 8"]
 
 
@@ -147,7 +153,7 @@ class Writer:
         lines = [
             "executable = prog\nword = hello\nlist = p, q,r ,s\nw1 = one\nw2 = two\n+Size = 3",
             f"n = {self.any_of('1', '2')}\npath = {self.any_of(*PATHS)}\nsum = {self.integer()}",
-            'ratio = ($(sum)) / 8.0\ntext = toUpper(substr("abcdef", $(n)))',
+            f"ratio = ($(sum)) / 8.0\ntext = {self.any_of(*TEXTS)}",
             "grown = a\ngrown += b\ngrown +,= c\nlong @=end\n  x\n@end",
         ]
         # A later statement would inherit the environment of the first, by a quirk of condor_submit's.

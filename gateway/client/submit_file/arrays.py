@@ -40,7 +40,7 @@ def make_requests(statements: Sequence[Jobs], origin: Origin, *, as_arrays: bool
 
 
 def _array(jobs: Jobs, origin: Origin) -> Request:
-    if "machine_count" in jobs.commands:
+    if "universe" in jobs.commands and jobs.commands["universe"].value.lower() == "parallel":
         raise NotAnArray("they are parallel jobs")
     commands, array = as_array(jobs)
     return Job(commands, origin, array).request(jobs.numbers[0])

@@ -8,6 +8,7 @@ import operator
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 Attributes = Callable[[str], Any]
@@ -18,11 +19,19 @@ _TOKEN = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _CONSTANTS = {"true": True, "false": False, "undefined": None, "error": ValueError("it is `error`")}
+_TYPES = {
+    "isundefined": type(None), "isinteger": int, "isreal": float, "isstring": str, "isboolean": bool,
+    "iserror": ValueError,
+}  # fmt: skip
 _LEVELS = ("||", "&&", "|", "^", "&", "== != =?= =!= is isnt", "< <= > >=", "<< >>", "+ -", "* / %", "?:")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 _COMPARISONS = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
+
+
+class UnknownFunction(ValueError):
+    """HTCondor may be able to evaluate the expression, but this module cannot."""
 
 
 def evaluate(text: str, attributes: Attributes = lambda name: None) -> Any:
@@ -34,7 +43,7 @@ def evaluate(text: str, attributes: Attributes = lambda name: None) -> Any:
     except RecursionError:
         value = ValueError("it is nested too deeply")
     if isinstance(value, ValueError):
-        raise ValueError(f"cannot evaluate {text[:60]!r}: {value}")
+        raise type(value)(f"cannot evaluate {text[:60]!r}: {value}")
     return value
 
 
@@ -91,6 +100,28 @@ def _join(separator: str, *parts: Any) -> str:
     return separator.join(texts)
 
 
+def _split(text: str, separators: str = ", \t") -> list[str]:
+    return re.findall(f"[^{re.escape(separators)}]+", text)
+
+
+def _of_defined(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    return lambda values: function([+each for each in values if each is not None])
+
+
+def _pattern(pattern: str, options: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE if "i" in options.lower() else 0)
+
+
+def _groups(found: re.Match[str] | None, form: str) -> str:
+    return re.sub(r"\\([0-9])", lambda group: found[int(group[1])] or "", form) if found else ""
+
+
+def _replace(count: int, pattern: str, text: str, form: str, options: str = "") -> str:
+    if len(text) * len(form) > 100 * _MAX_LENGTH:
+        raise ValueError("it may make too long a string")
+    return _pattern(pattern, options).sub(lambda found: _groups(found, form), text, count)
+
+
 # Each of these is undefined if one of its arguments is.
 _STRICT: dict[str, Callable[..., Any]] = {
     "+": lambda left, right=0: +left + +right,  # The unary plus refuses a string, which Python would repeat or join.
@@ -104,10 +135,18 @@ _STRICT: dict[str, Callable[..., Any]] = {
     "[": lambda values, index: values[index],
     "int": lambda value: value if type(value) is int else int(float(value)),
     "real": float, "string": as_text, "floor": math.floor, "ceiling": math.ceil, "round": round, "pow": _power,
-    "quantize": _quantize, "min": min, "max": max, "sum": sum, "size": len, "substr": substring, "join": _join,
+    "quantize": _quantize, "size": len, "substr": substring, "join": _join,
+    "min": _of_defined(min), "max": _of_defined(max), "sum": _of_defined(sum),
+    "avg": _of_defined(lambda values: sum(values) / len(values)),
+    "regexp": lambda pattern, text, options="": bool(_pattern(pattern, options).search(text)),
+    "regexps": lambda pattern, text, form, options="": _groups(_pattern(pattern, options).search(text), form),
+    "replace": partial(_replace, 1), "replaceall": partial(_replace, 0),
+    "strcmp": lambda left, right: (left > right) - (left < right),
+    "stringlistsize": lambda *given: len(_split(*given)),
+    "stringlistmember": lambda item, *given: item in _split(*given),
     "strcat": lambda *parts: _join("", *parts),
     "toupper": str.upper, "tolower": str.lower,
-    "split": lambda text, separators=", \t": re.findall(f"[^{re.escape(separators)}]+", text),
+    "split": _split,
     "member": lambda value, values: any(_binary("==", value, each) is True for each in values),
     "time": lambda: int(time.time()),
     "formattime": lambda when=None, form="%c": time.strftime(form, time.localtime(when)),
@@ -120,16 +159,16 @@ def _call(name: str, *values: Any) -> Any:
             return if_true if test else if_false
         case "ifthenelse", (test, _, _):
             return _call("!", test)  # It is undefined, or an error.
-        case "isundefined", (value,):
-            return value is None
+        case _, (value,) if name in _TYPES:
+            return type(value) is _TYPES[name]
     if name not in _STRICT:
-        return ValueError(f"{name}() can be evaluated only by HTCondor; write its result")
+        return UnknownFunction(f"{name}() can be evaluated only by HTCondor; write its result")
     for value in values:
         if value is None or isinstance(value, ValueError):
             return value
     try:
         result = _STRICT[name](*values)
-    except (ArithmeticError, LookupError, OSError, TypeError, ValueError):
+    except (ArithmeticError, LookupError, OSError, TypeError, ValueError, re.error):
         return ValueError(f"`{name}` does not work on these values")
     if type(result) is int:
         return (result + 2**63) % 2**64 - 2**63
@@ -203,7 +242,7 @@ class _Evaluator:
         if re.match(r"\.?[0-9]", token):
             return int(token) if token.isdecimal() and len(token) < 20 else float(token)
         if re.match(r'".', token):
-            return re.sub(r'\\(["\\])', r"\1", token[1:-1])
+            return token[1:-1].replace('\\"', '"')  # In a submit file, a backslash escapes only a quote.
         if not re.match(r"[a-z_]", word):
             raise self._malformed()
         if self._accept("("):

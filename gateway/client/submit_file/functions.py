@@ -4,9 +4,8 @@ import os
 import random
 import re
 from collections.abc import Callable
-from contextlib import suppress
 
-from gateway.client.submit_file.expressions import as_text, evaluate, number, substring
+from gateway.client.submit_file.expressions import UnknownFunction, as_text, evaluate, number, substring
 
 NAMES = "RANDOM_CHOICE|RANDOM_INTEGER|CHOICE|SUBSTR|INT|REAL|STRING|EVAL|BASENAME|DIRNAME|F(?i:[pnxdqabfwu]*)"
 """A pattern for the functions' names. $ENV() is not among them, because it is written like a macro."""
@@ -94,11 +93,11 @@ def _parts_of(path: str, letters: str) -> str:
     """Return the folder (p), its last parts (d), the name (n) or the extension (x). With b, a lone part is bare."""
     if not set(letters) & set("pdnx"):
         return path
-    cut = max(path.rfind("/"), path.rfind("\\")) + 1
+    cut = path.rfind("/") + 1
     folder, file = path[:cut], path[cut:]
     dot = file.rfind(".") if file.rfind(".") > 0 else len(file)
     if "d" in letters:
-        folder = "".join(re.findall(r"[^/\\]*[/\\]", folder)[-letters.count("d") :])
+        folder = "".join(re.findall("[^/]*/", folder)[-letters.count("d") :])
     elif "p" not in letters:
         folder = ""
     if "x" in letters and ("n" in letters or folder):
@@ -112,10 +111,13 @@ def _parts_of(path: str, letters: str) -> str:
 
 def _string(text: str) -> str:
     """Return the value of an expression if that is a string, and otherwise the text."""
-    with suppress(ValueError):
-        if isinstance(value := evaluate(text), str):
-            return value
-    return text
+    try:
+        value = evaluate(text)
+    except UnknownFunction:
+        raise
+    except ValueError:
+        return text
+    return value if isinstance(value, str) else text
 
 
 def _formatted(function: str, form: str, value: object) -> str:

@@ -17,7 +17,7 @@ _SOURCE = re.compile(r"(?<![^\s,(])(in|from|matching)(?=[\s(\[])\s*", re.IGNOREC
 _NAME = re.compile(r"\+?[A-Za-z_][\w.]*", re.ASCII)
 _QUALIFIER = re.compile(
     r"(?:(?P<kind>files|dirs|any)(?=[\s(])|(?P<table>table)(?:\((?P<options>[^)]*)\)|(?=\s))"
-    r"|\[(?P<slice>\s*+(?:-?\d{1,9})?(?:\s*+:\s*+(?:-?\d{1,9})?){0,2})\s*+\](?=[\s(]))\s*",
+    r"|\[(?P<slice>\s*+(?:-?\d{1,9})?(?:\s*+:\s*+(?:-?\d{1,9})?){0,2})\s*+\](?![*?\[]))\s*",
     re.IGNORECASE,
 )
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,6 +33,7 @@ from jobmanagers.faults import Cause, JobError
 Value = TypeVar("Value")
 
 _MAX_RETRIES = 100  # that the gateway makes itself
+_EVERYTHING = {".", "./"}  # as an output
 _DECIDE_RETRIES = {"success_exit_code", "retry_until", "on_exit_remove", "on_exit_hold"}
 _ONLY_AT_MATCH = (
     "of the machine's attributes, only $$(OpSys) and $$(Arch) can be used, in the program, its arguments, environment "
@@ -49,6 +50,10 @@ class Origin:
     walked: dict[tuple[str, str], dict[str, Path]] = field(default_factory=dict)
     own_variables: Callable[[str], tuple[dict[str, str], str]] = field(default_factory=lambda: cache(own_variables))
 
+    @cached_property
+    def absolute_folder(self) -> str:
+        return str(self.folder.absolute())
+
 
 class Job:
     """Reads the commands that the client must carry out. The rest go to the gateway, which checks them."""
@@ -59,10 +64,10 @@ class Job:
             self._left[key] = replace(self._left[key], value=self._left[key].value.strip().strip('"'))
         self._origin = origin
         self._array = array
-        if array and placeholders(str(origin.folder.absolute())):
-            raise NotAnArray(f"the folder {origin.folder.absolute()} has braces in its name")
-        self._home = origin.folder / self._take("initialdir", str, ".")
-        self._results_home = self._home / self._take("output_directory", str, ".")
+        if array and placeholders(origin.absolute_folder):
+            raise NotAnArray(f"the folder {origin.absolute_folder} has braces in its name")
+        self._home = self._take("initialdir", origin.folder.joinpath, origin.folder)
+        self._results_home = self._take("output_directory", self._home.joinpath, self._home)
         self._inputs = Inputs(array, origin.walked)
         self._urls: dict[str, str] = {}  # for each one that is an input, its name in the job's directory
         self._results: dict[str, Path] = {}
@@ -74,9 +79,10 @@ class Job:
     def request(self, process: int) -> Request:
         """Return the request. `process` is the job's number in the file. Raises `JobError` or `NotAnArray`."""
         # As in HTCondor, if the outputs are listed then no other file is saved beside them.
-        new_files_to = None if "transfer_output_files" in self._left else self._results_home
-        for stream in ("input", "output", "error"):
-            self._take(f"transfer_{stream}", _must_be_true if stream in self._left else str, None)
+        listed = self._left.get("transfer_output_files")
+        wants_all = listed is None or not _EVERYTHING.isdisjoint(_file_list(listed.value))
+        for key in self._left.keys() & {"transfer_input", "transfer_output", "transfer_error"}:
+            self._take(key, _must_be_true if key.removeprefix("transfer_") in self._left else str, None)
         executable, is_sent, arguments = self._program()
         self._take("transfer_input_files", self._add_inputs, None)
         self._take("transfer_common_input", self._add_inputs, None)
@@ -103,7 +109,7 @@ class Job:
             stderr=stderr,
             uploads=self._inputs.files,
             results=self._results,
-            new_files_to=new_files_to,
+            new_files_to=self._results_home if wants_all else None,
             user_rsl=UserRsl.parse(f"&(file_stage_out={stage_out})") if stage_out else UserRsl(),
             needs=Needs(wall_seconds=min(filter(None, limits), default=None)),
             log=self._take("log", lambda name: None if name == os.devnull else self._home / name, None),
@@ -146,7 +152,7 @@ class Job:
             is_elsewhere = is_installed(path) or path.startswith("/cvmfs/") or (in_image and is_absolute(path))
             if is_sent is False or (is_sent is None and is_elsewhere):
                 return path, False
-            name = self._inputs.add(os.path.join(self._origin.folder.absolute(), path), os.path.basename(path))
+            name = self._inputs.add(os.path.join(self._origin.absolute_folder, path), os.path.basename(path))
             return name, True if in_image else None
 
         of_image: tuple[str, bool | None] = ENTRYPOINT, False
@@ -201,10 +207,12 @@ class Job:
                 self._urls[path] = os.path.basename(path.partition("?")[0].rstrip("/"))
 
     def _add_input(self, path: str) -> str:
+        if NODE in path:
+            raise ValueError("all nodes get the same inputs; send every file, and give $(Node) as an argument")
         return self._inputs.add(os.path.join(self._home, path), self._name(path))
 
     def _add_stdin(self, path: str) -> str | None:
-        return None if path == os.devnull else self._add_input(path.replace(NODE, "0"))
+        return None if path == os.devnull else self._add_input(path)
 
     def _send_and_rename(self, key: str, local_files: Callable[[str], list[str]]) -> None:
         """Send the local files that a command for the gateway names, and give it their names in the job's directory."""
@@ -219,7 +227,7 @@ class Job:
         return is_sent and "://" not in image and not image.startswith("/cvmfs/") and (self._home / image).exists()
 
     def _add_outputs(self, names: str) -> None:
-        self._outputs = _file_list(names)
+        self._outputs = [name for name in _file_list(names) if name not in _EVERYTHING]
         for name in self._outputs:
             self._results[inner_path(name)] = self._results_home / self._name(name)
 
@@ -243,8 +251,10 @@ class Job:
     def _stream(self, key: str, stream: str, default: str) -> str:
         """Return the name of stdout or stderr in the job's directory, and note where it is saved here."""
         path = self._take(key, str, "").replace(NODE, "0")  # The gateway joins the output of a parallel job's nodes.
-        if path in ("", os.devnull):
-            return path or default
+        if path in ("", "/dev/stdout", "/dev/stderr"):
+            return default
+        if path == os.devnull:
+            return path
         if path not in self._stream_names:
             name = os.path.basename(path.rstrip("/"))
             is_remapped = path in self._results and (path == name or path not in self._outputs)

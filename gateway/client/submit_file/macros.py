@@ -268,7 +268,7 @@ def _automatic(cluster: int, file_name: str) -> dict[str, str]:
     """Return the macros that condor_submit defines itself."""
     return {
         **dict.fromkeys(("cluster", "clusterid", "joblistid"), str(cluster)),
-        **dict.fromkeys(("process", "step", "row", *_OTHER_NAMES), "0"),
+        **dict.fromkeys(("process", "step", "row", "taskid", *_OTHER_NAMES), "0"),
         **{name: time.strftime(form) for name, form in (("year", "%Y"), ("month", "%m"), ("day", "%d"))},
         "jobid": "$(ClusterId).$(ProcId)",
         "submit_time": str(int(time.time())),

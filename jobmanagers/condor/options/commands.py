@@ -238,5 +238,5 @@ def _pop_memory(given: dict[str, str]) -> int | None:
 
 def mebibytes(text: str) -> int | None:
     """Return a size such as 2048 or 2GB in MiB, or None if the text is not a size."""
-    size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) *(?:([kmgt])i?b?)?", text.lower())
+    size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?|\.[0-9]+) *(?:([kmgt])i?b?)?", text.lower())
     return math.ceil(float(size[1]) * _MEBIBYTES[size[2] or ""]) if size else None

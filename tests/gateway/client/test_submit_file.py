@@ -119,6 +119,19 @@ def test_expressions_have_the_values_that_htcondor_gives_them():
         assert as_text(evaluate(text)) == as_text(None if expected is classad2.Value.Undefined else expected), text
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'replace("a", "banana", "o")', 'replaceAll("A", "banana", "o", "i")', 'regexp("^b", "abc")', 'strcmp("a", "b")',
+        'join("-", {1, "a"})',
+        "avg({1, 2})", "sum({1, 2})", "quantize(5, 4)", "quantize(5, {2, 8})", "isInteger(1.0)", "isError(1 / 0)",
+        'int("12") % -5', "Unknown ?: 2 + 3", "1 << 4 | 3 & ~1", 'toLower(substr("ABCD", -3, -1))', "real(3)",
+    ],
+)  # fmt: skip
+def test_functions_give_what_htcondors_give(text):
+    assert as_text(evaluate(text)) == as_text(pytest.importorskip("classad2").ExprTree(text).eval())
+
+
 def test_random_values_differ_between_jobs_and_repeat_with_the_cluster():
     text = "executable = hello\narguments = $RANDOM_INTEGER(10, 9990, 10) $RANDOM_CHOICE(a, b)\nqueue 50"
     first, again, other = ([job.arguments for job in from_submit_file(text, cluster=n)] for n in (1, 1, 2))
@@ -250,6 +263,7 @@ def test_variables_that_are_used_and_commands_for_condor_submit_itself_pass_in_s
         ("ifThenElse(MemoryUsage =!= undefined, 2 * MemoryUsage, 512)", "512"),
         ("RequestCpus * Each\nrequest_cpus = 2 * 2\n+Each = 100", "400"),
         ("1000 * (NumJobStarts + 1)", "1000"),
+        ("max({1024, MemoryUsage})", "1024"),
         ("1GB, 4GB", "1GB"),
     ],
 )
@@ -287,6 +301,11 @@ def test_an_image_or_a_jar_file_that_is_here_is_sent(lines):
 def test_an_output_for_a_url_is_a_stage_out(line):
     request = one(f"transfer_output_files = r\n{line}")
     assert attributes(request).pairs("file_stage_out", "") == (("r", "https://example.org/r"),)
+
+
+def test_a_dot_as_an_output_brings_back_the_new_files():
+    request = one("transfer_output_files = ., r")
+    assert (request.outputs, request.new_files_to) == (["r"], Path())
 
 
 def test_a_stream_that_is_also_listed_as_an_output_is_one_file():
@@ -400,6 +419,8 @@ def test_a_remap_applies_to_a_stream_and_may_have_escapes():
         ('arguments = "a \'b"', "line 2: arguments: a single quote is never closed"),
         ("arguments = $INT(1/0)", "line 2: arguments: cannot evaluate"),
         ("arguments = $CHOICE(2,a,b)", "line 2: arguments: .* there is no 2"),
+        ('s = splitUserName("a@b")[0]\narguments = $STRING(s)', r"line 3: .*splitusername\(\) can be evaluated only"),
+        ("universe = parallel\ninput = in.$(Node)", "line 3: input: all nodes get the same inputs"),
         ("if defined x", "line 2: this `if` has no `endif`"),
         ("if a == b\nendif", "line 2: if: .*double quotes"),
         ("else", "line 2: else: it follows no `if`"),
