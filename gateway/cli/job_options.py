@@ -17,19 +17,18 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from gateway.cli.builds import Builds
 from gateway.cli.job_names import Placed, ce_option, collector_option, connect, find_job, full_name
 from gateway.cli.terminal import note
-from gateway.client import Broker, Cause, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
+from gateway.client import Broker, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
 from gateway.client.arrays import has_placeholder, new_array
 from gateway.client.grouping import group_alike
-from gateway.client.input_files import inner_path, is_installed
-from gateway.client.request import is_earlier_result
+from gateway.client.input_files import inner_path
 from gateway.client.submit_file import sources
 from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
 from gateway.languages.rsl import parser
 from infoprovider.support.quoting import printable
-from jobmanagers.arrays import PLATFORM, placeholders
 from jobmanagers.faults import using_file
 
 # All that follows the first word of the command is the command's, so `--` may be left out.
@@ -133,8 +132,10 @@ class JobOptions:
         if self.each_platform and (self.array is not None or self.chosen_collector()):
             raise click.UsageError("--each-platform makes the tasks at one site, so it takes no --array or --collector")
         needs = self._needs()
-        if self._uses_platforms():
-            needs = replace(needs, platforms=self._platforms(needs))
+        builds = Builds(self.words[0] if self.words else "", [*self.inputs, self.stdin or ""], self._earlier_results)
+        if self.each_platform or (builds.are_used and (self.array is not None or has_placeholder(builds.program))):
+            platforms = builds.platforms(needs, self.array, self.ce, self.chosen_collector())
+            needs = replace(needs, platforms=platforms)
         if self.file:
             # A collector may choose another site for each job of a submit file.
             read = _read(self.file, key, as_arrays=not self.chosen_collector())
@@ -182,50 +183,6 @@ class JobOptions:
     def _needs(self) -> Needs:
         memory, disk = (math.ceil(size) if size else None for size in (self.memory, self.disk))
         return Needs(self.platforms, self.software, self.cores, self.gpus, memory, self.seconds, self.queue, disk)
-
-    def _uses_platforms(self) -> bool:
-        """Return whether the job needs the site's platforms by name."""
-        has_tasks = self.array is not None or any(map(has_placeholder, self.words[:1]))
-        return self.each_platform or (has_tasks and bool(self._built_files() or self._earlier_builds()))
-
-    def _built_files(self) -> list[str]:
-        """Return the paths of the files to send that have {platform}."""
-        program = [name for name in self.words[:1] if "/" in name and not is_installed(name)]
-        paths = [path for path in (*program, *self.inputs, self.stdin or "") if PLATFORM in placeholders(path)]
-        return [path for path in paths if not is_earlier_result(path, self._earlier_results)]
-
-    def _earlier_builds(self) -> list[EarlierResult]:
-        """Return the results of earlier jobs that have a file for each platform."""
-        program = self.words[0] if self.words else ""
-        return [
-            each
-            for each in self._earlier_results
-            if PLATFORM in placeholders(program if is_earlier_result(program, [each]) else each.path)
-        ]
-
-    def _platforms(self, needs: Needs) -> Sequence[str]:
-        """Return the published names of the platforms that meet the needs, and for which there is a build."""
-        if collector := self.chosen_collector():
-            from gateway.client.sites.matching import Demand
-
-            offers = query_offers(collector)
-            any_program = Request(executable="/bin/true", transfer_executable=False)
-            demand = Demand(any_program.needing(replace(needs, platforms=needs.platforms or ["any"])))
-            offered = sorted({offer.platform for offer in demand.suitable(offers)})
-        else:
-            offered = connect(self.ce).platforms(needs)
-        trial = Request(array=new_array(self.array or "1", None), needs=Needs(offered))
-        built = trial.having(inputs=self._built_files()).needs.platforms
-        for result in self._earlier_builds():
-            client = connect(self.ce)
-            receipt = client.receipts.load(client.statuses([result.job])[0])
-            if receipt and PLATFORM in receipt.variables:
-                built = [name for name in built if name in receipt.variables[PLATFORM]]
-        if not built:
-            raise JobError(Cause.NO_MACHINE, f"there is no build for any of the platforms {', '.join(offered)}")
-        if missing := [name for name in offered if name not in built]:
-            note(printable(f"running on {', '.join(built)}; there is no build for {', '.join(missing)}"))
-        return built
 
     def _as_array(self, requests: list[Request], needs: Needs) -> list[Request]:
         """Return a file's requests, or its one job as the array that the options ask for."""

@@ -5,31 +5,28 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager
 from functools import cached_property
 from http.client import HTTPResponse
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
-import msgspec
-
-from gateway.client import transfers, uploads
+from gateway.client import transfers
 from gateway.client.address import GATEWAY_VARIABLE, Address
-from gateway.client.connection import SHORT_RETRY_SECONDS, Call, Connection, short_retries
+from gateway.client.calls import ask_results, job_or_raise, post
+from gateway.client.connection import Call, Connection
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
-from gateway.client.errors import CallError, NoReply, Refused
-from gateway.client.grouping import Group, group_alike
-from gateway.client.receipts import Receipt, Receipts, whole_job
+from gateway.client.errors import Refused
+from gateway.client.grouping import Group
+from gateway.client.receipts import Receipts, whole_job
 from gateway.client.request import Needs, Request
-from gateway.client.tasks import Tasks
-from gateway.client.transfers import FileInHand, Progress, TotalProgress, job_url
+from gateway.client.submitting import Submitter
+from gateway.client.tasks import Tasks, task_ids, with_contents
+from gateway.client.transfers import Progress, TotalProgress, job_url
 from gateway.model import documents
-from gateway.model.documents import FileList, FileRecord, JobRecord, NewJob, Order, Problem, Result, Until
+from gateway.model.documents import FileList, FileRecord, JobRecord, Order, Problem, Until
 from infoprovider.support.quoting import printable
-from jobmanagers.arrays import task_id
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED, State
 
@@ -41,11 +38,7 @@ STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 _ID_LENGTH = 16
 _POLL_SECONDS = 30
-_BATCH_JOBS, _BATCH_BYTES = 200, 2 << 20  # well within a gateway's usual limits
 _PAGE_ENTRIES = 10_000
-_TASKS_PER_CALL = 200
-# An array that is refused for one of these may still be accepted as separate jobs.
-_NOT_AS_ARRAY = (Cause.UNSUPPORTED, Cause.SYNTAX, Cause.BAD_VALUE, Cause.LIMIT)
 
 log = logging.getLogger("gateway.client")
 
@@ -90,6 +83,7 @@ class Client:
         self.total_progress = total_progress
         self._warn = warn
         self.receipts = Receipts(self.address, self.warn)
+        self._submitter = Submitter(self, self._connection, progress, self._delegate)
 
     def __enter__(self) -> Self:
         return self
@@ -133,43 +127,7 @@ class Client:
 
     def submit_grouped(self, requests: Sequence[Request]) -> list[tuple[Group, JobRecord]]:
         """Do as `submit_all` does, but return each job or array that was made, with what was sent for it."""
-        groups = list(group_alike(requests))
-        try:
-            jobs = self._submit_each([group.request for group in groups])
-        except Refused as refusal:
-            if len(groups) == len(requests) or not refusal.definite or refusal.fault.cause not in _NOT_AS_ARRAY:
-                raise
-            groups, jobs = list(map(Group, requests)), self._submit_each(requests)
-        return list(zip(groups, jobs, strict=True))
-
-    def _submit_each(self, requests: Sequence[Request]) -> list[JobRecord]:
-        began = time.time()
-        requests = list(map(self._directed, requests))
-        delegation = self._delegate() if any(each.delegate for each in requests) else None
-        results: list[Result] = []
-        try:
-            for batch in _batches(each.document(delegation) for each in requests):
-                self._submit_batch(batch, results)
-            jobs = [_job_or_raise(each) for each in results]
-            for request, job in zip(requests, jobs, strict=True):
-                if not (request.key and self.receipts.load(job)):
-                    self.receipts.save(job.id, Receipt.of(request, job, began))
-            awaited = (
-                uploads.Upload(job.id, name, source)
-                for request, job in zip(requests, jobs, strict=True)
-                for name, source in _awaited(request, job)
-            )
-            uploads.upload(self._connection, awaited, self._progress, self.total_progress)
-        except BaseException as error:
-            made = [(request, result.job) for request, result in zip(requests, results, strict=False) if result.job]
-            if made:
-                # A job with the caller's own key may be from an earlier call, and a later call can continue it.
-                self.withdraw([job.id for request, job in made if not request.key])
-                self._warn_of_left([job.id for request, job in made if request.key], "it has a key")
-                if isinstance(error, CallError):
-                    error.definite = False
-            raise
-        return jobs
+        return self._submitter.submit(requests)
 
     def status(self, job_id: str) -> JobRecord:
         """Return the job's record, with `why` it is in its state."""
@@ -193,10 +151,10 @@ class Client:
 
     def task_records(self, array_id: str, numbers: Iterable[int]) -> Iterator[JobRecord]:
         """Yield the records of these tasks of an array, but not of those that have been removed."""
-        for ids in _task_ids(array_id, numbers):
-            for result in self._results(_post("/api/status", documents.Query(ids)), len(ids)):
+        for ids in task_ids(array_id, numbers):
+            for result in ask_results(self._connection, post("/api/status", documents.Query(ids)), len(ids)):
                 if not (result.error and result.error.cause is Cause.UNKNOWN_JOB):
-                    yield _job_or_raise(result)
+                    yield job_or_raise(result)
 
     def task_files(
         self, array_id: str, numbers: Iterable[int], *, contents: bool = True
@@ -205,8 +163,8 @@ class Client:
 
         With `contents`, small results come in the same call. A task that has not ended is listed as having no files.
         """
-        for ids in _task_ids(array_id, numbers):
-            call = _post("/api/files", documents.FilesQuery(ids, contents))
+        for ids in task_ids(array_id, numbers):
+            call = post("/api/files", documents.FilesQuery(ids, contents))
             for found in self._connection.ask(call, documents.ManyFiles).results:
                 if found.job:
                     yield found.job, self._files_of(found.job, found)
@@ -370,7 +328,7 @@ class Client:
             JobError: The order is `Order.RENEW`, and there is no proxy to delegate.
         """
         selection = documents.Selection(list(job_ids), self._delegate() if order is Order.RENEW else None)
-        results = self._results(_post(f"/api/actions/{order}", selection), len(job_ids))
+        results = ask_results(self._connection, post(f"/api/actions/{order}", selection), len(job_ids))
         if order is Order.CLEAN:
             self._forget([job_id for job_id, result in zip(job_ids, results, strict=True) if result.job])
         for result in results:
@@ -383,19 +341,7 @@ class Client:
 
         This does not wait long, and does not raise `JobError`.
         """
-        left, reason = list(job_ids), "it has run, and may have results"
-        try:
-            with short_retries():
-                self.control(Order.CANCEL, *left)
-                with suppress(TimeoutError):
-                    self.wait_all(left, SHORT_RETRY_SECONDS)
-                empty = [job.id for job in self.statuses(left) if not self._may_have_results(job)]
-                self.control(Order.CLEAN, *empty)
-            left = sorted(set(left) - set(empty))
-        except JobError as error:
-            reason = str(error)
-        finally:
-            self._warn_of_left(left, reason)
+        self._submitter.withdraw(job_ids)
 
     def _files_of(self, task: JobRecord, found: documents.JobFiles) -> FileList | JobError:
         """Return the listing that came with a task's record, or else ask for it."""
@@ -404,49 +350,15 @@ class Client:
                 return self.listing(task.id) if task.has_directory and task.state in ENDED else FileList([])
             except Refused as refusal:
                 return refusal
-        for number, file in enumerate(found.listing.files):
-            if len(content := found.contents.get(file.path, b"")) == file.size and file.url.endswith(quote(file.path)):
-                found.listing.files[number] = FileInHand(**msgspec.structs.asdict(file), content=content)
-        return found.listing
-
-    def _directed(self, request: Request) -> Request:
-        if request.array and len(request.needs.platforms) == 1:
-            request = self.site.without_head_node(request)
-        return self.site.directed(request) if request.sent_program else request
+        return with_contents(found.listing, found.contents)
 
     def _forget(self, cleaned: Sequence[str]) -> None:
         """Delete the receipts of jobs that have been cleaned, and of arrays that have gone with their last tasks."""
         arrays = list({whole_job(job_id) for job_id in cleaned}.difference(cleaned))
-        results = self._results(_post("/api/status", documents.Query(arrays)), len(arrays))
+        results = ask_results(self._connection, post("/api/status", documents.Query(arrays)), len(arrays))
         gone = [array for array, result in zip(arrays, results, strict=True) if result.error]
         for job_id in (*gone, *(each for each in cleaned if each == whole_job(each))):
             self.receipts.forget(job_id)
-
-    def _may_have_results(self, job: JobRecord) -> bool:
-        if job.started_at is None and job.exit_code is None:
-            return False
-        if job.state not in ENDED or not job.has_directory or job.tasks:
-            return True
-        listing = self.listing(job.id)
-        return bool(listing.skipped) or any(file.size and not file.input for file in listing.files)
-
-    def _warn_of_left(self, job_ids: Sequence[str], reason: str) -> None:
-        for job_id in job_ids:
-            self.warn(f"job {job_id}@{self.address} is left at the gateway: {reason}")
-
-    def _submit_batch(self, batch: list[NewJob], results: list[Result]) -> None:
-        """Submit jobs in one call, and add to `results` even on a failure, so that the caller can withdraw them."""
-        call = replace(_post("/api/jobs", documents.Submission(batch)), retry_if_unavailable=False)
-        try:
-            placed = self._results(call, len(batch))
-            results += placed
-        except KeyboardInterrupt:
-            # The jobs may have been made, and the only way to learn their ids is to send the same keys again.
-            with suppress(JobError), short_retries():
-                results += self._results(call, len(batch))
-            raise
-        for result in placed:
-            _job_or_raise(result)
 
     def _delegate(self) -> str:
         from gateway.client.delegation import delegate
@@ -456,51 +368,6 @@ class Client:
         return delegate(self._connection, proxy)
 
     def _query(self, query: documents.Query) -> list[JobRecord]:
-        return [_job_or_raise(each) for each in self._results(_post("/api/status", query), len(query.ids))]
-
-    def _results(self, call: Call, count: int) -> list[Result]:
-        """Send a call about `count` jobs, and return the result for each. For no jobs, nothing is sent."""
-        results = self._connection.ask(call, documents.Results).results if count else []
-        if len(results) != count:
-            raise NoReply(f"{self.address.url}: it gave {len(results)} results for {count} jobs")
-        return results
-
-
-def _post(path: str, document: documents.ClientDocument) -> Call:
-    body = msgspec.json.encode(document)
-    return Call("POST", path, lambda: body, {"Content-Type": "application/json"})
-
-
-def _task_ids(array_id: str, numbers: Iterable[int]) -> Iterator[list[str]]:
-    """Yield the tasks' ids, as many at a time as suit one call."""
-    ids = (task_id(array_id, number) for number in numbers)
-    while some := list(islice(ids, _TASKS_PER_CALL)):
-        yield some
-
-
-def _awaited(request: Request, job: JobRecord) -> list[tuple[str, Path | bytes]]:
-    """Return the files that the gateway still waits for. After a repeated submission, it may already have some."""
-    sources: dict[str, Path | bytes] = {**request.uploads, **request.scripts}
-    return [(name, sources[name]) for name in job.awaited if name in sources]
-
-
-def _job_or_raise(result: Result) -> JobRecord:
-    if result.job is None:
-        problem = result.error or Problem(Cause.UNAVAILABLE, "the gateway gave no reason")
-        raise Refused(problem, definite=result.definite)
-    return result.job
-
-
-def _batches(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
-    """Split jobs into lists that are small enough for one call."""
-    batch: list[NewJob] = []
-    total = 0
-    for job in jobs:
-        size = len(msgspec.json.encode(job))
-        if batch and (len(batch) == _BATCH_JOBS or total + size > _BATCH_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(job)
-        total += size
-    if batch:
-        yield batch
+        return [
+            job_or_raise(each) for each in ask_results(self._connection, post("/api/status", query), len(query.ids))
+        ]

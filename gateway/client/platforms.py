@@ -9,11 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from gateway.client import windows
+from gateway.client.calls import ask_results, post
 from gateway.client.connection import Call, Connection, short_retries
 from gateway.client.errors import CallError
 from gateway.client.request import SEARCH_PROGRAM, Needs, Request
 from gateway.client.user_rsl import UserRsl
-from gateway.model.documents import Results, Submission
+from gateway.model.documents import Submission
 from infoprovider.model.platform_names import select
 from infoprovider.model.platforms import Platform
 from jobmanagers.arrays import PLATFORM
@@ -128,12 +129,12 @@ class SitePlatforms:
         """Return the platforms where a machine could meet the needs. A dry run applies all of the site's own rules."""
         trial = Request(executable=SEARCH_PROGRAM, transfer_executable=False, user_rsl=UserRsl.parse("&(dryrun=yes)"))
         jobs = [replace(trial, needs=needs).needing(Needs([name])).document(None) for name in names]
-        body = msgspec.json.encode(Submission(jobs))
-        call = Call("POST", "/api/jobs", lambda: body, {"Content-Type": "application/json"})
-        problems = [result.error for result in self._connection.ask(call, Results).results]
+        problems = [
+            result.error for result in ask_results(self._connection, post("/api/jobs", Submission(jobs)), len(jobs))
+        ]
         refusals = {
             name: problem.message
-            for name, problem in zip(names, problems, strict=False)
+            for name, problem in zip(names, problems, strict=True)
             if problem and problem.cause is Cause.NO_MACHINE
         }
         if len(refusals) == len(names):

@@ -1,13 +1,19 @@
 """The tasks of an array that has been submitted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from heapq import merge
+from itertools import islice
+from urllib.parse import quote
 
-from gateway.model.documents import JobRecord, TaskState
-from jobmanagers.arrays import read_numbers
+import msgspec
+
+from gateway.client.transfers import FileInHand
+from gateway.model.documents import FileList, JobRecord, TaskState
+from jobmanagers.arrays import read_numbers, task_id
 
 ENDED_TASKS = (TaskState.SUCCEEDED, TaskState.FAILED, TaskState.CANCELLED)
+_TASKS_PER_CALL = 200
 
 
 @dataclass(frozen=True)
@@ -32,3 +38,21 @@ class Tasks:
 def count(array: JobRecord, *states: TaskState) -> int:
     """Return how many of an array's tasks are in these states, or how many it has."""
     return sum((array.tasks or {}).get(state, 0) for state in states or TaskState)
+
+
+def task_ids(array_id: str, numbers: Iterable[int]) -> Iterator[list[str]]:
+    """Yield the tasks' ids, as many at a time as suit one call."""
+    ids = (task_id(array_id, number) for number in numbers)
+    while some := list(islice(ids, _TASKS_PER_CALL)):
+        yield some
+
+
+def with_contents(listing: FileList, contents: Mapping[str, bytes]) -> FileList:
+    """Return the listing with each file whose content has come as a `FileInHand`."""
+    files = []
+    for file in listing.files:
+        content = contents.get(file.path, b"")
+        # A name that is not UTF-8 is listed with escapes, and may then look like another file's.
+        is_at_hand = len(content) == file.size and file.url.endswith(quote(file.path))
+        files.append(FileInHand(**msgspec.structs.asdict(file), content=content) if is_at_hand else file)
+    return msgspec.structs.replace(listing, files=files)

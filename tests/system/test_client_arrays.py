@@ -112,7 +112,12 @@ def test_a_job_takes_an_earlier_ones_results_and_can_be_held_and_retried(gridgat
 
 def test_a_site_with_no_pool_has_one_platform(gridgate, tmp_path):
     build = "printf '#!/bin/sh\\necho $GRIDGATE_PLATFORM $1' >sim.{platform}"
-    succeeded(gridgate("run", "--each-platform", "-o", "sim.{platform}", "sh", "-c", build))
+    words = ["--each-platform", "-o", "sim.{platform}", "sh", "-c", build + "; chmod +x sim.*"]
+    job = succeeded(gridgate("submit", *words)).stdout.strip()
+    at_the_site = succeeded(gridgate("run", "--input-from", f"{job}:sim.{{platform}}", "./sim.{platform}", "there"))
+    succeeded(gridgate("attach", job))
     (program,) = tmp_path.iterdir()
+    assert at_the_site.stdout == f"{program.name[4:]} there\n"
+    program.chmod(0o644)
     assert succeeded(gridgate("run", "./sim.{platform}", "{task}")).stdout == f"{program.name[4:]} 1\n"
-    assert succeeded(gridgate("run", "echo", "{platform}", "{task}")).stdout == "{platform} {task}\n"
+    assert succeeded(gridgate("run", "--platform", "any", "echo", "{platform}", "{task}")).stdout == "{platform} {task}\n"

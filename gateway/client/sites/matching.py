@@ -14,7 +14,7 @@ from gateway.languages.rsl.request import read_request
 from gateway.languages.rsl.substitution import substitute
 from gateway.model.context import JobContext
 from gateway.model.request import Spool
-from infoprovider.model.platform_names import select
+from infoprovider.model.platform_names import ANY_PLATFORM, select
 from infoprovider.model.platforms import Platform
 from infoprovider.support.quoting import printable
 from jobmanagers.condor.options.commands import absorb, submit_pairs
@@ -56,7 +56,8 @@ class Demand:
 
         Commands that reach the platform are added from the offer's recipe, but none that the request gives itself.
         """
-        if not self._platforms or "requirements" in self._commands:
+        # A recipe would keep all of an array's tasks on that one platform.
+        if not self._platforms or "requirements" in self._commands or self._request.array:
             return self._request
         recipe = Attributes(substitute(parse(offer.recipe), {}), ["condor_submit"]).pairs("condor_submit", "(a b)")
         added = {key: value for key, value in recipe if key in _RECIPE_COMMANDS - self._commands.keys()}
@@ -101,7 +102,7 @@ def _is_named(offer: Offer, name: str, defaults: Sequence[Offer]) -> bool:
     selection = select(name, {platform})
     if selection is None or not selection.includes(platform):
         return False
-    if "-" in name:  # It gives both the system and the architecture.
+    if name.lower() == ANY_PLATFORM or "-" in name:  # It gives both the system and the architecture.
         return True
     usual_families = {each.os_family for each in defaults}
     if selection.arch:

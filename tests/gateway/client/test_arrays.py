@@ -147,6 +147,14 @@ def test_a_glob_covers_what_pythons_glob_finds():
             assert [name for name in names if covers(pattern, name)] == expected, pattern
 
 
+def test_the_total_progress_of_a_download_counts_all_the_files(client, connect):
+    job = client.wait(client.submit(command(["sh", "-c", "printf 12 >a; printf 345 >b"])).id)
+    steps = []
+    with connect(total_progress=lambda *step: steps.append(step)) as counting:
+        collect(counting, job)
+    assert sorted(set(steps)) == [(2, 5), (5, 5)]
+
+
 def test_outputs_may_be_globs(client):
     Path("in.out").write_text("input")
     Path("a.out").write_text("from an earlier run")
