@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import msgspec
 
+from infoprovider.model.platform_names import ANY_PLATFORM
 from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.condor.options.commands import submit_pairs
 from jobmanagers.description import JobDescription, JobType
@@ -40,7 +41,7 @@ class ForkBackend(Backend, frozen=True):
             "xcount": job.resources.cores > 1 and job.job_type is not JobType.SINGLE,
             "gpus": job.resources.gpus,
             "whole_machine": job.resources.whole_machine,
-            "platform": job.placement.platforms,
+            "platform": job.placement.platforms and ANY_PLATFORM not in map(str.lower, job.placement.platforms),
             "software": job.placement.software,
             "condor_os": job.placement.opsys,
             "condor_arch": job.placement.arch,

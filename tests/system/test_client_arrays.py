@@ -120,4 +120,6 @@ def test_a_site_with_no_pool_has_one_platform(gridgate, tmp_path):
     assert at_the_site.stdout == f"{program.name[4:]} there\n"
     program.chmod(0o644)
     assert succeeded(gridgate("run", "./sim.{platform}", "{task}")).stdout == f"{program.name[4:]} 1\n"
-    assert succeeded(gridgate("run", "--platform", "any", "echo", "{platform}", "{task}")).stdout == "{platform} {task}\n"
+    assert (
+        succeeded(gridgate("run", "--platform", "any", "echo", "{platform}", "{task}")).stdout == "{platform} {task}\n"
+    )

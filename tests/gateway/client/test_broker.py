@@ -70,6 +70,10 @@ def test_a_job_goes_to_the_freest_site_that_has_what_it_needs(needs, site):
     assert place(needs) == site
 
 
+def test_any_platform_includes_another_architecture_of_the_usual_system():
+    assert place(Needs(["any"]), offers=OFFERS[:3]) == "a"
+
+
 def test_jobs_spread_as_they_use_up_the_room():
     assert place(Needs(cores=3), jobs=3) == "bab"
 
