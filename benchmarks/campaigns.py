@@ -21,6 +21,7 @@ from tests.lab import GRIDGATE, MACHINES, Credentials, Gateway, Pool, shared_fol
 
 ACCEPTED, SHORT, SHARING, WAITING = 10_000, 1000, 200, 100_000
 INPUT_BYTES = 50 * 10**6
+RECORDS_MB = 2  # allowed besides the input, for the calls and for the tasks' records and event logs
 SETTLE_SECONDS = 3  # for the tasks to reach the schedd
 TASK = '#!/bin/sh\necho "$1" > "result.$1"\n'
 
@@ -176,7 +177,7 @@ def sharing_an_input(way, credentials):
     """The network has only loopback and no task runs, so nearly all of its traffic is the upload."""
     campaign, megabytes = Campaign(SHARING, ("input",)), {}
     with site_for(campaign, credentials) as site:
-        for turn, limit in (("", 1.02 * INPUT_BYTES / 1e6), (" the second time", 1)):
+        for turn, limit in (("", INPUT_BYTES / 1e6 + RECORDS_MB), (" the second time", RECORDS_MB)):
             sent, stored = psutil.net_io_counters().bytes_sent, site.stored_bytes()
             site.run(*WAYS[way](campaign))
             megabytes[f"sent{turn} (MB)", limit] = (psutil.net_io_counters().bytes_sent - sent) / 1e6
