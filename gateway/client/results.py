@@ -160,7 +160,9 @@ class Collector:
         wanted, asked = [], set()
         for file in files:
             name = local_name(file)
-            is_wanted = self._only or layout.is_declared(name) or _is_result(file, self._inputs, self._streams)
+            # An unchanged input is fetched only if it may be one of the outputs that the job must make.
+            is_declared = layout.is_declared(name) and (self._job.outputs or not file.input)
+            is_wanted = self._only or is_declared or _is_result(file, self._inputs, self._streams)
             if not (is_wanted or name in (STDOUT, STDERR)) or name.rpartition("/")[2] == PLACEHOLDER:
                 continue
             place, is_asked = layout.place(name)
