@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from threading import RLock
 
-from gateway.client import Client, JobRecord, Order, Refused, Until, collect
+from gateway.client import Client, JobError, JobRecord, Order, Refused, Until
 from gateway.client.receipts import whole_job
-from gateway.client.results import Collected, Collector
+from gateway.client.results import Collector
 from gateway.client.tasks import ENDED_TASKS
 from gateway.drmaa import errors
 from gateway.drmaa.submission import submit
 from gateway.drmaa.template import JobTemplate
+from gateway.model.documents import FileList
 from jobmanagers.arrays import task_id
 from jobmanagers.faults import Cause
 from jobmanagers.states import ENDED
@@ -128,29 +129,42 @@ class Ledger:
                 raise
 
     def _fetch_ended(self, job_ids: Collection[str]) -> list[str]:
-        """Fetch the files of those jobs that have ended, and return the others."""
+        """Fetch the files of those jobs that have ended, and return the others. One bad file stops no other job."""
         with self._lock:
-            unseen = [each for each in job_ids if each not in self._ended]
-            tasks = {each for each in unseen if each != whole_job(each)}
-            for array_id in set(map(whole_job, tasks)):
-                self._fetch_tasks(array_id, tasks)
-            for some in _batches(each for each in unseen if each not in tasks):
-                for job in self.client.statuses(some):
-                    if job.state in ENDED:
-                        self._note_end(job, collect(self.client, job, streams=True))
+            unseen = dict.fromkeys(each for each in job_ids if each not in self._ended)
+            faults = []
+            for job, listing in self._newly_ended(unseen):
+                try:
+                    self._fetch(job, listing)
+                except JobError as error:
+                    if error.fault.cause is not Cause.UNUSABLE_FILE:
+                        raise
+                    if job.id in unseen:
+                        faults.append(error)
+            if faults:
+                raise faults[0]
             return [each for each in unseen if each not in self._ended]
 
-    def _fetch_tasks(self, array_id: str, wanted: Collection[str]) -> None:
-        """Fetch the ended tasks of an array that are wanted, or that the session has yet to reap."""
-        tasks, own = self.client.tasks(array_id), self._left.get(array_id, ())
-        ids = {number: task_id(array_id, number) for number in tasks.numbers(*ENDED_TASKS)}
-        new = [number for number, each in ids.items() if each not in self._ended and (each in own or each in wanted)]
-        for task, listing in self.client.task_files(array_id, new):
-            collector = Collector(self.client, task, streams=True)
-            collector.add(task, listing)
-            self._note_end(task, collector.finish())
+    def _newly_ended(self, wanted: Collection[str]) -> Iterator[tuple[JobRecord, FileList | JobError | None]]:
+        """Yield the wanted jobs that have ended, and the session's other such tasks in the same arrays.
 
-    def _note_end(self, job: JobRecord, files: Collected) -> None:
+        A task comes with its listing.
+        """
+        for array_id in {whole_job(each) for each in wanted if each != whole_job(each)}:
+            own = self._left.get(array_id, ())
+            ended = {number: task_id(array_id, number) for number in self.client.tasks(array_id).numbers(*ENDED_TASKS)}
+            new = [n for n, each in ended.items() if each not in self._ended and (each in own or each in wanted)]
+            yield from self.client.task_files(array_id, new)
+        for some in _batches(each for each in wanted if each == whole_job(each)):
+            yield from ((job, None) for job in self.client.statuses(some) if job.state in ENDED)
+
+    def _fetch(self, job: JobRecord, listing: FileList | JobError | None) -> None:
+        collector = Collector(self.client, job, streams=True)
+        if listing is None:
+            collector.add_all()
+        else:
+            collector.add(job, listing)
+        files = collector.finish()
         self._ended[job.id] = job
         if files.skipped:
             self._incomplete.add(job.id)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.client import Needs, Request
-from gateway.client.input_files import is_installed
+from gateway.client.input_files import inner_path, is_installed
 from gateway.client.request import SEARCH_PROGRAM, program
 from gateway.client.rsl_writer import variable
 from gateway.client.user_rsl import UserRsl
@@ -117,7 +117,9 @@ class _Job:
         if _HOME in command:
             command = os.path.join(os.curdir, os.path.relpath(here(command), folder))  # so that it is sent
         request = program([here(command), *arguments], platforms, folder)
-        request = request.having(inputs=[each for each in arguments if is_file_in(folder, each)], folder=folder)
+        # The job may read or write a file that an argument names. It comes back only if it has changed.
+        named = {inner_path(each): folder / each for each in arguments if is_file_in(folder, each)}
+        request = request.having(inputs=named, folder=folder)
         names: dict[Path, str] = {}  # Two streams that go to one file share a name in the job's directory.
         streams = {}
         for stream, path in self._streams.items():
@@ -131,7 +133,7 @@ class _Job:
                 target /= self._log_name(stream)
             streams[stream] = names.setdefault(target, f"drmaa.{stream}")
         request = replace(request, stdout=streams.get("stdout"), stderr=streams.get("stderr"))
-        return replace(request, results={name: target for target, name in names.items()}, new_files_to=folder)
+        return replace(request, results=named | {name: target for target, name in names.items()}, new_files_to=folder)
 
     def with_site_paths(self) -> Request:
         """Return a request for a job that runs in a folder of the site's. No files are transferred."""

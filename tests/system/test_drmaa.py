@@ -121,11 +121,22 @@ def test_a_bulk_job_gets_text_that_looks_like_a_placeholder_as_it_is(session, tm
 
 
 def test_each_job_of_a_bulk_job_gets_the_file_that_its_argument_names(session, tmp_path):
-    for index in (1, 2):
-        (tmp_path / f"in.{index}").write_text(str(index))
     template = JobTemplate(remoteCommand="cp", args=[f"in.{INDEX}", f"out.{INDEX}"], jobCategory="fork")
-    session.synchronize(session.runBulkJobs(template, 1, 2, 1), dispose=True)
-    assert [(tmp_path / name).read_text() for name in ("out.1", "out.2")] == ["1", "2"]
+    for text in ("first", "again"):
+        for index in (1, 2):
+            (tmp_path / f"in.{index}").write_text(f"{text} {index}")
+        session.synchronize(session.runBulkJobs(template, 1, 2, 1), dispose=True)
+        assert [(tmp_path / name).read_text() for name in ("out.1", "out.2")] == [f"{text} 1", f"{text} 2"]
+
+
+def test_a_result_that_cannot_be_fetched_fails_only_the_wait_for_its_own_job(session):
+    first, second = session.runBulkJobs(shell(f"[ {INDEX} = 2 ] || mkdir -m 0 closed"), 1, 2, 1)
+    with pytest.raises(drmaa.InternalException, match="closed"):
+        session.wait(first)
+    assert session.wait(second).exitStatus == 0
+    with pytest.raises(drmaa.DrmsExitException, match="closed"):
+        session.exit()
+    session.initialize()
 
 
 @pytest.mark.parametrize("queue", ["fork", "condor"])
@@ -212,6 +223,11 @@ def test_a_working_directory_that_the_site_lacks_is_this_machines(session, tmp_p
     template.jobCategory, template.jobEnvironment = queue, os.environ
     assert session.wait(session.runJob(template)).exitStatus == 0
     assert (tmp_path / "sorted").read_text() == "a\nb\n"
+    (tmp_path / "in").write_text("c\n")
+    before = (tmp_path / "in").stat()
+    assert session.wait(session.runJob(template)).exitStatus == 0
+    assert (tmp_path / "sorted").read_text() == "c\n"
+    assert (tmp_path / "in").stat().st_ino == before.st_ino
     template.workingDirectory = tmp_path / "nowhere"
     with pytest.raises(drmaa.DeniedByDrmException, match="nowhere"):
         session.runJob(template)

@@ -86,7 +86,7 @@ def test_a_program_in_the_home_and_files_that_the_arguments_name_are_sent(tmp_pa
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(work)
     made = request(remoteCommand=f"{drmaa.JobTemplate.HOME_DIRECTORY}/sim", args=["in", ".", "../outside", "x" * 5000])
-    assert set(made.uploads) == {"sim", "in"}
+    assert (set(made.uploads), made.results) == ({"sim", "in"}, {"in": work / "in"})
 
 
 def test_a_flag_may_be_drmaas_own_letter_and_a_path_may_have_a_colon():
