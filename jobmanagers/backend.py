@@ -127,7 +127,8 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     def takes_whole_array(self, job: JobDescription) -> bool:
         """Tell whether the job manager can take this array as one job, and give each task copies of its inputs.
 
-        Otherwise it gets each task as a job of its own.
+        Otherwise it gets each task as a job of its own. So it does with the remaining tasks, if it reports that the
+        array has ended with the cause UNSUPPORTED.
         """
         return False
 

@@ -120,7 +120,7 @@ class JobDescription:
     run_id: str = ""  # new for each run, unlike the job's id, which a restart or a reused key repeats
     array: Array | None = None  # if so, this describes all the tasks, with placeholders
     task: Task | None = None
-    transfers_inputs: bool = False  # all tasks use the array's inputs, so the batch system must give each its copies
+    manager_copies_inputs: bool = False  # a task's inputs are in its array's directory, and it must get copies
 
     @property
     def came_with_array(self) -> bool:

@@ -30,7 +30,7 @@ def task_description(array: JobDescription, values: Mapping[str, str], *, came_w
     has_own_directory = array.directory.startswith(f"{array.spool}/")
 
     def input_path(path: str) -> str:
-        is_copied = has_own_directory and not array.transfers_inputs and path.startswith(f"{array.directory}/")
+        is_copied = has_own_directory and not array.manager_copies_inputs and path.startswith(f"{array.directory}/")
         return task_path(array, spool, path) if is_copied else path
 
     task = replace(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gateway.agent import inputs, local_files
 from gateway.agent.folders import remove_tree
-from gateway.model.request import EarlierFiles, Spool, has_copied_inputs
+from gateway.model.request import EarlierFiles, Spool
 from jobmanagers.arrays import as_glob
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
@@ -23,8 +23,18 @@ def copy_earlier_files(wanted: Iterable[EarlierFiles], session: str) -> None:
         spool = glob.escape(each.spool)
         folders = glob.glob(Spool(task_spool(spool, "*") if each.from_tasks else spool).session)
         copied: dict[str, str] = {}
-        found = [name for folder in folders for name in _copy(folder, each.path, session, copied)]
-        if not found:
+        for folder in folders:
+            for name in _files(folder, each.path):
+                original = os.path.join(folder, name)
+                with using_file("input", original):
+                    first = copied.setdefault(name, original)
+                    if first == original:
+                        _copy(original, os.path.join(session, name))
+                        with open(os.path.join(session, name), "rb") as file:
+                            inputs.record_input(session, os.fsencode(name), file.fileno())
+                    elif not filecmp.cmp(first, original, shallow=False):
+                        raise JobError(Cause.UNUSABLE_FILE, f"several tasks have left different files named {name}")
+        if not copied:
             raise JobError(Cause.UNUSABLE_FILE, f"the job {each.job_id} has left no {each.path}", "earlier_results")
 
 
@@ -35,48 +45,52 @@ def clear_task(job: JobDescription) -> None:
 
 
 def copy_task_inputs(job: JobDescription) -> None:
-    """Give a task its own copies of its inputs, if it runs where they are."""
-    if has_copied_inputs(job) and job.task and job.task.array_directory:
-        for path in job.inputs:
-            folder, _, name = path.removeprefix(f"{job.directory}/").rpartition(AT_TOP)
-            source = os.path.join(job.task.array_directory, folder)
-            if path.startswith(f"{job.directory}/") and not _copy(source, name, job.directory, {}):
-                raise JobError(Cause.UNUSABLE_FILE, f"the task's input {name} was not sent", "array")
+    """Give a task its own copies of its inputs. Raises `JobError`."""
+    for folder, pattern in _task_inputs(job):
+        if not (names := list(_files(folder, pattern))):
+            raise JobError(Cause.UNUSABLE_FILE, f"the task's input {pattern} was not sent", "array")
+        for name in names:
+            with using_file("input", name):
+                _copy(os.path.join(folder, name), os.path.join(job.directory, name))
 
 
 def drop_task_inputs(job: JobDescription) -> None:
-    """Delete an ended task's copies of its inputs, unless it has changed them."""
-    stamps, outputs = inputs.input_stamps(job.directory), tuple(path.rstrip("/") for path in job.outputs)
-    for name in _files(job.directory, [os.curdir]):
-        path = os.path.join(job.directory, name)
-        with suppress(OSError):
-            if inputs.stamp(os.fsencode(name), os.lstat(path)) in stamps and path not in outputs:
-                os.unlink(path)
-                for folder in Path(name).parents[:-1]:
-                    os.rmdir(Path(job.directory, folder))
+    """Delete an ended task's copies of its inputs, unless it has changed them. A copy has its original's time."""
+    for folder, pattern in _task_inputs(job):
+        for name in _files(folder, pattern):
+            with suppress(OSError):
+                original, copy = os.stat(Path(folder, name)), os.lstat(Path(job.directory, name))
+                if (copy.st_size, copy.st_mtime_ns) == (original.st_size, original.st_mtime_ns):
+                    os.unlink(Path(job.directory, name))
+                    for emptied in Path(name).parents[:-1]:
+                        os.rmdir(Path(job.directory, emptied))
 
 
-def _copy(source: str, pattern: str, session: str, copied: dict[str, str]) -> list[str]:
-    """Copy the files and folders that match, and record them as inputs. Return the names that matched."""
-    names = glob.glob(as_glob(pattern), root_dir=source, include_hidden=True)
-    for name in _files(source, names):
-        original, target = os.path.join(source, name), os.path.join(session, name)
-        with using_file("input", original):
-            if (other := copied.setdefault(name, original)) != original and not filecmp.cmp(other, original, False):
-                raise JobError(Cause.UNUSABLE_FILE, f"several tasks have left different files named {name}")
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            with suppress(FileNotFoundError):
-                os.unlink(target)
-            local_files.clone(original, target)
-            shutil.copymode(original, target)
-            with open(target, "rb") as file:
-                inputs.record_input(session, os.fsencode(name), file.fileno())
-    return names
+def is_task_input(job: JobDescription, name: str) -> bool:
+    return any(name in _files(folder, pattern) for folder, pattern in _task_inputs(job))
 
 
-def _files(source: str, names: Iterable[str]) -> Iterator[str]:
-    """Yield these names, with the plain files below each folder in its place."""
-    for name in names:
+def _task_inputs(job: JobDescription) -> Iterator[tuple[str, str]]:
+    """Yield each input that a task gets from its array: the folder that has it, and its path below that."""
+    array_directory = job.task.array_directory if job.task else None
+    top = f"{array_directory if job.manager_copies_inputs else job.directory}/"
+    for path in job.inputs:
+        if array_directory and path.startswith(top):
+            folder, _, pattern = path.removeprefix(top).rpartition(AT_TOP)
+            yield os.path.join(array_directory, folder), pattern
+
+
+def _copy(original: str, target: str) -> None:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    with suppress(FileNotFoundError):
+        os.unlink(target)
+    local_files.clone(original, target)
+    shutil.copystat(original, target)
+
+
+def _files(source: str, pattern: str) -> Iterator[str]:
+    """Yield the plain files in `source` that a path with placeholders stands for, or that are below it."""
+    for name in glob.glob(as_glob(pattern), root_dir=source, include_hidden=True):
         path = os.path.join(source, name)
         below = (os.path.join(folder, file) for folder, _, files in os.walk(path) for file in files)
         yield from (os.path.relpath(file, source) for file in (path, *below) if os.path.isfile(file))

@@ -16,7 +16,7 @@ from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import FileMovers
-from gateway.model.request import STREAMS, Ending, JobRequest, Transfer, has_copied_inputs
+from gateway.model.request import STREAMS, Ending, JobRequest, Transfer, has_array_inputs
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import shielded, with_timeout
 from jobmanagers.faults import JobError, using_file
@@ -51,7 +51,7 @@ class Stager:
         if description.task and job.state is State.PREPARING:
             await deferToThread(shared_files.clear_task, description)
         workspace.make(job.request, job.proxy)
-        if job.state is State.SUBMITTING and has_copied_inputs(description):
+        if job.state is State.SUBMITTING and has_array_inputs(description) and not description.manager_copies_inputs:
             await shielded(deferToThread(shared_files.copy_task_inputs, description))
         for entry in job.request.staging.cache_entries:
             if entry.tag:
@@ -96,7 +96,7 @@ class Stager:
         if staging.keeps_only_results:
             await deferToThread(outputs.tidy, request, delivery, delivered=True)
             return
-        if has_copied_inputs(request.description):
+        if has_array_inputs(request.description):
             await deferToThread(shared_files.drop_task_inputs, request.description)
         for path in staging.results:
             if not (os.path.lexists(path) or await deferToThread(_has_match, request, path)):
@@ -120,9 +120,14 @@ class Stager:
 
 
 def _has_match(request: JobRequest, pattern: str) -> bool:
-    """Tell whether the job has left anything that a declared output with wildcards stands for."""
-    root, name = request.description.directory, request.relative_name(pattern) or ""
-    return any(glob.iglob(name, root_dir=root, recursive=True))
+    """Tell whether there is anything that a declared output with wildcards stands for.
+
+    A task's output may also be an input that it has not changed, which is only in its array's directory.
+    """
+    job, name = request.description, request.relative_name(pattern) or ""
+    if job.task and job.task.array_directory and os.path.isfile(os.path.join(job.task.array_directory, name)):
+        return shared_files.is_task_input(job, name)
+    return any(glob.iglob(name, root_dir=job.directory, recursive=True))
 
 
 def _record_inputs(request: JobRequest) -> None:

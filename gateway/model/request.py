@@ -163,16 +163,16 @@ class JobRequest:
 
     @property
     def needs_stage_out(self) -> bool:
-        return not self.description.array and (self.staging.needs_stage_out or has_copied_inputs(self.description))
+        return not self.description.array and (self.staging.needs_stage_out or has_array_inputs(self.description))
 
     def relative_name(self, path: str) -> str | None:
         """Return a path as the job's owner writes it: relative to the job's directory, or None for /dev/null."""
         return None if path == os.devnull else path.removeprefix(f"{self.description.directory}/")
 
 
-def has_copied_inputs(job: JobDescription) -> bool:
-    """Tell whether the job is a task whose directory gets copies of its array's inputs."""
-    return bool(job.task and job.task.array_directory and job.inputs and not job.transfers_inputs)
+def has_array_inputs(job: JobDescription) -> bool:
+    """Tell whether the job is a task whose directory may get copies of its array's inputs."""
+    return bool(job.task and job.task.array_directory and job.inputs)
 
 
 def is_proxy(credential: str) -> bool:

@@ -25,6 +25,7 @@ from jobmanagers.start_script import with_script_failure
 from jobmanagers.states import State
 from jobmanagers.tasks import task_description
 
+_ONE_BY_ONE = Fault(Cause.UNSUPPORTED, "the remaining tasks must come one by one")
 _REASON = "cancelled through the gateway"
 
 
@@ -36,6 +37,7 @@ class _Followed:
     cancelled: set[int]  # those that must be removed as soon as they do
     in_queue: dict[str, JobDescription] = field(default_factory=dict)  # those that have, until their end is reported
     work: Deferred[None] | None = None  # submitting it or removing it
+    idle_with: int = 0  # how many tasks were expected, if the array was idle at the last look
     end: Fault | None = None  # why no more of its tasks will come
 
 
@@ -107,7 +109,7 @@ class WholeArrays:
             self._report(job_id, status)
 
     async def reconcile(self) -> None:
-        """Look for tasks whose entry into the queue was missed, and for arrays that have left the queue."""
+        """Look for tasks whose entry into the queue was missed, and for arrays of which no more will come."""
         settled = [followed for followed in self._arrays.values() if not (followed.work or followed.end)]
         if not settled:
             return
@@ -115,9 +117,18 @@ class WholeArrays:
             queued = await self._calls.call(partial(self._system.list_arrays, [each.job for each in settled]))
             for followed in settled:
                 await self._find_tasks(followed)
-                if followed.job.id not in queued and not followed.work:
-                    message = f"its array left {self._system.title}'s queue before the task had started"
-                    self._end(followed, Fault(Cause.REMOVED, message))
+                if not followed.work:
+                    self._compare(followed, queued.get(followed.job.id))
+
+    def _compare(self, followed: _Followed, is_idle: bool | None) -> None:
+        """Act on what the scheduler says of an array. None means that it does not have it."""
+        was_idle_with, followed.idle_with = followed.idle_with, len(followed.expected) if is_idle else 0
+        if is_idle is None:
+            message = f"its array left {self._system.title}'s queue before the task had started"
+            self._end(followed, Fault(Cause.REMOVED, message))
+        elif followed.idle_with and followed.idle_with == was_idle_with:
+            # The scheduler has stopped adding tasks, as it does without a word if a site's rule refuses one of them.
+            self._start(followed, partial(self._remove, fault=_ONE_BY_ONE))
 
     def _add(self, job: BatchJob, array: Array) -> _Followed:
         expected, cancelled = (set(read_numbers(text) if text else ()) for text in (array.expected, array.cancelled))
@@ -153,13 +164,13 @@ class WholeArrays:
         else:
             await self._find_tasks(followed)
 
-    async def _remove(self, followed: _Followed) -> None:
+    async def _remove(self, followed: _Followed, fault: Fault = CANCELLED) -> None:
         # Without a record the array was never sent, so the scheduler, which may be down, need not be asked.
         if followed.job.record.exists():
             await self._repeat(partial(self._system.remove, followed.job, _REASON))
             followed.cancelled.clear()
             await self._find_tasks(followed)
-        self._end(followed, CANCELLED)
+        self._end(followed, fault)
 
     async def _repeat(self, attempt: Callable[[], Awaitable[object]]) -> None:
         await self._calls.call_until_answered(attempt)

@@ -116,8 +116,8 @@ class BatchSystem(ServiceTree, ABC):
         removed = [await self.remove(job, reason) for job in jobs]
         return all(removed)
 
-    async def list_arrays(self, jobs: Sequence[BatchJob]) -> set[str]:
-        """Return the ids of those of these arrays that the scheduler still has.
+    async def list_arrays(self, jobs: Sequence[BatchJob]) -> dict[str, bool]:
+        """For each of these arrays that the scheduler has, tell whether it is idle: not held, but with no task queued.
 
         Only a back end whose `takes_whole_array` can be true needs this. Its scheduler must create a task's record
         when the task enters the queue, and `watch` must tell of that.

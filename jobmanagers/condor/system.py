@@ -147,9 +147,10 @@ class CondorSystem(BatchSystem):
                 queue[job.id].append(queue_entry(ad, job.description, left_queue=False))
         return dict(queue)
 
-    async def list_arrays(self, jobs: Sequence[BatchJob]) -> set[str]:
-        queued = {(ad.get(ARRAY_ID), ad.get(RUN_ID)) for ad in (await self._schedd.ask(ListArrays())).ads}
-        return {job.id for job in jobs if (job.id, job.description.run_id) in queued}
+    async def list_arrays(self, jobs: Sequence[BatchJob]) -> dict[str, bool]:
+        reply = await self._schedd.ask(ListArrays())
+        idle = {(ad.get(ARRAY_ID), ad.get(RUN_ID)): arrays.is_idle(ad) for ad in reply.ads}
+        return {job.id: idle[run] for job in jobs if (run := (job.id, job.description.run_id)) in idle}
 
     async def read_history(self, job: BatchJob) -> list[QueueEntry]:
         reply = await self._schedd.ask(ListHistory(_constraint(job), queued_copies(job.description)))

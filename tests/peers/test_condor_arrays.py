@@ -31,7 +31,8 @@ def in_queue(pool, id):
     return pool.ads("condor_q", "-allusers", "-constraint", f'GridgateArrayId == "{id}"')
 
 
-def test_an_array_is_one_cluster_and_each_task_has_its_own_inputs_results_and_usage(rest, gateway):
+@pytest.mark.parametrize("place", ["", "(platform=macos)"], ids=["shared files", "transfer"])
+def test_an_array_is_one_cluster_and_each_task_has_its_own_inputs_results_and_usage(rest, gateway, place):
     script = 'cat shared in/* own; echo "$1|$W"; echo more >> shared; mkdir res; echo > res/$GRIDGATE_TASK; exit $2'
     files = {
         "shared": "all\n",
@@ -43,7 +44,7 @@ def test_an_array_is_one_cluster_and_each_task_has_its_own_inputs_results_and_us
         "inputs": ["job.sh", "shared", "in/{task}", "t/{task}/./own"],
         "variables": {"word": ["a b", "ü", "x=y"], "code": ["0", "5", "0"]},
     }
-    rsl = "(arguments='<{word}>' '{code}')(environment=(W '$({word})'))"
+    rsl = place + "(arguments='<{word}>' '{code}')(environment=(W '$({word})'))"
     id = rest.script(script, rsl, files, array=array, outputs=["res/{task}"])
     job = rest.wait(id)
     tasks = [rest.job(f"{id}.{number}") for number in (2, 4, 6)]
@@ -82,6 +83,15 @@ def test_a_variable_named_platform_sends_each_task_there(rest):
     assert rest.wait(id)["state"] == "done"
     for number, name in enumerate(BUILDS, 1):
         assert (rest.job(f"{id}.{number}")["platform"], stdout(rest, f"{id}.{number}")) == (name, f"{name}\n")
+
+
+def test_a_task_of_a_cluster_is_retried_and_one_without_its_input_fails_alone(rest, workdir):
+    script = f"mkdir {workdir}/$GRIDGATE_TASK && exit 1; cat in*"
+    array = {"tasks": "1-2", "inputs": ["job.sh", "in{task}"]}
+    id = rest.script(script, files={"in1": "one"}, array=array, retries=1)
+    rest.wait(id)
+    assert (numbers(rest, id), stdout(rest, f"{id}.1")) == ({"succeeded": "1", "failed": "2"}, "one")
+    assert b"in2" in rest.file(f"{id}.2", "err")
 
 
 def test_an_array_in_a_directory_of_the_site_runs_there(rest, workdir):
@@ -133,6 +143,12 @@ def test_each_task_runs_once_through_kills_of_the_gateway(start, credentials, po
     assert sorted(map(int, runs.read_text().split())) == list(range(1, 31))
 
 
+def test_a_cap_applies_to_each_task(start, credentials, pool, alice, workdir):
+    with Rest(start(Gateway(credentials, pool, {"queues": {"condor": {"max_running": 1}}})), alice) as rest:
+        id = rest.script(f"mkdir {workdir}/lock || exit 1; sleep 0.3; rmdir {workdir}/lock", array={"tasks": "1-3"})
+        assert rest.wait(id)["state"] == "done"
+
+
 def test_the_tasks_fail_if_the_admin_removes_the_cluster(start, credentials, pool, alice):
     gateway = start(Gateway(credentials, pool, {"condor": {"reconcile_seconds": 1}}))
     with Rest(gateway, alice) as rest:
@@ -143,9 +159,17 @@ def test_the_tasks_fail_if_the_admin_removes_the_cluster(start, credentials, poo
         assert "left HTCondor's queue" in rest.job(f"{id}.50")["failure"]["message"]
 
 
-def test_the_tasks_come_one_by_one_where_the_schedd_takes_no_whole_array(start, credentials, alice):
-    pool = start(Pool([MACHINES["linux-a"]], settings={"SCHEDD_ALLOW_LATE_MATERIALIZE": False}))
-    with Rest(start(Gateway(credentials, pool)), alice) as rest:
-        id = rest.script("echo $GRIDGATE_TASK", array={"tasks": "1-3"})
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"SCHEDD_ALLOW_LATE_MATERIALIZE": False},
+        {"SUBMIT_REQUIREMENT_NAMES": "Few", "SUBMIT_REQUIREMENT_Few": "GridgateArrayId is undefined || ProcId isnt 1"},
+    ],
+    ids=["from the start", "halfway"],
+)
+def test_the_tasks_come_one_by_one_where_the_schedd_refuses_the_cluster(start, credentials, alice, settings):
+    pool = start(Pool([MACHINES["linux-a"]], settings=settings))
+    with Rest(start(Gateway(credentials, pool, {"condor": {"reconcile_seconds": 1}})), alice) as rest:
+        id = rest.script("echo $GRIDGATE_TASK", array={"tasks": "1-3", "throttle": 1})
         assert rest.wait(id)["state"] == "done"
         assert stdout(rest, f"{id}.3") == "3\n"

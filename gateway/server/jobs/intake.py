@@ -159,7 +159,7 @@ class Intake:
         description = replace(routed.request.description, submitter=submitter(caller, routed.queue))
         can_go_whole = bool(description.array) and backends[routed.manager].takes_whole_array(description)
         if can_go_whole and routed.request.has_session:
-            description = replace(description, transfers_inputs=True)
+            description = replace(description, manager_copies_inputs=True)
         request = replace(
             routed.request, description=description, local_addresses=local_addresses(caller, self._config)
         )

@@ -13,6 +13,7 @@ from jobmanagers.description import JobDescription, Resources, Software
 from jobmanagers.faults import Cause, JobError, did_you_mean
 from jobmanagers.pool_view import PoolView
 
+ON_UNIX = 'substr(TARGET.OpSys, 0, 3) != "WIN"'
 _NO_CONTAINER = "send the program itself, as a plain job"
 # What a machine must have, and what to do in a pool where none has it.
 _UNIVERSES = {
@@ -83,7 +84,7 @@ def script_clauses(job: JobDescription, universe: Universe) -> Iterator[Clause]:
     meaning = f"{script}, which needs a Unix shell,"
     if not universe.is_native:
         raise JobError(Cause.UNSUPPORTED, f"{meaning} cannot be used in the {universe} universe", "software")
-    yield Clause('(substr(TARGET.OpSys, 0, 3) != "WIN")', meaning)
+    yield Clause(f"({ON_UNIX})", meaning)
 
 
 def resource_clauses(given: Mapping[str, str], resources: Resources) -> Iterator[Clause]:

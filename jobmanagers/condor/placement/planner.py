@@ -79,11 +79,19 @@ class Planner:
             meaning = "running in its own account, with no file transfer"
             resource_clauses.append(Clause(f"({self._same_account})", meaning))
         shares_files = f"TARGET.FileSystemDomain == MY.FileSystemDomain && {self._same_account}"
+        transfer = self._transfer(options, pool, stays_in_home_domain)
+        if job.manager_copies_inputs:
+            # Where the files are shared, the wrapper makes the copies. A task with no wrapper needs a transfer.
+            shares_files += f" && {needs.ON_UNIX}"
+            if not options.universe.is_native:
+                transfer = TransferMode.YES
+            elif transfer is TransferMode.NO:
+                transfer = TransferMode.IF_NEEDED
         return Plan(
             options=options,
             clauses=tuple(clauses),
             resource_clauses=tuple(resource_clauses),
-            transfer=TransferMode.YES if job.transfers_inputs else self._transfer(options, pool, stays_in_home_domain),
+            transfer=transfer,
             home_domain=self._domain,
             stays_in_home_domain=stays_in_home_domain,
             shares_files="false" if self._settings.always_transfer else shares_files,

@@ -30,7 +30,7 @@ from jobmanagers.condor.schedd.requests import (
     Submit,
     UseIdleClaims,
 )
-from jobmanagers.condor.submit.arrays import ARRAY_ID
+from jobmanagers.condor.submit.arrays import ARRAY_ID, CLUSTER_ATTRIBUTES
 from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, WAITS_FOR_PREFERRED
 from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
 
@@ -83,7 +83,9 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
         case ListQueue():
             return _reply(schedd.query(f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
         case ListArrays():
-            return _reply(schedd.query(f"{_IS_ARRAY} && {own_jobs}", [ARRAY_ID, RUN_ID], opts=_WITH_CLUSTERS))
+            return _reply(
+                schedd.query(f"{_IS_ARRAY} && {own_jobs}", [ARRAY_ID, RUN_ID, *CLUSTER_ATTRIBUTES], opts=_WITH_CLUSTERS)
+            )
         case ListHistory():
             return _reply(
                 schedd.history(f"{request.constraint} && {own_jobs}", list(AD_ATTRIBUTES), match=request.copies)

@@ -10,6 +10,7 @@ import secrets
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from infoprovider.model.platforms import UNKNOWN
 from infoprovider.support.values import replace
@@ -19,8 +20,11 @@ from jobmanagers.description import JobDescription
 from jobmanagers.tasks import filled, task_description, variable
 
 ARRAY_ID = "GridgateArrayId"
+CLUSTER_ATTRIBUTES = ("JobsPresent", "JobMaterializePaused", "JobMaterializePauseReason")
 _PLATFORM = "GridgatePlatform"
 _OF_MACHINE = {"platform": f"$$([MY.{_PLATFORM}])", "opsys": "$$([TARGET.OpSys])", "arch": "$$([TARGET.Arch])"}
+_EMPTY = "GridgateEmpty"
+_READ_FOR_EACH_TASK = ("MY.", "should_transfer_files ", "when_to_transfer_output ")
 _MAX_IDLE = 1000  # tasks of one array that wait in the schedd's queue
 _SECRET = secrets.token_hex(8)  # so that no request has a mark in it
 _MARK = re.compile(rf"{_SECRET}(\w+?) ?{_SECRET}")
@@ -40,7 +44,7 @@ def marked(job: JobDescription) -> JobDescription:
 
 def as_sent(job: JobDescription) -> JobDescription:
     """Return the job as HTCondor starts it. A task whose inputs are transferred starts from its array's directory."""
-    if job.task and job.task.array_directory and job.transfers_inputs:
+    if job.task and job.task.array_directory and job.manager_copies_inputs:
         return replace(job, directory=job.task.array_directory)
     return job
 
@@ -54,9 +58,13 @@ def with_macros(text: str, platforms: Mapping[str, str]) -> str:
 
 def as_cluster(text: str, array_id: str, array: Array, items: Path) -> str:
     """Turn the submit description of one task into that of all, which the schedd adds to its queue as there is room."""
-    lines = [text.removesuffix("\n").rpartition("\n")[0], f"MY.{ARRAY_ID} = {string(array_id)}"]
+    *lines, _queue = text.removesuffix("\n").split("\n")
+    # For each task the schedd reads only the lines that use a column, and guesses the rest from the cluster's ad. It
+    # cannot do that where an attribute overrides a command. So those lines use a column that is always empty.
+    lines = [f"{line}$({_EMPTY})" if line.startswith(_READ_FOR_EACH_TASK) else line for line in lines]
+    lines.append(f"MY.{ARRAY_ID} = {string(array_id)}")
     lines += [f"max_idle = {_MAX_IDLE}", *([f"max_materialize = {array.throttle}"] if array.throttle else [])]
-    return "\n".join([*lines, f"queue {','.join(map(variable, _columns(array)))} from {items}\n"])
+    return "\n".join([*lines, f"queue {','.join(map(variable, _columns(array)))},{_EMPTY} from {items}\n"])
 
 
 def write_items(array: Array, path: Path) -> None:
@@ -65,7 +73,13 @@ def write_items(array: Array, path: Path) -> None:
     with path.open("w", encoding="utf-8") as items:
         for number in read_numbers(array.expected):
             values = array.values(array.position(number) or 0)
-            items.write("\x1f".join(values[name] for name in columns) + "\n")
+            items.write("\x1f".join(values[name] for name in columns) + "\x1f\n")
+
+
+def is_idle(cluster: Mapping[str, Any]) -> bool:
+    """Tell whether a cluster has no job in the queue, though nobody has put it on hold."""
+    jobs, is_paused, reason = (cluster.get(name) for name in CLUSTER_ATTRIBUTES)
+    return jobs == 0 and (not is_paused or str(reason).lower().startswith("failed to"))
 
 
 def shell_words(words: Iterable[str]) -> str:

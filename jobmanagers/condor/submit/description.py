@@ -15,6 +15,7 @@ from jobmanagers.condor.expressions import is_plain, string
 from jobmanagers.condor.options.commands import ENTRYPOINT, Universe, job_universe, refusal
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.options.site_attributes import identity_attributes
+from jobmanagers.condor.placement import needs
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
 from jobmanagers.condor.submit.arrays import ARRAY_ID
@@ -220,7 +221,7 @@ def _transfer(job: JobDescription, plan: Plan) -> Lines:
         return lines
     # Other lines use these two attributes to adapt to the machine that the job gets.
     lines[f"MY.{_AWAY}"] = _once_matched(f"({plan.shares_files}) isnt true")
-    lines[f"MY.{_ON_UNIX}"] = _once_matched('substr(TARGET.OpSys, 0, 3) != "WIN"')
+    lines[f"MY.{_ON_UNIX}"] = _once_matched(needs.ON_UNIX)
     if plan.transfer is TransferMode.IF_NEEDED:
         # Otherwise the starter decides, and it looks only at the file system domain, in its own configuration.
         lines["MY.ShouldTransferFiles"] = f'{_AWAY} ? "YES" : "IF_NEEDED"'

@@ -6,11 +6,18 @@ import re
 import stat
 from pathlib import Path
 
+from infoprovider.support.values import replace
 from jobmanagers.binaries import is_bare_script
 from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit.arrays import marks_as_glob, shell_words
-from jobmanagers.condor.submit.file_transfer import PROGRAM_LINK, program_on_machine, returns_everything, wrapper_path
+from jobmanagers.condor.submit.file_transfer import (
+    PROGRAM_LINK,
+    program_on_machine,
+    returns_everything,
+    sent_files,
+    wrapper_path,
+)
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
 from jobmanagers.start_script import start_command
@@ -22,7 +29,12 @@ _SET_BY_HTCONDOR = ("HOME", "TMPDIR", "TMP", "TEMP", "X509_USER_PROXY")  # HTCon
 
 def is_needed_everywhere(job: JobDescription, plan: Plan) -> bool:
     """Tell whether the job needs the wrapper even on a machine that shares its files. Blocks on the disk."""
-    if job.scripts or job.wrappers or any(name in _SET_BY_HTCONDOR for name, _ in job.environment):
+    if (
+        job.scripts
+        or job.wrappers
+        or job.manager_copies_inputs
+        or any(name in _SET_BY_HTCONDOR for name, _ in job.environment)
+    ):
         return True
     return plan.options.sends_executable and is_bare_script(job.executable_path)
 
@@ -61,11 +73,33 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
     before = [*_set_variables(job), *start_command(job, is_local_file=plan.options.sends_executable)]
     lines = [
         "#!/bin/sh",
-        f'[ . -ef "$_CONDOR_SCRATCH_DIR" ] || exec {shell_words([*before, job.executable_path])} "$@"',
+        'if ! [ . -ef "$_CONDOR_SCRATCH_DIR" ]; then',
+        *_without_transfer(job, plan, before),
+        "fi",
         f'set -- {shell_words([*before, program])} "$@"',
         *(f"{name}={shell_words([value])}" for name, value in variables.items()),
     ]
     return "\n".join([*lines, _BODY])
+
+
+def _without_transfer(job: JobDescription, plan: Plan, before: list[str]) -> list[str]:
+    """Return the lines that start the job where it sees the head node's files. A task first copies its inputs."""
+    if not (job.task and job.manager_copies_inputs):
+        return [f'exec {shell_words([*before, job.executable_path])} "$@"']
+    directory = job.spool + job.directory.removeprefix(job.task.array_spool)
+    program, by_folder = job.executable_path, {directory: list[str]()}
+    for name, path in dict(sent_files(replace(job, stdin=os.devnull), plan.options)).items():
+        if path.is_relative_to(job.directory):
+            by_folder.setdefault(os.path.dirname(f"{directory}/{name}"), []).append(str(path))
+            if path == Path(job.executable_path):
+                program = f"{directory}/{name}"
+    steps = [["mkdir", "-p", *by_folder]]
+    steps += [["cp", "-RLpf", *paths, folder] for folder, paths in by_folder.items() if paths]
+    lines = [f"command -p {shell_words(step)} || exit 127" for step in steps]
+    lines.append(f"cd {shell_words([directory])} || exit 127")
+    if program != job.executable_path:
+        lines.append(f"[ -x {shell_words([program])} ] || command -p chmod +x {shell_words([program])}")
+    return [*lines, f'exec {shell_words([*before, program])} "$@"']
 
 
 def _has_small_inputs(job: JobDescription) -> bool:
@@ -73,7 +107,7 @@ def _has_small_inputs(job: JobDescription) -> bool:
 
     Only an array's inputs are sure to be the same when they are compared on the head node.
     """
-    if not job.transfers_inputs or len(job.inputs) > _FEW_FILES:
+    if not job.manager_copies_inputs or len(job.inputs) > _FEW_FILES:
         return False
     candidates = (os.stat(path) for name in job.inputs for path in glob.iglob(marks_as_glob(name), include_hidden=True))
     return all(stat.S_ISREG(found.st_mode) and found.st_size <= _SMALL_BYTES for found in candidates)

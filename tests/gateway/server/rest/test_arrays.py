@@ -44,7 +44,7 @@ def test_an_array_is_one_job_whose_tasks_have_their_own_states_and_files(rest, l
 def test_a_task_that_changes_its_input_harms_no_other(rest):
     files = {"shared": b"a\n", "in/1": b"one\n", "in/2": b"two\n", "same": b"same\n"}
     spec = {"throttle": 1, "inputs": ["job.sh", "shared", "same", "in/{task}"]}
-    id = array(rest, "cat shared in/*; echo more >> shared", "1-2", files=files, spec=spec)
+    id = array(rest, "cat shared in/*; echo more >> shared", "1-2", files=files, spec=spec, outputs=["same"])
     assert rest.wait(id)["state"] == "done"
     assert rest.get(f"/api/jobs/{id}.2/output/stdout").body == b"a\ntwo\n"
     assert files_of(rest, f"{id}.2") == ["err", "out", "shared"]
