@@ -1,5 +1,6 @@
 """The `gridgate` command. Each subcommand is the `command` of its module in `commands`."""
 
+import gc
 import importlib
 import io
 import os
@@ -52,6 +53,7 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.commands.{cmd_name}").command
+        gc.freeze()  # Searching the imported modules for garbage at the exit would take a tenth of a short command.
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -89,6 +89,9 @@ class Run:
         groups = _by_client([job for job in self.jobs if not job.has_ended])
         for client, jobs in groups.items():
             _update(jobs, client.statuses(_ids(jobs)))
+            for job in jobs:
+                if isinstance(job, FollowedArray):
+                    job.expect_cancel()
             # A job that is finishing has run, and to cancel it would only stop the delivery of its output.
             client.control(Order.CANCEL, *_ids([job for job in jobs if job.record.state is not State.FINISHING]))
         self._save_ended()

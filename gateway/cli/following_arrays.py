@@ -28,6 +28,7 @@ _PAUSE_SECONDS = 0.2  # lets the ends of several tasks be fetched together
 _PAUSE_PER_TASK = 2e-5  # The list of a large array's tasks takes time to make and to read.
 _QUIET_SECONDS = 5  # between looks at why tasks are held, or why none runs
 _HELD_PER_LOOK = 500
+_MAY_BE_STARTING = 2000  # the first of the waiting tasks
 _MAX_ERRORS = 10  # that are shown
 _MAX_HELD_BYTES = 8 << 20  # of output that waits for its turn; more is fetched when that comes
 
@@ -57,6 +58,7 @@ class FollowedArray:
         self._errors = 0
         self._tasks: Tasks | None = None
         self._fetched: dict[TaskState, set[int]] = {state: set() for state in ENDED_TASKS}
+        self._never_started: set[int] = set()
         self._is_all_fetched = False
         self._unshown: dict[int, _Output] = {}  # the ended tasks that have output
         self._held_bytes = 0  # of that output, in memory
@@ -114,9 +116,18 @@ class FollowedArray:
             ):
                 ended = set(tasks.numbers(state))
                 fetched &= ended  # A task that is rerun will be fetched again.
+                if state is TaskState.CANCELLED:
+                    fetched |= ended & self._never_started
                 self._fetch(sorted(ended - fetched), fetched)
         self._is_all_fetched = self.has_ended
         return tasks
+
+    def expect_cancel(self) -> None:
+        """Note the tasks that will have left nothing to fetch, unless each is to get its events in a log."""
+        receipt = self.client.receipts.load(self.record)
+        if not (receipt and receipt.log):
+            waiting = self.client.tasks(self.record.id).numbers(TaskState.WAITING)
+            self._never_started = set(islice(waiting, _MAY_BE_STARTING, None))
 
     def save_unshown(self) -> None:
         """After the array is cancelled, fetch its tasks' files, and save the output that has not been shown."""
