@@ -16,6 +16,7 @@ from infoprovider.support.quoting import printable
 from jobmanagers.arrays import write_numbers
 
 _ORDER = (*ENDED_TASKS, TaskState.RUNNING, TaskState.HELD, TaskState.WAITING)
+_NUMBER = re.compile("([0-9]+)")
 _LINE_SECONDS = 30  # between two reports of progress, where there is no terminal
 _MAX_EXAMINED = 10_000  # failed tasks whose records are read
 _MAX_REASONS = 8
@@ -58,29 +59,38 @@ class TaskProgress:
 
 @dataclass
 class _Reason:
-    """The tasks that failed, or are held, for one reason."""
+    """The tasks that failed for one reason."""
 
     first: JobRecord
+    text: str
     numbers: list[int] = field(default_factory=list)
     platforms: set[str | None] = field(default_factory=set)
+
+    def add(self, task: JobRecord, text: str) -> None:
+        """Add a task. The second shows which numbers in the text are the tasks' own."""
+        if len(self.numbers) == 1:
+            own = (str(self.first.task), str(task.task))
+            pieces = zip(_NUMBER.split(self.text), _NUMBER.split(text), strict=False)
+            self.text = "".join("{task}" if pair == own else pair[0] for pair in pieces)
+        self.numbers.append(task.task or 0)
+        self.platforms.add(task.platform)
 
 
 def explain_tasks(client: Client, tasks: Tasks) -> list[str]:
     """Return lines that name the tasks which did not succeed, or are held, grouped by their reasons."""
     reasons: dict[str, _Reason] = {}
     for task in client.task_records(tasks.job.id, islice(tasks.numbers(TaskState.FAILED), _MAX_EXAMINED)):
-        reason = reasons.setdefault(_why_failed(task), _Reason(task))
-        reason.numbers.append(task.task or 0)
-        reason.platforms.add(task.platform)
-    commonest = sorted(reasons.items(), key=lambda item: -len(item[1].numbers))[:_MAX_REASONS]
+        text, key = _why_failed(task)
+        reasons.setdefault(key, _Reason(task, text)).add(task, text)
+    commonest = sorted(reasons.values(), key=lambda reason: -len(reason.numbers))[:_MAX_REASONS]
     lines = []
-    for text, reason in commonest:
+    for reason in commonest:
         platforms = sorted(filter(None, reason.platforms))
         where = f" on {', '.join(platforms)}" if 0 < len(platforms) <= _MAX_PLATFORMS else ""
-        lines.append(f"{_named(reason.numbers)} failed{where}: {text}")
+        lines.append(f"{_named(reason.numbers)} failed{where}: {reason.text}")
         if said := _last_error_line(client, reason.first):
             lines.append(f"    task {reason.first.task} said: {said}")
-    if rest := count(tasks.job, TaskState.FAILED) - sum(len(reason.numbers) for _, reason in commonest):
+    if rest := count(tasks.job, TaskState.FAILED) - sum(len(reason.numbers) for reason in commonest):
         lines.append(f"{rest} more failed; `gridgate jobs --state failed {short_id(tasks.job.id)}` lists them")
     if held := list(tasks.numbers(TaskState.HELD)):
         lines.append(f"{_named(held)} held: {client.status(f'{tasks.job.id}.{held[0]}').why}")
@@ -89,15 +99,13 @@ def explain_tasks(client: Client, tasks: Tasks) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def _why_failed(task: JobRecord) -> str:
-    """Return the reason, without what is particular to this task, so that the same reason has the same text."""
+def _why_failed(task: JobRecord) -> tuple[str, str]:
+    """Return why a task failed, and a key that tasks share if their reasons differ at most in some numbers."""
     # An output that is missing after a bad exit is only its consequence.
     if task.exit_code and (task.failure is None or task.failure.cause is Cause.UNUSABLE_FILE):
-        return f"exit code {task.exit_code}"
-    message = task.failure.message if task.failure else task.state
-    # Only a number in a name is taken for the task's. One that stands alone may be a limit, or a signal.
-    number = rf"(?<![0-9]){task.task}(?![0-9])"
-    return re.sub(r"\S*[/._]\S+", lambda name: re.sub(number, "{task}", name[0]), message)[:300]
+        return f"exit code {task.exit_code}", str(task.exit_code)
+    message = re.sub(r"/\S*/session/", "", task.failure.message if task.failure else task.state)[:300]
+    return message, _NUMBER.sub("0", message)
 
 
 def _named(numbers: Iterable[int]) -> str:

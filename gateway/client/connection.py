@@ -73,6 +73,7 @@ class Connection:
         self._ca_dir = ca_dir
         self._idle: list[HTTPSConnection] = []
         self._was_reached = False
+        self._needs_bundle = False
 
     def ask(self, call: Call, kind: type[Answer]) -> Answer:
         """Send a call, and return its JSON reply as a `kind`."""
@@ -143,7 +144,9 @@ class Connection:
         """Return an idle connection, or open a new one."""
         with suppress(IndexError):
             return self._idle.pop()
-        context = ssl.create_default_context()
+        # To read the system's bundle of authorities takes 40 ms, so first only the folders are searched.
+        needed_bundle = self._needs_bundle
+        context = ssl.create_default_context(capath=None if needed_bundle else ssl.get_default_verify_paths().capath)
         context.load_verify_locations(capath=self._ca_dir)
         if isinstance(self._identity, Proxy):
             self._identity.present(context)
@@ -152,6 +155,9 @@ class Connection:
             link.connect()
         except OSError as error:
             link.close()
+            if isinstance(error, ssl.SSLCertVerificationError) and not needed_bundle:
+                self._needs_bundle = True
+                return self._take_link()
             raise self._failure(error, was_sent=False) from None
         link.sock.settimeout(_READ_SECONDS)
         self._was_reached = True

@@ -114,3 +114,9 @@ def test_another_kind_of_server_is_named_as_such(answering, reply):
 def test_nothing_is_sent_to_a_server_that_is_not_trusted(answering, tmp_path):
     with pytest.raises(Unreachable, match=f"not trusted.*X509_CERT_DIR is {tmp_path}"):
         answering(ca_dir=tmp_path).jobs()
+
+
+def test_an_authority_in_the_systems_bundle_is_trusted(answering, quick_credentials, tmp_path, monkeypatch):
+    (tmp_path / "bundle").write_text("".join(each.read_text() for each in quick_credentials.ca_dir.glob("*.0")))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "bundle"))
+    assert answering((200, b'{"jobs": [], "total": 0}', 0), ca_dir=tmp_path).jobs().total == 0
