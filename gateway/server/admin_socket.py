@@ -101,7 +101,11 @@ class AdminSocket(AsyncService):
                 return await self._reader.run(lambda store: find_events(store, command))
             case admin_messages.ShowJob(job_id):
                 job = await self._find(job_id)
-                return [msgspec.to_builtins(trace_of(job)) | {"why": await self._job_control.why(job)} | _details(job)]
+                return [
+                    msgspec.to_builtins(trace_of(job))
+                    | {"why": await self._job_control.explainer.why(job)}
+                    | _details(job)
+                ]
             case admin_messages.CancelJob(job_id, force):
                 return await self._cancel([(await self._find(job_id)).id], force)
             case admin_messages.CancelJobs(wanted, force):

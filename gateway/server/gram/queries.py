@@ -112,7 +112,7 @@ class Queries:
             return _reply(GramState.FAILED, error_code(error.fault), 0, fault_fields(error.fault))
         details = {
             **job_fields(job),
-            "stale": wire.brief(self._job_control.staleness(job)),
+            "stale": wire.brief(self._job_control.explainer.staleness(job)),
             "reason": wire.brief(job.status.reason),
             "host": wire.brief(job.status.host),
             "requirements": wire.brief(job.status.requirements),

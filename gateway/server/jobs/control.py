@@ -1,26 +1,23 @@
-"""What owners can do with their jobs through either front end: find, wait, cancel, hold, renew and explain."""
+"""What owners can do with their jobs through either front end: find, wait, cancel, hold and renew."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from gateway.agent.messages import Control, Explain, MeasureStreams, Renew
-from gateway.model.documents import TaskState
+from gateway.agent.messages import Control, MeasureStreams, Renew
 from gateway.server.audit import audit
-from gateway.server.jobs import task_codes, tasks
 from gateway.server.jobs.agents import Agents
+from gateway.server.jobs.explainer import Explainer
 from gateway.server.jobs.job import CredentialUse, Job, wrong_state
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.watchers import Watchers, tasks_of
 from infoprovider.support.reactor import Clock
-from infoprovider.support.waits import with_timeout
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Action, Holder
-from jobmanagers.states import BATCH, WITH_MANAGER, State
+from jobmanagers.states import BATCH, State
 
 _WAIT_SECONDS = 10  # how long an action waits for its job to change
-_EXPLAIN_SECONDS = 5
 _UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
 
 
@@ -34,6 +31,7 @@ class JobControl:
         self._agents = agents
         self._recovery = recovery
         self._watchers = Watchers(clock)
+        self.explainer = Explainer(clock, store, lifecycle.caps, agents)
         lifecycle.subscribe(self._watchers.changed)
 
     async def find(self, job_id: str, owner: str) -> Job:
@@ -136,69 +134,6 @@ class JobControl:
         description = job.request.description
         sizes = MeasureStreams(description.stdout, description.stderr)
         return await self._agents.ask(job.account, sizes, tuple[int, int])
-
-    def staleness(self, job: Job) -> str:
-        """Return why the job's state may be out of date, or "" if it is current."""
-        return self._agents.outage(job.account, job.manager) if job.state in WITH_MANAGER else ""
-
-    async def why(self, job: Job) -> str:
-        """Explain the job's state in a sentence."""
-        if job.fault:
-            return job.fault.message
-        if stale := self.staleness(job):
-            return stale
-        if job.on_hold and not job.has_ended:
-            return "its owner has put it on hold"
-        if job.waits_for and not job.awaited:
-            return f"it waits for the job {job.waits_for[0]} to succeed"
-        if job.tasks and (job.state in BATCH or job.has_ended):
-            return await self._why_array(job)
-        if job.array_id and job.id not in self._store.live and not job.has_ended:
-            array = await self.find(job.array_id, job.owner)
-            if array.on_hold or array.state not in BATCH:
-                return await self.why(array)
-            return f"it waits for its turn in the array. {await self._why_array(array)}"
-        if job.state in (State.SUBMITTING, State.QUEUED) and (reason := await self._explanation(job)):
-            earlier = job.status.reason if job.state is State.QUEUED else ""
-            return f"{earlier}; {reason}" if earlier else reason
-        return {
-            State.ACCEPTED: f"it waits for {min(job.awaited, default='its commit').rpartition('/')[2]}",
-            State.PREPARING: "its input files are being fetched",
-            State.READY: f"it waits for its turn: {self._lifecycle.caps.obstacle(job) or 'earlier jobs go first'}",
-            State.SUBMITTING: "it is being started",
-            State.QUEUED: "it is in the batch system's queue",
-            State.RUNNING: f"it is running on {job.status.host or 'the pool'}",
-            State.HELD: job.status.reason,
-            State.SUSPENDED: "it is suspended",
-            State.FINISHING: "its output is being delivered",
-        }.get(job.state, f"it ended with exit code {job.outcome.exit_code}")
-
-    async def _why_array(self, array: Job) -> str:
-        """Say how far the tasks have got and, if none is running, why the next one waits."""
-        counts = tasks.counts(array)
-        text = "its tasks: " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-        throttle = tasks.array_of(array).throttle
-        if throttle and counts[TaskState.WAITING] and counts[TaskState.RUNNING] >= throttle:
-            return f"{text}; at most {throttle} may run at once"
-        waiting = task_codes.HELD + task_codes.WAITING + task_codes.IN_BATCH
-        position = next(task_codes.positions(array.tasks, waiting), None)
-        if position is None or counts[TaskState.RUNNING]:
-            return text
-        task = tasks.task_at(array, position)
-        if task.id in self._store.live:
-            return f"{text}; the next one: {await self.why(self._store.live[task.id])}"
-        reason = await self._explanation(task)
-        return f"{text}; the next one: {reason}" if reason else text
-
-    async def _explanation(self, job: Job) -> str:
-        """Ask the job's manager why the job waits. Return "" if it has nothing to say."""
-        with suppress(JobError):
-            question = Explain(job.id, job.manager, job.request.description)
-            reason = await with_timeout(self._clock, _EXPLAIN_SECONDS, self._agents.ask(job.account, question, str))
-            if reason is None:
-                return f"it is {job.state}; the agent of {job.account}, or the batch system, is slow to say more"
-            return reason
-        return ""
 
 
 def owned(job_id: str, job: Job | None, owner: str) -> Job:

@@ -1,6 +1,5 @@
 """The life cycle of a job. Every change goes through `_change`, and is saved before the server acts on it."""
 
-import secrets
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
@@ -13,7 +12,7 @@ from gateway.server.jobs import tasks
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.caps import Caps
 from gateway.server.jobs.job import Callback, Job
-from gateway.server.jobs.restarts import Restart, is_retried
+from gateway.server.jobs.restarts import Restart, afresh, is_retried, with_new_run
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.timeouts import timeout
 from gateway.server.jobs.uploads import UploadActivity
@@ -71,7 +70,7 @@ class Lifecycle(AsyncService):
 
     def accept(self, job: Job) -> Job:
         """Take a new job. It goes on at once, unless it must wait for a commit, for uploads or for other jobs."""
-        job = _with_new_run(job)
+        job = with_new_run(job)
         self._store.introduce(job)
         if job.request.two_phase or job.awaited or job.waits_for:
             return self._change(job, self._with_deadline(job))
@@ -159,7 +158,7 @@ class Lifecycle(AsyncService):
         amended = replace(amended, restarts=job.restarts + 1 if job.has_ended else job.restarts, undelivered=False)
         match step:
             case Restart.RUN:
-                return self._change(job, replace(_afresh(amended), retried=0), State.PREPARING)
+                return self._change(job, replace(afresh(amended), retried=0), State.PREPARING)
             case Restart.DELIVER:
                 # A fault of the run stays. One of the stage-out is forgotten.
                 fault = job.fault if job.outcome.fault else None
@@ -180,7 +179,7 @@ class Lifecycle(AsyncService):
 
     def start_task(self, task: Job) -> None:
         """Accept a task that has no record yet as a job of its own."""
-        self._change(task, replace(_with_new_run(task), state=State.ACCEPTED), State.PREPARING)
+        self._change(task, replace(with_new_run(task), state=State.ACCEPTED), State.PREPARING)
 
     def change_array(self, old: Job, array: Job, state: State | None = None) -> Job:
         return self._change(old, array, state)
@@ -295,7 +294,7 @@ class Lifecycle(AsyncService):
             self._store.put_usage(job)
             self._store.once_saved(partial(_audit_end, job))
             if is_retried(job):
-                retry = replace(_afresh(job), restarts=job.restarts + 1, retried=job.retried + 1, undelivered=False)
+                retry = replace(afresh(job), restarts=job.restarts + 1, retried=job.retried + 1, undelivered=False)
                 job = self._stepped(retry, State.PREPARING, now)
         # The owner's hold is over when the job ends, or when anyone releases it in the batch system.
         if job.on_hold and (job.has_ended or (old.state is State.HELD and job.state is not State.HELD)):
@@ -368,21 +367,6 @@ class Lifecycle(AsyncService):
             job.id, job.manager, request, job.state, job.restarts, job.paused, job.fault, job.ending, proxy
         )
         self._agents.tell(job.account, message)
-
-
-def _with_new_run(job: Job) -> Job:
-    """Give the job a new run id, so that the batch system's records of earlier runs are not taken for its own."""
-    description = replace(job.request.description, run_id=secrets.token_hex(8))
-    return replace(job, request=replace(job.request, description=description))
-
-
-def _afresh(job: Job) -> Job:
-    """Return the job as it is before a run. A task that runs again goes to its job manager by itself."""
-    description = job.request.description
-    if description.task:
-        description = replace(description, task=replace(description.task, came_with_array=False, is_throttled=False))
-    job = _with_new_run(replace(job, request=replace(job.request, description=description)))
-    return replace(job, fault=None, status=Job.status, started_at=None)
 
 
 def _without_earlier_files(job: Job) -> Job:

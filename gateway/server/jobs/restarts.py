@@ -14,9 +14,11 @@ If a description in ARC's languages allows a number of reruns, no more are made.
 through ARC's interface is not run again after it has exited, because its inputs are gone.
 """
 
+import secrets
 from enum import Enum, auto
 
 from gateway.server.jobs.job import Job, wrong_state
+from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
 
@@ -53,3 +55,18 @@ def is_retried(job: Job) -> bool:
     if job.retried >= job.request.retries or job.has_succeeded or job.tasks or job.unwanted:
         return False
     return job.fault is None or job.fault.cause not in _NOT_RETRIED
+
+
+def with_new_run(job: Job) -> Job:
+    """Give the job a new run id, so that the batch system's records of earlier runs are not taken for its own."""
+    description = replace(job.request.description, run_id=secrets.token_hex(8))
+    return replace(job, request=replace(job.request, description=description))
+
+
+def afresh(job: Job) -> Job:
+    """Return the job as it is before a run. A task that runs again goes to its job manager by itself."""
+    description = job.request.description
+    if description.task:
+        description = replace(description, task=replace(description.task, came_with_array=False, is_throttled=False))
+    job = with_new_run(replace(job, request=replace(job.request, description=description)))
+    return replace(job, fault=None, status=Job.status, started_at=None)

@@ -49,7 +49,7 @@ async def run_trial_job(
         "exit_code": job.outcome.exit_code,
         "host": job.status.host,
         "seconds": time.time() - job.submitted_at,
-        "why": await job_control.why(job),
+        "why": await job_control.explainer.why(job),
     }
     lifecycle.discard(await job_control.find(job.id, job.owner))
     return row

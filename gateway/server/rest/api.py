@@ -95,7 +95,7 @@ class Api:
         waiting = self.job_control.wait(job, is_over, min(options.wait, MAX_WAIT_SECONDS))
         job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
         await self.database.settled()
-        call.answer(self.record(job, await self.job_control.why(job)))
+        call.answer(self.record(job, await self.job_control.explainer.why(job)))
 
     async def tasks(self, call: Call) -> None:
         options = call.options(TaskWaiting)
@@ -160,7 +160,7 @@ class Api:
             host=status.host or None,
             batch_id=status.batch_id or None,
             requirements=status.requirements or None,
-            stale=self.job_control.staleness(job) or None,
+            stale=self.job_control.explainer.staleness(job) or None,
             why=why,
             fails_at=job.deadline if job.state is State.HELD else None,
             has_directory=job.request.has_session,

@@ -245,7 +245,7 @@ def test_a_mistyped_ban_is_refused_or_gets_a_warning(site, known_by):
 
 
 def test_why_does_not_wait_for_an_agent_that_hangs(site, monkeypatch):
-    monkeypatch.setattr("gateway.server.jobs.control._EXPLAIN_SECONDS", 0.05)
+    monkeypatch.setattr("gateway.server.jobs.explainer._EXPLAIN_SECONDS", 0.05)
     pilot = site.with_proxy(PILOT)
     id = pilot.submit("&(executable=/bin/true)", hold=True)
     monkeypatch.setattr("gateway.agent.agent.Agent.receive", lambda *_: None)

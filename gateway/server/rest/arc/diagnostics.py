@@ -26,7 +26,7 @@ class Diagnostics:
             raise JobError(Cause.UNUSABLE_FILE, f"a job's diagnostic files are {', '.join(NAMES)}")
         await self.database.settled()
         if name == "errors":
-            return _log(job, await self.job_control.why(job)).encode()
+            return _log(job, await self.job_control.explainer.why(job)).encode()
         return _FILES[name](job).encode()
 
 

@@ -86,14 +86,14 @@ class JobCalls:
 
     async def status(self, call: Call) -> None:
         await self._report(
-            call, lambda job: {"state": arc_state(job), "stale": self.job_control.staleness(job) or None}
+            call, lambda job: {"state": arc_state(job), "stale": self.job_control.explainer.staleness(job) or None}
         )
 
     async def info(self, call: Call) -> None:
         def document(job: Job) -> Record:
             delegation = self.delegation_store.of(job.owner).get(job.delegation or "")
             expires = delegation.expires if delegation and not delegation.is_token else None
-            return {"info_document": {ACTIVITY: activity(job, self.job_control.staleness(job), expires)}}
+            return {"info_document": {ACTIVITY: activity(job, self.job_control.explainer.staleness(job), expires)}}
 
         await self._report(call, document)
 
