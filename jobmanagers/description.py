@@ -127,5 +127,10 @@ class JobDescription:
         return bool(self.task and self.task.came_with_array)
 
     @property
+    def writes_beside_spool(self) -> bool:
+        """Whether it is a task whose directory is made, or made anew, only as it starts or ends."""
+        return bool(self.task and (self.task.came_with_array or self.manager_copies_inputs))
+
+    @property
     def executable_path(self) -> str:
         return os.path.join(self.directory, self.executable)

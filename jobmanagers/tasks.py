@@ -15,12 +15,12 @@ def task_spool(array_spool: str, number: str) -> str:
 
 
 def beside_spool(task: JobDescription, name: str) -> str:
-    """Return where a task that came with its array writes a file while it runs. Its spool is made only at its end."""
+    """Return where a file is until its end, for a task that `writes_beside_spool`."""
     return f"{task.spool}.{name}"
 
 
 def running_stream(task: JobDescription, path: str) -> str:
-    """Return where a task that came with its array writes the stream that will be at this path."""
+    """Return where such a task writes the stream that will be at this path."""
     return beside_spool(task, "stdout" if path == task.stdout else "stderr")
 
 

@@ -55,19 +55,28 @@ def copy_task_inputs(job: JobDescription) -> None:
 
 
 def drop_task_inputs(job: JobDescription) -> None:
-    """Delete an ended task's copies of its inputs, unless it has changed them. A copy has its original's time."""
+    """Delete an ended task's unchanged copies of its inputs. It keeps, or gets back, those that are also results."""
+    below = (
+        os.path.join(folder, name) for folder, folders, files in os.walk(job.directory) for name in folders + files
+    )
+    targets = (os.path.join(os.path.dirname(path), os.readlink(path)) for path in below if os.path.islink(path))
+    results = {Path(os.path.normpath(path)) for path in (*job.outputs, *targets)}
     for folder, pattern in _task_inputs(job):
         for name in _files(folder, pattern):
+            original, copy = os.path.join(folder, name), Path(job.directory, name)
             with suppress(OSError):
-                original, copy = os.stat(Path(folder, name)), os.lstat(Path(job.directory, name))
-                if (copy.st_size, copy.st_mtime_ns) == (original.st_size, original.st_mtime_ns):
-                    os.unlink(Path(job.directory, name))
-                    for emptied in Path(name).parents[:-1]:
-                        os.rmdir(Path(job.directory, emptied))
+                if results.isdisjoint((copy, *copy.parents)):
+                    _drop_if_unchanged(original, job.directory, name)
+                elif not os.path.lexists(copy):
+                    _copy(original, str(copy))
 
 
-def is_task_input(job: JobDescription, name: str) -> bool:
-    return any(name in _files(folder, pattern) for folder, pattern in _task_inputs(job))
+def _drop_if_unchanged(original: str, directory: str, name: str) -> None:
+    """Delete an unchanged copy, and any folder that is left empty. If it has its original's time, it is not read."""
+    if filecmp.cmp(original, Path(directory, name)):
+        os.unlink(Path(directory, name))
+        for emptied in Path(name).parents[:-1]:
+            os.rmdir(Path(directory, emptied))
 
 
 def _task_inputs(job: JobDescription) -> Iterator[tuple[str, str]]:

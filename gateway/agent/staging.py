@@ -120,13 +120,8 @@ class Stager:
 
 
 def _has_match(request: JobRequest, pattern: str) -> bool:
-    """Tell whether there is anything that a declared output with wildcards stands for.
-
-    A task's output may also be an input that it has not changed, which is only in its array's directory.
-    """
+    """Tell whether the job has left anything that a declared output with wildcards stands for."""
     job, name = request.description, request.relative_name(pattern) or ""
-    if job.task and job.task.array_directory and os.path.isfile(os.path.join(job.task.array_directory, name)):
-        return shared_files.is_task_input(job, name)
     return any(glob.iglob(name, root_dir=job.directory, recursive=True))
 
 

@@ -14,6 +14,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThread
 
 from infoprovider.support.background import Work, in_background
+from infoprovider.support.waits import Signal
 from jobmanagers.arrays import Array, read_numbers, split_task_id, task_id
 from jobmanagers.batch.calls import SchedulerCalls
 from jobmanagers.batch.submitter import Submitter
@@ -35,8 +36,11 @@ class _Followed:
     array: Array
     expected: set[int]  # the tasks that have not entered the queue
     cancelled: set[int]  # those that must be removed as soon as they do
-    in_queue: dict[str, JobDescription] = field(default_factory=dict)  # those that have, until their end is reported
+    to_bar: set[int]  # all that have been cancelled
+    barred: int = 0  # how many of them the scheduler knows of
+    in_queue: dict[str, JobDescription] = field(default_factory=dict)  # the tasks in it, until their end is reported
     work: Deferred[None] | None = None  # submitting it or removing it
+    work_ended: Signal = field(default_factory=Signal)
     idle_with: int = 0  # how many tasks were expected, if the array was idle at the last look
     end: Fault | None = None  # why no more of its tasks will come
 
@@ -64,6 +68,11 @@ class WholeArrays:
     def get(self, job_id: str) -> BatchJob | None:
         return self._arrays[job_id].job if job_id in self._arrays else None
 
+    def expects(self, job_id: str) -> bool:
+        """Tell whether this is a task that has yet to enter the queue."""
+        followed, number = self._find(job_id)
+        return followed is not None and number in followed.expected
+
     def stop(self) -> None:
         arrays, self._arrays = self._arrays, {}
         for followed in arrays.values():
@@ -81,11 +90,26 @@ class WholeArrays:
     def cancel(self, job: BatchJob, array: Array) -> None:
         self._start(self._arrays.get(job.id) or self._add(job, array), self._remove)
 
-    def note_cancelled_task(self, job_id: str) -> None:
-        followed, number = self._find(job_id)
-        if followed and number in followed.expected:
-            followed.expected.remove(number)
-            followed.cancelled.add(number)
+    async def bar_task(self, task: BatchJob) -> None:
+        """If this is a task that has yet to enter the queue, return once it can no longer start."""
+        followed, number = self._find(task.id)
+        if followed is None or not task.description.came_with_array:
+            return
+        followed.expected.discard(number)
+        if task.record.exists():
+            return
+        followed.cancelled.add(number)
+        followed.to_bar.add(number)
+        while followed.work and self._arrays.get(followed.job.id) is followed:
+            await followed.work_ended.wait()
+        await self._repeat(partial(self._bar, followed))
+
+    async def _bar(self, followed: _Followed) -> None:
+        """Send the list of cancelled tasks, unless an earlier call has sent the whole of it."""
+        if len(followed.to_bar) != followed.barred:
+            numbers = list(followed.to_bar)
+            await self._system.bar_tasks(followed.job, numbers)
+            followed.barred = len(numbers)
 
     def note_record(self, job_id: str) -> None:
         """Take the news that a job's record file has changed. If that is an expected task, it is in the queue."""
@@ -132,7 +156,7 @@ class WholeArrays:
 
     def _add(self, job: BatchJob, array: Array) -> _Followed:
         expected, cancelled = (set(read_numbers(text) if text else ()) for text in (array.expected, array.cancelled))
-        self._arrays[job.id] = _Followed(job, array, expected, cancelled)
+        self._arrays[job.id] = _Followed(job, array, expected, cancelled, set(cancelled))
         return self._arrays[job.id]
 
     def _find(self, job_id: str) -> tuple[_Followed | None, int]:
@@ -145,6 +169,7 @@ class WholeArrays:
 
         def forget(_: None) -> None:
             followed.work = None
+            followed.work_ended.fire()
 
         if followed.work:
             followed.work.cancel()

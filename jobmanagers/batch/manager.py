@@ -97,7 +97,6 @@ class BatchManager(JobManager):
         if job.array:
             self._arrays.cancel(self._batch_job(job_id, job), job.array)
             return
-        self._arrays.note_cancelled_task(job_id)
         followed = self._jobs.get(job_id) or self._add(job_id, job)
         if followed.submitting:
             followed.submitting.cancel()
@@ -109,7 +108,13 @@ class BatchManager(JobManager):
         self._start_removal(followed, "cancelled through the gateway")
 
     async def control(self, job_id: str, action: Action) -> None:
+        if self._record(job_id).exists():
+            self._arrays.note_record(job_id)  # The news of it may still be on its way.
         job = self._jobs[job_id].job if job_id in self._jobs else self._arrays.get(job_id)
+        if job is None and self._arrays.expects(job_id):
+            raise JobError(
+                Cause.WRONG_STATE, f"the task is not yet in {self._system.title}'s queue; {action} its array"
+            )
         if job is None or not await self._calls.call(partial(self._system.act, job, action)):
             raise JobError(Cause.WRONG_STATE, f"{self._system.title} cannot {action} the job in its present state")
 
@@ -155,6 +160,7 @@ class BatchManager(JobManager):
             followed.removing = in_background(self._remove(followed, reason))
 
     async def _remove(self, followed: _Followed, reason: str) -> None:
+        await self._arrays.bar_task(followed.job)
         was_queued = await self._remover.remove(followed.job, reason)
         self._refresh(followed)
         if was_queued or not self._is_followed(followed):

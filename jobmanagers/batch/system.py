@@ -1,7 +1,7 @@
 """The interface of a batch system. `BatchManager` makes a job manager from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -122,6 +122,10 @@ class BatchSystem(ServiceTree, ABC):
         Only a back end whose `takes_whole_array` can be true needs this. Its scheduler must create a task's record
         when the task enters the queue, and `watch` must tell of that.
         """
+        raise NotImplementedError
+
+    async def bar_tasks(self, array: BatchJob, numbers: Collection[int]) -> None:
+        """Keep these tasks of a whole array from ever starting, even while the gateway is down."""
         raise NotImplementedError
 
     def track(self, job: BatchJob) -> Progress:

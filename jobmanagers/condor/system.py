@@ -28,6 +28,7 @@ from jobmanagers.condor.schedd.idle_claims import IdleClaims
 from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
 from jobmanagers.condor.schedd.requests import (
     Act,
+    BarTasks,
     BlockStarts,
     Find,
     ListArrays,
@@ -152,6 +153,9 @@ class CondorSystem(BatchSystem):
         idle = {(ad.get(ARRAY_ID), ad.get(RUN_ID)): arrays.is_idle(ad) for ad in reply.ads}
         return {job.id: idle[run] for job in jobs if (run := (job.id, job.description.run_id)) in idle}
 
+    async def bar_tasks(self, array: BatchJob, numbers: Collection[int]) -> None:
+        await self._schedd.ask(BarTasks(_constraint(array), sorted(numbers)))
+
     async def read_history(self, job: BatchJob) -> list[QueueEntry]:
         reply = await self._schedd.ask(ListHistory(_constraint(job), queued_copies(job.description)))
         return [queue_entry(ad, job.description, left_queue=True) for ad in reply.ads]
@@ -188,7 +192,7 @@ class CondorSystem(BatchSystem):
 
     def collect_results(self, job: JobDescription, outcome: Outcome) -> Outcome:
         try:
-            if job.came_with_array:
+            if job.writes_beside_spool:
                 returned.make_task_spool(job)
             join_parts(job)
             returned.move_results(job)

@@ -42,9 +42,9 @@ def test_an_array_is_one_cluster_and_each_task_has_its_own_inputs_results_and_us
     array = {
         "tasks": "2-6:2",
         "inputs": ["job.sh", "shared", "in/{task}", "t/{task}/./own"],
-        "variables": {"word": ["a b", "ü", "x=y"], "code": ["0", "5", "0"]},
+        "variables": {"value_1": ["a b", "ü", "x=y"], "in": ["0", "5", "0"]},
     }
-    rsl = place + "(arguments='<{word}>' '{code}')(environment=(W '$({word})'))"
+    rsl = place + "(arguments='<{value_1}>' '{in}')(environment=(W '$({value_1})'))"
     id = rest.script(script, rsl, files, array=array, outputs=["res/{task}"])
     job = rest.wait(id)
     tasks = [rest.job(f"{id}.{number}") for number in (2, 4, 6)]
@@ -141,6 +141,41 @@ def test_each_task_runs_once_through_kills_of_the_gateway(start, credentials, po
         assert rest.wait(id)["state"] == "done"
         assert [stdout(rest, f"{id}.{number}") for number in range(1, 31)] == [f"{n}\n" for n in range(1, 31)]
     assert sorted(map(int, runs.read_text().split())) == list(range(1, 31))
+
+
+def test_a_cancelled_task_does_not_run_while_the_gateway_is_down(start, credentials, pool, alice, workdir):
+    gateway = start(Gateway(credentials, pool))
+    with Rest(gateway, alice) as rest:
+        script = f"touch {workdir}/ran$GRIDGATE_TASK; until test -e {workdir}/go; do sleep 0.1; done"
+        id = rest.script(script, array={"tasks": "1-4", "throttle": 2})
+        rest.wait(f"{id}.2", "running")
+        rest.order("cancel", f"{id}.3")
+        rest.wait(f"{id}.3")
+    gateway.kill()
+    (workdir / "go").touch()
+    wait_until((workdir / "ran4").exists, "the task after the cancelled one")
+    gateway.start()
+    with Rest(gateway, alice) as rest:
+        rest.wait(id)
+        assert numbers(rest, id) == {"succeeded": "1-2,4", "cancelled": "3"}
+    assert not (workdir / "ran3").exists()
+    wait_until(lambda: not in_queue(pool, id), "an empty queue")
+
+
+def test_a_task_that_starts_again_finds_nothing_of_its_earlier_run(rest, workdir):
+    id = rest.script(f"echo line >> r; mkdir {workdir}/first && sleep 300; cat r", array={"tasks": "1"})
+    wait_until((workdir / "first").exists, "the first run")
+    assert rest.order("hold", f"{id}.1")[0]["job"]["on_hold"]
+    rest.wait(f"{id}.1", "held")
+    rest.order("release", f"{id}.1")
+    rest.wait(id)
+    assert stdout(rest, f"{id}.1") == "line\n"
+
+
+def test_retries_keep_to_the_throttle(rest, workdir):
+    script = f"mkdir {workdir}/lock || touch {workdir}/overlap; sleep 1; rmdir {workdir}/lock; exit 1"
+    rest.wait(rest.script(script, array={"tasks": "1-2", "throttle": 1}, retries=1))
+    assert not (workdir / "overlap").exists()
 
 
 def test_a_cap_applies_to_each_task(start, credentials, pool, alice, workdir):

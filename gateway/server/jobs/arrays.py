@@ -63,7 +63,7 @@ class Arrays(AsyncService):
         elif report.status.outcome or report.status.executions or report.status.state in BATCH - {State.QUEUED}:
             position = tasks.position_of(report.job_id, array)
             if position is not None and array.tasks[position] in task_codes.IN_BATCH:
-                self._store.introduce(replace(tasks.task_at(array, position), fault=array.fault))
+                self._store.introduce(replace(tasks.task_at(array, position), fault=array.fault, on_hold=False))
                 self._lifecycle.on_report(account, report)
 
     def rerun(self, array: Job, amended: Job, only: str | None = None) -> Job:
@@ -152,13 +152,13 @@ class Arrays(AsyncService):
         if throttle := tasks.array_of(array).throttle:
             # The batch system uses the whole throttle for as long as it has tasks left.
             room = min(room, throttle - task_codes.count(array.tasks, task_codes.UNDER_WAY + task_codes.IN_BATCH))
-        for _, position in zip(range(room), task_codes.positions(array.tasks, task_codes.NEW), strict=False):
+        for _, position in zip(range(room), task_codes.positions(array.tasks, task_codes.ANY_NEW), strict=False):
             self._lifecycle.start_task(tasks.task_at(array, position))
 
     def _update_state(self, array: Job) -> None:
         """Give the array the state that follows from its tasks."""
-        unfinished = task_codes.UNDER_WAY + task_codes.IN_BATCH if array.fault else task_codes.UNFINISHED
-        if task_codes.count(array.tasks, unfinished):
+        abandoned = task_codes.count(array.tasks, task_codes.ANY_NEW) if array.fault else 0
+        if task_codes.count(array.tasks, task_codes.UNFINISHED) > abandoned:
             state = _state_while_unfinished(array)
             if array.state in BATCH and state is not array.state:
                 self._lifecycle.change_array(array, array, state)

@@ -45,14 +45,14 @@ class Caps:
         self._waiting: Counter[_Group] = Counter()
         self._lines: dict[_Line, dict[str, Job]] = {}  # both in the order of their waiting
 
-    def check_room(self, job: Job) -> None:
-        """Raise `JobError` if a new job would pass a cap on waiting jobs, or could never start."""
+    def check_room(self, job: Job, tasks: int = 1) -> None:
+        """Raise `JobError` if a job, or this many of its tasks, would pass a cap on waiting or could never start."""
         for kind, name, policy in self._policies(job):
             copies = job.request.description.count
             if policy.max_running and copies > policy.max_running:
                 message = f"the job has {copies} copies, and {_title(kind, name)} may run {policy.max_running} at once"
                 raise JobError(Cause.BAD_VALUE, message, "count")
-            waiting = copies * (len(job.tasks) if job.tasks and job.state is State.ACCEPTED else 1)
+            waiting = copies * tasks
             if policy.max_waiting and waiting > policy.max_waiting:
                 message = (
                     f"this would be {waiting} waiting jobs, and {_title(kind, name)} may have {policy.max_waiting}"

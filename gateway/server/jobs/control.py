@@ -87,14 +87,16 @@ class JobControl:
     async def control(self, job: Job, action: Action) -> Job:
         """Hold, release, suspend or resume the job. Raises `JobError` if its state does not allow that."""
         holding = action in (Action.HOLD, Action.RELEASE)
+        if job.request.description.came_with_array and not job.has_ended:
+            array = await self.find(job.array_id or "", job.owner)
+            await self.wait(array, lambda latest: latest.state is not State.SUBMITTING, _WAIT_SECONDS)
+            job = await self.find(job.id, job.owner)
         if job.state is State.SUBMITTING:
             job = await self.wait(job, lambda latest: latest.state is not State.SUBMITTING, _WAIT_SECONDS)
         if holding and job.status.held_by is Holder.ADMIN and not job.on_hold:
             raise JobError(
                 Cause.WRONG_STATE, f"the site's admin holds the job, and must release it. {job.status.reason}"
             )
-        if job.array_id and job.id not in self._store.live and not job.has_ended:
-            raise JobError(Cause.WRONG_STATE, f"the task has not started; {action} its array, {job.array_id}")
         if job.state in BATCH and job.is_with_manager:
             await self._recovery.finished(job.account)
             await self._agents.call(job.account, Control(job.id, job.manager, action))
@@ -108,9 +110,7 @@ class JobControl:
     async def _control_tasks(self, array: Job, action: Action) -> Job:
         """Apply an action to those of an array's tasks that are jobs of their own, and can take it."""
         for task_id in sorted(self._store.live_tasks.get(array.id, ()), reverse=True):
-            if (task := self._store.live.get(task_id)) and (
-                task.on_hold or not task.request.description.came_with_array
-            ):
+            if (task := self._store.live.get(task_id)) and not task.request.description.came_with_array:
                 with suppress(JobError):
                     await self.control(task, action)
         return await self.find(array.id, array.owner)

@@ -24,7 +24,7 @@ class Dependencies(AsyncService):
 
     def is_needed(self, job: Job) -> bool:
         """Tell whether a later job has yet to learn of this job's end, or to copy its files."""
-        return job.id in self._needed_by
+        return job.id in self._needed_by or job.array_id in self._needed_by
 
     def _on_change(self, job: Job) -> None:
         before, now = self._needs.pop(job.id, set()), _needs(job)

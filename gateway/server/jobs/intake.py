@@ -11,6 +11,7 @@ from gateway.model.ids import keyed_job_id, new_job_id
 from gateway.model.request import JobRequest
 from gateway.security.access import Caller
 from gateway.server.audit import audit
+from gateway.server.jobs import task_codes
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.context import input_store
@@ -112,7 +113,7 @@ class Intake:
             _check_nothing_new(job, amended, step)
         if step is Restart.RUN:
             check_queue(job.queue, caller, self._config)
-            self._check_room(job)
+            self._check_room(job, 1 if task_id else task_codes.count(job.tasks, task_codes.FAILED))
             amended = replace(amended, rerun_by=use)
         audit("job.restarted", job=job.id, identity=job.owner, address=use.address, **_credential_facts(use))
         request = replace(amended.request, local_addresses=local_addresses(caller, self._config))
@@ -207,7 +208,7 @@ class Intake:
 
     async def _accept(self, job: Job) -> Job:
         """Save the job. If that fails, the job never existed."""
-        self._check_room(job)
+        self._check_room(job, len(job.tasks))
         job = self._lifecycle.accept(job)
         try:
             await self._database.saved()
@@ -231,8 +232,8 @@ class Intake:
             raise JobMayExist(Cause.UNAVAILABLE, self._database.problem)
         return job
 
-    def _check_room(self, job: Job) -> None:
-        """Raise `JobError` if the site has no room for this job just now."""
+    def _check_room(self, job: Job, tasks: int) -> None:
+        """Raise `JobError` if the site has no room just now for this job, or for this many of its tasks."""
         if refusal := self.refusal():
             raise JobError(Cause.UNAVAILABLE, refusal)
         limit = self._config.limits.jobs_per_identity
@@ -240,7 +241,7 @@ class Intake:
             raise JobError(Cause.UNAVAILABLE, f"you have {limit} unfinished jobs here, the most that the site allows")
         if job.tasks and job.id not in self._store.live:
             self._arrays.check_room(job, self._config.limits.tasks_per_identity)
-        self._lifecycle.caps.check_room(job)
+        self._lifecycle.caps.check_room(job, max(tasks, 1))
 
 
 def _check_nothing_new(job: Job, amended: Job, step: Restart) -> None:

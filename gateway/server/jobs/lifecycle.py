@@ -19,7 +19,7 @@ from gateway.server.jobs.uploads import UploadActivity
 from infoprovider.support.services import AsyncService
 from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, Fault, JobError
-from jobmanagers.manager import CANCELLED, Status
+from jobmanagers.manager import CANCELLED, Holder, Status
 from jobmanagers.states import BATCH, WITH_MANAGER, State
 
 Subscriber = Callable[[Job, Job], object]  # is given a job before and after each saved change
@@ -119,6 +119,8 @@ class Lifecycle(AsyncService):
 
     def hold(self, job: Job, *, on_hold: bool) -> Job:
         """Record that the owner holds or releases the job."""
+        if job.array_id and job.state is State.READY and not on_hold:
+            return self._return_to_array(job, job) if job.id in self._store.live else job
         return job if job.has_ended else self._change(job, replace(job, on_hold=on_hold))
 
     def pause(self, job: Job) -> Job:
@@ -279,7 +281,11 @@ class Lifecycle(AsyncService):
                 ended, state = ended.stepped(state, self._now()), ended.end_state
             self._change(job, ended, state)
         elif status.state in BATCH and status != known:
-            self._change(job, replace(job, status=status), None if status.state is job.state else status.state)
+            # A task may be held together with its whole array.
+            on_hold = job.on_hold or bool(job.array_id and status.held_by is Holder.OWNER)
+            self._change(
+                job, replace(job, status=status, on_hold=on_hold), None if status.state is job.state else status.state
+            )
 
     # The one way that a job changes.
 
@@ -293,6 +299,8 @@ class Lifecycle(AsyncService):
             job = tasks.with_unrecorded_tasks_ended(job)
             self._store.put_usage(job)
             self._store.once_saved(partial(_audit_end, job))
+            if is_retried(job) and job.array_id:
+                return self._return_to_array(old, replace(job, retried=job.retried + 1))
             if is_retried(job):
                 retry = replace(afresh(job), restarts=job.restarts + 1, retried=job.retried + 1, undelivered=False)
                 job = self._stepped(retry, State.PREPARING, now)
@@ -305,19 +313,31 @@ class Lifecycle(AsyncService):
             job = replace(self._with_deadline(job), announced=not owes_callback)
         self._store.put(job, lambda: self._follow_up(old, job))
         self.caps.note(job)
-        if job.array_id:
-            self._note_in_array(job.array_id, job)
+        if array := self._store.live.get(job.array_id or ""):
+            self._put_codes(array, tasks.codes_with(array, job))
         # A job that leaves its manager makes room, and one that leaves its line may have kept smaller ones waiting.
         if job.state not in WITH_MANAGER and (old.state in WITH_MANAGER or old.state is State.READY):
             self.start_waiting_jobs()
         return job
 
-    def _note_in_array(self, array_id: str, task: Job) -> None:
-        """Keep a task's code in step with its record, in the same commit."""
-        if (array := self._store.live.get(array_id)) and (codes := tasks.codes_with(array, task)) != array.tasks:
+    def _return_to_array(self, old: Job, task: Job) -> Job:
+        """Drop a task's record, so that it starts when its array's hold and throttle allow."""
+        array = self._store.live[task.id.partition(".")[0]]
+        self._store.delete(task)
+        self.caps.note(replace(task, state=State.CANCELLED))
+        array = self._put_codes(array, tasks.codes_with_new(array, task))
+        waiting = tasks.task_at(array, tasks.position_of(task.id, array) or 0)
+        self._store.once_saved(partial(self._follow_up, old, waiting))
+        self.start_waiting_jobs()
+        return waiting
+
+    def _put_codes(self, array: Job, codes: bytes) -> Job:
+        """Keep an array's codes in step with a change of one of its tasks, in the same commit."""
+        if codes != array.tasks:
             array = replace(array, tasks=codes)
             self._store.put_codes(array)
             self.caps.note(array)
+        return array
 
     def _stepped(self, job: Job, state: State | None, now: float) -> Job:
         if state:

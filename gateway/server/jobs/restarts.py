@@ -64,9 +64,6 @@ def with_new_run(job: Job) -> Job:
 
 
 def afresh(job: Job) -> Job:
-    """Return the job as it is before a run. A task that runs again goes to its job manager by itself."""
-    description = job.request.description
-    if description.task:
-        description = replace(description, task=replace(description.task, came_with_array=False, is_throttled=False))
-    job = with_new_run(replace(job, request=replace(job.request, description=description)))
+    """Return the job as it is before a run."""
+    job = with_new_run(job)
     return replace(job, fault=None, status=Job.status, started_at=None)

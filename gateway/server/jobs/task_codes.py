@@ -10,16 +10,18 @@ from collections.abc import Iterator
 from gateway.model.documents import TaskState
 
 NEW = b"."  # no record; the gateway will give it to the job manager by itself
+ANY_NEW = NEW + bytes(range(128, 228))  # the same, at the index of the number of retries that it has used
 IN_BATCH = b":"  # no record; the job manager gets it with the whole array
 WAITING, HELD, RUNNING, SUCCEEDED, FAILED, CANCELLED = b"W", b"H", b"R", b"S", b"F", b"C"
+PARKED = b"P"  # its owner holds it, and no job manager has it
 
-UNRECORDED = NEW + IN_BATCH
+UNRECORDED = ANY_NEW + IN_BATCH
 UNDER_WAY = b"WHRwhr"
-ANY_FAILED, ANY_CANCELLED = b"Ff", b"Cc"
-UNFINISHED = UNRECORDED + UNDER_WAY
+UNFINISHED = UNRECORDED + UNDER_WAY + b"Pp"
+ANY_FAILED, ANY_CANCELLED, CLEANED = b"Ff", b"Cc", b"whprsfc"
 _STATES = {
     TaskState.WAITING: b"Ww",
-    TaskState.HELD: b"Hh",
+    TaskState.HELD: b"HhPp",
     TaskState.RUNNING: b"Rr",
     TaskState.SUCCEEDED: b"Ss",
     TaskState.FAILED: ANY_FAILED,
@@ -42,7 +44,7 @@ def recoded(codes: bytes, wanted: bytes, code: bytes) -> bytes:
 
 def count(codes: bytes, wanted: bytes) -> int:
     """Return how many tasks have one of the wanted codes."""
-    return sum(codes.count(code) for code in wanted if code in codes)
+    return len(codes) - len(codes.translate(None, wanted))
 
 
 def positions(codes: bytes, wanted: bytes) -> Iterator[int]:
@@ -55,7 +57,7 @@ def runs(codes: bytes, wanted: bytes) -> Iterator[slice]:
 
 
 def all_cleaned(codes: bytes) -> bool:
-    return count(codes, b"whrsfc") == len(codes)
+    return count(codes, CLEANED) == len(codes)
 
 
 def codes_by_state(*, on_hold: bool) -> dict[TaskState, bytes]:

@@ -76,8 +76,16 @@ def position_of(job_id: str, array: Job) -> int | None:
 def codes_with(array: Job, task: Job) -> bytes:
     """Return the array's codes, with that of this task up to date."""
     code = task_codes.SUCCEEDED if task.has_succeeded else _CODES.get(task.state, task_codes.WAITING)
+    if task.state is State.READY and task.on_hold:
+        code = task_codes.PARKED
     position = position_of(task.id, array) or 0
     return task_codes.with_code(array.tasks, position, code.lower() if task.unwanted else code)
+
+
+def codes_with_new(array: Job, task: Job) -> bytes:
+    """Return the array's codes, with this task waiting for its turn again."""
+    code = task_codes.code_at(task_codes.ANY_NEW, task.retried)
+    return task_codes.with_code(array.tasks, position_of(task.id, array) or 0, code)
 
 
 def with_unrecorded_tasks_ended(job: Job, wanted: bytes = task_codes.UNRECORDED) -> Job:
@@ -157,9 +165,11 @@ def platform_of(job: Job) -> str | None:
 def _implied_record(array: Job, code: bytes) -> TaskRecord:
     run_id, status = array.request.description.run_id, Status(State.SUBMITTING)
     if code == task_codes.IN_BATCH and array.state in WITH_MANAGER:
-        return TaskRecord(run_id, True, State.QUEUED, status)
+        return TaskRecord(run_id, True, State.QUEUED, status, on_hold=array.on_hold)
     if code in task_codes.UNRECORDED:
-        return TaskRecord(run_id, False, State.READY, status, restarts=array.restarts)
+        retried = max(task_codes.ANY_NEW.find(code), 0)
+        restarts = array.restarts + retried
+        return TaskRecord(run_id, False, State.READY, status, restarts=restarts, retried=retried, on_hold=array.on_hold)
     if code.upper() == task_codes.CANCELLED:
         return TaskRecord(run_id, False, State.CANCELLED, status, CANCELLED, ended_at=array.ended_at)
     fault = array.outcome.fault or array.fault

@@ -10,6 +10,7 @@ from gateway.model.documents import NewArray, NewJob
 from gateway.model.encoding import encode
 from gateway.model.request import EarlierFiles, JobRequest
 from gateway.security.access import Caller
+from gateway.server.jobs import task_codes
 from gateway.server.jobs.control import owned
 from gateway.server.jobs.dependencies import why_not_succeeded
 from gateway.server.jobs.job import Job
@@ -82,6 +83,9 @@ def _task_input(directory: str, name: str) -> str:
 def _earlier_files(earlier: Job, path: str, caller: Caller) -> EarlierFiles:
     if not earlier.request.has_session or earlier.released:
         raise JobError(Cause.UNUSABLE_FILE, f"the site has no files of the job {earlier.id}", "earlier_results")
+    if task_codes.count(earlier.tasks, task_codes.CLEANED):
+        problem = f"some tasks of the array {earlier.id} have been removed, so not all its results are at the site"
+        raise JobError(Cause.UNUSABLE_FILE, problem, "earlier_results")
     if earlier.account != caller.account.name:
         problem = f"the job {earlier.id} ran in another account, so its files must be fetched and sent again"
         raise JobError(Cause.NOT_AUTHORISED, problem, "earlier_results")

@@ -275,7 +275,7 @@ def _relative(path: str) -> bytes:
 def has_files(job: Job) -> bool:
     """Return whether the job's directory is known to have been created."""
     outcome = job.outcome
-    if job.request.description.came_with_array and not job.has_ended:
+    if job.request.description.writes_beside_spool and not job.has_ended:
         return False
     has_run = job.started_at is not None or outcome.exit_code is not None or outcome.signal is not None
     return has_run or bool(job.uploaded)
@@ -320,7 +320,7 @@ def _stream(job: Job, name: str) -> tuple[str, str]:
         raise JobError(Cause.UNUSABLE_FILE, f"the job's {name} is in the GASS cache; use globus-job-get-output")
     if job.released and path.startswith(f"{description.spool}/"):
         raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
-    if description.came_with_array and job.state in WITH_MANAGER and path.startswith(description.spool):
+    if description.writes_beside_spool and job.state in WITH_MANAGER and path.startswith(description.spool):
         return os.path.dirname(description.spool), running_stream(description, path)
     is_spooled = path in map(Spool(description.spool).file, STREAMS)
     root = description.spool if is_spooled else description.directory

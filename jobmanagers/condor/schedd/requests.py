@@ -42,6 +42,13 @@ class BlockStarts(ScheddRequest, frozen=True):
     constraint: str
 
 
+class BarTasks(ScheddRequest, frozen=True):
+    """Keep these tasks of an array from starting, even if they enter the queue later."""
+
+    constraint: str
+    numbers: list[int]
+
+
 class ListQueue(ScheddRequest, frozen=True):
     constraint: str
 
@@ -97,6 +104,7 @@ AnyRequest = (
     | Submit
     | Act
     | BlockStarts
+    | BarTasks
     | ListQueue
     | ListArrays
     | ListHistory

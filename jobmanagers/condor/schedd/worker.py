@@ -19,6 +19,7 @@ from jobmanagers.condor.schedd.live_match import group_machines
 from jobmanagers.condor.schedd.requests import (
     Act,
     AnyRequest,
+    BarTasks,
     BlockStarts,
     DropPreferences,
     Find,
@@ -30,7 +31,7 @@ from jobmanagers.condor.schedd.requests import (
     Submit,
     UseIdleClaims,
 )
-from jobmanagers.condor.submit.arrays import ARRAY_ID, CLUSTER_ATTRIBUTES
+from jobmanagers.condor.submit.arrays import ARRAY_ID, CLUSTER_ATTRIBUTES, MAY_START, all_but
 from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, WAITS_FOR_PREFERRED
 from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
 
@@ -38,6 +39,7 @@ _COLLECTOR_SECONDS = 10
 _WITH_CLUSTERS = htcondor2.QueryOpt.IncludeClusterAd
 _IS_ARRAY = f"{ARRAY_ID} isnt undefined && (ProcId ?: -1) < 0"  # selects the cluster's own ad
 _IS_THROTTLED_AND_RUNNING = "KeepClaimIdle > 0 && (JobMaterializePaused ?: 0) == 0"
+_EDIT_CLUSTER = htcondor2.TransactionFlag(1 << 7)  # the schedd's SetAttribute_PostSubmitClusterChange
 _WAITS = "JobStatus == 1"
 _PAUSED_CLUSTER = "executable = /bin/true\nhold = true\nmax_materialize = 1\nMY.JobMaterializePaused = 1\nqueue"
 # What the bindings raise when the schedd does not take a job.
@@ -80,6 +82,8 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
             return Reply(changed=result["TotalSuccess"])
         case BlockStarts():
             return _block_starts(f"{request.constraint} && {own_jobs}", schedd)
+        case BarTasks():
+            return _bar_tasks(f"{request.constraint} && {_IS_ARRAY} && {own_jobs}", request.numbers, schedd)
         case ListQueue():
             return _reply(schedd.query(f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES]))
         case ListArrays():
@@ -162,6 +166,14 @@ def _block_starts(copies: str, schedd: htcondor2.Schedd) -> Reply:
     reason = "its owner is banned, or relies on a revoked certificate"
     schedd.act(htcondor2.JobAction.Remove, f"{copies} && {_WAITS}", (reason, 0))
     return Reply(changed=changed)
+
+
+def _bar_tasks(cluster: str, numbers: list[int], schedd: htcondor2.Schedd) -> Reply:
+    try:
+        schedd.edit(cluster, MAY_START, all_but(numbers), _EDIT_CLUSTER)
+    except htcondor2.HTCondorException:
+        check_write_access(schedd)  # If the schedd answers, the cluster has gone.
+    return Reply()
 
 
 def _at_limit(setting: str, copies: int) -> Reply:

@@ -21,6 +21,9 @@ from jobmanagers.tasks import filled, task_description, variable
 
 ARRAY_ID = "GridgateArrayId"
 CLUSTER_ATTRIBUTES = ("JobsPresent", "JobMaterializePaused", "JobMaterializePauseReason")
+# Only the cluster's ad has this. While it is a constant, the negotiator can treat all the tasks alike.
+MAY_START = "GridgateMayStart"
+_TASK = "GridgateTask"
 _PLATFORM = "GridgatePlatform"
 _OF_MACHINE = {"platform": f"$$([MY.{_PLATFORM}])", "opsys": "$$([TARGET.OpSys])", "arch": "$$([TARGET.Arch])"}
 _EMPTY = "GridgateEmpty"
@@ -52,7 +55,7 @@ def as_sent(job: JobDescription) -> JobDescription:
 def with_macros(text: str, platforms: Mapping[str, str]) -> str:
     """Replace the marks in a task's submit description. `platforms` has the requirements of each published name."""
     choices = "".join(f"({requirements}) is true ? {string(name)} : " for name, requirements in platforms.items())
-    macros = _MARK.sub(lambda found: _OF_MACHINE.get(found[1]) or f"$({variable(found[1])})", text)
+    macros = _MARK.sub(lambda found: _OF_MACHINE.get(found[1]) or f"$({_macro(found[1])})", text)
     return f"MY.{_PLATFORM} = {choices}{string(UNKNOWN)}\n{macros}"
 
 
@@ -62,9 +65,10 @@ def as_cluster(text: str, array_id: str, array: Array, items: Path) -> str:
     # For each task the schedd reads only the lines that use a column, and guesses the rest from the cluster's ad. It
     # cannot do that where an attribute overrides a command. So those lines use a column that is always empty.
     lines = [f"{line}$({_EMPTY})" if line.startswith(_READ_FOR_EACH_TASK) else line for line in lines]
-    lines.append(f"MY.{ARRAY_ID} = {string(array_id)}")
+    lines = [f"{line} && MY.{MAY_START}" if line.startswith("requirements ") else line for line in lines]
+    lines += [f"MY.{ARRAY_ID} = {string(array_id)}", f"MY.{MAY_START} = true", f"MY.{_TASK} = $({_macro(TASK)})"]
     lines += [f"max_idle = {_MAX_IDLE}", *([f"max_materialize = {array.throttle}"] if array.throttle else [])]
-    return "\n".join([*lines, f"queue {','.join(map(variable, _columns(array)))},{_EMPTY} from {items}\n"])
+    return "\n".join([*lines, f"queue {','.join(map(_macro, _columns(array)))},{_EMPTY} from {items}\n"])
 
 
 def write_items(array: Array, path: Path) -> None:
@@ -74,6 +78,11 @@ def write_items(array: Array, path: Path) -> None:
         for number in read_numbers(array.expected):
             values = array.values(array.position(number) or 0)
             items.write("\x1f".join(values[name] for name in columns) + "\x1f\n")
+
+
+def all_but(numbers: Iterable[int]) -> str:
+    """Return the value of MAY_START that keeps these tasks from starting."""
+    return f'!stringListMember(string({_TASK}), "{",".join(map(str, numbers))}")'
 
 
 def is_idle(cluster: Mapping[str, Any]) -> bool:
@@ -95,6 +104,11 @@ def shell_words(words: Iterable[str]) -> str:
 
 def marks_as_glob(path: str) -> str:
     return _MARK.sub("*", glob.escape(path))
+
+
+def _macro(name: str) -> str:
+    """Return the name of a column. In a `queue` statement, HTCondor misreads some names that have an underscore."""
+    return f"Gridgate{name.encode().hex()}Value"
 
 
 def _columns(array: Array) -> list[str]:

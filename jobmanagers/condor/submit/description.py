@@ -203,7 +203,7 @@ def _streams(job: JobDescription, plan: Plan) -> Lines:
     lines = _path("input", "In", job.stdin, "/bin/sh")
     parts = stream_parts(job)
     number = "$(Node)" if plan.options.universe is Universe.PARALLEL else "$(Process)"
-    if job.came_with_array:
+    if job.writes_beside_spool:
         number = ""
     for command, attribute, path in (("output", "StreamOut", job.stdout), ("error", "StreamErr", job.stderr)):
         lines[command] = parts[path] + number if path in parts else path

@@ -79,7 +79,7 @@ def sent_files(job: JobDescription, options: CondorOptions) -> list[tuple[str, P
 
 def remap_to_spool(job: JobDescription) -> str:
     """Return the value of TransferOutputRemaps that puts the scratch folder into the job's spool."""
-    folder = beside_spool(job, RETURNED) if job.came_with_array else os.path.join(job.spool, RETURNED)
+    folder = beside_spool(job, RETURNED) if job.writes_beside_spool else os.path.join(job.spool, RETURNED)
     return ".=" + re.sub(r"[=;\\\s]", r"\\\g<0>", folder)
 
 

@@ -38,11 +38,15 @@ def prepare_folder(job: JobDescription) -> None:
 
 
 def make_task_spool(task: JobDescription) -> None:
-    """Make the folders of an ended task that came with its array, and put what came back into its spool."""
+    """Make the folders of an ended task that `writes_beside_spool`, and put what came back into its spool."""
+    has_own_directory, came_back = task.directory.startswith(task.spool), beside_spool(task, RETURNED)
     with using_file("the task's folder", task.spool):
-        os.makedirs(task.directory if task.directory.startswith(task.spool) else task.spool, 0o700, exist_ok=True)
+        if has_own_directory and os.path.isdir(came_back):
+            # Its last run was elsewhere. Anything here is from a run that was evicted from a machine with shared files.
+            shutil.rmtree(task.directory, ignore_errors=True)
+        os.makedirs(task.directory if has_own_directory else task.spool, 0o700, exist_ok=True)
         with suppress(FileNotFoundError):
-            os.rename(beside_spool(task, RETURNED), Path(task.spool, RETURNED))
+            os.rename(came_back, Path(task.spool, RETURNED))
 
 
 def failed_to_start(job: JobDescription) -> bool:

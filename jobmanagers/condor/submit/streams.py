@@ -12,7 +12,7 @@ from jobmanagers.tasks import running_stream
 
 def stream_parts(job: JobDescription) -> dict[str, str]:
     """Return, for each stream file that is written in parts, the path to which a copy appends its number."""
-    if job.came_with_array:
+    if job.writes_beside_spool:
         paths = (path for path in (job.stdout, job.stderr) if path.startswith(job.spool) or _needs_parts(path, 1))
         return {path: running_stream(job, path) for path in paths}
     streams = {job.stderr: "stderr", job.stdout: "stdout"}
@@ -23,7 +23,7 @@ def join_parts(job: JobDescription) -> None:
     """Join the parts into the job's stdout and stderr, in the order of the copies. Blocks on the disk."""
     for path, stem in stream_parts(job).items():
         with using_file("stdout" if path == job.stdout else "stderr", path):
-            if job.came_with_array:
+            if job.writes_beside_spool:
                 _move_only_part(stem, path)
             else:
                 _join(stem, job.count, path)

@@ -13,6 +13,7 @@ from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit.arrays import marks_as_glob, shell_words
 from jobmanagers.condor.submit.file_transfer import (
     PROGRAM_LINK,
+    RETURNED,
     program_on_machine,
     returns_everything,
     sent_files,
@@ -21,6 +22,7 @@ from jobmanagers.condor.submit.file_transfer import (
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
 from jobmanagers.start_script import start_command
+from jobmanagers.tasks import beside_spool
 
 _BODY = Path(__file__).with_suffix(".sh").read_text()
 _FEW_FILES, _SMALL_BYTES = 8, 1 << 20
@@ -74,7 +76,7 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
     lines = [
         "#!/bin/sh",
         'if ! [ . -ef "$_CONDOR_SCRATCH_DIR" ]; then',
-        *_without_transfer(job, plan, before),
+        *_without_transfer(job, plan, before, resumes=resumes),
         "fi",
         f'set -- {shell_words([*before, program])} "$@"',
         *(f"{name}={shell_words([value])}" for name, value in variables.items()),
@@ -82,7 +84,7 @@ def wrapper_text(job: JobDescription, plan: Plan) -> str:
     return "\n".join([*lines, _BODY])
 
 
-def _without_transfer(job: JobDescription, plan: Plan, before: list[str]) -> list[str]:
+def _without_transfer(job: JobDescription, plan: Plan, before: list[str], *, resumes: bool) -> list[str]:
     """Return the lines that start the job where it sees the head node's files. A task first copies its inputs."""
     if not (job.task and job.manager_copies_inputs):
         return [f'exec {shell_words([*before, job.executable_path])} "$@"']
@@ -95,7 +97,10 @@ def _without_transfer(job: JobDescription, plan: Plan, before: list[str]) -> lis
                 program = f"{directory}/{name}"
     steps = [["mkdir", "-p", *by_folder]]
     steps += [["cp", "-RLpf", *paths, folder] for folder, paths in by_folder.items() if paths]
-    lines = [f"command -p {shell_words(step)} || exit 127" for step in steps]
+    # As on any other machine, a task that starts again finds nothing of its earlier run.
+    stale = [beside_spool(job, RETURNED), *([] if resumes else [directory])]
+    lines = [f"[ ! -e {path} ] || command -p rm -rf {path}" for path in (shell_words([each]) for each in stale)]
+    lines += [f"command -p {shell_words(step)} || exit 127" for step in steps]
     lines.append(f"cd {shell_words([directory])} || exit 127")
     if program != job.executable_path:
         lines.append(f"[ -x {shell_words([program])} ] || command -p chmod +x {shell_words([program])}")

@@ -44,10 +44,12 @@ def test_an_array_is_one_job_whose_tasks_have_their_own_states_and_files(rest, l
 def test_a_task_that_changes_its_input_harms_no_other(rest):
     files = {"shared": b"a\n", "in/1": b"one\n", "in/2": b"two\n", "same": b"same\n"}
     spec = {"throttle": 1, "inputs": ["job.sh", "shared", "same", "in/{task}"]}
-    id = array(rest, "cat shared in/*; echo more >> shared", "1-2", files=files, spec=spec, outputs=["same"])
+    id = array(
+        rest, "cat shared in/*; echo more >> shared; ln -s in/* link", "1-2", files=files, spec=spec, outputs=["same"]
+    )
     assert rest.wait(id)["state"] == "done"
     assert rest.get(f"/api/jobs/{id}.2/output/stdout").body == b"a\ntwo\n"
-    assert files_of(rest, f"{id}.2") == ["err", "out", "shared"]
+    assert files_of(rest, f"{id}.2") == ["err", "in/2", "link", "out", "same", "shared"]
     assert rest.file(id, "shared") == b"a\n"
 
 
@@ -167,6 +169,41 @@ def test_a_failed_job_or_task_is_retried_as_often_as_asked(rest, local_gateway, 
     single = rest.wait(rest.script("exit 7", retries=1))
     assert (single["exit_code"], single["restarts"]) == (7, 1)
     assert local_gateway.query("SELECT count(*), sum(is_rerun) FROM usage") == [(11, 6)]
+
+
+def test_retries_wait_while_their_array_is_held(rest, tmp_path):
+    script = f"echo >> {tmp_path}/runs; until test -e {tmp_path}/go; do sleep 0.02; done; exit 1"
+    id = array(rest, script, "1", retries=2)
+    rest.wait(f"{id}.1", "running")
+    rest.order("hold", id)
+    (tmp_path / "go").touch()
+    assert rest.wait(f"{id}.1", "ready")["on_hold"]
+    assert (numbers(rest, id), (tmp_path / "runs").read_text()) == ({"held": "1"}, "\n")
+    rest.order("release", id)
+    assert (rest.wait(id)["state"], (tmp_path / "runs").read_text()) == ("failed", "\n\n\n")
+
+
+def test_a_task_can_be_held_before_its_turn_while_the_others_go_on(rest):
+    first = rest.script("true", hold=True)
+    id = array(rest, "true", "1-3", spec={"throttle": 1}, after=[first])
+    rest.order("hold", f"{id}.1")
+    rest.order("release", first)
+    rest.wait(f"{id}.3")
+    assert numbers(rest, id) == {"held": "1", "succeeded": "2-3"}
+    rest.order("release", f"{id}.1")
+    assert rest.wait(id)["state"] == "done"
+
+
+def test_a_gathering_job_keeps_every_tasks_results_or_is_refused(rest):
+    parts, slow = array(rest, "mkdir part; echo 1 > part/$GRIDGATE_TASK", "1-3"), rest.script("true", hold=True)
+    gather = {"earlier_results": [{"job": parts, "path": "part"}]}
+    last = rest.script("ls part", after=[slow], **gather)
+    rest.wait(parts)
+    rest.order("clean", f"{parts}.2")
+    assert "have been removed" in error_of(rest.try_submit("&(executable=/bin/true)", **gather))
+    rest.order("release", slow)
+    rest.wait(last)
+    assert rest.get(f"/api/jobs/{last}/output/stdout").body == b"1\n2\n3\n"
 
 
 def test_a_cancelled_job_is_not_retried(rest):
