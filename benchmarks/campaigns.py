@@ -97,7 +97,11 @@ class Site:
 
     def memory_mib(self):
         """Return the memory of all the gateway's processes, with shared pages counted once."""
-        return sum(each.memory_full_info().pss for each in _processes(self.gateway)) / 2**20
+        total = 0
+        for process in _processes(self.gateway):
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
+        return total / 2**20
 
     def stored_bytes(self):
         usage = subprocess.check_output(["du", "-scB1", self.spools, self.gateway.state_dir])
