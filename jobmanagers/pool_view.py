@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from infoprovider.model.cluster import Cluster
 from infoprovider.model.summary import Health, MachineClass, PoolSummary, Presence
 
 
@@ -15,6 +16,7 @@ class PoolView:
     platforms: dict[str, str] = field(default_factory=dict)  # each published name's requirements
     trusted_until: float = 0
     has_other_uid_domain: bool = False  # a machine in the head node's file system domain runs jobs as another user
+    cluster: Cluster | None = None  # Slurm's nodes, which are not among the classes
 
     def is_trusted(self, now: float) -> bool:
         """Tell whether the view is recent and complete, so that a machine missing from it is really not in the pool."""
@@ -44,7 +46,8 @@ class PoolMemory:
         self._platforms = {name: known[name] for name in known.keys() & {kind.platform.name for kind in classes}}
         complete = summary.health is Health.OK and not summary.unreadable_ads
         trusted_until = now + summary.valid_seconds if complete else 0
-        return PoolView(classes, summary.class_attributes, self._platforms, trusted_until, summary.has_other_uid_domain)
+        attributes, other_uid_domain = summary.class_attributes, summary.has_other_uid_domain
+        return PoolView(classes, attributes, self._platforms, trusted_until, other_uid_domain, summary.cluster)
 
 
 def _seen(classes: Iterable[MachineClass], when: float) -> dict[str, tuple[float, MachineClass]]:

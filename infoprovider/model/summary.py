@@ -7,6 +7,7 @@ from typing import Self
 
 import msgspec
 
+from infoprovider.model.cluster import Cluster
 from infoprovider.model.grid_jobs import GridJobs
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.site import DefaultTarget, Queue, Site
@@ -274,6 +275,8 @@ class PoolSummary:
     """The attributes that were fetched for the classes. Nothing is known of any other."""
     has_other_uid_domain: bool = False
     """Whether a machine in the head node's file system domain runs jobs as another user. No format publishes this."""
+    cluster: Cluster | None = None
+    """For placing Slurm's jobs. No format publishes this."""
 
     def age(self, now: float) -> float:
         return max(now - self.taken_at, 0)

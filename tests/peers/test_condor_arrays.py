@@ -57,8 +57,9 @@ def test_an_array_is_one_cluster_and_each_task_has_its_own_inputs_results_and_us
     assert gateway.job(f"{id}.4")["executions"][0]["host"] == tasks[1]["host"]
     rest.order("restart", id)
     assert rest.wait(id)["state"] == "failed"
-    assert rest.job(f"{id}.4")["batch_id"] != tasks[1]["batch_id"]
-    assert stdout(rest, f"{id}.4") == "all\nin 4\n4\n<ü>|$(ü)\n"
+    rerun = rest.job(f"{id}.4")
+    assert (rerun["exit_code"], rerun["batch_id"] != tasks[1]["batch_id"]) == (5, True), rerun
+    assert stdout(rest, f"{id}.4") == "all\nin 4\n4\n<ü>|$(ü)\n", rerun
     assert rest.job(f"{id}.2") == tasks[0] | {"expires_at": rest.job(id)["expires_at"]}
 
 

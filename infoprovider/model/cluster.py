@@ -1,0 +1,40 @@
+"""A cluster's nodes and partitions, for a batch system that is told which nodes a job may have."""
+
+from dataclasses import dataclass
+
+from infoprovider.model.platforms import Platform
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    """Nodes that no request can tell apart. It includes those that are down or drained, since they may come back."""
+
+    names: str  # as `node_lists` writes them
+    count: int
+    platform: Platform
+    cores: int  # these three are what one job can get on one node
+    memory_mib: int
+    gpus: int
+    partitions: tuple[str, ...]
+    software: tuple[tuple[str, str | None], ...] = ()  # each package's name, and its version if that is known
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A partition and its limits for one job; None is no limit."""
+
+    name: str
+    is_default: bool = False
+    is_offered: bool = True  # it is neither hidden, nor only for root or reservations, and it is up
+    groups: tuple[str, ...] = ()  # the Unix groups that may use it; none means everyone
+    max_seconds: int | None = None
+    min_nodes: int = 0
+    max_nodes: int | None = None
+    max_cores_per_node: int | None = None
+    max_memory_mib_per_node: int | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: tuple[NodeGroup, ...]
+    partitions: tuple[Partition, ...]

@@ -1,0 +1,1 @@
+"""Reads a Slurm cluster."""
