@@ -90,6 +90,11 @@ class WholeArrays:
     def cancel(self, job: BatchJob, array: Array) -> None:
         self._start(self._arrays.get(job.id) or self._add(job, array), self._remove)
 
+    def forget(self, job_id: str) -> None:
+        """Stop following an array whose tasks have all ended. Its id may soon be used again."""
+        if (followed := self._arrays.pop(job_id, None)) and followed.work:
+            followed.work.cancel()
+
     async def bar_task(self, task: BatchJob) -> None:
         """If this is a task that has yet to enter the queue, return once it can no longer start."""
         followed, number = self._find(task.id)

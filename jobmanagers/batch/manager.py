@@ -128,6 +128,7 @@ class BatchManager(JobManager):
             return str(outage)
 
     def forget(self, job_id: str) -> None:
+        self._arrays.forget(job_id)
         self._record(job_id).unlink(missing_ok=True)
 
     def _add(self, job_id: str, description: JobDescription) -> _Followed:

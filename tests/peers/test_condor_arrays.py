@@ -185,9 +185,16 @@ def test_a_cap_applies_to_each_task(start, credentials, pool, alice, workdir):
         assert rest.wait(id)["state"] == "done"
 
 
-def test_the_tasks_fail_if_the_admin_removes_the_cluster(start, credentials, pool, alice):
+def test_tasks_fail_if_the_admin_removes_the_cluster_but_not_when_it_leaves_during_their_rerun(
+    start, credentials, pool, alice, workdir
+):
     gateway = start(Gateway(credentials, pool, {"condor": {"reconcile_seconds": 1}}))
     with Rest(gateway, alice) as rest:
+        id = rest.script(f"mkdir {workdir}/first && exit 1; sleep 2", array={"tasks": "1"})
+        rest.wait(id)
+        rest.order("restart", id)
+        assert rest.wait(id)["state"] == "done"
+
         id = rest.script("sleep 300", array={"tasks": "1-50", "throttle": 1})
         rest.wait(f"{id}.1", "running")
         pool.run("condor_rm", rest.job(id)["batch_id"])

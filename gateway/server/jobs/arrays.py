@@ -54,11 +54,11 @@ class Arrays(AsyncService):
     def on_report(self, account: str, report: Reported | Staged) -> None:
         """Take an agent's report on an array or on a task with no record. Pass any other to the life cycle."""
         array = self._store.live.get(report.job_id.partition(".")[0])
-        if isinstance(report, Staged) or array is None or not array.goes_whole or array.account != account:
+        if isinstance(report, Staged) or array is None or not array.tasks or array.account != account:
             self._lifecycle.on_report(account, report)
         elif report.job_id == array.id:
             self._on_array_status(array, report.status)
-        elif report.job_id in self._store.live:
+        elif report.job_id in self._store.live or not array.goes_whole:
             self._lifecycle.on_report(account, report)
         elif report.status.outcome or report.status.executions or report.status.state in BATCH - {State.QUEUED}:
             position = tasks.position_of(report.job_id, array)
@@ -103,7 +103,8 @@ class Arrays(AsyncService):
         return bytes(codes)
 
     def _on_array_status(self, array: Job, status: Status) -> None:
-        if array.state not in WITH_MANAGER:
+        # When failed tasks run again, the end of the first run's whole array may still be reported.
+        if array.state not in WITH_MANAGER or not array.goes_whole:
             return
         known = array.status
         changed = replace(
