@@ -1,7 +1,9 @@
 """A job leaves the same results on every kind of machine, and keeps what it wrote when it is ended."""
 
+import time
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from tests.lab import MACHINES, Gateway, Pool, need_root, wait_until
@@ -92,6 +94,21 @@ def test_a_job_that_ignores_the_signal_to_stop_keeps_its_output(rest):
     rest.order("cancel", job)
     assert rest.wait(job)["state"] == "cancelled"
     assert rest.file(job, "out") == b"begun\n"
+
+
+def test_no_output_is_lost_while_htcondor_is_slow_to_read_it(rest, gate, workdir):
+    script = f"{gate.wait}; head -c 60000 /dev/zero; head -c 60000 /dev/zero >&2; touch {workdir}/written"
+    id = rest.script(script, PLACES["a Mac"])
+    gate.await_job()
+    daemons = psutil.Process(rest.pool.process.pid).children(recursive=True)
+    starter = max((each for each in daemons if each.name() == "condor_starter"), key=psutil.Process.create_time)
+    starter.suspend()
+    gate.open()
+    wait_until((workdir / "written").exists, "the job to end")
+    time.sleep(0.5)  # for the wrapper to end too, if it does not wait
+    starter.resume()
+    rest.wait(id)
+    assert (len(rest.file(id, "out")), len(rest.file(id, "err"))) == (60000, 60000)
 
 
 def test_a_job_can_save_its_work_when_it_is_told_to_stop(rest):

@@ -209,6 +209,8 @@ def _streams(job: JobDescription, plan: Plan) -> Lines:
         lines[command] = parts[path] + number if path in parts else path
         # Streamed output survives if the job is killed. But two streams to one file would overwrite each other.
         can_stream = path != os.devnull and job.stdout != job.stderr and plan.transfer is not TransferMode.NO
+        # On Unix only the wrapper keeps HTCondor from dropping the end of a stream.
+        can_stream = can_stream and plan.options.universe.is_native
         if can_stream and {f"stream_{command}", f"transfer_{command}"}.isdisjoint(plan.options.passed_on):
             lines[f"MY.{attribute}"] = _in_scratch_folder(plan)
     return lines

@@ -65,6 +65,17 @@ gridgate_tidy() (
     done' sh {} +
 )
 
+# Waits, for up to a minute, until HTCondor has read all of stdout and stderr. If it streams them, it drops whatever is
+# still in the pipes when this script ends. Linux tells how much that is through FIONREAD, and macOS as the size.
+gridgate_flush() (
+  export PATH=/usr/bin:/bin LC_ALL=C
+  unset PERL5OPT PERL5LIB
+  perl -e '
+    sub unread { my $bytes = pack "i", 0; ioctl $_[0], 0x541B, $bytes; -s $_[0] || unpack "i", $bytes }
+    select undef, undef, undef, 0.005 while time < $^T + 60 && grep { -p $_ && unread $_ } *STDOUT, *STDERR
+  ' 2>&9
+)
+
 # Passes a signal on to the job, which may not have written its process id yet.
 gridgate_forward() {
   gridgate_interrupted=yes
@@ -113,6 +124,7 @@ gridgate_killed=
 [ "$gridgate_status" -le 128 ] || [ ! -s "$gridgate_own/killed" ] || gridgate_killed=yes
 trap '' $gridgate_signals
 gridgate_tidy
+! command -pv perl >/dev/null || gridgate_flush
 if [ -n "$gridgate_killed" ]; then
   trap - $gridgate_signals
   ulimit -c 0
