@@ -26,6 +26,7 @@ from jobmanagers.backends import BACKENDS, AnyBackend
 from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.faults import did_you_mean
 from jobmanagers.fork.backend import ForkSettings
+from jobmanagers.slurm.settings import SlurmSettings
 
 
 class ConfigError(Exception):
@@ -46,6 +47,7 @@ class Config(msgspec.Struct, forbid_unknown_fields=True):
     accounting: AccountingSettings = AccountingSettings()
     fork: ForkSettings = ForkSettings()
     condor: CondorSettings = CondorSettings()
+    slurm: SlurmSettings = SlurmSettings()
     info: InfoSettings = InfoSettings()
     runtimes: dict[str, RuntimeSettings] = {}
     """Once loaded: with those of `info.software`, which then has every one that is tied to machines."""
@@ -213,7 +215,9 @@ def _completed_queues(config: Config) -> dict[str, QueueSettings]:
     """Return the queues that take jobs, each with its manager. Every back end has a queue of its own name."""
     enabled = config.backends()
     if not enabled:
-        raise ValueError("fork.enabled is false and there is no pool, so no job could run: set condor.config")
+        raise ValueError(
+            "fork.enabled is false and there is no pool, so no job could run: set condor.config or slurm.config"
+        )
     batch_systems = [name for name in (*enabled, *BACKENDS) if not BACKENDS[name].runs_on_head_node]
     queues = {}
     for name, queue in (dict.fromkeys(enabled, QueueSettings()) | config.queues).items():

@@ -24,6 +24,9 @@ if TYPE_CHECKING:  # Commands that only read the settings start faster without T
     from infoprovider.support.reactor import Reactor
     from jobmanagers.manager import JobManager, Reporter
 
+Listing = dict[str, list[tuple[str, ...]]]
+"""For each of an account's jobs in a scheduler's queue, its rows there. Only the back end knows their columns."""
+
 
 @dataclass(frozen=True)
 class ManagerContext:
@@ -36,6 +39,7 @@ class ManagerContext:
     pool: Callable[[], PoolView]  # returns the latest view
     report: Reporter
     report_outage: Callable[[str], None]  # takes the reason why the scheduler cannot be asked, or "" once it can
+    site_listing: Callable[[], Listing | None] = lambda: None  # returns the account's part of `Backend.list_jobs`
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     """One way to run jobs, with its settings.
 
     A subclass has one field, `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
-    Only `create_manager`, `transfer_tools` and `run_probe` may block or import a scheduler's own library.
+    Only `create_manager`, `list_jobs`, `transfer_tools` and `run_probe` may block or import a scheduler's own library.
     """
 
     runs_on_head_node: ClassVar[bool] = False
@@ -100,6 +104,15 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     def away_seconds(self) -> float:
         """How long a machine that has left the pool is still expected back."""
         return 0
+
+    @property
+    def poll_seconds(self) -> float | None:
+        """The longest pause between two calls of `list_jobs`, or None if the back end needs no such calls."""
+        return None
+
+    def list_jobs(self, accounts: Iterable[str]) -> dict[str, Listing]:
+        """List these accounts' jobs with one query. The server calls this in a thread. Raises `PoolError`."""
+        raise NotImplementedError
 
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         """Return each list of accounts and identities in the settings, by its key."""

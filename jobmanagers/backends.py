@@ -2,8 +2,9 @@
 
 from jobmanagers.condor.backend import CondorBackend
 from jobmanagers.fork.backend import ForkBackend
+from jobmanagers.slurm.backend import SlurmBackend
 
-AnyBackend = CondorBackend | ForkBackend
+AnyBackend = CondorBackend | SlurmBackend | ForkBackend
 
 # The first one that is enabled has the default queue.
-BACKENDS: dict[str, type[AnyBackend]] = {"condor": CondorBackend, "fork": ForkBackend}
+BACKENDS: dict[str, type[AnyBackend]] = {"condor": CondorBackend, "slurm": SlurmBackend, "fork": ForkBackend}

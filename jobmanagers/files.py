@@ -7,6 +7,19 @@ import stat
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
 
+# Machines that share the head node's files still each have their own programs in these.
+_SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
+
+
+def is_installed(path: str) -> bool:
+    """Tell whether the path is in a system folder, where each machine has its own copy."""
+    return os.path.normpath(path).startswith(_SYSTEM_FOLDERS)
+
+
+def crlf_error(path: str) -> JobError:
+    message = f"executable {path} has Windows line ends (CRLF), so Unix cannot start it; convert it with dos2unix"
+    return JobError(Cause.NOT_EXECUTABLE, message, "executable")
+
 
 def check_streams(job: JobDescription) -> None:
     """Raise `JobError` unless the job can enter its directory, read its stdin, and write its stdout and stderr."""

@@ -1,7 +1,7 @@
 """The interface of a job manager. One runs in each account's agent, as that account."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from signal import Signals
@@ -148,6 +148,9 @@ class JobManager(ServiceTree, ABC):
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         """Use the site's changed settings. Those in `Backend.fixed_settings` are the same as before."""
+
+    def note_listed(self, job_ids: Iterable[str]) -> None:
+        """Take the news that these jobs' rows in `ManagerContext.site_listing` have changed."""
 
     async def explain(self, job_id: str, job: JobDescription) -> str:
         """Say in a sentence why the job waits, or return "" if it is only being started."""

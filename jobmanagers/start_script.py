@@ -44,7 +44,7 @@ def start_command(job: JobDescription, *, is_local_file: bool = True) -> list[st
     `is_local_file` says that the program is the head node's file of that name.
     """
     shell = [job.shell] if is_local_file and is_bare_script(job.executable_path) else []
-    wrappers = [word for path in job.wrappers for word in _bash(_site_script("wrapper", path), path)]
+    wrappers = [word for path in job.wrappers for word in bash_command(_site_script("wrapper", path), path)]
     return [*wrappers, *_source_scripts(job), *shell]
 
 
@@ -76,10 +76,11 @@ def _source_scripts(job: JobDescription) -> list[str]:
         code += _SOURCE.format(arguments=arguments, runtime=shlex.quote(script.runtime))
     if len(code.encode()) > _MAX_BYTES:
         raise JobError(Cause.LIMIT, f"the job's runtime environments and their options exceed {_MAX_BYTES} bytes")
-    return _bash(f'{code}trap - EXIT; unset -f exit; exec "$@"', "gridgate")
+    return bash_command(f'{code}trap - EXIT; unset -f exit; exec "$@"', "gridgate")
 
 
-def _bash(code: str, name: str) -> list[str]:
+def bash_command(code: str, name: str) -> list[str]:
+    """Return the words that run the code, with `name` as its $0. Any further words are its arguments."""
     # With -p, bash reads no start-up file and no function that the job's environment names.
     return ["/bin/bash", "-p", "-c", code, name]
 

@@ -22,7 +22,7 @@ from infoprovider.support.background import Work, in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import ServiceTree
 from jobmanagers.arrays import Array, task_id
-from jobmanagers.backend import ManagerContext
+from jobmanagers.backend import Listing, ManagerContext
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import JobManager, Outcome, Status, failed
 from jobmanagers.pool_view import PoolView
@@ -46,6 +46,7 @@ class Agent(ServiceTree):
         self.is_set_up = False
         self._setup: messages.AgentSetup
         self._pool = PoolView()
+        self._listings: dict[str, Listing] = {}  # by job manager
         self._stores = Stores()
         self._work: dict[str, Deferred[None]] = {}  # by job
         self._with_manager: dict[str, Advance] = {}  # the jobs whose end has not been reported
@@ -61,6 +62,8 @@ class Agent(ServiceTree):
                 self._configure(message)
             case messages.PoolUpdate():
                 self._pool = message.pool
+            case messages.Listed():
+                self._note_listed(message)
             case Advance():
                 self._advance(message)
             case messages.Ask():
@@ -74,6 +77,14 @@ class Agent(ServiceTree):
         self._stager = Stager(self._reactor, FileMovers(self._reactor, setup, self._stores))
         for name in self.namedServices:
             self._manager(name).reconfigure(setup.backends[name], setup.software)
+
+    def _note_listed(self, news: messages.Listed) -> None:
+        listing = self._listings.setdefault(news.manager, {})
+        listing.update(news.changed)
+        for job_id in news.gone:
+            del listing[job_id]
+        if news.manager in self.namedServices:
+            self._manager(news.manager).note_listed([*news.changed, *news.gone])
 
     def _advance(self, job: Advance) -> None:
         """Start the work that the job's state calls for, in place of any earlier work on that job."""
@@ -213,6 +224,7 @@ class Agent(ServiceTree):
                 pool=lambda: self._pool,
                 report=self._report,
                 report_outage=lambda problem: self._send(messages.SchedulerDown(name, problem)),
+                site_listing=lambda: self._listings.get(name),
             )
             manager = self._setup.backends[name].create_manager(context)
             manager.setName(name)

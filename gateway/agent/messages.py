@@ -12,6 +12,7 @@ from twisted.python.failure import Failure
 from gateway.model.encoding import pack, unpack
 from gateway.model.request import Ending, JobRequest
 from gateway.settings.storage import StorageSettings
+from jobmanagers.backend import Listing
 from jobmanagers.backends import AnyBackend
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Fault
@@ -47,6 +48,14 @@ class PoolUpdate(Message, frozen=True):
     """Gives the agent the latest view of the pool's machines."""
 
     pool: PoolView
+
+
+class Listed(Message, frozen=True):
+    """Says which of the account's jobs have changed in a scheduler's queue, and which have left it."""
+
+    manager: str
+    changed: Listing
+    gone: list[str]
 
 
 class Advance(Message, frozen=True):
@@ -292,7 +301,7 @@ class SchedulerDown(Message, frozen=True):
     problem: str
 
 
-ToAgent = AgentSetup | PoolUpdate | Advance | Ask
+ToAgent = AgentSetup | PoolUpdate | Listed | Advance | Ask
 FromAgent = Answer | Reported | Staged | SchedulerDown
 
 

@@ -26,6 +26,7 @@ from gateway.server.jobs.dependencies import Dependencies
 from gateway.server.jobs.input_stores import InputStores
 from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.listings import QueuePoller
 from gateway.server.jobs.pool_updates import PoolUpdates
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
@@ -79,6 +80,7 @@ class Server(ServiceTree):
         access_admin = AccessAdmin(access, store, job_control)
         self.reloader = Reloader(config, launcher, access, agents, lifecycle, monitor)
         site_status = SiteStatusReporter(intake, agents, monitor)
+        polled = [name for name, backend in config.backends().items() if backend.poll_seconds]
 
         async def check_agents() -> None:
             agents.check_agents(busy={job.account for job in store.live.values()})
@@ -101,6 +103,7 @@ class Server(ServiceTree):
             Deadlines(reactor, store, lifecycle, agents, dependencies),
             Periodic(reactor, config.limits.request_seconds / 2, check_agents),
             PoolUpdates(config, database, monitor, agents),
+            *(QueuePoller(reactor, config, name, store, lifecycle, agents) for name in polled),
             # The rules may have changed since the last run, so this comes before any stored job can start.
             ban_enforcer,
             arrays,

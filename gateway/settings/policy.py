@@ -14,6 +14,7 @@ from infoprovider.settings import AttributeName
 from jobmanagers.backend import Backend
 from jobmanagers.description import AttributeValue
 from jobmanagers.faults import did_you_mean
+from jobmanagers.slurm.settings import SlurmName
 from jobmanagers.start_script import read_script
 
 GroupName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\Z")]
@@ -23,6 +24,10 @@ class PolicySettings(Table, frozen=True):
     """One table `[vos.NAME]`, and the same keys of a queue."""
 
     accounting_group: GroupName | None = None
+    partition: SlurmName | None = None
+    account: SlurmName | None = None
+    qos: SlurmName | None = None
+    """These three are for Slurm. Without an `account`, the `accounting_group` is used as one."""
     priority: Annotated[int, Meta(ge=-(10**6), le=10**6)] | None = None
     attributes: dict[AttributeName, AttributeValue] = {}
     """Further attributes for the job's record in the batch system."""

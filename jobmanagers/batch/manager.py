@@ -1,5 +1,6 @@
 """The job manager for any batch system. It submits jobs, follows them, and reports each change."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -165,6 +166,7 @@ class BatchManager(JobManager):
         was_queued = await self._remover.remove(followed.job, reason)
         self._refresh(followed)
         if was_queued or not self._is_followed(followed):
+            self._refresh_soon(followed.job.id)
             return
         if not followed.progress.copies and not followed.job.record.exists():
             self._end(followed, failed(CANCELLED))
@@ -222,12 +224,16 @@ class BatchManager(JobManager):
     async def reconcile(self) -> None:
         """Compare all the account's jobs with one listing of the queue. A job that is not listed has ended."""
         await self._arrays.reconcile()
-        submitted = [followed for followed in self._jobs.values() if not followed.awaits_scheduler]
+        await self._compare_with_queue(self._jobs.values())
+
+    async def _compare_with_queue(self, wanted: Iterable[_Followed]) -> bool:
+        """Return whether the scheduler answered."""
+        submitted = [followed for followed in wanted if not followed.awaits_scheduler]
         if not submitted and not self._calls.outage:
-            return
+            return True
         before = [dict(followed.progress.copies) for followed in submitted]
         jobs = {followed.job.id: followed.job for followed in submitted}
-        with suppress(JobError):
+        try:
             queue = await self._calls.call(partial(self._system.list_queue, jobs))
             for number, (followed, copies) in enumerate(zip(submitted, before, strict=True), 1):
                 if number % _REFRESHES_AT_ONCE == 0:
@@ -236,10 +242,21 @@ class BatchManager(JobManager):
                 # The listing is out of date for a job that has changed meanwhile.
                 if self._is_followed(followed) and followed.progress.copies == copies:
                     await self._compare(followed, queue.get(followed.job.id, []))
+        except JobError:
+            return False
+        return True
 
     async def _compare(self, followed: _Followed, queued: list[QueueEntry]) -> None:
         """Update a job from its entries in the queue, or else from the history. If neither has its end, it is lost."""
         entries = queued or await self._calls.call(partial(self._system.read_history, followed.job))
+        if (
+            not entries
+            and await self._calls.call(partial(self._system.was_forgotten, followed.job))
+            and not followed.removing
+        ):
+            followed.progress = self._system.track(followed.job)
+            followed.submitting = in_background(self._submit(followed))
+            return
         followed.progress.update(entries, left_queue=not queued)
         self._act_on_progress(followed)
         if queued:

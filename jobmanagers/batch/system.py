@@ -68,10 +68,6 @@ class BatchSystem(ServiceTree, ABC):
         """Raise `JobError` if the job could never run."""
 
     @abstractmethod
-    async def render(self, job: BatchJob) -> str:
-        """Check the job once more, write any files that it needs, and return the text to submit."""
-
-    @abstractmethod
     async def submit(self, job: BatchJob, text: str) -> Submitted:
         """Submit the job. Raises `SchedulerBusy` to have it wait, and `JobError` if it is refused permanently."""
 
@@ -101,6 +97,14 @@ class BatchSystem(ServiceTree, ABC):
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         """Use the site's changed settings, as in `JobManager.reconfigure`."""
+
+    async def render(self, job: BatchJob) -> str:
+        """Return the text for `submit`, if there is any. Raises `JobError` if the job can no longer run."""
+        return ""
+
+    async def was_forgotten(self, job: BatchJob) -> bool:
+        """Tell whether a job that has left no trace was lost before it started. If so, it is submitted again."""
+        return False
 
     def kind(self, rendered: Rendered) -> Hashable:
         """Return a value that is equal for jobs that `submit_group` can take together. By default each goes alone."""

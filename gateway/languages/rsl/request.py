@@ -22,8 +22,9 @@ SUBMIT = (
     "xcount", "cores", "gpus", "disk", "whole_machine", "platform", "software", "condor_os", "condor_arch",
     "condor_submit", "file_stage_in", "file_stage_in_shared", "file_stage_out", "file_clean_up", "scratch_dir",
     "gass_cache", "remote_io_url", "queue", "username", "dry_run", "two_phase", "expiration", "rsl_substitution",
+    "project",
     # These are checked, and change nothing.
-    "project", "gram_my_job", "proxy_timeout", "save_state", "save_job_description", "loglevel", "logpattern",
+    "gram_my_job", "proxy_timeout", "save_state", "save_job_description", "loglevel", "logpattern",
 )
 STDIO_UPDATE = ("stdout", "stderr", "stdout_position", "stderr_position", "remote_io_url")
 RESTART = (*STDIO_UPDATE, "restart", "restart_contacts", "rsl_substitution", "proxy_timeout")
@@ -87,6 +88,8 @@ def read_request(
         proxy=context.spool.proxy,
         job_type=job_type,
         count=count,
+        ranks=_ranks(given, job_type),
+        project=given.text("project"),
         resources=_resources(given, cores),
         placement=_placement(given),
     )
@@ -150,7 +153,7 @@ def _check_ignored(given: Attributes) -> None:
     given.number("proxy_timeout")
     for name in ("save_state", "save_job_description", "restart_contacts"):
         given.flag(name)
-    for name in ("project", "loglevel", "logpattern"):
+    for name in ("loglevel", "logpattern"):
         given.text(name)
     for name in ("stdout_position", "stderr_position"):
         given.choice(name, ("0",))
@@ -172,6 +175,11 @@ def _copies(given: Attributes) -> tuple[JobType, int, int]:
     if job_type is JobType.SINGLE:
         return job_type, 1, cores or count
     return job_type, count, cores or 1
+
+
+def _ranks(given: Attributes, job_type: JobType) -> int | None:
+    hosts = given.number("host_count", 1)
+    return max(given.number("count", 1) or 1, hosts) if job_type is JobType.MPI and hosts else None
 
 
 def _resources(given: Attributes, cores: int) -> Resources:

@@ -22,6 +22,7 @@ from gateway.server.jobs.context import site_environment
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
+from jobmanagers.backend import Listing
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.pool_view import PoolView
 
@@ -65,6 +66,8 @@ class Agents(AsyncService):
         self._down: dict[str, IDelayedCall] = {}  # when each lost agent is started again
         self._numbers = itertools.count()
         self._pool = PoolView()
+        self._listings: dict[str, dict[str, Listing]] = {}  # by job manager and account
+        self._outages: dict[str, str] = {}  # why the server cannot list a scheduler's queue, by job manager
 
     async def stop(self) -> None:
         """Disconnect the agents, which then end. Their jobs run on."""
@@ -110,6 +113,22 @@ class Agents(AsyncService):
         for agent in self._agents.values():
             agent.channel.send(messages.PoolUpdate(pool))
 
+    def update_listings(self, manager: str, listings: dict[str, Listing]) -> None:
+        """Give each agent what has changed in its account's part of a scheduler's queue."""
+        earlier, self._listings[manager] = self._listings.get(manager, {}), listings
+        self.note_outage(manager, "")
+        for account in (earlier.keys() | listings.keys()) & self._agents.keys():
+            before, now = earlier.get(account, {}), listings.get(account, {})
+            if now != before:
+                changed = {job_id: rows for job_id, rows in now.items() if rows != before.get(job_id)}
+                self._agents[account].channel.send(messages.Listed(manager, changed, list(before.keys() - now.keys())))
+
+    def note_outage(self, manager: str, problem: str) -> None:
+        """Record why the server cannot list a scheduler's queue, or with "" that it can."""
+        if bool(problem) != bool(self._outages.get(manager)):
+            log.warn("{problem}", problem=problem or f"the {manager} scheduler answers again")
+        self._outages[manager] = problem
+
     def reconfigure(self) -> None:
         """Give the present settings to the agents that are running."""
         for account, agent in self._agents.items():
@@ -117,14 +136,15 @@ class Agents(AsyncService):
 
     def outage(self, account: str, manager: str) -> str:
         """Return why the account's agent cannot ask this job manager's scheduler, or "" if it can."""
-        return self._agents[account].outages.get(manager, "") if account in self._agents else ""
+        own = self._agents[account].outages.get(manager, "") if account in self._agents else ""
+        return own or self._outages.get(manager, "")
 
     def is_down(self, account: str) -> bool:
         """Tell whether the account's agent was lost, and `on_agent_lost` has not yet been called."""
         return account in self._down
 
     def any_scheduler_down(self) -> bool:
-        return any(any(agent.outages.values()) for agent in self._agents.values())
+        return any(self._outages.values()) or any(any(agent.outages.values()) for agent in self._agents.values())
 
     def check_agents(self, busy: set[str]) -> None:
         """Stop the agents that have had nothing to do for a while, and replace any that hangs."""
@@ -153,6 +173,8 @@ class Agents(AsyncService):
             agent = self._agents[account] = _Agent(channel, now, now)
             channel.send(self._setup(account))
             channel.send(messages.PoolUpdate(self._pool))
+            for manager, listings in self._listings.items():
+                channel.send(messages.Listed(manager, listings.get(account, {}), []))
             in_background(self._start(account, agent))
         self._agents[account].used_at = now
         return self._agents[account]

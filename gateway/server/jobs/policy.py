@@ -26,6 +26,9 @@ def with_policy(job: JobDescription, queue: str, vo: str | None, config: Config)
 
 def _applied(job: JobDescription, policy: PolicySettings, config: Config) -> JobDescription:
     job = with_site_runtimes(job, policy.runtimes, config.runtimes)
+    if policy.partition or policy.account or policy.qos:
+        partition, account = policy.partition or job.partition, policy.account or job.account
+        job = replace(job, partition=partition, account=account, qos=policy.qos or job.qos)
     if not (policy.accounting_group or policy.attributes or policy.environment or policy.wrapper):
         return job
     replaced = {name.lower() for name in policy.attributes}

@@ -1,6 +1,5 @@
 """Keep a job away from machines that cannot run its executable, such as one that a fork job built."""
 
-import os
 from collections.abc import Sequence
 
 from infoprovider.model.platforms import any_of, arch_spellings, opsys_spellings, os_family_clause
@@ -11,9 +10,7 @@ from jobmanagers.condor.options.parsing import TransferMode
 from jobmanagers.condor.placement.clauses import Clause
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.faults import Cause, JobError
-
-# Machines that share a file system domain still each have their own programs in these.
-_SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/")
+from jobmanagers.files import crlf_error, is_installed
 
 
 def check_line_ends(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> None:
@@ -25,8 +22,7 @@ def check_line_ends(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> 
     else:
         may_reach_windows = not all(rules_out(plan.requirements, OpSys=name) for name in opsys_spellings("windows"))
     if not may_reach_windows:
-        message = f"executable {path} has Windows line ends (CRLF), so Unix cannot start it; convert it with dos2unix"
-        raise JobError(Cause.NOT_EXECUTABLE, message, "executable")
+        raise crlf_error(path)
 
 
 def executable_clause(path: str, plan: Plan, suitable: Sequence[MachineClass]) -> Clause | None:
@@ -35,7 +31,7 @@ def executable_clause(path: str, plan: Plan, suitable: Sequence[MachineClass]) -
     The clause comes from the file's header and not from the pool view, so it is right for any pool.
     """
     binary = _binary(path, plan)
-    if not binary or (_is_installed(path) and plan.transfer is TransferMode.NO):
+    if not binary or (is_installed(path) and plan.transfer is TransferMode.NO):
         return None
     if plan.stays_in_home_domain and all(binary.may_run_on(kind.platform) for kind in suitable):
         return None
@@ -47,7 +43,7 @@ def executable_clause(path: str, plan: Plan, suitable: Sequence[MachineClass]) -
     if arches := [spelling for arch in binary.arches_that(can_run_it=False) for spelling in arch_spellings(arch)]:
         unable = f"({unable} || {os_family_clause(binary.os_family)} && {any_of('TARGET.Arch', arches)})"
     able = f"!{unable}"
-    if _is_installed(path) and plan.transfer is TransferMode.IF_NEEDED:
+    if is_installed(path) and plan.transfer is TransferMode.IF_NEEDED:
         # In the home domain nothing is transferred, so each machine runs its own copy.
         able += f" || TARGET.FileSystemDomain == {string(plan.home_domain)}"
     return Clause(f"({able})", f"an executable built for {binary}")
@@ -57,7 +53,7 @@ def check_built_for(path: str, plan: Plan, suitable: Sequence[MachineClass], poo
     """Refuse an executable that none of the suitable machines can run."""
     if not (binary := _binary(path, plan)):
         return
-    installed = _is_installed(path)
+    installed = is_installed(path)
     if any(binary.may_run_on(kind.platform) or (installed and _runs_in_place(plan, kind)) for kind in suitable):
         return
     able = [kind for kind in pool if binary.may_run_on(kind.platform)]
@@ -77,11 +73,6 @@ def _is_native_program(plan: Plan) -> bool:
 
 def _binary(path: str, plan: Plan) -> Binary | None:
     return read_binary(path) if _is_native_program(plan) else None
-
-
-def _is_installed(path: str) -> bool:
-    """Tell whether the path is in a system folder, where each machine has its own copy."""
-    return os.path.normpath(path).startswith(_SYSTEM_FOLDERS)
 
 
 def _may_reach_its_platform(binary: Binary, plan: Plan) -> bool:

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from contextlib import suppress
 
+from jobmanagers.batch.streams import join_copies
 from jobmanagers.condor.expressions import is_plain
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import using_file
@@ -21,19 +21,12 @@ def stream_parts(job: JobDescription) -> dict[str, str]:
 
 def join_parts(job: JobDescription) -> None:
     """Join the parts into the job's stdout and stderr, in the order of the copies. Blocks on the disk."""
-    for path, stem in stream_parts(job).items():
+    if not job.writes_beside_spool:
+        join_copies(job, stream_parts(job))
+        return
+    for path, part in stream_parts(job).items():
         with using_file("stdout" if path == job.stdout else "stderr", path):
-            if job.writes_beside_spool:
-                _move_only_part(stem, path)
-            else:
-                _join(stem, job.count, path)
-
-
-def _join(stem: str, count: int, path: str) -> None:
-    with open(path, "wb") as whole:
-        for number in range(count):
-            with suppress(FileNotFoundError), open(f"{stem}{number}", "rb") as part:
-                shutil.copyfileobj(part, whole)
+            _move_only_part(part, path)
 
 
 def _move_only_part(part: str, path: str) -> None:

@@ -1,0 +1,215 @@
+"""Chooses the partitions and nodes that a job may have. Slurm itself ignores a node's architecture and system."""
+
+import platform as head_node
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from infoprovider.formats import wording
+from infoprovider.model.cluster import Cluster, NodeGroup, Partition
+from infoprovider.model.platform_names import ANY_PLATFORM, select
+from infoprovider.model.platforms import Platform, normal_arch, normal_os_family
+from infoprovider.model.versions import compare_versions
+from jobmanagers.binaries import Binary
+from jobmanagers.description import JobDescription, JobType, Software
+from jobmanagers.faults import Cause, JobError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a job may run."""
+
+    partitions: tuple[str, ...]
+    nodes: tuple[NodeGroup, ...]
+    excluded: tuple[NodeGroup, ...]  # the other nodes of those partitions
+
+    @property
+    def platforms(self) -> dict[Platform, str]:
+        """Each platform with the names of its nodes."""
+        platforms = dict.fromkeys(group.platform for group in self.nodes)
+        return {each: ",".join(group.names for group in self.nodes if group.platform == each) for each in platforms}
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Some nodes, as one partition offers them."""
+
+    partition: Partition
+    nodes: NodeGroup
+
+    @property
+    def cores(self) -> int:
+        return min(self.nodes.cores, self.partition.max_cores_per_node or self.nodes.cores)
+
+    @property
+    def memory(self) -> int:
+        return min(self.nodes.memory_mib, self.partition.max_memory_mib_per_node or self.nodes.memory_mib)
+
+
+class Placer:
+    """Places the jobs of one account."""
+
+    def __init__(self, cluster: Cluster, default_arch: Iterable[str], unix_groups: Collection[str]) -> None:
+        self._cluster = cluster
+        self._default_arches = {normal_arch(arch) for arch in default_arch or [head_node.machine()]}
+        self._unix_groups = unix_groups
+        self._present = {group.platform for group in cluster.nodes}
+
+    def place(self, job: JobDescription, binary: Binary | None) -> Target:
+        """Return where the job may run. Raises `JobError` if it would wait for ever, or could not start."""
+        everywhere = self._places(job)
+        wanted, is_wanted = self._wanted_platforms(job)
+        places = [place for place in everywhere if is_wanted(place.nodes.platform)]
+        if not places:
+            message = f"no node has {wanted}; you can use {_platform_names(everywhere, ', ')}"
+            raise JobError(Cause.NO_MACHINE, message, "platform")
+        try:
+            places = _able(places, job, binary)
+        except JobError as error:
+            raise JobError(
+                error.fault.cause, f"{error}{_advice(everywhere, job, binary)}", error.fault.attribute
+            ) from None
+        return self._target(_preferred(places))
+
+    def _places(self, job: JobDescription) -> list[_Place]:
+        """Return the places in the queue's partition, or else in all partitions that are open to the account."""
+        places = []
+        for partition in self._cluster.partitions:
+            is_meant = (
+                partition.name == job.partition if job.partition else partition.is_default or partition.is_offered
+            )
+            if is_meant and not (partition.groups and set(partition.groups).isdisjoint(self._unix_groups)):
+                places += [
+                    _Place(partition, group) for group in self._cluster.nodes if partition.name in group.partitions
+                ]
+        if not places:
+            named = f" {job.partition}" if job.partition else ""
+            message = (
+                f"Slurm has no partition{named} with nodes that your account may use; please tell the site's admin"
+            )
+            raise JobError(Cause.NO_MACHINE, message, "queue")
+        return places
+
+    def _wanted_platforms(self, job: JobDescription) -> tuple[str, Callable[[Platform], bool]]:
+        """Return the platforms that the job asks for, in words and as a test."""
+        asked = job.placement
+        names = asked.platforms or asked.default_platforms
+        systems, arches = set(map(normal_os_family, asked.opsys)), set(map(normal_arch, asked.arch))
+        default_arches = arches or self._default_arches
+        if names:
+            named = {platform for name in names for platform in self._named(name, default_arches)}
+        else:
+            named = {platform for platform in self._present if platform.arch in default_arches}
+
+        def is_wanted(platform: Platform) -> bool:
+            has_system = not systems or platform.os_family in systems
+            return platform in named and has_system and (not arches or platform.arch in arches)
+
+        words = " and ".join(" or ".join(each) for each in (names, asked.opsys, asked.arch) if each)
+        if not words:
+            return f"the default architecture, {' or '.join(sorted(default_arches))}", is_wanted
+        return f"the platform {words}", is_wanted
+
+    def _named(self, name: str, default_arches: Collection[str]) -> list[Platform]:
+        """Return the platforms that a name selects. A system's family alone keeps the default architecture."""
+        if (selection := select(name, self._present)) is None:
+            offered = sorted(platform.name for platform in self._present)
+            message = f"there is no platform {name}; this cluster has {', '.join(offered)}"
+            raise JobError(Cause.NO_MACHINE, message + did_you_mean(name, offered), "platform")
+        has_arch = selection.platforms or selection.arch or name.lower() == ANY_PLATFORM
+        return [
+            each for each in self._present if selection.includes(each) and (has_arch or each.arch in default_arches)
+        ]
+
+    def _target(self, places: list[_Place]) -> Target:
+        partitions = tuple(dict.fromkeys(place.partition.name for place in places))
+        nodes = tuple(dict.fromkeys(place.nodes for place in places))
+        others = (group for group in self._cluster.nodes if group not in nodes)
+        return Target(partitions, nodes, tuple(group for group in others if set(group.partitions) & set(partitions)))
+
+
+def _able(places: list[_Place], job: JobDescription, binary: Binary | None) -> list[_Place]:
+    """Return the places that can run the job. Raises `JobError`, which names the first need that none meets."""
+    names, needs = _platform_names(places, ", "), job.resources
+    if binary and not (places := [place for place in places if binary.may_run_on(place.nodes.platform)]):
+        message = f"executable {job.executable_path} was built for {binary}, but the job is sent to {names}"
+        raise JobError(Cause.NOT_EXECUTABLE, message, "executable")
+    for wanted in job.placement.software:
+        if not (places := [place for place in places if _has_software(place.nodes, wanted)]):
+            software = wanted.name + ",".join(map("".join, wanted.versions))
+            raise JobError(Cause.NO_MACHINE, f"no node of {names} has the software {software}", "software")
+    limits: tuple[tuple[str, int, Callable[[_Place], float], Callable[[int], str]], ...] = (
+        ("gpus", needs.gpus, lambda place: place.nodes.gpus, lambda amount: wording.count(amount, "GPU")),
+        ("xcount", needs.cores, lambda place: place.cores, lambda amount: wording.count(amount, "core")),
+        ("min_memory", needs.memory, lambda place: place.memory, wording.memory),
+        ("max_wall_time", needs.wall_time or 0, _max_seconds, lambda amount: wording.count(-(-amount // 60), "minute")),
+    )
+    for attribute, asked, limit, text in limits:
+        largest = max(map(limit, places))
+        if not (places := [place for place in places if limit(place) >= asked]):
+            message = f"the job asks for {text(asked)}, and the nodes that could take it allow {text(int(largest))}"
+            raise JobError(Cause.NO_MACHINE, message, attribute)
+    return _with_enough_nodes(places, job)
+
+
+def _with_enough_nodes(places: list[_Place], job: JobDescription) -> list[_Place]:
+    """Return the places where all of an MPI job fits at once, in one partition and on one architecture."""
+    if job.job_type is not JobType.MPI:
+        able = [place for place in places if place.partition.min_nodes <= 1]
+        if not able:
+            raise JobError(
+                Cause.NO_MACHINE, "the partition takes only jobs of several nodes; use (job_type=mpi)", "queue"
+            )
+        return able
+    rooms = {}
+    for key in dict.fromkeys((place.partition, place.nodes.platform.arch) for place in places):
+        together = [place for place in places if (place.partition, place.nodes.platform.arch) == key]
+        per_node = sorted(
+            (_copies_on_node(each, job) for each in together for _ in range(each.nodes.count)), reverse=True
+        )
+        if not (job.ranks and job.count < key[0].min_nodes):
+            rooms[key] = sum(per_node[: key[0].max_nodes])
+    fitting = [key for key, room in rooms.items() if room >= job.count]
+    if not fitting:
+        needed = wording.count(job.count, "node" if job.ranks else "rank")
+        room = max(rooms.values(), default=0)
+        message = f"the job needs {needed} at once, and a partition has room for {room} of that size"
+        raise JobError(Cause.NO_MACHINE, message, "count")
+    arch = max(fitting, key=lambda key: (key[0].is_default, rooms[key]))[1]
+    return [place for place in places if (place.partition, arch) in fitting and place.nodes.platform.arch == arch]
+
+
+def _copies_on_node(place: _Place, job: JobDescription) -> int:
+    needs = job.resources
+    if job.ranks or needs.whole_machine:
+        return 1
+    pairs = ((place.cores, needs.cores), (place.memory, needs.memory), (place.nodes.gpus, needs.gpus))
+    return min(amount // each for amount, each in pairs if each)
+
+
+def _max_seconds(place: _Place) -> float:
+    return place.partition.max_seconds or float("inf")
+
+
+def _has_software(nodes: NodeGroup, wanted: Software) -> bool:
+    return any(
+        name.lower() == wanted.name.lower()
+        and all(version and compare_versions(version, *test) for test in wanted.versions)
+        for name, version in nodes.software
+    )
+
+
+def _preferred(places: list[_Place]) -> list[_Place]:
+    """Keep to the default partition, except for the architectures that it cannot offer to this job."""
+    by_default = {place.nodes.platform.arch for place in places if place.partition.is_default}
+    return [place for place in places if place.partition.is_default or place.nodes.platform.arch not in by_default]
+
+
+def _advice(everywhere: list[_Place], job: JobDescription, binary: Binary | None) -> str:
+    try:
+        return f". It would run with (platform={_platform_names(_able(everywhere, job, binary), ' ')})"
+    except JobError:
+        return ""
+
+
+def _platform_names(places: Iterable[_Place], separator: str) -> str:
+    return separator.join(sorted({place.nodes.platform.name for place in places}))
