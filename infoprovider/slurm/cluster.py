@@ -1,9 +1,68 @@
 """Reads a cluster's nodes and partitions."""
 
-from infoprovider.model.cluster import Cluster
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from infoprovider.model.cluster import Cluster, NodeGroup, Partition
+from infoprovider.model.node_lists import compress
+from infoprovider.model.platforms import Platform
+from infoprovider.model.summary import Size
+from infoprovider.slurm.commands import run
+from infoprovider.slurm.nodes import Node, Packages, parse_nodes
 from infoprovider.slurm.settings import ClusterSettings
 
 
 def read_cluster(settings: ClusterSettings) -> Cluster:
     """Blocks, and raises `PoolError`."""
-    raise NotImplementedError
+    nodes, _ = read_nodes(settings)
+    return cluster_of(nodes, read_partitions(settings))
+
+
+def read_nodes(settings: ClusterSettings) -> tuple[dict[Node, list[str]], int]:
+    """Ask the controller, and return what `parse_nodes` does. Only scontrol tells a node's architecture."""
+    return parse_nodes(run(settings, "scontrol", "--all", "--details", "show", "nodes"), settings.features)
+
+
+def read_partitions(settings: ClusterSettings) -> list[Partition]:
+    lines = run(settings, "scontrol", "--all", "--oneliner", "show", "partitions").splitlines()
+    return [_partition(dict(re.findall(r"(\w+)=(\S*)", line))) for line in lines if line.startswith("PartitionName=")]
+
+
+def cluster_of(nodes: Mapping[Node, list[str]], partitions: Iterable[Partition]) -> Cluster:
+    """Group the nodes that differ only in their present state."""
+    groups: defaultdict[tuple[Platform, Size, tuple[str, ...], Packages], list[str]] = defaultdict(list)
+    for node, names in nodes.items():
+        groups[node.platform, node.size, node.partitions, node.software] += names
+    found = (
+        NodeGroup(compress(names), len(names), platform, size.cores, size.memory_mib, size.gpus, places, software)
+        for (platform, size, places, software), names in groups.items()
+    )
+    return Cluster(tuple(sorted(found, key=lambda group: group.names)), tuple(partitions))
+
+
+def _partition(fields: dict[str, str]) -> Partition:
+    def limit(key: str) -> int | None:
+        return int(fields[key]) if fields.get(key, "").isdecimal() else None
+
+    is_special = "YES" in (fields.get("Hidden"), fields.get("RootOnly"), fields.get("ReqResv"))
+    groups = fields.get("AllowGroups", "ALL")
+    return Partition(
+        name=fields["PartitionName"],
+        is_default=fields.get("Default") == "YES",
+        is_offered=fields.get("State") == "UP" and not is_special,
+        groups=() if groups == "ALL" else tuple(groups.split(",")),
+        max_seconds=_seconds(fields.get("MaxTime", "")),
+        min_nodes=limit("MinNodes") or 0,
+        max_nodes=limit("MaxNodes"),
+        max_cores_per_node=limit("MaxCPUsPerNode"),
+        max_memory_mib_per_node=limit("MaxMemPerNode"),
+    )
+
+
+def _seconds(time: str) -> int | None:
+    """Read a time such as `1-00:30:00`. Anything else, such as UNLIMITED, is no limit."""
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", time)):
+        return None
+    days, hours, minutes, seconds = map(int, found.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
