@@ -85,10 +85,9 @@ class Config(msgspec.Struct, forbid_unknown_fields=True):
             lists |= {f"{name}.{key}": users for key, users in backend.user_lists().items()}
         return lists
 
-    def slot_source(self) -> SlotSource | None:
-        """Return where the info provider reads the batch system's slots, or None if there is no batch system."""
-        sources = (backend.slot_source() for backend in self.backends().values())
-        return next(filter(None, sources), None)
+    def slot_source(self) -> tuple[SlotSource, ...]:
+        """Return where the info provider reads the slots of each batch system, that of the default queue first."""
+        return tuple(filter(None, (backend.slot_source() for backend in self.backends().values())))
 
     def issuer_vos(self) -> tuple[str, ...]:
         """Return the VOs of the token issuers."""
@@ -117,6 +116,8 @@ class Config(msgspec.Struct, forbid_unknown_fields=True):
                 queue.default_platform,
                 queue.default_memory_mib,
                 queue.default_wall_seconds,
+                str(queue.manager),
+                queue.partition,
             )
             for name, queue in self.queues.items()
             if queue.runs_on_head_node == on_head_node
@@ -185,7 +186,8 @@ def _completed(config: Config) -> Config:
         raise ValueError("accounting.apel_dir needs info.site_name, the name under which APEL knows the site")
     _check_user_lists(config)
     config = replace(config, **{name: backend.resolve().settings for name, backend in config.all_backends().items()})
-    runtimes = completed_runtimes(config.runtimes, config.info.software)
+    on_machines = [name for backend in config.backends().values() for name in backend.software()]
+    runtimes = completed_runtimes(config.runtimes, config.info.software, on_machines)
     software = {name: runtime.attribute for name, runtime in runtimes.items() if runtime.attribute}
     config = replace(config, runtimes=runtimes, info=replace(config.info, software=software))
     queues = _completed_queues(config)

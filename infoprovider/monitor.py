@@ -1,9 +1,7 @@
 """The service that keeps the pool's summary fresh. Worker processes do the reading, so the reactor never blocks."""
 
-import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,21 +11,19 @@ from twisted.logger import Logger
 
 from infoprovider.advertiser import Advertiser
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
+from infoprovider.aggregate.merging import merged
 from infoprovider.model.platforms import local_head_node
-from infoprovider.model.site import Site, TargetOverrides
+from infoprovider.model.site import Site
 from infoprovider.model.source import SlotSource
 from infoprovider.model.status import SiteStatus
-from infoprovider.model.summary import Daemon, PoolSummary, ServingState
-from infoprovider.requests import CountWaiting, PingSchedd, Survey
+from infoprovider.model.summary import SYSTEM_KINDS, Daemon, PoolSummary, ServingState
+from infoprovider.reader import PoolReader
 from infoprovider.settings import InfoSettings
 from infoprovider.support.background import Work, every
 from infoprovider.support.reactor import Reactor
-from infoprovider.support.waits import Lock, Signal, with_timeout
-from infoprovider.support.worker import Worker, WorkerError
+from infoprovider.support.waits import Signal, with_timeout
 
-_COUNT_WAITING_TIMEOUT_SECONDS = 5
 _PING_INTERVAL_SECONDS = 3
-_PING_TIMEOUT_SECONDS = 10
 _STATUS_INTERVAL_SECONDS = 1
 _STILL_FRESH_SECONDS = 2
 _FIRST_SUMMARY_WAIT_SECONDS = 3
@@ -38,42 +34,33 @@ log = Logger()
 class PoolMonitor(Service):
     """Reads the pool at intervals, tracks the site's status, and advertises to central collectors.
 
-    If `source` is None there is no pool, and the summary shows only the head node.
+    With no `sources` there is no pool, and the summary shows only the head node.
     """
 
-    def __init__(self, reactor: Reactor, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
+    def __init__(self, reactor: Reactor, settings: InfoSettings, sources: Sequence[SlotSource], site: Site) -> None:
         self._reactor = reactor
-        self._configure(settings, source, site)
+        self._settings, self._sources, self._site = settings, sources, site
         self._subscribers: list[Callable[[PoolSummary], object]] = []
         self._published = Signal()
         self._loops: list[Deferred[None]] = []
         self._closers: list[Callable[[], Work]] = []
-        self._survey_worker: Worker[PoolSummary] | None = None
-        self._reading = Lock()
-        self._read_at = float("-inf")
+        self._readers: dict[str, PoolReader] = {}  # by job manager
         self.summary: PoolSummary | None = None
-        """The last good summary, or None until the pool is first read. For publishing, use `public_summary`."""
+        """The last good summary, or None until a pool is first read. For publishing, use `public_summary`."""
         self.problem: str | None = None
         """Why the last refresh failed. It may name internal addresses."""
-        self._schedd_is_down = False
         self._gateway_status: Callable[[], SiteStatus] = SiteStatus
         self._public: PoolSummary | None = None
         self._public_status: SiteStatus | None = None  # the status in `_public`; None after each new summary
 
-    def _configure(self, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
-        self._setup = Setup(site, settings, source.overrides if source else TargetOverrides())
-        self._settings = settings
-        self._source = source
-
-    async def reconfigure(self, settings: InfoSettings, source: SlotSource | None, site: Site) -> None:
+    async def reconfigure(self, settings: InfoSettings, sources: Sequence[SlotSource], site: Site) -> None:
         """Use new settings, and wait a few seconds for a summary that follows them. Until then the last one stays."""
-        if (settings, source, site) == (self._settings, self._source, self._setup.site):
+        if (settings, sources, site) == (self._settings, self._sources, self._site):
             return
         await self.stopService()
-        self._configure(settings, source, site)
-        published = with_timeout(self._reactor, _FIRST_SUMMARY_WAIT_SECONDS, self._published.wait())
+        self._settings, self._sources, self._site = settings, sources, site
         self.startService()
-        await published
+        await self.wait_for_first_summary()
 
     def follow_gateway(self, status: Callable[[], SiteStatus]) -> None:
         """Set the function that returns the gateway's own status. It is called often, so it must be quick."""
@@ -82,11 +69,13 @@ class PoolMonitor(Service):
     def status(self) -> SiteStatus:
         """Return the site's current status: the gateway's own, plus the daemons that the monitor cannot reach."""
         gateway = self._gateway_status()
-        failing = {Daemon.COLLECTOR: self.problem is not None, Daemon.SCHEDD: self._schedd_is_down}
-        unreachable = tuple(daemon for daemon in Daemon if failing[daemon] or daemon in gateway.unreachable)
-        if self._source is None and not self._setup.site.fork_enabled:
+        if not self._sources and not self._site.fork_enabled:
             return SiteStatus(ServingState.CLOSED)
-        return SiteStatus(gateway.serving_state, unreachable)
+        failing = {daemon for reader in self._readers.values() for daemon in reader.unreachable}
+        # The gateway does not say which batch system has failed it, so that counts only if there is no choice.
+        if gateway.unreachable and len(self._sources) == 1:
+            failing.add(SYSTEM_KINDS[self._sources[0].manager].holds_jobs)
+        return SiteStatus(gateway.serving_state, tuple(daemon for daemon in Daemon if daemon in failing))
 
     def public_summary(self) -> PoolSummary | None:
         """Return the summary with the site's current status. It is the same object until either of them changes."""
@@ -108,34 +97,43 @@ class PoolMonitor(Service):
         return self.summary
 
     async def wait_for_first_summary(self) -> None:
-        """Wait a few seconds for the first summary, unless reading the pool has already failed."""
-        if not (self.summary or self.problem):
-            await with_timeout(self._reactor, _FIRST_SUMMARY_WAIT_SECONDS, self.ready())
+        """Wait a few seconds until each batch system has been read once, or has failed."""
+
+        async def all_tried() -> None:
+            for reader in list(self._readers.values()):
+                while not reader.has_tried:
+                    await self._published.wait()
+
+        if not all(reader.has_tried for reader in self._readers.values()):
+            await with_timeout(self._reactor, _FIRST_SUMMARY_WAIT_SECONDS, all_tried())
 
     async def refresh_now(self) -> None:
-        """Read the pool now, unless it has just been read. Concurrent callers share one reading."""
-        await self._refresh(unless_within=_STILL_FRESH_SECONDS)
+        """Read the pools now, unless they have just been read. Concurrent callers share one reading."""
+        readers = list(self._readers.values())
+        # A batch system that is down must not delay the answers about another.
+        for reader in [reader for reader in readers if not reader.problem] or readers:
+            await reader.refresh(unless_within=_STILL_FRESH_SECONDS)
 
     def startService(self) -> None:
         super().startService()
-        if self._source is None:
-            self._publish(summarise_without_pool(local_head_node(), self._setup, time.time()))
-            self._repeat(self._renew_head_node, self._settings.refresh_seconds)
+        settings, earlier, self._readers = self._settings, self._readers, {}
+        if not self._sources:
+            self._publish(summarise_without_pool(local_head_node(), Setup(self._site, settings), time.time()))
+            self._repeat(self._renew_head_node, settings.refresh_seconds)
             return
-        settings, module = self._settings, self._source.worker
-        environment = os.environ | dict(self._source.environment)
-        new_worker = partial(Worker, self._reactor, module, environment=environment, deadline=settings.timeout_seconds)
-        self._survey_worker = new_worker(PoolSummary)
-        self._closers.append(self._survey_worker.stop)
-        self._repeat(self._refresh, settings.refresh_seconds)
-        # The schedd has a worker of its own, so that a silent collector does not hide its state.
-        ping_worker: Worker[None] = new_worker(type(None))
-        self._closers.append(ping_worker.stop)
-        self._repeat(partial(self._ping_schedd, ping_worker), min(_PING_INTERVAL_SECONDS, settings.refresh_seconds))
-        interval = settings.advertise_seconds
+        for source in self._sources:
+            setup = Setup(self._site.served_by(source.manager), settings, source.overrides, source.manager)
+            reader = self._readers[source.manager] = PoolReader(self._reactor, source, setup, self._on_read)
+            if source.manager in earlier:
+                reader.take_over(earlier[source.manager])
+        for reader in self._readers.values():
+            self._closers.append(reader.stop)
+            self._repeat(reader.refresh, settings.refresh_seconds)
+            self._repeat(reader.ping, min(_PING_INTERVAL_SECONDS, settings.refresh_seconds))
+        interval, first = settings.advertise_seconds, self._readers[self._sources[0].manager]
         lifetime = int(_RENEWALS_PER_LIFETIME * interval + settings.timeout_seconds)
         for collector in settings.central_collectors:
-            advertiser = Advertiser(collector, new_worker(type(None)), interval, lifetime)
+            advertiser = Advertiser(collector, first.new_worker(type(None)), interval, lifetime)
             self._closers.append(advertiser.stop)
             self._repeat(partial(self._advertise, advertiser), min(_STATUS_INTERVAL_SECONDS, interval))
 
@@ -156,62 +154,18 @@ class PoolMonitor(Service):
 
     async def _advertise(self, advertiser: Advertiser) -> None:
         await self.ready()
+        await self.wait_for_first_summary()
         if summary := self.public_summary():
             await advertiser.renew_if_due(summary)
 
-    async def _ping_schedd(self, worker: Worker[None]) -> None:
-        seconds = min(_PING_TIMEOUT_SECONDS, self._settings.timeout_seconds)
-        try:
-            await worker.call(PingSchedd(seconds), seconds)
-        except WorkerError as error:
-            if not self._schedd_is_down:
-                log.warn("The schedd cannot be reached: {error}", error=error)
-            self._schedd_is_down = True
+    def _on_read(self) -> None:
+        """Publish what is known, as soon as any batch system has answered."""
+        readers = self._readers.values()
+        self.problem = "; ".join(reader.problem for reader in readers if reader.problem) or None
+        if any(reader.summary for reader in readers):
+            self._publish(merged([reader.latest() for reader in readers], self._site))
         else:
-            if self._schedd_is_down:
-                log.info("The schedd can be reached again")
-            self._schedd_is_down = False
-
-    async def _refresh(self, unless_within: float = 0) -> None:
-        """Read the pool, unless it was read in the last `unless_within` seconds."""
-        async with self._reading:
-            if self._survey_worker and self._reactor.seconds() - self._read_at >= unless_within:
-                await self._read(self._survey_worker)
-                self._read_at = self._reactor.seconds()
-
-    async def _read(self, worker: Worker[PoolSummary]) -> None:
-        try:
-            summary = await worker.call(Survey(self._setup))
-        except WorkerError as error:
-            self._fail(f"cannot read the pool: {error}")
-            return
-        if self._has_vanished(summary):
-            self._fail("the collector lists no machines; it may have just restarted")
-            return
-        seconds = min(_COUNT_WAITING_TIMEOUT_SECONDS, self._settings.timeout_seconds)
-        # If the schedd fails, only the waiting jobs are unknown. The figures for the machines are still good.
-        if not self._schedd_is_down:
-            with suppress(WorkerError):
-                summary = await worker.call(CountWaiting(summary, seconds), seconds)
-        if self.problem:
-            log.info("The pool can be read again")
-        self.problem = None
-        self._publish(summary)
-
-    def _has_vanished(self, fresh: PoolSummary) -> bool:
-        """Return whether the pool has suddenly become empty, and the grace period has not yet passed."""
-        last = self.summary
-        if last is None or not last.machines or fresh.machines:
-            return False
-        return last.age(fresh.taken_at) < self._settings.empty_grace_seconds
-
-    def _fail(self, problem: str) -> None:
-        """Record a failed refresh, and publish the last good summary as degraded."""
-        if problem != self.problem:
-            log.warn("{problem}", problem=problem)
-        self.problem = problem
-        if self.summary is not None:
-            self._publish(self.summary.degraded(problem))
+            self._published.fire()
 
     def _publish(self, summary: PoolSummary) -> None:
         self.summary = summary

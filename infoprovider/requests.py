@@ -20,7 +20,7 @@ class CountWaiting(msgspec.Struct, frozen=True, tag=True):
 
 
 class PingSchedd(msgspec.Struct, frozen=True, tag=True):
-    """Check that the daemon which holds the job queue (HTCondor's schedd) answers. The reply is null."""
+    """Check that the daemon which holds the job queue (HTCondor's schedd, or slurmctld) answers. The reply is null."""
 
     timeout_seconds: float
 

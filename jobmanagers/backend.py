@@ -126,6 +126,10 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
         """Return where the pool's summary comes from, if this back end has a pool."""
         return None
 
+    def software(self) -> Collection[str]:
+        """Name the runtime environments that, by its settings, some of its machines have."""
+        return ()
+
     def absorb(self, job: JobDescription) -> JobDescription:
         """Move native options, such as a memory request, into the job's ordinary fields, so that queue limits apply.
 

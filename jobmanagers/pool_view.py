@@ -37,6 +37,9 @@ class PoolMemory:
 
     def view(self, summary: PoolSummary) -> PoolView:
         """Record the summary's machines, and return them together with those that left recently."""
+        cluster = summary.cluster
+        # The classes are those of the first batch system, so no other one's outage makes them doubtful.
+        summary = next(iter(summary.pools), summary)
         now = summary.taken_at
         seen = self._last_seen | _seen(summary.classes, now)
         self._last_seen = {key: (when, kind) for key, (when, kind) in seen.items() if when >= now - self._away_seconds}
@@ -47,7 +50,7 @@ class PoolMemory:
         complete = summary.health is Health.OK and not summary.unreadable_ads
         trusted_until = now + summary.valid_seconds if complete else 0
         attributes, other_uid_domain = summary.class_attributes, summary.has_other_uid_domain
-        return PoolView(classes, attributes, self._platforms, trusted_until, other_uid_domain, summary.cluster)
+        return PoolView(classes, attributes, self._platforms, trusted_until, other_uid_domain, cluster)
 
 
 def _seen(classes: Iterable[MachineClass], when: float) -> dict[str, tuple[float, MachineClass]]:

@@ -30,9 +30,12 @@ class _Task:
 
 def probe_backends(config: Config) -> Iterator[tuple[str, Finding]]:
     """Yield each finding with its subject. After a probe finds a problem, its subject's later probes are skipped."""
-    if config.info.central_collectors and config.slot_source() is None:
+    if config.info.central_collectors and not config.slot_source():
         text = "a site with no pool sends them no ads"
-        yield "Central collectors", warning(text, "set condor.config, or remove info.central_collectors")
+        yield (
+            "Central collectors",
+            warning(text, "set condor.config or slurm.config, or remove info.central_collectors"),
+        )
     faulty = set()
     for backend in config.all_backends().values():
         for probe in backend.probes():

@@ -66,7 +66,7 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gridgate")
 def main() -> None:
-    """Run grid jobs on a cluster's head node or in its HTCondor pool.
+    """Run grid jobs on a cluster's head node or in its HTCondor pool or Slurm cluster.
 
     \b
     gridgate run --ce https://ce.example.org:8443 --platform macos -- uname -a

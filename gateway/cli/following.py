@@ -228,7 +228,7 @@ def _update(jobs: Sequence[AnyFollowed], records: Sequence[JobRecord]) -> None:
 
 
 def _check_quiet_job(followed: Followed) -> None:
-    """Tell the user why a job is waiting. Cancel it if HTCondor has held it and nothing will release it."""
+    """Tell the user why a job is waiting. Cancel it if the batch system has held it and nothing will release it."""
     before, job = followed.record, followed.client.status(followed.record.id)
     followed.record = job
     request = followed.request

@@ -244,7 +244,7 @@ class FollowedArray:
         return False
 
     def _look_at_waiting(self, tasks: Tasks) -> None:
-        """Say why no task runs. Cancel the tasks that HTCondor has held, if nothing will release them."""
+        """Say why no task runs. Cancel the tasks that the batch system has held, if nothing will release them."""
         held = self.client.task_records(self.record.id, islice(tasks.numbers(TaskState.HELD), _HELD_PER_LOOK))
         stuck = [task.id for task in held if task.fails_at is not None]
         if stuck and self._request and not self._request.has_condor_command("periodic_release"):

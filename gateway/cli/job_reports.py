@@ -52,7 +52,7 @@ def print_job(job: JobRecord) -> None:
         "Files expire": "they have expired" if job.has_expired else clock(job.expires_at),
         "CPU time": None if job.cpu_seconds is None else f"{job.cpu_seconds:.1f} s",
         "Memory": None if job.memory_mib is None else f"{job.memory_mib} MiB",
-        "HTCondor id": job.batch_id,
+        "Batch id": job.batch_id,
         "Requirements": job.requirements,
     }
     print_fields(details)

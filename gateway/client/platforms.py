@@ -27,8 +27,13 @@ _PLACEMENT_ATTRIBUTES = ("platform", "condor_os", "condor_arch", "queue")
 _PLACEMENT_COMMANDS = ("requirements", "+requirements", "universe", "container_image", "docker_image")
 
 
+class _Cores(Struct):
+    total: int
+
+
 class _Reach(Struct):
     default_machines: int
+    cores: _Cores | None = None
 
 
 class _Machines(Struct):
@@ -44,6 +49,11 @@ class _Machines(Struct):
 
     def are_default(self, queue: str | None) -> bool:
         return self.queues.get(queue or "", self).default_machines > 0
+
+    def are_in(self, queue: str | None) -> bool:
+        """Return whether the queue has any of them. The default queue is listed first."""
+        reach = self.queues.get(queue or next(iter(self.queues), ""))
+        return reach is None or reach.cores is None or reach.cores.total > 0
 
 
 class _Queue(Struct):
@@ -66,6 +76,9 @@ class _Summary(Struct):
     health: str
     platforms: list[_Machines]
 
+    def in_queue(self, queue: str | None) -> list[_Machines]:
+        return [each for each in self.platforms if each.are_in(queue)]
+
 
 class SitePlatforms:
     """Answers questions about one site's platforms, from its summary."""
@@ -83,7 +96,9 @@ class SitePlatforms:
     def meeting(self, needs: Needs) -> list[str]:
         """Return the published names of the platforms that meet the needs. Raises `JobError` if none does."""
         summary, on_head_node = self._summary(), self.runs_on_head_node(needs.queue)
-        present = [summary.head_node.platform] if on_head_node else [each.platform for each in summary.platforms]
+        present = [each.platform for each in summary.in_queue(needs.queue)]
+        if on_head_node:
+            present = [summary.head_node.platform]
         names = [each.name for each in _selected(Request().needing(needs).needs.platforms, present)]
         if on_head_node or not any((needs.software, needs.cores, needs.gpus, needs.memory_mib, needs.disk_mib)):
             return names
@@ -110,7 +125,7 @@ class SitePlatforms:
             return request
         try:
             with short_retries():
-                able = [each for each in self._summary().platforms if built.may_run_on(each.platform)]
+                able = [each for each in self._summary().in_queue(queue) if built.may_run_on(each.platform)]
         except CallError:
             return request  # The gateway will say so, if the program does not fit.
         names = [each.platform.name for each in able]

@@ -2,11 +2,12 @@
 
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from gateway.settings.table import Table
 from infoprovider.settings import AttributeName
@@ -15,6 +16,7 @@ from jobmanagers.start_script import read_script
 VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
 
 _ALWAYS_OFFERED = "ENV/PROXY"  # asks ARC to give the job its proxy; here every job gets it
+_NOT_IN_ADS = "OnlyInSlurm"  # no HTCondor machine has this attribute, so none has such software
 
 
 class RuntimeSettings(Table, frozen=True):
@@ -28,9 +30,12 @@ class RuntimeSettings(Table, frozen=True):
 
 
 def completed_runtimes(
-    runtimes: Mapping[str, RuntimeSettings], software: Mapping[str, str]
+    runtimes: Mapping[str, RuntimeSettings], software: Mapping[str, str], on_machines: Iterable[str] = ()
 ) -> dict[str, RuntimeSettings]:
-    """Return every runtime environment, with those of `info.software`. Raises ValueError."""
+    """Return every runtime environment, with those of `info.software`. Raises ValueError.
+
+    `on_machines` are those that a back end's own settings tie to machines. Each may have a table too.
+    """
     completed = {name: RuntimeSettings(attribute) for name, attribute in software.items()}
     for name, runtime in runtimes.items():
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+/-]*", name):
@@ -40,6 +45,10 @@ def completed_runtimes(
         if runtime.script:
             check_script(f'runtimes."{name}".script', runtime.script)
         completed[name] = runtime
+    for name in on_machines:
+        name = next((known for known in completed if known.lower() == name.lower()), name)
+        runtime = completed.get(name, RuntimeSettings())
+        completed[name] = replace(runtime, attribute=runtime.attribute or _NOT_IN_ADS)
     if _ALWAYS_OFFERED not in map(str.upper, completed):
         completed[_ALWAYS_OFFERED] = RuntimeSettings()
     return completed

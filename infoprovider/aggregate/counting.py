@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from infoprovider.aggregate.classes import listed_domains, machine_classes
 from infoprovider.aggregate.machines import Host, Machine, assemble
-from infoprovider.aggregate.reach import machines_reached
+from infoprovider.aggregate.reach import largest_now, queue_reach
 from infoprovider.model.platforms import HeadNode, Platform, either
 from infoprovider.model.site import DefaultTarget, Site, TargetOverrides
-from infoprovider.model.sizes import largest_in_queue, maximal, memory_step
+from infoprovider.model.sizes import memory_step
 from infoprovider.model.slots import Slots
 from infoprovider.model.summary import (
     FileSystemDomain,
@@ -19,7 +19,6 @@ from infoprovider.model.summary import (
     MemoryClass,
     PlatformSummary,
     PoolSummary,
-    QueueReach,
     ServingState,
     SlotState,
     Software,
@@ -40,6 +39,7 @@ class Setup:
     site: Site
     settings: InfoSettings = field(default_factory=InfoSettings)
     overrides: TargetOverrides = field(default_factory=TargetOverrides)
+    manager: str = "condor"
 
 
 def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) -> PoolSummary:
@@ -82,8 +82,9 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
         unreadable_ads=slots.unreadable_ads,
         shut_out_machines=len({host.name for host in all_hosts if host.name in slots.shut_out}),
         # The classes include machines that are shut out, so that a refusal can name the site's clause as its cause.
-        classes=machine_classes(all_hosts, domains),
+        classes=machine_classes(all_hosts, domains) if slots.has_classes else (),
         class_attributes=slots.class_attributes,
+        manager=setup.manager,
     )
 
 
@@ -107,12 +108,10 @@ def _platform(
     """Summarise the hosts of one platform. `domains` are those to list by name; `known` are all the platforms."""
     present = [host for host in hosts if not host.absent]
     machines = Counter(host.machine for host in present)
-    shares = [share for machine in machines for share in set(machine.shares)]
     offers = _tally((offer, count) for machine, count in machines.items() for offer in machine.offers)
     requirements = either(sorted({offer.traits.clause for offer in offers}))
-    largest = maximal(share.size for share in shares)
     queues = {
-        queue.name: QueueReach(machines_reached(present, queue, target, known), largest_in_queue(largest, queue))
+        queue.name: queue_reach(present, machines, queue, target, known)
         for queue in site.queues or (site.default_queue,)
     }
     default = queues[site.default_queue.name]
@@ -129,7 +128,7 @@ def _platform(
         slots_by_state=_by_state((offer.state, count) for offer, count in offers.items()),
         memory_classes=_memory_classes(machines),
         largest_jobs=default.largest_jobs,
-        largest_jobs_now=largest_in_queue({share.free for share in shares if share.free}, site.default_queue),
+        largest_jobs_now=largest_now(machines, site.default_queue),
         filesystem_domains=_domains(present, domains),
         software=_software(machines),
         jobs=Jobs(sum(count for offer, count in offers.items() if offer.running)),

@@ -1,17 +1,47 @@
-"""Count the machines that a request with no overrides can run on."""
+"""What each queue can get from a platform, and the machines that a request with no overrides can run on."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from functools import cache
 
 from infoprovider.aggregate.machines import Host, Machine
 from infoprovider.model.platform_names import Selection, select
 from infoprovider.model.platforms import Platform
 from infoprovider.model.site import DefaultTarget, Queue
+from infoprovider.model.sizes import largest_in_queue, maximal
 from infoprovider.model.slots import Traits
+from infoprovider.model.summary import QueueReach, Size, Usage
 
 
-def machines_reached(hosts: Sequence[Host], queue: Queue, target: DefaultTarget, present: Set[Platform]) -> int:
+def queue_reach(
+    hosts: Sequence[Host], machines: Counter[Machine], queue: Queue, target: DefaultTarget, present: Set[Platform]
+) -> QueueReach:
+    """Return what the queue can get from one platform's hosts, whose machines are counted in `machines`."""
+    if all(machine.offers[0].traits.queues is None for machine in machines):
+        largest = maximal(share.size for machine in machines for share in machine.shares)
+        return QueueReach(_machines_reached(hosts, queue, target, present), largest_in_queue(largest, queue))
+    usable = {each: access for each in machines if (access := (each.offers[0].traits.queues or {}).get(queue.name))}
+    return QueueReach(
+        sum(machines[machine] for machine, access in usable.items() if access.is_default),
+        largest_in_queue({access.largest_job for access in usable.values()}, queue),
+        Usage.sum(machine.cores.times(machines[machine]) for machine in usable),
+    )
+
+
+def largest_now(machines: Iterable[Machine], queue: Queue) -> tuple[Size, ...]:
+    """Return the maximal sizes of a job that could start in the queue now."""
+    sizes = set()
+    for share in {share for machine in machines for share in machine.shares}:
+        free, queues = share.free, share.offer.traits.queues
+        if free and queues is None:
+            sizes.add(free)
+        elif free and queues and queue.name in queues:
+            limit = queues[queue.name].largest_job
+            sizes.add(Size(min(free.cores, limit.cores), min(free.memory_mib, limit.memory_mib), free.gpus))
+    return largest_in_queue(sizes, queue)
+
+
+def _machines_reached(hosts: Sequence[Host], queue: Queue, target: DefaultTarget, present: Set[Platform]) -> int:
     """Count the hosts that a plain job of the queue could run on. `present` are all the pool's platforms."""
     selections = [select(name, present) for name in queue.default_platform]
     if None in selections:

@@ -11,7 +11,7 @@ from infoprovider.formats.glue2_entity import Attributes, Entity, EntityType, id
 from infoprovider.formats.glue2_managers import VERSION, head_node_manager, pool_manager
 from infoprovider.model.grid_jobs import GridJobs
 from infoprovider.model.site import Queue
-from infoprovider.model.summary import Daemon, Health, PoolSummary
+from infoprovider.model.summary import Health, PoolSummary
 
 ARC_REST = "org.nordugrid.arcrest"
 DIRAC_ENDPOINT = "https-emies"
@@ -33,8 +33,8 @@ def entities(summary: PoolSummary) -> list[Entity]:
     found = [service, https]
     if summary.site.fork_enabled:
         found += _head_node(summary, service, https)
-    if summary.health is not Health.NO_POOL:
-        found += _pool(summary, service, https)
+    for pool in summary.pools:
+        found += _pool(pool, service, https)
     if summary.vos:
         found += _vo_shares(summary, service, [entity for entity in found if entity.kind is EntityType.ENVIRONMENT])
     return found + list(_policies(summary, found))
@@ -74,13 +74,14 @@ def _head_node(summary: PoolSummary, service: Entity, https: Entity) -> Iterator
 
 def _pool(summary: PoolSummary, service: Entity, https: Entity) -> Iterator[Entity]:
     """Yield the pool's endpoint and manager, and a share for each platform in each queue."""
-    endpoint = _endpoint(summary, service, "condor", shares.pool_serving_state(summary), summary.problem)
+    endpoint = _endpoint(summary, service, summary.manager, shares.pool_serving_state(summary), summary.problem)
     managed = list(pool_manager(summary, service))
     yield from (endpoint, *managed)
     for platform in summary.platforms:
         links = [endpoint, https, *_of_platforms(managed, {platform.name})]
         for queue in summary.site.queues or (Queue(""),):
-            yield shares.platform_share(summary, service, links, platform, queue)
+            if platform.in_queue(queue).has_machines:
+                yield shares.platform_share(summary, service, links, platform, queue)
 
 
 def _of_platforms(environments: Sequence[Entity], names: set[str]) -> list[Entity]:
@@ -108,10 +109,9 @@ def _endpoint(
 def _https_endpoint(summary: PoolSummary, service: Entity, name: str) -> Entity:
     """Return the endpoint for ARC's clients.
 
-    It stays `ok` when only the collector fails, because jobs still run and ARC's broker skips any endpoint that is not
-    `ok`.
+    It stays `ok` while any batch system starts jobs, because ARC's broker skips any endpoint that is not `ok`.
     """
-    problem = summary.problem if Daemon.SCHEDD in summary.unreachable else None
+    problem = None if summary.starts_jobs else summary.problem
     endpoint = _endpoint(summary, service, name, shares.pool_serving_state(summary), problem)
     differences = {
         "URL": f"{summary.site.url}/arex",
@@ -131,14 +131,17 @@ def _vo_shares(summary: PoolSummary, service: Entity, environments: list[Entity]
     """
     endpoint = _https_endpoint(summary, service, DIRAC_ENDPOINT)
     yield endpoint
-    has_pool = summary.health is not Health.NO_POOL
-    for queue in summary.site.queues if has_pool else summary.site.head_node_queues:
-        if has_pool:
-            limits = shares.pool_limits(summary, queue)
-            names = {platform.name for platform in summary.platforms if platform.in_queue(queue).default_machines}
-            reached = _of_platforms(environments, names)
-        else:
-            limits, reached = shares.head_node_limits(summary, queue), environments
+    offered = []
+    for pool in summary.pools:
+        own = [each for each in environments if each.parent and each.parent.inherited["ProductName"] == pool.manager]
+        for queue in pool.site.queues:
+            names = {platform.name for platform in pool.platforms if platform.in_queue(queue).default_machines}
+            offered.append((queue, shares.pool_limits(pool, queue), _of_platforms(own, names)))
+    if not summary.pools:
+        offered = [
+            (each, shares.head_node_limits(summary, each), environments) for each in summary.site.head_node_queues
+        ]
+    for queue, limits, reached in offered:
         for vo in {vo.lower(): vo for vo in summary.vos}.values():
             yield shares.vo_share(service, queue, vo, limits, summary.grid_jobs, [endpoint, *reached])
 

@@ -31,7 +31,7 @@ def head_node_manager(summary: PoolSummary, service: Entity) -> Iterator[Entity]
 
 def pool_manager(summary: PoolSummary, service: Entity) -> Iterator[Entity]:
     """Yield the pool's manager and all that is under it."""
-    manager = _manager(service, "condor", summary.batch_version, summary.physical_cpus, summary.cores.total)
+    manager = _manager(service, summary.manager, summary.batch_version, summary.physical_cpus, summary.cores.total)
     yield manager
     yield from _benchmark(summary, manager, _mean_score(summary))
     all_environments = []

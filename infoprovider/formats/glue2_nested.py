@@ -10,7 +10,7 @@ from infoprovider.formats.glue2_entity import Attributes, Entity, EntityType
 from infoprovider.formats.glue2_xml import NAMESPACE
 from infoprovider.model.grid_jobs import GridJobs
 from infoprovider.model.site import Queue
-from infoprovider.model.summary import Health, PoolSummary
+from infoprovider.model.summary import PoolSummary, Usage
 
 Tree = Mapping[str, Any]  # by element name: text, a tree, or a list of either; None for what is not known
 
@@ -24,13 +24,17 @@ class NestedSite:
         self._service = replace(service, own={})
         self._endpoint = next(each.attributes() for each in others if each.inherited.get("InterfaceName") == ARC_REST)
         managers = [entity for entity in others if entity.kind is EntityType.MANAGER]
-        # ARC's clients read only one manager. The pool's comes after fork's.
-        self._manager = _manager(summary, managers[-1], others) if managers else None
+        if summary.pools:
+            managers = managers[-len(summary.pools) :]  # Fork's comes before them.
+        self._manager = _manager(summary, managers, others) if managers else None
         self._pool_queues: dict[Queue, Attributes] = {}
         self._head_node_queues: dict[Queue, Attributes] = {}
+        self._cores: dict[object, Usage] = {}  # by the queue's name
+        for pool in summary.pools:
+            for queue in pool.site.queues:
+                self._pool_queues[queue] = shares.pool_limits(pool, queue)
+                self._cores[queue.name] = Usage.sum(each.cores_in(queue) for each in pool.platforms)
         site = summary.site
-        if summary.health is not Health.NO_POOL:
-            self._pool_queues = {queue: shares.pool_limits(summary, queue) for queue in site.queues}
         if site.fork_enabled:
             self._head_node_queues = {queue: shares.head_node_limits(summary, queue) for queue in site.head_node_queues}
 
@@ -74,23 +78,28 @@ class NestedSite:
     def _share_tree(self, share: Entity) -> Tree:
         """Return a share's element. To pyarcrest, a share that has a policy is not a queue."""
         mapping = policy(share, share.vos).attributes() if share.vos else None
-        is_in_pool = any(queue.name == share.own["MappingQueue"] for queue in self._pool_queues)
-        slots = shares.slots(self.summary.cores) if is_in_pool else {}
+        cores = self._cores.get(share.own["MappingQueue"])
+        slots = shares.slots(cores) if cores else {}
         if share.vos:
             slots = {**slots, "UsedSlots": None}  # The busy cores are not all this VO's.
         return {"ID": share.id, "Name": share.name, "MappingPolicy": mapping, **share.own, **slots}
 
 
-def _manager(summary: PoolSummary, manager: Entity, found: list[Entity]) -> Tree:
-    """Return a manager with its environments and software. Platforms that are reached by default come first."""
-    children = [entity for entity in found if entity.parent is manager]
+def _manager(summary: PoolSummary, managers: list[Entity], found: list[Entity]) -> Tree:
+    """Return the first manager, with the environments and software of all, because ARC's clients read only one.
+
+    Platforms that are reached by default come first.
+    """
+    manager = managers[0]
+    children = [entity for entity in found if entity.parent in managers]
     defaults = {platform.name for platform in summary.platforms if platform.reached_by_default}
     environments = [child for child in children if child.kind is EntityType.ENVIRONMENT]
     environments.sort(key=lambda environment: environment.other_info.get("GridgatePlatform") not in defaults)
+    benchmarks = [child for child in children if child.kind is EntityType.BENCHMARK and child.parent is manager]
     applications = [child.attributes() for child in children if child.kind is EntityType.APPLICATION]
     return {
         **manager.attributes(),
-        "Benchmark": [child.attributes() for child in children if child.kind is EntityType.BENCHMARK] or None,
+        "Benchmark": [child.attributes() for child in benchmarks] or None,
         "ExecutionEnvironments": {"ExecutionEnvironment": [environment.attributes() for environment in environments]},
         "ApplicationEnvironments": {"ApplicationEnvironment": applications},
     }

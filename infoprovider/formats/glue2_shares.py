@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from infoprovider.formats.glue2_entity import BOOLEANS, Attributes, Entity, EntityType, id_part
 from infoprovider.model.grid_jobs import GridJobs, JobCounts
 from infoprovider.model.site import Queue
-from infoprovider.model.summary import Daemon, PlatformSummary, PoolSummary, ServingState, Size, Usage
+from infoprovider.model.summary import PlatformSummary, PoolSummary, ServingState, Size, Usage
 
 _MAX_VO_SHARE_NAME = 80  # With a longer one, slapd may refuse the DN of the share's policy.
 
@@ -13,9 +13,9 @@ _MAX_VO_SHARE_NAME = 80  # With a longer one, slapd may refuse the DN of the sha
 def pool_serving_state(summary: PoolSummary) -> str:
     """Return the state of the pool's queues.
 
-    While the schedd does not answer, it is `queueing`: jobs are accepted, but none starts.
+    While the schedd or Slurm's controller does not answer, it is `queueing`: jobs are accepted, but none starts.
     """
-    if summary.serving_state is ServingState.PRODUCTION and Daemon.SCHEDD in summary.unreachable:
+    if summary.serving_state is ServingState.PRODUCTION and not summary.starts_jobs:
         return "queueing"
     return summary.serving_state.value
 
@@ -30,7 +30,7 @@ def platform_share(
         "TotalJobs": jobs.total,
         "RunningJobs": jobs.running,
         "WaitingJobs": jobs.waiting,
-        **slots(platform.cores),
+        **slots(platform.cores_in(queue)),
     }
     other_info = {
         "GridgatePlatform": platform.name,

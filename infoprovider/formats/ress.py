@@ -9,7 +9,12 @@ AD_TYPE = "GridCluster"
 
 
 def cluster_ads(summary: PoolSummary) -> list[dict[str, Value]]:
-    return [_ad(summary, platform) for platform in summary.platforms]
+    return [
+        _ad(pool, platform, is_default_queue=pool.manager == summary.manager)
+        for pool in summary.pools
+        for platform in pool.platforms
+        if platform.in_queue(pool.site.default_queue).has_machines
+    ]
 
 
 def render(summary: PoolSummary, now: float) -> bytes:
@@ -18,13 +23,13 @@ def render(summary: PoolSummary, now: float) -> bytes:
     return "\n".join(ads).encode()
 
 
-def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
+def _ad(summary: PoolSummary, platform: PlatformSummary, *, is_default_queue: bool) -> dict[str, Value]:
     site, jobs = summary.site, platform.jobs
     queue = site.default_queue
-    name = f"{site.contact('condor')}-{platform.name}"
+    name = f"{site.contact(summary.manager)}-{platform.name}"
     # ReSS describes one kind of host. Use the most common, so that a job which fits does not wait for a rare one.
     typical = max(platform.memory_classes, key=lambda group: group.machines)
-    largest = platform.largest_job(queue)
+    largest, cores = platform.largest_job(queue), platform.cores_in(queue)
     ad: dict[str, Value | None] = {
         "MyType": AD_TYPE,
         "Name": name,
@@ -34,24 +39,24 @@ def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
         "GlueClusterUniqueID": name,
         "GlueSubClusterUniqueID": name,
         "GlueSubClusterName": platform.name,
-        "GlueCEInfoContactString": site.contact("condor"),
+        "GlueCEInfoContactString": site.contact(summary.manager),
         "GlueCEInfoHostName": site.hostname,
         "GlueCEInfoGatekeeperPort": site.gram_port,
-        "GlueCEInfoJobManager": "condor",
-        "GlueCEInfoLRMSType": "condor",
+        "GlueCEInfoJobManager": summary.manager,
+        "GlueCEInfoLRMSType": summary.manager,
         "GlueCEAccessControlBaseRule": ",".join(f"VO:{vo}" for vo in summary.vos) or None,
-        "GlueCEInfoTotalCPUs": platform.cores.total,
+        "GlueCEInfoTotalCPUs": cores.total,
         "GlueCEStateStatus": pool_serving_state(summary).capitalize(),
-        "GlueCEStateFreeCPUs": platform.cores.free,
-        "GlueCEStateFreeJobSlots": platform.cores.free,
+        "GlueCEStateFreeCPUs": cores.free,
+        "GlueCEStateFreeJobSlots": cores.free,
         "GlueCEStateRunningJobs": jobs.running,
         "GlueCEStateWaitingJobs": jobs.waiting,
         "GlueCEStateTotalJobs": jobs.total,
-        "GlueCEPolicyAssignedJobSlots": platform.cores.total,
+        "GlueCEPolicyAssignedJobSlots": cores.total,
         "GlueCEPolicyMaxSlotsPerJob": largest.cores,
         "GlueCEPolicyMaxWallClockTime": _minutes(queue.max_wall_seconds),
         "GlueCEPolicyMaxCPUTime": _minutes(queue.max_cpu_seconds),
-        "GlueSubClusterLogicalCPUs": platform.cores.total,
+        "GlueSubClusterLogicalCPUs": cores.total,
         "GlueHostArchitecturePlatformType": platform.arch,
         "GlueHostArchitectureSMPSize": typical.cores,
         "GlueHostMainMemoryRAMSize": typical.memory_mib,
@@ -63,15 +68,16 @@ def _ad(summary: PoolSummary, platform: PlatformSummary) -> dict[str, Value]:
         "GridgateURL": site.url,
         "GridgateOSFamily": platform.os_family,
         "GridgateMachines": platform.machines,
-        "GridgateBusyCPUs": platform.cores.busy,
-        "GridgateUnavailableCPUs": platform.cores.unavailable,
+        "GridgateBusyCPUs": cores.busy,
+        "GridgateUnavailableCPUs": cores.unavailable,
         "GridgateTotalGPUs": platform.gpus.total,
         "GridgateFreeGPUs": platform.gpus.free,
         "GridgateMaxMemoryPerJob": largest.memory_mib,
         "GridgateMaxGPUsPerJob": largest.gpus,
         "GridgateRequirements": platform.requirements,
         "GridgateRecipe": platform.recipe,
-        "GridgateReachedByDefault": platform.reached_by_default,
+        "GridgateReachedByDefault": platform.reached_by_default and is_default_queue,
+        "GridgateIsDefaultQueue": is_default_queue,
         "GridgateIsDefaultSystem": platform.is_default_system,
         "GridgateHealth": summary.health.value,
         "GridgateTakenAt": int(summary.taken_at),

@@ -6,13 +6,17 @@ import msgspec
 
 from infoprovider.model.summary import PoolSummary
 
-_FOR_MATCHING = ("classes", "class_attributes", "has_other_uid_domain")
+_FOR_MATCHING = ("classes", "class_attributes", "has_other_uid_domain", "cluster")
 _PUBLISHED = [field.name for field in fields(PoolSummary) if field.name not in _FOR_MATCHING]
 
 
 def render(summary: PoolSummary, now: float) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(_document(summary, now))) + b"\n"
+
+
+def _document(summary: PoolSummary, now: float) -> dict[str, object]:
     document = {"age_seconds": int(summary.age(now))} | {name: getattr(summary, name) for name in _PUBLISHED}
-    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+    return document | {"batch_systems": [_document(pool, now) for pool in summary.batch_systems]}
 
 
 def parse(document: bytes) -> PoolSummary:

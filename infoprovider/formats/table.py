@@ -25,31 +25,43 @@ def print_summary(console: Console, summary: PoolSummary, now: float | None, *, 
     console.print(_text(summary.site_name, "bold"))
     if warning := wording.serving(summary):
         console.print(_text(warning, "bold yellow"))
-    if now is not None:
-        style = "bold yellow" if summary.health is Health.DEGRADED else ""
-        console.print(_text(wording.freshness(summary, now), style))
-    if summary.platforms:
-        _print_platforms(console, summary)
-        jobs = wording.jobs(summary.jobs)
-        console.print(_text(f"Default: whether a request with no overrides goes there. Jobs: {jobs}."))
-    elif summary.health is not Health.NO_POOL:
-        console.print(_text("The pool has no machines."))
-    if omissions := wording.omissions(summary):
-        console.print(_text(omissions))
+    if not summary.pools and now is not None:
+        console.print(_text(wording.freshness(summary, now)))
+    for pool in summary.pools:
+        if summary.batch_systems:
+            console.print()
+            console.print(_text(wording.pool_title(pool), "bold"))
+        _print_pool(console, pool, now)
     if summary.site.fork_enabled:
         _print_head_node(console, summary)
     if details:
         if runtimes := wording.runtimes(summary):
             console.print()
             console.print(_text(runtimes))
-        for platform in summary.platforms:
-            _print_platform(console, platform)
+        for pool in summary.pools:
+            for platform in pool.platforms:
+                _print_platform(console, platform, f", in {pool.kind.title}" if summary.batch_systems else "")
 
 
 def render(summary: PoolSummary, now: float) -> bytes:
     text = StringIO()
     print_summary(Console(file=text, width=100, color_system=None), summary, now)
     return text.getvalue().encode()
+
+
+def _print_pool(console: Console, pool: PoolSummary, now: float | None) -> None:
+    if now is not None:
+        style = "bold yellow" if pool.health is Health.DEGRADED else ""
+        console.print(_text(wording.freshness(pool, now), style))
+    if pool.platforms:
+        _print_platforms(console, pool)
+        console.print(
+            _text(f"Default: whether a request with no overrides goes there. Jobs: {wording.jobs(pool.jobs)}.")
+        )
+    else:
+        console.print(_text("The pool has no machines."))
+    if omissions := wording.omissions(pool):
+        console.print(_text(omissions))
 
 
 def _print_head_node(console: Console, summary: PoolSummary) -> None:
@@ -95,12 +107,12 @@ def _numbers(machines: int, cores: Usage) -> list[str]:
     return [f"{number:,}" for number in (machines, cores.total, cores.busy, cores.free, cores.unavailable)]
 
 
-def _print_platform(console: Console, platform: PlatformSummary) -> None:
+def _print_platform(console: Console, platform: PlatformSummary, where: str) -> None:
     grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, text in wording.details(platform).items():
         grid.add_row(_text(label), _text(text))
     console.print()
-    console.print(_text(f"{platform.name}: {platform.platform.title}", "bold"))
+    console.print(_text(f"{platform.name}: {platform.platform.title}{where}", "bold"))
     console.print(Padding(grid, (0, 0, 0, 2), expand=False))
     # Let only the terminal wrap the recipe, so that it can be copied in one piece.
     console.print(_text(f"  {platform.recipe}", "cyan"), soft_wrap=True)

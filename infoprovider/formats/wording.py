@@ -48,15 +48,23 @@ def freshness(summary: PoolSummary, now: float) -> str:
     """Say how old the figures are, and what is wrong if the site is degraded."""
     if summary.health is Health.NO_POOL:
         if not summary.site.fork_enabled:
-            return "There is no HTCondor pool."
-        return "There is no HTCondor pool: this gateway runs fork jobs only."
+            return "There is no batch system."
+        return "There is no batch system: this gateway runs fork jobs only."
     age = _duration(int(summary.age(now)))
     if summary.health is Health.OK:
         return f"The figures are {age} old."
     problem = f"Degraded: {str(summary.problem).rstrip('.')}."
+    if summary.batch_systems:
+        return problem  # Each has its own age.
     if summary.unreachable == (Daemon.SCHEDD,):
         return f"{problem} The figures are {age} old."
     return f"{problem} These are the last good figures, {age} old."
+
+
+def pool_title(pool: PoolSummary) -> str:
+    """Name one of a site's several batch systems, with the queues that reach it."""
+    names = [queue.name for queue in pool.site.queues]
+    return f"{pool.kind.title}: {'queue' if len(names) == 1 else 'queues'} {', '.join(names)}"
 
 
 def reach(platform: PlatformSummary) -> str:
@@ -84,7 +92,8 @@ def head_node_difference(summary: PoolSummary) -> str:
 
 def omissions(summary: PoolSummary) -> str:
     """Say what the figures leave out, or return an empty string."""
-    left_out = {"absent machine": summary.absent_machines, "unreadable ad": summary.unreadable_ads}
+    unreadable = "unreadable ad" if summary.manager == "condor" else "unreadable node"
+    left_out = {"absent machine": summary.absent_machines, unreadable: summary.unreadable_ads}
     parts = [count(number, noun) for noun, number in left_out.items() if number]
     if summary.shut_out_machines:
         parts.append(f"{count(summary.shut_out_machines, 'machine')} that the site's requirements shut out")
@@ -118,9 +127,11 @@ def details(platform: PlatformSummary) -> dict[str, str]:
     # The lines above are for the default queue, which is the first.
     queues = list(platform.queues.items())
     for name, queue in queues[1:]:
-        if queue != queues[0][1]:
+        if queue.has_machines and queue != queues[0][1]:
             reached = _how_many(queue.default_machines, platform.machines)
             lines[f"Queue {name}"] = f"largest job {_sizes(queue.largest_jobs)}. Reached by default: {reached}"
+            if queue.cores and queue.cores != platform.cores:
+                lines[f"Queue {name}"] += f". Cores: {usage(queue.cores)}"
     return {label: text for label, text in lines.items() if text}
 
 

@@ -32,6 +32,8 @@ class Partition:
     max_nodes: int | None = None
     max_cores_per_node: int | None = None
     max_memory_mib_per_node: int | None = None
+    is_up: bool = True  # it starts jobs
+    default_seconds: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Resolve a platform name, from a request or from a queue's `default_platform`, to the machines that it selects."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 
 from infoprovider.model.platforms import (
@@ -65,6 +65,14 @@ def select(name: str, present: Set[Platform]) -> Selection | None:
     if release_clause(system):
         return Selection(release=system, arch=arch)
     return None
+
+
+def select_with_arch(name: str, present: Set[Platform], default_arches: Collection[str]) -> list[Platform] | None:
+    """Return the platforms that a name selects, or None if it names none. A family alone keeps the default arches."""
+    if (selection := select(name, present)) is None:
+        return None
+    has_arch = selection.platforms or selection.arch or name.lower() == ANY_PLATFORM
+    return [each for each in present if selection.includes(each) and (has_arch or each.arch in default_arches)]
 
 
 def platform_requirements(name: str, present: Set[Platform], published: Mapping[str, str]) -> str | None:

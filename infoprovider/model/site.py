@@ -1,7 +1,7 @@
 """What the gateway tells the information provider about itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infoprovider.model.platforms import HeadNode
 
@@ -19,6 +19,8 @@ class Queue:
     """The platforms for a request that names none. If this is empty, the site's default target applies."""
     default_memory_mib: int | None = None
     default_wall_seconds: int | None = None
+    manager: str = "condor"
+    partition: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,16 @@ class Site:
     fork_enabled: bool = True
     runtimes: tuple[str, ...] = ()
     """The runtime environments that every machine has, the head node too."""
-    head_node_queues: tuple[Queue, ...] = (Queue("fork"),)
+    head_node_queues: tuple[Queue, ...] = (Queue("fork", manager="fork"),)
     """The queues whose jobs run on the head node, if fork is enabled."""
 
     @property
     def default_queue(self) -> Queue:
         return self.queues[0] if self.queues else Queue("default")
+
+    def served_by(self, manager: str) -> "Site":
+        """Return the site with only the queues of one batch system."""
+        return replace(self, queues=tuple(queue for queue in self.queues if queue.manager == manager))
 
     @property
     def url(self) -> str:

@@ -23,6 +23,15 @@ class SlotKind(Enum):
     """A static slot that offers the same cores as its startd's other slots."""
 
 
+@dataclass(frozen=True)
+class QueueAccess:
+    """What the jobs of one queue can get from a machine."""
+
+    largest_job: Size
+    is_default: bool
+    """Whether a request with no overrides may run there."""
+
+
 @dataclass(frozen=True, eq=False)
 class Traits:
     """A machine's platform and what is installed on it. Slots with equal traits share one instance."""
@@ -36,6 +45,8 @@ class Traits:
     """The names of attributes whose value is an expression or a list."""
     software: tuple[tuple[str, str | None], ...]
     """Each package's name, and its version if that is known."""
+    queues: dict[str, QueueAccess] | None = None
+    """The queues that can use the machine, by name. None means all, with the site's default target."""
 
 
 class SlotOffer(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -93,5 +104,7 @@ class Slots:
     """The hosts where the site's requirements allow no job to run."""
     class_attributes: tuple[str, ...] = ()
     """The attributes that were read to describe each class of machine."""
+    has_classes: bool = True
+    """Whether requests are matched against classes of these machines."""
     recipe: Callable[[str], str] | None = None
     """Turns a platform's clause into RSL that sends a job there. Without it, the RSL is `(platform=NAME)`."""

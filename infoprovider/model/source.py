@@ -13,3 +13,4 @@ class SlotSource:
     worker: str  # the module to run; it answers the requests in infoprovider.requests
     environment: Mapping[str, str]  # added to the worker's environment
     overrides: TargetOverrides = TargetOverrides()
+    manager: str = "condor"  # a key of SYSTEM_KINDS

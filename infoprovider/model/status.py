@@ -8,6 +8,7 @@ from infoprovider.model.summary import Daemon, Health, PoolSummary, ServingState
 PROBLEMS = {
     Daemon.COLLECTOR: "the pool cannot be read from its collector",
     Daemon.SCHEDD: "the schedd does not answer, so new jobs wait",
+    Daemon.CONTROLLER: "Slurm's controller does not answer, so new jobs wait",
 }
 REFUSALS = {
     ServingState.DRAINING: "the site is draining: it takes no new jobs for now",
@@ -24,8 +25,14 @@ class SiteStatus:
 
     def applied_to(self, summary: PoolSummary) -> PoolSummary:
         """Return the summary as it is published while the site has this status."""
-        summary = replace(summary, serving_state=self.serving_state, unreachable=self.unreachable)
+        pools = tuple(self._of(pool).applied_to(pool) for pool in summary.batch_systems)
+        summary = replace(summary, serving_state=self.serving_state, unreachable=self.unreachable, batch_systems=pools)
         if not self.unreachable:
             return summary
         problem = "; ".join(PROBLEMS[daemon] for daemon in self.unreachable)
         return replace(summary, health=Health.DEGRADED, problem=problem)
+
+    def _of(self, pool: PoolSummary) -> "SiteStatus":
+        """Return the status without the daemons of other batch systems."""
+        own = (pool.kind.lists_machines, pool.kind.holds_jobs)
+        return replace(self, unreachable=tuple(daemon for daemon in self.unreachable if daemon in own))

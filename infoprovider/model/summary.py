@@ -22,7 +22,7 @@ class Health(StrEnum):
 
     OK = "ok"
     DEGRADED = "degraded"
-    """The collector or the schedd cannot be reached."""
+    """A daemon of the batch system cannot be reached."""
     NO_POOL = "no-pool"
     """The gateway runs fork jobs only."""
 
@@ -38,10 +38,27 @@ class ServingState(StrEnum):
 
 
 class Daemon(StrEnum):
-    """A daemon of the batch system: the collector lists the machines, and the schedd holds the job queue."""
+    """A daemon of a batch system."""
 
     COLLECTOR = "collector"
     SCHEDD = "schedd"
+    CONTROLLER = "slurmctld"
+
+
+@dataclass(frozen=True)
+class SystemKind:
+    """What the summary needs to know of a batch system, apart from its machines."""
+
+    title: str
+    lists_machines: Daemon
+    holds_jobs: Daemon
+
+
+SYSTEM_KINDS = {
+    "condor": SystemKind("HTCondor", Daemon.COLLECTOR, Daemon.SCHEDD),
+    "slurm": SystemKind("Slurm", Daemon.CONTROLLER, Daemon.CONTROLLER),
+}
+"""By the name of the job manager."""
 
 
 class SlotState(StrEnum):
@@ -152,7 +169,7 @@ class Jobs:
 
     running: int
     waiting: int | None = None
-    """None if the schedd was not asked or did not answer."""
+    """None if the batch system was not asked or did not answer."""
 
     @property
     def total(self) -> int | None:
@@ -165,6 +182,12 @@ class QueueReach:
 
     default_machines: int
     largest_jobs: tuple[Size, ...]
+    cores: Usage | None = None
+    """The cores that the queue can use. None means all of the platform's."""
+
+    @property
+    def has_machines(self) -> bool:
+        return self.cores is None or self.cores.total > 0
 
 
 @dataclass(frozen=True)
@@ -206,6 +229,9 @@ class PlatformSummary:
     def in_queue(self, queue: Queue) -> QueueReach:
         """Return the figures for one queue. If the summary does not list it, return those of the default queue."""
         return self.queues.get(queue.name) or QueueReach(self.default_machines, self.largest_jobs)
+
+    def cores_in(self, queue: Queue) -> Usage:
+        return self.in_queue(queue).cores or self.cores
 
     def largest_job(self, queue: Queue) -> Size:
         """Return the most of each resource that one job in the queue can get, though perhaps not all at once."""
@@ -265,7 +291,7 @@ class PoolSummary:
     grid_jobs: GridJobs | None = None
     """None unless a running gateway publishes the summary."""
     batch_version: str | None = None
-    """The batch system's version. None if the schedd was not asked or did not answer."""
+    """The batch system's version. None if it was not asked or did not answer."""
     benchmark: BenchmarkSettings = BenchmarkSettings()
     physical_cpus: int | None = None
     swap_mib: int | None = None
@@ -277,10 +303,28 @@ class PoolSummary:
     """Whether a machine in the head node's file system domain runs jobs as another user. No format publishes this."""
     cluster: Cluster | None = None
     """For placing Slurm's jobs. No format publishes this."""
+    manager: str = "condor"
+    """The batch system's job manager. If there are several, this is that of the default queue."""
+    batch_systems: tuple["PoolSummary", ...] = ()
+    """If the site has several, the summary of each one alone."""
+
+    @property
+    def pools(self) -> tuple["PoolSummary", ...]:
+        """The summary of each batch system, however many there are."""
+        return () if self.health is Health.NO_POOL else self.batch_systems or (self,)
+
+    @property
+    def kind(self) -> SystemKind:
+        return SYSTEM_KINDS[self.manager]
+
+    @property
+    def starts_jobs(self) -> bool:
+        """Whether the daemon that holds the job queue answers, in at least one batch system."""
+        return not self.pools or any(pool.kind.holds_jobs not in self.unreachable for pool in self.pools)
 
     def age(self, now: float) -> float:
         return max(now - self.taken_at, 0)
 
     def degraded(self, problem: str) -> Self:
-        """Return this summary marked as the last good one, because the collector cannot be read."""
-        return replace(self, health=Health.DEGRADED, problem=problem, unreachable=(Daemon.COLLECTOR,))
+        """Return this summary marked as the last good one, because the machines cannot be read."""
+        return replace(self, health=Health.DEGRADED, problem=problem, unreachable=(self.kind.lists_machines,))

@@ -2,25 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from infoprovider.model.cluster import Cluster, NodeGroup, Partition
 from infoprovider.model.node_lists import compress
-from infoprovider.model.platforms import Platform
-from infoprovider.model.summary import Size
 from infoprovider.slurm.commands import run
-from infoprovider.slurm.nodes import Node, Packages, parse_nodes
+from infoprovider.slurm.nodes import Hardware, Nodes, parse_nodes
 from infoprovider.slurm.settings import ClusterSettings
 
 
 def read_cluster(settings: ClusterSettings) -> Cluster:
     """Blocks, and raises `PoolError`."""
-    nodes, _ = read_nodes(settings)
-    return cluster_of(nodes, read_partitions(settings))
+    return cluster_of(read_nodes(settings), read_partitions(settings))
 
 
-def read_nodes(settings: ClusterSettings) -> tuple[dict[Node, list[str]], int]:
-    """Ask the controller, and return what `parse_nodes` does. Only scontrol tells a node's architecture."""
+def read_nodes(settings: ClusterSettings) -> Nodes:
+    """Only scontrol tells a node's architecture, so sinfo is of no use here."""
     return parse_nodes(run(settings, "scontrol", "--all", "--details", "show", "nodes"), settings.features)
 
 
@@ -29,16 +26,25 @@ def read_partitions(settings: ClusterSettings) -> list[Partition]:
     return [_partition(dict(re.findall(r"(\w+)=(\S*)", line))) for line in lines if line.startswith("PartitionName=")]
 
 
-def cluster_of(nodes: Mapping[Node, list[str]], partitions: Iterable[Partition]) -> Cluster:
+def cluster_of(nodes: Nodes, partitions: Iterable[Partition]) -> Cluster:
     """Group the nodes that differ only in their present state."""
-    groups: defaultdict[tuple[Platform, Size, tuple[str, ...], Packages], list[str]] = defaultdict(list)
-    for node, names in nodes.items():
-        groups[node.platform, node.size, node.partitions, node.software] += names
-    found = (
-        NodeGroup(compress(names), len(names), platform, size.cores, size.memory_mib, size.gpus, places, software)
-        for (platform, size, places, software), names in groups.items()
+    alike: defaultdict[Hardware, list[str]] = defaultdict(list)
+    for node, names in nodes.names.items():
+        alike[node.hardware] += names
+    groups = (
+        NodeGroup(
+            compress(names),
+            len(names),
+            kind.platform,
+            kind.size.cores,
+            kind.size.memory_mib,
+            kind.size.gpus,
+            kind.partitions,
+            kind.software,
+        )
+        for kind, names in alike.items()
     )
-    return Cluster(tuple(sorted(found, key=lambda group: group.names)), tuple(partitions))
+    return Cluster(tuple(sorted(groups, key=lambda group: group.names)), tuple(partitions))
 
 
 def _partition(fields: dict[str, str]) -> Partition:
@@ -57,6 +63,8 @@ def _partition(fields: dict[str, str]) -> Partition:
         max_nodes=limit("MaxNodes"),
         max_cores_per_node=limit("MaxCPUsPerNode"),
         max_memory_mib_per_node=limit("MaxMemPerNode"),
+        is_up=fields.get("State") == "UP",
+        default_seconds=_seconds(fields.get("DefaultTime", "")),
     )
 
 

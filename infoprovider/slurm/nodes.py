@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from infoprovider.model.platforms import ARCHITECTURES, UNKNOWN, Platform, normal_arch, normal_os_family
 from infoprovider.model.summary import Size
@@ -21,51 +23,65 @@ _NODE = re.compile(
     r"(?:Partitions=(?P<partitions>\S*)\s+)?BootTime=.*?\sAllocTRES=(?:\S*?gres/gpu=(?P<gpus_used>\d+))?",
     re.DOTALL | re.ASCII,
 )
+_HARDWARE_FIELDS = ("arch", "system", "usable", "cores", "memory", "memory_kept", "gres", "features", "partitions")
+_STATE_FIELDS = ("busy", "memory_used", "gres_used", "gpus_used", "state")
 _OTHER_ARCHITECTURES = ("ppc64le", "ppc64", "riscv64", "s390x")
-
-Packages = tuple[tuple[str, str | None], ...]
 
 
 @dataclass(frozen=True)
-class Node:
-    """A node without its name, so that equal nodes are handled once."""
+class Hardware:
+    """What stays the same about a node while jobs come and go."""
 
     platform: Platform
-    software: Packages
+    software: tuple[tuple[str, str | None], ...]
     partitions: tuple[str, ...]
     size: Size
     """What jobs can have: the cores and memory that are kept for the system are left out."""
+
+
+class Node(NamedTuple):
+    """A node without its name, so that equal nodes are handled once."""
+
+    hardware: Hardware
     used: Size
     states: frozenset[str]
     """The state and its flags, such as MIXED and DRAIN."""
 
 
-def parse_nodes(text: str, features: Mapping[str, Feature]) -> tuple[dict[Node, list[str]], int]:
-    """Return the names of each kind of node, and how many entries could not be read.
+@dataclass(frozen=True)
+class Nodes:
+    names: dict[Node, list[str]]
+    unreadable: int
 
-    Nodes that no job can reach are left out: those in no partition, and those that do not exist yet.
-    """
-    alike: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+
+def is_node_listing(text: str) -> bool:
+    return text.startswith("NodeName=")
+
+
+def parse_nodes(text: str, features: Mapping[str, Feature]) -> Nodes:
+    """Read the nodes, except those that no job can reach: they are in no partition, or do not exist yet."""
+    alike: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = defaultdict(list)
     seen, unreadable = set(), 0
     for entry in _START.split(f"\n{text}")[1:]:
         if not (found := _NODE.match(entry)):
             unreadable += 1
         elif (name := found[1]) not in seen:
             seen.add(name)
-            alike[found.groups("")[1:]].append(name)
-    _, *keys = _NODE.groupindex
-    nodes = [(_node(dict(zip(keys, values, strict=True)), features), names) for values, names in alike.items()]
-    arches = {node.platform.arch for node, _ in nodes} - {UNKNOWN}
-    kinds: defaultdict[Node, list[str]] = defaultdict(list)
-    for node, names in nodes:
-        if node.platform.arch == UNKNOWN and len(arches) == 1:
-            node = replace(node, platform=replace(node.platform, arch=min(arches)))
-        if node.partitions and "FUTURE" not in node.states:
-            kinds[node] += names
-    return dict(kinds), unreadable
+            alike[found.group(*_HARDWARE_FIELDS), found.group(*_STATE_FIELDS)].append(name)
+    kinds = {fields: _hardware(features, *fields) for fields in {fields for fields, _ in alike}}
+    if len(arches := {kind.platform.arch for kind in kinds.values()} - {UNKNOWN}) == 1:
+        (arch,) = arches
+        kinds = {fields: replace(kind, platform=replace(kind.platform, arch=arch)) for fields, kind in kinds.items()}
+    nodes: defaultdict[Node, list[str]] = defaultdict(list)
+    for (fields, (cores, memory, gres, gpus, state)), names in alike.items():
+        used = Size(int(cores), int(memory), _gpus(gres or "") or int(gpus or 0))
+        if kinds[fields].partitions and "FUTURE" not in (states := _states(state)):
+            nodes[Node(kinds[fields], used, states)] += names
+    return Nodes(dict(nodes), unreadable)
 
 
-def _node(fields: dict[str, str], features: Mapping[str, Feature]) -> Node:
+def _hardware(features: Mapping[str, Feature], *values: str | None) -> Hardware:
+    fields = {key: value or "" for key, value in zip(_HARDWARE_FIELDS, values, strict=True)}
     names = fields["features"].split(",")
     known = [features[name] for name in names if name in features]
     software = {name: version for feature in known for name, version in feature.software.items() if version}
@@ -73,15 +89,17 @@ def _node(fields: dict[str, str], features: Mapping[str, Feature]) -> Node:
     arches = [fields["arch"], *(feature.arch for feature in known), *filter(_is_architecture, names)]
     arch = normal_arch(next(filter(None, arches), ""))
     memory = int(fields["memory"]) - int(fields["memory_kept"] or 0)
-    gpus_used = _gpus(fields["gres_used"]) or int(fields["gpus_used"] or 0)
-    return Node(
+    return Hardware(
         platform=Platform(normal_os_family(fields["system"] or "linux"), release, arch),
         software=tuple((name, None if version is True else str(version)) for name, version in sorted(software.items())),
         partitions=tuple(filter(None, fields["partitions"].split(","))),
         size=Size(int(fields["usable"] or fields["cores"]), max(memory, 0), _gpus(fields["gres"])),
-        used=Size(int(fields["busy"]), int(fields["memory_used"]), gpus_used),
-        states=frozenset(fields["state"].replace("*", "+NOT_RESPONDING").split("+")),
     )
+
+
+@lru_cache
+def _states(state: str) -> frozenset[str]:
+    return frozenset(state.replace("*", "+NOT_RESPONDING").split("+"))
 
 
 def _is_architecture(feature: str) -> bool:
@@ -90,6 +108,7 @@ def _is_architecture(feature: str) -> bool:
     return arch in _OTHER_ARCHITECTURES or (arch in ARCHITECTURES and arch != "i386")
 
 
+@lru_cache
 def _gpus(gres: str) -> int:
     """Count the GPUs in a text such as `gpu:a100:2(S:0,1),gpu:t4:1,mps:200`."""
     total = 0

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from msgspec import structs
 
+from infoprovider.model.source import SlotSource
+from infoprovider.slurm.source import slurm_source
 from jobmanagers.backend import Backend, JobOwner, Listing, ManagerContext, Probe, ProbeContext
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
@@ -56,6 +58,12 @@ class SlurmBackend(Backend, frozen=True):
 
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         return {f"projects.{name}": users for name, users in self.settings.projects.items()}
+
+    def slot_source(self) -> SlotSource | None:
+        return slurm_source(self.settings) if self.is_enabled else None
+
+    def software(self) -> list[str]:
+        return [name for feature in self.settings.features.values() for name, has in feature.software.items() if has]
 
     def absorb(self, job: JobDescription) -> JobDescription:
         return absorb(job)

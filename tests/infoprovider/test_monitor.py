@@ -23,12 +23,12 @@ async def first_summary(monitor):
 
 
 def test_without_a_batch_system_the_summary_is_the_head_node_alone(reactor, run):
-    summary = run(first_summary(PoolMonitor(reactor, InfoSettings(), None, SITE)))
+    summary = run(first_summary(PoolMonitor(reactor, InfoSettings(), [], SITE)))
     assert (summary.health, summary.platforms, summary.head_node.hostname) == (Health.NO_POOL, (), socket.gethostname())
 
 
 def test_the_summary_of_a_site_with_no_pool_never_grows_old(reactor, run):
-    monitor = PoolMonitor(reactor, InfoSettings(refresh_seconds=0.01), None, SITE)
+    monitor = PoolMonitor(reactor, InfoSettings(refresh_seconds=0.01), [], SITE)
 
     async def dates():
         monitor.startService()
@@ -43,7 +43,7 @@ def test_the_summary_of_a_site_with_no_pool_never_grows_old(reactor, run):
 
 def test_another_batch_system_needs_only_a_worker_that_reads_it_into_slots(reactor, run):
     source = SlotSource("one_node_worker", {"PYTHONPATH": str(Path(__file__).parent)})
-    summary = run(first_summary(PoolMonitor(reactor, InfoSettings(), source, SITE)))
+    summary = run(first_summary(PoolMonitor(reactor, InfoSettings(), [source], SITE)))
     (platform,) = summary.platforms
     assert (summary.cores, summary.jobs) == (Usage(total=8, busy=3, free=5, unavailable=0), Jobs(1, waiting=2))
     assert (platform.recipe, platform.reached_by_default) == ("(platform=debian12-x86_64)", True)

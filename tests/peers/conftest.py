@@ -46,7 +46,7 @@ def monitored(reactor, run):
         monitor = PoolMonitor(
             reactor,
             InfoSettings(refresh_seconds=0.1, **settings),
-            config and condor_source(config, TargetOverrides()),
+            [condor_source(config, TargetOverrides())] if config else [],
             SITE,
         )
 

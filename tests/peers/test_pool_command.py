@@ -122,7 +122,7 @@ def test_a_pool_under_load_gives_the_truth_by_every_route(start, alice, workdir)
 def test_a_fork_only_site_shows_its_head_node_and_says_there_is_no_pool(tmp_path):
     (tmp_path / "gridgate.toml").write_text('gateway.hostname = "ce.example"\ncondor.enabled = false')
     output = info("--config", tmp_path / "gridgate.toml").stdout
-    assert "There is no HTCondor pool" in output
+    assert "There is no batch system" in output
     assert "Head node" in output
 
 

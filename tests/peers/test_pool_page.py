@@ -58,7 +58,7 @@ def test_the_page_shows_odd_text_staleness_and_the_lack_of_a_pool_for_what_they_
         assert "<script>alert(1)</script>" in page.locator("main").text_content()
         monitor.summary = summarise_without_pool(HEAD, Setup(SITE), NOW)
         page.reload()
-        assert "There is no HTCondor pool" in page.locator("#freshness").inner_text()
+        assert "There is no batch system" in page.locator("#freshness").inner_text()
         assert page.get_by_role("heading").all_inner_texts() == ["ce.example", "The head node", "AlmaLinux 9 x86_64"]
 
     browse(test)

@@ -22,7 +22,7 @@ from infoprovider.formats.table import print_summary
 def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | None, format_name: str) -> None:
     """Show what the pool is made of, and how to reach each platform.
 
-    With no option, it asks the gateway in GRIDGATE_CE, or else the pool that HTCondor's configuration names.
+    With no option, it asks the gateway in GRIDGATE_CE, or else this machine's HTCondor pool or Slurm cluster.
     """
     if sum(map(bool, (ads, ce, pool))) > 1:
         raise click.UsageError("give only one of --ads, --ce and --pool")

@@ -1,5 +1,6 @@
 """`gridgate init`."""
 
+import json
 import re
 import shlex
 import socket
@@ -13,6 +14,7 @@ from gateway.cli.failures import Command
 from gateway.cli.site_config import SITE_FILE
 from gateway.security.accounts import own_account
 from gateway.security.trial_credentials import LIFETIME, TrialFiles, write_trial_credentials
+from infoprovider.slurm.source import local_cluster
 
 CONFIG_NAME = SITE_FILE.name
 UNIT_NAME = "gridgate.service"
@@ -57,6 +59,7 @@ def _init_site(folder: Path, hostname: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     _write_settings(folder, "site.toml", hostname=hostname)
     _write_unit(folder)
+    _add_slurm(folder)
     config = folder / CONFIG_NAME
     config_option = "" if config == SITE_FILE else f" --config {shlex.quote(str(config))}"
     click.echo(
@@ -69,6 +72,7 @@ def _init_site(folder: Path, hostname: str) -> None:
 def _init_trial(folder: Path, hostname: str) -> None:
     _refuse_to_overwrite(folder, "*.pem", "grid-mapfile")
     trial = write_trial(folder.absolute(), hostname)
+    _add_slurm(folder)
     config, ca_dir, proxy = (shlex.quote(str(path)) for path in (folder / CONFIG_NAME, trial.ca_dir, trial.proxy))
     click.echo(
         f"Wrote {CONFIG_NAME}, and credentials that last {LIFETIME.days} days. Start the gateway:\n\n"
@@ -88,6 +92,17 @@ def _refuse_to_overwrite(folder: Path, *patterns: str) -> None:
 
 def _write_settings(folder: Path, template: str, **values: object) -> None:
     (folder / CONFIG_NAME).write_text(_template(template).format_map(values) + "\n" + _template("common.toml"))
+
+
+def _add_slurm(folder: Path) -> None:
+    """Add the table for this machine's Slurm cluster. If it has none, the keys are comments."""
+    cluster = local_cluster()
+    paths = (cluster.config, cluster.bin_dir) if cluster else ("/etc/slurm/slurm.conf", "/usr/bin")
+    config, bin_dir = (json.dumps(str(path), ensure_ascii=False) for path in paths)
+    with (folder / CONFIG_NAME).open("a") as file:
+        file.write("\n" + _template("slurm.toml").format(off="" if cluster else "# ", config=config, bin_dir=bin_dir))
+    if cluster:
+        click.echo(f"Found the Slurm cluster of {cluster.config}.")
 
 
 def _write_unit(folder: Path) -> None:

@@ -19,6 +19,6 @@ def command(ads: Path | None, pool: str | None, config: Path | None) -> None:
     if ads and pool:
         raise click.UsageError("give only one of --ads and --pool")
     summary = read_pool(ads, pool, config)
-    if not summary.machines:
-        raise click.ClickException("there are no machines to work the settings out from")
+    if not (summary.machines and summary.classes):
+        raise click.ClickException("there are no HTCondor machines to work the settings out from")
     click.echo(negotiator_settings(summary.classes), nl=False)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import BinaryIO
 
@@ -25,17 +26,21 @@ from gateway.settings.queues import QueueSettings
 from infoprovider.aggregate.counting import Setup
 from infoprovider.errors import PoolError
 from infoprovider.model.platforms import local_head_node
+from infoprovider.slurm.cluster import read_cluster
+from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 from jobmanagers.pool_view import PoolMemory, PoolView
+from jobmanagers.slurm.admission import place
 
 EXAMPLE_ID = "0" * 16
 _ON_HEAD_NODE = "# This job runs on the head node, and has no submit description.\n"
+_Describer = Callable[[JobDescription], str]
 
 
 @click.command(cls=Command)
 @click.argument("file", type=click.File("rb"))
 @click.option("--json", "as_tree", is_flag=True, help="Only parse it, and print the tree.")
-@click.option("--submit", is_flag=True, help="Print the HTCondor submit description that it would become.")
+@click.option("--submit", is_flag=True, help="Print its HTCondor submit description, or where Slurm would run it.")
 @config_option(required=False)
 def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None:
     """Check the request in FILE, or with - on standard input.
@@ -46,7 +51,7 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
     # A site with no pool checks a request as a fork job. With --submit, or with no site named, a pool is assumed.
     site_named = click.get_current_context().get_parameter_source("config") is not ParameterSource.DEFAULT
     queues = config.queues
-    if submit or not site_named:
+    if (submit and not config.slurm.config) or not site_named:
         queues = {"condor": QueueSettings(manager="condor")} | queues
     try:
         tree = parser.parse(parser.decode(file.read(parser.MAX_SIZE + 1)))
@@ -59,7 +64,7 @@ def command(file: BinaryIO, as_tree: bool, submit: bool, config: Config) -> None
             prefix = "# " if submit else ""
             click.echo(f"{prefix}{file.name}: ok, as a restart of a job that the gateway still has")
             return
-        descriptions = _submit_descriptions([_routed(job, config, queues) for job in jobs], config, submit)
+        descriptions = _descriptions([_routed(job, config, queues) for job in jobs], config, submit)
     except JobError as error:
         raise click.ClickException(f"{file.name}: {error}") from None
     if submit:
@@ -86,17 +91,43 @@ def _routed(tree: Specification, config: Config, queues: dict[str, QueueSettings
     return route(request, queue.manager, structs.replace(config, queues=queues), backends)
 
 
-def _submit_descriptions(jobs: list[Routed], config: Config, needed: bool) -> list[str]:
-    """Return each job's HTCondor submit description. Making them is also the last check of the request.
+def _descriptions(jobs: list[Routed], config: Config, needed: bool) -> list[str]:
+    """Return what each job's batch system would be given. Working that out is also the last check of the request."""
+    describers: dict[str, _Describer] = {"fork": lambda _: _ON_HEAD_NODE}
+    managers = {job.manager for job in jobs}
+    if "condor" in managers:
+        describers["condor"] = _condor_describer(config, needed)
+    if "slurm" in managers:
+        describers["slurm"] = _slurm_describer(config)
+    return [describers[job.manager](job.request.description) for job in jobs]
 
-    Without HTCondor's bindings this returns nothing, or fails if the descriptions are `needed`.
-    """
-    if all(job.manager == "fork" for job in jobs):
-        return [_ON_HEAD_NODE for _ in jobs]
+
+def _note_unreachable(error: PoolError) -> None:
+    """The gateway also accepts a job when it cannot reach the pool."""
+    click.echo(f"The request is not compared with the pool's machines: {error}", err=True)
+
+
+def _slurm_describer(config: Config) -> _Describer:
+    try:
+        cluster = read_cluster(config.slurm)
+    except PoolError as error:
+        _note_unreachable(error)
+        return lambda _: "# This job goes to Slurm.\n"
+
+    def describe(job: JobDescription) -> str:
+        target = place(job, None, cluster, config.slurm)
+        nodes = "".join(f"# {platform.name}: {names}\n" for platform, names in target.platforms.items())
+        return f"# This job goes to Slurm's partition {' or '.join(target.partitions)}, and may run on:\n{nodes}"
+
+    return describe
+
+
+def _condor_describer(config: Config, needed: bool) -> _Describer:
+    """Without HTCondor's bindings a job has no description, which is an error if that is `needed`."""
     if not find_spec("htcondor2"):
         if needed:
             raise click.ClickException("--submit needs the htcondor package, which exists for Linux alone")
-        return []
+        return lambda _: ""
     use_htcondor(config)
     from infoprovider.condor.collector import condor_head_node, survey
     from jobmanagers.condor.admission import Admission
@@ -108,17 +139,15 @@ def _submit_descriptions(jobs: list[Routed], config: Config, needed: bool) -> li
         schedd = read_schedd_config()
         try:
             head_node = condor_head_node()
-            pool = PoolMemory(0).view(survey(Setup(config.site(), config.info, config.condor.overrides)))
+            pool = PoolMemory(0).view(
+                survey(Setup(config.site().served_by("condor"), config.info, config.condor.overrides))
+            )
         except PoolError as error:
-            # The gateway also accepts a job when it cannot reach the pool.
-            click.echo(f"The request is not compared with the pool's machines: {error}", err=True)
+            _note_unreachable(error)
     admission = Admission(config.condor, config.info.software, head_node, own_account().name, lambda: pool, schedd)
-    descriptions = []
-    for routed in jobs:
-        job = routed.request.description
-        if routed.manager == "fork":
-            descriptions.append(_ON_HEAD_NODE)
-        else:
-            plan = admission.check(job, time.time(), files_ready=False)
-            descriptions.append(submit_description(EXAMPLE_ID, job, plan, f"{job.spool}.log"))
-    return descriptions
+
+    def describe(job: JobDescription) -> str:
+        plan = admission.check(job, time.time(), files_ready=False)
+        return submit_description(EXAMPLE_ID, job, plan, f"{job.spool}.log")
+
+    return describe

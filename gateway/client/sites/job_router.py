@@ -52,6 +52,8 @@ def router_settings(ads: Sequence[Ad], token_file: str | None) -> str:
     routes = {}
     for ad in sorted(ads, key=order):
         name = re.sub(r"\W", "_", f"gridgate_{ad['GridgateURL'].removeprefix('https://')}_{ad['GlueSubClusterName']}")
+        if ad.get("GridgateIsDefaultQueue") is False:
+            name += re.sub(r"\W", "_", f"_{ad['GlueCEName']}")
         body = "".join(f"  {line}\n" for line in _route(ad, token_file))
         routes[name] = f"JOB_ROUTER_ROUTE_{name} @=route\n{body}@route\n"
     return "\n".join([*routes.values(), f"JOB_ROUTER_ROUTE_NAMES = $(JOB_ROUTER_ROUTE_NAMES) {' '.join(routes)}"])

@@ -6,7 +6,7 @@ from itertools import product
 
 import classad2
 
-from gateway.client.request import Request
+from gateway.client.request import Needs, Request
 from gateway.client.sites.offers import Offer
 from gateway.languages.rsl.attributes import Attributes
 from gateway.languages.rsl.parser import parse
@@ -56,11 +56,14 @@ class Demand:
 
         Commands that reach the platform are added from the offer's recipe, but none that the request gives itself.
         """
+        if not (offer.is_default_queue or self._queue):
+            return self._request.needing(Needs(queue=offer.queue))
         # A recipe would keep all of an array's tasks on that one platform.
         if not self._platforms or "requirements" in self._commands or self._request.array:
             return self._request
-        recipe = Attributes(substitute(parse(offer.recipe), {}), ["condor_submit"]).pairs("condor_submit", "(a b)")
-        added = {key: value for key, value in recipe if key in _RECIPE_COMMANDS - self._commands.keys()}
+        recipe = Attributes(substitute(parse(offer.recipe), {}), ["condor_submit", "platform"])
+        pairs = recipe.pairs("condor_submit", "(a b)")
+        added = {key: value for key, value in pairs if key in _RECIPE_COMMANDS - self._commands.keys()}
         return replace(self._request, condor_submit={**self._request.condor_submit, **added})
 
     def _tests(self, offers: Sequence[Offer]) -> Iterator[tuple[str, Callable[[Offer], bool]]]:

@@ -22,7 +22,8 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     """One platform of one site, as its ad in a central collector describes it.
 
     `url` is the site's gateway, and `recipe` is RSL that reaches the platform. The `max_` fields are the limits for one
-    job in the site's default queue. `is_default` says whether a job that names no platform may run here.
+    job in `queue`, which is the site's default queue unless the site has two batch systems. `is_default` says whether
+    a job that names no platform may run here.
     """
 
     site: str = field(name="GlueSiteName")
@@ -46,6 +47,8 @@ class Offer(msgspec.Struct, frozen=True, kw_only=True):
     health: str = field(name="GridgateHealth", default="ok")
     is_default_system: bool | None = field(name="GridgateIsDefaultSystem", default=None)
     max_gpus: int | None = field(name="GridgateMaxGPUsPerJob", default=None)
+    queue: str | None = field(name="GlueCEName", default=None)
+    is_default_queue: bool = field(name="GridgateIsDefaultQueue", default=True)
 
     @property
     def state(self) -> str:
