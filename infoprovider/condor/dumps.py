@@ -9,7 +9,6 @@ from importlib import resources
 from importlib.util import find_spec
 from io import BytesIO
 from itertools import groupby
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -31,16 +30,6 @@ class _Recording(msgspec.Struct):
 
     head_node: HeadNode
     ads: list[dict[str, object]]
-
-
-def read_dump(path: Path, settings: InfoSettings, requirements: str = "") -> Slots:
-    """Read the slots in a dump file. Raises PoolError, with the file's name, if it cannot be read."""
-    try:
-        return parse_dump(path.read_bytes(), settings, requirements)
-    except OSError as error:
-        raise PoolError(f"{path}: {error.strerror}") from error
-    except PoolError as error:
-        raise PoolError(f"{path}: {error}") from error
 
 
 def read_recording(settings: InfoSettings) -> tuple[Slots, HeadNode]:
