@@ -8,6 +8,7 @@ import pytest
 from lxml import etree, html
 
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
+from infoprovider.aggregate.merging import merged
 from infoprovider.formats import glue2_xml, ress, summary_json
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.model.grid_jobs import GridJobs, JobCounts
@@ -25,6 +26,8 @@ from tests.infoprovider.ads import (
     static,
     summary_of,
 )
+from tests.infoprovider.nodes import MIXED_NODES, cluster_summary
+from tests.infoprovider.nodes import QUEUES as SLURM_QUEUES
 
 GLUE = {"g": glue2_xml.NAMESPACE}
 QUEUES = Site("ce.example", queues=(Queue("long", max_wall_seconds=48 * 3600), Queue("a,b+c", max_cores=2)))
@@ -61,6 +64,9 @@ SUMMARIES = {
     "empty": summary_of([]),
     "fork-only": summarise_without_pool(HEAD, Setup(SITE), NOW),
 }
+SUMMARIES["slurm"] = cluster_summary(*MIXED_NODES, vos=("cms",))
+POOL = recorded_summary(Site("ce.example", queues=(Queue("condor"),)), vos=("cms",))
+SUMMARIES["both"] = merged([POOL, SUMMARIES["slurm"]], replace(POOL.site, queues=(*POOL.site.queues, *SLURM_QUEUES)))
 MIXED = SUMMARIES["mixed"]
 every_summary = pytest.mark.parametrize("summary", SUMMARIES.values(), ids=SUMMARIES)
 
@@ -115,7 +121,11 @@ def test_json_has_the_keys_that_scripts_rely_on_and_its_age():
 
 @every_summary
 def test_json_carries_the_whole_published_model(summary):
-    assert summary_json.parse(summary_json.render(summary, NOW)) == replace(summary, classes=(), class_attributes=())
+    def public(part):
+        pools = tuple(map(public, part.batch_systems))
+        return replace(part, classes=(), class_attributes=(), cluster=None, batch_systems=pools)
+
+    assert summary_json.parse(summary_json.render(summary, NOW)) == public(summary)
 
 
 @pytest.mark.parametrize("summary", [MIXED, SUMMARIES["degraded"]], ids=["mixed", "degraded"])
