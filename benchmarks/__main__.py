@@ -22,6 +22,7 @@ PARTS = (
     "scale",
     "accounting",
     "pool_summary",
+    "slurm_summary",
     "admission",
     "access",
     "scarce",

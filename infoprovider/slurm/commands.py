@@ -40,13 +40,16 @@ def run(settings: ClusterSettings, command: str, *arguments: str, stdin: str = "
 
 
 def read_table(settings: ClusterSettings, command: str, columns: Sequence[str], *options: str) -> list[list[str]]:
-    """Return the rows that squeue or sinfo prints for these columns of its --Format.
+    """Return the rows that squeue or sinfo prints for these columns: all names of --Format, or all codes of --format.
 
     A job's name may have any character, so a random text that no user can foresee ends each column.
     """
     separator = f"|{secrets.token_hex(4)}|"
     layout = ",".join(f"{column}:{separator}" for column in columns)
-    *cells, _ = run(settings, command, "--noheader", f"--Format={layout}", *options).split(separator)
+    option = f"--Format={layout}"
+    if columns[0].startswith("%"):
+        option = f"--format={separator.join(columns)}{separator}"
+    *cells, _ = run(settings, command, "--noheader", option, *options).split(separator)
     width = len(columns)
     cells[::width] = [cell.removeprefix("\n") for cell in cells[::width]]
     return [cells[start : start + width] for start in range(0, len(cells), width)]

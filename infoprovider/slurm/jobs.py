@@ -10,7 +10,8 @@ from infoprovider.model.summary import Jobs, PoolSummary
 from infoprovider.slurm.commands import read_table, run
 from infoprovider.slurm.settings import ClusterSettings
 
-_COLUMNS = ("state", "reason", "partition", "nodelist", "excnodes")
+# State, reason, partitions, nodes and excluded nodes. Before Slurm 24.05 the last has a code but no name.
+_COLUMNS = ("%T", "%r", "%P", "%N", "%x")
 # Slurm's reason for a job that was held when it was requeued is free text.
 _HELD = re.compile(r"held|hold", re.IGNORECASE)
 

@@ -11,19 +11,27 @@ from infoprovider.model.platforms import ARCHITECTURES, UNKNOWN, Platform, norma
 from infoprovider.model.summary import Size
 from infoprovider.slurm.settings import Feature
 
+
+def _up_to(key: str) -> str:
+    """Return a pattern for any text and then `key`. It is three times as fast as `.*?`."""
+    return f"(?:[^{key[0]}]*{key[0]})+?{key[1:]}"
+
+
 # Features, reasons and comments may have any text, even line breaks. So a value is taken only where the fields around
 # it are in scontrol's order, and nothing after AllocTRES is read.
 _START = re.compile(r"\nNodeName=(?=\S+ (?:Arch=\S* )?(?:CpuBind=\S* )?CoresPerSocket=)")
 _NODE = re.compile(
-    r"(?P<name>[^\s,\[\]]+) (?:Arch=(?P<arch>\S*) )?.*?"
-    r"CPUAlloc=(?P<busy>\d+) (?:CPUEfctv=(?P<usable>\d+) )?CPUTot=(?P<cores>\d+) .*?"
-    r"\sActiveFeatures=(?P<features>.*?)\s+Gres=(?P<gres>\S*)\s+(?:GresDrain=\S*\s+)?(?:GresUsed=(?P<gres_used>\S*)\s+)?"
-    r"(?:NodeAddr=.*?)??(?:OS=(?P<system>\S*).*?)?RealMemory=(?P<memory>\d+) AllocMem=(?P<memory_used>\d+) .*?"
-    r"(?:MemSpecLimit=(?P<memory_kept>\d+)\s.*?)?State=(?P<state>\S+) ThreadsPerCore=.*?"
-    r"(?:Partitions=(?P<partitions>\S*)\s+)?BootTime=.*?\sAllocTRES=(?:\S*?gres/gpu=(?P<gpus_used>\d+))?",
+    r"(?P<name>[^\s,\[\]]+) (?:Arch=(?P<arch>\S*) )?"
+    rf"{_up_to('CPUAlloc=')}(?P<busy>\d+) (?:CPUEfctv=(?P<usable>\d+) )?CPUTot=(?P<cores>\d+) "
+    rf"{_up_to('ActiveFeatures=')}(?P<features>.*?)\s+Gres=(?P<gres>\S*)\s+"
+    r"(?:GresDrain=\S*\s+)?(?:GresUsed=(?P<gres_used>\S*)\s+)?(?=Node|OS=|RealMemory=)"
+    r"(?:(?:NodeAddr|NodeHostName|BcastAddr|Port|Version)=\S*\s+)*(?:OS=(?P<system>\S*))?"
+    rf"{_up_to('RealMemory=')}(?P<memory>\d+) AllocMem=(?P<memory_used>\d+) \S+ "
+    rf"(?P<layout>{_up_to('State=')})(?P<state>\S+) ThreadsPerCore=(?P<membership>{_up_to('BootTime=')})"
+    rf"{_up_to('AllocTRES=')}(?:\S*?gres/gpu=(?P<gpus_used>\d+))?",
     re.DOTALL | re.ASCII,
 )
-_HARDWARE_FIELDS = ("arch", "system", "usable", "cores", "memory", "memory_kept", "gres", "features", "partitions")
+_HARDWARE_FIELDS = ("arch", "system", "usable", "cores", "memory", "layout", "gres", "features", "membership")
 _STATE_FIELDS = ("busy", "memory_used", "gres_used", "gpus_used", "state")
 _OTHER_ARCHITECTURES = ("ppc64le", "ppc64", "riscv64", "s390x")
 
@@ -88,11 +96,14 @@ def _hardware(features: Mapping[str, Feature], *values: str | None) -> Hardware:
     release = next((feature.release for feature in known if feature.release), "")
     arches = [fields["arch"], *(feature.arch for feature in known), *filter(_is_architecture, names)]
     arch = normal_arch(next(filter(None, arches), ""))
-    memory = int(fields["memory"]) - int(fields["memory_kept"] or 0)
+    optional = dict(
+        re.findall(r"(MemSpecLimit(?==\d+\s)|Partitions)=(\S+)", f"{fields['layout']} {fields['membership']}")
+    )
+    memory = int(fields["memory"]) - int(optional.get("MemSpecLimit", 0))
     return Hardware(
         platform=Platform(normal_os_family(fields["system"] or "linux"), release, arch),
         software=tuple((name, None if version is True else str(version)) for name, version in sorted(software.items())),
-        partitions=tuple(filter(None, fields["partitions"].split(","))),
+        partitions=tuple(filter(None, optional.get("Partitions", "").split(","))),
         size=Size(int(fields["usable"] or fields["cores"]), max(memory, 0), _gpus(fields["gres"])),
     )
 

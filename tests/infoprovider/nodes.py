@@ -24,8 +24,19 @@ SETTINGS = ClusterSettings(default_arch=("x86_64",), features=FEATURES)
 PARTITIONS = (Partition("main", is_default=True), Partition("short", max_seconds=1800, max_cores_per_node=2))
 QUEUES = (Queue("slurm", manager="slurm"), Queue("quick", manager="slurm", partition="short"))
 DEFAULTS = {
-    "arch": "x86_64", "cores": 8, "memory": 16384, "busy": 0, "used": 0, "state": "IDLE", "partitions": "main",
-    "features": "deb12", "gres": "(null)", "gres_used": None, "tres": "", "kept": None, "comment": None,
+    "arch": "x86_64",
+    "cores": 8,
+    "memory": 16384,
+    "busy": 0,
+    "used": 0,
+    "state": "IDLE",
+    "partitions": "main",
+    "features": "deb12",
+    "gres": "(null)",
+    "gres_used": None,
+    "tres": "",
+    "kept": None,
+    "comment": None,
 }
 
 

@@ -13,11 +13,15 @@ def test_slapd_loads_the_ldif_and_agrees_with_the_model(summary, start):
     shares = slapd.search("(GLUE2ComputingShareFreeSlots=*)")
     assert truth(summary) == glue_truth(
         [[each[name] for name in names] for each in environments],
-        [[each["EntityOtherInfo"], each["ComputingShareFreeSlots"]] for each in shares],
+        [
+            [each["EntityOtherInfo"], each["ComputingShareFreeSlots"], each.get("ComputingShareMappingQueue", "")]
+            for each in shares
+        ],
     )
     packages = slapd.search("(GLUE2ApplicationEnvironmentAppName=matlab)")
     versions = [each["ApplicationEnvironmentAppVersion"][0] for each in packages]
-    assert sorted(versions) == sorted(each.version for platform in summary.platforms for each in platform.software)
+    software = [each for platform in summary.platforms for each in platform.software]
+    assert sorted(versions) == sorted(each.version for each in software if each.name == "matlab")
 
 
 def test_ldapsearch_finds_the_windows_environment_and_its_recipe(start):

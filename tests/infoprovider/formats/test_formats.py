@@ -31,6 +31,7 @@ from tests.infoprovider.nodes import QUEUES as SLURM_QUEUES
 
 GLUE = {"g": glue2_xml.NAMESPACE}
 QUEUES = Site("ce.example", queues=(Queue("long", max_wall_seconds=48 * 3600), Queue("a,b+c", max_cores=2)))
+FURTHER_QUEUES = ("a,b+c", "xp", "quick")  # They offer the cores of an earlier queue again.
 LIMITS = {"max_wall_seconds": 7200, "max_cpu_seconds": 3600, "default_memory_mib": 512, "default_wall_seconds": 600}
 DESCRIBED_SITE = Site(
     "ce.example",
@@ -87,8 +88,13 @@ def truth(summary):
     return {each.name: (each.cores.total, each.cores.free) for each in summary.platforms}
 
 
+def rows_of(summary):
+    platforms = (each for pool in summary.pools for each in pool.platforms)
+    return [(each.name, each.cores.total, each.cores.free, each.recipe) for each in platforms]
+
+
 def glue_truth(environments, shares):
-    """From rows of (other info, instances, cores) and of (other info, free slots)."""
+    """From rows of (other info, instances, cores) and of (other info, free slots, queue)."""
 
     def platform(other_info):
         return dict(line.split("=", 1) for line in other_info)["GridgatePlatform"]
@@ -96,7 +102,11 @@ def glue_truth(environments, shares):
     totals = Counter()
     for other_info, (instances,), (cores,) in environments:
         totals[platform(other_info)] += int(instances) * int(cores)
-    return {platform(other_info): (totals[platform(other_info)], int(free)) for other_info, (free,) in shares}
+    free = Counter()
+    for other_info, (slots,), queue in shares:
+        if "".join(queue) not in FURTHER_QUEUES:
+            free[platform(other_info)] += int(slots)
+    return {name: (totals[name], slots) for name, slots in free.items()}
 
 
 def test_the_recording_is_the_mixed_pool_under_load():
@@ -146,10 +156,8 @@ def test_the_table_shows_a_machines_text_and_does_not_obey_it():
 def test_cluster_ads_agree_with_the_model_when_htcondor_reads_them(summary):
     ads = list(classad2.parseAds(text("classads", summary), classad2.ParserType.Old))
     assert [dict(ad) for ad in ads] == ress.cluster_ads(summary)
-    assert {ad["GlueSubClusterName"]: (ad["GlueCEInfoTotalCPUs"], ad["GlueCEStateFreeCPUs"]) for ad in ads} == truth(
-        summary
-    )
-    assert [ad["GridgateRecipe"] for ad in ads] == [each.recipe for each in summary.platforms]
+    figures = ("GlueSubClusterName", "GlueCEInfoTotalCPUs", "GlueCEStateFreeCPUs", "GridgateRecipe")
+    assert [tuple(ad[name] for name in figures) for ad in ads] == rows_of(summary)
 
 
 @every_summary
@@ -162,7 +170,7 @@ def test_the_xml_agrees_with_the_model_and_its_links_lead_somewhere(summary):
             [found(each, f"g:{name}") for name in ("OtherInfo", "TotalInstances", "LogicalCPUs")]
             for each in environments
         ],
-        [[found(each, f"g:{name}") for name in ("OtherInfo", "FreeSlots")] for each in shares],
+        [[found(each, f"g:{name}") for name in ("OtherInfo", "FreeSlots", "MappingQueue")] for each in shares],
     )
     ids = found(root, "*/g:ID")
     assert len(ids) == len(set(ids))
@@ -214,7 +222,11 @@ def test_every_format_says_when_it_is_degraded(name, sign):
 @every_summary
 def test_the_page_agrees_with_the_model(summary):
     page = html.fromstring(text("html", summary))
-    bars = {each.get("id"): [int(rect.get("width")) for rect in each.iter("rect")] for each in page.iter("article")}
-    assert {name.removeprefix("platform-"): (sum(bar), bar[1]) for name, bar in bars.items()} == truth(summary)
-    assert page.xpath("//*[@class='recipe']/code/text()") == [each.recipe for each in summary.platforms]
+    shown = []
+    for each in page.iter("article"):
+        name = each.get("id").removeprefix("platform-").removesuffix("-slurm")
+        bar = [int(rect.get("width")) for rect in each.iter("rect")]
+        shown.append((name, sum(bar), bar[1], *each.xpath("*[@class='recipe']/code/text()")))
+    assert shown == rows_of(summary)
+    assert len(set(page.xpath("//@id"))) == len(page.xpath("//@id"))
     assert len(page.xpath("//script")) == 1

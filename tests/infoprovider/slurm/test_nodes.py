@@ -20,6 +20,7 @@ ODD = (
     "RealMemory=1",
     "é\0<",
     "OS=",
+    " Gres=gpu:9 ",
 )
 
 

@@ -70,7 +70,7 @@ def test_reached_by_default_is_where_the_job_manager_sends_a_plain_job():
             partition=chance.choice([None, None, "q"]),
         )
         summary = cluster_summary(*nodes, partitions=partitions, queues=(queue,))
-        needs = Resources(memory=queue.default_memory_mib or 0, wall_time=queue.default_wall_seconds)
+        needs = Resources(min_memory=queue.default_memory_mib, wall_time=queue.default_wall_seconds)
         job = JobDescription("/bin/true", "/", "/", (), (), resources=needs, partition=queue.partition)
         job = replace(job, placement=Placement(default_platforms=queue.default_platform))
         try:
