@@ -24,7 +24,7 @@ _NODE = re.compile(
     r"(?P<name>[^\s,\[\]]+) (?:Arch=(?P<arch>\S*) )?"
     rf"{_up_to('CPUAlloc=')}(?P<busy>\d+) (?:CPUEfctv=(?P<usable>\d+) )?CPUTot=(?P<cores>\d+) "
     rf"{_up_to('ActiveFeatures=')}(?P<features>.*?)\s+Gres=(?P<gres>\S*)\s+"
-    r"(?:GresDrain=\S*\s+)?(?:GresUsed=(?P<gres_used>\S*)\s+)?(?=Node|OS=|RealMemory=)"
+    r"(?:GresDrain=\S*\s+)?(?:GresUsed=(?P<gres_used>\S*)\s+)?(?=NodeAddr=|RealMemory=\d+ AllocMem=)"
     r"(?:(?:NodeAddr|NodeHostName|BcastAddr|Port|Version)=\S*\s+)*(?:OS=(?P<system>\S*))?"
     rf"{_up_to('RealMemory=')}(?P<memory>\d+) AllocMem=(?P<memory_used>\d+) \S+ "
     rf"(?P<layout>{_up_to('State=')})(?P<state>\S+) ThreadsPerCore=(?P<membership>{_up_to('BootTime=')})"

@@ -9,7 +9,7 @@ import pytest
 
 from tests.lab import GRIDGATE, Gateway, wait_until
 from tests.lab.rest import Rest
-from tests.lab.slurm import FEATURES, Slurm
+from tests.lab.slurm import FEATURES, QUICK, Slurm
 from tests.lab.user import succeeded
 
 CORES = {
@@ -22,9 +22,7 @@ CORES = {
 @pytest.fixture(scope="module")
 def cluster():
     """Node a1 has no memory left, a2 is drained, one GPU is in use, three jobs wait for a1 and one is held."""
-    with Slurm(
-        settings={"MessageTimeout": 2, "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0"}
-    ) as slurm:
+    with Slurm(settings={"PreemptMode": "OFF", "PreemptType": "preempt/none", **QUICK}) as slurm:
         odd = "x\nNodeName=evil Arch=z State=IDLE"
         slurm.run("scontrol", "update", "nodename=a2", "state=drain", f"reason={odd}", f"comment={odd}")
         sbatch = "sbatch", "--output=/dev/null", "--wrap=sleep 600"
@@ -42,7 +40,7 @@ def site(credentials, pool, cluster):
     settings |= {
         "queues": {"quick": {"manager": "slurm", "partition": "short"}},
         "runtimes": {"r": {"environment": {"R_HOME": "/opt/R"}}},
-        "info": {"refresh_seconds": 0.3, "timeout_seconds": 3},
+        "info": {"refresh_seconds": 0.3, "timeout_seconds": 2},
     }
     with Gateway(credentials, pool, settings) as gateway:
         yield gateway

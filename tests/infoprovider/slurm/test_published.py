@@ -1,10 +1,17 @@
 """A cluster's queues in the formats, alone and beside an HTCondor pool."""
 
 import random
+import subprocess
+import sys
 from dataclasses import replace
 
+import msgspec
 import pytest
 
+from gateway.client.request import Needs, Request
+from gateway.client.sites.job_router import router_settings
+from gateway.client.sites.matching import Demand
+from gateway.client.sites.offers import Offer
 from infoprovider.formats import ress
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.formats.glue2 import entities
@@ -123,3 +130,21 @@ def test_the_pool_view_keeps_the_two_apart_and_trusts_htcondors_while_slurm_is_d
     view = PoolMemory(0).view(SiteStatus(unreachable=(Daemon.CONTROLLER,)).applied_to(BOTH))
     assert (view.classes, view.cluster, cluster.classes) == (pool.classes, cluster.cluster, ())
     assert view.is_trusted(NOW)
+
+
+@pytest.mark.parametrize(("summary", "queue"), [(SLURM, None), (BOTH, "slurm")], ids=["alone", "both"])
+def test_a_job_that_a_collector_sends_to_slurms_platform_gets_slurms_queue(summary, queue):
+    demand = Demand(Request(executable="job", needs=Needs(["almalinux9-arm64"])))
+    (offer,) = demand.suitable([msgspec.convert(ad, Offer) for ad in ress.cluster_ads(summary)])
+    sent = demand.sent_to(offer)
+    assert (sent.needs.queue, sent.condor_submit) == (queue, {})
+
+
+def test_a_platform_that_both_systems_have_gets_a_route_to_each():
+    ads = ress.cluster_ads(BOTH)
+    assert router_settings(ads, None).count("@=route") == len(ads)
+
+
+def test_the_worker_needs_no_htcondor():
+    program = "import sys, infoprovider.slurm.worker; sys.exit(any('condor' in name for name in sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
