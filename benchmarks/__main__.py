@@ -18,6 +18,7 @@ PARTS = (
     "new_connections",
     "many_jobs",
     "campaigns",
+    "slurm",
     "cpu",
     "scale",
     "accounting",

@@ -12,6 +12,7 @@ from tests.lab.local_gateway import LocalGateway
 from tests.lab.needs import IN_CI, NOT_OURS
 from tests.lab.pki import QuickCredentials
 from tests.lab.reactor_thread import ReactorUse, running_reactor
+from tests.lab.slurm import Slurm
 
 pytest.register_assert_rewrite("tests.jobmanagers.contract")
 
@@ -96,6 +97,19 @@ def fork_gateway(credentials):
 
 
 @pytest.fixture(scope="session")
+def slurm():
+    with Slurm() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def slurm_gateway(credentials, slurm):
+    """A site whose only setting for its batch system is slurm.config."""
+    with Gateway(credentials, settings=slurm.gateway_settings()) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="session")
 def gram5(credentials):
     with pool_for_gram5() as pool, Gram5(credentials, pool) as gram5:
         yield gram5
@@ -104,7 +118,8 @@ def gram5(credentials):
 @pytest.fixture(params=["gridgate", "gram5"])
 def gram(request, alice):
     """Alice's Globus tools, pointed at each of the two servers in turn."""
-    return GramClient(alice, request.getfixturevalue("gram5" if request.param == "gram5" else "gateway"))
+    fixture = {"gridgate": "gateway", "gram5": "gram5", "slurm": "slurm_gateway"}[request.param]
+    return GramClient(alice, request.getfixturevalue(fixture))
 
 
 @pytest.fixture

@@ -11,11 +11,12 @@ from tests.jobmanagers.contract import Contract
 from tests.jobmanagers.toy_batch import ToySystem
 from tests.lab import wait_until
 from tests.lab.reactor_thread import in_reactor
-from tests.peers import condor_contract
+from tests.peers import condor_contract, test_slurm_contract
 
 
 def test_every_back_end_runs_the_contract():
-    assert {TestFork.backend, condor_contract.TestCondor.backend} == set(BACKENDS)
+    suites = TestFork, condor_contract.TestCondor, test_slurm_contract.TestSlurm
+    assert {suite.backend for suite in suites} == set(BACKENDS)
 
 
 class TestFork(Contract):

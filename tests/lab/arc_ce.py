@@ -76,7 +76,7 @@ VO = "lab"
 
 
 class ArcCe(Daemon):
-    """Runs jobs with fork, or in `pool`. The tokens of `issuer` are mapped to Alice's account, if signed with RSA.
+    """Runs jobs with fork, in `pool` or in `slurm`. The tokens of `issuer` are mapped to Alice's account, if signed with RSA.
 
     `runtimes` has the script of each runtime environment, by name. An empty one is a label. ENV/PROXY is ARC's own.
     With `quick`, it looks for fork jobs that have ended every second, where its own script has a fixed 10 s. Its
@@ -85,12 +85,15 @@ class ArcCe(Daemon):
 
     stop_signal = signal.SIGKILL  # unshare passes no other signal on
 
-    def __init__(self, credentials, pool=None, *, issuer=None, queues=("fork",), runtimes=None, quick=False):
+    def __init__(
+        self, credentials, pool=None, *, slurm=None, issuer=None, queues=("fork",), runtimes=None, quick=False
+    ):
         need_root("ARC-CE")
         need_programs("/usr/share/arc/arc-arex-start")
         need(only_loopback(), "ARC-CE listens on every address, so it runs only under tests/lab/isolate")
         self.credentials = credentials
         self.pool = pool
+        self.slurm = slurm
         self.issuer = issuer
         self.queues = queues
         self.runtimes = runtimes or {}
@@ -123,6 +126,10 @@ class ArcCe(Daemon):
         lrms = "lrms = fork"
         if self.pool:
             lrms = f"lrms = condor\ncondor_config = {self.pool.config}\ncondor_bin_path = {self.pool.release}/bin"
+        if self.slurm:
+            lrms = (
+                f"lrms = slurm\nslurm_bin_path = {self._slurm_commands()}\nslurm_use_sacct = no\nslurm_wakeupperiod = 1"
+            )
         token_group = token_mapping = ""
         if self.issuer:
             token_group = f"[authtokens]\n[authgroup:pilots]\nauthtokens = * {self.issuer.url} * * *"
@@ -137,6 +144,14 @@ class ArcCe(Daemon):
             vo=VO,
             queues="\n".join(f"[queue:{name}]" for name in self.queues),
         )
+
+    def _slurm_commands(self):
+        """It clears the environment of Slurm's commands, so each gets a script that names the lab's cluster."""
+        (folder := self.folder / "bin").mkdir()
+        for name in ("sbatch", "squeue", "scontrol", "scancel", "sinfo", "sacct"):
+            (folder / name).write_text(f'#!/bin/sh\nSLURM_CONF={self.slurm.config} exec /usr/bin/{name} "$@"\n')
+            (folder / name).chmod(0o755)
+        return folder
 
     def command(self):
         # It looks for a token issuer's CA only in the usual folder.

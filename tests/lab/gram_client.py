@@ -11,10 +11,13 @@ from tests.lab.user import User, succeeded
 from tests.lab.waiting import wait_until
 
 only_gridgate = pytest.mark.parametrize("gram", ["gridgate"], indirect=True)
-both_services = pytest.mark.parametrize("service", ["fork", "condor"])
+_ON_GRIDGATE = [("gridgate", "fork"), ("gridgate", "condor"), ("slurm", "slurm")]
+all_services = pytest.mark.parametrize(
+    ("gram", "service"), [*_ON_GRIDGATE, ("gram5", "fork"), ("gram5", "condor")], indirect=["gram"]
+)
 # A condor job takes GRAM5 15 s, so most scenarios spare it that service.
-both_services_on_gridgate = pytest.mark.parametrize(
-    ("gram", "service"), [("gridgate", "fork"), ("gridgate", "condor"), ("gram5", "fork")], indirect=["gram"]
+all_services_on_gridgate = pytest.mark.parametrize(
+    ("gram", "service"), [*_ON_GRIDGATE, ("gram5", "fork")], indirect=["gram"]
 )
 
 

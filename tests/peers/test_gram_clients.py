@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from tests.lab import shell, succeeded, wait_until
-from tests.lab.gram_client import both_services, both_services_on_gridgate
+from tests.lab.gram_client import all_services, all_services_on_gridgate
 from tests.lab.needs import need_in_jobs
 
 WHOAMI = "&(executable=/usr/bin/whoami)"
@@ -83,7 +83,7 @@ def test_a_request_may_name_its_own_account_but_no_other(gram, bob):
     assert gram.globusrun(f"{WHOAMI}(username={bob.account})").returncode == 7
 
 
-@both_services
+@all_services
 def test_job_run_passes_arguments_environment_directory_and_stdin(gram, workdir, service):
     (workdir / "input").write_text("from stdin\n")
     script = 'whoami; pwd; echo "$COLOUR"; cat; printf "[%s]" "$@"; echo complaint >&2'
@@ -97,7 +97,7 @@ def test_job_run_passes_arguments_environment_directory_and_stdin(gram, workdir,
     assert job.stderr == "complaint\n"
 
 
-@both_services_on_gridgate
+@all_services_on_gridgate
 def test_job_run_stages_its_executable_and_stdin_and_merges_the_output_of_each_copy(gram, tmp_path, service):
     (tmp_path / "shout").write_text("#!/bin/sh\ntr a-z A-Z\n")
     (tmp_path / "input").write_text("hello\n")
@@ -157,7 +157,7 @@ def test_a_full_proxy_amid_limited_ones_can_itself_start_a_job(gram, workdir):
     assert replace(gram, user=replace(gram.user, proxy=workdir / "proxy")).output(shell("echo ran")) == "ran\n"
 
 
-@both_services
+@all_services
 def test_a_dry_run_succeeds_and_runs_nothing(gram, workdir, service):
     report = succeeded(gram.globusrun("-dryrun", shell(f"touch {workdir}/ran"), service=service)).stderr
     assert "Dryrun successful" in report

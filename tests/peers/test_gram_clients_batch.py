@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.lab import shell, succeeded, wait_until
-from tests.lab.gram_client import both_services, both_services_on_gridgate
+from tests.lab.gram_client import all_services, all_services_on_gridgate
 from tests.lab.needs import need_in_jobs
 
 JOB_CONTACT = re.compile(r"https://[^/:]+:\d+/\d+/\d+/")
@@ -35,7 +35,7 @@ def test_a_batch_job_is_active_and_then_done(gram, gate, mode):
     gram.await_state(job, "DONE")
 
 
-@both_services
+@all_services
 def test_kill_ends_a_running_job(gram, gate, service):
     job = gram.submit(shell(gate.wait), service=service)
     gate.await_job()
@@ -87,7 +87,7 @@ def test_a_batch_submitter_learns_of_a_missing_executable(gram):
     assert gram.globusrun("-F", "&(executable=/no/such/program)").returncode == gram.differs(gridgate=5, gram5=0)
 
 
-@both_services_on_gridgate
+@all_services_on_gridgate
 def test_a_submitted_jobs_output_is_kept_until_it_is_cleaned(gram, service):
     need_in_jobs("globus-gass-cache")
     job = gram.job_submit("/bin/sh", "-c", "echo one; echo two; echo complaint >&2", service=service)

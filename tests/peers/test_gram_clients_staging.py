@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab import shell, succeeded, wait_until
-from tests.lab.gram_client import both_services_on_gridgate
+from tests.lab.gram_client import all_services_on_gridgate
 
 
 def gass(path):
@@ -16,7 +16,7 @@ def gass(path):
     return f'$(GLOBUSRUN_GASS_URL)#"{path}"'
 
 
-@both_services_on_gridgate
+@all_services_on_gridgate
 def test_files_are_staged_in_and_out_and_cleaned_up(gram, tmp_path, workdir, service):
     (tmp_path / "own").write_text("own\n")
     (tmp_path / "common").write_text("common\n")

@@ -175,7 +175,7 @@ def test_a_job_that_cannot_start_after_its_stage_in_is_never_said_to_be_under_wa
 
 
 @only_gridgate
-def test_exit_codes_signals_and_missing_output_are_told_apart_on_both_services(gram, listener, workdir):
+def test_exit_codes_signals_and_missing_output_are_told_apart_on_all_services(gram, listener, workdir):
     requests = {
         "exit": shell("exit 3"),
         "signal": shell("kill -KILL $$"),

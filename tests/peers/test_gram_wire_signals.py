@@ -229,7 +229,7 @@ def test_an_update_of_one_stream_outlasts_many_of_the_other(gram, gate, gass, li
 
 
 @only_gridgate
-def test_a_renewed_proxy_reaches_waiting_held_and_running_jobs_of_both_services(gram, gate, workdir):
+def test_a_renewed_proxy_reaches_waiting_held_and_running_jobs_of_all_services(gram, gate, workdir):
     def submit(name, service, rsl=""):
         script = f"touch {workdir}/{name}; {gate.wait}; cat $X509_USER_PROXY >{workdir}/{name}"
         return gram.wire.submit(shell(script) + rsl, service)

@@ -1,0 +1,160 @@
+"""Slurm's failures and the gateway's own. Every job runs once, and its end is true."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests.lab import Gateway, wait_until
+from tests.lab.pool_user import write_script
+from tests.lab.rest import Rest
+from tests.lab.slurm import NODES, QUICK, Slurm
+
+# It succeeds when it is told to end, so only Slurm knows that it failed.
+POLITE = "trap 'exit 0' TERM; echo started; sleep 100 & wait"
+
+
+class Site:
+    """A cluster and a gateway. While the file `fault` exists, sbatch runs that script in its place."""
+
+    def __init__(self, start, credentials, folder, **slurm_keys):
+        keys = QUICK | {"MessageTimeout": 2, "MinJobAge": 2} | slurm_keys
+        self.slurm = start(Slurm([NODES["a1"], NODES["a2"]], keys))
+        self.folder, self.runs = folder, folder / "runs"
+        self.runs.touch()
+        self.runs.chmod(0o666)
+        for command in ("scontrol", "scancel", "sinfo", "srun", "sstat"):
+            (folder / command).symlink_to(shutil.which(command))
+        write_script(folder / "sbatch", f'[ -e {folder}/fault ] && exec {folder}/fault "$@"; exec /usr/bin/sbatch "$@"')
+        write_script(folder / "squeue", f'touch {folder}/listed-by-$(id -un); exec /usr/bin/squeue "$@"')
+        self.gateway = start(Gateway(credentials, settings=self.slurm.gateway_settings(bin_dir=folder)))
+        self.rest = start(Rest(self.gateway, credentials.alice))
+
+    def submit(self, script, relations=""):
+        return self.rest.script(f"echo run >>{self.runs}; {script}", relations)
+
+    def running(self, script, relations=""):
+        job = self.rest.wait(self.submit(script, relations), "running")
+        assert self.rest.get(f"/api/jobs/{job['id']}/output/stdout?wait=60").body == b"started\n"
+        return job
+
+    def fail_once(self, script):
+        write_script(self.folder / "fault", f"rm {self.folder}/fault; {script}")
+
+    def run_count(self):
+        return self.runs.read_text().count("run")
+
+    def await_empty_queue(self):
+        wait_until(
+            lambda: all(state not in ("PENDING", "RUNNING", "COMPLETING") for (state,) in self.slurm.jobs("State"))
+        )
+
+    def wipe_controller(self):
+        """Kill the controller, and start it with no memory of any job."""
+        self.slurm.controller.kill()
+        for path in (self.slurm.folder / "state").glob("job_state*"):
+            path.unlink()
+        self.slurm.controller.start()
+
+
+@pytest.fixture
+def new_site(start, credentials, workdir):
+    return lambda **keys: Site(start, credentials, workdir, **keys)
+
+
+def test_a_job_runs_once_whatever_becomes_of_its_sbatch(new_site):
+    site, timed_out = new_site(), "echo 'Socket timed out on send/recv operation' >&2; exit 1"
+    faults = [
+        timed_out,
+        f'/usr/bin/sbatch "$@"; {timed_out}',
+        # The first attempt arrives after the second.
+        f'(sleep 2; /usr/bin/sbatch "$@"; touch {site.folder}/twin) >/dev/null 2>&1 & {timed_out}',
+    ]
+    for number, fault in enumerate(faults, 1):
+        site.fail_once(fault)
+        assert site.rest.wait(site.submit(f"exit {number}"))["exit_code"] == number
+    wait_until((site.folder / "twin").exists)
+    site.await_empty_queue()
+    assert site.run_count() == len(faults)
+
+    site.fail_once("echo 'Please read the new rules'")
+    assert site.rest.wait(site.submit("true"))["failure"]["message"].startswith("Slurm refused the job: Please read")
+
+
+def test_a_job_that_the_controller_forgets_is_submitted_again_and_its_id_is_not_confused(new_site):
+    site = new_site()
+    forgotten = site.rest.wait(site.submit("exit 3", "(condorsubmit=(hold true))"), "held")
+    site.gateway.stop()
+    site.wipe_controller()
+    assert site.slurm.run("sbatch", "--parsable", "-o/dev/null", "--wrap=exit 9").strip() == forgotten["batch_id"]
+    site.gateway.start()
+    wait_until(lambda: site.rest.job(forgotten["id"])["batch_id"] != forgotten["batch_id"])
+    site.rest.order("release", forgotten["id"])
+    assert (site.rest.wait(forgotten["id"])["exit_code"], site.run_count()) == (3, 1)
+
+
+def end_by_force(site):
+    """Have Slurm end three jobs, each in its own way. Return the start of each one's message, by its id."""
+    preempted = site.running(POLITE, "(whole_machine=yes)")
+    late, cancelled = site.running(POLITE), site.running(POLITE)
+
+    def end():
+        site.slurm.run("scancel", cancelled["batch_id"])
+        site.slurm.run("scontrol", "update", f"JobId={late['batch_id']}", "EndTime=now")
+        site.slurm.run("srun", "--partition=short", f"--nodelist={preempted['host']}", "true", account="gridalice")
+
+    messages = {preempted["id"]: "to make room", late["id"]: "at its time limit", cancelled["id"]: "cancelled in Slurm"}
+    return end, messages
+
+
+def test_a_job_that_slurm_ends_has_failed_even_if_it_exits_with_0(new_site):
+    site = new_site()
+    end, messages = end_by_force(site)
+    end()
+    for id, message in messages.items():
+        assert message in site.rest.wait(id)["failure"]["message"]
+    on_lost_node = site.running(POLITE)
+    site.slurm.slurmds[on_lost_node["host"]].process.send_signal(signal.SIGKILL)
+    site.slurm.run("scontrol", "update", f"NodeName={on_lost_node['host']}", "State=DOWN", "Reason=fire")
+    assert site.rest.wait(on_lost_node["id"])["failure"]["message"] == "the job's node failed"
+    assert site.run_count() == 4
+
+
+def test_ends_are_true_after_slurm_has_forgotten_them(new_site, gate):
+    site = new_site()
+    end, messages = end_by_force(site)
+    plain = site.running(f"echo started; {gate.wait}; exit 3")
+    site.gateway.stop()
+    gate.open()
+    end()
+    site.await_empty_queue()
+    site.wipe_controller()
+    site.gateway.start()
+    for id, message in messages.items():
+        assert message in site.rest.wait(id)["failure"]["message"]
+    job = site.rest.wait(plain["id"])
+    assert (job["exit_code"], job["host"], site.run_count()) == (3, plain["host"], 4)
+
+
+def test_an_outage_makes_jobs_stale_and_not_lost(new_site, gate):
+    site = new_site()
+    running = site.running(f"echo started; {gate.wait}; exit 3")
+    with site.slurm.hung():
+        later = site.submit("exit 4")
+        assert "does not answer" in wait_until(lambda: site.rest.job(running["id"])["stale"])
+        gate.open()
+        gate.await_empty()
+    assert [site.rest.wait(id)["exit_code"] for id in (running["id"], later)] == [3, 4]
+    site.await_empty_queue()
+    assert site.run_count() == 2
+
+
+@pytest.mark.parametrize(
+    ("private", "listers"), [("none", ["gridgate"]), ("jobs", ["gridalice", "gridbob", "gridgate"])]
+)
+def test_one_query_serves_all_accounts_unless_slurm_hides_their_jobs(new_site, bob, private, listers):
+    site = new_site(**({"PrivateData": private} if private == "jobs" else {}))
+    with Rest(site.gateway, bob) as other:
+        jobs = [(rest, rest.script("sleep 2; exit 3")) for rest in (site.rest, other)]
+        assert [rest.wait(id)["exit_code"] for rest, id in jobs] == [3, 3]
+    assert sorted(path.name.removeprefix("listed-by-") for path in site.folder.glob("listed-by-*")) == listers
