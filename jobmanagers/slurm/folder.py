@@ -33,7 +33,7 @@ class Record:
     ended_at: int = 0
     status: int | None = None  # as a shell gives it
     was_terminated: bool = False
-    is_unstarted: bool = False  # the wrapper could not start the program
+    start_error: int | None = None  # the status with which the wrapper failed to start the program
     shell_message: str = ""
     notices: str = ""
     cpu_time: float = 0
@@ -120,6 +120,7 @@ def read_record(job: JobDescription, copy: int) -> Record:
     if not (start := re.match(r"start (\d+) (\d{1,12}) (.*)", text)):
         return Record()
     end = re.search(r"^end (\d{1,3}) (\d{1,12})$", text, re.MULTILINE)
+    unstarted = re.search(r"^unstarted (\d{1,3})$", text, re.MULTILINE)
     memory = re.search(r"^memory (\d{1,18})$", text, re.MULTILINE)
     ranks = map(_read, folder.glob("times.*")) if job.job_type is JobType.MPI else ()
     times = _TIME.findall("".join([text, *ranks]))
@@ -130,7 +131,7 @@ def read_record(job: JobDescription, copy: int) -> Record:
         ended_at=int(end[2]) if end else 0,
         status=int(end[1]) if end else None,
         was_terminated="\nterminated\n" in text,
-        is_unstarted="\nunstarted " in text,
+        start_error=int(unstarted[1]) if unstarted else None,
         shell_message=_OWN_LINES.sub("", text).strip(),
         notices=_read(folder / f"log.{copy}"),
         cpu_time=sum(60 * int(minutes) + int(seconds) + int(rest) / 1000 for minutes, seconds, rest in times),

@@ -88,7 +88,7 @@ def _outcome(job: JobDescription, row: Row | None, record: Record) -> Outcome:
         return Outcome(fault=fault)
     if row is None and record.was_terminated:
         return Outcome(fault=Fault(Cause.SCHEDULER, "the job was told to end, and Slurm no longer says why"))
-    if record.is_unstarted:
+    if record.start_error:
         return Outcome(fault=_start_failure(job, record))
     if record.status is not None:
         # A shell gives the same status for `exit 137` as for signal 9, but only the signal has a message.
@@ -117,7 +117,7 @@ def _start_failure(job: JobDescription, record: Record) -> Fault:
         return Fault(
             Cause.UNUSABLE_FILE, f"the job cannot use its files on the node {record.nodes}: {problem}", "directory"
         )
-    problem = "it, or the interpreter that it names, is missing" if record.status == 127 else "it cannot be run there"
+    problem = "it, or the interpreter that it names, is missing" if record.start_error == 127 else "it cannot be run there"
     return Fault(
         Cause.NOT_EXECUTABLE, f"executable {job.executable} did not start on {record.nodes}: {problem}", "executable"
     )

@@ -32,7 +32,7 @@ from jobmanagers.slurm.states import entries
 
 T = TypeVar("T")
 
-_UNTIL_LISTED_SECONDS = 2  # how long the site's listing may take to show a new job
+_UNTIL_LISTED_SECONDS = 5  # how long the site's listing may take to show a new job
 _MAX_REQUEST_LENGTH = 4000
 # For each action: which copies it applies to, and the command that takes their ids.
 _ACTIONS: dict[Action, tuple[Callable[[Row], bool], tuple[str, ...]]] = {

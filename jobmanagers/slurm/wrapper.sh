@@ -36,7 +36,8 @@ gridgate_run() { # COPY_SUFFIX DIRECTORY STDIN STDOUT STDERR CPU_SECONDS PROGRAM
   cd -- "$2" && : >"$gridgate_out" && : >"$gridgate_err" && exec <"$3" >>"$gridgate_out" 2>>"$gridgate_err" || exit 1
   [[ -z $6 ]] || { ulimit -S -t "$6" && ulimit -H -t $(($6 + 10)); }
   export SLURM_SUBMIT_DIR=$2
-  exec -- "${@:7}"
+  # Only a new shell can go on after a failed exec.
+  exec /bin/bash -p -O execfail -c 'exec -- "$@"; echo "unstarted $?" >>"$0"' "$gridgate_record" "${@:7}"
 }
 
 # What the shell says goes into the record: why the job could not start, or that a signal killed it.

@@ -76,7 +76,7 @@ VO = "lab"
 
 
 class ArcCe(Daemon):
-    """Runs jobs with fork, in `pool` or in `slurm`. The tokens of `issuer` are mapped to Alice's account, if signed with RSA.
+    """Runs jobs with fork, in `pool` or in `slurm`. RSA-signed tokens of `issuer` are mapped to Alice's account.
 
     `runtimes` has the script of each runtime environment, by name. An empty one is a label. ENV/PROXY is ARC's own.
     With `quick`, it looks for fork jobs that have ended every second, where its own script has a fixed 10 s. Its

@@ -139,4 +139,5 @@ def test_a_campaign_is_two_commands_and_survives_the_death_of_the_gateway_and_of
     ran_on = {ad["ProcId"] + 1: ad["LastRemoteHost"].rpartition("@")[2] for ad in history if ad["NumJobStarts"] == 1}
     results = {int(path.stem): path.read_text() for path in (tmp_path / "out").iterdir()}
     assert results == {task: f"{task} reference {WORDS[host]}" for task, host in ran_on.items()}
-    assert (len(history), len(results), set(ran_on.values())) == (20, 20, set(WORDS))
+    assert (len(history), len(results)) == (20, 20)
+    assert len(set(ran_on.values())) > 1  # The faster machines may take all tasks before the slowest gets one.

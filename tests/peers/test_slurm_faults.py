@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from copy import copy
 
 import pytest
 
@@ -27,7 +28,7 @@ class Site:
             (folder / command).symlink_to(shutil.which(command))
         write_script(folder / "sbatch", f'[ -e {folder}/fault ] && exec {folder}/fault "$@"; exec /usr/bin/sbatch "$@"')
         write_script(folder / "squeue", f'touch {folder}/listed-by-$(id -un); exec /usr/bin/squeue "$@"')
-        self.gateway = start(Gateway(credentials, settings=self.slurm.gateway_settings(bin_dir=folder)))
+        self.gateway = start(Gateway(credentials, settings=self.slurm.gateway_settings(bin_dir=folder, timeout_seconds=4)))
         self.rest = start(Rest(self.gateway, credentials.alice))
 
     def submit(self, script, relations=""):
@@ -93,47 +94,43 @@ def test_a_job_that_the_controller_forgets_is_submitted_again_and_its_id_is_not_
     assert (site.rest.wait(forgotten["id"])["exit_code"], site.run_count()) == (3, 1)
 
 
-def end_by_force(site):
-    """Have Slurm end three jobs, each in its own way. Return the start of each one's message, by its id."""
-    preempted = site.running(POLITE, "(whole_machine=yes)")
-    late, cancelled = site.running(POLITE), site.running(POLITE)
-
-    def end():
-        site.slurm.run("scancel", cancelled["batch_id"])
-        site.slurm.run("scontrol", "update", f"JobId={late['batch_id']}", "EndTime=now")
-        site.slurm.run("srun", "--partition=short", f"--nodelist={preempted['host']}", "true", account="gridalice")
-
-    messages = {preempted["id"]: "to make room", late["id"]: "at its time limit", cancelled["id"]: "cancelled in Slurm"}
-    return end, messages
-
-
-def test_a_job_that_slurm_ends_has_failed_even_if_it_exits_with_0(new_site):
+def test_a_job_that_slurm_ends_has_failed_even_if_it_exits_with_0_and_slurm_has_forgotten_it(new_site, start, gate):
+    """One gateway watches. Another is down until Slurm has forgotten its jobs."""
     site = new_site()
-    end, messages = end_by_force(site)
-    end()
-    for id, message in messages.items():
-        assert message in site.rest.wait(id)["failure"]["message"]
-    on_lost_node = site.running(POLITE)
-    site.slurm.slurmds[on_lost_node["host"]].process.send_signal(signal.SIGKILL)
-    site.slurm.run("scontrol", "update", f"NodeName={on_lost_node['host']}", "State=DOWN", "Reason=fire")
-    assert site.rest.wait(on_lost_node["id"])["failure"]["message"] == "the job's node failed"
-    assert site.run_count() == 4
+    away = copy(site)
+    away.gateway = start(Gateway(site.gateway.credentials, settings=site.gateway.settings))
+    away.rest = start(Rest(away.gateway, site.rest.user))
+    preempted = [each.running(POLITE, "(cores=4)") for each in (site, away)]
+    late, cancelled = ([each.running(POLITE) for each in (site, away)] for _ in range(2))
+    plain = away.running(f"echo started; {gate.wait}; exit 3")
+    assert {job["host"] for job in preempted}.isdisjoint(job["host"] for job in (*late, *cancelled, plain))
+    away.gateway.stop()
 
-
-def test_ends_are_true_after_slurm_has_forgotten_them(new_site, gate):
-    site = new_site()
-    end, messages = end_by_force(site)
-    plain = site.running(f"echo started; {gate.wait}; exit 3")
-    site.gateway.stop()
     gate.open()
-    end()
+    for number in range(2):
+        site.slurm.run("scancel", cancelled[number]["batch_id"])
+        site.slurm.run("scontrol", "update", f"JobId={late[number]['batch_id']}", "EndTime=now")
+    whole_node = ["--partition=short", f"--nodelist={preempted[0]['host']}", "--cpus-per-task=8"]
+    site.slurm.run("srun", *whole_node, "true", account="gridalice")
+    messages = {"to make room": preempted, "at its time limit": late, "cancelled in Slurm": cancelled}
+    for message, (job, _) in messages.items():
+        assert message in site.rest.wait(job["id"])["failure"]["message"]
+
     site.await_empty_queue()
     site.wipe_controller()
-    site.gateway.start()
-    for id, message in messages.items():
-        assert message in site.rest.wait(id)["failure"]["message"]
-    job = site.rest.wait(plain["id"])
-    assert (job["exit_code"], job["host"], site.run_count()) == (3, plain["host"], 4)
+    away.gateway.start()
+    for message, (_, job) in messages.items():
+        assert message in away.rest.wait(job["id"])["failure"]["message"]
+    job = away.rest.wait(plain["id"])
+    assert (job["exit_code"], job["host"], site.run_count()) == (3, plain["host"], 7)
+
+
+def test_a_job_on_a_lost_node_has_failed_and_does_not_run_again(new_site):
+    site = new_site()
+    job = site.running(POLITE)
+    site.slurm.slurmds[job["host"]].process.send_signal(signal.SIGKILL)
+    site.slurm.run("scontrol", "update", f"NodeName={job['host']}", "State=DOWN", "Reason=fire")
+    assert (site.rest.wait(job["id"])["failure"]["message"], site.run_count()) == ("the job's node failed", 1)
 
 
 def test_an_outage_makes_jobs_stale_and_not_lost(new_site, gate):
