@@ -1,4 +1,4 @@
-"""Steady traffic through both front ends and to both job managers, with a record of what was acknowledged."""
+"""Steady traffic through both front ends and to fork and a batch system, with a record of what was acknowledged."""
 
 import itertools
 import random
@@ -33,7 +33,8 @@ class Load:
     users: list
     runs: object
     pause: float  # seconds between one thread's jobs
-    condor_share: float = 0.2
+    batch_system: str = "condor"
+    batch_share: float = 0.2
     acknowledged: list = field(default_factory=list)
     _numbers: itertools.count = field(default_factory=itertools.count)
     _over: threading.Event = field(default_factory=threading.Event)
@@ -64,7 +65,7 @@ class Load:
     def _keep_submitting(self, user, front_end):
         while not self._over.wait(self.pause):
             number = next(self._numbers)
-            service = "condor" if random.random() < self.condor_share else "fork"
+            service = self.batch_system if random.random() < self.batch_share else "fork"
             rsl = shell(f"echo {number} >>{self.runs}; echo out; sleep {random.random():.2f}; exit {number % 200}")
             try:
                 if front_end == "gram":

@@ -10,6 +10,7 @@ import psutil
 from benchmarks.figures import Figure
 from benchmarks.load import Load
 from tests.lab import Credentials, Gateway, Pool, shared_folder
+from tests.lab.slurm import Slurm
 
 KILLS = 100
 
@@ -30,20 +31,32 @@ def kill(gateway, victim):
     return bool(processes)
 
 
-def figures(_runs, _wanted):
-    with shared_folder("soak", mode=0o777) as folder, Pool() as pool:
-        credentials = Credentials(folder)
-        with Gateway(credentials, pool) as gateway:
-            kills = 0
-            with Load(gateway, [credentials.alice, credentials.bob], folder / "runs", pause=0.1) as load:
-                while kills < KILLS:
-                    time.sleep(random.uniform(0.2, 3))
-                    kills += kill(gateway, random.choice(["server", "agent", "everything"]))
-            results = {sent: load.result(sent) for sent in load.acknowledged}
-            runs = Counter(map(int, load.runs.read_text().split()))
-            faults = [f"job {number} ran {count} times" for number, count in runs.items() if count > 1]
-            faults += [f"{sent} never ran" for sent in results if sent.number not in runs]
-            faults += [f"{sent} ended with {result}" for sent, result in results.items() if result != sent.exit_code]
-            faults += [line for line in gateway.log().splitlines() if "Traceback" in line]
-            assert not faults, "\n".join(faults)
-            yield Figure(f"Jobs that each ran once to their own exit code, through {KILLS} SIGKILLs", [len(results)])
+def soak(gateway, folder, kills, **batch):
+    """Return how many jobs were acknowledged. Fails unless each ran once, to its own exit code."""
+    users = [gateway.credentials.alice, gateway.credentials.bob]
+    with Load(gateway, users, folder / "runs", pause=0.1, **batch) as load:
+        while kills:
+            time.sleep(random.uniform(0.2, 3))
+            kills -= kill(gateway, random.choice(["server", "agent", "everything"]))
+    results = {sent: load.result(sent) for sent in load.acknowledged}
+    runs = Counter(map(int, load.runs.read_text().split()))
+    faults = [f"job {number} ran {count} times" for number, count in runs.items() if count > 1]
+    faults += [f"{sent} never ran" for sent in results if sent.number not in runs]
+    faults += [f"{sent} ended with {result}" for sent, result in results.items() if result != sent.exit_code]
+    faults += [line for line in gateway.log().splitlines() if "Traceback" in line]
+    assert not faults, "\n".join(faults)
+    return len(results)
+
+
+def figures(_runs, wanted):
+    what = f"that each ran once to their own exit code, through {KILLS} SIGKILLs"
+    if wanted(title := f"Fork and condor jobs {what}"):
+        with shared_folder("soak", mode=0o777) as folder, Pool() as pool, Gateway(Credentials(folder), pool) as gateway:
+            yield Figure(title, [soak(gateway, folder, KILLS)])
+    if wanted(title := f"Fork and Slurm jobs {what}"):
+        with (
+            shared_folder("soak", mode=0o777) as folder,
+            Slurm() as slurm,
+            Gateway(Credentials(folder), settings=slurm.gateway_settings()) as gateway,
+        ):
+            yield Figure(title, [soak(gateway, folder, KILLS, batch_system="slurm", batch_share=0.5)])
