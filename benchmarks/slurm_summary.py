@@ -35,7 +35,7 @@ async def measure(reactor, slurm, runs):
     (reader,) = monitor._readers.values()
     work = {"ours": reader.refresh} | {name: lambda c=c: deferToThread(slurm.run, *c) for name, c in SINFO.items()}
     seconds = {name: [] for name in work}
-    for _ in range(5 * runs):
+    for _ in range(3 * runs):
         for name, step in work.items():
             start = time.perf_counter()
             await step()

@@ -32,6 +32,7 @@ class PoolMemory:
     def __init__(self, away_seconds: float, earlier: PoolView | None = None, now: float = 0) -> None:
         """Start from an `earlier` view, if there is one. Its machines count as seen at the time `now`."""
         self._away_seconds = away_seconds
+        self._earlier = earlier
         self._last_seen = _seen(earlier.classes, now) if earlier else {}
         self._platforms = earlier.platforms if earlier else {}
 
@@ -40,6 +41,9 @@ class PoolMemory:
         cluster = summary.cluster
         # The classes are those of the first batch system, so no other one's outage makes them doubtful.
         summary = next(iter(summary.pools), summary)
+        if self._earlier and summary.health is Health.DEGRADED and not summary.classes:
+            return replace(self._earlier, trusted_until=0, cluster=cluster)  # So far, only Slurm has answered.
+        self._earlier = None
         now = summary.taken_at
         seen = self._last_seen | _seen(summary.classes, now)
         self._last_seen = {key: (when, kind) for key, (when, kind) in seen.items() if when >= now - self._away_seconds}

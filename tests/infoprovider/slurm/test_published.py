@@ -12,6 +12,7 @@ from gateway.client.request import Needs, Request
 from gateway.client.sites.job_router import router_settings
 from gateway.client.sites.matching import Demand
 from gateway.client.sites.offers import Offer
+from infoprovider.aggregate.merging import merged
 from infoprovider.formats import ress
 from infoprovider.formats.catalog import FORMATS
 from infoprovider.formats.glue2 import entities
@@ -26,7 +27,7 @@ from jobmanagers.description import JobDescription, Placement, Resources
 from jobmanagers.faults import JobError
 from jobmanagers.pool_view import PoolMemory
 from jobmanagers.slurm.placement import Placer
-from tests.infoprovider.ads import NOW
+from tests.infoprovider.ads import NOW, summary_of
 from tests.infoprovider.formats.test_formats import SUMMARIES, text
 from tests.infoprovider.nodes import cluster_summary, node
 
@@ -148,3 +149,9 @@ def test_a_platform_that_both_systems_have_gets_a_route_to_each():
 def test_the_worker_needs_no_htcondor():
     program = "import sys, infoprovider.slurm.worker; sys.exit(any('condor' in name for name in sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_the_stored_view_of_htcondors_machines_lasts_until_its_collector_answers():
+    stored = PoolMemory(0).view(BOTH)
+    view = PoolMemory(0, stored, NOW).view(merged([summary_of([]).degraded("no answer"), SLURM], BOTH.site))
+    assert view == replace(stored, trusted_until=0)
