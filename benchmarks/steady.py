@@ -32,7 +32,7 @@ def figures(_runs, _wanted):
         # Jobs must also expire within the run, as they do in a long life.
         with Gateway(credentials, pool, {"gateway": {"retention_seconds": 120}}) as gateway:
             samples = []
-            with Load(gateway, [credentials.alice, credentials.bob], folder / "runs", 0.8, condor_share=0.1) as load:
+            with Load(gateway, [credentials.alice, credentials.bob], folder / "runs", 0.8, batch_share=0.1) as load:
                 for _ in range(MINUTES * 60 // SAMPLE_SECONDS):
                     time.sleep(SAMPLE_SECONDS)
                     samples.append(footprint(gateway))
