@@ -40,3 +40,4 @@ class Partition:
 class Cluster:
     nodes: tuple[NodeGroup, ...]
     partitions: tuple[Partition, ...]
+    is_starting: bool = False  # so some nodes' platforms are not known yet

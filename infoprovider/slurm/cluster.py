@@ -44,7 +44,7 @@ def cluster_of(nodes: Nodes, partitions: Iterable[Partition]) -> Cluster:
         )
         for kind, names in alike.items()
     )
-    return Cluster(tuple(sorted(groups, key=lambda group: group.names)), tuple(partitions))
+    return Cluster(tuple(sorted(groups, key=lambda group: group.names)), tuple(partitions), nodes.are_registering)
 
 
 def _partition(fields: dict[str, str]) -> Partition:

@@ -1,5 +1,6 @@
 """Reads the text of `scontrol show nodes`, with or without --oneliner and --details."""
 
+import platform
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -32,6 +33,8 @@ _NODE = re.compile(
     re.DOTALL | re.ASCII,
 )
 _HARDWARE_FIELDS = ("arch", "system", "usable", "cores", "memory", "layout", "gres", "features", "membership")
+_ON_DEMAND = frozenset({"CLOUD", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
+_ABSENT = _ON_DEMAND | {"DOWN", "DRAIN", "NOT_RESPONDING", "FUTURE"}
 _STATE_FIELDS = ("busy", "memory_used", "gres_used", "gpus_used", "state")
 _OTHER_ARCHITECTURES = ("ppc64le", "ppc64", "riscv64", "s390x")
 
@@ -60,6 +63,8 @@ class Node(NamedTuple):
 class Nodes:
     names: dict[Node, list[str]]
     unreadable: int
+    are_registering: bool = False
+    """Some that are in service have not yet told their architecture, as just after the controller has started."""
 
 
 def is_node_listing(text: str) -> bool:
@@ -77,15 +82,20 @@ def parse_nodes(text: str, features: Mapping[str, Feature]) -> Nodes:
             seen.add(name)
             alike[found.group(*_HARDWARE_FIELDS), found.group(*_STATE_FIELDS)].append(name)
     kinds = {fields: _hardware(features, *fields) for fields in {fields for fields, _ in alike}}
-    if len(arches := {kind.platform.arch for kind in kinds.values()} - {UNKNOWN}) == 1:
-        (arch,) = arches
-        kinds = {fields: replace(kind, platform=replace(kind.platform, arch=arch)) for fields, kind in kinds.items()}
+    arches = {kind.platform.arch for kind in kinds.values()} - {UNKNOWN} or {normal_arch(platform.machine())}
+    are_registering = any(
+        kinds[fields].platform.arch == UNKNOWN and not _states(now[-1]) & _ABSENT for fields, now in alike
+    )
     nodes: defaultdict[Node, list[str]] = defaultdict(list)
     for (fields, (cores, memory, gres, gpus, state)), names in alike.items():
         used = Size(int(cores), int(memory), _gpus(gres or "") or int(gpus or 0))
-        if kinds[fields].partitions and "FUTURE" not in (states := _states(state)):
-            nodes[Node(kinds[fields], used, states)] += names
-    return Nodes(dict(nodes), unreadable)
+        kind, states = kinds[fields], _states(state)
+        # A node that is started on demand says what it is only after a job has been sent to it.
+        if kind.platform.arch == UNKNOWN and states & _ON_DEMAND and len(arches) == 1 and not are_registering:
+            kind = replace(kind, platform=replace(kind.platform, arch=min(arches)))
+        if kind.partitions and "FUTURE" not in states:
+            nodes[Node(kind, used, states)] += names
+    return Nodes(dict(nodes), unreadable, are_registering)
 
 
 def _hardware(features: Mapping[str, Feature], *values: str | None) -> Hardware:

@@ -6,8 +6,10 @@ from contextlib import suppress
 from functools import cache
 
 from infoprovider.model.cluster import Cluster
+from jobmanagers.batch.system import SchedulerBusy
 from jobmanagers.binaries import Binary, is_crlf_script, read_binary
 from jobmanagers.description import JobDescription
+from jobmanagers.faults import JobError
 from jobmanagers.files import check_executable, check_streams, crlf_error, is_installed
 from jobmanagers.slurm.folder import depends_on_machine
 from jobmanagers.slurm.placement import Placer, Target
@@ -29,7 +31,13 @@ def check_files(job: JobDescription) -> Binary | None:
 
 
 def place(job: JobDescription, binary: Binary | None, cluster: Cluster, settings: SlurmSettings) -> Target:
-    return Placer(cluster, settings.default_arch, _own_groups()).place(job, binary)
+    """Return where the job may run. Raises `JobError` if it can run nowhere, or `SchedulerBusy` if that is not sure."""
+    try:
+        return Placer(cluster, settings.default_arch, _own_groups()).place(job, binary)
+    except JobError:
+        if cluster.is_starting:
+            raise SchedulerBusy("Slurm's nodes have not all told the controller what they are") from None
+        raise
 
 
 @cache

@@ -117,7 +117,9 @@ def _start_failure(job: JobDescription, record: Record) -> Fault:
         return Fault(
             Cause.UNUSABLE_FILE, f"the job cannot use its files on the node {record.nodes}: {problem}", "directory"
         )
-    problem = "it, or the interpreter that it names, is missing" if record.start_error == 127 else "it cannot be run there"
+    problem = (
+        "it, or the interpreter that it names, is missing" if record.start_error == 127 else "it cannot be run there"
+    )
     return Fault(
         Cause.NOT_EXECUTABLE, f"executable {job.executable} did not start on {record.nodes}: {problem}", "executable"
     )

@@ -19,7 +19,7 @@ from infoprovider.support.waits import Lock, shielded
 from jobmanagers.backend import Backend, Listing, ManagerContext
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.batch.streams import join_copies
-from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerUnreachable, Submitted
+from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, SchedulerUnreachable, Submitted
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError, describe_error
 from jobmanagers.manager import Action, Holder, Outcome
@@ -61,7 +61,8 @@ class SlurmSystem(BatchSystem):
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         binary = admission.check_files(job) if files_ready else None
         if cluster := self._context.pool().cluster:
-            admission.place(job, binary, cluster, self._settings)
+            with suppress(SchedulerBusy):
+                admission.place(job, binary, cluster, self._settings)
 
     async def submit(self, job: BatchJob, text: str) -> Submitted:
         slurm_id, request = await self._change(partial(self._submit, job))
@@ -174,10 +175,12 @@ class SlurmSystem(BatchSystem):
         return list(entries(job.description, rows, self._cluster()))
 
     def _cluster(self) -> Cluster:
-        """Return the gateway's view of the cluster. Until it has one, read the cluster here."""
-        if cluster := self._context.pool().cluster:
+        """Return the gateway's view of the cluster. Until it has a whole one, read the cluster here."""
+        cluster = self._context.pool().cluster
+        if cluster and not cluster.is_starting:
             return cluster
-        self._own_view = self._own_view or read_cluster(self._settings)
+        if self._own_view is None or self._own_view.is_starting:
+            self._own_view = read_cluster(self._settings)
         return self._own_view
 
     def _list_now(self) -> Listing:

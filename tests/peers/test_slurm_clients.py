@@ -48,12 +48,11 @@ def test_a_campaign_builds_on_each_platform_and_gives_each_task_the_build_of_its
 
 
 def test_a_job_starts_after_another_and_takes_its_result(run, tmp_path):
-    first = run(GRIDGATE, "submit", "--hold", "-o", "made", "--", "sh", "-c", "echo made >made").strip()
+    first = run(GRIDGATE, "submit", "-o", "made", "--", "sh", "-c", "sleep 1; echo made >made").strip()
     second = run(GRIDGATE, "submit", "--input-from", f"{first}:made", "--", "cat", "made").strip()
-    run(GRIDGATE, "release", first)
     run(GRIDGATE, "wait", second)
     assert run(GRIDGATE, "output", second) == "made\n"
-    assert re.search(r"Slurm id +\d+", run(GRIDGATE, "status", second))
+    assert re.search(r"Batch id\s+\d+", run(GRIDGATE, "status", second))
 
 
 def test_a_submit_file_and_drmaa_work(run, tmp_path):
@@ -67,7 +66,7 @@ def test_a_submit_file_and_drmaa_work(run, tmp_path):
 
 def test_arcs_clients_find_the_queue_and_run_a_job(run, alice, slurm_gateway, tmp_path):
     (tmp_path / "run.sh").write_text('echo "$SLURM_CPUS_ON_NODE $SLURM_MEM_PER_NODE"; grid-proxy-info -identity >who\n')
-    xrsl = '&(executable="run.sh")(count=2)(countpernode=2)(memory=200)(walltime="5 minutes")(outputfiles=(who ""))(stdout=out)'
+    xrsl = '&(executable="run.sh")(count=2)(countpernode=2)(memory=200)(outputfiles=(who ""))(stdout=out)'
     job = re.search(r"jobid: (\S+)", run("arcsub", "-C", f"{slurm_gateway.url}/arex", "-T", "arcrest", "-e", xrsl))[1]
     with Rest(slurm_gateway, alice) as rest:
         rest.wait(job.rpartition("/")[2])

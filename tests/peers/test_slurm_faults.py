@@ -28,7 +28,9 @@ class Site:
             (folder / command).symlink_to(shutil.which(command))
         write_script(folder / "sbatch", f'[ -e {folder}/fault ] && exec {folder}/fault "$@"; exec /usr/bin/sbatch "$@"')
         write_script(folder / "squeue", f'touch {folder}/listed-by-$(id -un); exec /usr/bin/squeue "$@"')
-        self.gateway = start(Gateway(credentials, settings=self.slurm.gateway_settings(bin_dir=folder, timeout_seconds=4)))
+        self.gateway = start(
+            Gateway(credentials, settings=self.slurm.gateway_settings(bin_dir=folder, timeout_seconds=4))
+        )
         self.rest = start(Rest(self.gateway, credentials.alice))
 
     def submit(self, script, relations=""):

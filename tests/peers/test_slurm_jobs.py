@@ -85,7 +85,7 @@ def test_a_job_runs_only_on_nodes_that_suit_it(rest, slurm):
         ("(max_wall_time=1441)", "asks for 1,441 minutes, and the nodes that could take it allow 1,440 minutes"),
         ("(queue=quick)(max_wall_time=31)", "allow 30 minutes"),
         ("(platform=windows)", "no node has the platform windows"),
-        ("(platform=debain12)", "there is no platform debain12"),
+        ("(platform=amiga)", "there is no platform amiga"),
         ('(software="matlab>=25")', "has the software matlab>=25"),
         ("(job_type=mpi)(count=25)", "needs 25 ranks at once, and a partition has room for 24"),
         ("(job_type=mpi)(host_count=5)", "needs 5 nodes at once, and a partition has room for 4"),
@@ -106,7 +106,7 @@ def test_a_partition_that_is_closed_to_the_account_is_refused(site, bob):
 
 def test_a_program_for_another_architecture_is_refused_or_kept_to_its_nodes(rest, workdir):
     program = build("arm", workdir / "arm")
-    message = rest.try_submit(f"&(executable={program})")["error"]["message"]
+    message = rest.try_submit(f"&(executable={program})(directory={workdir})")["error"]["message"]
     assert "built for linux on arm64" in message
     assert message.endswith("It would run with (platform=almalinux9-arm64)")
     shutil.copy("/bin/true", workdir / "native")

@@ -89,7 +89,14 @@ def test_a_node_that_never_registered_takes_its_architecture_from_what_is_known(
         "named": "linux-unversioned-ppc64le",
         "bare,maker": "linux-unversioned-unknown",
     }
-    assert platforms(node("up", arch="aarch64"), silent[-1])["bare"] == "linux-unversioned-arm64"
+
+
+@pytest.mark.parametrize(
+    ("state", "arch"), [("IDLE+CLOUD+POWERED_DOWN", "arm64"), ("DOWN", "unknown"), ("IDLE", "unknown")]
+)
+def test_only_a_node_that_starts_on_demand_is_taken_to_be_like_the_others(state, arch):
+    bare = node("bare", arch="", features="(null)", state=state)
+    assert platforms(node("up", arch="aarch64"), bare)["bare"] == f"linux-unversioned-{arch}"
 
 
 def test_features_give_software_with_its_version():
