@@ -5,7 +5,6 @@ import time
 from twisted.logger import Logger
 
 from infoprovider.formats.ress import cluster_ads
-from infoprovider.model.status import SiteStatus
 from infoprovider.model.summary import PoolSummary, Value
 from infoprovider.requests import Advertise
 from infoprovider.support.worker import Worker, WorkerError
@@ -25,7 +24,7 @@ class Advertiser:
         self._worker = worker
         self._interval_seconds = interval_seconds
         self._due_at = 0.0
-        self._status: SiteStatus | None = None  # as last sent
+        self._status: object = None  # as last sent
         self._lifetime_seconds = lifetime_seconds
         self._names: set[str] = set()  # of the ads that the collector may hold
 
@@ -34,7 +33,7 @@ class Advertiser:
 
         This does nothing unless the interval has passed or the site's status has changed.
         """
-        status = SiteStatus(summary.serving_state, summary.unreachable)
+        status = summary.serving_state, summary.unreachable, summary.problem
         if status == self._status and time.monotonic() < self._due_at:
             return
         self._status, self._due_at = status, time.monotonic() + self._interval_seconds

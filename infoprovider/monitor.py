@@ -75,7 +75,7 @@ class PoolMonitor(Service):
         # The gateway does not say which batch system has failed it, so that counts only if there is no choice.
         if gateway.unreachable and len(self._sources) == 1:
             failing.add(SYSTEM_KINDS[self._sources[0].manager].holds_jobs)
-        return SiteStatus(gateway.serving_state, tuple(daemon for daemon in Daemon if daemon in failing))
+        return replace(gateway, unreachable=tuple(daemon for daemon in Daemon if daemon in failing))
 
     def public_summary(self) -> PoolSummary | None:
         """Return the summary with the site's current status. It is the same object until either of them changes."""

@@ -106,6 +106,10 @@ class Drain(AdminCommand, frozen=True):
     draining: bool
 
 
+class ShowHealth(AdminCommand, frozen=True):
+    """List what keeps jobs from moving."""
+
+
 class Reload(AdminCommand, frozen=True):
     """Read the settings again."""
 
@@ -132,6 +136,7 @@ AnyAdminCommand = (
     | CancelJobs
     | RunTrialJob
     | Drain
+    | ShowHealth
     | Reload
     | ShowUsage
     | WriteApel

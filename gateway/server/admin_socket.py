@@ -20,6 +20,7 @@ from gateway.server.accounting.events import find_events
 from gateway.server.accounting.reports import usage_report
 from gateway.server.accounting.search import find_traces
 from gateway.server.admin_messages import AdminReply, Extent, JobFilter
+from gateway.server.health import Health, Problem
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database, Reader
 from gateway.server.jobs.intake import Intake
@@ -57,6 +58,7 @@ class AdminSocket(AsyncService):
         apel: ApelPublisher,
         access_admin: AccessAdmin,
         reloader: Reloader,
+        health: Health,
     ) -> None:
         self._reactor = reactor
         self.config = config
@@ -69,6 +71,7 @@ class AdminSocket(AsyncService):
         self._apel = apel
         self._access_admin = access_admin
         self._reloader = reloader
+        self._health = health
 
     async def start(self) -> None:
         self._cleanup = ExitStack()
@@ -117,6 +120,8 @@ class AdminSocket(AsyncService):
             case admin_messages.Drain(draining):
                 self._intake.drain(draining)
                 return [{"draining": draining, "unfinished": len(self._store.live)}]
+            case admin_messages.ShowHealth():
+                return list(map(_problem_row, self._health.problems()))
             case admin_messages.Reload():
                 return [{"changed": await self._reloader.reload()}]
             case admin_messages.ShowUsage():
@@ -167,6 +172,17 @@ class AdminSocket(AsyncService):
                 job = await self._store.get(job.id) or job
             rows.append({"id": job.id, "state": job.state})
         return rows
+
+
+def _problem_row(problem: Problem) -> dict[str, Any]:
+    return {
+        "kind": problem.kind,
+        "summary": problem.summary,
+        "details": problem.details,
+        "began_at": problem.since,
+        "accounts": list(problem.accounts),
+        "jobs": list(problem.jobs),
+    }
 
 
 def _details(job: Job) -> dict[str, Any]:

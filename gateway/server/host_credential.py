@@ -1,5 +1,8 @@
 """The host's certificate and key. Only the launcher can open them."""
 
+import time
+from collections.abc import Iterator
+
 from twisted.logger import Logger
 
 from gateway.config import ConfigError
@@ -7,6 +10,7 @@ from gateway.launcher.link import Launcher
 from gateway.net.tls import TlsContext
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
+from gateway.server.health import Kind, Problem
 from gateway.settings.security import SecuritySettings
 from infoprovider.support.services import AsyncService
 from jobmanagers.faults import JobError
@@ -40,6 +44,11 @@ class HostCredential(AsyncService):
             raise ConfigError(f"{self._settings.host_cert} with {self._settings.host_key}: {error}") from None
         self.subject = subject_text(credential.chain[0].subject)
         self.expires = credential.expires
+
+    def problems(self) -> Iterator[Problem]:
+        if self.expires < time.time():
+            summary = "the host certificate has expired, so clients refuse the gateway"
+            yield Problem(Kind.CERTIFICATE, summary, f"replace {self._settings.host_cert}", since=self.expires)
 
     async def reload(self) -> None:
         """Load a changed certificate and key, but keep the old ones on an error.

@@ -14,6 +14,7 @@ from gateway.server.admin_socket import AdminSocket
 from gateway.server.backup import store_path
 from gateway.server.connections import Connections
 from gateway.server.gram.front_end import GramFrontEnd
+from gateway.server.health import Health
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.account_use import AccountUse
 from gateway.server.jobs.agents import Agents
@@ -30,6 +31,7 @@ from gateway.server.jobs.listings import QueuePoller
 from gateway.server.jobs.pool_updates import PoolUpdates
 from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
+from gateway.server.jobs.stuck import StuckJobs
 from gateway.server.reload import Reloader
 from gateway.server.rest.front_end import RestFrontEnd
 from gateway.server.site_status import SiteStatusReporter
@@ -79,7 +81,11 @@ class Server(ServiceTree):
         account_use.store_owners = input_stores.owners
         access_admin = AccessAdmin(access, store, job_control)
         self.reloader = Reloader(config, launcher, access, agents, lifecycle, monitor)
-        site_status = SiteStatusReporter(intake, agents, monitor)
+        self.health = health = Health(reactor)
+        stuck_jobs = StuckJobs(time.time, store, lifecycle)
+        site_status = SiteStatusReporter(intake, agents, monitor, access, health)
+        for part in (intake, site_status, stuck_jobs, host):
+            health.add(part.problems)
         polled = [name for name, backend in config.backends().items() if backend.poll_seconds]
 
         async def check_agents() -> None:
@@ -98,9 +104,10 @@ class Server(ServiceTree):
             Retention(reactor, config, database, apel),
             agents,
             lifecycle,
+            stuck_jobs,
             input_stores,
             dependencies,
-            Deadlines(reactor, store, lifecycle, agents, dependencies),
+            Deadlines(reactor, store, lifecycle, agents, dependencies, stuck_jobs),
             Periodic(reactor, config.limits.request_seconds / 2, check_agents),
             PoolUpdates(config, database, monitor, agents),
             *(QueuePoller(reactor, config, name, store, lifecycle, agents) for name in polled),
@@ -110,6 +117,7 @@ class Server(ServiceTree):
             Periodic(reactor, KEEP_LEASES_SECONDS, access.keep_leases),
             site_status,
             monitor,
+            health,
             connections,
             GramFrontEnd(
                 reactor,
@@ -142,6 +150,7 @@ class Server(ServiceTree):
                 agents,
                 input_stores,
                 monitor,
+                health,
             ),
             AdminSocket(
                 reactor,
@@ -155,6 +164,7 @@ class Server(ServiceTree):
                 apel,
                 access_admin,
                 self.reloader,
+                health,
             ),
             recovery,
         )

@@ -46,7 +46,7 @@ def serving(summary: PoolSummary) -> str:
 
 def freshness(summary: PoolSummary, now: float) -> str:
     """Say how old the figures are, and what is wrong if the site is degraded."""
-    if summary.health is Health.NO_POOL:
+    if summary.health is Health.NO_POOL and not summary.problem:
         if not summary.site.fork_enabled:
             return "There is no batch system."
         return "There is no batch system: this gateway runs fork jobs only."
@@ -54,9 +54,9 @@ def freshness(summary: PoolSummary, now: float) -> str:
     if summary.health is Health.OK:
         return f"The figures are {age} old."
     problem = f"Degraded: {str(summary.problem).rstrip('.')}."
-    if summary.batch_systems:
-        return problem  # Each has its own age.
-    if summary.unreachable == (Daemon.SCHEDD,):
+    if summary.batch_systems or not summary.pools:
+        return problem  # Each pool has its own age.
+    if summary.unreachable in ((), (Daemon.SCHEDD,)):
         return f"{problem} The figures are {age} old."
     return f"{problem} These are the last good figures, {age} old."
 

@@ -18,21 +18,23 @@ REFUSALS = {
 
 @dataclass(frozen=True)
 class SiteStatus:
-    """Whether the site accepts new jobs, and which of the batch system's daemons do not answer."""
+    """Whether the site accepts new jobs, which of the batch system's daemons do not answer, and what else is wrong."""
 
     serving_state: ServingState = ServingState.PRODUCTION
     unreachable: tuple[Daemon, ...] = ()
+    problems: tuple[str, ...] = ()  # the gateway's own, as public sentences
 
     def applied_to(self, summary: PoolSummary) -> PoolSummary:
         """Return the summary as it is published while the site has this status."""
         pools = tuple(self._of(pool).applied_to(pool) for pool in summary.batch_systems)
         summary = replace(summary, serving_state=self.serving_state, unreachable=self.unreachable, batch_systems=pools)
-        if not self.unreachable:
+        problem = "; ".join([*(PROBLEMS[daemon] for daemon in self.unreachable), *self.problems])
+        if not problem:
             return summary
-        problem = "; ".join(PROBLEMS[daemon] for daemon in self.unreachable)
-        return replace(summary, health=Health.DEGRADED, problem=problem)
+        health = Health.NO_POOL if summary.health is Health.NO_POOL else Health.DEGRADED
+        return replace(summary, health=health, problem=problem)
 
     def _of(self, pool: PoolSummary) -> "SiteStatus":
         """Return the status without the daemons of other batch systems."""
         own = (pool.kind.lists_machines, pool.kind.holds_jobs)
-        return replace(self, unreachable=tuple(daemon for daemon in self.unreachable if daemon in own))
+        return replace(self, unreachable=tuple(daemon for daemon in self.unreachable if daemon in own), problems=())

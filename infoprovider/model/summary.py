@@ -22,7 +22,7 @@ class Health(StrEnum):
 
     OK = "ok"
     DEGRADED = "degraded"
-    """A daemon of the batch system cannot be reached."""
+    """A daemon of the batch system cannot be reached, or jobs are stuck for another reason."""
     NO_POOL = "no-pool"
     """The gateway runs fork jobs only."""
 

@@ -5,10 +5,12 @@ import sqlite3
 from contextlib import ExitStack, closing
 
 import tomli_w
+from click.testing import CliRunner
 from twisted.internet import reactor
 
 from gateway.agent.agent import Agent
 from gateway.agent.messages import Channel, ToAgent
+from gateway.cli import main
 from gateway.config import ConfigError, load
 from gateway.launcher.link import adopt
 from gateway.security.accounts import own_account, records_dir
@@ -101,6 +103,15 @@ class LocalGateway:
         server, self._server = self._server, None
         if server is not None:
             in_reactor(server.stopService)
+
+    @property
+    def health(self):
+        return self._server.health
+
+    def admin(self, *arguments):
+        """Run `gridgate admin`, and return click's result."""
+        command = ["admin", *map(str, arguments), "--config", str(self.config_file)]
+        return CliRunner().invoke(main, command, catch_exceptions=False)
 
     def query(self, sql):
         """The rows that a query finds in the job store."""

@@ -1,16 +1,49 @@
-"""Reloading the site's settings, draining it, and backing it up."""
+"""Showing the site's health, reloading its settings, draining it, and backing it up."""
 
 import sqlite3
 from pathlib import Path
 
 import click
 
-from gateway.cli.admin.server import NOT_ALLOWED, ask_server
+from gateway.cli.admin.server import NOT_ALLOWED, Row, ask_server
 from gateway.cli.failures import Command
 from gateway.cli.site_config import FILE, config_option
+from gateway.cli.terminal import clock, print_json
 from gateway.config import Config
-from gateway.server.admin_messages import Drain, Reload
+from gateway.server.admin_messages import Drain, Reload, ShowHealth
 from gateway.server.backup import back_up, store_path
+from infoprovider.support.quoting import printable
+
+_NAMES_SHOWN = 10
+
+
+@click.command(cls=Command)
+@config_option(required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every account and job.")
+def health(config: Config, as_json: bool) -> None:
+    """Say what keeps jobs from moving. The exit code is 1 if anything does."""
+    problems = ask_server(config, ShowHealth())
+    if as_json:
+        print_json(problems)
+    else:
+        click.echo("\n".join(map(_problem_text, problems)) or "Nothing is stuck.")
+    if problems:
+        raise SystemExit(1)
+
+
+@click.command(cls=Command)
+def alerts() -> None:
+    """Print alert rules for Prometheus."""
+    click.echo(Path(__file__).with_name("alerts.yml").read_text(), nl=False)
+
+
+def _problem_text(problem: Row) -> str:
+    lines = [f"{problem['kind']}, since {clock(problem['began_at'])}: {problem['summary']}", problem["details"]]
+    for title in ("accounts", "jobs"):
+        if names := problem[title]:
+            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+            lines.append(f"{title}: {' '.join(names[:_NAMES_SHOWN])}{more}")
+    return "\n  ".join(printable(line) for line in lines if line)
 
 
 @click.command(cls=Command)

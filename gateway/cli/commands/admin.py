@@ -11,7 +11,7 @@ from gateway.cli.admin import access, accounting, jobs, site, tracing
         *(tracing.trace, tracing.events),
         *(accounting.usage, accounting.apel),
         *(access.ban, access.leases),
-        *(site.reload, site.drain, site.backup),
+        *(site.health, site.alerts, site.reload, site.drain, site.backup),
     ]
 )
 def command() -> None:

@@ -8,6 +8,7 @@ from gateway.server.jobs.dependencies import Dependencies
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
+from gateway.server.jobs.stuck import StuckJobs
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Clock
 from infoprovider.support.services import Periodic
@@ -20,13 +21,20 @@ class Deadlines(Periodic):
     """Times out an unfinished job. Deletes an ended job's files, and at its next deadline its record."""
 
     def __init__(
-        self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents, dependencies: Dependencies
+        self,
+        clock: Clock,
+        store: JobStore,
+        lifecycle: Lifecycle,
+        agents: Agents,
+        dependencies: Dependencies,
+        stuck_jobs: StuckJobs,
     ) -> None:
         super().__init__(clock, 1, self._sweep)
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
         self._dependencies = dependencies
+        self._stuck_jobs = stuck_jobs
         self._deleting: set[str] = set()
         lifecycle.subscribe(lambda _, job: self._delete_files_if_due(job))
 
@@ -39,6 +47,7 @@ class Deadlines(Periodic):
         if not job.has_ended:
             self._lifecycle.time_out(job)
         elif self._must_keep(job):
+            self._stuck_jobs.note_deletion(job, "")
             self._lifecycle.put_off_deletion(job)
         elif job.released:
             self._lifecycle.forget(job)
@@ -57,10 +66,13 @@ class Deadlines(Periodic):
     async def _delete_files(self, job: Job) -> None:
         try:
             await self._agents.call(job.account, DeleteFiles(job.id, job.manager, job.request))
-            succeeded = True
-        except JobError:
-            succeeded = False
+            failure = ""
+        except JobError as error:
+            failure = str(error)
         latest = await self._store.get(job.id) if self.running else None
         self._deleting.remove(job.id)
         if latest and latest.has_ended:
-            self._lifecycle.note_deleted_files(latest, succeeded=succeeded)
+            self._lifecycle.note_deleted_files(latest, succeeded=not failure)
+            latest = await self._store.get(job.id)
+        is_tried_again = latest and latest.has_ended and not latest.released
+        self._stuck_jobs.note_deletion(job, failure if is_tried_again else "")

@@ -1,7 +1,7 @@
 """How a request from either front end becomes a job, and how a job is restarted."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -11,6 +11,7 @@ from gateway.model.ids import keyed_job_id, new_job_id
 from gateway.model.request import JobRequest
 from gateway.security.access import Caller
 from gateway.server.audit import audit
+from gateway.server.health import Kind, Problem
 from gateway.server.jobs import task_codes
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
@@ -140,11 +141,15 @@ class Intake:
         """Return why no new job would be taken, or "" if jobs are taken."""
         if self._draining:
             return REFUSALS[ServingState.DRAINING]
+        return next((problem.details for problem in self.problems()), "")
+
+    def problems(self) -> Iterator[Problem]:
+        """Yield the faults that stop new jobs."""
         if self._database.problem:
-            return self._database.problem
+            yield Problem(Kind.STORE, "the store of jobs cannot be written", self._database.problem)
         if self._database.free_mib() < self._config.limits.min_free_mib:
-            return f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
-        return ""
+            details = f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
+            yield Problem(Kind.DISK, "the gateway's disk is nearly full", details)
 
     async def _submit(
         self, caller: Caller, job_id: str, source: str, read: Callable[[str], Awaitable[Draft]], terms: str = ""

@@ -5,6 +5,7 @@ from gateway.launcher.link import Launcher
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations
 from gateway.server.connections import Connections
+from gateway.server.health import Health
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
@@ -63,6 +64,7 @@ class RestFrontEnd(ServiceTree):
         agents: Agents,
         input_stores: InputStores,
         monitor: PoolMonitor,
+        health: Health,
     ) -> None:
         proxies = DelegationStore(database=database, config=config)
         reader, bulk = Reader(reactor), Bulk(reactor, config.limits.bulk_ids, store, database)
@@ -81,7 +83,7 @@ class RestFrontEnd(ServiceTree):
             DelegationCalls(access, delegations, job_control, store, bulk, proxies),
             SiteInfo(config, monitor, store.tally),
             PoolPages(reactor, monitor, store.tally),
-            HealthPages(monitor, store, host),
+            HealthPages(monitor, store, host, health),
         )
         authenticator = Authenticator(reactor, access)
         router = Router(routes(handlers), authenticator, config.limits.request_mib << 20)

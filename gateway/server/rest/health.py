@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from gateway.model.encoding import encode
 from gateway.server import audit
+from gateway.server.health import Health, Kind
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.store import JobStore
 from gateway.server.rest.exchange import JSON
@@ -24,23 +25,27 @@ from jobmanagers.states import State
 class HealthPages(Collector):
     """Serves both pages, and collects the gateway's own metrics for Prometheus's library."""
 
-    def __init__(self, monitor: PoolMonitor, store: JobStore, host: HostCredential) -> None:
+    def __init__(self, monitor: PoolMonitor, store: JobStore, host: HostCredential, health: Health) -> None:
         self._monitor = monitor
         self._store = store
         self._host = host
+        self._health = health
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
     async def health(self, call: Call) -> None:
-        """Reply 503 if no job would be accepted. A pool that does not answer is reported, but the reply is 200."""
+        """Reply 503 if no job would be accepted. Other problems are reported, but the reply is 200."""
+        summaries = dict.fromkeys((problem.kind, problem.summary) for problem in self._health.problems())
+        problems = [{"kind": kind, "summary": summary} for kind, summary in summaries]
         status = self._monitor.status()
         refusal = REFUSALS.get(status.serving_state)
         if refusal:
             code, health = HTTPStatus.SERVICE_UNAVAILABLE, "closed"
         else:
-            code, health = HTTPStatus.OK, "degraded" if status.unreachable else "ok"
-        body = encode({"status": health, "reason": refusal, "unreachable": status.unreachable})
+            code, health = HTTPStatus.OK, "degraded" if problems else "ok"
+        reason = refusal or "; ".join(summary for _, summary in summaries) or None
+        body = encode({"status": health, "reason": reason, "unreachable": status.unreachable, "problems": problems})
         call.exchange.reply_page(code, body + b"\n", JSON)
 
     async def metrics(self, call: Call) -> None:
@@ -66,6 +71,11 @@ class HealthPages(Collector):
             for labels, total in totals.items():
                 used.add_metric(labels, total)
             yield used
+        problems = GaugeMetricFamily("gridgate_problems", "What keeps jobs from moving", labels=["kind"])
+        found = Counter(problem.kind for problem in self._health.problems())
+        for each in Kind:
+            problems.add_metric([each], found[each])
+        yield problems
         status = self._monitor.status()
         accepting = status.serving_state is ServingState.PRODUCTION
         yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", accepting)

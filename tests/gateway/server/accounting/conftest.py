@@ -6,9 +6,7 @@ import tomllib
 
 import pytest
 import tomli_w
-from click.testing import CliRunner
 
-from gateway.cli import main
 from gateway.config import load
 from gateway.model.request import JobRequest
 from gateway.server.jobs.job import Job
@@ -68,8 +66,7 @@ class Books:
         in_reactor(save)
 
     def run(self, *arguments):
-        command = ["admin", *map(str, arguments), "--config", str(self.gateway.config_file)]
-        return CliRunner().invoke(main, command, catch_exceptions=False)
+        return self.gateway.admin(*arguments)
 
     def ask(self, *arguments):
         result = self.run(*arguments, "--json")
