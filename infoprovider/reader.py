@@ -22,6 +22,7 @@ Reply = TypeVar("Reply")
 
 _COUNT_WAITING_TIMEOUT_SECONDS = 5
 _PING_TIMEOUT_SECONDS = 10
+_WHILE_STARTING_SECONDS = 2
 log = Logger()
 
 
@@ -87,8 +88,10 @@ class PoolReader:
         was_down, self._queue_is_down = self._queue_is_down, False
         if was_down:
             log.info("The {daemon} can be reached again", daemon=self.kind.holds_jobs)
-            if self.problem and self.kind.holds_jobs is self.kind.lists_machines:
-                await self.refresh()
+        # Slurm's controller also lists the nodes, and after a restart it learns only bit by bit what they are.
+        is_back = was_down and self.problem and self.kind.holds_jobs is self.kind.lists_machines
+        if is_back or (self.summary and self.summary.cluster and self.summary.cluster.is_starting):
+            await self.refresh(unless_within=0 if is_back else _WHILE_STARTING_SECONDS)
 
     async def refresh(self, unless_within: float = 0) -> None:
         """Read the pool, unless it was read in the last `unless_within` seconds."""
