@@ -31,9 +31,9 @@ class Advertiser:
     async def renew_if_due(self, summary: PoolSummary) -> None:
         """Send an ad for each platform, and withdraw the ads of platforms that have left the pool.
 
-        This does nothing unless the interval has passed or the site's status has changed.
+        This does nothing unless the interval has passed or the site's status or its platforms have changed.
         """
-        status = summary.serving_state, summary.unreachable, summary.problem
+        status = summary.serving_state, summary.unreachable, summary.problem, {each.name for each in summary.platforms}
         if status == self._status and time.monotonic() < self._due_at:
             return
         self._status, self._due_at = status, time.monotonic() + self._interval_seconds
