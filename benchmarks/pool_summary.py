@@ -139,7 +139,7 @@ class Stalls:
 async def measure(reactor: Any, pool: Pool, cores: int, runs: int, title: str) -> list[Figure]:
     total = await seconds(lambda: deferToThread(pool.run, "condor_status", "-total"), runs)
     settings = InfoSettings(refresh_seconds=PAUSE_SECONDS, timeout_seconds=300)
-    monitor = PoolMonitor(reactor, settings, [condor_source(pool.config, TargetOverrides())], SITE)
+    monitor = PoolMonitor(reactor, settings, [condor_source(pool.config, TargetOverrides(), {"default": ""})], SITE)
     pages = PoolPages(reactor, monitor)
     routes = [Route("GET", page.path, Scope.PUBLIC, partial(pages.serve, page), "") for page in FORMATS.values()]
     port = reactor.listenTCP(0, HttpSite(reactor, Router(routes, Mock(), 0).serve, 30), interface="127.0.0.1")

@@ -230,6 +230,7 @@ def _completed_queues(config: Config) -> dict[str, QueueSettings]:
             raise ValueError(f"queues.{name}.manager must be {' or '.join(BACKENDS)}, not {manager!r}")
         queue = replace(queue, manager=manager)
         _check_queue(name, queue)
+        _check_schedds(name, queue, config.all_backends()[manager])
         queue.check(f"queues.{name}", config.runtimes, config.all_backends())
         if queue.runs_on_head_node and any(config.runtimes[runtime].attribute for runtime in queue.runtimes):
             raise ValueError(f"queues.{name}.runtimes: one is tied to machines, and the queue runs on the head node")
@@ -248,6 +249,19 @@ def _completed_vos(config: Config) -> dict[str, PolicySettings]:
         policy.check(f"vos.{name}", config.runtimes, config.all_backends())
         vos[name.lower()] = policy
     return vos
+
+
+def _check_schedds(name: str, queue: QueueSettings, backend: AnyBackend) -> None:
+    known = backend.instances()
+    for schedd in queue.schedds:
+        if schedd not in known:
+            raise ValueError(
+                f"queues.{name}.schedds: {queue.manager} has no schedd {schedd!r}, only {', '.join(known)}"
+            )
+    if not backend.open_instances(queue.schedds):
+        raise ValueError(
+            f"every schedd of the queue {name} is draining; give it another, or use `gridgate admin drain`"
+        )
 
 
 def _check_queue(name: str, queue: QueueSettings) -> None:

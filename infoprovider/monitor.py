@@ -77,6 +77,10 @@ class PoolMonitor(Service):
             failing.add(SYSTEM_KINDS[self._sources[0].manager].holds_jobs)
         return replace(gateway, unreachable=tuple(daemon for daemon in Daemon if daemon in failing))
 
+    def schedds_down(self) -> set[str]:
+        """Name those of HTCondor's schedds that did not answer their last ping."""
+        return set(self._readers["condor"].schedds_down) if "condor" in self._readers else set()
+
     def public_summary(self) -> PoolSummary | None:
         """Return the summary with the site's current status. It is the same object until either of them changes."""
         if self.summary is None:
@@ -129,7 +133,10 @@ class PoolMonitor(Service):
         for reader in self._readers.values():
             self._closers.append(reader.stop)
             self._repeat(reader.refresh, settings.refresh_seconds)
-            self._repeat(reader.ping, min(_PING_INTERVAL_SECONDS, settings.refresh_seconds))
+        for source in self._sources:
+            for schedd in source.schedds:
+                ping = partial(self._readers[source.manager].ping, schedd)
+                self._repeat(ping, min(_PING_INTERVAL_SECONDS, settings.refresh_seconds))
         interval, first = settings.advertise_seconds, self._readers[self._sources[0].manager]
         lifetime = int(_RENEWALS_PER_LIFETIME * interval + settings.timeout_seconds)
         for collector in settings.central_collectors:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from twisted.internet.defer import Deferred, gatherResults
 from twisted.logger import Logger
 
 from infoprovider.aggregate.counting import Setup, summarise
@@ -35,11 +36,11 @@ class PoolReader:
         self._setup = setup
         self._on_read = on_read
         self._survey_worker = self.new_worker(PoolSummary)
-        # The job queue has a worker of its own, so that a silent collector does not hide the schedd's state.
-        self._ping_worker: Worker[None] = self.new_worker(type(None))
+        # Each schedd has a worker of its own, so that no other silent daemon hides its state.
+        self._ping_workers: dict[str, Worker[None]] = {name: self.new_worker(type(None)) for name in source.schedds}
         self._reading = Lock()
         self._read_at = float("-inf")
-        self._queue_is_down = False
+        self.schedds_down: set[str] = set()
         self.kind = SYSTEM_KINDS[source.manager]
         self.summary: PoolSummary | None = None
         self.problem: str | None = None
@@ -52,7 +53,8 @@ class PoolReader:
 
     def take_over(self, earlier: "PoolReader") -> None:
         """Start from what the reader with the earlier settings knew."""
-        self.summary, self.problem, self._queue_is_down = earlier.summary, earlier.problem, earlier._queue_is_down
+        self.summary, self.problem = earlier.summary, earlier.problem
+        self.schedds_down = earlier.schedds_down & self._source.schedds.keys()
 
     @property
     def has_tried(self) -> bool:
@@ -60,7 +62,8 @@ class PoolReader:
 
     @property
     def unreachable(self) -> set[Daemon]:
-        failing = ((self.kind.lists_machines, self.problem), (self.kind.holds_jobs, self._queue_is_down))
+        none_answers = self.schedds_down.issuperset(self._source.schedds)
+        failing = ((self.kind.lists_machines, self.problem), (self.kind.holds_jobs, none_answers))
         return {daemon for daemon, fails in failing if fails}
 
     def latest(self) -> PoolSummary:
@@ -74,20 +77,22 @@ class PoolReader:
         try:
             await self._survey_worker.stop()
         finally:
-            await self._ping_worker.stop()
+            await gatherResults([Deferred.fromCoroutine(worker.stop()) for worker in self._ping_workers.values()])
 
-    async def ping(self) -> None:
+    async def ping(self, schedd: str) -> None:
+        daemon = f"schedd {schedd}" if len(self._ping_workers) > 1 else self.kind.holds_jobs
         seconds = min(_PING_TIMEOUT_SECONDS, self._setup.settings.timeout_seconds)
         try:
-            await self._ping_worker.call(PingSchedd(seconds), seconds)
+            await self._ping_workers[schedd].call(PingSchedd(seconds, self._source.schedds[schedd]), seconds)
         except WorkerError as error:
-            if not self._queue_is_down:
-                log.warn("The {daemon} cannot be reached: {error}", daemon=self.kind.holds_jobs, error=error)
-            self._queue_is_down = True
+            if schedd not in self.schedds_down:
+                log.warn("The {daemon} cannot be reached: {error}", daemon=daemon, error=error)
+            self.schedds_down.add(schedd)
             return
-        was_down, self._queue_is_down = self._queue_is_down, False
+        was_down = schedd in self.schedds_down
+        self.schedds_down.discard(schedd)
         if was_down:
-            log.info("The {daemon} can be reached again", daemon=self.kind.holds_jobs)
+            log.info("The {daemon} can be reached again", daemon=daemon)
         # Slurm's controller also lists the nodes, and after a restart it learns only bit by bit what they are.
         is_back = was_down and self.problem and self.kind.holds_jobs is self.kind.lists_machines
         if is_back or (self.summary and self.summary.cluster and self.summary.cluster.is_starting):
@@ -116,9 +121,9 @@ class PoolReader:
             return f"the {self.kind.lists_machines} lists no machines; it may have just restarted"
         seconds = min(_COUNT_WAITING_TIMEOUT_SECONDS, self._setup.settings.timeout_seconds)
         # If this fails, only the waiting jobs are unknown. The figures for the machines are still good.
-        if not self._queue_is_down:
+        if paths := tuple(path for name, path in self._source.schedds.items() if name not in self.schedds_down):
             with suppress(WorkerError):
-                summary = await self._survey_worker.call(CountWaiting(summary, seconds), seconds)
+                summary = await self._survey_worker.call(CountWaiting(summary, seconds, paths), seconds)
         self.summary = summary
         return None
 

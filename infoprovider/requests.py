@@ -17,12 +17,14 @@ class CountWaiting(msgspec.Struct, frozen=True, tag=True):
 
     summary: PoolSummary
     timeout_seconds: float
+    address_files: tuple[str, ...] = ("",)  # of the schedds to ask
 
 
 class PingSchedd(msgspec.Struct, frozen=True, tag=True):
     """Check that the daemon which holds the job queue (HTCondor's schedd, or slurmctld) answers. The reply is null."""
 
     timeout_seconds: float
+    address_file: str = ""
 
 
 class Advertise(msgspec.Struct, frozen=True, tag=True):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import msgspec
 
 from infoprovider.model.site import Site
-from infoprovider.model.source import SlotSource
+from infoprovider.model.source import DEFAULT_SCHEDD, SlotSource
 from infoprovider.settings import InfoSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.findings import Finding
@@ -75,7 +75,7 @@ class ProbeContext:
 class Backend(msgspec.Struct, frozen=True, tag=True):
     """One way to run jobs, with its settings.
 
-    A subclass has one field, `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
+    A subclass has the field `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
     Only `create_manager`, `list_jobs`, `transfer_tools` and `run_probe` may block or import a scheduler's own library.
     """
 
@@ -113,6 +113,14 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     def list_jobs(self, accounts: Iterable[str]) -> dict[str, Listing]:
         """List these accounts' jobs with one query. The server calls this in a thread. Raises `PoolError`."""
         raise NotImplementedError
+
+    def instances(self) -> dict[str, Self]:
+        """Return the back end as it is for each of its schedds, by their names. Each has its own job managers."""
+        return {DEFAULT_SCHEDD: self}
+
+    def open_instances(self, named: Collection[str], job: JobDescription | None = None) -> list[str]:
+        """Return the instances that take a queue's new jobs, or this one. `named` is the queue's `schedds`."""
+        return [DEFAULT_SCHEDD]
 
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         """Return each list of accounts and identities in the settings, by its key."""

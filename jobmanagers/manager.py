@@ -146,6 +146,10 @@ class JobManager(ServiceTree, ABC):
     async def control(self, job_id: str, action: Action) -> None:
         """Hold, release, suspend, resume or drain the job. Raises `JobError` if its state does not allow that."""
 
+    def withdraw(self, job_id: str) -> bool:
+        """Drop a job that the scheduler certainly never got, so that another may have it. Return whether it did."""
+        return False
+
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         """Use the site's changed settings. Those in `Backend.fixed_settings` are the same as before."""
 

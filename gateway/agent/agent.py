@@ -23,6 +23,7 @@ from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import ServiceTree
 from jobmanagers.arrays import Array, task_id
 from jobmanagers.backend import Listing, ManagerContext
+from jobmanagers.backends import backend_of
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import JobManager, Outcome, Status, failed
 from jobmanagers.pool_view import PoolView
@@ -75,8 +76,11 @@ class Agent(ServiceTree):
             return
         self._setup, self.is_set_up = setup, True
         self._stager = Stager(self._reactor, FileMovers(self._reactor, setup, self._stores))
-        for name in self.namedServices:
-            self._manager(name).reconfigure(setup.backends[name], setup.software)
+        for name in list(self.namedServices):
+            if name in setup.backends:
+                self._manager(name).reconfigure(setup.backends[name], setup.software)
+            else:
+                self._manager(name).disownServiceParent()
 
     def _note_listed(self, news: messages.Listed) -> None:
         listing = self._listings.setdefault(news.manager, {})
@@ -98,7 +102,8 @@ class Agent(ServiceTree):
 
     async def _stage_in(self, job: Advance) -> None:
         # If this is a restart, the records of the earlier run must not pass for this one's.
-        self._manager(job.manager).forget(job.job_id)
+        for manager in self._managers_like(job.manager):
+            manager.forget(job.job_id)
         if {each.destination for each in job.request.staging.fetch} & set(job.request.staging.uploads):
             await self._stores.unshare(job.request)
         await self._stager.stage_in(job)
@@ -128,6 +133,9 @@ class Agent(ServiceTree):
         self._with_manager[job.job_id] = job
         if job.fault:
             manager.cancel(job.job_id, description)
+        elif job.state is State.SUBMITTING and job.recalled and manager.withdraw(job.job_id):
+            self._send(messages.Withdrawn(job.job_id, description.run_id))
+            return
         elif job.state is State.SUBMITTING and not manager.was_given(job.job_id):
             try:
                 await self._stager.create_workspace(job)
@@ -170,9 +178,10 @@ class Agent(ServiceTree):
             case messages.DeleteFiles(job_id, manager, request):
                 self._stop_work(job_id)
                 with suppress(JobError):
-                    self._manager(manager).forget(job_id)
-                    if array := request.description.array:
-                        await deferToThread(_forget_tasks, self._manager(manager), job_id, array)
+                    for each in self._managers_like(manager):
+                        each.forget(job_id)
+                        if array := request.description.array:
+                            await deferToThread(_forget_tasks, each, job_id, array)
                 await self._stores.release(request)
                 await deferToThread(workspace.remove, request)
             case messages.OfferInputs() | messages.WriteInputs() | messages.LinkInputs() | messages.TrimStore():
@@ -208,6 +217,10 @@ class Agent(ServiceTree):
             is_done = await deferToThread(outputs.tidy_early, request, Ending.of_exit(outcome.exit_code))
         finally:
             self._send(messages.Reported(job_id, status, staged_out=is_done))
+
+    def _managers_like(self, name: str) -> list[JobManager]:
+        """Return the job managers of all instances of this one's back end. Any may have had an earlier run of a job."""
+        return [self._manager(each) for each in self._setup.backends if backend_of(each) == backend_of(name)]
 
     def _manager(self, name: str) -> JobManager:
         """Return the job manager. It is made when first needed, so that an agent loads only what its jobs use."""

@@ -70,6 +70,7 @@ class Advance(Message, frozen=True):
     fault: Fault | None
     ending: Ending
     proxy: str | None  # or a delegated token
+    recalled: bool = False  # asks for `Withdrawn`, unless the scheduler may have the job
 
 
 # To an agent, inside an `Ask`. Each gets an `Answer`.
@@ -294,6 +295,13 @@ class Staged(Message, frozen=True):
     fault: Fault | None
 
 
+class Withdrawn(Message, frozen=True):
+    """Says that a recalled job never reached its scheduler, and that its job manager has dropped it."""
+
+    job_id: str
+    run_id: str
+
+
 class SchedulerDown(Message, frozen=True):
     """Says why a job manager's scheduler cannot be reached. An empty `problem` means that it answers again."""
 
@@ -302,7 +310,7 @@ class SchedulerDown(Message, frozen=True):
 
 
 ToAgent = AgentSetup | PoolUpdate | Listed | Advance | Ask
-FromAgent = Answer | Reported | Staged | SchedulerDown
+FromAgent = Answer | Reported | Staged | Withdrawn | SchedulerDown
 
 
 class Channel(Int32StringReceiver):

@@ -15,7 +15,7 @@ from gateway.config import Config, ConfigError
 from gateway.model.encoding import decode, encode
 from gateway.security.accounts import Account, process_options, python_command, server_account, spool_dir
 from jobmanagers.backend import Probe, ProbeContext
-from jobmanagers.backends import AnyBackend
+from jobmanagers.backends import AnyBackend, instances_of
 from jobmanagers.findings import Finding, Level, problem, warning
 
 
@@ -37,7 +37,7 @@ def probe_backends(config: Config) -> Iterator[tuple[str, Finding]]:
             warning(text, "set condor.config or slurm.config, or remove info.central_collectors"),
         )
     faulty = set()
-    for backend in config.all_backends().values():
+    for backend in instances_of(config.all_backends()).values():
         for probe in backend.probes():
             account = _account_for(probe, config)
             if account is None or probe.subject in faulty:

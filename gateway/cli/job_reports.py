@@ -53,6 +53,7 @@ def print_job(job: JobRecord) -> None:
         "CPU time": None if job.cpu_seconds is None else f"{job.cpu_seconds:.1f} s",
         "Memory": None if job.memory_mib is None else f"{job.memory_mib} MiB",
         "Batch id": job.batch_id,
+        "Schedd": job.schedd,
         "Requirements": job.requirements,
     }
     print_fields(details)

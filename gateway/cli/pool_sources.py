@@ -4,7 +4,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
@@ -73,7 +73,7 @@ def read_pool(ads: Path | None, pool: str | None, config_file: Path | None) -> P
         return _ask_collector(condor_setup, None)
     readers: list[tuple[Setup, _Reader]] = []
     if condor.config:
-        readers.append((condor_setup, _ask_own_pool))
+        readers.append((condor_setup, partial(_ask_own_pool, condor=condor)))
     if config.slurm.config:
         readers.append((slurm_setup, partial(_ask_slurm, cluster=config.slurm)))
     summary, unreachable = _read_all(readers, Setup(site, info))
@@ -120,8 +120,8 @@ def _ask_slurm(setup: Setup, cluster: ClusterSettings) -> tuple[PoolSummary, boo
     return summary, False
 
 
-def _ask_own_pool(setup: Setup) -> tuple[PoolSummary, bool]:
-    summary = _ask_collector(setup, None)
+def _ask_own_pool(setup: Setup, condor: CondorSettings) -> tuple[PoolSummary, bool]:
+    summary = _ask_collector(setup, None, condor.address_files.values())
     return summary, summary.jobs.waiting is not None
 
 
@@ -133,7 +133,7 @@ def _head_node(condor_config: Path | None) -> HeadNode:
     return condor_head_node()
 
 
-def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:
+def _ask_collector(setup: Setup, pool: str | None, address_files: Iterable[str] = ("",)) -> PoolSummary:
     if not find_spec("htcondor2"):
         raise PoolError("asking a collector needs the htcondor package, which is for Linux alone; try --ce or --ads")
     from infoprovider.condor.collector import survey
@@ -143,5 +143,5 @@ def _ask_collector(setup: Setup, pool: str | None) -> PoolSummary:
     # This host's schedd knows nothing about another pool, and the host may have no schedd.
     if not pool:
         with suppress(PoolError):
-            return with_waiting_jobs(summary, setup.settings.timeout_seconds)
+            return with_waiting_jobs(summary, setup.settings.timeout_seconds, address_files)
     return summary

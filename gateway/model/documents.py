@@ -167,6 +167,7 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     waits_for: tuple[str, ...] = ()  # the jobs that must still succeed before it starts
     tasks: dict[TaskState, int] | None = None  # of an array: how many are in each state
     task: int | None = None  # of a task: its number
+    schedd: str | None = None  # that gave `batch_id`, unless it is the site's default one
 
 
 class TaskList(Struct, frozen=True):

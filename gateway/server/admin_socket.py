@@ -31,12 +31,14 @@ from gateway.server.jobs.traces import Trace, trace_of
 from gateway.server.jobs.trials import run_trial_job
 from gateway.server.jobs.usage import last_usage_id
 from gateway.server.reload import Reloader
+from infoprovider.model.source import DEFAULT_SCHEDD
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from jobmanagers.faults import Cause, Fault, JobError
 
 _TIMEOUT_SECONDS = 120
 _WORK_SECONDS = 24 * 3600  # once the command has arrived; a first run of `apel` may have millions of records
+_MATCHES = 1000  # a cluster's id stands for all its jobs
 _CANCELS_AT_ONCE = 100
 _CANCEL_WAIT_SECONDS = 10
 _BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
@@ -147,8 +149,12 @@ class AdminSocket(AsyncService):
     async def _find(self, job_id: str) -> Job:
         """Return the job with this id, or else the newest with this id in its batch system."""
         job = await self._store.get(job_id)
-        if job is None and (traces := await self._search(JobFilter(batch_id=job_id), Extent.IN_STORE, 1)):
-            job = await self._store.get(traces[0].id)
+        if job is None and (traces := await self._search(JobFilter(batch_id=job_id), Extent.IN_STORE, _MATCHES)):
+            newest = {trace.schedd or DEFAULT_SCHEDD: trace.id for trace in traces}
+            if len(newest) > 1:
+                choices = " or ".join(f"{each} (schedd {schedd})" for schedd, each in sorted(newest.items()))
+                raise JobError(Cause.BAD_VALUE, f"several schedds have a job {job_id}; give {choices}")
+            job = await self._store.get(traces[-1].id)
         if job is None:
             raise JobError(Cause.UNKNOWN_JOB, f"there is no job {job_id}")
         return job

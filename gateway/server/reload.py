@@ -11,6 +11,7 @@ from gateway.security.access import Access
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.schedds import Schedds
 from infoprovider.monitor import PoolMonitor
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError
@@ -32,6 +33,7 @@ class Reloader:
     access: Access
     agents: Agents
     lifecycle: Lifecycle
+    schedds: Schedds
     monitor: PoolMonitor
     _lock: Lock = field(default_factory=Lock)
 
@@ -44,7 +46,8 @@ class Reloader:
                     raise ConfigError(f"a change of {fixed} needs a restart")
                 slot_source, site = new.slot_source(), new.site()
                 # The launcher's step is the last that can fail, and the first that changes anything.
-                await self.access.reconfigure(new, self.launcher.keep_settings)
+                with self.schedds.changing_to(new):
+                    await self.access.reconfigure(new, self.launcher.keep_settings)
             except (ConfigError, JobError) as error:
                 audit("settings.refused", reason=str(error))
                 raise JobError(Cause.BAD_VALUE, f"{error}; the gateway keeps its old settings") from None

@@ -30,6 +30,7 @@ from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.listings import QueuePoller
 from gateway.server.jobs.pool_updates import PoolUpdates
 from gateway.server.jobs.recovery import Recovery
+from gateway.server.jobs.schedds import Schedds
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.stuck import StuckJobs
 from gateway.server.reload import Reloader
@@ -64,6 +65,8 @@ class Server(ServiceTree):
         self.store = store = JobStore(database)
         agents = Agents(reactor, config, launcher)
         lifecycle = Lifecycle(time.time, config, store, agents)
+        schedds = Schedds(reactor, config, store, lifecycle, agents, monitor)
+        lifecycle.choose_manager = schedds.choose
         recovery = Recovery(database, store, lifecycle, agents)
         arrays, dependencies = Arrays(reactor, store, lifecycle), Dependencies(store, lifecycle)
         agents.on_report, agents.on_agent_lost = arrays.on_report, recovery.resume
@@ -80,10 +83,10 @@ class Server(ServiceTree):
         input_stores = InputStores(reactor, config, database, store, lifecycle, agents, access)
         account_use.store_owners = input_stores.owners
         access_admin = AccessAdmin(access, store, job_control)
-        self.reloader = Reloader(config, launcher, access, agents, lifecycle, monitor)
+        self.reloader = Reloader(config, launcher, access, agents, lifecycle, schedds, monitor)
         self.health = health = Health(reactor)
         stuck_jobs = StuckJobs(time.time, store, lifecycle)
-        site_status = SiteStatusReporter(intake, agents, monitor, access, health)
+        site_status = SiteStatusReporter(intake, agents, schedds, monitor, access, health)
         for part in (intake, site_status, stuck_jobs, host):
             health.add(part.problems)
         polled = [name for name, backend in config.backends().items() if backend.poll_seconds]
@@ -99,6 +102,7 @@ class Server(ServiceTree):
             reader,
             EventRecorder(database),
             store,
+            schedds,
             Periodic(reactor, _COUNT_USAGE_SECONDS, store.usage_counters.update),
             apel,
             Retention(reactor, config, database, apel),

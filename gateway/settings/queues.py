@@ -10,6 +10,8 @@ class QueueSettings(PolicySettings, frozen=True):
 
     manager: str | None = None
     """The back end's name. Default: the queue's own name if that is one, or else the site's batch system."""
+    schedds: tuple[str, ...] = ()
+    """The schedds that take its jobs. Default: all."""
     users: tuple[str, ...] | None = None
     groups: tuple[str, ...] | None = None
     """If `users` or `groups` is set, only a caller who is in one of them may use the queue."""

@@ -11,6 +11,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import classad2
@@ -64,14 +65,16 @@ def prefer_another_collector(pool: str | None = None) -> None:
     order.append(order.pop(0))
 
 
-def find_schedd(timeout_seconds: float) -> htcondor2.Schedd:
-    """Return this host's schedd. Raises PoolError if it cannot be located."""
-    return htcondor2.Schedd(schedd_location(timeout_seconds))
+def find_schedd(timeout_seconds: float, address_file: str = "") -> htcondor2.Schedd:
+    """Return the schedd that has this address file, or else this host's default one. Raises PoolError."""
+    return htcondor2.Schedd(schedd_location(timeout_seconds, address_file))
 
 
-def schedd_location(timeout_seconds: float) -> classad2.ClassAd:
-    """Locate this host's schedd by its address file, or else at a collector. Raises PoolError if neither has it."""
+def schedd_location(timeout_seconds: float, address_file: str = "") -> classad2.ClassAd:
+    """Locate a schedd by its address file. The default one is also looked for at a collector. Raises PoolError."""
     match_local_daemons()
+    if address_file:
+        return _read_address_file(address_file)
     with suppress(htcondor2.HTCondorException):
         return _locate_schedd(collector="")
     try:
@@ -80,6 +83,17 @@ def schedd_location(timeout_seconds: float) -> classad2.ClassAd:
         return _locate_schedd(collector)
     except (PoolError, htcondor2.HTCondorException) as error:
         raise PoolError("cannot find the schedd: it has no address file here, and no collector gives one") from error
+
+
+def _read_address_file(path: str) -> classad2.ClassAd:
+    # The bindings are not asked, because without the file they would find the default schedd.
+    try:
+        lines = Path(path).read_text(errors="replace").splitlines()
+    except OSError as error:
+        raise PoolError(f"cannot find the schedd: {path}: {error.strerror}") from error
+    if len(lines) < 2 or not lines[1].startswith("$CondorVersion: "):
+        raise PoolError(f"cannot find the schedd: {path} is not an address file")
+    return classad2.ClassAd({"MyType": "Scheduler", "MyAddress": lines[0], "CondorVersion": lines[1]})
 
 
 def _locate_schedd(collector: str) -> classad2.ClassAd:

@@ -1,4 +1,4 @@
-"""Count the jobs in this host's schedd that wait for each platform. Importing this loads the bindings."""
+"""Count the jobs in this host's schedds that wait for each platform. Importing this loads the bindings."""
 
 import re
 from collections import Counter
@@ -40,13 +40,22 @@ class _MatchTarget:
         return cls(machines.platform.name, classad2.ClassAd(attributes), known)
 
 
-def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSummary:
-    """Return the summary with the numbers of waiting jobs and the schedd's version. Raises PoolError without an answer.
+def with_waiting_jobs(
+    summary: PoolSummary, timeout_seconds: float, address_files: Iterable[str] = ("",)
+) -> PoolSummary:
+    """Return the summary with the waiting jobs of the schedds that answer, and their version.
 
-    This takes one query however many jobs wait, because the schedd returns one ad for each group of similar jobs.
+    Each takes one query however many jobs wait, because it returns one ad for each group of similar jobs. Raises
+    PoolError if none answers.
     """
     attributes = ["JobStatus", "JobUniverse", "Requirements"]
-    groups = _query(_WAITING, attributes, timeout_seconds, opts=htcondor2.QueryOpt.GroupBy)
+    groups, version = [], ""
+    for path in address_files:
+        with suppress(PoolError):
+            groups += _query(path, _WAITING, attributes, timeout_seconds, opts=htcondor2.QueryOpt.GroupBy)
+            version = schedd_location(timeout_seconds, path)["CondorVersion"].split()[1]  # $CondorVersion: 25.7.2 ...
+    if not version:
+        raise PoolError("no schedd answers")
     classes = [_MatchTarget.of(machines, summary.class_attributes) for machines in summary.classes]
     waiting: Counter[str] = Counter()
     for job in groups:
@@ -56,19 +65,20 @@ def with_waiting_jobs(summary: PoolSummary, timeout_seconds: float) -> PoolSumma
         replace(platform, jobs=replace(platform.jobs, waiting=waiting[platform.name])) for platform in summary.platforms
     )
     total = sum(job["JobCount"] for job in groups)
-    version = schedd_location(timeout_seconds)["CondorVersion"].split()[1]  # $CondorVersion: 25.7.2 2026-03-12 ...
     return replace(summary, jobs=replace(summary.jobs, waiting=total), platforms=platforms, batch_version=version)
 
 
-def ping_schedd(timeout_seconds: float) -> None:
+def ping_schedd(timeout_seconds: float, address_file: str) -> None:
     """Raise PoolError unless the schedd answers a query. The query asks for only one job, so it is cheap."""
-    _query("true", ["ClusterId"], timeout_seconds, limit=1)
+    _query(address_file, "true", ["ClusterId"], timeout_seconds, limit=1)
 
 
-def _query(constraint: str, attributes: list[str], timeout_seconds: float, **options: object) -> list[classad2.ClassAd]:
+def _query(
+    address_file: str, constraint: str, attributes: list[str], timeout_seconds: float, **options: object
+) -> list[classad2.ClassAd]:
     htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(timeout_seconds) + 1)
     try:
-        return list(find_schedd(timeout_seconds).query(constraint, attributes, **options))
+        return list(find_schedd(timeout_seconds, address_file).query(constraint, attributes, **options))
     except htcondor2.HTCondorException as error:
         raise PoolError(f"cannot query the schedd: {error}") from error
 

@@ -21,9 +21,9 @@ def handle(request: Survey | CountWaiting | PingSchedd | Advertise) -> PoolSumma
         if isinstance(request, Survey):
             return survey(request.setup)
         if isinstance(request, CountWaiting):
-            return with_waiting_jobs(request.summary, request.timeout_seconds)
+            return with_waiting_jobs(request.summary, request.timeout_seconds, request.address_files)
         if isinstance(request, PingSchedd):
-            ping_schedd(request.timeout_seconds)
+            ping_schedd(request.timeout_seconds, request.address_file)
         else:
             _advertise(request)
     except (PoolError, htcondor2.HTCondorException) as error:

@@ -1,9 +1,11 @@
 """Where the pool monitor gets a cluster's slots from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from infoprovider.model.site import TargetOverrides
+
+DEFAULT_SCHEDD = "default"  # the name of the one that the batch system's own configuration gives
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,5 @@ class SlotSource:
     environment: Mapping[str, str]  # added to the worker's environment
     overrides: TargetOverrides = TargetOverrides()
     manager: str = "condor"  # a key of SYSTEM_KINDS
+    schedds: Mapping[str, str] = field(default_factory=lambda: {DEFAULT_SCHEDD: ""})
+    """Each one's address file, by its name. The default one needs none."""

@@ -1,6 +1,6 @@
 """Whether the site accepts jobs and can run them. This changes more often than the pool is read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from infoprovider.model.summary import Daemon, Health, PoolSummary, ServingState
 
@@ -21,8 +21,9 @@ class SiteStatus:
     """Whether the site accepts new jobs, which of the batch system's daemons do not answer, and what else is wrong."""
 
     serving_state: ServingState = ServingState.PRODUCTION
-    unreachable: tuple[Daemon, ...] = ()
+    unreachable: tuple[Daemon, ...] = ()  # of several schedds, only if none answers
     problems: tuple[str, ...] = ()  # the gateway's own, as public sentences
+    schedds: dict[str, bool] = field(default_factory=dict)  # if there are several, whether each one answers
 
     def applied_to(self, summary: PoolSummary) -> PoolSummary:
         """Return the summary as it is published while the site has this status."""

@@ -108,6 +108,14 @@ class BatchManager(JobManager):
                 return
         self._start_removal(followed, "cancelled through the gateway")
 
+    def withdraw(self, job_id: str) -> bool:
+        if self._record(job_id).exists():
+            return False
+        self._arrays.forget(job_id)
+        if (followed := self._jobs.pop(job_id, None)) and followed.submitting:
+            followed.submitting.cancel()
+        return True
+
     async def control(self, job_id: str, action: Action) -> None:
         if self._record(job_id).exists():
             self._arrays.note_record(job_id)  # The news of it may still be on its way.

@@ -87,8 +87,8 @@ class Submitter:
     async def _not_yet_submitted(self, group: list[Rendered]) -> list[Rendered]:
         """Answer the jobs that an earlier attempt got through. Return the others, unless they were cancelled."""
         for rendered in group:
-            # During an outage, one question comes before any record. A job with no record can be cancelled at once.
-            tests_outage = self._calls.outage and rendered is group[0]
+            # One question may come before any record. A job with no record can be cancelled or withdrawn at once.
+            tests_outage = (self._calls.outage or self._system.has_alternatives) and rendered is group[0]
             if (tests_outage or rendered.job.record.exists()) and (found := await self._find(rendered.job)):
                 self._line.answer(rendered, found)
         return [rendered for rendered in group if rendered in self._line]

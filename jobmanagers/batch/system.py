@@ -62,6 +62,7 @@ class BatchSystem(ServiceTree, ABC):
     """
 
     title: str  # the scheduler's name, for messages
+    has_alternatives = False  # whether another scheduler could take its jobs while it is down
 
     @abstractmethod
     def check(self, job: JobDescription, *, files_ready: bool) -> None:

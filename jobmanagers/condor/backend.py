@@ -5,8 +5,9 @@ The server imports this module, and must not load HTCondor's bindings. So what n
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from msgspec import structs
 
 from infoprovider.condor.source import condor_source
-from infoprovider.model.source import SlotSource
+from infoprovider.model.source import DEFAULT_SCHEDD, SlotSource
 from jobmanagers.backend import Backend, JobOwner, ManagerContext, Probe, ProbeContext
 from jobmanagers.condor.options.accounting_groups import check_group
 from jobmanagers.condor.options.commands import Universe, absorb, allowed_by_site, job_universe, submit_pairs
@@ -40,6 +41,7 @@ _TRIAL_JOBS = Probe("Schedd", "trial_jobs", as_job_account=True, seconds=100)
 
 class CondorBackend(Backend, frozen=True):
     settings: CondorSettings
+    schedd: str = DEFAULT_SCHEDD
 
     fixed_settings: ClassVar[tuple[str, ...]] = (
         *("enabled", "config", "away_seconds", "scarce_wait_seconds", "timeout_seconds", "reconcile_seconds"),
@@ -51,6 +53,7 @@ class CondorBackend(Backend, frozen=True):
         except JobError as error:
             problem = str(error).removeprefix("condorsubmit ")
             raise ValueError(f"condor.allow_submit cannot allow this: {problem}") from None
+        _check_schedds(self.settings)
         return type(self)(structs.replace(self.settings, config=_find_config(self.settings)))
 
     @property
@@ -65,6 +68,21 @@ class CondorBackend(Backend, frozen=True):
     def away_seconds(self) -> float:
         return self.settings.away_seconds
 
+    @property
+    def address_file(self) -> str:
+        return self.settings.address_files[self.schedd]
+
+    def instances(self) -> dict[str, Self]:
+        return {name: type(self)(self.settings, name) for name in self.settings.address_files}
+
+    def open_instances(self, named: Collection[str], job: JobDescription | None = None) -> list[str]:
+        names = named or self.settings.address_files
+        # A machine serves the parallel jobs of only one schedd, its DedicatedScheduler.
+        if job and len(names) > 1 and DEFAULT_SCHEDD in names and job_universe(job) is Universe.PARALLEL:
+            return [DEFAULT_SCHEDD]
+        draining = [name for name, schedd in self.settings.schedds.items() if schedd.draining]
+        return [name for name in names if name not in draining]
+
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         return {f"accounting_groups.{name}": users for name, users in self.settings.accounting_groups.items()}
 
@@ -74,7 +92,7 @@ class CondorBackend(Backend, frozen=True):
     def slot_source(self) -> SlotSource | None:
         if self.settings.config is None:
             return None
-        return condor_source(self.settings.config, self.settings.overrides)
+        return condor_source(self.settings.config, self.settings.overrides, self.settings.address_files)
 
     def absorb(self, job: JobDescription) -> JobDescription:
         return absorb(job)
@@ -116,7 +134,7 @@ class CondorBackend(Backend, frozen=True):
         from jobmanagers.batch.manager import BatchManager
         from jobmanagers.condor.system import CondorSystem
 
-        return BatchManager(context, CondorSystem(context, self.settings), self.settings.reconcile_seconds)
+        return BatchManager(context, CondorSystem(context, self), self.settings.reconcile_seconds)
 
     def transfer_tools(self) -> list[TransferTool]:
         from jobmanagers.condor.transfer_plugins import plugin_tools
@@ -124,6 +142,8 @@ class CondorBackend(Backend, frozen=True):
         return plugin_tools()
 
     def probes(self) -> tuple[Probe, ...]:
+        if self.schedd != DEFAULT_SCHEDD:
+            return tuple(replace(probe, subject=f"Schedd {self.schedd}") for probe in (_SCHEDD, _TRIAL_JOBS))
         return (_COLLECTOR, _CENTRAL, _SCHEDD, _TRIAL_JOBS) if self.is_enabled else (_COLLECTOR,)
 
     def run_probe(self, name: str, context: ProbeContext) -> Iterable[Finding]:
@@ -134,13 +154,25 @@ class CondorBackend(Backend, frozen=True):
         from jobmanagers.condor.checks.daemons import probe_collector, probe_schedd
         from jobmanagers.condor.checks.trial_jobs import probe_shared_files
 
-        probes = {
+        probes: dict[str, Callable[[CondorSettings, ProbeContext], Iterable[Finding]]] = {
             _COLLECTOR.name: probe_collector,
             _CENTRAL.name: probe_central_collectors,
-            _SCHEDD.name: probe_schedd,
-            _TRIAL_JOBS.name: probe_shared_files,
+            _SCHEDD.name: partial(probe_schedd, self.address_file),
+            _TRIAL_JOBS.name: partial(probe_shared_files, self.address_file),
         }
         return probes[name](self.settings, context)
+
+
+def _check_schedds(settings: CondorSettings) -> None:
+    files = list(settings.address_files.values())
+    for name, schedd in settings.schedds.items():
+        key = f"condor.schedds.{name}.address_file"
+        if name == DEFAULT_SCHEDD and schedd.address_file:
+            raise ValueError(f"{key} cannot be set: HTCondor's configuration gives the default schedd")
+        if name != DEFAULT_SCHEDD and not schedd.address_file:
+            raise ValueError(f"{key} is missing: give that schedd's SCHEDD_ADDRESS_FILE")
+        if files.count(str(schedd.address_file)) > 1:
+            raise ValueError(f"{key} is also that of another schedd")
 
 
 def _find_config(settings: CondorSettings) -> Path | None:

@@ -7,7 +7,16 @@ import msgspec
 from msgspec import Meta
 
 from infoprovider.model.site import TargetOverrides
-from infoprovider.settings import Seconds
+from infoprovider.model.source import DEFAULT_SCHEDD
+from infoprovider.settings import Name, Seconds
+
+
+class ScheddSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One table `[condor.schedds.NAME]`."""
+
+    address_file: Path | None = None
+    """Its SCHEDD_ADDRESS_FILE. The default schedd has none here."""
+    draining: bool = False
 
 
 class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,6 +45,12 @@ class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How long a job that HTCondor has put on hold waits for a release before it fails."""
     timeout_seconds: Seconds = 60
     reconcile_seconds: Seconds = 60
+    schedds: dict[Name, ScheddSettings] = {}
+
+    @property
+    def address_files(self) -> dict[str, str]:
+        """Each schedd's address file, by its name. The default one comes first, with ""."""
+        return {DEFAULT_SCHEDD: ""} | {name: str(each.address_file or "") for name, each in self.schedds.items()}
 
     @property
     def overrides(self) -> TargetOverrides:

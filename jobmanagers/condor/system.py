@@ -37,7 +37,6 @@ from jobmanagers.condor.schedd.requests import (
     MatchMachines,
     Submit,
 )
-from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.condor.submit import arrays, returned
 from jobmanagers.condor.submit.arrays import ARRAY_ID
 from jobmanagers.condor.submit.description import (
@@ -66,21 +65,22 @@ _NOT_FOUND = 127  # a shell's exit code
 class CondorSystem(BatchSystem):
     title = "HTCondor"
 
-    def __init__(self, context: ManagerContext, settings: CondorSettings) -> None:
+    def __init__(self, context: ManagerContext, backend: CondorBackend) -> None:
         self._context = context
+        settings = backend.settings
         self._schedd = Schedd(context.reactor, settings.timeout_seconds)
         self._preference_timer = PreferenceTimer(context.reactor, self._schedd, settings.scarce_wait_seconds)
         self._config = read_schedd_config()
-        self._admission = self._new_admission(settings, context.software)
+        self.reconfigure(backend, context.software)
         self._idle_claims = IdleClaims(context.reactor, self._schedd)
         super().__init__(self._schedd, self._preference_timer, self._idle_claims)
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
-        self._admission = self._new_admission(cast(CondorBackend, backend).settings, software)
-
-    def _new_admission(self, settings: CondorSettings, software: dict[str, str]) -> Admission:
-        context = self._context
-        return Admission(settings, software, condor_head_node(), context.account, context.pool, self._config)
+        backend = cast(CondorBackend, backend)
+        context, settings = self._context, backend.settings
+        self._schedd.address_file = backend.address_file
+        self.has_alternatives = len(settings.address_files) > 1
+        self._admission = Admission(settings, software, condor_head_node(), context.account, context.pool, self._config)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         self._plan(job, files_ready=files_ready)

@@ -83,3 +83,21 @@ def test_a_mistake_is_named_with_its_file_and_key(read, text, message):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"gone\.toml: No such file"):
         load(tmp_path / "gone.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[condor.schedds.b]", "condor.schedds.b.address_file is missing"),
+        ("[condor.schedds.b]\nadress_file = 'b'", "unknown key condor.schedds.b.adress_file"),
+        ("[condor.schedds.default]\naddress_file = 'a'", "cannot be set"),
+        ("[condor.schedds]\nb.address_file = 'a'\nc.address_file = 'a'", "also that of another schedd"),
+        ("[queues.long]\nschedds = ['b']", "queues.long.schedds: condor has no schedd 'b', only default"),
+        ("[condor.schedds.default]\ndraining = true", "every schedd of the queue condor is draining"),
+    ],
+)
+def test_wrong_schedds_are_refused(read, tmp_path, text, words):
+    pytest.importorskip("htcondor2")
+    (tmp_path / "condor_config").touch()
+    with pytest.raises(ConfigError, match=words):
+        read(f'[condor]\nconfig = "condor_config"\n{text}')

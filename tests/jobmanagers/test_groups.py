@@ -204,3 +204,17 @@ def test_an_unforeseen_error_goes_to_the_first_in_line_and_the_others_are_still_
     start.callback(None)
     (_, failure), (_, half) = answers.result
     assert (failure.type, half) == (ZeroDivisionError, 0.5)
+
+
+def test_only_a_job_that_was_never_sent_is_withdrawn(driver, scheduler):
+    scheduler.before = pause = Pause()
+    in_flight = driver.submit("exit 3")
+    wait_until(lambda: pause.reached)
+    withdrawn, kept = submit_together(driver, 2)
+    assert [in_reactor(lambda job=job: driver.manager.withdraw(job.id)) for job in (in_flight, withdrawn)] == [
+        False,
+        True,
+    ]
+    pause.end()
+    assert each_ran_once(driver, [in_flight, kept])
+    assert scheduler.submitted == [[in_flight.id], [kept.id]]

@@ -25,7 +25,8 @@ def jobs(config: Config, wanted: JobFilter, ended_too: bool, limit: int, as_json
     """List everyone's jobs, or those that match all the options."""
     extent = Extent.IN_STORE if ended_too or wanted.state in ENDED else Extent.UNFINISHED
     traces = newest(ask_server(config, FindJobs(wanted, extent, limit + 1)), limit)
-    print_rows([{name: trace[name] for name in _COLUMNS} for trace in traces], as_json)
+    columns = (*_COLUMNS, "schedd") if config.condor.schedds else _COLUMNS
+    print_rows([{name: trace[name] for name in columns} for trace in traces], as_json)
 
 
 @click.command(cls=Command)

@@ -10,6 +10,7 @@ from gateway.server.accounting.identities import identities_named, tidied, trace
 from gateway.server.admin_messages import Extent, JobFilter
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.traces import Trace, trace_of
+from infoprovider.model.source import DEFAULT_SCHEDD
 
 _AT_ONCE = 200
 
@@ -124,8 +125,12 @@ def _condition(wanted: JobFilter) -> tuple[str, dict[str, object]]:
         backwards = "".join(f"/{attribute}" for attribute in reversed(attributes(issuer)))
         parameters |= {"issuer": issuer, "reversed_issuer": backwards}
     if wanted.batch_id is not None:
-        global_id = re.fullmatch(r"[^#]*#([0-9.]+)#[0-9]+", wanted.batch_id)
-        batch_id = global_id[1] if global_id else wanted.batch_id
+        batch_id = wanted.batch_id
+        if global_id := re.fullmatch(r"[^#]*#([0-9.]+)#[0-9]+", batch_id):
+            batch_id = global_id[1]
+        elif "#" in batch_id:
+            parameters["schedd"], _, batch_id = batch_id.partition("#")
+            conditions.append(f"coalesce({_field('schedd')}, '{DEFAULT_SCHEDD}') = :schedd COLLATE NOCASE")
         parameters |= {"batch_id": batch_id, "cluster": batch_id.partition(".")[0]}
     if wanted.machine is not None:
         parameters["machine"] = wanted.machine.rpartition("@")[2]

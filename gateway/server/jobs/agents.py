@@ -13,7 +13,7 @@ from twisted.logger import Logger
 from twisted.protocols.basic import LineOnlyReceiver
 
 from gateway.agent import messages
-from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, SchedulerDown, Staged
+from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, SchedulerDown, Staged, Withdrawn
 from gateway.config import Config
 from gateway.launcher.link import Launcher
 from gateway.model.encoding import unpack
@@ -23,6 +23,7 @@ from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from jobmanagers.backend import Listing
+from jobmanagers.backends import instances_of
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.pool_view import PoolView
 
@@ -54,7 +55,7 @@ class _Agent:
 class Agents(AsyncService):
     """Sends messages to any account's agent, and starts that agent first if it is not running."""
 
-    on_report: Callable[[str, Reported | Staged], None]
+    on_report: Callable[[str, Reported | Staged | Withdrawn], None]
     on_agent_lost: Callable[[str], None]
 
     def __init__(self, reactor: Reactor, config: Config, launcher: Launcher) -> None:
@@ -132,7 +133,9 @@ class Agents(AsyncService):
     def reconfigure(self) -> None:
         """Give the present settings to the agents that are running."""
         for account, agent in self._agents.items():
-            agent.channel.send(self._setup(account))
+            setup = self._setup(account)
+            agent.outages = {name: why for name, why in agent.outages.items() if name in setup.backends}
+            agent.channel.send(setup)
 
     def outage(self, account: str, manager: str) -> str:
         """Return why the account's agent cannot ask this job manager's scheduler, or "" if it can."""
@@ -143,8 +146,10 @@ class Agents(AsyncService):
         """Tell whether the account's agent was lost, and `on_agent_lost` has not yet been called."""
         return account in self._down
 
-    def any_scheduler_down(self) -> bool:
-        return any(self._outages.values()) or any(any(agent.outages.values()) for agent in self._agents.values())
+    def managers_down(self) -> set[str]:
+        """Return the job managers whose scheduler does not answer the server, or some agent."""
+        outages = self._outages, *(agent.outages for agent in self._agents.values())
+        return {manager for each in outages for manager, problem in each.items() if problem}
 
     def check_agents(self, busy: set[str]) -> None:
         """Stop the agents that have had nothing to do for a while, and replace any that hangs."""
@@ -189,7 +194,7 @@ class Agents(AsyncService):
             environment=site_environment(config),
             storage=config.storage,
             # Jobs that were started before fork was turned off must still be followed.
-            backends=config.head_node_backends() | config.backends(),
+            backends=instances_of(config.head_node_backends() | config.backends()),
             software=config.info.software,
         )
 

@@ -7,7 +7,7 @@ time, each as a job of its own. Tasks that run again always go that way.
 
 from collections.abc import Sequence
 
-from gateway.agent.messages import Reported, Staged
+from gateway.agent.messages import Reported, Staged, Withdrawn
 from gateway.server.jobs import task_codes, tasks
 from gateway.server.jobs.job import Job, wrong_state
 from gateway.server.jobs.lifecycle import Lifecycle
@@ -51,10 +51,10 @@ class Arrays(AsyncService):
             cause = Cause.UNAVAILABLE if len(array.tasks) <= limit else Cause.LIMIT
             raise JobError(cause, f"your unfinished arrays may have {limit} tasks in all at this site", "array")
 
-    def on_report(self, account: str, report: Reported | Staged) -> None:
+    def on_report(self, account: str, report: Reported | Staged | Withdrawn) -> None:
         """Take an agent's report on an array or on a task with no record. Pass any other to the life cycle."""
         array = self._store.live.get(report.job_id.partition(".")[0])
-        if isinstance(report, Staged) or array is None or not array.tasks or array.account != account:
+        if not isinstance(report, Reported) or array is None or not array.tasks or array.account != account:
             self._lifecycle.on_report(account, report)
         elif report.job_id == array.id:
             self._on_array_status(array, report.status)

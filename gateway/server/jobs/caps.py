@@ -73,7 +73,7 @@ class Caps:
 
     def obstacle(self, job: Job) -> str:
         """Return which cap keeps the job from starting, or "" if none does."""
-        if BACKENDS[job.manager].runs_on_head_node:
+        if BACKENDS[job.backend].runs_on_head_node:
             slots = self._config.fork.max_running
             share = slots - slots // 16  # one owner's limit, so that long jobs cannot block all others
             if self._started[_Kind.HEAD_NODE, ""] >= slots or self._started[_owner(job)] >= share:
@@ -130,12 +130,12 @@ def _groups(job: Job) -> Iterator[tuple[_Group, int]]:
     yield (_Kind.QUEUE, job.queue), copies
     if job.vo:
         yield (_Kind.VO, job.vo.lower()), copies
-    if BACKENDS[job.manager].runs_on_head_node:
+    if BACKENDS[job.backend].runs_on_head_node:
         yield (_Kind.HEAD_NODE, ""), 1
 
 
 def _owner(job: Job) -> _Group:
-    on_head_node = BACKENDS[job.manager].runs_on_head_node
+    on_head_node = BACKENDS[job.backend].runs_on_head_node
     return _Kind.OWNER_ON_HEAD_NODE if on_head_node else _Kind.OWNER_IN_POOL, job.owner
 
 

@@ -6,6 +6,7 @@
 |-------------|-------------------------------------------|----------------------------------|-------------------------|
 | on_hold     | its owner keeps it from starting          | a hold                           | a release, or its end   |
 | paused      | no stage-out and no callbacks for now     | GRAM's stop signal, or a restart | a commit, or a timeout  |
+| recalled    | its agent is asked to give it back        | an outage of its schedd          | the choice of a schedd  |
 | announced   | no callback is owed for its end           | the last callback                | its end, with callbacks |
 | undelivered | some results did not reach their place    | a failed stage-out               | a restart               |
 | released    | its files are deleted; its record is left | its first deadline after its end | nothing                 |
@@ -21,6 +22,7 @@ from gateway.security.principal import Principal, TokenClaims
 from gateway.security.trust import CertificateId
 from gateway.server.jobs import task_codes
 from infoprovider.support.values import replace
+from jobmanagers.backends import backend_of
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
 from jobmanagers.states import ENDED, TRANSITIONS, WITH_MANAGER, State
@@ -70,7 +72,7 @@ class Job:
     owner: str
     account: str
     queue: str
-    manager: str
+    manager: str  # such as `fork` or `condor.second`. The schedd is chosen when the job becomes SUBMITTING
     request: JobRequest
     source: tuple[str, ...]  # the request as it was sent, then any amendments
     submitted_at: float
@@ -101,11 +103,21 @@ class Job:
     uploaded: tuple[str, ...] = ()
     on_hold: bool = False
     paused: bool = False
+    recalled: bool = False
     callbacks: tuple[Callback, ...] = ()
     announced: bool = True
     undelivered: bool = False
     released: bool = False
     unwanted: bool = False
+
+    @property
+    def backend(self) -> str:
+        return backend_of(self.manager)
+
+    @property
+    def schedd(self) -> str | None:
+        """The name of its schedd, unless that is the default one."""
+        return self.manager.partition(".")[2] or None
 
     @property
     def has_ended(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
-from gateway.agent.messages import Advance, Reported, Staged
+from gateway.agent.messages import Advance, Reported, Staged, Withdrawn
 from gateway.config import Config
 from gateway.model.encoding import encode
 from gateway.model.request import JobRequest
@@ -45,6 +45,7 @@ class Lifecycle(AsyncService):
         self._subscribers: list[Subscriber] = []
         self._uploads = UploadActivity(now())
         self.is_evidence: Callable[[Job], bool] = lambda _: False  # whether a ban protects the job's files
+        self.choose_manager: Callable[[Job], str] = lambda job: job.manager
         self.caps = Caps(config)
 
     async def start(self) -> None:
@@ -65,6 +66,13 @@ class Lifecycle(AsyncService):
         """Send the job's state to its agent again, if the agent has work to do for it."""
         if job.needs_agent:
             self._store.once_saved(partial(self._send_to_agent, job))
+
+    def recall(self, job: Job) -> None:
+        """Ask for a SUBMITTING job back, to give it to another schedd. It moves only if its agent withdraws it.
+
+        Every later message about this run repeats the request, so none that is still on its way can submit it.
+        """
+        self._change(job, replace(job, recalled=True))
 
     # What a job's owner can do.
 
@@ -226,7 +234,7 @@ class Lifecycle(AsyncService):
                 slow = Status(State.SUBMITTING, reason="its job manager is slow to take it")
                 self._change(job, replace(job, status=slow, deadline=None))
             case State.HELD:
-                seconds = self._config.all_backends()[job.manager].held_seconds
+                seconds = self._config.all_backends()[job.backend].held_seconds
                 message = f"the job was not released within {seconds:g} s. {job.status.reason}"
                 self._change(job, replace(job, fault=job.fault or Fault(Cause.SCHEDULER, message), deadline=None))
             case State.FINISHING:
@@ -234,7 +242,7 @@ class Lifecycle(AsyncService):
 
     # Reports from the agents.
 
-    def on_report(self, account: str, report: Reported | Staged) -> None:
+    def on_report(self, account: str, report: Reported | Staged | Withdrawn) -> None:
         """Take a report from an account's agent.
 
         A user can control their own agent, so a report counts only for the jobs of that account.
@@ -247,8 +255,16 @@ class Lifecycle(AsyncService):
             self.abandon(self.cancel(job, fault), fault)
         elif isinstance(report, Staged):
             self._on_staged(job, report)
+        elif isinstance(report, Withdrawn):
+            self._on_withdrawn(job, report)
         elif job.state in WITH_MANAGER:
             self._on_status(job, report)
+
+    def _on_withdrawn(self, job: Job, report: Withdrawn) -> None:
+        is_awaited = job.recalled and job.state is State.SUBMITTING and not job.fault
+        # With a new run id, a repeat of this report cannot move the job again.
+        if is_awaited and report.run_id == job.request.description.run_id:
+            self._change(job, self._with_manager(with_new_run(job)))
 
     def _on_staged(self, job: Job, report: Staged) -> None:
         if (report.state, report.restarts) != (job.state, job.restarts):
@@ -344,7 +360,15 @@ class Lifecycle(AsyncService):
             job = job.stepped(state, now)
         while state := self._state_without_waiting(job):
             job = job.stepped(state, now)
+            if state is State.SUBMITTING and job.is_with_manager:
+                job = self._with_manager(job)
         return job
+
+    def _with_manager(self, job: Job) -> Job:
+        manager = self.choose_manager(job)
+        if manager == job.manager and not job.recalled:
+            return job
+        return replace(job, manager=manager, recalled=False)
 
     def _state_without_waiting(self, job: Job) -> State | None:
         """Return the job's next state if there is nothing to do in its present one."""
@@ -371,7 +395,7 @@ class Lifecycle(AsyncService):
     def _follow_up(self, old: Job, job: Job) -> None:
         """Act on a change that has been saved: tell the agent, the log and the subscribers."""
         advanced = job.has_advanced_since(old) and job.state not in BATCH
-        amended = (job.fault, job.request, job.paused) != (old.fault, old.request, old.paused)
+        amended = _terms(job) != _terms(old)
         # An agent needs to know of a job's end only if it may be in the middle of a transfer.
         interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
         if interrupted or (job.needs_agent and (advanced or amended)):
@@ -384,9 +408,23 @@ class Lifecycle(AsyncService):
         proxy = None if job.state in BATCH else job.proxy
         request = tasks.request_for_manager(job)
         message = Advance(
-            job.id, job.manager, request, job.state, job.restarts, job.paused, job.fault, job.ending, proxy
+            job.id,
+            job.manager,
+            request,
+            job.state,
+            job.restarts,
+            job.paused,
+            job.fault,
+            job.ending,
+            proxy,
+            job.recalled,
         )
         self._agents.tell(job.account, message)
+
+
+def _terms(job: Job) -> tuple[object, ...]:
+    """Return what an agent must know of a job beside its state."""
+    return job.fault, job.request, job.paused, job.recalled
 
 
 def _without_earlier_files(job: Job) -> Job:
@@ -411,6 +449,7 @@ def _audit_end(job: Job) -> None:
         reason=fault and fault.message,
         host=job.status.host,
         batch_id=job.status.batch_id,
+        schedd=job.schedd,
         wall_seconds=outcome.wall_time,
         cpu_seconds=outcome.cpu_time,
         cores=outcome.cores,

@@ -1,5 +1,6 @@
 """Counts the unfinished jobs by queue and VO as they change, so that reading the counts never visits a job."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from gateway.server.jobs import task_codes
@@ -30,9 +31,14 @@ class JobTally:
     def __init__(self) -> None:
         self._by_vo: dict[str, ByQueue] = {}  # in lower case; "" for the jobs that have no VO
         self._without_vo: dict[str, ByQueue] = {}  # by owner
+        self.load: Counter[str] = Counter()  # how many copies and tasks each job manager has
 
     def note(self, old: Job | None, new: Job | None) -> None:
         """Count `new` in place of `old`, which are records of one job. None is a job that is not in the store."""
+        if old and old.is_with_manager:
+            self.load[old.manager] -= _size(old)
+        if new and new.is_with_manager:
+            self.load[new.manager] += _size(new)
         job = new or old
         before, after = _category(old), _category(new)
         if job is None or before == after:
@@ -50,6 +56,10 @@ class JobTally:
         owned = self._without_vo.get(owner, {})
         by_vo = {vo.lower(): _sum([self._by_vo.get(vo.lower(), {}), owned]) for vo in vos}
         return GridJobs(_sum(self._by_vo.values()), by_vo)
+
+
+def _size(job: Job) -> int:
+    return task_codes.count(job.tasks, task_codes.IN_BATCH) if job.tasks else job.request.description.count
 
 
 def _category(job: Job | None) -> JobCounts:

@@ -45,6 +45,7 @@ class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     undelivered: bool = False
     unwanted: bool = False
     credentials: tuple[CredentialUse, ...] = ()
+    manager: str = ""  # none means its array's
 
 
 _OWN_FIELDS = TaskRecord.__struct_fields__[2:]
@@ -100,10 +101,11 @@ def task_at(array: Job, position: int, record: TaskRecord | None = None) -> Job:
     """Return one of the array's tasks. Without a record, its state is what follows from the array's."""
     code, values = task_codes.code_at(array.tasks, position), array_of(array).values(position)
     record = record or _implied_record(array, code)
-    if BACKENDS[array.manager].runs_on_head_node:
+    if BACKENDS[array.backend].runs_on_head_node:
         values[PLATFORM] = head_node_platform()
     own = {name: getattr(record, name) for name in _OWN_FIELDS}
     own["unwanted"] = record.unwanted or code.islower() or array.unwanted
+    own["manager"] = record.manager or array.manager
     own["credentials"] = record.credentials or array.credentials
     if record.state in ENDED and not record.unwanted:
         own["deadline"] = array.expires_at

@@ -19,7 +19,7 @@ def timeout(job: Job, config: Config) -> float | None:
         case State.SUBMITTING:
             return _SLOW_START_SECONDS
         case State.HELD if not (job.on_hold or job.status.held_by in (Holder.OWNER, Holder.ADMIN)):
-            return config.all_backends()[job.manager].held_seconds
+            return config.all_backends()[job.backend].held_seconds
         case State.FINISHING if job.paused:
             return job.request.expiration
     return _timeout_after_end(job, config) if job.has_ended else None

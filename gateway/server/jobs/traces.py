@@ -47,6 +47,7 @@ class Trace(msgspec.Struct, frozen=True):
     token: TokenClaims | None = None
     credentials: tuple[CredentialUse, ...] = ()  # all that have acted on the job, if there is more than one
     batch_id: str | None = None
+    schedd: str | None = None  # unless it is the default one
     executions: tuple[TracedExecution, ...] = ()
     exit_code: int | None = None
     reason: str = ""
@@ -78,6 +79,7 @@ def trace_of(job: Job) -> Trace:
         token=starter.token,
         credentials=job.credentials,
         batch_id=job.status.batch_id[:_MAX_CHARACTERS] or None,
+        schedd=job.schedd,
         executions=tuple(
             TracedExecution(
                 each.machine.host, each.started_at, each.ended_at, each.machine.address, each.machine.platform
@@ -121,7 +123,7 @@ def executions_of(job: Job) -> list[Execution]:
 def _only_execution(job: Job) -> list[Execution]:
     """Return what the server itself saw of a job whose manager lists no executions."""
     wall_time, started_at, ended_at = job.outcome.wall_time, job.started_at, job.ended_at
-    on_head_node = job.manager in BACKENDS and BACKENDS[job.manager].runs_on_head_node
+    on_head_node = job.backend in BACKENDS and BACKENDS[job.backend].runs_on_head_node
     if wall_time is not None and 0 <= wall_time < math.inf:
         # The server learns late of a start or an end that happened while it was stopped.
         if on_head_node and started_at is not None:

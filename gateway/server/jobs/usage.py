@@ -53,7 +53,7 @@ def save_usage(database: Database, job: Job) -> None:
         ("usage", job.id, description.run_id),
         _SAVE,
         *(job.id, description.run_id, job.submitted_at, job.owner, job.account, job.vo or ""),
-        *(job.fqans[0] if job.fqans else "", job.queue, job.manager, job.status.batch_id[:100], job.state.value),
+        *(job.fqans[0] if job.fqans else "", job.queue, job.backend, job.status.batch_id[:100], job.state.value),
         min((execution.started_at for execution in executions), default=None),
         max((execution.ended_at or 0 for execution in executions), default=job.ended_at),
         *(wall_time, _plausible(outcome.cpu_time, _MAX_SECONDS), core_time),

@@ -159,6 +159,7 @@ class Api:
             memory_mib=outcome.memory,
             host=status.host or None,
             batch_id=status.batch_id or None,
+            schedd=job.schedd,
             requirements=status.requirements or None,
             stale=self.job_control.explainer.staleness(job) or None,
             why=why,

@@ -16,7 +16,7 @@ from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.store import JobStore
 from gateway.server.rest.exchange import JSON
 from gateway.server.rest.router import Call
-from infoprovider.model.status import REFUSALS
+from infoprovider.model.status import REFUSALS, SiteStatus
 from infoprovider.model.summary import Daemon, ServingState
 from infoprovider.monitor import PoolMonitor
 from jobmanagers.states import State
@@ -40,12 +40,13 @@ class HealthPages(Collector):
         problems = [{"kind": kind, "summary": summary} for kind, summary in summaries]
         status = self._monitor.status()
         refusal = REFUSALS.get(status.serving_state)
+        unreachable = [name for name, is_down in _daemons(status).items() if is_down]
         if refusal:
             code, health = HTTPStatus.SERVICE_UNAVAILABLE, "closed"
         else:
             code, health = HTTPStatus.OK, "degraded" if problems else "ok"
         reason = refusal or "; ".join(summary for _, summary in summaries) or None
-        body = encode({"status": health, "reason": reason, "unreachable": status.unreachable, "problems": problems})
+        body = encode({"status": health, "reason": reason, "unreachable": unreachable, "problems": problems})
         call.exchange.reply_page(code, body + b"\n", JSON)
 
     async def metrics(self, call: Call) -> None:
@@ -80,8 +81,8 @@ class HealthPages(Collector):
         accepting = status.serving_state is ServingState.PRODUCTION
         yield GaugeMetricFamily("gridgate_accepting", "Whether new jobs are taken", accepting)
         unreachable = GaugeMetricFamily("gridgate_unreachable", "Whether a daemon fails to answer", labels=["daemon"])
-        for daemon in Daemon:
-            unreachable.add_metric([daemon], daemon in status.unreachable)
+        for daemon, is_down in _daemons(status).items():
+            unreachable.add_metric([daemon], is_down)
         yield unreachable
         yield GaugeMetricFamily("gridgate_host_certificate_expiry_seconds", "Since the epoch", self._host.expires)
         if summary := self._monitor.summary:
@@ -92,3 +93,9 @@ class HealthPages(Collector):
                 for use in ("busy", "free", "unavailable"):
                     cores.add_metric([platform.name, use], getattr(platform.cores, use))
             yield cores
+
+
+def _daemons(status: SiteStatus) -> dict[str, bool]:
+    """Return whether each daemon fails to answer."""
+    daemons = {str(daemon): daemon in status.unreachable for daemon in Daemon}
+    return daemons | {f"schedd:{name}": not answers for name, answers in status.schedds.items()}

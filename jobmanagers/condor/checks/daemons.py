@@ -77,31 +77,44 @@ def _proxy_transfer() -> Iterator[Finding]:
             yield warning(text, "set DELEGATE_JOB_GSI_CREDENTIALS = false in the pool")
 
 
-def probe_schedd(settings: CondorSettings, context: ProbeContext) -> Iterator[Finding]:
+def probe_schedd(address_file: str, settings: CondorSettings, context: ProbeContext) -> Iterator[Finding]:
     if os.getuid() == 0:
         yield problem("the schedd takes no jobs from root", "set gateway.user, or start the gateway as another user")
         return
     account = context.account
     try:
-        schedd = find_schedd(context.info.timeout_seconds)
+        schedd = find_schedd(context.info.timeout_seconds, address_file)
         schedd.query("false")  # Unlike an action, a failed query says why.
         check_write_access(schedd)
     except (htcondor2.HTCondorException, PoolError) as error:
         remedy = f"start a schedd on this machine; condor_submit must work here for {account}"
+        if address_file:
+            remedy = f"start this schedd, or correct its address_file, which {account} must be able to read"
         if "Directory name doesn't match" in str(error):
             remedy = f"upgrade HTCondor, or remove {channel_binding.SETTING} = true, which this schedd cannot meet"
         yield problem(one_line(error), remedy)
     else:
         yield ok(f"it answers {account}")
+        if address_file:
+            yield from _mistaken_for_default(context.info, address_file)
         if context.maps_voms:
-            yield from _voms_attributes(context.info)
+            yield from _voms_attributes(context.info, address_file)
 
 
-def _voms_attributes(info: InfoSettings) -> Iterator[Finding]:
+def _mistaken_for_default(info: InfoSettings, address_file: str) -> Iterator[Finding]:
+    with suppress(PoolError):
+        own, default = (schedd_location(info.timeout_seconds, path)["MyAddress"] for path in (address_file, ""))
+        if own == default:
+            remedy = "give each schedd its own SCHEDD_ADDRESS_FILE and SCHEDD_DAEMON_AD_FILE"
+            yield problem("it has the same address as the default schedd", remedy)
+
+
+def _voms_attributes(info: InfoSettings, address_file: str) -> Iterator[Finding]:
     """Warn unless the running schedd reads the VOMS attributes of jobs' proxies."""
     remedy = "set USE_VOMS_ATTRIBUTES = true for the schedd, and run condor_reconfig"
     try:
-        value = htcondor2.RemoteParam(schedd_location(info.timeout_seconds)).get("USE_VOMS_ATTRIBUTES", "false")
+        location = schedd_location(info.timeout_seconds, address_file)
+        value = htcondor2.RemoteParam(location).get("USE_VOMS_ATTRIBUTES", "false")
     except (htcondor2.HTCondorException, PoolError) as error:
         yield warning(f"it will not say whether USE_VOMS_ATTRIBUTES is true: {one_line(error)}", remedy)
         return

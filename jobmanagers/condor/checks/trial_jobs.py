@@ -34,18 +34,20 @@ _JOB_ID = "gridgate-check"
 _HAS_ROOM = 'State == "Unclaimed" && Cpus >= 1 && Memory >= 128 && Offline isnt true'
 
 
-def probe_shared_files(settings: CondorSettings, context: ProbeContext) -> Iterator[Finding]:
+def probe_shared_files(address_file: str, settings: CondorSettings, context: ProbeContext) -> Iterator[Finding]:
     try:
         machines = [] if settings.always_transfer else _idle_machines_at_home(context.info)
         if machines:
-            yield _finding(_run_trials(machines, settings, context), context.account)
+            schedd = find_schedd(context.info.timeout_seconds, address_file)
+            yield _finding(_run_trials(schedd, machines, settings, context), context.account)
     except (htcondor2.HTCondorException, PoolError, JobError, OSError) as error:
         yield warning(f"a trial job could not be submitted: {one_line(error)}", "see whether condor_submit fails too")
 
 
-def _run_trials(machines: list[str], settings: CondorSettings, context: ProbeContext) -> dict[str, LogProgress]:
+def _run_trials(
+    schedd: htcondor2.Schedd, machines: list[str], settings: CondorSettings, context: ProbeContext
+) -> dict[str, LogProgress]:
     """Run a job on each machine, in a new folder of the account's, and return how far each got."""
-    schedd = find_schedd(context.info.timeout_seconds)
     # The site's clause might keep the job waiting, and says nothing about files.
     settings = replace_fields(settings, requirements="")
     admission = Admission(settings, {}, condor_head_node(), context.account, PoolView, read_schedd_config())

@@ -6,11 +6,12 @@ from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from infoprovider.support.worker import Worker, WorkerError
 from jobmanagers.batch.system import SchedulerNotFound, SchedulerUnreachable
-from jobmanagers.condor.schedd.requests import AnyRequest, Reply
+from jobmanagers.condor.schedd.requests import Addressed, AnyRequest, Reply
 
 
 class Schedd(AsyncService):
     def __init__(self, reactor: Reactor, timeout: float) -> None:
+        self.address_file = ""  # none for the default schedd
         self._worker: Worker[Reply] = Worker(
             reactor, "jobmanagers.condor.schedd.worker", Reply, environment=os.environ, deadline=timeout
         )
@@ -18,7 +19,7 @@ class Schedd(AsyncService):
     async def ask(self, request: AnyRequest) -> Reply:
         """Send one request, after those before it. Raises `SchedulerUnreachable` if it gets no answer."""
         try:
-            reply = await self._worker.call(request)
+            reply = await self._worker.call(Addressed(self.address_file, request))
         except WorkerError as error:
             raise SchedulerUnreachable(f"HTCondor's schedd cannot be asked: {error}") from error
         if reply.no_schedd:

@@ -112,3 +112,10 @@ AnyRequest = (
     | UseIdleClaims
     | MatchMachines
 )
+
+
+class Addressed(msgspec.Struct, frozen=True):
+    """A request, and the schedd that it is for."""
+
+    address_file: str
+    request: AnyRequest

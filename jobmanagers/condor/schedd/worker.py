@@ -18,6 +18,7 @@ from jobmanagers.condor.expressions import string
 from jobmanagers.condor.schedd.live_match import group_machines
 from jobmanagers.condor.schedd.requests import (
     Act,
+    Addressed,
     AnyRequest,
     BarTasks,
     BlockStarts,
@@ -52,10 +53,13 @@ _SIGN_OF_PASSING_TROUBLE = re.compile(
 )
 
 
-def handle(request: AnyRequest) -> Reply:
-    schedd = None
+def handle(addressed: Addressed) -> Reply:
+    schedd, request = None, addressed.request
     try:
-        schedd = find_schedd(_COLLECTOR_SECONDS)
+        schedd = find_schedd(_COLLECTOR_SECONDS, addressed.address_file)
+        if isinstance(request, Submit) and "my.x509userproxy" in request.description.lower():
+            with suppress(*_SUBMIT_ERRORS):
+                _register_account(addressed.address_file)
         return _carry_out(request, schedd)
     except (htcondor2.HTCondorException, PoolError, RuntimeError, OSError) as error:
         if schedd is None:
@@ -138,22 +142,19 @@ def _submit(request: Submit, schedd: htcondor2.Schedd) -> Reply:
     # condor_submit does this by itself. It gives a pool's credd what the job will need, such as a Kerberos ticket.
     if url := description.issue_credentials():
         return Reply(refusal=f"the job needs a token that its owner must first grant, at {url}")
-    if "MY.x509userproxy" in description:
-        with suppress(*_SUBMIT_ERRORS):
-            _register_account()
     if request.items:
         return _submitted(schedd.submit(description, itemdata=iter(request.items)).clusterad())
     return _submitted(schedd.submit(description).clusterad())
 
 
 @cache
-def _register_account() -> None:
+def _register_account(address_file: str) -> None:
     """Have the schedd make its record of this account, if it has none, by submitting a cluster that makes no job.
 
     HTCondor 25 cannot read a proxy until it has that record, which comes with an account's first submission. So the
     account's first job would lack x509userproxysubject and the VOMS attributes.
     """
-    schedd, account = find_schedd(_COLLECTOR_SECONDS), pwd.getpwuid(os.getuid()).pw_name
+    schedd, account = find_schedd(_COLLECTOR_SECONDS, address_file), pwd.getpwuid(os.getuid()).pw_name
     if not schedd.queryUserAds(f"splitUserName(User)[0] == {string(account)}", ["User"]):
         empty = schedd.submit(htcondor2.Submit(_PAUSED_CLUSTER))
         schedd.act(htcondor2.JobAction.Remove, empty.cluster())
@@ -210,4 +211,4 @@ def _words(error: Exception) -> str:
 
 
 if __name__ == "__main__":
-    serve(handle, AnyRequest)
+    serve(handle, Addressed)

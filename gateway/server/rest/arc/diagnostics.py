@@ -62,7 +62,7 @@ def _local(job: Job) -> str:
             "jobname": job.request.name,
             "subject": job.owner,
             "queue": job.queue,
-            "lrms": job.manager,
+            "lrms": job.backend,
             "localid": job.status.batch_id or None,
             "delegationid": job.delegation,
         }

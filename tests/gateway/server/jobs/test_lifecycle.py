@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from twisted.internet.task import Clock
 
-from gateway.agent.messages import Reported, Staged
+from gateway.agent.messages import Reported, Staged, Withdrawn
 from gateway.config import Config, ForkSettings
 from gateway.model.request import JobRequest, Staging, Transfer
 from gateway.server.jobs.job import Job
@@ -227,3 +227,17 @@ def test_a_running_job_that_is_evicted_is_queued_again(site):
     site.accept("one", "condor")
     site.hear(Reported("one", Status(State.RUNNING)))
     assert site.hear(Reported("one", Status(State.QUEUED, "it was evicted"))).state is State.QUEUED
+
+
+def test_a_recalled_job_moves_only_when_its_present_run_is_withdrawn(site):
+    managers = iter(["condor.a", "condor.b", "condor.c"])
+    site.lifecycle.choose_manager = lambda _: next(managers)
+    job = site.accept("job", "condor")
+    withdrawn = Withdrawn("job", job.request.description.run_id)
+    job = site.hear(withdrawn)
+    assert job.manager == "condor.a"
+    site.lifecycle.recall(job)
+    job = site.hear(withdrawn)
+    assert (job.manager, job.state, job.recalled) == ("condor.b", State.SUBMITTING, False)
+    site.lifecycle.recall(job)
+    assert site.hear(withdrawn).manager == "condor.b"
