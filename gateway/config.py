@@ -85,7 +85,7 @@ class Config(msgspec.Struct, forbid_unknown_fields=True):
             lists |= {f"{name}.{key}": users for key, users in backend.user_lists().items()}
         return lists
 
-    def slot_source(self) -> tuple[SlotSource, ...]:
+    def slot_sources(self) -> tuple[SlotSource, ...]:
         """Return where the info provider reads the slots of each batch system, that of the default queue first."""
         return tuple(filter(None, (backend.slot_source() for backend in self.backends().values())))
 

@@ -30,7 +30,7 @@ class _Task:
 
 def probe_backends(config: Config) -> Iterator[tuple[str, Finding]]:
     """Yield each finding with its subject. After a probe finds a problem, its subject's later probes are skipped."""
-    if config.info.central_collectors and not config.slot_source():
+    if config.info.central_collectors and not config.slot_sources():
         text = "a site with no pool sends them no ads"
         yield (
             "Central collectors",

@@ -44,7 +44,7 @@ class Reloader:
                 new = await self.launcher.read_settings()
                 if fixed := ", ".join(_changes_that_need_restart(self.config, new)):
                     raise ConfigError(f"a change of {fixed} needs a restart")
-                slot_source, site = new.slot_source(), new.site()
+                sources, site = new.slot_sources(), new.site()
                 # The launcher's step is the last that can fail, and the first that changes anything.
                 with self.schedds.changing_to(new):
                     await self.access.reconfigure(new, self.launcher.keep_settings)
@@ -54,7 +54,7 @@ class Reloader:
             changed = self.config.update(new)
             self.agents.reconfigure()
             self.lifecycle.start_waiting_jobs()
-            await self.monitor.reconfigure(new.info, slot_source, site)
+            await self.monitor.reconfigure(new.info, sources, site)
             audit("settings.reloaded", changed=changed)
             return changed
 

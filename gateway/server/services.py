@@ -57,7 +57,7 @@ class Server(ServiceTree):
         host = HostCredential(launcher, config.security)
         self.connections = connections = Connections(config.limits)
         delegations = Delegations()
-        monitor = PoolMonitor(reactor, config.info, config.slot_source(), config.site())
+        monitor = PoolMonitor(reactor, config.info, config.slot_sources(), config.site())
 
         database = Database(reactor, store_path(config))
         reader = Reader(reactor, store_path(config))

@@ -119,7 +119,7 @@ async def _show_pool(reactor: Reactor, config: Config) -> PoolSummary:
     """Print and return a summary of the live pool, or of a recorded one if none answers."""
     _print_heading("2. The pool behind it")
     info = msgspec.structs.replace(config.info, timeout_seconds=5)
-    monitor = PoolMonitor(reactor, info, config.slot_source(), config.site())
+    monitor = PoolMonitor(reactor, info, config.slot_sources(), config.site())
     monitor.startService()
     await monitor.refresh_now()
     await monitor.stopService()
