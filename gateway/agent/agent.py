@@ -13,6 +13,7 @@ from twisted.logger import Logger
 
 from gateway.agent import messages, outputs, session, workspace
 from gateway.agent.messages import Advance, Message
+from gateway.agent.places import Places
 from gateway.agent.staging import Stager
 from gateway.agent.stores import Stores
 from gateway.agent.transfers import FileMovers
@@ -49,6 +50,7 @@ class Agent(ServiceTree):
         self._pool = PoolView()
         self._listings: dict[str, Listing] = {}  # by job manager
         self._stores = Stores()
+        self._places = Places()
         self._work: dict[str, Deferred[None]] = {}  # by job
         self._with_manager: dict[str, Advance] = {}  # the jobs whose end has not been reported
 
@@ -75,7 +77,7 @@ class Agent(ServiceTree):
         if self.is_set_up and setup == self._setup:
             return
         self._setup, self.is_set_up = setup, True
-        self._stager = Stager(self._reactor, FileMovers(self._reactor, setup, self._stores))
+        self._stager = Stager(self._reactor, FileMovers(self._reactor, setup, self._stores, self._places))
         for name in list(self.namedServices):
             if name in setup.backends:
                 self._manager(name).reconfigure(setup.backends[name], setup.software)

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 
 from gateway.agent.programs import run_program
 from gateway.model.request import CacheEntry
@@ -21,7 +22,10 @@ def find_program(name: str, environment: Mapping[str, str]) -> str | None:
 class GlobusTools:
     """Runs the programs for one job, with that job's proxy and cache."""
 
-    def __init__(self, reactor: Reactor, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, reactor: Reactor, environment: Mapping[str, str], place: Callable[[], AbstractAsyncContextManager[None]]
+    ) -> None:
+        self._place = place
         self._reactor = reactor
         self._environment = dict(environment)
 
@@ -48,4 +52,5 @@ class GlobusTools:
     async def _run(self, program: str, *arguments: str) -> str:
         """Run a program and return its standard output. Raises OSError if it fails."""
         path = self.require(program, "this", "")
-        return await run_program(self._reactor, [path, *arguments], self._environment)
+        async with self._place():
+            return await run_program(self._reactor, [path, *arguments], self._environment)

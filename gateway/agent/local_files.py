@@ -116,14 +116,16 @@ async def verify(path: str, checksum: str | None) -> None:
     algorithm = checksum.partition(":")[0]
     digest = DIGESTS[algorithm]()
 
-    def add_piece() -> bool:
-        piece = file.read(PIECE)
+    def add_piece(offset: int) -> int:
+        # The file is open only in the thread, so any number of checks can take turns.
+        with open_plain(path) as file:
+            piece = os.pread(file.fileno(), PIECE, offset)
         digest.update(piece)
-        return bool(piece)
+        return len(piece)
 
-    with open_plain(path) as file:
-        while await deferToThread(add_piece):
-            pass
+    offset = 0
+    while size := await deferToThread(add_piece, offset):
+        offset += size
     actual = f"{algorithm}:{digest.hexdigest()}"
     if actual != checksum:
         raise ServerRefused(f"its checksum is {actual}, but the request gives {checksum}")

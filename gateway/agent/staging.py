@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
@@ -18,11 +18,11 @@ from gateway.agent.terminals import Terminals, is_for_terminal
 from gateway.agent.transfers import FileMovers
 from gateway.model.request import STREAMS, Ending, JobRequest, Transfer, has_array_inputs
 from infoprovider.support.reactor import Reactor
+from infoprovider.support.shares import AT_ONCE
 from infoprovider.support.waits import shielded, with_timeout
 from jobmanagers.faults import JobError, using_file
 from jobmanagers.states import State
 
-AT_ONCE = 8  # transfers of one job
 _CANCELLED_SECONDS = 5  # how long a cancelled job waits for its terminal
 
 
@@ -140,11 +140,11 @@ async def _all(transfers: Iterable[Transfer], move: Callable[[Transfer], Awaitab
     by_destination = defaultdict(list)
     for transfer in transfers:
         by_destination[transfer.destination].append(transfer)
-    remaining = iter(by_destination.values())
+    remaining = deque(by_destination.values())
 
     async def work() -> None:
-        for group in remaining:
-            for transfer in group:
+        while remaining:
+            for transfer in remaining.popleft():
                 try:
                     await move(transfer)
                 except JobError:
@@ -155,6 +155,7 @@ async def _all(transfers: Iterable[Transfer], move: Callable[[Transfer], Awaitab
     try:
         await gatherResults(workers, consumeErrors=True)
     except FirstError as error:
+        remaining.clear()  # A worker that is just passing its place on cannot be cancelled.
         for worker in workers:
             worker.cancel()
         error.subFailure.raiseException()

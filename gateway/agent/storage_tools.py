@@ -71,7 +71,6 @@ class StorageTools:
         self._setup = setup
         self._of_backends: list[TransferTool] | None = None
         self._asking = Lock()
-        self.places = Lock(setup.storage.tools_at_once)  # hold one to call `run`
 
     async def discover(self, scheme: str) -> None:
         """If no tool is known for a scheme, ask the back ends for theirs. That runs programs, so it is done once."""

@@ -14,6 +14,7 @@ from twisted.internet.task import deferLater
 from gateway.agent import local_files
 from gateway.agent.globus_tools import URL_COPY, GlobusTools
 from gateway.agent.messages import AgentSetup
+from gateway.agent.places import Places, place_for
 from gateway.agent.programs import hide_token
 from gateway.agent.storage_tools import GLOBUS_SCHEMES, StorageTools, tool_host, url_scheme
 from gateway.agent.stores import Stores
@@ -21,7 +22,7 @@ from gateway.agent.url_cache import UrlCache
 from gateway.model.request import JobRequest, Spool, Transfer, is_url
 from gateway.model.url_secrets import hide_url_secrets
 from gateway.net.addresses import AddressRefused, check_host
-from gateway.net.http_client import DEFAULT_PORTS, HttpClient, ServerRefused, Token, Upload, split_url
+from gateway.net.http_client import DEFAULT_PORTS, FileVersion, HttpClient, ServerRefused, Token, Upload, split_url
 from gateway.net.tls import TlsContext
 from gateway.security.proxies import Chain, Credential
 from gateway.security.trust import Trust
@@ -38,7 +39,9 @@ _TRUST_SECONDS = 60
 class FileMovers:
     """Makes each job's `FileMover`, from the site's settings."""
 
-    def __init__(self, reactor: Reactor, setup: AgentSetup, stores: Stores) -> None:
+    def __init__(self, reactor: Reactor, setup: AgentSetup, stores: Stores, places: Places) -> None:
+        places.configure(setup.storage)
+        self._places = places
         self._reactor = reactor
         self._setup = setup
         self._tools = StorageTools(reactor, setup)
@@ -46,10 +49,11 @@ class FileMovers:
         self._trust: tuple[float, Trust] | None = None
 
     def for_job(self, request: JobRequest) -> "FileMover":
-        return FileMover(self._reactor, request, self._tools, self._cache, self._current_trust)
+        return FileMover(self._reactor, request, self._tools, self._cache, self._places, self._current_trust)
 
     def globus_tools(self, request: JobRequest) -> GlobusTools:
-        return GlobusTools(self._reactor, self._setup.environment | dict(request.description.head_node_environment))
+        environment = self._setup.environment | dict(request.description.head_node_environment)
+        return GlobusTools(self._reactor, environment, partial(place_for, request, self._places.cache_programs))
 
     def _current_trust(self) -> Trust:
         if self._trust is None or self._trust[0] < time.monotonic() - _TRUST_SECONDS:
@@ -61,13 +65,20 @@ class FileMover:
     """Carries out the transfers of one job. A failure is raised as `JobError`."""
 
     def __init__(
-        self, reactor: Reactor, request: JobRequest, tools: StorageTools, cache: UrlCache, trust: Callable[[], Trust]
+        self,
+        reactor: Reactor,
+        request: JobRequest,
+        tools: StorageTools,
+        cache: UrlCache,
+        places: Places,
+        trust: Callable[[], Trust],
     ) -> None:
         self._reactor = reactor
         self._request = request
         self._job = request.description
         self._tools = tools
         self._cache = cache
+        self._places = places
         self._trust = trust
         self._tokens_used: set[str] = set()
         self._parse_proxy = lru_cache(maxsize=1)(Credential.from_pem)
@@ -94,8 +105,9 @@ class FileMover:
         """Send the bytes from `start` to `end` of the source to a terminal."""
 
         async def send(source: str) -> None:
-            with local_files.open_plain(source) as file:
-                await self._http.put(transfer.destination, Upload(file, start, end, _TERMINAL_STALL_SECONDS))
+            async with place_for(self._request, self._places.terminals):
+                with local_files.open_plain(source) as file:
+                    await self._http.put(transfer.destination, Upload(file, start, end, _TERMINAL_STALL_SECONDS))
 
         await self._with_retries(transfer, send)
 
@@ -176,9 +188,9 @@ class FileMover:
     async def _fetch(self, transfer: Transfer, source: str, path: str) -> None:
         """Copy a source to a new local file, and verify that."""
         if not is_url(source):
-            await local_files.copy(source, path)
+            await self._copy(source, path)
         elif _is_http(source):
-            download = partial(self._http.get, source, lambda: local_files.create(path), self._token_for(source))
+            download = partial(self._get, source, path)
             if (store := self._request.input_store) and transfer.may_be_cached and not is_url(transfer.destination):
                 await self._cache.fetch(store, source, path, transfer.checksum, download)
                 return
@@ -193,11 +205,20 @@ class FileMover:
     async def _deliver(self, transfer: Transfer, path: str) -> None:
         """Copy a local file to the destination."""
         if not is_url(transfer.destination):
-            await local_files.copy(path, transfer.destination)
+            await self._copy(path, transfer.destination)
         elif _is_http(transfer.destination):
-            await self._put(transfer, path)
+            async with place_for(self._request, self._places.transfers):
+                await self._put(transfer, path)
         else:
             await self._upload_with_tool(transfer, path)
+
+    async def _copy(self, source: str, destination: str) -> None:
+        async with place_for(self._request, self._places.transfers):
+            await local_files.copy(source, destination)
+
+    async def _get(self, url: str, path: str, known: FileVersion | None = None) -> FileVersion | None:
+        async with place_for(self._request, self._places.transfers):
+            return await self._http.get(url, lambda: local_files.create(path), self._token_for(url), known)
 
     async def _put(self, transfer: Transfer, path: str) -> None:
         url, mark = transfer.destination, self._own_upload_mark(transfer.destination)
@@ -222,7 +243,7 @@ class FileMover:
             self._own_upload_mark(url).touch()
 
     async def _run_tool(self, command: Command, url: str, path: str) -> None:
-        async with self._tools.places:
+        async with place_for(self._request, self._places.tools):
             await self._tools.run(command, url, path, self._request, self._tool_credentials())
 
     def _own_upload_mark(self, url: str) -> Path:

@@ -19,6 +19,8 @@ class StorageSettings(Table, frozen=True):
     """How long a tool or a plugin may take to copy one file."""
     tools_at_once: Positive = 50
     """How many tools and plugins may run at one time for one account."""
+    transfers_at_once: Positive = 300
+    """How many files the gateway itself may copy at one time for one account."""
     store_mib: Annotated[int, Meta(ge=0, le=1 << 40)] = 20 * 1024
     """The most that is kept of one identity's inputs."""
     store_seconds: Seconds = 7 * 24 * 3600

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 import msgspec
 
 from infoprovider.model.platform_names import ANY_PLATFORM
+from infoprovider.support.open_files import share_of_open_files
 from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.condor.options.commands import submit_pairs
 from jobmanagers.description import JobDescription, JobType
@@ -22,6 +23,11 @@ class ForkSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     enabled: bool = True
     max_running: Annotated[int, msgspec.Meta(ge=1)] = 32
+
+    @property
+    def slots(self) -> int:
+        """How many jobs may run. Each takes one of its agent's open files."""
+        return min(self.max_running, share_of_open_files(1 / 8))
 
 
 class ForkBackend(Backend, frozen=True):

@@ -8,12 +8,15 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from twisted.internet.abstract import FileDescriptor
+from twisted.internet.interfaces import IDelayedCall
 from twisted.internet.main import CONNECTION_DONE
 from twisted.internet.protocol import ProcessProtocol
 from twisted.internet.threads import deferToThreadPool
+from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from infoprovider.support.background import in_background
@@ -30,6 +33,9 @@ LOST = Fault(
     Cause.LOST,
     "how the job ended cannot be known: the head node restarted, or the job's supervisor was killed",
 )
+_RETRY_SECONDS = 1
+
+log = Logger()
 
 
 class ForkManager(JobManager):
@@ -43,9 +49,12 @@ class ForkManager(JobManager):
         self._cancelled_early: set[str] = set()
         self._running: dict[str, _Control] = {}
         self._lost: set[str] = set()  # jobs whose processes are being killed
+        self._retries: dict[str, IDelayedCall] = {}  # by job
 
     async def stop(self) -> None:
         """Stop watching the jobs. They run on."""
+        while self._retries:
+            self._retries.popitem()[1].cancel()
         for control in self._running.values():
             control.connectionLost(Failure(CONNECTION_DONE))
         if self._spawner:
@@ -60,20 +69,25 @@ class ForkManager(JobManager):
         return job_id in self._starting or self._control(job_id).exists()
 
     def submit(self, job_id: str, job: JobDescription) -> None:
-        if job_id in self._starting or job_id in self._running or job_id in self._lost:
+        if any(job_id in jobs for jobs in (self._starting, self._running, self._lost, self._retries)):
             return
         if not self.was_given(job_id):
             self.check(job, files_ready=True)
-        self._start(job_id, job)
+        self._try(job_id, partial(self._start, job_id, job))
 
     def follow(self, job_id: str, job: JobDescription) -> None:
-        self._attach(job_id, job, LOST)
+        if job_id not in self._retries:
+            self._try(job_id, partial(self._attach, job_id, job, LOST))
 
     def cancel(self, job_id: str, job: JobDescription) -> None:
+        def send_cancel() -> None:
+            if self._attach(job_id, job, CANCELLED):
+                self._running[job_id].send(supervisor.CANCEL)
+
         if job_id in self._starting:
             self._cancelled_early.add(job_id)
-        elif self._attach(job_id, job, CANCELLED):
-            self._running[job_id].send(supervisor.CANCEL)
+        else:
+            self._try(job_id, send_cancel)
 
     async def control(self, job_id: str, action: Action) -> None:
         if action is Action.BLOCK_STARTS:
@@ -87,6 +101,18 @@ class ForkManager(JobManager):
     def forget(self, job_id: str) -> None:
         self._control(job_id).unlink(missing_ok=True)
         self._record(job_id).unlink(missing_ok=True)
+
+    def _try(self, job_id: str, step: Callable[[], object]) -> None:
+        """Do a step, in place of any that the job waits for. Repeat it while it fails, as for lack of a descriptor."""
+        earlier = self._retries.pop(job_id, None)
+        if earlier and earlier.active():
+            earlier.cancel()
+        try:
+            step()
+        except OSError as error:
+            if not earlier:
+                log.warn("The fork job {job} must wait: {error}", job=job_id, error=error)
+            self._retries[job_id] = self._reactor.callLater(_RETRY_SECONDS, self._try, job_id, step)
 
     def _start(self, job_id: str, job: JobDescription) -> None:
         try:
@@ -122,11 +148,16 @@ class ForkManager(JobManager):
     def _spawned(self, job_id: str) -> None:
         job = self._starting.pop(job_id)
         unstarted = Fault(Cause.UNAVAILABLE, "the head node is out of processes or disk space; tell the site's admin")
-        if self._attach(job_id, job, unstarted):
-            self._report(job_id, Status(State.RUNNING, host=socket.gethostname()))
-            if job_id in self._cancelled_early:
-                self.cancel(job_id, job)
+        is_cancelled = job_id in self._cancelled_early
         self._cancelled_early.discard(job_id)
+
+        def watch() -> None:
+            if self._attach(job_id, job, unstarted):
+                self._report(job_id, Status(State.RUNNING, host=socket.gethostname()))
+                if is_cancelled:
+                    self.cancel(job_id, job)
+
+        self._try(job_id, watch)
 
     def _spawner_ended(self) -> None:
         self._spawner = None
@@ -134,7 +165,7 @@ class ForkManager(JobManager):
             return
         unanswered, self._starting = self._starting, {}
         for job_id, job in unanswered.items():
-            self._start(job_id, job)
+            self._try(job_id, partial(self._start, job_id, job))
 
     def _attach(self, job_id: str, job: JobDescription, if_no_record: Fault) -> bool:
         """Watch the job's supervisor and return True if it is alive. Otherwise report the job's end."""
@@ -164,7 +195,7 @@ class ForkManager(JobManager):
                     raise  # The supervisor may be alive, so its job must not be killed as lost.
                 ended()
                 return False
-            self._running[job_id] = _Control(self._reactor, descriptor, ended)
+            self._running[job_id] = _Control(self._reactor, descriptor, partial(self._try, job_id, ended))
         return True
 
     async def _end_lost_job(self, job_id: str) -> None:

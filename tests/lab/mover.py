@@ -5,6 +5,7 @@ import os
 from twisted.internet import reactor
 
 from gateway.agent.messages import AgentSetup
+from gateway.agent.places import Places
 from gateway.agent.stores import Stores
 from gateway.agent.transfers import FileMovers
 from gateway.model.request import JobRequest, Transfer
@@ -43,7 +44,9 @@ class Mover:
             backends={},
             software={},
         )
-        self.mover = FileMovers(reactor, setup, Stores()).for_job(JobRequest(job, local_addresses=local_addresses))
+        self.mover = FileMovers(reactor, setup, Stores(), Places()).for_job(
+            JobRequest(job, local_addresses=local_addresses)
+        )
 
     def move(self, source, destination, **options):
         transfer = Transfer("files", str(source), str(destination), **options)

@@ -1,10 +1,11 @@
 """Callbacks: messages that tell clients when their jobs change state."""
 
 import time
-from collections import defaultdict, deque
+from collections import deque
 from contextlib import closing, suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
@@ -20,8 +21,10 @@ from gateway.server.jobs.job import Callback, Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
+from infoprovider.support.open_files import share_of_open_files
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
+from infoprovider.support.shares import Shares
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
@@ -64,7 +67,8 @@ class Callbacks(AsyncService):
         self._queues: dict[str, dict[str, deque[tuple[bytes, bool]]]] = {}
         self._ends: dict[str, int] = {}  # for each job whose end is queued, its number of restarts at that time
         self._sending: set[Deferred[None]] = set()
-        self._connection_limits: defaultdict[str, Lock] = defaultdict(lambda: Lock(MAX_CONNECTIONS))
+        self._identity_limits: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+        self._connections = Shares(share_of_open_files(1 / 16))
 
     async def start(self) -> None:
         self._lifecycle.subscribe(self._on_change)
@@ -115,7 +119,7 @@ class Callbacks(AsyncService):
             while queue:
                 body, is_end = queue[0]
                 pauses = list(RETRY_PAUSES) if is_end else []
-                while not await self._connection_limits[job.owner].run(self._send, job, url, body) and pauses:
+                while not await self._send_in_turn(job, url, body) and pauses:
                     await deferLater(self._reactor, pauses.pop(0))
                 queue.popleft()
         finally:
@@ -131,6 +135,11 @@ class Callbacks(AsyncService):
         restarts, job = self._ends.pop(job_id), self._store.live.get(job_id)
         if job and job.has_ended and job.restarts == restarts:
             self._lifecycle.note_announced(job)
+
+    async def _send_in_turn(self, job: Job, url: str, body: bytes) -> bool:
+        limit = self._identity_limits.setdefault(job.owner, Lock(MAX_CONNECTIONS))
+        async with limit, self._connections.place(job.owner, f"{job.id} {url}"):
+            return await self._send(job, url, body)
 
     async def _send(self, job: Job, url: str, body: bytes) -> bool:
         """Send one message. Return False if the connection failed, so that another attempt may work."""

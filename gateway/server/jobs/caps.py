@@ -74,7 +74,7 @@ class Caps:
     def obstacle(self, job: Job) -> str:
         """Return which cap keeps the job from starting, or "" if none does."""
         if BACKENDS[job.backend].runs_on_head_node:
-            slots = self._config.fork.max_running
+            slots = self._config.fork.slots
             share = slots - slots // 16  # one owner's limit, so that long jobs cannot block all others
             if self._started[_Kind.HEAD_NODE, ""] >= slots or self._started[_owner(job)] >= share:
                 for_one = f", at most {share} of them for one user" if share < slots else ""
