@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 from twisted.internet import task
@@ -17,6 +18,7 @@ from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import with_timeout
 
 _FINISH_SECONDS = 5  # for the requests that are in progress at a stop
+_STOP_SECONDS = 60
 
 
 async def main(reactor: Reactor) -> None:
@@ -28,6 +30,7 @@ async def main(reactor: Reactor) -> None:
     every(reactor, hung_seconds() / 4, launcher.say_alive, now=True)
 
     async def stop(server: Server) -> None:
+        signal.alarm(_STOP_SECONDS)  # This kills the process if its stop hangs, as on a disk that does.
         launcher.stop_accepting()
         await with_timeout(reactor, _FINISH_SECONDS, server.connections.finish())
         await server.stopService()

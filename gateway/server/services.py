@@ -1,5 +1,6 @@
 """The server as one tree of services, and the place where its parts are connected."""
 
+import sqlite3
 import time
 
 from gateway.config import Config, ConfigError
@@ -21,7 +22,7 @@ from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.bans import BanEnforcer
 from gateway.server.jobs.control import JobControl
-from gateway.server.jobs.database import Database, Reader
+from gateway.server.jobs.database import Database, Reader, check_not_lost
 from gateway.server.jobs.deadlines import Deadlines
 from gateway.server.jobs.dependencies import Dependencies
 from gateway.server.jobs.input_stores import InputStores
@@ -59,8 +60,9 @@ class Server(ServiceTree):
         delegations = Delegations()
         monitor = PoolMonitor(reactor, config.info, config.slot_sources(), config.site())
 
-        database = Database(reactor, store_path(config))
-        reader = Reader(reactor, store_path(config))
+        check_not_lost(store_path(config), config.gateway.state_dir / "accounts")
+        self.database = database = Database(reactor, store_path(config))
+        reader = Reader(reactor, database)
         apel = ApelPublisher(reactor, config, database, reader)
         self.store = store = JobStore(database)
         agents = Agents(reactor, config, launcher)
@@ -87,7 +89,7 @@ class Server(ServiceTree):
         self.health = health = Health(reactor)
         stuck_jobs = StuckJobs(time.time, store, lifecycle)
         site_status = SiteStatusReporter(intake, agents, schedds, monitor, access, health)
-        for part in (intake, site_status, stuck_jobs, host):
+        for part in (intake, database.damaged, site_status, stuck_jobs, host):
             health.add(part.problems)
         polled = [name for name, backend in config.backends().items() if backend.poll_seconds]
 
@@ -172,3 +174,9 @@ class Server(ServiceTree):
             ),
             recovery,
         )
+
+    async def start(self) -> None:
+        try:
+            await super().start()
+        except sqlite3.Error as error:
+            raise ConfigError(self.database.damaged.corruption or f"{self.database.path}: {error}") from None

@@ -42,6 +42,8 @@ class LimitSettings(Table, frozen=True):
 
     jobs_per_identity: Positive = 20_000
     tasks_per_identity: Positive = 1_000_000
+    description_mib: Positive = 2048
+    description_mib_per_identity: Positive = 512
     connections: Positive = 2048
     connections_per_address: Positive = 256
     request_seconds: Seconds = 30

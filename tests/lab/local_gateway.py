@@ -108,6 +108,10 @@ class LocalGateway:
     def health(self):
         return self._server.health
 
+    @property
+    def database(self):
+        return self._server.database
+
     def admin(self, *arguments):
         """Run `gridgate admin`, and return click's result."""
         command = ["admin", *map(str, arguments), "--config", str(self.config_file)]

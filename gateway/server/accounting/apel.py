@@ -19,6 +19,7 @@ from gateway.config import Config
 from gateway.server.accounting import dirq
 from gateway.server.accounting.apel_format import MAX_RECORDS, Record, job_record, message, month_fields, summary_key
 from gateway.server.accounting.reports import month_of
+from gateway.server.jobs.damage import decoding
 from gateway.server.jobs.database import Database, Reader, Statement
 from gateway.settings.accounting import MessageKind
 from infoprovider.support.reactor import Clock
@@ -165,7 +166,8 @@ def _new_summaries(config: Config, store: sqlite3.Connection) -> _Batch:
     summaries: list[Record] = []
     counts: Counter[tuple[str, str, str]] = Counter()
     for month, fields, jobs, wall_seconds, cpu_seconds, earliest_end, latest_end in store.execute(_PENDING_SUMMARIES):
-        key = json.loads(fields)
+        with decoding("apel_summaries", "fields", fields):
+            key = dict(json.loads(fields))
         ends = {"EarliestEndTime": earliest_end, "LatestEndTime": latest_end}
         figures = {"WallDuration": wall_seconds, "CpuDuration": cpu_seconds, "NumberOfJobs": jobs}
         summaries.append(key | month_fields(month) | ends | figures)

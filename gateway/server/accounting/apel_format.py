@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from gateway.config import Config
 from gateway.model.encoding import decode
 from gateway.server.accounting.benchmarks import run_benchmark
+from gateway.server.jobs.damage import decoding
 from gateway.server.jobs.usage import Share
 from gateway.settings.accounting import MessageKind
 
@@ -57,7 +58,9 @@ def job_record(usage: sqlite3.Row, config: Config) -> Record:
     }
     if usage["memory_mib"]:
         record["MemoryReal"] = usage["memory_mib"] * 1024
-    benchmark = run_benchmark(decode(usage["shares"], list[Share]), config.info.benchmark)
+    with decoding("usage", "id", usage["id"]):
+        shares = decode(usage["shares"], list[Share])
+    benchmark = run_benchmark(shares, config.info.benchmark)
     if benchmark and benchmark.per_core <= _MAX_LEVEL:
         record |= {"ServiceLevelType": benchmark.name, "ServiceLevel": f"{benchmark.per_core:.3f}"}
     return {name: _cleaned(value) if isinstance(value, str) else value for name, value in record.items()}

@@ -10,6 +10,7 @@ from typing import Any
 from gateway.server import audit
 from gateway.server.accounting.identities import identities_named, tidied, traced_identities
 from gateway.server.admin_messages import ListEvents
+from gateway.server.jobs.damage import decoding
 from gateway.server.jobs.database import Database
 from infoprovider.support.services import AsyncService
 
@@ -91,5 +92,8 @@ def find_events(store: sqlite3.Connection, query: ListEvents) -> list[dict[str, 
     if query.identity is not None:
         known = [*traced_identities(store), *(name for (name,) in store.execute(_IDENTITIES) if name)]
         parameters["identities"] = json.dumps([tidied(query.identity), *identities_named(query.identity, known)])
-    rows = store.execute(_FIND, parameters).fetchall()
-    return [{"happened_at": moment} | json.loads(record) for moment, record in reversed(rows)]
+    events = []
+    for moment, record in reversed(store.execute(_FIND, parameters).fetchall()):
+        with decoding("events", "record", record):
+            events.append({"happened_at": moment} | json.loads(record))
+    return events

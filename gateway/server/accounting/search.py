@@ -8,6 +8,7 @@ from gateway.model.encoding import decode, encode
 from gateway.security.names import attributes, with_usual_labels
 from gateway.server.accounting.identities import identities_named, tidied, traced_identities
 from gateway.server.admin_messages import Extent, JobFilter
+from gateway.server.jobs.damage import decoding
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.traces import Trace, trace_of
 from infoprovider.model.source import DEFAULT_SCHEDD
@@ -69,7 +70,8 @@ _IS_IN_STORE = """
     submitted_at >= (SELECT min(submitted_at) FROM jobs) AND EXISTS (
         SELECT 1 FROM jobs
         WHERE id = job AND coalesce(json_extract(jobs.record, '$.request.description.run_id'), '') = run
-        UNION ALL SELECT 1 FROM tasks WHERE id = job AND json_extract(tasks.record, '$.run_id') = run
+        UNION ALL SELECT 1 FROM tasks WHERE id = job
+            AND CASE WHEN json_valid(tasks.record) THEN json_extract(tasks.record, '$.run_id') = run END
     )
 """
 _GIVEN_TRACES = f"""(
@@ -108,7 +110,10 @@ def find_traces(
 
 
 def _select(store: sqlite3.Connection, source: str, parameters: dict[str, object]) -> Iterator[Trace]:
-    return (decode(record, Trace) for (record,) in store.execute(f"SELECT record FROM {source}", parameters))
+    for (record,) in store.execute(f"SELECT record FROM {source}", parameters):
+        with decoding("traces", "record", record):
+            trace = decode(record, Trace)
+        yield trace
 
 
 def _condition(wanted: JobFilter) -> tuple[str, dict[str, object]]:

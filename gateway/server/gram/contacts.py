@@ -57,8 +57,9 @@ class Contacts(AsyncService):
 
     async def start(self) -> None:
         for owner, port, pem in await self._database.read("SELECT owner, port, proxy FROM contacts"):
-            proxy = Credential.from_pem(pem.encode())
-            self._contacts[owner] = _Contact(port, proxy, TlsContext(proxy))
+            with self._database.setting_aside("contacts", "owner", owner):
+                proxy = Credential.from_pem(str(pem).encode())
+                self._contacts[owner] = _Contact(int(port), proxy, TlsContext(proxy))
         await self._reopen_ports()
 
     async def stop(self) -> None:

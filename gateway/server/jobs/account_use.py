@@ -39,15 +39,18 @@ class AccountUse:
 
     async def submitters(self, owner: str) -> list[tuple[Principal, str]]:
         kind = "json_extract(record, '$.account', '$.fqans', '$.certificates')"
-        rows = await self._database.read(
-            f"SELECT record FROM jobs WHERE owner = ? AND {_HAS_FILES} GROUP BY {kind}", owner
-        )
-        jobs = (decode(record, Job) for (record,) in rows)
-        return [(submitter(job), job.account) for job in jobs]
+        return [(submitter(job), job.account) for job in await self._jobs(owner, f"{_HAS_FILES} GROUP BY {kind}")]
 
     async def last_principal(self, owner: str) -> Principal | None:
-        rows = await self._database.read(f"SELECT record FROM jobs WHERE owner = ? AND {_HAS_ROLE} {_NEWEST}", owner)
-        return submitter(decode(rows[0][0], Job)) if rows else None
+        return next(map(submitter, await self._jobs(owner, f"{_HAS_ROLE} {_NEWEST}")), None)
+
+    async def _jobs(self, owner: str, condition: str) -> list[Job]:
+        jobs = []
+        query = f"SELECT id, record FROM jobs WHERE owner = ? AND {condition}"
+        for job_id, record in await self._database.read(query, owner):
+            with self._database.setting_aside("jobs", "id", job_id):
+                jobs.append(decode(record, Job))
+        return jobs
 
 
 def submitter(job: Job) -> Principal:

@@ -3,10 +3,11 @@
 import os
 import shutil
 import sqlite3
+import time
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,21 +16,26 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
+from twisted.python.failure import Failure
 
 from gateway.config import ConfigError
+from gateway.server.health import Kind, Problem
+from gateway.server.jobs.damage import Damage, DamagedRecords, decoding, is_damage
 from gateway.server.jobs.migrations import MIGRATIONS
 from gateway.server.jobs.traces import trace_of_record
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from infoprovider.support.waits import Signal
-from jobmanagers.faults import Cause, JobError
+from jobmanagers.faults import Cause, JobError, describe_error
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
 log = Logger()
 
 RETRY_SECONDS = 1
+STALLED_SECONDS = 60
+_RESTORE = 'restore it from a backup, or start afresh: see "A lost or damaged store" in the admin guide'
 _QUERIES_AT_ONCE = 4
 _NICENESS = 5
 _STEPS_BETWEEN_CHECKS = 1_000_000  # of SQLite's, which take about 10 ms
@@ -41,7 +47,7 @@ class _Threaded(AsyncService):
 
     def __init__(self, reactor: Reactor, path: Path, threads: ThreadPoolExecutor) -> None:
         self._reactor = reactor
-        self._path = path
+        self.path = path
         self._threads = threads
         self._is_closed = False
 
@@ -62,28 +68,6 @@ class _Threaded(AsyncService):
         return result
 
 
-class Reader(_Threaded):
-    """Runs long queries, each on its own connection. They delay no commit, and see only what has been committed."""
-
-    def __init__(self, reactor: Reactor, path: Path) -> None:
-        # On Linux, niceness belongs to a thread. On a busy machine the jobs' work comes first.
-        super().__init__(reactor, path, ThreadPoolExecutor(_QUERIES_AT_ONCE, "reader", lambda: os.nice(_NICENESS)))
-
-    async def stop(self) -> None:
-        self._is_closed = True
-        await deferToThread(self._threads.shutdown)
-
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Call `work` on a thread. Its query is interrupted if the server stops."""
-
-        def connected() -> T:
-            with closing(sqlite3.connect(self._path)) as connection:
-                connection.set_progress_handler(lambda: self._is_closed, _STEPS_BETWEEN_CHECKS)
-                return work(connection)
-
-        return await self._on_thread(connected)
-
-
 class Database(_Threaded):
     """The one connection that writes. It collects writes, and commits them together."""
 
@@ -94,6 +78,10 @@ class Database(_Threaded):
         self._once_saved: list[Callable[[], object]] = []
         self._next_attempt = Signal()
         self._committing = self._is_due = False
+        self._file = path.stat()
+        self._busy_since: float | None = None
+        self.damaged = DamagedRecords(path.with_name("damaged"))
+        self.on_set_aside: Callable[[str], None] = lambda key: None
         self.problem = ""
         """Why the last commit failed. Its writes are tried again until they succeed."""
 
@@ -105,7 +93,47 @@ class Database(_Threaded):
         self._threads.shutdown()
 
     async def read(self, sql: str, *parameters: object) -> list[Any]:
-        return await self._on_thread(lambda: self._connection.execute(sql, parameters).fetchall())
+        return await self.despite_damage(lambda: self._run(lambda store: store.execute(sql, parameters).fetchall()))
+
+    async def despite_damage(self, attempt: Callable[[], Deferred[T]]) -> T:
+        """Return the result of an attempt to use the store. If damaged rows fail it, set them aside and try again."""
+        while True:
+            try:
+                return await attempt()
+            except (Damage, sqlite3.Error) as error:
+                if _is_corruption(error):
+                    self.damaged.corruption = f"{self.path}: {error}; {_RESTORE}"
+                if not (is_damage(error) and await self._set_aside(error)):
+                    raise
+
+    @contextmanager
+    def setting_aside(self, table: str, column: str, value: object) -> Iterator[None]:
+        """If the block cannot decode the row with this value in this column, set the row aside and go on."""
+        try:
+            with decoding(table, column, value):
+                yield
+        except Damage as damage:
+            self.set_aside(damage)
+
+    def set_aside(self, damage: Damage) -> None:
+        """Move rows out of the store, before any later read or commit."""
+
+        async def move() -> None:
+            with suppress(OSError, sqlite3.OperationalError):  # On a full disk they stay, until they are next read.
+                await self._set_aside(damage)
+
+        in_background(move())
+
+    def problems(self) -> Iterator[Problem]:
+        """Yield the faults because of which no job can be kept safely."""
+        if self.problem:
+            yield Problem(Kind.STORE, "the store of jobs cannot be written", self.problem)
+        if time.monotonic() - (self._busy_since or time.monotonic()) > STALLED_SECONDS:
+            yield Problem(Kind.STORE, "the store of jobs does not answer", f"the disk of {self.path} may hang")
+        with suppress(OSError):
+            if os.path.samestat(self._file, self.path.stat()):
+                return
+        yield Problem(Kind.STORE, "the store of jobs is gone", f"{self.path} was deleted or replaced; {_RESTORE}")
 
     def write(self, row: Hashable, sql: str, *parameters: object) -> None:
         """Add a write to the next commit, in place of any unsaved write to the same `row`."""
@@ -138,13 +166,31 @@ class Database(_Threaded):
             await self.try_saving()
 
     def free_mib(self) -> int:
-        return shutil.disk_usage(self._path.parent).free >> 20
+        return shutil.disk_usage(self.path.parent).free >> 20
+
+    def _run(self, work: Callable[[sqlite3.Connection], T]) -> Deferred[T]:
+        def timed() -> T:
+            self._busy_since = time.monotonic()
+            try:
+                return work(self._connection)
+            finally:
+                self._busy_since = None
+
+        return self._on_thread(timed)
+
+    async def _set_aside(self, error: Exception) -> bool:
+        """Set aside the rows that have caused an error, and return whether there were any."""
+        moved = await self._run(lambda store: self.damaged.set_aside(store, error))
+        for key, file in moved:
+            self.damaged.note(file)
+            self.on_set_aside(key)
+        return bool(moved)
 
     def _commit_soon(self) -> None:
         self._is_due = True
         if not self._committing:
             self._committing = True
-            self._reactor.callLater(0, lambda: in_background(self._commit_all()))
+            self._reactor.callLater(0, lambda: Deferred.fromCoroutine(self._commit_all()).addErrback(crash))
 
     async def _commit_all(self) -> None:
         while self._is_due or self.problem:
@@ -162,21 +208,74 @@ class Database(_Threaded):
         self._committing = False
 
     async def _commit(self, statements: list[Statement]) -> bool:
-        def transaction() -> None:
-            with self._connection:
+        def transaction(store: sqlite3.Connection) -> None:
+            with store:
                 for statement in statements:
-                    self._connection.execute(*statement)
+                    store.execute(*statement)
 
         try:
             if statements:
-                await self._on_thread(transaction)
-        except sqlite3.Error as error:
+                await self.despite_damage(lambda: self._run(transaction))
+        except (sqlite3.Error, OSError) as error:
+            # Only a fault of the disk or of the file can pass. Any other would fail every later commit too.
+            if not (isinstance(error, OSError | sqlite3.OperationalError) or _is_corruption(error)):
+                raise
             if not self.problem:
                 log.error("The store cannot be written: {error}", error=error)
-            self.problem = f"the site's admin must fix the store, {self._path}: {error}"
+            self.problem = f"the site's admin must fix the store, {self.path}: {error}"
         else:
             self.problem = ""
         return not self.problem
+
+
+class Reader(_Threaded):
+    """Runs long queries, each on its own connection. They delay no commit, and see only what has been committed."""
+
+    def __init__(self, reactor: Reactor, database: Database) -> None:
+        # On Linux, niceness belongs to a thread. On a busy machine the jobs' work comes first.
+        threads = ThreadPoolExecutor(_QUERIES_AT_ONCE, "reader", lambda: os.nice(_NICENESS))
+        super().__init__(reactor, database.path, threads)
+        self._database = database
+
+    async def stop(self) -> None:
+        self._is_closed = True
+        await deferToThread(self._threads.shutdown)
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Call `work` on a thread. Its query is interrupted if the server stops, and repeated after `Damage`."""
+
+        def connected() -> T:
+            with closing(sqlite3.connect(self.path)) as connection:
+                connection.set_progress_handler(lambda: self._is_closed, _STEPS_BETWEEN_CHECKS)
+                return work(connection)
+
+        return await self._database.despite_damage(lambda: self._on_thread(connected))
+
+
+def _is_corruption(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def crash(failure: Failure) -> None:
+    """End the server at once. The launcher starts a new one, which goes on from the last commit."""
+    log.failure("The store has met an unexpected error, so the server starts again", failure)
+    os._exit(os.EX_SOFTWARE)
+
+
+def check_not_lost(path: Path, accounts: Path) -> None:
+    """Raise `ConfigError` if the store is missing or empty, although the folder `accounts` shows that it had jobs."""
+    try:
+        # SQLite is not asked, because it would delete the journal of an empty store.
+        with path.open("rb") as file:
+            header = file.read(64)  # It ends with the store's version.
+    except FileNotFoundError:
+        header = b""
+    except OSError as error:
+        raise ConfigError(describe_error(error)) from None
+    # After a crash of an earlier gridgate, the version of a young store may be only in its journal.
+    is_in_journal = header.startswith(b"SQLite") and path.with_name(f"{path.name}-wal").exists()
+    if not (any(header[60:]) or is_in_journal) and any(accounts.glob("*")):
+        raise ConfigError(f"{path} is missing or empty, but {accounts} shows that this site has had jobs; {_RESTORE}")
 
 
 def open_store(path: Path) -> sqlite3.Connection:
@@ -195,6 +294,9 @@ def open_store(path: Path) -> sqlite3.Connection:
             raise ConfigError(f"{path} was written by a later gridgate (store version {version}); install that again")
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+        if version < len(MIGRATIONS):
+            connection.execute("PRAGMA wal_checkpoint")  # so that the file itself shows that it is no new store
     except sqlite3.Error as error:
-        raise ConfigError(f"{path}: {error}") from None
+        advice = f"; {_RESTORE}" if _is_corruption(error) else ""
+        raise ConfigError(f"{path}: {error}{advice}") from None
     return connection

@@ -2,6 +2,8 @@
 
 import time
 
+from twisted.logger import Logger
+
 from gateway.agent.messages import DeleteFiles
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.dependencies import Dependencies
@@ -15,6 +17,7 @@ from infoprovider.support.services import Periodic
 from jobmanagers.faults import JobError
 
 _AT_ONCE = 500
+log = Logger()
 
 
 class Deadlines(Periodic):
@@ -41,7 +44,8 @@ class Deadlines(Periodic):
     async def _sweep(self) -> None:
         for of_tasks in (False, True):
             for job in await self._store.due(time.time(), _AT_ONCE, self._deleting, of_tasks=of_tasks):
-                self._act_on(job)
+                with log.failuresHandled("The deadline of the job {job} cannot be met", job=job.id):
+                    self._act_on(job)
 
     def _act_on(self, job: Job) -> None:
         if not job.has_ended:

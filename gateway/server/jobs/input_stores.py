@@ -73,9 +73,10 @@ class InputStores(ServiceTree):
 
     async def start(self) -> None:
         for folder, text in await self._database.read("SELECT folder, record FROM input_stores"):
-            record = self._records[folder] = decode(text, StoreRecord)
-            self._due[folder] = record.trim_at
-            self._folders[record.account].add(folder)
+            with self._database.setting_aside("input_stores", "folder", folder):
+                record = self._records[folder] = decode(text, StoreRecord)
+                self._due[folder] = record.trim_at
+                self._folders[record.account].add(folder)
         await super().start()
 
     def owners(self, account: str) -> set[str]:

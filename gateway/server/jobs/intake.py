@@ -145,8 +145,7 @@ class Intake:
 
     def problems(self) -> Iterator[Problem]:
         """Yield the faults that stop new jobs."""
-        if self._database.problem:
-            yield Problem(Kind.STORE, "the store of jobs cannot be written", self._database.problem)
+        yield from self._database.problems()
         if self._database.free_mib() < self._config.limits.min_free_mib:
             details = f"the disk of {self._config.gateway.state_dir} is nearly full; the site's admin must make room"
             yield Problem(Kind.DISK, "the gateway's disk is nearly full", details)
@@ -244,6 +243,8 @@ class Intake:
         limit = self._config.limits.jobs_per_identity
         if self._store.live_by_owner[job.owner] >= limit:
             raise JobError(Cause.UNAVAILABLE, f"you have {limit} unfinished jobs here, the most that the site allows")
+        if job.id not in self._store.live:
+            self._store.sizes.check_room(job, self._config.limits)
         if job.tasks and job.id not in self._store.live:
             self._arrays.check_room(job, self._config.limits.tasks_per_identity)
         self._lifecycle.caps.check_room(job, max(tasks, 1))

@@ -15,7 +15,7 @@ from gateway.server.jobs.job import Callback, Job
 from gateway.server.jobs.restarts import Restart, afresh, is_retried, with_new_run
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.timeouts import timeout
-from gateway.server.jobs.uploads import UploadActivity
+from gateway.server.jobs.uploads import UPLOAD_SECONDS, UploadActivity
 from infoprovider.support.services import AsyncService
 from infoprovider.support.values import replace
 from jobmanagers.faults import Cause, Fault, JobError
@@ -26,6 +26,7 @@ Subscriber = Callable[[Job, Job], object]  # is given a job before and after eac
 
 _MAX_REPORT_BYTES = 1 << 17  # far more than the longest requirements take
 _DELETE_RETRY_SECONDS = 60
+_DEADLINE_LAG_SECONDS = 300
 _PUT_OFF_SECONDS = 600  # until the next look at whether a ban, or a later job, still needs an ended job's files
 
 
@@ -113,7 +114,12 @@ class Lifecycle(AsyncService):
         self.note_upload_progress(job)
         if job.state is not State.ACCEPTED or not (arrived := sorted(job.awaited.intersection(paths))):
             return job
-        return self._wait_for_less(job, replace(job, uploaded=(*job.uploaded, *arrived)))
+        old, job = job, replace(job, uploaded=(*job.uploaded, *arrived))
+        # The whole record is written only for the last file, and now and then for a later deadline.
+        if job.awaited and (job.deadline or 0) > self._now() + UPLOAD_SECONDS - _DEADLINE_LAG_SECONDS:
+            self._store.put_uploads(job, arrived)
+            return job
+        return self._wait_for_less(old, job)
 
     def note_succeeded(self, job: Job, earlier_ids: Collection[str]) -> Job:
         """Record that some of the jobs that this one waits for have succeeded."""

@@ -138,4 +138,7 @@ MIGRATIONS = (
     CREATE INDEX tasks_by_deadline ON tasks (deadline) WHERE deadline IS NOT NULL;
     CREATE TABLE input_stores (folder TEXT PRIMARY KEY, record TEXT NOT NULL)
     """,
+    """
+    CREATE TABLE uploads (job TEXT, path TEXT, PRIMARY KEY (job, path)) WITHOUT ROWID
+    """,
 )

@@ -23,8 +23,10 @@ class PoolUpdates(AsyncService):
         self._agents = agents
 
     async def start(self) -> None:
-        rows = await self._database.read("SELECT view FROM pool")
-        stored = decode(rows[0][0], PoolView) if rows else None
+        stored = None
+        for key, text in await self._database.read("SELECT only_row, view FROM pool"):
+            with self._database.setting_aside("pool", "only_row", key):
+                stored = decode(text, PoolView)
         if stored:
             # Jobs that come before the collector answers are planned on this view, but never refused on it.
             self._agents.update_pool(replace(stored, trusted_until=0))

@@ -1,16 +1,19 @@
 """The store of jobs. Live jobs are in memory as well as on the disk; ended ones are read when they are needed."""
 
+import time
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from gateway.model.encoding import decode, encode
 from gateway.server.jobs import task_codes
+from gateway.server.jobs.damage import DECODING_ERRORS, Damage
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.sizes import JobSizes
 from gateway.server.jobs.tally import JobTally
-from gateway.server.jobs.tasks import TaskRecord, position_of, record_of, task_at
+from gateway.server.jobs.tasks import TaskRecord, codes_with, lost_task, position_of, record_of, task_at
 from gateway.server.jobs.traces import trace_of
 from gateway.server.jobs.usage import UsageCounters, save_usage
 from infoprovider.support.services import AsyncService
@@ -23,6 +26,8 @@ _PUT = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _PUT_CODES = "INSERT OR REPLACE INTO arrays VALUES (?, compressed(?))"
 _PUT_TASK = "INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?)"
 _PUT_TRACE = "INSERT OR REPLACE INTO traces VALUES (?, ?, ?, ?, ?)"
+_PUT_UPLOAD = "INSERT OR IGNORE INTO uploads VALUES (?, ?)"
+_RECORD = "CAST(record AS BLOB)"  # SQLite would fail the whole query for one text that is not UTF-8.
 _IS_LISTED = "id IN (SELECT value FROM json_each(?))"
 _ENDED_ARRAYS_KEPT = 16
 
@@ -49,13 +54,24 @@ class JobStore(AsyncService):
         self.live: dict[str, Job] = {}
         self.live_by_owner: Counter[str] = Counter()  # without tasks
         self.live_tasks: dict[str, set[str]] = {}  # by array
+        self._with_uploads: set[str] = set()  # the jobs that have rows in the table of uploads
         self.tally = JobTally()
+        self.sizes = JobSizes()
         self.usage_counters = UsageCounters(database)
 
     async def start(self) -> None:
         await self.usage_counters.start()
-        for job in await self._select("WHERE live ORDER BY submitted_at"):
-            self._remember(job.id, job)
+        self._database.on_set_aside = self._write_again
+        uploads: defaultdict[str, list[str]] = defaultdict(list)
+        for job_id, path in await self._database.read("SELECT job, path FROM uploads"):
+            uploads[job_id].append(path)
+        self._with_uploads = set(uploads)
+        for job_id, record, codes in await self._rows("WHERE live ORDER BY submitted_at"):
+            if job := self._latest(job_id, record, codes):
+                if job_id in uploads:
+                    job = replace(job, uploaded=tuple(dict.fromkeys([*job.uploaded, *uploads[job_id]])))
+                self._remember(job_id, job)
+                self.sizes.note(job, record)
         task_ids = [task_id for (task_id,) in await self._database.read("SELECT id FROM tasks WHERE live")]
         for task in sorted(await self._tasks(task_ids), key=lambda task: (len(task.id), task.id)):
             self._remember(task.id, task)
@@ -82,8 +98,11 @@ class JobStore(AsyncService):
         else:
             state = _UNWANTED if job.unwanted else job.state.value
             times = job.deadline, job.submitted_at, job.outcome.wall_time, job.outcome.cpu_time
-            record = encode(replace(job, tasks=b"") if job.tasks else job).decode()
-            self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, record)
+            record = encode(replace(job, tasks=b"") if job.tasks else job)
+            self._database.write(("job", job.id), _PUT, job.id, job.owner, state, job.is_live, *times, record.decode())
+            self.sizes.note(job, record)
+            if job.state is not State.ACCEPTED:
+                self._delete_uploads(job.id)
         if job.tasks:
             self._database.write(("codes", job.id), _PUT_CODES, job.id, job.tasks)
         self._changed(job.id, job, once_saved)
@@ -92,6 +111,13 @@ class JobStore(AsyncService):
         """Write an array of which only `tasks` has changed. This shares a commit with the next `put`."""
         self._database.write(("codes", array.id), _PUT_CODES, array.id, array.tasks)
         self._changed(array.id, array, None)
+
+    def put_uploads(self, job: Job, paths: Iterable[str]) -> None:
+        """Write a job of which only `uploaded` has changed, by these paths. Its record may list thousands."""
+        for path in paths:
+            self._database.write(("upload", job.id, path), _PUT_UPLOAD, job.id, path)
+        self._with_uploads.add(job.id)
+        self._changed(job.id, job, None)
 
     def put_usage(self, job: Job) -> None:
         """Record an ended job's usage and its trace. They share a commit with a `put` before the next wait."""
@@ -107,6 +133,7 @@ class JobStore(AsyncService):
             self.delete_task(job.id)
             return
         self._database.write(("job", job.id), "DELETE FROM jobs WHERE id = ?", job.id)
+        self._delete_uploads(job.id)
         if job.tasks:
             self._database.write(("codes", job.id), "DELETE FROM arrays WHERE id = ?", job.id)
             self._database.write(("tasks", job.id), "DELETE FROM tasks WHERE id > ?1 AND id < ?1 || '/'", job.id)
@@ -187,20 +214,34 @@ class JobStore(AsyncService):
     def _in_memory(self, job_id: str) -> Job | None:
         return self.live.get(job_id) or self._unsaved.get(job_id) or self._ended_arrays.get(job_id)
 
-    async def _select(self, condition: str, *parameters: object) -> list[Job]:
-        source = "jobs LEFT JOIN arrays USING (id)"
-        rows = await self._database.read(f"SELECT id, record, codes FROM {source} {condition}", *parameters)
-        return [job for row in rows if (job := self._latest(*row))]
+    def _delete_uploads(self, job_id: str) -> None:
+        if job_id in self._with_uploads:
+            self._with_uploads.remove(job_id)
+            self._database.write(("uploads", job_id), "DELETE FROM uploads WHERE job = ?", job_id)
 
-    def _latest(self, job_id: str, record: str, codes: bytes | None) -> Job | None:
+    def _write_again(self, job_id: str) -> None:
+        """Repair a damaged row from the memory."""
+        if job := self.live.get(job_id):
+            self.put(job)
+
+    async def _rows(self, condition: str, *parameters: object) -> list[tuple[str, bytes, bytes | None]]:
+        source = "jobs LEFT JOIN arrays USING (id)"
+        return await self._database.read(f"SELECT id, {_RECORD}, codes FROM {source} {condition}", *parameters)
+
+    async def _select(self, condition: str, *parameters: object) -> list[Job]:
+        return [job for row in await self._rows(condition, *parameters) if (job := self._latest(*row))]
+
+    def _latest(self, job_id: str, record: bytes, codes: bytes | None) -> Job | None:
         if (job := self._in_memory(job_id)) or job_id in self._unsaved:
             return job
-        job = decode(record, Job)
-        if codes is None:
-            return job
-        array = replace(job, tasks=zlib.decompress(codes))
-        self._keep_if_ended(array)
-        return array
+        try:
+            job = _decoded(job_id, record, codes)
+        except DECODING_ERRORS as error:
+            self._database.set_aside(Damage("jobs", "id = ?", [job_id], str(error)))
+            return None
+        if job.tasks:
+            self._keep_if_ended(job)
+        return job
 
     async def _tasks(self, task_ids: Collection[str]) -> list[Job]:
         """Return the latest records of those of these tasks that exist."""
@@ -208,22 +249,32 @@ class JobStore(AsyncService):
         # One query reads the arrays too, so that nothing can change between reading them and reading their tasks.
         known = {array_id: array for array_id in array_ids if (array := self._in_memory(array_id))}
         rows = await self._database.read(
-            f"SELECT id, record, codes FROM jobs JOIN arrays USING (id) WHERE {_IS_LISTED}"
-            f" UNION ALL SELECT id, record, NULL FROM tasks WHERE {_IS_LISTED}",
+            f"SELECT id, {_RECORD}, codes FROM jobs JOIN arrays USING (id) WHERE {_IS_LISTED}"
+            f" UNION ALL SELECT id, {_RECORD}, NULL FROM tasks WHERE {_IS_LISTED}",
             *(encode(list(ids)).decode() for ids in (array_ids - known.keys(), task_ids)),
         )
         arrays = {array_id: self._in_memory(array_id) or array for array_id, array in known.items()}
-        arrays |= {row[0]: array for row in rows if row[2] and (array := self._latest(*row))}
+        arrays |= {row[0]: array for row in rows if row[2] is not None and (array := self._latest(*row))}
         return list(self._made_tasks(task_ids, arrays, {row[0]: row[1] for row in rows}))
 
-    def _made_tasks(self, task_ids: Iterable[str], arrays: dict[str, Job], records: dict[str, str]) -> Iterable[Job]:
+    def _made_tasks(self, task_ids: Iterable[str], arrays: dict[str, Job], records: dict[str, bytes]) -> Iterable[Job]:
         for task_id in task_ids:
             array = arrays.get(task_id.partition(".")[0])
             if task := self._in_memory(task_id):
                 yield task
             elif array and (position := position_of(task_id, array)) is not None:
                 has_record = task_id in records and task_id not in self._unsaved
-                yield task_at(array, position, decode(records[task_id], TaskRecord) if has_record else None)
+                try:
+                    task = task_at(array, position, decode(records[task_id], TaskRecord) if has_record else None)
+                except DECODING_ERRORS as error:
+                    self._database.set_aside(Damage("tasks", "id = ?", [task_id], str(error)))
+                    task = lost_task(array, position, time.time())
+                    arrays[array.id] = replace(array, tasks=codes_with(array, task))
+                    self.put_codes(arrays[array.id])
+                    self.put(task)
+                    if array.tasks[position] in task_codes.UNFINISHED:
+                        self.put_usage(task)
+                yield task
 
     def _keep_if_ended(self, array: Job) -> None:
         if not array.is_live:
@@ -255,6 +306,7 @@ class JobStore(AsyncService):
             self.live[job_id] = job
         elif earlier := self.live.pop(job_id, None):
             self._remove_live(earlier)
+            self.sizes.forget(earlier)
 
     def _add_live(self, job: Job) -> None:
         if job.array_id:
@@ -271,3 +323,15 @@ class JobStore(AsyncService):
             self.live_by_owner[job.owner] -= 1
             if not self.live_by_owner[job.owner]:
                 del self.live_by_owner[job.owner]
+
+
+def _decoded(job_id: str, record: bytes, codes: bytes | None) -> Job:
+    """Return the job in a row. Raises one of `DECODING_ERRORS` if the row is damaged."""
+    job = decode(record, Job)
+    if job.id != job_id:
+        raise ValueError(f"the record is that of the job {job.id}")
+    if array := job.request.description.array:
+        job = replace(job, tasks=zlib.decompress(codes or b""))
+        if not len(job.tasks) == len(array.numbers) == task_codes.count(job.tasks, task_codes.ALL):
+            raise ValueError("the codes do not fit the array's tasks")
+    return job

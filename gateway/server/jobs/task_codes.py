@@ -19,6 +19,7 @@ UNRECORDED = ANY_NEW + IN_BATCH
 UNDER_WAY = b"WHRwhr"
 UNFINISHED = UNRECORDED + UNDER_WAY + b"Pp"
 ANY_FAILED, ANY_CANCELLED, CLEANED = b"Ff", b"Cc", b"whprsfc"
+ALL = UNFINISHED + b"SFCsfc"
 _STATES = {
     TaskState.WAITING: b"Ww",
     TaskState.HELD: b"HhPp",

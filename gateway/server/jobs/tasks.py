@@ -13,7 +13,7 @@ from infoprovider.support.values import replace
 from jobmanagers.arrays import PLATFORM, TASK, Array, fill, split_task_id, task_id, write_numbers
 from jobmanagers.backends import BACKENDS
 from jobmanagers.faults import Cause, Fault
-from jobmanagers.manager import CANCELLED, Status
+from jobmanagers.manager import CANCELLED, Outcome, Status
 from jobmanagers.states import ENDED, WITH_MANAGER, State
 from jobmanagers.tasks import filled, task_description, task_path, task_spool
 
@@ -123,6 +123,18 @@ def task_at(array: Job, position: int, record: TaskRecord | None = None) -> Job:
         **own,
     )
     return with_platform(task)
+
+
+def lost_task(array: Job, position: int, now: float) -> Job:
+    """Return a task whose record was damaged. It has ended as its code says, or else it now fails."""
+    code, run_id = task_codes.code_at(array.tasks, position).upper(), array.request.description.run_id
+    state, outcome = State.FAILED, Outcome(fault=Fault(Cause.LOST, "its record in the gateway's store was damaged"))
+    if code == task_codes.SUCCEEDED:
+        state, outcome = State.DONE, Outcome(0)
+    elif code == task_codes.CANCELLED:
+        state, outcome = State.CANCELLED, Outcome(fault=CANCELLED)
+    status = Status(State.FINISHING, outcome=outcome)
+    return task_at(array, position, TaskRecord(run_id, False, state, status, outcome.fault, ended_at=now))
 
 
 def with_platform(task: Job) -> Job:

@@ -4,10 +4,12 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPStatus
 
 from gateway.config import Config
 from gateway.model.request import is_proxy
+from gateway.security.proxies import Credential
 from gateway.server.jobs.database import Database
 from gateway.server.rest.exchange import HttpError
 from infoprovider.support.services import AsyncService
@@ -33,7 +35,8 @@ class DelegationStore(AsyncService):
     async def start(self) -> None:
         rows = await self._database.read("SELECT id, owner, expires, substr(record, 1, 16) FROM delegations")
         for id, owner, expires, start in rows:
-            self._known[owner][id] = Delegation(expires, not is_proxy(start))
+            with self._database.setting_aside("delegations", "id", id):
+                self._known[owner][id] = Delegation(float(expires), not is_proxy(start))
 
     def of(self, owner: str) -> Mapping[str, Delegation]:
         """Return the owner's delegations, by id."""
@@ -51,7 +54,10 @@ class DelegationStore(AsyncService):
         rows = await self._database.read("SELECT record FROM delegations WHERE id = ? AND owner = ?", id, owner)
         if not rows:
             raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, f"the delegation {id} has just been deleted")
-        return str(rows[0][0])
+        with self._database.setting_aside("delegations", "id", id):
+            return _checked(rows[0][0])
+        self._known[owner].pop(id, None)
+        raise HttpError(HTTPStatus.NOT_FOUND, Cause.BAD_VALUE, f"the delegation {id} was damaged; delegate again")
 
     async def credential(self, owner: str, id: str | None) -> str | None:
         """Return the credential to give a job, or None if there is no `id`. Raises `JobError` for an expired proxy.
@@ -92,3 +98,13 @@ class DelegationStore(AsyncService):
         for owner, known in self._known.items():
             for id in [id for id, delegation in known.items() if delegation.expires < before]:
                 self._remove(owner, id)
+
+
+@lru_cache(maxsize=64)
+def _checked(credential: object) -> str:
+    """Return a stored proxy or token. Raises ValueError if it is a damaged proxy."""
+    if not isinstance(credential, str):
+        raise ValueError("it is not text")
+    if is_proxy(credential) or "PRIVATE KEY" in credential:
+        Credential.from_pem(credential.encode())
+    return credential

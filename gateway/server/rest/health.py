@@ -1,8 +1,10 @@
 """`/health` and `/metrics`. They are public, so they name no user, path or address."""
 
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from http import HTTPStatus
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
@@ -50,7 +52,10 @@ class HealthPages(Collector):
         call.exchange.reply_page(code, body + b"\n", JSON)
 
     async def metrics(self, call: Call) -> None:
-        await self._store.usage_counters.update()
+        # The metrics matter most when the store hangs or fails.
+        if not any(problem.kind is Kind.STORE for problem in self._health.problems()):
+            with suppress(sqlite3.Error):
+                await self._store.usage_counters.update()
         call.exchange.reply_page(HTTPStatus.OK, generate_latest(self._registry), CONTENT_TYPE_LATEST)
 
     def collect(self) -> Iterator[Metric]:

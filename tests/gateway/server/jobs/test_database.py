@@ -46,7 +46,7 @@ def test_a_crash_just_after_a_write_counts_as_saved_does_not_lose_it(database, t
 
 
 def test_an_endless_query_holds_up_no_commit_no_other_query_and_no_stop(database, tmp_path):
-    reader, errors = Reader(reactor, tmp_path / "live/store"), []
+    reader, errors = Reader(reactor, database), []
     endless = "WITH RECURSIVE n AS (SELECT 1 FROM apel_progress UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"
 
     async def use():
