@@ -51,9 +51,9 @@ async def answer_is_lost(stage):
     """The schedd really takes the job. Only its first answer is dropped, as the deadline would drop it."""
     call = Worker.call
 
-    async def call_and_time_out(worker, request):
-        reply = await call(worker, request)
-        if isinstance(request, Submit) and not stage.troubles:
+    async def call_and_time_out(worker, addressed):
+        reply = await call(worker, addressed)
+        if isinstance(addressed.request, Submit) and not stage.troubles:
             raise WorkerError("no answer within 60 s")
         return reply
 
