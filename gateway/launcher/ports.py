@@ -11,9 +11,14 @@ from contextlib import suppress
 
 from gateway.launcher import systemd
 from gateway.settings.gateway import GatewaySettings
+from infoprovider.support.open_files import share_of_open_files
 
 _BACKLOG = 4096
 _HANDED_OVER = "GRIDGATE_SOCKETS"  # the variable that lists their descriptors, when the launcher executes itself
+
+
+def max_contact_ports() -> int:
+    return share_of_open_files(1 / 4)
 
 
 class Ports:
@@ -24,14 +29,17 @@ class Ports:
         self._front_end_ports = settings.gram_port, settings.https_port
         self._saved_list = settings.state_dir / "contact-ports"
         self._sockets: dict[int, socket.socket] = {}
+        self._unclaimed: set[int] = set()  # the last run's contact ports that the server has not asked for
 
     def open_all(self) -> None:
         """Open the last run's contact ports, and then the front ends' ports. Use that run's sockets where they fit."""
         contact_ports = []
         with suppress(FileNotFoundError):
             contact_ports = [int(word) for word in self._saved_list.read_bytes().split() if word.isdigit()]
-        self._inherit({*contact_ports, *self._front_end_ports})
-        for port in contact_ports:
+        # The server knows which of too many matter most, and asks for those.
+        self._unclaimed = set(contact_ports[-2 * max_contact_ports() :]) - set(self._front_end_ports)
+        self._inherit({*self._unclaimed, *self._front_end_ports})
+        for port in self._unclaimed:
             with suppress(OSError, OverflowError):
                 self._listen(port)
         for port in self._front_end_ports:
@@ -39,6 +47,13 @@ class Ports:
 
     def listen(self, port: int) -> socket.socket:
         """Return the listening socket for a port, and open it if necessary. Port 0 means any free contact port."""
+        self._unclaimed.discard(port)
+        # The server asks for GRAM's port after all its contact ports. Callers of the others would wait for ever.
+        if port == self.settings.gram_port and self._unclaimed:
+            for unwanted in self._unclaimed & self._sockets.keys():
+                self._close(unwanted)
+            self._unclaimed.clear()
+            self._save()
         is_new = port not in self._sockets
         listener = self._listen(port)
         if is_new:
@@ -63,7 +78,8 @@ class Ports:
             raise PermissionError(f"port {port} is not one of the gateway's")
         if port:
             return self._open(port)
-        for candidate in random.sample(range(lowest, highest + 1), highest - lowest + 1):
+        candidates = [port for port in range(lowest, highest + 1) if port not in self._sockets]
+        for candidate in random.sample(candidates, len(candidates)):
             with suppress(OSError):
                 return self._open(candidate)
         raise OSError(f"every port of gateway.contact_ports, {lowest} to {highest}, is in use")

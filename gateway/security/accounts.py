@@ -33,6 +33,10 @@ def look_up_account(name: str) -> Account:
     try:
         entry = pwd.getpwnam(name)
     except (KeyError, ValueError):
+        try:
+            os.close(os.open(os.devnull, os.O_RDONLY))  # Without a free descriptor, the C library finds nobody.
+        except OSError as error:
+            raise JobError(Cause.UNAVAILABLE, f"the account {name!r} cannot be looked up: {error.strerror}") from None
         raise JobError(Cause.NOT_AUTHORISED, f"there is no account {name!r}") from None
     groups = dict.fromkeys(os.getgrouplist(entry.pw_name, entry.pw_gid), "")
     for gid in groups:

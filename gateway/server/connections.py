@@ -1,15 +1,16 @@
 """What all listening ports share: TLS, and limits on the number of open connections."""
 
-import ipaddress
 from collections import Counter
 from typing import Any, Protocol, cast, runtime_checkable
 
 from twisted.internet.interfaces import IProtocolFactory
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
+from gateway.net.addresses import origin
 from gateway.net.tls import NoDelayTLS, TlsContext
 from gateway.server.audit import audit
 from gateway.settings.gateway import LimitSettings
+from infoprovider.support.open_files import share_of_open_files
 from infoprovider.support.services import AsyncService
 from infoprovider.support.waits import Signal
 
@@ -27,6 +28,7 @@ class Connections(AsyncService):
 
     def __init__(self, limits: LimitSettings) -> None:
         self._limits = limits
+        self._descriptors = share_of_open_files(5 / 16)
         self._addresses: dict[NoDelayTLS, str] = {}
         self._by_address: Counter[str] = Counter()
         self._all_closed = Signal()
@@ -57,13 +59,15 @@ class Connections(AsyncService):
         limit = self._limits.connections
         if len(self._addresses) >= limit:
             return f"{limit} connections are open, which is all that limits.connections allows"
+        if len(self._addresses) >= self._descriptors:
+            return f"{self._descriptors} connections are open, which is all that the limit of open files allows"
         limit = self._limits.connections_per_address
-        if self._by_address[_origin(address)] >= limit:
+        if self._by_address[origin(address)] >= limit:
             return f"{limit} connections are open from there, which is all that limits.connections_per_address allows"
         return ""
 
     def opened(self, connection: NoDelayTLS, address: str) -> None:
-        address = self._addresses[connection] = _origin(address)
+        address = self._addresses[connection] = origin(address)
         self._by_address[address] += 1
 
     def closed(self, connection: NoDelayTLS) -> None:
@@ -73,14 +77,6 @@ class Connections(AsyncService):
             del self._by_address[address]
         if not self._addresses:
             self._all_closed.fire()
-
-
-def _origin(address: str) -> str:
-    """Return the key under which an address is counted. For IPv6 that is its /64, since one user has it all."""
-    if ":" not in address:
-        return address
-    parsed = ipaddress.IPv6Address(address)
-    return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
 
 
 class _LimitedFactory(TLSMemoryBIOFactory):

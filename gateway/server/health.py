@@ -26,6 +26,7 @@ class Kind(StrEnum):
     DELETING = auto()
     CERTIFICATE = auto()
     ACCESS = auto()
+    PORTS = auto()
 
 
 @dataclass(frozen=True)

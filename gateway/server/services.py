@@ -12,6 +12,7 @@ from gateway.server.accounting.apel import ApelPublisher
 from gateway.server.accounting.events import EventRecorder
 from gateway.server.accounting.retention import Retention
 from gateway.server.admin_socket import AdminSocket
+from gateway.server.audit import LogLimits
 from gateway.server.backup import store_path
 from gateway.server.connections import Connections
 from gateway.server.gram.front_end import GramFrontEnd
@@ -97,6 +98,7 @@ class Server(ServiceTree):
             agents.check_agents(busy={job.account for job in store.live.values()})
 
         super().__init__(
+            LogLimits(reactor),
             host,
             Periodic(reactor, RELOAD_SECONDS, host.reload),
             Periodic(reactor, RELOAD_SECONDS, access.reload),
@@ -138,6 +140,7 @@ class Server(ServiceTree):
                 lifecycle,
                 intake,
                 job_control,
+                health,
             ),
             RestFrontEnd(
                 reactor,

@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: The files of ended jobs cannot be deleted
           description: Run `gridgate admin health` on {{ $labels.instance }}.
+      - alert: GridgatePorts
+        expr: gridgate_problems{kind="ports"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The contacts of some unfinished GRAM jobs are closed
+          description: Run `gridgate admin health` on {{ $labels.instance }}.
       - alert: GridgateCertificateExpiresSoon
         expr: gridgate_host_certificate_expiry_seconds - time() < 14 * 86400
         for: 1h

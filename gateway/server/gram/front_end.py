@@ -6,9 +6,11 @@ from twisted.internet.interfaces import IProtocolFactory
 
 from gateway.config import Config
 from gateway.launcher.link import Launcher
+from gateway.net.stream import Stream
 from gateway.net.tls import TlsContext
 from gateway.security.access import Access
 from gateway.security.delegation import Delegations
+from gateway.security.trust import Identity
 from gateway.server.connections import Connections
 from gateway.server.gram.callbacks import Callbacks
 from gateway.server.gram.contacts import Contacts
@@ -18,6 +20,7 @@ from gateway.server.gram.gsi import TokenTLS
 from gateway.server.gram.queries import Queries
 from gateway.server.gram.requests import RequestReader
 from gateway.server.gram.submissions import GramSubmissions
+from gateway.server.health import Health
 from gateway.server.host_credential import HostCredential
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
@@ -48,13 +51,20 @@ class GramFrontEnd(ServiceTree):
         lifecycle: Lifecycle,
         intake: Intake,
         job_control: JobControl,
+        health: Health,
     ) -> None:
         seconds = config.limits.request_seconds
 
-        def serve_contact(owner: str, tls_context: TlsContext) -> IProtocolFactory:
-            return connections.serve(gram_server(partial(queries.answer, owner), access, seconds), tls_context)
+        async def answer_query(owner: str, stream: Stream, identity: Identity) -> bytes:
+            with contacts.in_use(identity.subject):
+                return await queries.answer(owner, stream, identity)
 
-        contacts = Contacts(config.gateway.hostname, database, launcher, serve_contact)
+        def serve_contact(owner: str, tls_context: TlsContext) -> IProtocolFactory:
+            return connections.serve(gram_server(partial(answer_query, owner), access, seconds), tls_context)
+
+        contacts: Contacts = Contacts(config.gateway.hostname, database, store, launcher, serve_contact)
+        lifecycle.subscribe(lambda _, job: contacts.note_use(job.owner))
+        health.add(contacts.problems)
         reader = RequestReader(config, host, contacts)
         queries: Queries = Queries(access, delegations, database, job_control, lifecycle, contacts, reader)
         submissions = GramSubmissions(config, access, intake, job_control, contacts, reader)
@@ -63,6 +73,6 @@ class GramFrontEnd(ServiceTree):
         super().__init__(
             contacts,
             Callbacks(reactor, access, store, lifecycle, contacts),
-            Periodic(reactor, _TIDY_SECONDS, partial(contacts.tidy, store)),
+            Periodic(reactor, _TIDY_SECONDS, contacts.tidy),
             Listener(launcher, config.gateway.gram_port, connections.serve(factory, host.tls_context, TokenTLS)),
         )

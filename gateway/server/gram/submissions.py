@@ -59,9 +59,10 @@ class GramSubmissions:
                 raise JobError(Cause.PROXY_EXPIRED, f"your proxy has less than {MIN_PROXY_SECONDS} s left")
             text = parser.decode(fields["rsl"])
             tree = parser.parse(text)
-            if job_id := restart_target(tree):
-                return await self._restart(caller, proxy, job_id, text, callback)
-            return await self._submit(caller, proxy, service, text, tree, callback)
+            with self._contacts.in_use(caller.identity):
+                if job_id := restart_target(tree):
+                    return await self._restart(caller, proxy, job_id, text, callback)
+                return await self._submit(caller, proxy, service, text, tree, callback)
         except JobError as error:
             audit_refusal(caller, error.fault)
             return job_reply(error_code(error.fault), fault=error.fault)

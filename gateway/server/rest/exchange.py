@@ -240,6 +240,16 @@ class Channel(HTTPChannel):
         if not self.requests and self.transport.connected:
             self.loseConnection()
 
+    def lineLengthExceeded(self, line: bytes) -> None:
+        """Refuse the request. Twisted would close without a word, and wait for the client to close too."""
+        status = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE if self.requests else HTTPStatus.REQUEST_URI_TOO_LONG
+        self._refuse(status, f"a line of the request is longer than the limit of {self.MAX_LENGTH} bytes")
+
+    def _refuse(self, status: HTTPStatus, reason: str) -> None:
+        head = f"HTTP/1.1 {status.value} {reason}\r\nConnection: close\r\nContent-Length: {len(reason) + 1}"
+        self.transport.write(f"{head}\r\nContent-Type: {TEXT}\r\n\r\n{reason}\n".encode())
+        self.loseConnection()
+
     def lineReceived(self, line: bytes) -> None:
         if not self.requests:
             self._request_line = line
@@ -249,8 +259,7 @@ class Channel(HTTPChannel):
         try:
             return bool(super().headerReceived(line))
         except ValueError:  # a Content-Length with more digits than Python will read
-            self.transport.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
-            self.loseConnection()
+            self._refuse(HTTPStatus.BAD_REQUEST, "the Content-Length is not a usable number")
             return False
 
     def allHeadersReceived(self) -> None:

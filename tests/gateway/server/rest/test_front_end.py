@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from click.testing import CliRunner
 
 from gateway.cli import main
@@ -58,3 +59,19 @@ def test_another_identity_in_the_same_account_cannot_see_or_change_a_job(local_g
         for action in ("cancel", "suspend", "restart", "clean"):
             assert "no job" in ben.order(action, job)[0]["error"]["message"]
     assert rest.job(job)["state"] == "running"
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "status"),
+    [
+        ("/health", {"X-Long": "x" * 17_000}, 431),
+        ("/health", {"X-Long": "x" * 1_000_000}, 431),
+        ("/" + "x" * 17_000, {}, 414),
+        ("/health", {f"X-{number}": "x" * 1000 for number in range(17)}, 400),
+        ("/health", {f"X-{number}": "x" for number in range(600)}, 400),
+    ],
+    ids=["header", "huge header", "path", "all headers", "many headers"],
+)
+def test_an_oversized_request_is_answered_at_once(rest, path, headers, status):
+    rest.connection.timeout = 5
+    assert rest.request("GET", path, headers=headers).status == status
