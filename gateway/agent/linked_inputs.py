@@ -5,7 +5,6 @@ has not changed become links again. Two lists in its spool say which files are w
 """
 
 import os
-import secrets
 import stat
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
@@ -168,7 +167,7 @@ class LinkedInputs:
 
 def new_draft(root: str) -> Path:
     """Return an unused path in the spool of the job whose directory is `root`."""
-    return Path(root).with_name(f"upload-{secrets.token_hex(8)}")
+    return Path(root).with_name(local_files.draft_name())
 
 
 def _copy(source: Path, draft: Path, *, is_executable: bool) -> None:

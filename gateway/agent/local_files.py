@@ -2,7 +2,9 @@
 
 import errno
 import fcntl
+import hashlib
 import os
+import secrets
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
@@ -13,7 +15,9 @@ from typing import BinaryIO
 
 from twisted.internet.threads import deferToThread
 
+from gateway.agent.folders import remove_tree
 from gateway.model.checksums import DIGESTS
+from gateway.model.request import is_url
 from gateway.net.http_client import PIECE, ServerRefused
 
 _FICLONE = 0x40049409  # Linux's request for a reflink
@@ -78,6 +82,25 @@ def is_replaceable(path: str) -> bool:
         return True
     is_writable = os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK)
     return is_writable and os.path.isfile(path) and not os.path.islink(path)
+
+
+def draft_name() -> str:
+    """Return an unused name for a temporary file in a job's spool."""
+    return f"draft-{os.getpid()}-{secrets.token_hex(8)}"
+
+
+def remove_old_drafts(spool: str) -> None:
+    """Remove the drafts that an earlier agent was killed over."""
+    with suppress(OSError):
+        for name in os.listdir(spool):
+            if name.startswith("draft-") and not name.startswith(f"draft-{os.getpid()}-"):
+                remove_tree(os.path.join(spool, name))
+
+
+def arrival_folder(spool: str, destination: str) -> str:
+    """Return the folder in which a job's file arrives, before it takes the place of `destination`."""
+    digest = hashlib.sha256(repr((spool, destination)).encode()).hexdigest()[:16]
+    return os.path.join(spool if is_url(destination) else os.path.dirname(destination), f".arriving-{digest}")
 
 
 @contextmanager

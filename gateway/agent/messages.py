@@ -158,6 +158,13 @@ class DropDraft(Message, frozen=True):
     draft: str
 
 
+class TrimRecords(Message, frozen=True):
+    """Discards all but the records in the account's folder of the state, if that takes more than `size` bytes."""
+
+    folder: str
+    size: int
+
+
 class ListFiles(FileQuestion, frozen=True):
     """Asks for one page of a listing, which is in depth-first order with sorted names."""
 
@@ -226,7 +233,7 @@ class TrimStore(Message, frozen=True):
 
 
 StoreQuestion = OfferInputs | WriteInputs | LinkInputs | TrimStore
-SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile
+SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile | TrimRecords
 AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | DeleteFiles | SessionQuestion | StoreQuestion
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import assert_never
 
-from gateway.agent import inputs, local_files, messages, workspace
+from gateway.agent import inputs, local_files, messages, records, workspace
 from gateway.agent.beneath import open_parent, resolve, shown
 from gateway.agent.listing import list_page
 from gateway.agent.messages import NO_ROOM, Entry, FileQuestion, Page, Piece
@@ -19,12 +19,15 @@ from jobmanagers.faults import Cause, JobError
 _STORAGE_ERRORS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
 
 
-def answer(question: messages.SessionQuestion) -> Piece | Page | None:
+def answer(question: messages.SessionQuestion) -> object:
     """Carry out one file operation, and return its result if it has one. Raises `JobError`."""
     if isinstance(question, messages.DropDraft):
-        with suppress(FileNotFoundError):
+        with storage_errors(question.draft), suppress(FileNotFoundError):
             os.unlink(question.draft)
         return None
+    if isinstance(question, messages.TrimRecords):
+        with storage_errors(question.folder):
+            return records.trim(question.folder, question.size)
     with _as_job_errors(question):
         match question:
             case messages.ReadFile():

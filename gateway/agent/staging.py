@@ -83,6 +83,8 @@ class Stager:
 
     async def stage_out(self, job: Advance) -> None:
         request, staging = job.request, job.request.staging
+        if job.fault:
+            await deferToThread(workspace.remove_unfinished_transfers, request)
         if job.ending is Ending.CANCEL:
             await with_timeout(self._reactor, _CANCELLED_SECONDS, self._terminals.send_output(job))
         else:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from urllib.parse import quote
 from twisted.internet.threads import deferToThread
 
 from gateway.agent.globus_tools import URL_COPY, find_program
-from gateway.agent.local_files import temporary_path
+from gateway.agent.local_files import draft_name, temporary_path
 from gateway.agent.messages import AgentSetup
 from gateway.agent.programs import run_program
 from gateway.model.request import JobRequest, Spool
@@ -123,7 +122,7 @@ def _plain_name(path: str, spool: str) -> Iterator[str]:
     if re.fullmatch(r"[\w/.+-]+", path, re.ASCII):
         yield path
         return
-    with temporary_path(Spool(spool).file(f"link-{secrets.token_hex(8)}")) as link:
+    with temporary_path(Spool(spool).file(draft_name())) as link:
         if os.path.exists(path):
             os.symlink(path, link)
             yield link

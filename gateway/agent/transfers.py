@@ -172,13 +172,13 @@ class FileMover:
         """Copy one source to the destination. A local destination is not touched until the file is known to be good."""
         destination = transfer.destination
         is_shared = transfer.attribute == "file_stage_in_shared"  # other jobs may be reading it
-        temporary_name = f".arriving-{_short_hash(self._job.spool, destination)}"
+        folder = local_files.arrival_folder(self._job.spool, destination)
         if not is_url(destination) and (is_shared or (is_url(source) and local_files.is_replaceable(destination))):
-            with local_files.temporary_path(os.path.join(os.path.dirname(destination), temporary_name)) as path:
+            with local_files.temporary_path(folder) as path:
                 await self._fetch(transfer, source, path)
                 local_files.replace(path, destination)
         elif is_url(source):
-            with local_files.temporary_path(Spool(self._job.spool).file(temporary_name)) as path:
+            with local_files.temporary_path(Spool(self._job.spool).file(os.path.basename(folder))) as path:
                 await self._fetch(transfer, source, path)
                 await self._deliver(transfer, path)
         else:
@@ -326,5 +326,5 @@ def _is_http(url: str) -> bool:
     return url_scheme(url) in DEFAULT_PORTS
 
 
-def _short_hash(*texts: str) -> str:
-    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+def _short_hash(url: str) -> str:
+    return hashlib.sha256(repr((url,)).encode()).hexdigest()[:16]

@@ -1,5 +1,7 @@
 """Gives a waiting job the files that its owner offers or sends. These calls block on the disk."""
 
+import os
+
 from gateway.agent import inputs, local_files
 from gateway.agent.beneath import shown
 from gateway.agent.input_store import InputStore
@@ -13,6 +15,7 @@ from jobmanagers.faults import Cause, JobError
 def offer(store: InputStore, question: OfferInputs) -> list[int | None]:
     """Link the files that the store has. For each file, return the offset to send it from, or None if it is linked."""
     make_room(question.root, 0)
+    local_files.remove_old_drafts(os.path.dirname(question.root))
     stored = {digest for digest in {file.digest for file in question.files} if digest and store.has(digest)}
     _link(store, question.root, [file for file in question.files if file.digest in stored])
     return [None if file.digest in stored else _offset(store, file) for file in question.files]

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.agent import local_files
 from gateway.agent.folders import remove_tree
 from gateway.model.request import JobRequest, Spool, is_proxy
 from jobmanagers.description import JobDescription
@@ -23,6 +24,7 @@ def make(request: JobRequest, proxy: str | None) -> None:
     """Make all the folders and files that a job needs before stage-in. This is safe to repeat."""
     staging = request.staging
     make_folder(request.description.spool)
+    local_files.remove_old_drafts(request.description.spool)
     if request.has_session:
         _make_session(request.description)
     if proxy:
@@ -66,8 +68,16 @@ def replace_file(path: str, content: bytes) -> None:
         os.replace(new.name, path)
 
 
+def remove_unfinished_transfers(request: JobRequest) -> None:
+    """Remove the partial files that a killed agent has left beside a job's inputs and outputs."""
+    for transfer in (*request.staging.fetch, *request.staging.deliver):
+        with suppress(OSError):
+            remove_tree(local_files.arrival_folder(request.description.spool, transfer.destination))
+
+
 def remove(request: JobRequest) -> None:
     """Remove a job's files. Raises `JobError` if its spool may still be there, as when the home is not mounted."""
+    remove_unfinished_transfers(request)
     for path in request.staging.clean_up:
         with suppress(OSError):
             os.unlink(path)

@@ -18,6 +18,7 @@ from gateway.server.connections import Connections
 from gateway.server.gram.front_end import GramFrontEnd
 from gateway.server.health import Health
 from gateway.server.host_credential import HostCredential
+from gateway.server.jobs.account_folders import AccountFolders
 from gateway.server.jobs.account_use import AccountUse
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
@@ -78,7 +79,8 @@ class Server(ServiceTree):
             access = Access(config, account_use)
         except OSError as error:
             raise ConfigError(describe_error(error)) from None
-        intake = Intake(config, database, store, lifecycle, arrays, agents, monitor)
+        account_folders = AccountFolders(reactor, config, database, agents)
+        intake = Intake(config, database, store, lifecycle, arrays, agents, monitor, account_folders)
         job_control = JobControl(reactor, store, lifecycle, agents, recovery)
         ban_enforcer = BanEnforcer(reactor, access, store, lifecycle, job_control)
         lifecycle.is_evidence = ban_enforcer.is_evidence
@@ -90,7 +92,7 @@ class Server(ServiceTree):
         self.health = health = Health(reactor)
         stuck_jobs = StuckJobs(time.time, store, lifecycle)
         site_status = SiteStatusReporter(intake, agents, schedds, monitor, access, health)
-        for part in (intake, database.damaged, site_status, stuck_jobs, host):
+        for part in (intake, account_folders, database.damaged, site_status, stuck_jobs, host):
             health.add(part.problems)
         polled = [name for name, backend in config.backends().items() if backend.poll_seconds]
 
@@ -114,6 +116,7 @@ class Server(ServiceTree):
             lifecycle,
             stuck_jobs,
             input_stores,
+            account_folders,
             dependencies,
             Deadlines(reactor, store, lifecycle, agents, dependencies, stuck_jobs),
             Periodic(reactor, config.limits.request_seconds / 2, check_agents),

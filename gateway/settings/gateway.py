@@ -48,6 +48,7 @@ class LimitSettings(Table, frozen=True):
     connections_per_address: Positive = 256
     request_seconds: Seconds = 30
     min_free_mib: Annotated[int, Meta(ge=0)] = 100
+    account_mib: Positive = 2048
     request_mib: Positive = 4
     upload_mib: Positive = 16384
     bulk_submissions: Positive = 1000

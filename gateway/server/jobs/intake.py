@@ -13,6 +13,7 @@ from gateway.security.access import Caller
 from gateway.server.audit import audit
 from gateway.server.health import Kind, Problem
 from gateway.server.jobs import task_codes
+from gateway.server.jobs.account_folders import AccountFolders
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.context import input_store
@@ -63,6 +64,7 @@ class Intake:
         arrays: Arrays,
         agents: Agents,
         monitor: PoolMonitor,
+        folders: AccountFolders,
     ) -> None:
         self._config = config
         self._database = database
@@ -71,6 +73,7 @@ class Intake:
         self._arrays = arrays
         self._agents = agents
         self._monitor = monitor
+        self._folders = folders
         self._key_locks: WeakValueDictionary[str, Lock] = WeakValueDictionary()
         self._drain_marker = config.gateway.own_dir / "draining"
         self._draining = self._drain_marker.exists()
@@ -240,6 +243,7 @@ class Intake:
         """Raise `JobError` if the site has no room just now for this job, or for this many of its tasks."""
         if refusal := self.refusal():
             raise JobError(Cause.UNAVAILABLE, refusal)
+        self._folders.check_room(job.account)
         limit = self._config.limits.jobs_per_identity
         if self._store.live_by_owner[job.owner] >= limit:
             raise JobError(Cause.UNAVAILABLE, f"you have {limit} unfinished jobs here, the most that the site allows")

@@ -2,9 +2,7 @@
 
 import os
 import re
-import secrets
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated, TypeVar
@@ -15,7 +13,6 @@ import msgspec
 from gateway.agent.messages import (
     MAX_PATH_LENGTH,
     NO_ROOM,
-    DropDraft,
     Entry,
     ListFiles,
     Page,
@@ -36,6 +33,7 @@ from gateway.server.jobs.database import Database
 from gateway.server.jobs.input_stores import InputStores
 from gateway.server.jobs.job import CredentialUse, Job
 from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.rest.drafts import UploadDrafts
 from gateway.server.rest.exchange import HttpError
 from gateway.server.rest.router import Call
 from infoprovider.support.reactor import Reactor
@@ -75,6 +73,7 @@ class FileCalls:
     lifecycle: Lifecycle
     agents: Agents
     input_stores: InputStores
+    drafts: UploadDrafts
     config: Config
 
     async def download(self, call: Call) -> None:
@@ -112,13 +111,8 @@ class FileCalls:
         part = exchange.header("Content-Range")
         if part and part != f"bytes 0-{(exchange.length or 0) - 1}/{exchange.length}":
             raise HttpError(HTTPStatus.NOT_IMPLEMENTED, Cause.UNSUPPORTED, "send the whole file in one request")
-        draft = Spool(job.request.description.spool).file(f"upload-{secrets.token_hex(8)}")
-        try:
+        async with self.drafts.draft_for(job) as draft:
             await self._receive(call, draft, executable=path in job.request.staging.executables)
-        except (JobError, ConnectionError):
-            with suppress(JobError):
-                await self.agents.call(job.account, DropDraft(draft))
-            raise
         self.lifecycle.note_uploads(await self.job(call), [path])
         await self.database.saved()
         exchange.reply(HTTPStatus.OK)

@@ -26,6 +26,7 @@ from gateway.server.rest.arc.site_info import SiteInfo
 from gateway.server.rest.auth import Authenticator
 from gateway.server.rest.bulk import Bulk
 from gateway.server.rest.delegations import DelegationStore
+from gateway.server.rest.drafts import UploadDrafts
 from gateway.server.rest.exchange import HttpSite
 from gateway.server.rest.files import FileCalls
 from gateway.server.rest.health import HealthPages
@@ -68,7 +69,8 @@ class RestFrontEnd(ServiceTree):
     ) -> None:
         proxies = DelegationStore(database=database, config=config)
         reader, bulk = Reader(reactor), Bulk(reactor, config.limits.bulk_ids, store, database)
-        files = FileCalls(reactor, database, job_control, lifecycle, agents, input_stores, config)
+        drafts = UploadDrafts(reactor, config, agents)
+        files = FileCalls(reactor, database, job_control, lifecycle, agents, input_stores, drafts, config)
         submissions = RestSubmissions(config, host, store, intake, reader, proxies)
         actions = Actions(job_control, database, lifecycle, arrays, access, intake, bulk, proxies)
         diagnostics = Diagnostics(job_control, database)
@@ -90,6 +92,7 @@ class RestFrontEnd(ServiceTree):
         site = HttpSite(reactor, router.serve, config.limits.request_seconds)
         super().__init__(
             proxies,
+            drafts,
             Periodic(reactor, min(_EXPIRE_SECONDS, config.gateway.retention_seconds), proxies.expire),
             Listener(launcher, config.gateway.https_port, connections.serve(site, host.tls_context)),
         )

@@ -1,9 +1,12 @@
 """Removing a job's files."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 
-from gateway.agent import workspace
-from gateway.model.request import JobRequest
+from gateway.agent import local_files, workspace
+from gateway.model.request import JobRequest, Staging, Transfer
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 
@@ -33,3 +36,16 @@ def test_removal_follows_no_link(tmp_path):
     for spool in ("1", "2"):
         workspace.remove(job_in(tmp_path / spool))
     assert sorted(each.name for each in tmp_path.rglob("*")) == ["file", "kept"]
+
+
+def test_what_a_killed_agent_left_is_removed_but_this_agents_drafts_stay(tmp_path):
+    spool, destination = tmp_path / "1", str(tmp_path / "in")
+    request = replace(job_in(spool), staging=Staging(fetch=(Transfer("file_stage_in", "http://host/in", destination),)))
+    own = spool / local_files.draft_name()
+    for path in (own, spool / "draft-0-1", Path(local_files.arrival_folder(str(spool), destination), "file")):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("partial")
+    workspace.make(request, None)
+    assert list(spool.glob("draft-*")) == [own]
+    workspace.remove(request)
+    assert list(tmp_path.iterdir()) == []

@@ -1,7 +1,9 @@
-"""A gateway whose soft and hard limits of open files are both 1,024."""
+"""What users can multiply, at a gateway whose soft and hard limits of open files are both 1,024."""
 
 import subprocess
 import sys
+import time
+from pathlib import Path
 from threading import Event
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from tests.lab import Gateway, shell, wait_until
 from tests.lab.file_server import FileServer
 from tests.lab.gram_wire import GramWire, State
+from tests.lab.needs import need_accounts
 from tests.lab.rest import Rest
 
 
@@ -19,7 +22,7 @@ class TightGateway(Gateway):
 
 @pytest.fixture(scope="module")
 def tight(credentials):
-    with TightGateway(credentials) as gateway:
+    with TightGateway(credentials, settings={"limits": {"account_mib": 20}}) as gateway:
         yield gateway
 
 
@@ -69,3 +72,41 @@ def test_an_account_that_cannot_be_looked_up_for_lack_of_a_descriptor_is_not_cal
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "cannot be looked up: Too many open files" in done.stderr
+
+
+def test_the_partial_file_of_an_upload_is_removed_after_the_server_is_killed(tight, alice, start, workdir):
+    rest = start(Rest(tight, alice))
+    rest.wait(rest.script(f"cd ..; pwd >{workdir}/spool"))
+    waiting = rest.submit("&(executable=/bin/true)", uploads=["in"])
+    spool = Path((workdir / "spool").read_text().strip()).with_name(waiting)
+    rest.connection.request("PUT", f"/api/jobs/{waiting}/files/in", b"x" * 2**20, {"Content-Length": 2**21})
+    wait_until(lambda: list(spool.glob("upload-*")), "the first piece to be written")
+    tight.processes("gateway.server")[0].kill()
+    wait_until(lambda: not list(spool.glob("upload-*")), "the piece to be removed")
+    wait_until(lambda: not list(tight.state_dir.glob("gateway/drafts/*")), "its note to be removed")
+
+
+def test_an_account_that_fills_its_folder_is_trimmed_and_then_refused_alone(tight, alice, bob, start, gate):
+    need_accounts("gridalice", "gridbob")
+    rest, folder = start(Rest(tight, alice)), tight.state_dir / "accounts" / alice.account
+
+    def grow_until(name, condition):
+        """Keep writing, because other tests may free as much of the disk meanwhile."""
+        for _ in range(20):
+            with (folder / name).open("ab") as file:
+                file.write(bytes(25 << 20))
+            time.sleep(1.2)
+            if condition():
+                return
+        raise AssertionError(f"{name} went unnoticed")
+
+    job = rest.script(f"touch {folder}/core; {gate.wait}; exit 3")
+    gate.await_job()
+    grow_until("core", lambda: (folder / "core").stat().st_size == 0)
+    wait_until(lambda: tight.events("account.trimmed"), "the admin to be told")
+    gate.open()
+    assert rest.wait(job)["exit_code"] == 3
+
+    grow_until("fork/0123456789abcdef.record", lambda: rest.get("/health").json["status"] == "degraded")
+    assert "limits.account_mib" in rest.try_submit("&(executable=/bin/true)")["error"]["message"]
+    start(Rest(tight, bob)).submit("&(executable=/bin/true)")
