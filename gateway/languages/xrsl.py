@@ -74,7 +74,7 @@ def read_xrsl(tree: Specification) -> Activity:
         log_folder=given.text("gmlog"),
         resources=_resources(given, "seconds" if is_for_server else "minutes", notes),
         platforms=platforms(given.text("opsys"), None, given.text("architecture")),
-        software=tuple(_software(relation) for relation in effective if relation.key == "runtimeenvironment"),
+        software=tuple(_software(each) for each in effective if each.key == "runtimeenvironment" and each.values),
         name=given.text("jobname"),
         queue=given.text("queue"),
         priority=given.number("priority"),

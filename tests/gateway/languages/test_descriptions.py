@@ -1,10 +1,13 @@
 """ADL, xRSL and Globus RSL, each read into the one job request."""
 
 import random
+from contextlib import suppress
 
 import pytest
 
+from gateway.languages import xrsl
 from gateway.languages.descriptions import split_descriptions
+from gateway.languages.rsl.request import SUBMIT
 from gateway.model.context import JobContext
 from gateway.model.documents import Language
 from gateway.model.request import Ending, Spool, Transfer
@@ -347,3 +350,30 @@ def test_a_client_that_says_it_pushes_data_is_told_that_only_listed_inputs_are_a
     request = read(adl(staging="<ClientDataPush>true</ClientDataPush><InputFile><Name>a</Name></InputFile>")).request
     assert request.staging.uploads == (f"{SESSION}/a",)
     assert "ClientDataPush is ignored" in request.notes[0]
+
+
+def test_a_runtime_environment_with_no_value_is_absent_like_any_other_attribute():
+    assert job(f"{TRUE}(runtimeenvironment=)") == job(TRUE, Language.XRSL)
+
+
+@pytest.mark.parametrize(("language", "attributes"), [(Language.XRSL, xrsl.ATTRIBUTES), (Language.RSL, SUBMIT)])
+def test_every_attribute_takes_or_clearly_refuses_a_value_of_any_shape(language, attributes):
+    shapes = [
+        "",
+        '""',
+        '"" ""',
+        "()",
+        '("")',
+        '("" "")',
+        '(a "" "")',
+        "((a))",
+        "-1",
+        "²",
+        "9" * 5000,
+        '(a "https://[")',
+    ]
+    accepted = 0
+    for text in (f"{TRUE}({name}{test}{shape})" for name in attributes for test in ("=", "<") for shape in shapes):
+        with suppress(JobError):
+            accepted += bool(read(text, language))
+    assert accepted > len(attributes)
