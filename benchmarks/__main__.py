@@ -21,6 +21,7 @@ PARTS = (
     "slurm",
     "cpu",
     "scale",
+    "accounts",
     "accounting",
     "pool_summary",
     "slurm_summary",

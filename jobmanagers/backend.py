@@ -5,7 +5,7 @@ The server, the launcher and the agents know a back end only through this interf
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -17,6 +17,7 @@ from infoprovider.model.source import DEFAULT_SCHEDD, SlotSource
 from infoprovider.settings import InfoSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.findings import Finding
+from jobmanagers.listing import QueueLister
 from jobmanagers.pool_view import PoolView
 from jobmanagers.transfer_tool import TransferTool
 
@@ -24,8 +25,9 @@ if TYPE_CHECKING:  # Commands that only read the settings start faster without T
     from infoprovider.support.reactor import Reactor
     from jobmanagers.manager import JobManager, Reporter
 
-Listing = dict[str, list[tuple[str, ...]]]
-"""For each of an account's jobs in a scheduler's queue, its rows there. Only the back end knows their columns."""
+
+async def _at_once(_job: JobDescription) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class ManagerContext:
     pool: Callable[[], PoolView]  # returns the latest view
     report: Reporter
     report_outage: Callable[[str], None]  # takes the reason why the scheduler cannot be asked, or "" once it can
-    site_listing: Callable[[], Listing | None] = lambda: None  # returns the account's part of `Backend.list_jobs`
+    wait_for_home: Callable[[JobDescription], Awaitable[None]] = _at_once  # returns once its files can be reached
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     """One way to run jobs, with its settings.
 
     A subclass has the field `settings`, for its table in gridgate.toml. It is sent to the agents as it is.
-    Only `create_manager`, `list_jobs`, `transfer_tools` and `run_probe` may block or import a scheduler's own library.
+    Only `create_manager`, `transfer_tools` and `run_probe` may block or import a scheduler's own library.
     """
 
     runs_on_head_node: ClassVar[bool] = False
@@ -84,6 +86,8 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     """The most copies in one job, unless its queue says otherwise."""
     relay_seconds: ClassVar[float] = 2
     """How often a running job's output is sent to a terminal that waits for it."""
+    agent_modules: ClassVar[tuple[str, ...]] = ()
+    """What `create_manager` imports. It is loaded once, before any agent starts."""
     fixed_settings: ClassVar[tuple[str, ...]] = ()
     """The keys of its table that a reload cannot change."""
 
@@ -104,15 +108,6 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
     def away_seconds(self) -> float:
         """How long a machine that has left the pool is still expected back."""
         return 0
-
-    @property
-    def poll_seconds(self) -> float | None:
-        """The longest pause between two calls of `list_jobs`, or None if the back end needs no such calls."""
-        return None
-
-    def list_jobs(self, accounts: Iterable[str]) -> dict[str, Listing]:
-        """List these accounts' jobs with one query. The server calls this in a thread. Raises `PoolError`."""
-        raise NotImplementedError
 
     def instances(self) -> dict[str, Self]:
         """Return the back end as it is for each of its schedds, by their names. Each has its own job managers."""
@@ -165,6 +160,10 @@ class Backend(msgspec.Struct, frozen=True, tag=True):
         """Raise `JobError` if the job's native options ask for something that its owner may not have."""
 
     def create_manager(self, context: ManagerContext) -> JobManager:
+        raise NotImplementedError
+
+    def create_lister(self, reactor: Reactor) -> QueueLister:
+        """Return what lists the scheduler's jobs in the server. A back end that runs on the head node needs none."""
         raise NotImplementedError
 
     def transfer_tools(self) -> list[TransferTool]:

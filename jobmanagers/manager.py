@@ -1,7 +1,7 @@
 """The interface of a job manager. One runs in each account's agent, as that account."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from signal import Signals
@@ -14,6 +14,7 @@ from infoprovider.support.services import ServiceTree
 from jobmanagers.backend import Backend
 from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import Cause, Fault
+from jobmanagers.listing import Rows
 from jobmanagers.states import State
 
 
@@ -153,8 +154,13 @@ class JobManager(ServiceTree, ABC):
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         """Use the site's changed settings. Those in `Backend.fixed_settings` are the same as before."""
 
-    def note_listed(self, job_ids: Iterable[str]) -> None:
-        """Take the news that these jobs' rows in `ManagerContext.site_listing` have changed."""
+    @property
+    @abstractmethod
+    def is_idle(self) -> bool:
+        """Whether it has nothing to do until the server's `QueueLister` finds news of one of its jobs."""
+
+    def note_listed(self, jobs: Mapping[str, Rows]) -> None:
+        """Look at these jobs, of which the server's `QueueLister` has found these rows."""
 
     async def explain(self, job_id: str, job: JobDescription) -> str:
         """Say in a sentence why the job waits, or return "" if it is only being started."""

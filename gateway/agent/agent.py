@@ -4,14 +4,16 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import msgspec
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.threads import deferToThread
-from twisted.logger import Logger
+from twisted.logger import Logger, LogLevel
 
 from gateway.agent import messages, outputs, session, workspace
+from gateway.agent.home import Home
 from gateway.agent.messages import Advance, Message
 from gateway.agent.places import Places
 from gateway.agent.staging import Stager
@@ -23,7 +25,7 @@ from infoprovider.support.background import Work, in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import ServiceTree
 from jobmanagers.arrays import Array, task_id
-from jobmanagers.backend import Listing, ManagerContext
+from jobmanagers.backend import ManagerContext
 from jobmanagers.backends import backend_of
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import JobManager, Outcome, Status, failed
@@ -45,10 +47,11 @@ class Agent(ServiceTree):
         super().__init__()
         self._reactor = reactor
         self._send = send
-        self.is_set_up = False
+        self.is_set_up = self.has_failed = False
         self._setup: messages.AgentSetup
         self._pool = PoolView()
-        self._listings: dict[str, Listing] = {}  # by job manager
+        self._home = Home(reactor)
+        self._tidying = 0  # jobs
         self._stores = Stores()
         self._places = Places()
         self._work: dict[str, Deferred[None]] = {}  # by job
@@ -65,8 +68,8 @@ class Agent(ServiceTree):
                 self._configure(message)
             case messages.PoolUpdate():
                 self._pool = message.pool
-            case messages.Listed():
-                self._note_listed(message)
+            case messages.Listed(manager, jobs) if manager in self.namedServices:
+                self._manager(manager).note_listed(jobs)
             case Advance():
                 self._advance(message)
             case messages.Ask():
@@ -84,13 +87,16 @@ class Agent(ServiceTree):
             else:
                 self._manager(name).disownServiceParent()
 
-    def _note_listed(self, news: messages.Listed) -> None:
-        listing = self._listings.setdefault(news.manager, {})
-        listing.update(news.changed)
-        for job_id in news.gone:
-            del listing[job_id]
-        if news.manager in self.namedServices:
-            self._manager(news.manager).note_listed([*news.changed, *news.gone])
+    def _state(self) -> messages.AgentState:
+        trouble, account = "", self._setup.account
+        if self.has_failed:
+            trouble = f"the agent of the account {account} has had an internal error; the gateway's log has it"
+        elif problem := self._home.problem():
+            trouble = f"the files of the account {account} cannot be reached: {problem}"
+        is_busy = self._work or self._tidying or self.has_failed
+        return messages.AgentState(
+            not is_busy and all(self._manager(name).is_idle for name in self.namedServices), trouble
+        )
 
     def _advance(self, job: Advance) -> None:
         """Start the work that the job's state calls for, in place of any earlier work on that job."""
@@ -117,10 +123,16 @@ class Agent(ServiceTree):
         await self._stager.stage_out(job)
 
     async def _stage(self, job: Advance, transfers: Callable[[Advance], Work]) -> None:
-        fault = None
-        try:
+        async def stage() -> None:
             await self._stager.create_workspace(job)
             await transfers(job)
+
+        fault = None
+        try:
+            if job.ending is Ending.CANCEL:
+                await stage()
+            else:
+                await self._home.use(job.request.description, stage)
         except Exception as error:
             fault = _as_fault(error)
         self._send(messages.Staged(job.job_id, job.state, job.restarts, fault))
@@ -140,9 +152,7 @@ class Agent(ServiceTree):
             return
         elif job.state is State.SUBMITTING and not manager.was_given(job.job_id):
             try:
-                await self._stager.create_workspace(job)
-                await self._stores.prepare_run(job.request)
-                manager.submit(job.job_id, description)
+                await self._home.use(description, partial(self._submit, manager, job))
             except Exception as error:
                 self._report(job.job_id, failed(_as_fault(error)))
         else:
@@ -154,6 +164,11 @@ class Agent(ServiceTree):
         if not job.paused:
             await self._stager.relay_output(job, self._setup.backends[job.manager].relay_seconds)
 
+    async def _submit(self, manager: JobManager, job: Advance) -> None:
+        await self._stager.create_workspace(job)
+        await self._stores.prepare_run(job.request)
+        manager.submit(job.job_id, job.request.description)
+
     async def _reply(self, ask: messages.Ask) -> None:
         try:
             value, fault = await self._answer(ask.question), None
@@ -164,7 +179,7 @@ class Agent(ServiceTree):
     async def _answer(self, question: messages.AnyQuestion) -> object:
         match question:
             case messages.Ping():
-                pass
+                return self._state()
             case messages.Check(manager, request):
                 await self._stager.check(request)
                 for job in sample_tasks(request.description):
@@ -205,6 +220,10 @@ class Agent(ServiceTree):
 
     def _report(self, job_id: str, status: Status) -> None:
         if status.outcome and (job := self._with_manager.pop(job_id, None)):
+            if self._lacked_its_home(job):
+                self._reactor.callLater(0, self._submit_again, job)
+                self._with_manager[job_id] = job
+                return
             outcome = with_script_failure(job.request.description, status.outcome)
             status = replace(status, outcome=outcome)
             if job.request.staging.only_tidies and not (job.fault or outcome.fault):
@@ -212,12 +231,27 @@ class Agent(ServiceTree):
                 return
         self._send(messages.Reported(job_id, status))
 
+    def _lacked_its_home(self, job: Advance) -> bool:
+        """Tell whether a job has failed before its scheduler got it, because its files went away."""
+        is_new = job.state is State.SUBMITTING and not job.fault and job.manager in self.namedServices
+        return (
+            is_new
+            and not self._manager(job.manager).was_given(job.job_id)
+            and bool(self._home.problem(job.request.description))
+        )
+
+    def _submit_again(self, job: Advance) -> None:
+        if self._with_manager.get(job.job_id) is job:
+            self._advance(job)
+
     async def _tidy_and_report(self, job_id: str, request: JobRequest, status: Status, outcome: Outcome) -> None:
         """Do a stage-out that delivers nothing before the end is reported. That saves the server a step."""
         is_done = False
+        self._tidying += 1
         try:
             is_done = await deferToThread(outputs.tidy_early, request, Ending.of_exit(outcome.exit_code))
         finally:
+            self._tidying -= 1
             self._send(messages.Reported(job_id, status, staged_out=is_done))
 
     def _managers_like(self, name: str) -> list[JobManager]:
@@ -239,7 +273,7 @@ class Agent(ServiceTree):
                 pool=lambda: self._pool,
                 report=self._report,
                 report_outage=lambda problem: self._send(messages.SchedulerDown(name, problem)),
-                site_listing=lambda: self._listings.get(name),
+                wait_for_home=self._home.wait,
             )
             manager = self._setup.backends[name].create_manager(context)
             manager.setName(name)
@@ -258,5 +292,5 @@ def _as_fault(error: Exception) -> Fault:
         raise error
     if isinstance(error, JobError):
         return error.fault
-    log.failure("An agent failed")
+    log.failure("An agent failed", level=LogLevel.error)
     return Fault(Cause.UNAVAILABLE, f"internal error; please tell the site's admin: {error!r}")

@@ -12,10 +12,10 @@ from twisted.python.failure import Failure
 from gateway.model.encoding import pack, unpack
 from gateway.model.request import Ending, JobRequest
 from gateway.settings.storage import StorageSettings
-from jobmanagers.backend import Listing
 from jobmanagers.backends import AnyBackend
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Fault
+from jobmanagers.listing import Rows
 from jobmanagers.manager import Action, Status
 from jobmanagers.pool_view import PoolView
 from jobmanagers.states import State
@@ -51,11 +51,10 @@ class PoolUpdate(Message, frozen=True):
 
 
 class Listed(Message, frozen=True):
-    """Says which of the account's jobs have changed in a scheduler's queue, and which have left it."""
+    """Says that the scheduler's queue differs from what the server knows of these jobs, which the agent has."""
 
     manager: str
-    changed: Listing
-    gone: list[str]
+    jobs: dict[str, Rows]
 
 
 class Advance(Message, frozen=True):
@@ -77,7 +76,7 @@ class Advance(Message, frozen=True):
 
 
 class Ping(Message, frozen=True):
-    """Asks whether the agent still answers."""
+    """Asks for the `AgentState`."""
 
 
 class Check(Message, frozen=True):
@@ -255,6 +254,13 @@ class Answer(Message, frozen=True):
     fault: Fault | None = None
 
 
+class AgentState(msgspec.Struct, frozen=True):
+    """Answers `Ping`."""
+
+    is_idle: bool  # it may be ended, because all its jobs can wait for news from their scheduler
+    trouble: str  # why its work cannot go on
+
+
 class Piece(msgspec.Struct, frozen=True):
     """Answers `ReadFile`."""
 
@@ -317,7 +323,8 @@ class SchedulerDown(Message, frozen=True):
 
 
 ToAgent = AgentSetup | PoolUpdate | Listed | Advance | Ask
-FromAgent = Answer | Reported | Staged | Withdrawn | SchedulerDown
+Report = Reported | Staged | Withdrawn | SchedulerDown
+FromAgent = Answer | Report
 
 
 class Channel(Int32StringReceiver):
@@ -338,6 +345,10 @@ class Channel(Int32StringReceiver):
             self.sendString(pack(message))
         else:
             self._early.append(message)
+
+    def send_first(self, *messages: Message) -> None:
+        """Put messages before those that wait for the connection."""
+        self._early[:0] = messages
 
     def connectionMade(self) -> None:
         early, self._early = self._early, []

@@ -13,18 +13,19 @@ import socket
 import subprocess
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
 import msgspec
 
 from gateway.config import Config, ConfigError, load
 from gateway.launcher import systemd
+from gateway.launcher.agents import AgentTemplate
 from gateway.launcher.log import log
 from gateway.launcher.ports import Ports
+from gateway.launcher.signals import blocked
 from gateway.model.encoding import decode, encode
 from gateway.security import accounts
 from gateway.security.accounts import Account
@@ -32,10 +33,8 @@ from jobmanagers.faults import JobError, describe_error
 
 FIXED_SETTINGS = ("user", "state_dir", "listen", "gram_port", "https_port")  # of [gateway], until the launcher ends
 _LOCK_SECONDS = 7  # longer than a stopping server takes to finish its requests
-_AGENTS_END_SECONDS = 2
 _MAX_OPEN_FILES = 1 << 16
 _ADMIN_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
-_PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # for agents, not for jobs
 
 
 class LauncherRequest(msgspec.Struct, frozen=True):
@@ -60,7 +59,6 @@ class LauncherProcess:
         self._settings_file = settings_file.absolute()
         self._config = self._last_read = load(settings_file)
         self._ports = Ports(self._config.gateway)
-        self._agents: defaultdict[str, list[subprocess.Popen[bytes]]] = defaultdict(list)
         self._server: subprocess.Popen[bytes] | None = None
         self._stopping = self._restarting = self._has_served = False
 
@@ -68,6 +66,7 @@ class LauncherProcess:
         """Run until a signal stops the gateway, and return the exit code. Raises `ConfigError` if it cannot start."""
         signal.pthread_sigmask(signal.SIG_BLOCK, _ADMIN_SIGNALS)
         user = accounts.server_account(self._config)
+        self._server_group = user.gid
         os.umask(0o022)
         _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(max_files, _MAX_OPEN_FILES), max_files))
@@ -75,14 +74,16 @@ class LauncherProcess:
             lock = self._lock_state()
             self._make_folder(self._config.gateway.own_dir, user)
             self._make_apel_folder(self._config)
+            for records in (self._config.gateway.state_dir / "accounts").iterdir():
+                self._show_to_server(records)
             self._ports.open_all()
+            self._template = AgentTemplate(self._config)
         except OSError as error:
             raise ConfigError(describe_error(error)) from error
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         signal.signal(signal.SIGHUP, self._pass_on)
         signal.signal(signal.SIGUSR2, self._restart)
-        signal.signal(signal.SIGCHLD, self._reap_agents)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _ADMIN_SIGNALS)
         while not self._stopping:
             started = time.monotonic()
@@ -93,7 +94,7 @@ class LauncherProcess:
             if not self._stopping:
                 log("error", f"The server ended with status {code}, and is started again")
                 time.sleep(max(0, started + 1 - time.monotonic()))
-        self._end_agents()
+        self._template.stop()
         # Until the next launcher has its handlers, these signals would kill it.
         signal.pthread_sigmask(signal.SIG_BLOCK, _ADMIN_SIGNALS)
         if self._restarting:
@@ -140,10 +141,9 @@ class LauncherProcess:
     def _run_server(self, user: Account, lock: int) -> int:
         """Start the server, answer its requests until it ends, and return its exit code."""
         launcher_end, server_end = socket.socketpair()
-        environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
         # The server inherits the block, and lifts it when it can reload. A SIGHUP waits until then.
-        with server_end, _blocked(signal.SIGHUP):
-            self._server = self._start("gateway.server", user, server_end, environment, pass_fds=[lock])
+        with server_end, blocked(signal.SIGHUP):
+            self._server = self._start_server(user, server_end, lock)
         if self._stopping:
             self._server.terminate()
         with launcher_end, suppress(ConnectionError), launcher_end.makefile("rb") as requests:
@@ -198,53 +198,34 @@ class LauncherProcess:
         return []
 
     def _start_agent(self, account: Account) -> list[socket.socket]:
-        """Start the account's agent in place of any earlier one. Return the sockets for its messages and its log."""
-        _kill_agents(self._agents[account.name])
-        self._make_folder(accounts.records_dir(account.name, self._config), account)
-        environment = {"HOME": account.home, "LOGNAME": account.name, "PATH": os.defpath}
-        environment |= {name: os.environ[name] for name in _PYTHON_VARIABLES if name in os.environ}
-        for backend in self._config.backends().values():
-            environment |= backend.environment()
-        # A user can take over their agent, so the agent gets no descriptor of the gateway's log.
-        (server_end, agent_end), (log_reader, log_writer) = socket.socketpair(), socket.socketpair()
-        with agent_end, log_writer:
-            options = {"stdout": log_writer, "stderr": log_writer}
-            agent = self._start("gateway.agent", account, agent_end, environment, **options)
-            self._agents[account.name].append(agent)
-        systemd.move_to_jobs_cgroup(agent.pid, account.name)
-        return [server_end, log_reader]
+        folder = accounts.records_dir(account.name, self._config)
+        self._make_folder(folder, account)
+        self._show_to_server(folder)
+        return self._template.start_agent(account, self._config)
 
-    def _start(
-        self, module: str, account: Account, channel: socket.socket, environment: dict[str, str], **options: Any
-    ) -> subprocess.Popen[bytes]:
-        """Run a Python module as the account, in a new session, with `channel` as its standard input."""
-        options |= accounts.process_options(account, self._config)
-        command = accounts.python_command(self._config, "-m", module)
+    def _show_to_server(self, records: Path) -> None:
+        """Let the server watch an account's records for news, so that the account needs no agent for that."""
+        if self._config.gateway.user:
+            os.chown(records, -1, self._server_group, follow_symlinks=False)
+            records.chmod(0o750)
+
+    def _start_server(self, user: Account, channel: socket.socket, lock: int) -> subprocess.Popen[bytes]:
+        """Run the server as its account, in a new session, with `channel` as its standard input."""
+        environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
+        command = accounts.python_command(self._config, "-m", "gateway.server")
+        options = accounts.process_options(user, self._config)
         try:
             return subprocess.Popen(
-                command, stdin=channel.fileno(), env=environment, cwd="/", start_new_session=True, **options
+                command,
+                stdin=channel.fileno(),
+                env=environment,
+                cwd="/",
+                start_new_session=True,
+                pass_fds=[lock],
+                **options,
             )
         except PermissionError:
-            raise ConfigError(f"{account.name} cannot run {sys.executable}: install where all can read it") from None
-
-    def _reap_agents(self, *_: object) -> None:
-        """Handle SIGCHLD: for each agent that has ended, kill the rest of its process group and reap it."""
-        with _blocked(signal.SIGCHLD):
-            for agents in list(self._agents.values()):
-                for agent in list(agents):
-                    if os.waitid(os.P_PID, agent.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                        _kill_agents([agent])
-                        agent.wait()
-                        agents.remove(agent)
-
-    def _end_agents(self) -> None:
-        """Kill the agents, and wait until they are reaped. One that is stuck on a file server is left behind."""
-        for agents in self._agents.values():
-            _kill_agents(agents)
-        deadline = time.monotonic() + _AGENTS_END_SECONDS
-        while any(self._agents.values()) and time.monotonic() < deadline:
-            time.sleep(0.01)
-            self._reap_agents()
+            raise ConfigError(f"{user.name} cannot run {sys.executable}: install where all can read it") from None
 
     def _pass_on(self, number: int, _frame: object) -> None:
         if self._server:
@@ -271,23 +252,3 @@ class LauncherProcess:
         if self._server and not self._stopping:
             self._server.terminate()
         self._stopping = True
-
-
-def _kill_agents(agents: list[subprocess.Popen[bytes]]) -> None:
-    """Kill agents with their process groups, which hold their transfers but not their fork jobs.
-
-    The agents must not have been reaped: until then, nothing else can have their groups' ids.
-    """
-    with _blocked(signal.SIGCHLD):
-        for agent in agents:
-            os.killpg(agent.pid, signal.SIGKILL)
-
-
-@contextmanager
-def _blocked(number: signal.Signals) -> Iterator[None]:
-    """Block a signal, so that its handler cannot run inside the `with` block."""
-    earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, earlier_mask)

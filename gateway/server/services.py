@@ -30,12 +30,11 @@ from gateway.server.jobs.dependencies import Dependencies
 from gateway.server.jobs.input_stores import InputStores
 from gateway.server.jobs.intake import Intake
 from gateway.server.jobs.lifecycle import Lifecycle
-from gateway.server.jobs.listings import QueuePoller
 from gateway.server.jobs.pool_updates import PoolUpdates
-from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.schedds import Schedds
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.stuck import StuckJobs
+from gateway.server.jobs.tracker import Tracker
 from gateway.server.reload import Reloader
 from gateway.server.rest.front_end import RestFrontEnd
 from gateway.server.site_status import SiteStatusReporter
@@ -67,13 +66,13 @@ class Server(ServiceTree):
         reader = Reader(reactor, database)
         apel = ApelPublisher(reactor, config, database, reader)
         self.store = store = JobStore(database)
-        agents = Agents(reactor, config, launcher)
+        agents = Agents(reactor, config, launcher, store.live)
         lifecycle = Lifecycle(time.time, config, store, agents)
         schedds = Schedds(reactor, config, store, lifecycle, agents, monitor)
         lifecycle.choose_manager = schedds.choose
-        recovery = Recovery(database, store, lifecycle, agents)
         arrays, dependencies = Arrays(reactor, store, lifecycle), Dependencies(store, lifecycle)
-        agents.on_report, agents.on_agent_lost = arrays.on_report, recovery.resume
+        agents.on_report, agents.on_agent_lost = arrays.on_report, lifecycle.resend
+        agents.on_troubles_changed = lambda: reactor.callLater(0, lifecycle.start_waiting_jobs)
         self.account_use = account_use = AccountUse(database)
         try:
             access = Access(config, account_use)
@@ -81,7 +80,7 @@ class Server(ServiceTree):
             raise ConfigError(describe_error(error)) from None
         account_folders = AccountFolders(reactor, config, database, agents)
         intake = Intake(config, database, store, lifecycle, arrays, agents, monitor, account_folders)
-        job_control = JobControl(reactor, store, lifecycle, agents, recovery)
+        job_control = JobControl(reactor, store, lifecycle, agents)
         ban_enforcer = BanEnforcer(reactor, access, store, lifecycle, job_control)
         lifecycle.is_evidence = ban_enforcer.is_evidence
         lifecycle.subscribe(account_use.note)
@@ -92,12 +91,8 @@ class Server(ServiceTree):
         self.health = health = Health(reactor)
         stuck_jobs = StuckJobs(time.time, store, lifecycle)
         site_status = SiteStatusReporter(intake, agents, schedds, monitor, access, health)
-        for part in (intake, account_folders, database.damaged, site_status, stuck_jobs, host):
+        for part in (intake, account_folders, database.damaged, agents, site_status, stuck_jobs, host):
             health.add(part.problems)
-        polled = [name for name, backend in config.backends().items() if backend.poll_seconds]
-
-        async def check_agents() -> None:
-            agents.check_agents(busy={job.account for job in store.live.values()})
 
         super().__init__(
             LogLimits(reactor),
@@ -119,9 +114,7 @@ class Server(ServiceTree):
             account_folders,
             dependencies,
             Deadlines(reactor, store, lifecycle, agents, dependencies, stuck_jobs),
-            Periodic(reactor, config.limits.request_seconds / 2, check_agents),
             PoolUpdates(config, database, monitor, agents),
-            *(QueuePoller(reactor, config, name, store, lifecycle, agents) for name in polled),
             # The rules may have changed since the last run, so this comes before any stored job can start.
             ban_enforcer,
             arrays,
@@ -178,7 +171,7 @@ class Server(ServiceTree):
                 self.reloader,
                 health,
             ),
-            recovery,
+            Tracker(reactor, config, store, lifecycle, agents),
         )
 
     async def start(self) -> None:

@@ -44,6 +44,7 @@ class LimitSettings(Table, frozen=True):
     tasks_per_identity: Positive = 1_000_000
     description_mib: Positive = 2048
     description_mib_per_identity: Positive = 512
+    agents: Positive = 256
     connections: Positive = 2048
     connections_per_address: Positive = 256
     request_seconds: Seconds = 30

@@ -4,7 +4,7 @@ The HTCondor bindings hold the GIL while they wait for a daemon, so no thread ca
 A request or a reply is one line of JSON, on the child's standard input or output.
 """
 
-import ctypes
+import gc
 import os
 import signal
 import sys
@@ -17,17 +17,18 @@ import msgspec
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.error import ProcessExitedAlready
 from twisted.internet.interfaces import IProcessTransport
+from twisted.internet.process import Process
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
+from infoprovider.support.linux import die_with_parent
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Lock
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
-_PR_SET_PDEATHSIG = 1
 log = Logger()
 
 
@@ -56,8 +57,13 @@ class Worker(Generic[Reply]):
         *,
         environment: Mapping[str, str],
         deadline: float,
+        forked_main: Callable[[], None] | None = None,
     ) -> None:
-        """Prepare a worker. `deadline` is the default timeout of each call, in seconds."""
+        """Prepare a worker. `deadline` is the default timeout of each call, in seconds.
+
+        With `forked_main`, the child is a fork of this process that calls it. That saves loading the module again.
+        """
+        self._forked_main = forked_main
         self._reactor = reactor
         self._module = module
         self._replies: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(reply_type)
@@ -105,11 +111,34 @@ class Worker(Generic[Reply]):
             child = _Child(self._module)
             arguments = [sys.executable, "-P", "-m", self._module, str(os.getpid())]
             try:
-                self._reactor.spawnProcess(child, sys.executable, arguments, self._environment)
+                if self._forked_main:
+                    _Fork(self._forked_main, self._reactor, sys.executable, arguments, self._environment, None, child)
+                else:
+                    self._reactor.spawnProcess(child, sys.executable, arguments, self._environment)
             except OSError as error:
                 raise WorkerError(f"cannot start {self._module}: {error}") from error
             self._child = child
         return self._child
+
+
+class _Fork(Process):
+    """A child process with Twisted's pipes, which calls a function where Twisted would execute a program."""
+
+    def __init__(self, main: Callable[[], None], *arguments: Any) -> None:
+        self._main = main
+        super().__init__(*arguments)
+
+    def _trySpawnInsteadOfFork(self, *_: Any) -> bool:
+        return False
+
+    def _execChild(self, _path: Any, _uid: Any, _gid: Any, _program: Any, arguments: Any, _environment: Any) -> None:
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        gc.freeze()  # The parent's objects must not close their descriptors, whose numbers are in new use.
+        gc.enable()
+        sys.argv = arguments[-2:]
+        self._main()
 
 
 class _Child(ProcessProtocol):
@@ -155,27 +184,16 @@ class _Child(ProcessProtocol):
 
 def serve(handler: Callable[[Request], object], request_type: type[Request] | UnionType) -> None:
     """Answer requests, in the child, until the parent exits. Any exception except WorkerError ends the child."""
-    _die_with_parent(int(sys.argv[1]))
+    die_with_parent(int(sys.argv[1]))
     # Ctrl-C reaches the whole process group, and the parent may have last requests to make.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     requests: msgspec.json.Decoder[Request] = msgspec.json.Decoder(request_type)
-    with os.fdopen(os.dup(1), "wb") as replies:
+    with os.fdopen(os.dup(1), "wb") as replies, open(0, "rb") as lines:
         os.dup2(2, 1)  # What a library prints must not be mistaken for a reply.
-        for line in sys.stdin.buffer:
+        for line in lines:
             try:
                 frame = _Frame(reply=msgspec.Raw(msgspec.json.encode(handler(requests.decode(line)))))
             except WorkerError as error:
                 frame = _Frame(error=str(error))
             replies.write(msgspec.json.encode(frame) + b"\n")
             replies.flush()
-
-
-def _die_with_parent(parent: int) -> None:
-    """Ask the kernel to kill this process when its parent exits.
-
-    A child that is stuck in the bindings would never notice that its input has closed.
-    """
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        sys.exit()

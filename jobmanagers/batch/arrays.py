@@ -61,12 +61,18 @@ class WholeArrays:
         self._follow = follow
         self._report = report
         self._arrays: dict[str, _Followed] = {}
+        self._removals = 0  # of cancelled tasks that have entered the queue
 
     def __contains__(self, job_id: str) -> bool:
         return job_id in self._arrays
 
     def get(self, job_id: str) -> BatchJob | None:
         return self._arrays[job_id].job if job_id in self._arrays else None
+
+    @property
+    def is_idle(self) -> bool:
+        """An array that seems stuck must be looked at once more, so it keeps the manager busy."""
+        return not (self._removals or any(each.work or each.idle_with for each in self._arrays.values()))
 
     def expects(self, job_id: str) -> bool:
         """Tell whether this is a task that has yet to enter the queue."""
@@ -105,8 +111,7 @@ class WholeArrays:
             return
         followed.cancelled.add(number)
         followed.to_bar.add(number)
-        while followed.work and self._arrays.get(followed.job.id) is followed:
-            await followed.work_ended.wait()
+        await self.await_work(followed.job.id)
         await self._repeat(partial(self._bar, followed))
 
     async def _bar(self, followed: _Followed) -> None:
@@ -125,8 +130,14 @@ class WholeArrays:
             self._follow(job_id, followed.in_queue[job_id])
         elif followed and number in followed.cancelled:
             followed.cancelled.remove(number)
-            remove = partial(self._system.remove, _task(followed, number), _REASON)
-            in_background(self._repeat(remove))
+            in_background(self._remove_task(_task(followed, number)))
+
+    async def _remove_task(self, task: BatchJob) -> None:
+        self._removals += 1
+        try:
+            await self._repeat(partial(self._system.remove, task, _REASON))
+        finally:
+            self._removals -= 1
 
     def report(self, job_id: str, status: Status) -> None:
         """Pass on a report of any job. An array's end is reported after those of its tasks."""
@@ -136,6 +147,11 @@ class WholeArrays:
             self._end_if_over(followed)
         else:
             self._report(job_id, status)
+
+    async def await_work(self, job_id: str) -> None:
+        """Return once the array is not being submitted, taken up or removed."""
+        while (followed := self._arrays.get(job_id)) and followed.work:
+            await followed.work_ended.wait()
 
     async def reconcile(self) -> None:
         """Look for tasks whose entry into the queue was missed, and for arrays of which no more will come."""

@@ -1,7 +1,6 @@
 """The job manager for any batch system. It submits jobs, follows them, and reports each change."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,20 +10,23 @@ from twisted.internet.interfaces import IDelayedCall
 from twisted.internet.task import deferLater
 from twisted.internet.threads import deferToThread
 
-from infoprovider.support.background import in_background
+from infoprovider.support.background import every, in_background
 from infoprovider.support.services import Periodic
+from infoprovider.support.waits import Signal
 from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.batch.arrays import WholeArrays
 from jobmanagers.batch.calls import SchedulerCalls
-from jobmanagers.batch.progress import Progress, QueueEntry
+from jobmanagers.batch.progress import Progress
 from jobmanagers.batch.remover import Remover
 from jobmanagers.batch.submitter import Submitter
 from jobmanagers.batch.system import BatchJob, BatchSystem
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, Fault, JobError
+from jobmanagers.listing import Rows
 from jobmanagers.manager import CANCELLED, Action, JobManager, Outcome, Status, failed
 from jobmanagers.states import State
 
+_RETRY_SECONDS = 1
 _REFRESHES_AT_ONCE = 200  # before other work gets its turn
 _REFRESH_DELAY = 0.0001  # seconds for each copy, because every refresh ends by looking at all of them
 
@@ -60,9 +62,25 @@ class BatchManager(JobManager):
         self._jobs: dict[str, _Followed] = {}
         self._arrays = WholeArrays(system, self._calls, self._submitter, self.follow, context.report)
         self._report = self._arrays.report
+        self._wait_for_home = context.wait_for_home
+        self._ending: set[str] = set()  # the jobs whose results are being put in place
+        self._due: set[str] = set()  # those to compare with the queue
+        self._became_due = Signal()
+        self._comparisons = 0  # that are under way
         system.watch(self._on_news)
 
+    @property
+    def is_idle(self) -> bool:
+        if self._ending or self._due or self._comparisons or not self._arrays.is_idle or not self._system.is_idle:
+            return False
+        return not any(followed.awaits_scheduler or followed.next_refresh for followed in self._jobs.values())
+
+    async def start(self) -> None:
+        self._comparing = every(self._clock, 0, self._compare_due_jobs)
+        await super().start()
+
     async def stop(self) -> None:
+        self._comparing.cancel()
         self._arrays.stop()
         jobs, self._jobs = self._jobs, {}
         for followed in jobs.values():
@@ -83,20 +101,22 @@ class BatchManager(JobManager):
     def submit(self, job_id: str, job: JobDescription) -> None:
         if job.array:
             self._arrays.submit(self._batch_job(job_id, job), job.array)
-        elif job_id not in self._jobs:
+        elif job_id not in self._jobs and job_id not in self._ending:
             followed = self._add(job_id, job)
             followed.submitting = in_background(self._submit(followed))
 
     def follow(self, job_id: str, job: JobDescription) -> None:
         if job.array:
             self._arrays.follow(self._batch_job(job_id, job), job.array)
-        elif job_id not in self._jobs:
+        elif job_id not in self._jobs and job_id not in self._ending:
             self._add(job_id, job)
             self._refresh_soon(job_id)
 
     def cancel(self, job_id: str, job: JobDescription) -> None:
         if job.array:
             self._arrays.cancel(self._batch_job(job_id, job), job.array)
+            return
+        if job_id in self._ending:
             return
         followed = self._jobs.get(job_id) or self._add(job_id, job)
         if followed.submitting:
@@ -126,6 +146,12 @@ class BatchManager(JobManager):
             )
         if job is None or not await self._calls.call(partial(self._system.act, job, action)):
             raise JobError(Cause.WRONG_STATE, f"{self._system.title} cannot {action} the job in its present state")
+
+    def note_listed(self, jobs: Mapping[str, Rows]) -> None:
+        self._system.note_rows(
+            {job_id: rows for job_id, rows in jobs.items() if job_id in self._jobs or job_id in self._arrays}
+        )
+        self._compare_soon(jobs)
 
     async def explain(self, job_id: str, job: JobDescription) -> str:
         followed = self._jobs.get(job_id)
@@ -175,17 +201,19 @@ class BatchManager(JobManager):
         self._refresh(followed)
         if was_queued or not self._is_followed(followed):
             self._refresh_soon(followed.job.id)
-            return
-        if not followed.progress.copies and not followed.job.record.exists():
+        elif not followed.progress.copies and not followed.job.record.exists():
             self._end(followed, failed(CANCELLED))
-            return
-        # The job has ended, was lost, or never arrived.
-        with suppress(JobError):
-            await self._compare(followed, [])
+        else:  # The job has ended, was lost, or never arrived.
+            self._compare_soon([followed.job.id])
 
     def _end(self, followed: _Followed, status: Status) -> None:
         async def collect_and_report(outcome: Outcome) -> None:
-            outcome = await deferToThread(self._system.collect_results, followed.job.description, outcome)
+            try:
+                if not followed.removing:
+                    await self._wait_for_home(followed.job.description)
+                outcome = await deferToThread(self._system.collect_results, followed.job.description, outcome)
+            finally:
+                self._ending.discard(followed.job.id)
             self._report(followed.job.id, replace(status, outcome=outcome))
 
         if not self._is_followed(followed):
@@ -193,6 +221,7 @@ class BatchManager(JobManager):
         del self._jobs[followed.job.id]
         self._submitter.note_ended_job()
         if followed.progress.copies and status.outcome:
+            self._ending.add(followed.job.id)
             in_background(collect_and_report(status.outcome))
         else:
             self._report(followed.job.id, status)
@@ -209,7 +238,9 @@ class BatchManager(JobManager):
             self._refresh(followed)
 
         followed = self._jobs.get(job_id)
-        if followed and followed.next_refresh is None:
+        if not self._system.has_faster_source:
+            self._compare_soon([job_id])
+        elif followed and followed.next_refresh is None:
             delay = _REFRESH_DELAY * followed.job.description.count
             followed.next_refresh = self._clock.callLater(delay, refresh, followed)
 
@@ -229,49 +260,88 @@ class BatchManager(JobManager):
                 followed.reported = status
                 self._report(followed.job.id, status)
 
-    async def reconcile(self) -> None:
-        """Compare all the account's jobs with one listing of the queue. A job that is not listed has ended."""
-        await self._arrays.reconcile()
-        await self._compare_with_queue(self._jobs.values())
+    # Comparing with the queue.
 
-    async def _compare_with_queue(self, wanted: Iterable[_Followed]) -> bool:
-        """Return whether the scheduler answered."""
-        submitted = [followed for followed in wanted if not followed.awaits_scheduler]
-        if not submitted and not self._calls.outage:
-            return True
-        before = [dict(followed.progress.copies) for followed in submitted]
-        jobs = {followed.job.id: followed.job for followed in submitted}
+    async def reconcile(self) -> None:
+        """Compare all the jobs that this manager follows with one listing of the queue."""
+        await self._compare_with_queue([*self._jobs], with_arrays=True)
+
+    def _compare_soon(self, job_ids: Iterable[str]) -> None:
+        self._due.update(job_ids)
+        self._became_due.fire()
+
+    async def _compare_due_jobs(self) -> None:
+        if not self._due:
+            await self._became_due.wait()
+            await deferLater(self._clock, 0)  # so that jobs which come together are looked at together
+        due, self._due = self._due, set()
+        if not await self._compare_with_queue(due, with_arrays=any(job_id in self._arrays for job_id in due)):
+            self._due |= due
+            await deferLater(self._clock, _RETRY_SECONDS)
+
+    async def _compare_with_queue(self, job_ids: Collection[str], *, with_arrays: bool) -> bool:
+        """Return whether the scheduler answered. A job that it does not list has ended."""
+        self._comparisons += 1
         try:
-            queue = await self._calls.call(partial(self._system.list_queue, jobs))
-            for number, (followed, copies) in enumerate(zip(submitted, before, strict=True), 1):
-                if number % _REFRESHES_AT_ONCE == 0:
-                    await deferLater(self._clock, 0)
-                self._refresh(followed)
-                # The listing is out of date for a job that has changed meanwhile.
-                if self._is_followed(followed) and followed.progress.copies == copies:
-                    await self._compare(followed, queue.get(followed.job.id, []))
+            if with_arrays:
+                for job_id in job_ids:
+                    await self._arrays.await_work(job_id)
+                await self._arrays.reconcile()
+            submitted = [each for each in map(self._jobs.get, job_ids) if each and not each.awaits_scheduler]
+            if submitted or self._calls.outage:
+                await self._end_absent(await self._update_from_queue(submitted))
         except JobError:
             return False
+        finally:
+            self._comparisons -= 1
         return True
 
-    async def _compare(self, followed: _Followed, queued: list[QueueEntry]) -> None:
-        """Update a job from its entries in the queue, or else from the history. If neither has its end, it is lost."""
-        entries = queued or await self._calls.call(partial(self._system.read_history, followed.job))
-        if (
-            not entries
-            and await self._calls.call(partial(self._system.was_forgotten, followed.job))
-            and not followed.removing
-        ):
-            followed.progress = self._system.track(followed.job)
-            followed.submitting = in_background(self._submit(followed))
+    async def _update_from_queue(self, submitted: list[_Followed]) -> list[_Followed]:
+        """Return those of the jobs that are not in the queue."""
+        before, absent = [dict(followed.progress.copies) for followed in submitted], []
+        queue = await self._calls.call(partial(self._system.list_queue, _by_id(submitted)))
+        for number, (followed, copies) in enumerate(zip(submitted, before, strict=True), 1):
+            if number % _REFRESHES_AT_ONCE == 0:
+                await deferLater(self._clock, 0)
+            self._refresh(followed)
+            # The listing is out of date for a job that has changed meanwhile.
+            if not self._is_followed(followed) or followed.progress.copies != copies:
+                continue
+            if entries := queue.get(followed.job.id):
+                followed.progress.update(entries, left_queue=False)
+                self._act_on_progress(followed)
+            else:
+                absent.append(followed)
+        return absent
+
+    async def _end_absent(self, absent: list[_Followed]) -> None:
+        """End jobs as the history says. One of which it has no end is lost."""
+        if not absent:
             return
-        followed.progress.update(entries, left_queue=not queued)
-        self._act_on_progress(followed)
-        if queued:
-            return
-        if followed.removing and not followed.progress.copies:
-            self._end(followed, failed(CANCELLED))
-        else:
-            message = f"how the job ended cannot be known: {self._system.title} has no record of its end"
-            outcome = followed.progress.with_usage(Outcome(fault=Fault(Cause.LOST, message)))
-            self._end(followed, Status(State.FINISHING, outcome=outcome))
+        if not absent[0].removing:
+            await self._wait_for_home(absent[0].job.description)
+        history = await self._calls.call(partial(self._system.read_history, _by_id(absent)))
+        for followed in absent:
+            entries = history.get(followed.job.id, [])
+            is_forgotten = not entries and await self._system_forgot(followed)
+            if not self._is_followed(followed) or followed.submitting:
+                continue
+            if is_forgotten and not followed.removing:
+                followed.progress = self._system.track(followed.job)
+                followed.submitting = in_background(self._submit(followed))
+                continue
+            followed.progress.update(entries, left_queue=True)
+            self._act_on_progress(followed)
+            if followed.removing and not followed.progress.copies:
+                self._end(followed, failed(CANCELLED))
+            else:
+                message = f"how the job ended cannot be known: {self._system.title} has no record of its end"
+                outcome = followed.progress.with_usage(Outcome(fault=Fault(Cause.LOST, message)))
+                self._end(followed, Status(State.FINISHING, outcome=outcome))
+
+    async def _system_forgot(self, followed: _Followed) -> bool:
+        return await self._calls.call(partial(self._system.was_forgotten, followed.job))
+
+
+def _by_id(jobs: Iterable[_Followed]) -> dict[str, BatchJob]:
+    return {followed.job.id: followed.job for followed in jobs}

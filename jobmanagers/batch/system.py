@@ -10,6 +10,7 @@ from jobmanagers.arrays import task_id
 from jobmanagers.backend import Backend
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.description import JobDescription
+from jobmanagers.listing import Rows
 from jobmanagers.manager import Action, Outcome
 
 
@@ -62,6 +63,7 @@ class BatchSystem(ServiceTree, ABC):
     """
 
     title: str  # the scheduler's name, for messages
+    has_faster_source = False  # whether `track` and `watch` tell of a job without a query
     has_alternatives = False  # whether another scheduler could take its jobs while it is down
 
     @abstractmethod
@@ -81,8 +83,8 @@ class BatchSystem(ServiceTree, ABC):
         """Return the entries of these jobs that are in the queue, by the job's id. Use one query for all of them."""
 
     @abstractmethod
-    async def read_history(self, job: BatchJob) -> list[QueueEntry]:
-        """Return the entries of a job that has left the queue, or none if the scheduler has forgotten it."""
+    async def read_history(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
+        """Return the entries of these jobs, which have left the queue, unless the scheduler has forgotten them."""
 
     @abstractmethod
     async def remove(self, job: BatchJob, reason: str) -> bool:
@@ -95,6 +97,11 @@ class BatchSystem(ServiceTree, ABC):
     @abstractmethod
     async def explain(self, job: BatchJob) -> str:
         """Say in a sentence why the job waits in the queue."""
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has no work of its own under way."""
+        return True
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         """Use the site's changed settings, as in `JobManager.reconfigure`."""
@@ -132,6 +139,9 @@ class BatchSystem(ServiceTree, ABC):
     async def bar_tasks(self, array: BatchJob, numbers: Collection[int]) -> None:
         """Keep these tasks of a whole array from ever starting, even while the gateway is down."""
         raise NotImplementedError
+
+    def note_rows(self, jobs: Mapping[str, Rows]) -> None:
+        """Take what the server's listing has just found of these jobs. `list_queue` is called next."""
 
     def track(self, job: BatchJob) -> Progress:
         """Return what keeps the job's progress. Override this and `watch` to use a faster source than the queue."""

@@ -24,9 +24,11 @@ from jobmanagers.condor.settings import CondorSettings
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError
 from jobmanagers.findings import Finding, ok, warning
+from jobmanagers.listing import QueueLister
 from jobmanagers.transfer_tool import TransferTool
 
 if TYPE_CHECKING:
+    from infoprovider.support.reactor import Reactor
     from jobmanagers.manager import JobManager
 
 _USUAL_CONFIGS = ("~/.condor/condor_config", "/etc/condor/condor_config", "/usr/local/etc/condor_config")
@@ -43,6 +45,7 @@ class CondorBackend(Backend, frozen=True):
     settings: CondorSettings
     schedd: str = DEFAULT_SCHEDD
 
+    agent_modules: ClassVar[tuple[str, ...]] = ("jobmanagers.batch.manager", "jobmanagers.condor.system")
     fixed_settings: ClassVar[tuple[str, ...]] = (
         *("enabled", "config", "away_seconds", "scarce_wait_seconds", "timeout_seconds", "reconcile_seconds"),
     )
@@ -136,6 +139,11 @@ class CondorBackend(Backend, frozen=True):
 
         return BatchManager(context, CondorSystem(context, self), self.settings.reconcile_seconds)
 
+    def create_lister(self, reactor: "Reactor") -> QueueLister:
+        from jobmanagers.condor.tracking.lister import CondorLister
+
+        return CondorLister(reactor, self.settings, self.address_file, self.environment())
+
     def transfer_tools(self) -> list[TransferTool]:
         from jobmanagers.condor.transfer_plugins import plugin_tools
 
@@ -148,7 +156,7 @@ class CondorBackend(Backend, frozen=True):
 
     def run_probe(self, name: str, context: ProbeContext) -> Iterable[Finding]:
         if not self.is_enabled:
-            text = "no HTCondor configuration is in use, so only fork is served"
+            text = "no HTCondor configuration is in use"
             return [warning(text, "set condor.config") if self.settings.enabled else ok(text)]
         from jobmanagers.condor.checks.central import probe_central_collectors
         from jobmanagers.condor.checks.daemons import probe_collector, probe_schedd

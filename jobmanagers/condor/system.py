@@ -4,18 +4,23 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
+import htcondor2
+from twisted.internet.defer import Deferred
 from twisted.internet.threads import deferToThread
 
 from infoprovider.condor.collector import condor_head_node
+from infoprovider.support.background import in_background
 from jobmanagers.arrays import TASK, placeholders, read_numbers, task_id
 from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.batch.line import MAX_GROUP
 from jobmanagers.batch.progress import Progress, QueueEntry
-from jobmanagers.batch.system import BatchJob, BatchSystem, Rendered, SchedulerBusy, Submitted
+from jobmanagers.batch.system import BatchJob, BatchSystem, Rendered, SchedulerBusy, SchedulerUnreachable, Submitted
 from jobmanagers.condor.admission import Admission
 from jobmanagers.condor.backend import CondorBackend
 from jobmanagers.condor.expressions import string
@@ -25,16 +30,17 @@ from jobmanagers.condor.schedd.client import Schedd
 from jobmanagers.condor.schedd.clusters import cluster_kind, merge
 from jobmanagers.condor.schedd.config import read_schedd_config
 from jobmanagers.condor.schedd.idle_claims import IdleClaims
-from jobmanagers.condor.schedd.preference_timer import PreferenceTimer
 from jobmanagers.condor.schedd.requests import (
     Act,
     BarTasks,
     BlockStarts,
+    DropPreferences,
     Find,
     ListArrays,
     ListHistory,
     ListQueue,
     MatchMachines,
+    Reply,
     Submit,
 )
 from jobmanagers.condor.submit import arrays, returned
@@ -52,9 +58,11 @@ from jobmanagers.condor.submit.wrapper import needs_wrapper, write_wrapper
 from jobmanagers.condor.tracking.event_log import LogWatcher
 from jobmanagers.condor.tracking.events import queue_entry
 from jobmanagers.condor.tracking.holds import BY_OWNER, CANNOT_START
+from jobmanagers.condor.tracking.lister import OVERDUE
 from jobmanagers.condor.tracking.progress import LogProgress
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, using_file
+from jobmanagers.listing import Rows
 from jobmanagers.manager import Action, Outcome
 from jobmanagers.tasks import sample_tasks
 
@@ -64,16 +72,19 @@ _NOT_FOUND = 127  # a shell's exit code
 
 class CondorSystem(BatchSystem):
     title = "HTCondor"
+    has_faster_source = True
 
     def __init__(self, context: ManagerContext, backend: CondorBackend) -> None:
         self._context = context
+        htcondor2.reload_config()  # The agents' template has loaded the bindings with no configuration.
         settings = backend.settings
         self._schedd = Schedd(context.reactor, settings.timeout_seconds)
-        self._preference_timer = PreferenceTimer(context.reactor, self._schedd, settings.scarce_wait_seconds)
+        self._drop_preferences = DropPreferences(settings.scarce_wait_seconds)
+        self._dropping: Deferred[None] | None = None
         self._config = read_schedd_config()
         self.reconfigure(backend, context.software)
         self._idle_claims = IdleClaims(context.reactor, self._schedd)
-        super().__init__(self._schedd, self._preference_timer, self._idle_claims)
+        super().__init__(self._schedd, self._idle_claims)
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         backend = cast(CondorBackend, backend)
@@ -81,6 +92,24 @@ class CondorSystem(BatchSystem):
         self._schedd.address_file = backend.address_file
         self.has_alternatives = len(settings.address_files) > 1
         self._admission = Admission(settings, software, condor_head_node(), context.account, context.pool, self._config)
+
+    @property
+    def is_idle(self) -> bool:
+        return self._idle_claims.is_idle and (self._dropping is None or self._dropping.called)
+
+    def note_rows(self, jobs: Mapping[str, Rows]) -> None:
+        """Let the jobs that have waited long enough for an ordinary machine take a scarce one.
+
+        This edits them. A requirement on the time would need no edit, but would give every job an autocluster of its
+        own, and so a turn of its own with the negotiator.
+        """
+
+        async def drop_preferences() -> None:
+            with suppress(SchedulerUnreachable):  # The next listing will find them again.
+                await self._schedd.ask(self._drop_preferences)
+
+        if any(OVERDUE in rows for rows in jobs.values()):
+            self._dropping = in_background(drop_preferences())
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         self._plan(job, files_ready=files_ready)
@@ -131,22 +160,15 @@ class CondorSystem(BatchSystem):
             raise SchedulerBusy(reply.delay)
         if not reply.submitted:
             raise JobError(Cause.SCHEDULER, f"HTCondor refused the job: {reply.refusal}")
-        self._preference_timer.note_waiting_job()
         return Submitted(reply.requirements, str(reply.cluster))
 
     async def find(self, job: BatchJob) -> Submitted | None:
         reply = await self._schedd.ask(Find(_constraint(job), _first_log(job)))
-        self._preference_timer.note_waiting_job()
         return Submitted(reply.requirements, str(reply.cluster or "")) if reply.submitted else None
 
     async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
         constraint = _any_of(jobs.values()) if len(jobs) <= MAX_GROUP else f"{JOB_ID} isnt undefined"
-        queue = defaultdict(list)
-        for ad in (await self._schedd.ask(ListQueue(constraint))).ads:
-            job = jobs.get(ad.get(JOB_ID, ""))
-            if job and ad.get(RUN_ID, "") == job.description.run_id:
-                queue[job.id].append(queue_entry(ad, job.description, left_queue=False))
-        return dict(queue)
+        return _entries(await self._schedd.ask(ListQueue(constraint)), jobs, left_queue=False)
 
     async def list_arrays(self, jobs: Sequence[BatchJob]) -> dict[str, bool]:
         reply = await self._schedd.ask(ListArrays())
@@ -156,9 +178,19 @@ class CondorSystem(BatchSystem):
     async def bar_tasks(self, array: BatchJob, numbers: Collection[int]) -> None:
         await self._schedd.ask(BarTasks(_constraint(array), sorted(numbers)))
 
-    async def read_history(self, job: BatchJob) -> list[QueueEntry]:
-        reply = await self._schedd.ask(ListHistory(_constraint(job), queued_copies(job.description)))
-        return [queue_entry(ad, job.description, left_queue=True) for ad in reply.ads]
+    async def read_history(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
+        """One scan serves many jobs, because for a job that is not there it reads the whole history."""
+        entries: dict[str, list[QueueEntry]] = {}
+        remaining = iter(jobs.values())
+        while group := list(islice(remaining, MAX_GROUP)):
+            # The history's helper cannot read the table of `_any_of`.
+            runs = ",".join(f"{job.id}-{job.description.run_id}" for job in group)
+            constraint = f'stringListMember(strcat({JOB_ID}, "-", {RUN_ID} ?: ""), {string(runs)})'
+            reply = await self._schedd.ask(
+                ListHistory(constraint, sum(queued_copies(job.description) for job in group))
+            )
+            entries |= _entries(reply, jobs, left_queue=True)
+        return entries
 
     async def remove(self, job: BatchJob, reason: str) -> bool:
         return (await self._schedd.ask(Act("Remove", _constraint(job), reason))).changed > 0
@@ -182,7 +214,6 @@ class CondorSystem(BatchSystem):
         return explanation.text((await self._schedd.ask(question)).groups)
 
     def track(self, job: BatchJob) -> Progress:
-        self._preference_timer.note_waiting_job()
         if job.description.task and job.description.task.is_throttled:
             self._idle_claims.note_new_task()
         return LogProgress(job.record, job.description)
@@ -206,6 +237,15 @@ class CondorSystem(BatchSystem):
         return replace(
             outcome, exit_code=None, fault=replace(CANNOT_START, message=f"{CANNOT_START.message}: {problem}")
         )
+
+
+def _entries(reply: Reply, jobs: Mapping[str, BatchJob], *, left_queue: bool) -> dict[str, list[QueueEntry]]:
+    entries = defaultdict(list)
+    for ad in reply.ads:
+        job = jobs.get(ad.get(JOB_ID, ""))
+        if job and ad.get(RUN_ID, "") == job.description.run_id:
+            entries[job.id].append(queue_entry(ad, job.description, left_queue=left_queue))
+    return dict(entries)
 
 
 def _constraint(job: BatchJob) -> str:

@@ -36,6 +36,7 @@ class ForkBackend(Backend, frozen=True):
     runs_on_head_node: ClassVar[bool] = True
     max_count: ClassVar[int] = 128
     relay_seconds: ClassVar[float] = 0.2
+    agent_modules: ClassVar[tuple[str, ...]] = ("jobmanagers.fork.manager",)
 
     @property
     def is_enabled(self) -> bool:

@@ -60,6 +60,10 @@ class ForkManager(JobManager):
         if self._spawner:
             self._spawner.close()
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._starting or self._running or self._lost)
+
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         if files_ready:
             check_streams(job)

@@ -9,15 +9,16 @@ from msgspec import structs
 
 from infoprovider.model.source import SlotSource
 from infoprovider.slurm.source import slurm_source
-from jobmanagers.backend import Backend, JobOwner, Listing, ManagerContext, Probe, ProbeContext
+from jobmanagers.backend import Backend, JobOwner, ManagerContext, Probe, ProbeContext
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.findings import Finding
+from jobmanagers.listing import QueueLister
 from jobmanagers.slurm.options import absorb
-from jobmanagers.slurm.queue import list_jobs
 from jobmanagers.slurm.settings import SlurmSettings
 
 if TYPE_CHECKING:
+    from infoprovider.support.reactor import Reactor
     from jobmanagers.manager import JobManager
 
 _CONTROLLER = Probe("Slurm", "controller", as_job_account=False, seconds=30)
@@ -27,7 +28,8 @@ _TRIAL_JOB = Probe("Slurm", "trial_job", as_job_account=True, seconds=60)
 class SlurmBackend(Backend, frozen=True):
     settings: SlurmSettings
 
-    fixed_settings: ClassVar[tuple[str, ...]] = ("config", "poll_seconds")
+    agent_modules: ClassVar[tuple[str, ...]] = ("jobmanagers.batch.manager", "jobmanagers.slurm.system")
+    fixed_settings: ClassVar[tuple[str, ...]] = ("config", "bin_dir", "poll_seconds", "reconcile_seconds")
 
     def resolve(self) -> Self:
         config, bin_dir = self.settings.config, self.settings.bin_dir
@@ -48,13 +50,6 @@ class SlurmBackend(Backend, frozen=True):
     @property
     def held_seconds(self) -> float:
         return self.settings.held_seconds
-
-    @property
-    def poll_seconds(self) -> float:
-        return self.settings.poll_seconds
-
-    def list_jobs(self, accounts: Iterable[str]) -> dict[str, Listing]:
-        return list_jobs(self.settings, accounts)
 
     def user_lists(self) -> dict[str, tuple[str, ...]]:
         return {f"projects.{name}": users for name, users in self.settings.projects.items()}
@@ -78,10 +73,15 @@ class SlurmBackend(Backend, frozen=True):
                 raise JobError(Cause.BAD_VALUE, message, "project")
 
     def create_manager(self, context: ManagerContext) -> "JobManager":
-        from jobmanagers.batch.polling import PollingManager
+        from jobmanagers.batch.manager import BatchManager
         from jobmanagers.slurm.system import SlurmSystem
 
-        return PollingManager(context, SlurmSystem(context, self.settings), self.settings.poll_seconds)
+        return BatchManager(context, SlurmSystem(context, self.settings), self.settings.reconcile_seconds)
+
+    def create_lister(self, reactor: "Reactor") -> QueueLister:
+        from jobmanagers.slurm.lister import SlurmLister
+
+        return SlurmLister(self.settings)
 
     def probes(self) -> tuple[Probe, ...]:
         return (_CONTROLLER, _TRIAL_JOB) if self.is_enabled else ()

@@ -18,7 +18,7 @@ from jobmanagers.description import JobDescription, Resources
 from jobmanagers.faults import JobError
 from jobmanagers.findings import Finding, ok, problem, warning
 from jobmanagers.slurm import admission, sbatch
-from jobmanagers.slurm.queue import Row, list_jobs
+from jobmanagers.slurm.queue import list_jobs
 from jobmanagers.slurm.settings import SlurmSettings
 from jobmanagers.slurm.states import entries
 
@@ -66,8 +66,8 @@ def _run_trial(settings: SlurmSettings, job: JobDescription, cluster: Cluster, a
     deadline = time.monotonic() + WAIT_SECONDS
     try:
         while time.monotonic() < deadline:
-            rows = [Row(*cells) for cells in list_jobs(settings, [account]).get(account, {}).get(_JOB_ID, ())]
-            for entry in entries(job, [row for row in rows if row.arrayjobid == slurm_id], cluster):
+            rows = list_jobs(settings, [account]).get((account, _JOB_ID, job.run_id), [])
+            for entry in entries(job, rows, cluster):
                 if entry.status and (outcome := entry.status.outcome):
                     if outcome.fault:
                         remedy = "share the accounts' homes with the nodes, or set gateway.spool_dir to a shared folder"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from infoprovider.formats import wording
 from infoprovider.model.cluster import Cluster, NodeGroup, Partition
-from infoprovider.model.platform_names import ANY_PLATFORM, select
+from infoprovider.model.platform_names import select_with_arch
 from infoprovider.model.platforms import Platform, normal_arch, normal_os_family
 from infoprovider.model.versions import compare_versions
 from jobmanagers.binaries import Binary
@@ -111,14 +111,11 @@ class Placer:
 
     def _named(self, name: str, default_arches: Collection[str]) -> list[Platform]:
         """Return the platforms that a name selects. A system's family alone keeps the default architecture."""
-        if (selection := select(name, self._present)) is None:
+        if (platforms := select_with_arch(name, self._present, default_arches)) is None:
             offered = sorted(platform.name for platform in self._present)
             message = f"there is no platform {name}; this cluster has {', '.join(offered)}"
             raise JobError(Cause.NO_MACHINE, message + did_you_mean(name, offered), "platform")
-        has_arch = selection.platforms or selection.arch or name.lower() == ANY_PLATFORM
-        return [
-            each for each in self._present if selection.includes(each) and (has_arch or each.arch in default_arches)
-        ]
+        return platforms
 
     def _target(self, places: list[_Place]) -> Target:
         partitions = tuple(dict.fromkeys(place.partition.name for place in places))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from infoprovider.slurm.commands import read_table
 from infoprovider.slurm.settings import ClusterSettings
-from jobmanagers.backend import Listing
 
 _PREFIX = "gridgate-"
 _OVER = frozenset(
@@ -47,15 +46,15 @@ def job_name(job_id: str, run_id: str) -> str:
     return f"{_PREFIX}{job_id}-{run_id}"
 
 
-def list_jobs(settings: ClusterSettings, accounts: Iterable[str]) -> dict[str, Listing]:
-    """Return the rows of these accounts' jobs, with those that have just ended. Blocks, and raises `PoolError`."""
+def list_jobs(settings: ClusterSettings, accounts: Iterable[str]) -> dict[tuple[str, str, str], list[Row]]:
+    """Return the rows of these accounts' jobs, by account, job id and run id. Blocks, and raises `PoolError`.
+
+    Jobs that have ended stay in the list for Slurm's MinJobAge.
+    """
     options = ("--all", "--array", "--states=all", f"--user={','.join(accounts)}")
-    listings: dict[str, Listing] = defaultdict(dict)
+    jobs = defaultdict(list)
     for account, *cells in read_table(settings, "squeue", ("username", *Row._fields), *options):
-        row = Row(*cells)
-        if row.name.startswith(_PREFIX):
-            if row.state == "PENDING":  # Its times are guesses, which change all the time.
-                row = row._replace(starttime="", endtime="")
-            job_id = row.name.removeprefix(_PREFIX).rpartition("-")[0]
-            listings[account].setdefault(job_id, []).append(tuple(row))
-    return dict(listings)
+        if (row := Row(*cells)).name.startswith(_PREFIX):
+            job_id, _, run_id = row.name.removeprefix(_PREFIX).rpartition("-")
+            jobs[account, job_id, run_id].append(row)
+    return dict(jobs)

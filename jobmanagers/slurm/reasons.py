@@ -1,6 +1,7 @@
 """Slurm's reasons why a job waits, in plain words."""
 
 import re
+from functools import lru_cache
 
 from jobmanagers.manager import Holder
 from jobmanagers.slurm.queue import Row
@@ -38,6 +39,7 @@ def holder(row: Row) -> Holder | None:
     return Holder.SYSTEM if row.state in _HELD_STATES else _look_up(row.reason)[1]
 
 
+@lru_cache
 def _look_up(reason: str) -> tuple[str, Holder | None]:
     meanings = (meaning for pattern, meaning in _REASONS.items() if re.fullmatch(pattern, reason))
     return next(meanings, ("it is in Slurm's queue", None))

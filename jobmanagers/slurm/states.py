@@ -21,7 +21,7 @@ from jobmanagers.states import State
 
 _ACTIVE = dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING"), State.RUNNING)
 _ACTIVE |= dict.fromkeys(("SUSPENDED", "STOPPED"), State.SUSPENDED)
-_LEAVING = ("COMPLETING", "STAGE_OUT")  # They hide the final state.
+_LEAVING = ("COMPLETING", "STAGE_OUT")
 _FAULTS = {
     "CANCELLED": Fault(Cause.REMOVED, "the job was cancelled in Slurm"),
     "TIMEOUT": Fault(Cause.LIMIT, "Slurm ended the job at its time limit", "max_wall_time"),
@@ -65,18 +65,23 @@ def _own_row(twins: Sequence[Row], record: Record) -> Row | None:
     return min(twins, key=lambda row: row.is_over, default=None)
 
 
+def state_of(row: Row) -> State | None:
+    """Return None while the job's final state is hidden. A state that is not known counts as waiting."""
+    if row.state in _LEAVING:
+        return None
+    if row.is_over:
+        return State.FINISHING
+    return _ACTIVE.get(row.state) or (State.HELD if holder(row) else State.QUEUED)
+
+
 def _status(job: JobDescription, row: Row | None, record: Record) -> Status | None:
-    if row and row.state in _LEAVING:
+    if (state := state_of(row) if row else State.FINISHING) is None:
         return None
     host = next(iter(expand(record.nodes or (row.nodelist if row else ""))), "")
-    status = Status(State.QUEUED, batch_id=row.arrayjobid if row else record.slurm_id, host=host)
-    if row is None or row.is_over:
-        return replace(status, state=State.FINISHING, outcome=_outcome(job, row, record))
-    if row.state in _ACTIVE:
-        return replace(status, state=_ACTIVE[row.state])
-    if held_by := holder(row):
-        return replace(status, state=State.HELD, reason=in_words(row.reason), held_by=held_by)
-    return status
+    status = Status(state, batch_id=row.arrayjobid if row else record.slurm_id, host=host)
+    if row and state is State.HELD:
+        return replace(status, reason=in_words(row.reason), held_by=holder(row))
+    return replace(status, outcome=_outcome(job, row, record)) if state is State.FINISHING else status
 
 
 def _outcome(job: JobDescription, row: Row | None, record: Record) -> Outcome:

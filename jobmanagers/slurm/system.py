@@ -2,8 +2,7 @@
 
 import os
 import re
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,12 +15,13 @@ from infoprovider.model.cluster import Cluster
 from infoprovider.slurm.cluster import read_cluster
 from infoprovider.slurm.commands import CommandFailed, run
 from infoprovider.support.waits import Lock, shielded
-from jobmanagers.backend import Backend, Listing, ManagerContext
+from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.batch.progress import Progress, QueueEntry
 from jobmanagers.batch.streams import join_copies
 from jobmanagers.batch.system import BatchJob, BatchSystem, SchedulerBusy, SchedulerUnreachable, Submitted
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import JobError, describe_error
+from jobmanagers.listing import Rows
 from jobmanagers.manager import Action, Holder, Outcome
 from jobmanagers.slurm import admission, folder, sbatch
 from jobmanagers.slurm.backend import SlurmBackend
@@ -32,7 +32,6 @@ from jobmanagers.slurm.states import entries
 
 T = TypeVar("T")
 
-_UNTIL_LISTED_SECONDS = 5  # how long the site's listing may take to show a new job
 _MAX_REQUEST_LENGTH = 4000
 # For each action: which copies it applies to, and the command that takes their ids.
 _ACTIONS: dict[Action, tuple[Callable[[Row], bool], tuple[str, ...]]] = {
@@ -52,7 +51,7 @@ class SlurmSystem(BatchSystem):
         self._context = context
         self._settings = settings
         self._own_view: Cluster | None = None
-        self._new_jobs: dict[str, tuple[float, list[Row]]] = {}  # with the time at which each was submitted
+        self._news: dict[str, list[Row]] = {}  # what the next `list_queue` need not ask for
         self._changing = Lock()
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
@@ -66,11 +65,9 @@ class SlurmSystem(BatchSystem):
 
     async def submit(self, job: BatchJob, text: str) -> Submitted:
         slurm_id, request = await self._change(partial(self._submit, job))
-        if self._context.site_listing() is not None:
-            name, copies = job_name(job.id, job.description.run_id), folder.copies(job.description)
-            reason = "JobHeldUser" if job.description.starts_held else "None"
-            rows = [Row(name, slurm_id, str(copy), "PENDING", reason) for copy in range(copies)]
-            self._new_jobs[job.id] = time.monotonic(), rows
+        name, copies = job_name(job.id, job.description.run_id), folder.copies(job.description)
+        reason = "JobHeldUser" if job.description.starts_held else "None"
+        self._news[job.id] = [Row(name, slurm_id, str(copy), "PENDING", reason) for copy in range(copies)]
         return Submitted(" ".join(request)[:_MAX_REQUEST_LENGTH])
 
     def _submit(self, job: BatchJob) -> tuple[str, list[str]]:
@@ -86,22 +83,23 @@ class SlurmSystem(BatchSystem):
 
         return Submitted() if await self._change(was_submitted) else None
 
+    def note_rows(self, jobs: Mapping[str, Rows]) -> None:
+        self._news |= {job_id: [Row(*cells) for cells in rows] for job_id, rows in jobs.items()}
+
     async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
-        """Take the rows from the site's listing. Only for a job that is not there does this account ask by itself."""
-        listing, oldest = self._context.site_listing() or {}, time.monotonic() - _UNTIL_LISTED_SECONDS
-        self._new_jobs = {job_id: new for job_id, new in self._new_jobs.items() if new[0] > oldest}
-        rows = {job.id: _rows(job, listing) or self._new_jobs.get(job.id, (0, []))[1] for job in jobs.values()}
+        """Ask Slurm only if the site's listing has not just brought the rows of all these jobs."""
+        rows = {job.id: _of_this_run(job, self._news.pop(job.id, [])) for job in jobs.values()}
 
         def read() -> dict[str, list[QueueEntry]]:
             if not (rows and all(rows.values())):
                 own = self._list_now()
-                rows.update((job.id, _rows(job, own)) for job in jobs.values() if not rows[job.id])
+                rows.update((job.id, _rows(job, own)) for job in jobs.values())
             return {job.id: self._entries(job, rows[job.id]) for job in jobs.values() if rows[job.id]}
 
         return await _in_thread(read)
 
-    async def read_history(self, job: BatchJob) -> list[QueueEntry]:
-        return await _in_thread(partial(self._entries, job, []))
+    async def read_history(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
+        return await _in_thread(lambda: {job.id: self._entries(job, []) for job in jobs.values()})
 
     async def was_forgotten(self, job: BatchJob) -> bool:
         """A controller that is killed loses the jobs of its last seconds. Otherwise Slurm has ended the job."""
@@ -137,7 +135,7 @@ class SlurmSystem(BatchSystem):
             return all(ids)
 
         for job in jobs:
-            self._new_jobs.pop(job.id, None)
+            self._news.pop(job.id, None)
         return await self._change(remove)
 
     async def act(self, job: BatchJob, action: Action) -> bool:
@@ -158,7 +156,7 @@ class SlurmSystem(BatchSystem):
         return await self._change(act)
 
     async def explain(self, job: BatchJob) -> str:
-        rows = _rows(job, self._context.site_listing() or {}) or _rows(job, await _in_thread(self._list_now))
+        rows = _rows(job, await _in_thread(self._list_now))
         return next((in_words(row.reason) for row in rows if row.state == "PENDING"), "")
 
     def track(self, job: BatchJob) -> Progress:
@@ -183,16 +181,20 @@ class SlurmSystem(BatchSystem):
             self._own_view = read_cluster(self._settings)
         return self._own_view
 
-    def _list_now(self) -> Listing:
-        return next(iter(list_jobs(self._settings, [str(os.geteuid())]).values()), {})
+    def _list_now(self) -> dict[str, list[Row]]:
+        """Return the rows of this account's jobs, by their names in Slurm."""
+        return {rows[0].name: rows for rows in list_jobs(self._settings, [str(os.geteuid())]).values()}
 
     async def _change(self, work: Callable[[], T]) -> T:
         """Run one change at a time. A thread cannot be cancelled, so a removal must wait for an sbatch in flight."""
         return await shielded(self._changing.run(_in_thread, work))
 
 
-def _rows(job: BatchJob, listing: Mapping[str, Collection[tuple[str, ...]]]) -> list[Row]:
-    rows = (Row(*cells) for cells in listing.get(job.id, ()))
+def _rows(job: BatchJob, listing: Mapping[str, list[Row]]) -> list[Row]:
+    return listing.get(job_name(job.id, job.description.run_id), [])
+
+
+def _of_this_run(job: BatchJob, rows: list[Row]) -> list[Row]:
     return [row for row in rows if row.name == job_name(job.id, job.description.run_id)]
 
 

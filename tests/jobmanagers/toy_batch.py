@@ -74,8 +74,8 @@ class ToySystem(BatchSystem):
     async def list_queue(self, jobs):
         return {job.id: [QueueEntry(0, Status(toy.state))] for job in jobs.values() for toy in self._queued(job)}
 
-    async def read_history(self, job):
-        return [toy.history_entry() for toy in self._all(job) if not toy.is_in_queue]
+    async def read_history(self, jobs):
+        return {job.id: [toy.history_entry() for toy in self._all(job) if not toy.is_in_queue] for job in jobs.values()}
 
     async def remove(self, job, reason):
         queued = self._queued(job)

@@ -82,15 +82,22 @@ class Gateway(Gatekeeper):
         return [line for line in lines if line.get("event") == name]
 
     def processes(self, module):
-        """The launcher's living children that run "gateway.server" or "gateway.agent"."""
+        """The living "gateway.server" or "gateway.agent" processes. The agents are children of their template."""
         found = []
         for child in self.children():
             with suppress(psutil.Error):
-                found += [child] if module in child.cmdline() else []
-        return found
+                if module in child.cmdline():
+                    found += child.children() if module == "gateway.agent" else [child]
+        return [process for process in found if _is_alive(process)]
 
     def command(self):
         return [self.program, "serve", "--config", self.config]
+
+
+def _is_alive(process):
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def job_id(contact_or_id):

@@ -12,4 +12,4 @@ class TestSlurm(Contract):
 
     @pytest.fixture
     def create_manager(self, slurm):
-        return SlurmBackend(SlurmSettings(slurm.config, poll_seconds=0.05)).resolve().create_manager
+        return SlurmBackend(SlurmSettings(slurm.config, reconcile_seconds=0.05)).resolve().create_manager

@@ -1,28 +1,25 @@
-"""The server's side of the agents. It starts one for each account that has work, and again if that one dies."""
+"""The server's side of the agents. An account has one only while there is work for it, and the site only so many."""
 
-import itertools
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import resource
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
-import msgspec
-from twisted.internet.defer import Deferred
-from twisted.internet.defer import TimeoutError as TimedOut
 from twisted.internet.interfaces import IDelayedCall
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
-from twisted.protocols.basic import LineOnlyReceiver
 
 from gateway.agent import messages
-from gateway.agent.messages import Answer, AnyQuestion, Channel, Message, Reported, SchedulerDown, Staged, Withdrawn
+from gateway.agent.messages import Advance, AgentState, AnyQuestion, Message, Reported, SchedulerDown, Staged, Withdrawn
 from gateway.config import Config
 from gateway.launcher.link import Launcher
-from gateway.model.encoding import unpack
 from gateway.security.accounts import records_dir
+from gateway.server.health import Kind, Problem
+from gateway.server.jobs.agent_link import AgentLink, AgentLog
 from gateway.server.jobs.context import site_environment
-from infoprovider.support.background import in_background
+from gateway.server.jobs.job import Job
+from infoprovider.support.background import every, in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
-from jobmanagers.backend import Listing
 from jobmanagers.backends import instances_of
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.pool_view import PoolView
@@ -31,158 +28,191 @@ T = TypeVar("T")
 log = Logger()
 
 ANSWER_SECONDS = 90
-IDLE_SECONDS = 600
+IDLE_SECONDS = 10
+_CHECK_SECONDS = 2
+_BUSY_CHECK_SECONDS = 0.25  # while accounts wait for a place
+_STARTING_AT_ONCE = 4
+_STARTING_SECONDS = 1  # after this, a silent agent no longer keeps the next one from starting
+_PING_SECONDS = 600  # for an agent that works through many earlier messages
 _LONGEST_PAUSE = 60
 _STOPPING = "the gateway is stopping"
-_MAX_LOG_LINES = 1000  # from one agent, whose user can make it write anything
-
-
-@dataclass
-class _Agent:
-    """The connection to one running agent."""
-
-    channel: Channel
-    started_at: float
-    used_at: float
-    unanswered: dict[int, Deferred[Answer]] = field(default_factory=dict)
-    outages: dict[str, str] = field(default_factory=dict)  # why a scheduler cannot be asked, by job manager
-
-    def fail_questions(self, problem: str) -> None:
-        for answered in list(self.unanswered.values()):
-            answered.errback(JobError(Cause.UNAVAILABLE, problem))
+_NOBODY_WAITS_FOR = (messages.DeleteFiles, messages.TrimStore, messages.LinkInputs)
 
 
 class Agents(AsyncService):
     """Sends messages to any account's agent, and starts that agent first if it is not running."""
 
     on_report: Callable[[str, Reported | Staged | Withdrawn], None]
-    on_agent_lost: Callable[[str], None]
+    on_agent_lost: Callable[[Iterable[str]], None]  # takes the ids of the jobs that it had
+    on_troubles_changed: Callable[[], object]
 
-    def __init__(self, reactor: Reactor, config: Config, launcher: Launcher) -> None:
+    def __init__(self, reactor: Reactor, config: Config, launcher: Launcher, live: Mapping[str, Job]) -> None:
+        self._live = live
         self._reactor = reactor
         self._config = config
         self._launcher = launcher
-        self._agents: dict[str, _Agent] = {}
+        self._running: dict[str, AgentLink] = {}
+        self._waiting: dict[str, AgentLink] = {}  # for a place, in the order in which they came
         self._pauses: dict[str, float] = {}
-        self._down: dict[str, IDelayedCall] = {}  # when each lost agent is started again
-        self._numbers = itertools.count()
+        self._down: dict[str, tuple[IDelayedCall, set[str]]] = {}  # when each lost agent's jobs are sent again
         self._pool = PoolView()
-        self._listings: dict[str, dict[str, Listing]] = {}  # by job manager and account
-        self._outages: dict[str, str] = {}  # why the server cannot list a scheduler's queue, by job manager
+        self._outages: dict[str, str] = {}  # why a scheduler does not answer the server's pings, by job manager
+        self._listing_outages: dict[str, str] = {}
+        self.troubles: dict[str, str] = {}
+        """For each account whose work cannot go on, the reason."""
+
+    async def start(self) -> None:
+        self._checking = every(self._reactor, _BUSY_CHECK_SECONDS, self._check)
 
     async def stop(self) -> None:
         """Disconnect the agents, which then end. Their jobs run on."""
-        for restart in self._down.values():
+        self._checking.cancel()
+        for restart, _ in self._down.values():
             restart.cancel()
-        for agent in self._agents.values():
-            if agent.channel.transport:
-                agent.channel.transport.abortConnection()
-            agent.fail_questions(_STOPPING)
+        for link in self._links():
+            link.close(_STOPPING)
 
     def tell(self, account: str, message: Message) -> None:
         """Send a message that needs no answer."""
         if self.running:
-            self._agent(account).channel.send(message)
+            link = self._link(account, is_urgent=False)
+            if isinstance(message, Advance):
+                link.jobs.add(message.job_id)
+            link.send(message)
 
     async def ask(self, account: str, question: AnyQuestion, answer_type: type[T]) -> T:
         """Ask a question and return the answer. Raises `JobError` if the agent refuses or does not answer."""
         if not self.running:
             raise JobError(Cause.UNAVAILABLE, _STOPPING)
-        return await self._ask(account, self._agent(account), question, answer_type, ANSWER_SECONDS)
+        link = self._link(account, is_urgent=not isinstance(question, _NOBODY_WAITS_FOR))
+        return await link.ask(question, answer_type, ANSWER_SECONDS)
 
     async def call(self, account: str, question: AnyQuestion) -> None:
         """Like `ask`, for a question whose answer has no value."""
         await self.ask(account, question, type(None))
 
-    async def _ask(self, account: str, agent: _Agent, question: AnyQuestion, answer_type: type[T], seconds: float) -> T:
-        number = next(self._numbers)
-        answered = agent.unanswered[number] = Deferred()
-        agent.channel.send(messages.Ask(number, question))
-        try:
-            answer = await answered.addTimeout(seconds, self._reactor)
-            if answer.fault:
-                raise JobError.of(answer.fault)
-            return unpack(answer.value, answer_type)
-        except (TimedOut, msgspec.DecodeError):
-            raise JobError(Cause.UNAVAILABLE, f"the agent of the account {account} does not answer") from None
-        finally:
-            del agent.unanswered[number]
+    def has_job(self, job: Job) -> bool:
+        """Tell whether the account's present agent has been given the job."""
+        link = self._find(job.account)
+        return link is not None and job.id in link.jobs
+
+    def note_job(self, job: Job) -> None:
+        """Take a job's new record, after any message about it has been sent."""
+        if not job.needs_agent and (link := self._find(job.account)):
+            link.jobs.discard(job.id)
+
+    def keep_awake(self, account: str) -> None:
+        """Keep an agent that is about to find more work by itself."""
+        self._link(account, is_urgent=False)
 
     def update_pool(self, pool: PoolView) -> None:
         """Give the latest view of the pool to all agents, present and future."""
         self._pool = pool
-        for agent in self._agents.values():
-            agent.channel.send(messages.PoolUpdate(pool))
-
-    def update_listings(self, manager: str, listings: dict[str, Listing]) -> None:
-        """Give each agent what has changed in its account's part of a scheduler's queue."""
-        earlier, self._listings[manager] = self._listings.get(manager, {}), listings
-        self.note_outage(manager, "")
-        for account in (earlier.keys() | listings.keys()) & self._agents.keys():
-            before, now = earlier.get(account, {}), listings.get(account, {})
-            if now != before:
-                changed = {job_id: rows for job_id, rows in now.items() if rows != before.get(job_id)}
-                self._agents[account].channel.send(messages.Listed(manager, changed, list(before.keys() - now.keys())))
-
-    def note_outage(self, manager: str, problem: str) -> None:
-        """Record why the server cannot list a scheduler's queue, or with "" that it can."""
-        if bool(problem) != bool(self._outages.get(manager)):
-            log.warn("{problem}", problem=problem or f"the {manager} scheduler answers again")
-        self._outages[manager] = problem
+        for link in self._running.values():
+            link.send(messages.PoolUpdate(pool))
 
     def reconfigure(self) -> None:
         """Give the present settings to the agents that are running."""
-        for account, agent in self._agents.items():
+        for account, link in self._running.items():
             setup = self._setup(account)
-            agent.outages = {name: why for name, why in agent.outages.items() if name in setup.backends}
-            agent.channel.send(setup)
+            link.outages = {name: why for name, why in link.outages.items() if name in setup.backends}
+            link.send(setup)
+
+    # What is wrong.
+
+    def note_outage(self, manager: str, problem: str) -> None:
+        """Record why a scheduler does not answer the server's pings, or with "" that it does."""
+        _note(self._outages, manager, problem)
+
+    def note_listing(self, manager: str, problem: str) -> None:
+        """Record why the server cannot list a scheduler's queue, or with "" that it can."""
+        _note(self._listing_outages, manager, problem)
 
     def outage(self, account: str, manager: str) -> str:
-        """Return why the account's agent cannot ask this job manager's scheduler, or "" if it can."""
-        own = self._agents[account].outages.get(manager, "") if account in self._agents else ""
-        return own or self._outages.get(manager, "")
-
-    def is_down(self, account: str) -> bool:
-        """Tell whether the account's agent was lost, and `on_agent_lost` has not yet been called."""
-        return account in self._down
+        """Return why this job manager's scheduler cannot be asked for the account, or "" if it can."""
+        own = self._running[account].outages.get(manager) if account in self._running else ""
+        return own or self._outages.get(manager) or self._listing_outages.get(manager, "")
 
     def managers_down(self) -> set[str]:
         """Return the job managers whose scheduler does not answer the server, or some agent."""
-        outages = self._outages, *(agent.outages for agent in self._agents.values())
+        outages = self._outages, self._listing_outages, *(link.outages for link in self._running.values())
         return {manager for each in outages for manager, problem in each.items() if problem}
 
-    def check_agents(self, busy: set[str]) -> None:
-        """Stop the agents that have had nothing to do for a while, and replace any that hangs."""
-        for account, agent in list(self._agents.items()):
-            if account not in busy and agent.used_at < self._reactor.seconds() - IDLE_SECONDS:
-                del self._agents[account]
-                agent.channel.transport.abortConnection()
-            elif agent.channel.transport:
-                in_background(self._ping(account, agent))
+    def problems(self) -> Iterator[Problem]:
+        if self.troubles:
+            details = "; ".join(list(self.troubles.values())[:10])
+            yield Problem(Kind.ACCOUNT, "the jobs of some accounts cannot go on", details, list(self.troubles))
+        overdue = self._reactor.seconds() - self._config.limits.request_seconds
+        if late := [
+            name for name, link in self._waiting.items() if link.wanted_at < overdue and name not in self.troubles
+        ]:
+            details = f"all {self._places()} agents are busy; raise limits.agents, and the limit on open files"
+            yield Problem(Kind.ACCOUNT, "some accounts wait long for their turn", details, late)
 
-    async def _ping(self, account: str, agent: _Agent) -> None:
-        try:
-            await self._ask(account, agent, messages.Ping(), type(None), self._config.limits.request_seconds)
-        except JobError:
-            # The launcher kills this agent when it starts the next one.
-            agent.channel.transport.abortConnection()
+    def _set_trouble(self, account: str, trouble: str) -> None:
+        was_troubled = account in self.troubles
+        if trouble:
+            self.troubles[account] = trouble
+        else:
+            self.troubles.pop(account, None)
+        if was_troubled != bool(trouble):
+            log.warn("{text}", text=trouble or f"the account {account} works again")
+            self.on_troubles_changed()
 
-    def _agent(self, account: str) -> _Agent:
-        now = self._reactor.seconds()
-        if account not in self._agents:
-            channel = Channel(
-                messages.FromAgent,
-                lambda message: self._receive(account, agent, message),
-                lambda: self._lost(account, agent, "it ended; the gateway's log may say why"),
-            )
-            agent = self._agents[account] = _Agent(channel, now, now)
-            channel.send(self._setup(account))
-            channel.send(messages.PoolUpdate(self._pool))
-            for manager, listings in self._listings.items():
-                channel.send(messages.Listed(manager, listings.get(account, {}), []))
-            in_background(self._start(account, agent))
-        self._agents[account].used_at = now
-        return self._agents[account]
+    # Starting agents.
+
+    def _find(self, account: str) -> AgentLink | None:
+        return self._running.get(account) or self._waiting.get(account)
+
+    def _links(self) -> list[AgentLink]:
+        return [*self._running.values(), *self._waiting.values()]
+
+    def _link(self, account: str, *, is_urgent: bool) -> AgentLink:
+        link = self._find(account)
+        if link is None:
+            link = self._waiting[account] = self._new_link(account)
+        elif link.started_at is not None or link.is_urgent >= is_urgent:
+            link.used_at = self._reactor.seconds()
+            return link
+        link.is_urgent = is_urgent
+        self._start_waiting()
+        return link
+
+    def _new_link(self, account: str) -> AgentLink:
+        def lost() -> None:
+            self._lost(link, "it ended; the gateway's log may say why")
+
+        link = AgentLink(self._reactor, account, lambda report: self._receive(link, report), lost)
+        return link
+
+    def _places(self) -> int:
+        """Each agent costs the server two descriptors, and callers need the rest."""
+        return min(self._config.limits.agents, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
+
+    def _start_waiting(self) -> None:
+        """Start a few agents at a time, and first those that a caller waits for."""
+        while self._waiting and len(self._running) < self._places():
+            recently = self._reactor.seconds() - _STARTING_SECONDS
+            starting = [link for link in self._running.values() if not link.heard_at]
+            if sum((link.started_at or 0) > recently for link in starting) >= _STARTING_AT_ONCE:
+                return
+            candidates = list(self._waiting.values())
+            if len(self._troubled_links()) >= self._places_for_troubled():
+                candidates = [link for link in candidates if link.account not in self.troubles]
+            if not candidates:
+                return
+            link = next((link for link in candidates if link.is_urgent), candidates[0])
+            self._running[link.account] = self._waiting.pop(link.account)
+            link.started_at = link.used_at = self._reactor.seconds()
+            link.channel.send_first(self._setup(link.account), messages.PoolUpdate(self._pool))
+            in_background(self._start(link))
+
+    def _troubled_links(self) -> list[AgentLink]:
+        return [link for account, link in self._running.items() if account in self.troubles]
+
+    def _places_for_troubled(self) -> int:
+        """One file server that hangs must not take all places from the accounts that do not use it."""
+        return max(self._places() // 4, 1)
 
     def _setup(self, account: str) -> messages.AgentSetup:
         config = self._config
@@ -198,54 +228,108 @@ class Agents(AsyncService):
             software=config.info.software,
         )
 
-    async def _start(self, account: str, agent: _Agent) -> None:
+    async def _start(self, link: AgentLink) -> None:
         try:
-            await self._launcher.start_agent(account, agent.channel, _AgentLog(account))
+            await self._launcher.start_agent(link.account, link.channel, AgentLog(self._reactor, link.account))
         except JobError as error:
-            self._lost(account, agent, str(error))
-
-    def _receive(self, account: str, agent: _Agent, message: messages.FromAgent) -> None:
-        if isinstance(message, Answer):
-            if answered := agent.unanswered.get(message.number):
-                answered.callback(message)
-        elif isinstance(message, SchedulerDown):
-            agent.outages[message.manager] = message.problem
-            problem = message.problem or f"the {message.manager} scheduler answers again"
-            log.warn("{account}: {problem}", account=account, problem=problem)
-        else:
-            self.on_report(account, message)
-
-    def _lost(self, account: str, agent: _Agent, reason: str) -> None:
-        if self._agents.get(account) is not agent or not self.running:
+            self._lost(link, str(error))
             return
-        del self._agents[account]
+        if self._running.get(link.account) is link and self.running:
+            await self._ping(link)
+            self._start_waiting()
+        else:
+            link.close(_STOPPING)
+
+    def _receive(self, link: AgentLink, report: messages.Report) -> None:
+        if isinstance(report, SchedulerDown):
+            link.outages[report.manager] = report.problem
+            problem = report.problem or f"the {report.manager} scheduler answers again"
+            log.warn("{account}: {problem}", account=link.account, problem=problem)
+        else:
+            self.on_report(link.account, report)
+            # A task of a whole array gets its record from such a report.
+            if isinstance(report, Reported) and (job := self._live.get(report.job_id)) and job.is_in_scheduler:
+                link.jobs.add(job.id)
+
+    # Ending them.
+
+    async def _check(self) -> None:
+        """Ping each agent. One that is idle is ended, and one that hangs is replaced."""
+        now = self._reactor.seconds()
+        for link in list(self._running.values()):
+            if link.pinged_at is None and link.channel.transport:
+                in_background(self._ping(link))
+            elif link.pinged_at is not None:
+                self._check_silence(link, now - max(link.pinged_at, link.heard_at))
+        if self._waiting:
+            for link in self._troubled_links()[self._places_for_troubled() :]:
+                self._lost(link, "it had to make room for other accounts")
+            self._start_waiting()
+        for _ in range(int(_CHECK_SECONDS / _BUSY_CHECK_SECONDS) - 1):
+            if not self._waiting:
+                await deferLater(self._reactor, _BUSY_CHECK_SECONDS)
+
+    def _check_silence(self, link: AgentLink, seconds: float) -> None:
+        if seconds > self._config.limits.request_seconds / 3:
+            self._set_trouble(link.account, f"the agent of the account {link.account} hangs; its home may hang")
+        if seconds > self._config.limits.request_seconds:
+            self._lost(link, "it did not answer")  # The template kills it when it starts the next one.
+
+    async def _ping(self, link: AgentLink) -> None:
+        pinged_at = link.pinged_at = self._reactor.seconds()
+        try:
+            state = await link.ask(messages.Ping(), AgentState, _PING_SECONDS)
+        except JobError:
+            self._lost(link, "it did not answer")
+            return
+        if self._running.get(link.account) is not link:
+            return
+        link.pinged_at = None
+        self._set_trouble(link.account, state.trouble[:1000])
+        needs_place = bool(self._waiting) and len(self._running) >= self._places()
+        unused_since = pinged_at - IDLE_SECONDS
+        if needs_place:
+            unused_since = pinged_at - _BUSY_CHECK_SECONDS if link.is_urgent else pinged_at
+        if state.is_idle and link.used_at < unused_since and not link.has_questions:
+            del self._running[link.account]
+            self._pauses.pop(link.account, None)
+            self._set_trouble(link.account, "")
+            link.close(_STOPPING)
+            self._start_waiting()
+
+    def _lost(self, link: AgentLink, reason: str) -> None:
+        account = link.account
+        if self._running.get(account) is not link or not self.running:
+            return
+        del self._running[account]
         problem = f"the agent of the account {account} is not running: {reason}"
         log.warn("{problem}", problem=problem)
         if account not in self._down:
-            self._down[account] = self._reactor.callLater(self._pause_after(account, agent), self._try_again, account)
-        agent.fail_questions(problem)
+            pause = self._pause_after(link)
+            self._down[account] = self._reactor.callLater(pause, self._try_again, account), set()
+            if pause > 1:
+                self._set_trouble(account, problem)
+        self._down[account][1].update(link.jobs)
+        link.close(problem)
+        self._start_waiting()
 
-    def _pause_after(self, account: str, agent: _Agent) -> float:
+    def _pause_after(self, link: AgentLink) -> float:
         """Return how long to wait before the next start. This grows while agents die as soon as they start."""
-        short_lived = self._reactor.seconds() - agent.started_at < 1
-        self._pauses[account] = min(2 * self._pauses.get(account, 0.1), _LONGEST_PAUSE) if short_lived else 0.1
-        return self._pauses[account]
+        short_lived = self._reactor.seconds() - (link.started_at or 0) < 1
+        pause = min(2 * self._pauses.get(link.account, 0.1), _LONGEST_PAUSE) if short_lived else 0.1
+        self._pauses[link.account] = pause
+        return pause
 
     def _try_again(self, account: str) -> None:
-        del self._down[account]
-        self.on_agent_lost(account)
+        _, job_ids = self._down.pop(account)
+        if not (job_ids or self._find(account)):
+            self._set_trouble(account, "")
+        elif account in self.troubles:
+            self.keep_awake(account)  # Only an agent can find that the trouble is over.
+        self.on_agent_lost(job_ids)
 
 
-class _AgentLog(LineOnlyReceiver):
-    """Copies an agent's own output into the server's log."""
-
-    delimiter = b"\n"
-
-    def __init__(self, account: str) -> None:
-        self._account = account
-        self._lines = 0
-
-    def lineReceived(self, line: bytes) -> None:
-        self._lines += 1
-        if self._lines <= _MAX_LOG_LINES:
-            log.warn("{account}'s agent: {text}", account=self._account, text=line.decode(errors="replace"))
+def _note(outages: dict[str, str], manager: str, problem: str) -> None:
+    if bool(problem) != bool(outages.get(manager)):
+        log.warn("{problem}", problem=problem or f"the {manager} scheduler answers again")
+    outages[manager] = problem

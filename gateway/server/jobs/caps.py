@@ -5,7 +5,7 @@ fewest jobs started.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -19,6 +19,7 @@ from jobmanagers.states import WAITING, WITH_MANAGER, State
 
 class _Kind(Enum):
     HEAD_NODE = auto()
+    ACCOUNT_ON_HEAD_NODE = auto()
     OWNER_ON_HEAD_NODE = auto()
     OWNER_IN_POOL = auto()
     QUEUE = auto()
@@ -38,7 +39,9 @@ class _Counted:
 
 
 class Caps:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, troubles: Mapping[str, str]) -> None:
+        """`troubles` says for each account whose work cannot go on why that is."""
+        self._troubles = troubles
         self._config = config
         self._counted: dict[str, _Counted] = {}  # by job
         self._started: Counter[_Group] = Counter()
@@ -76,7 +79,11 @@ class Caps:
         if BACKENDS[job.backend].runs_on_head_node:
             slots = self._config.fork.slots
             share = slots - slots // 16  # one owner's limit, so that long jobs cannot block all others
-            if self._started[_Kind.HEAD_NODE, ""] >= slots or self._started[_owner(job)] >= share:
+            if job.account in self._troubles:
+                return self._troubles[job.account]
+            # Nobody can see whether the jobs of such an account still run, so they keep no slot from others.
+            unseen = sum(self._started[_Kind.ACCOUNT_ON_HEAD_NODE, account] for account in self._troubles)
+            if self._started[_Kind.HEAD_NODE, ""] - unseen >= slots or self._started[_owner(job)] >= share:
                 for_one = f", at most {share} of them for one user" if share < slots else ""
                 return f"the head node runs {slots} jobs at a time{for_one}"
         for kind, name, policy in self._policies(job):
@@ -132,6 +139,7 @@ def _groups(job: Job) -> Iterator[tuple[_Group, int]]:
         yield (_Kind.VO, job.vo.lower()), copies
     if BACKENDS[job.backend].runs_on_head_node:
         yield (_Kind.HEAD_NODE, ""), 1
+        yield (_Kind.ACCOUNT_ON_HEAD_NODE, job.account), 1
 
 
 def _owner(job: Job) -> _Group:

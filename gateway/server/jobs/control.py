@@ -9,7 +9,6 @@ from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.explainer import Explainer
 from gateway.server.jobs.job import CredentialUse, Job, wrong_state
 from gateway.server.jobs.lifecycle import Lifecycle
-from gateway.server.jobs.recovery import Recovery
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.watchers import Watchers, tasks_of
 from infoprovider.support.reactor import Clock
@@ -24,12 +23,11 @@ _UNSUBMITTED = (State.ACCEPTED, State.PREPARING, State.READY)
 class JobControl:
     """The actions that must wait for a job or ask its agent. The others are plain calls to `Lifecycle`."""
 
-    def __init__(self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents, recovery: Recovery) -> None:
+    def __init__(self, clock: Clock, store: JobStore, lifecycle: Lifecycle, agents: Agents) -> None:
         self._clock = clock
         self._store = store
         self._lifecycle = lifecycle
         self._agents = agents
-        self._recovery = recovery
         self._watchers = Watchers(clock)
         self.explainer = Explainer(clock, store, lifecycle.caps, agents)
         lifecycle.subscribe(self._watchers.changed)
@@ -98,7 +96,8 @@ class JobControl:
                 Cause.WRONG_STATE, f"the site's admin holds the job, and must release it. {job.status.reason}"
             )
         if job.state in BATCH and job.is_with_manager:
-            await self._recovery.finished(job.account)
+            self._lifecycle.attend(job)
+            await self._store.saved()
             await self._agents.call(job.account, Control(job.id, job.manager, action))
         elif not ((holding and job.state in _UNSUBMITTED) or (job.tasks and job.state in BATCH)):
             raise wrong_state(job, f"take a {action}")

@@ -26,6 +26,8 @@ class Explainer:
 
     def staleness(self, job: Job) -> str:
         """Return why the job's state may be out of date, or "" if it is current."""
+        if not job.has_ended and (trouble := self._agents.troubles.get(job.account)):
+            return trouble
         return self._agents.outage(job.account, job.manager) if job.state in WITH_MANAGER else ""
 
     async def why(self, job: Job) -> str:

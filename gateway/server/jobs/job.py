@@ -17,15 +17,16 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from gateway.agent.terminals import is_for_terminal
 from gateway.model.request import Ending, JobRequest
 from gateway.security.principal import Principal, TokenClaims
 from gateway.security.trust import CertificateId
 from gateway.server.jobs import task_codes
 from infoprovider.support.values import replace
-from jobmanagers.backends import backend_of
+from jobmanagers.backends import BACKENDS, backend_of
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
-from jobmanagers.states import ENDED, TRANSITIONS, WITH_MANAGER, State
+from jobmanagers.states import BATCH, ENDED, TRANSITIONS, WITH_MANAGER, State
 
 MAX_CREDENTIALS = 20  # that a job keeps: the first ten and the last ten
 
@@ -141,6 +142,15 @@ class Job:
     def is_with_manager(self) -> bool:
         """Whether a job manager has the job. An array whose tasks go one by one stays with the server."""
         return self.state in WITH_MANAGER and (self.goes_whole or not self.tasks)
+
+    @property
+    def is_in_scheduler(self) -> bool:
+        return self.state in BATCH and self.is_with_manager and not BACKENDS[self.backend].runs_on_head_node
+
+    @property
+    def can_rest(self) -> bool:
+        """Whether no agent need know of it until its scheduler has news of it."""
+        return self.is_in_scheduler and not (self.fault or any(map(is_for_terminal, self.request.staging.deliver)))
 
     @property
     def needs_agent(self) -> bool:

@@ -47,7 +47,7 @@ class Lifecycle(AsyncService):
         self._uploads = UploadActivity(now())
         self.is_evidence: Callable[[Job], bool] = lambda _: False  # whether a ban protects the job's files
         self.choose_manager: Callable[[Job], str] = lambda job: job.manager
-        self.caps = Caps(config)
+        self.caps = Caps(config, agents.troubles)
 
     async def start(self) -> None:
         for job in self._store.live.values():
@@ -63,10 +63,20 @@ class Lifecycle(AsyncService):
             job = self._store.live[job_id]
             self._change(job, job)
 
-    def resend(self, job: Job) -> None:
-        """Send the job's state to its agent again, if the agent has work to do for it."""
+    def attend(self, job: Job) -> None:
+        """Give the job to its account's agent, unless that has it already or has nothing to do for it."""
+
+        def send() -> None:
+            if not self._agents.has_job(job):
+                self._send_to_agent(job)
+
         if job.needs_agent:
-            self._store.once_saved(partial(self._send_to_agent, job))
+            self._store.once_saved(send)
+
+    def resend(self, job_ids: Iterable[str]) -> None:
+        """Give the jobs of an agent that was lost to the next one."""
+        for job in filter(None, map(self._store.live.get, sorted(job_ids))):
+            self.attend(job)
 
     def recall(self, job: Job) -> None:
         """Ask for a SUBMITTING job back, to give it to another schedd. It moves only if its agent withdraws it.
@@ -406,10 +416,14 @@ class Lifecycle(AsyncService):
         interrupted = job.has_ended and bool(job.fault) and old.state in (State.PREPARING, State.FINISHING)
         if interrupted or (job.needs_agent and (advanced or amended)):
             self._send_to_agent(job)
+        self._agents.note_job(job)
         for subscriber in self._subscribers:
             subscriber(old, job)
 
     def _send_to_agent(self, job: Job) -> None:
+        array = self._store.live.get(job.array_id or "")
+        if array and array.is_in_scheduler and not self._agents.has_job(array):
+            self._send_to_agent(array)
         # A job in the batch system has its proxy already, and there may be very many such jobs.
         proxy = None if job.state in BATCH else job.proxy
         request = tasks.request_for_manager(job)

@@ -6,14 +6,15 @@ from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from infoprovider.support.worker import Worker, WorkerError
 from jobmanagers.batch.system import SchedulerNotFound, SchedulerUnreachable
-from jobmanagers.condor.schedd.requests import Addressed, AnyRequest, Reply
+from jobmanagers.condor.schedd import worker
+from jobmanagers.condor.schedd.requests import WORKER, Addressed, AnyRequest, Reply
 
 
 class Schedd(AsyncService):
     def __init__(self, reactor: Reactor, timeout: float) -> None:
         self.address_file = ""  # none for the default schedd
         self._worker: Worker[Reply] = Worker(
-            reactor, "jobmanagers.condor.schedd.worker", Reply, environment=os.environ, deadline=timeout
+            reactor, WORKER, Reply, environment=os.environ, deadline=timeout, forked_main=worker.main
         )
 
     async def ask(self, request: AnyRequest) -> Reply:

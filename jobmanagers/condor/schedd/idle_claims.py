@@ -27,13 +27,17 @@ class IdleClaims(AsyncService):
         self._pauses: list[float] = []
         self._work: Deferred[None] | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        return self._work is None or self._work.called
+
     async def stop(self) -> None:
         if self._work:
             self._work.cancel()
 
     def note_new_task(self) -> None:
         self._pauses = list(_PAUSES)
-        if self._work is None or self._work.called:
+        if self.is_idle:
             self._work = in_background(self._use_claims())
 
     async def _use_claims(self) -> None:

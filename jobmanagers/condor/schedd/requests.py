@@ -8,6 +8,10 @@ from typing import Any
 
 import msgspec
 
+from jobmanagers.states import State
+
+WORKER = "jobmanagers.condor.schedd.worker"
+
 
 class ScheddRequest(msgspec.Struct, frozen=True, tag=True):
     pass
@@ -57,6 +61,12 @@ class ListArrays(ScheddRequest, frozen=True):
     """List the clusters of the account's arrays. Such a cluster may have no job in the queue for a moment."""
 
 
+class ListSite(ScheddRequest, frozen=True):
+    """List the jobs and arrays of all accounts, and say which have waited this long for their preferred machines."""
+
+    seconds: float
+
+
 class ListHistory(ScheddRequest, frozen=True):
     constraint: str
     copies: int
@@ -89,6 +99,7 @@ class MachineGroup(msgspec.Struct, frozen=True):
 
 class Reply(msgspec.Struct, frozen=True):
     ads: list[dict[str, Any]] = []
+    listed: list[tuple[tuple[str, str, str], State | None, bool]] = []  # a key of `Listing`, and whether it is overdue
     changed: int = 0
     submitted: bool = False
     requirements: str = ""
@@ -107,6 +118,7 @@ AnyRequest = (
     | BarTasks
     | ListQueue
     | ListArrays
+    | ListSite
     | ListHistory
     | DropPreferences
     | UseIdleClaims

@@ -27,11 +27,13 @@ from jobmanagers.condor.schedd.requests import (
     ListArrays,
     ListHistory,
     ListQueue,
+    ListSite,
     MatchMachines,
     Reply,
     Submit,
     UseIdleClaims,
 )
+from jobmanagers.condor.schedd.site_queue import list_site
 from jobmanagers.condor.submit.arrays import ARRAY_ID, CLUSTER_ATTRIBUTES, MAY_START, all_but
 from jobmanagers.condor.submit.description import JOB_ID, RUN_ID, WAITS_FOR_PREFERRED
 from jobmanagers.condor.tracking.events import AD_ATTRIBUTES
@@ -73,6 +75,8 @@ def check_write_access(schedd: htcondor2.Schedd) -> None:
 
 
 def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
+    if isinstance(request, ListSite):
+        return list_site(schedd, request.seconds)
     own_jobs = f"Owner == {string(pwd.getpwuid(os.getuid()).pw_name)}"
     match request:
         case Find():
@@ -96,7 +100,9 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
             )
         case ListHistory():
             return _reply(
-                schedd.history(f"{request.constraint} && {own_jobs}", list(AD_ATTRIBUTES), match=request.copies)
+                schedd.history(
+                    f"{request.constraint} && {own_jobs}", [JOB_ID, RUN_ID, *AD_ATTRIBUTES], match=request.copies
+                )
             )
         case DropPreferences():
             overdue = f"{own_jobs} && {WAITS_FOR_PREFERRED} && QDate <= {time.time() - request.seconds:.0f}"
@@ -210,5 +216,9 @@ def _words(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
-if __name__ == "__main__":
+def main() -> None:
     serve(handle, Addressed)
+
+
+if __name__ == "__main__":
+    main()

@@ -29,7 +29,7 @@ _STATE_AFTER = {
     Event.JOB_TERMINATED: State.FINISHING,
     Event.JOB_ABORTED: State.FINISHING,
 }
-_STATE_OF_STATUS = {1: State.QUEUED, 2: State.RUNNING, 5: State.HELD, 6: State.RUNNING, 7: State.SUSPENDED}
+STATE_OF_STATUS = {1: State.QUEUED, 2: State.RUNNING, 5: State.HELD, 6: State.RUNNING, 7: State.SUSPENDED}
 _REMOVED = 3
 AD_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "HoldReasonSubCode"),
@@ -116,7 +116,7 @@ def _status_in_ad(ad: Mapping[str, Any], job: JobDescription, *, left_queue: boo
         return replace(status, outcome=_removed(ad.get("RemoveReason")))
     if left_queue:
         return replace(status, outcome=exited) if (exited := _exit_in(ad)) else None
-    if (state := _STATE_OF_STATUS.get(ad["JobStatus"])) is None:
+    if (state := STATE_OF_STATUS.get(ad["JobStatus"])) is None:
         return None
     status = replace(status, state=state)
     return held(status, ad, job) if state is State.HELD else status

@@ -27,4 +27,4 @@ def test_a_pool_of_one_kind_of_machine_has_no_steps(tmp_path):
 
 def test_an_empty_pool_is_an_error(tmp_path):
     result = rank(tmp_path, [])
-    assert (result.exit_code, "no machines" in result.output) == (1, True)
+    assert (result.exit_code, "no HTCondor machines" in result.output) == (1, True)

@@ -19,7 +19,7 @@ REQUEST = JobRequest(JobDescription("/bin/true", "/", "/spool"))
 
 
 def fork_slots(count):
-    return Caps(Config(fork=ForkSettings(max_running=count)))
+    return Caps(Config(fork=ForkSettings(max_running=count)), {})
 
 
 def waiting(caps, job_id, owner, **fields):
@@ -79,7 +79,7 @@ def pool_job(id, queue="condor", vo=None, copies=1):
     st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(["CMS", "cms", None]), st.integers(1, 2))), st.randoms()
 )
 def test_the_copies_of_a_vo_and_of_a_queue_stay_within_their_caps_and_all_get_their_turn(shapes, random):
-    caps = Caps(Config(vos={"cms": PolicySettings(max_running=3)}, queues={"a": QueueSettings(max_running=2)}))
+    caps = Caps(Config(vos={"cms": PolicySettings(max_running=3)}, queues={"a": QueueSettings(max_running=2)}), {})
     left, running = {str(id): pool_job(id, *shape) for id, shape in enumerate(shapes)}, []
     for job in left.values():
         caps.note(job)
@@ -94,7 +94,7 @@ def test_the_copies_of_a_vo_and_of_a_queue_stay_within_their_caps_and_all_get_th
 
 
 def test_a_vo_with_its_most_waiting_jobs_is_refused_until_one_runs():
-    caps = Caps(Config(vos={"cms": PolicySettings(max_waiting=2, max_running=5)}))
+    caps = Caps(Config(vos={"cms": PolicySettings(max_waiting=2, max_running=5)}), {})
     first, second = pool_job(1, vo="cms"), pool_job(2, vo="cms")
     caps.note(replace(first, state=State.QUEUED))
     caps.note(second)

@@ -41,12 +41,15 @@ class SlowDisk:
 
 class Site:
     def __init__(self):
-        self.clock = Clock()
+        self.clock, self.troubles = Clock(), {}
         self.disk, self.orders, self.jobs = SlowDisk(), [], {}
         self.lifecycle = Lifecycle(
             self.clock.seconds, Config(fork=ForkSettings(max_running=1)), JobStore(self.disk), self
         )
         self.lifecycle.subscribe(lambda _, job: self.jobs.update({job.id: job}))
+
+    def note_job(self, job):
+        pass
 
     def tell(self, _account, order):
         self.orders.append((order.job_id, order.state))
