@@ -17,6 +17,7 @@ PARTS = (
     "arc",
     "new_connections",
     "many_jobs",
+    "slow_disk",
     "campaigns",
     "slurm",
     "cpu",
