@@ -9,6 +9,7 @@ from twisted.internet.protocol import connectionDone
 from twisted.protocols.basic import Int32StringReceiver
 from twisted.python.failure import Failure
 
+from gateway.agent.backlog import Backlog
 from gateway.model.encoding import pack, unpack
 from gateway.model.request import Ending, JobRequest
 from gateway.settings.storage import StorageSettings
@@ -341,16 +342,20 @@ class Channel(Int32StringReceiver):
         self._early: list[Message] = []
 
     def send(self, message: Message) -> None:
-        if self.transport:
-            self.sendString(pack(message))
-        else:
+        """Send a message. Messages keep their order, except that those for new jobs may pass a backlog of cancels."""
+        if not self.transport:
             self._early.append(message)
+        elif (isinstance(message, Advance) and message.fault) or (self._backlog and not self._may_pass(message)):
+            self._backlog.add(getattr(message.question if isinstance(message, Ask) else message, "job_id", ""), message)
+        else:
+            self.sendString(pack(message))
 
     def send_first(self, *messages: Message) -> None:
         """Put messages before those that wait for the connection."""
         self._early[:0] = messages
 
     def connectionMade(self) -> None:
+        self._backlog = Backlog(self.transport, lambda message: self.sendString(pack(message)))
         early, self._early = self._early, []
         for message in early:
             self.send(message)
@@ -360,3 +365,10 @@ class Channel(Int32StringReceiver):
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._lost()
+
+    def _may_pass(self, message: Message) -> bool:
+        if isinstance(message, Advance):
+            return not self._backlog.has_job(message.job_id)
+        if isinstance(message, Ask):
+            return isinstance(message.question, Check | WriteFile | OfferInputs | WriteInputs | ReadFile | ListFiles)
+        return isinstance(message, AgentSetup | PoolUpdate)

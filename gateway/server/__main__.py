@@ -35,6 +35,7 @@ async def main(reactor: Reactor) -> None:
         await with_timeout(reactor, _FINISH_SECONDS, server.connections.finish())
         await server.stopService()
 
+    gc.disable()  # The stored jobs are millions of objects, which each collection would visit again.
     try:
         server = Server(reactor, config, launcher)
         reactor.addSystemEventTrigger("before", "shutdown", lambda: Deferred.fromCoroutine(stop(server)))
@@ -47,6 +48,7 @@ async def main(reactor: Reactor) -> None:
     # What the start has made lives for good, and the objects of one request seldom outlive it.
     gc.freeze()
     collect_garbage_less_often()
+    gc.enable()
     on_sighup(reactor, lambda: in_background(server.reloader.reload_quietly()))
     settings = config.gateway
     audit("gateway.started", gram_port=settings.gram_port, https_port=settings.https_port, jobs=len(server.store.live))

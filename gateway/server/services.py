@@ -73,7 +73,7 @@ class Server(ServiceTree):
         arrays, dependencies = Arrays(reactor, store, lifecycle), Dependencies(store, lifecycle)
         agents.on_report, agents.on_agent_lost = arrays.on_report, lifecycle.resend
         agents.on_troubles_changed = lambda: reactor.callLater(0, lifecycle.start_waiting_jobs)
-        self.account_use = account_use = AccountUse(database)
+        self.account_use = account_use = AccountUse(database, reader)
         try:
             access = Access(config, account_use)
         except OSError as error:

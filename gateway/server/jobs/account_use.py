@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gateway.model.encoding import decode
 from gateway.security.principal import Principal
-from gateway.server.jobs.database import Database
+from gateway.server.jobs.database import Database, Reader
 from gateway.server.jobs.job import Job
 
 _ACCOUNT = "json_extract(record, '$.account')"
@@ -17,8 +17,9 @@ _NEWEST = "ORDER BY submitted_at DESC LIMIT 1"
 class AccountUse:
     """Meets the `StoredJobs` protocol. The store has no index of accounts, so each account's owners are in memory."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, reader: Reader) -> None:
         self._database = database
+        self._reader = reader
         self._owners: defaultdict[str, set[str]] = defaultdict(set)  # also those whose jobs have gone since
         self._is_loaded = False
         self.store_owners: Callable[[str], set[str]] = lambda account: set()  # who has stored inputs in an account
@@ -29,7 +30,9 @@ class AccountUse:
 
     async def owners(self, account: str, besides: str = "") -> list[str]:
         if not self._is_loaded:
-            for name, owner in await self._database.read(f"SELECT DISTINCT {_ACCOUNT}, owner FROM jobs"):
+            # This reads every record, so it must not hold up the commits.
+            query = f"SELECT DISTINCT {_ACCOUNT}, owner FROM jobs"
+            for name, owner in await self._reader.run(lambda store: store.execute(query).fetchall()):
                 self._owners[name].add(owner)
             self._is_loaded = True
         has_files = f"SELECT 1 FROM jobs WHERE owner = ? AND {_ACCOUNT} = ? AND {_HAS_FILES}"

@@ -46,7 +46,8 @@ class Arrays(AsyncService):
 
     def check_room(self, array: Job, limit: int) -> None:
         """Raise `JobError` if a new array would take its owner's unfinished arrays past this many tasks."""
-        others = sum(len(job.tasks) for job in self._store.live.values() if job.tasks and job.owner == array.owner)
+        arrays = (self._store.live[array_id] for array_id in self._store.live_arrays)
+        others = sum(len(each.tasks) for each in arrays if each.owner == array.owner)
         if others + len(array.tasks) > limit:
             cause = Cause.UNAVAILABLE if len(array.tasks) <= limit else Cause.LIMIT
             raise JobError(cause, f"your unfinished arrays may have {limit} tasks in all at this site", "array")

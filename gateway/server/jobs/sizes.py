@@ -7,7 +7,8 @@ from gateway.server.jobs.job import Job
 from gateway.settings.gateway import LimitSettings
 from jobmanagers.faults import Cause, JobError
 
-_BYTES_PER_OBJECT = 64  # that Python adds to a string, or to a list
+_BYTES_PER_STRING = 80  # that Python adds, with its share of the lists
+_FIELDS = 130  # about so many strings in a record are only the names of its fields
 
 
 class JobSizes:
@@ -52,4 +53,4 @@ class JobSizes:
 
 def _size(record: bytes) -> int:
     """Estimate a decoded record's memory. Many short arguments take ten times as much as their text."""
-    return len(record) + _BYTES_PER_OBJECT * (record.count(b'",') + 2 * record.count(b'"]'))
+    return len(record) + _BYTES_PER_STRING * max(record.count(b'"') // 2 - _FIELDS, 0)

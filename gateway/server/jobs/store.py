@@ -11,6 +11,7 @@ from gateway.server.jobs import task_codes
 from gateway.server.jobs.damage import DECODING_ERRORS, Damage
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.sharing import share_values
 from gateway.server.jobs.sizes import JobSizes
 from gateway.server.jobs.tally import JobTally
 from gateway.server.jobs.tasks import TaskRecord, codes_with, lost_task, position_of, record_of, task_at
@@ -29,7 +30,9 @@ _PUT_TRACE = "INSERT OR REPLACE INTO traces VALUES (?, ?, ?, ?, ?)"
 _PUT_UPLOAD = "INSERT OR IGNORE INTO uploads VALUES (?, ?)"
 _RECORD = "CAST(record AS BLOB)"  # SQLite would fail the whole query for one text that is not UTF-8.
 _IS_LISTED = "id IN (SELECT value FROM json_each(?))"
+_IN_LISTED_ROWS = "WHERE jobs.rowid IN (SELECT value FROM json_each(?))"
 _ENDED_ARRAYS_KEPT = 16
+_LOADED_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class JobStore(AsyncService):
         self.live_by_owner: Counter[str] = Counter()  # without tasks
         self.live_tasks: dict[str, set[str]] = {}  # by array
         self._with_uploads: set[str] = set()  # the jobs that have rows in the table of uploads
+        self.live_arrays: set[str] = set()
+        self._models: dict[str, Job] = {}  # by owner: the last job that became live
         self.tally = JobTally()
         self.sizes = JobSizes()
         self.usage_counters = UsageCounters(database)
@@ -62,19 +67,29 @@ class JobStore(AsyncService):
     async def start(self) -> None:
         await self.usage_counters.start()
         self._database.on_set_aside = self._write_again
+        await self._load_jobs()
+        task_ids = [task_id for (task_id,) in await self._database.read("SELECT id FROM tasks WHERE live")]
+        for task in sorted(await self._tasks(task_ids), key=lambda task: (len(task.id), task.id)):
+            self._remember(task.id, task)
+
+    async def _load_jobs(self) -> None:
+        """Read the live jobs, oldest first. They come in parts, because memory that is freed is seldom given back."""
         uploads: defaultdict[str, list[str]] = defaultdict(list)
         for job_id, path in await self._database.read("SELECT job, path FROM uploads"):
             uploads[job_id].append(path)
         self._with_uploads = set(uploads)
-        for job_id, record, codes in await self._rows("WHERE live ORDER BY submitted_at"):
-            if job := self._latest(job_id, record, codes):
-                if job_id in uploads:
-                    job = replace(job, uploaded=tuple(dict.fromkeys([*job.uploaded, *uploads[job_id]])))
-                self._remember(job_id, job)
+        rows = [row for (row,) in await self._database.read("SELECT rowid FROM jobs WHERE live ORDER BY submitted_at")]
+        for start in range(0, len(rows), _LOADED_AT_ONCE):
+            part = await self._rows(_IN_LISTED_ROWS, encode(rows[start : start + _LOADED_AT_ONCE]).decode())
+            found = [(job, record) for job_id, record, codes in part if (job := self._latest(job_id, record, codes))]
+            for job, record in sorted(found, key=lambda each: each[0].submitted_at):
                 self.sizes.note(job, record)
-        task_ids = [task_id for (task_id,) in await self._database.read("SELECT id FROM tasks WHERE live")]
-        for task in sorted(await self._tasks(task_ids), key=lambda task: (len(task.id), task.id)):
-            self._remember(task.id, task)
+                if job.id in uploads:
+                    self._remember(
+                        job.id, replace(job, uploaded=tuple(dict.fromkeys([*job.uploaded, *uploads[job.id]])))
+                    )
+                else:
+                    self._remember(job.id, job)
 
     def introduce(self, job: Job) -> None:
         """Make a new job known, just before its first `put`."""
@@ -313,6 +328,11 @@ class JobStore(AsyncService):
             self.live_tasks.setdefault(job.array_id, set()).add(job.id)
         else:
             self.live_by_owner[job.owner] += 1
+            if model := self._models.get(job.owner):
+                share_values(job, model)
+            self._models[job.owner] = job
+            if job.tasks:
+                self.live_arrays.add(job.id)
 
     def _remove_live(self, job: Job) -> None:
         if job.array_id:
@@ -320,9 +340,10 @@ class JobStore(AsyncService):
             if not self.live_tasks[job.array_id]:
                 del self.live_tasks[job.array_id]
         else:
+            self.live_arrays.discard(job.id)
             self.live_by_owner[job.owner] -= 1
             if not self.live_by_owner[job.owner]:
-                del self.live_by_owner[job.owner]
+                del self.live_by_owner[job.owner], self._models[job.owner]
 
 
 def _decoded(job_id: str, record: bytes, codes: bytes | None) -> Job:

@@ -43,9 +43,10 @@ class JobTally:
         before, after = _category(old), _category(new)
         if job is None or before == after:
             return
-        _add(self._by_vo, (job.vo or "").lower(), job.queue, after - before)
+        change = after if before is _NONE else after - before
+        _add(self._by_vo, (job.vo or "").lower(), job.queue, change)
         if not job.vo:
-            _add(self._without_vo, job.owner, job.queue, after - before)
+            _add(self._without_vo, job.owner, job.queue, change)
 
     def vos(self) -> list[str]:
         """Return the VOs that have unfinished jobs."""
