@@ -49,11 +49,12 @@ def _first_process(account: Account) -> str:
 
 
 def _belongs_to_agent(pid: str, uid: str) -> bool:
-    """Return whether the process descends from the launcher. A user's process can take any name, but not any parent."""
+    """Return whether the process descends from the agents' template. A user can fake a name, but not a parent."""
     with suppress(OSError):
         while _status(pid, "Uid") == uid:
             pid = _status(pid, "PPid")
-        return _status(pid, "Uid") == "0" and b"serve" in Path("/proc", pid, "cmdline").read_bytes().split(b"\0")
+        arguments = Path("/proc", pid, "cmdline").read_bytes().split(b"\0")
+        return _status(pid, "Uid") == "0" and b"gateway.agent" in arguments
     return False
 
 

@@ -19,6 +19,7 @@ _QUERY_SECONDS = 20
 
 def plugin_tools() -> list[TransferTool]:
     """Ask each plugin which schemes it serves. Like HTCondor, skip a plugin that gives no proper answer."""
+    htcondor2.reload_config()  # An agent that has had no condor job has read none yet.
     if not htcondor2.param["ENABLE_URL_TRANSFERS"]:
         return []
     tools = []

@@ -46,7 +46,7 @@ def monitored(reactor, run):
         monitor = PoolMonitor(
             reactor,
             InfoSettings(refresh_seconds=0.1, **settings),
-            [condor_source(config, TargetOverrides())] if config else [],
+            [condor_source(config, TargetOverrides(), {"default": ""})] if config else [],
             SITE,
         )
 

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import time
 from copy import copy
 
 import pytest
@@ -148,12 +149,22 @@ def test_an_outage_makes_jobs_stale_and_not_lost(new_site, gate):
     assert site.run_count() == 2
 
 
-@pytest.mark.parametrize(
-    ("private", "listers"), [("none", ["gridgate"]), ("jobs", ["gridalice", "gridbob", "gridgate"])]
-)
-def test_one_query_serves_all_accounts_unless_slurm_hides_their_jobs(new_site, bob, private, listers):
-    site = new_site(**({"PrivateData": private} if private == "jobs" else {}))
+@pytest.mark.parametrize("private", [False, True], ids=["stock", "PrivateData"])
+def test_one_query_serves_all_accounts_unless_slurm_hides_their_jobs(new_site, bob, gate, private):
+    site = new_site(**({"PrivateData": "jobs"} if private else {}))
+
+    def next_listers():
+        for mark in site.folder.glob("listed-by-*"):
+            mark.unlink()
+        wait_until((site.folder / "listed-by-gridgate").exists, "the next listing")
+        time.sleep(1)
+        return {mark.name.removeprefix("listed-by-") for mark in site.folder.glob("listed-by-*")}
+
     with Rest(site.gateway, bob) as other:
-        jobs = [(rest, rest.script("sleep 2; exit 3")) for rest in (site.rest, other)]
+        jobs = [(rest, rest.wait(rest.script(f"{gate.wait}; exit 3"), "running")["id"]) for rest in (site.rest, other)]
+        if private:
+            wait_until(lambda: {"gridalice", "gridbob"} < next_listers(), "each account's own listing")
+        else:
+            assert next_listers() == {"gridgate"}
+        gate.open()
         assert [rest.wait(id)["exit_code"] for rest, id in jobs] == [3, 3]
-    assert sorted(path.name.removeprefix("listed-by-") for path in site.folder.glob("listed-by-*")) == listers

@@ -39,6 +39,7 @@ def test_a_full_disk_refuses_new_jobs_and_keeps_the_old(start, credentials, alic
     wire.await_state(old, State.ACTIVE)
     fill(disk)
 
+    wait_until(lambda: wire.request(TRUE)["status"], "the store to use up the room that its files have")
     refusal = wire.request(shell(f"touch {workdir}/ran"))
     assert refusal["status"] == 3
     assert str(disk) in refusal["gt3-failure-message"]

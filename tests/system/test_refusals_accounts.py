@@ -86,9 +86,11 @@ def test_a_job_cannot_read_the_host_s_key_the_store_or_another_account_s_proxy(s
     bobs.query(job, "cancel")
 
 
-def test_no_process_but_the_launcher_is_root(site, alice):
+def test_no_process_is_root_but_the_launcher_and_the_template(site, alice):
     GramWire(alice, site).submit("&(executable=/bin/true)")
-    network, *_ = children = site.children()
-    assert network.username() == "gridgate"
-    assert not [child for child in children if 0 in (*child.uids(), *child.gids())]
+    agents = site.processes("gateway.agent")
+    (template,) = (each for each in (*site.children(), *agents) if 0 in (*each.uids(), *each.gids()))
+    assert agents[0].parent() == template
+    assert site.processes("gateway.server")[0].username() == "gridgate"
+    assert not template.net_connections("inet")
     assert {each.status for each in psutil.Process(site.process.pid).net_connections("tcp")} == {psutil.CONN_LISTEN}
