@@ -5,8 +5,12 @@ import importlib
 import io
 import os
 import sys
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 SECTIONS = {
     "Jobs": {
@@ -25,10 +29,11 @@ SECTIONS = {
         "cancel": "Cancel jobs, or remove them altogether.",
     },
     "Before a job": {
-        "proxy": "Make a proxy from your certificate.",
+        "proxy": "Make a proxy from your certificate, or show your credential.",
         "info": "Show what a site's pool is made of.",
-        "sites": "List the sites that a central collector knows.",
+        "sites": "List your named sites, or those that a collector knows.",
         "rsl": "Check a request.",
+        "completion": "Print a script for Tab completion in your shell.",
     },
     "Running a gateway": {
         "demo": "See it all work, on a throwaway gateway.",
@@ -41,6 +46,20 @@ SECTIONS = {
     },
 }
 COMMANDS = tuple(name for section in SECTIONS.values() for name in section)
+COMPLETE_VARIABLE = "_GRIDGATE_COMPLETE"
+
+# What other tools call our commands.
+_OTHER_NAMES = {
+    "jobs": "ls list ps q queue",
+    "cancel": "rm kill stop remove delete clean",
+    "output": "log logs cat tail",
+    "get": "fetch download",
+    "rerun": "retry restart resubmit",
+    "info": "platforms",
+    "proxy": "login whoami",
+    "--help": "help",
+    "--version": "version",
+}
 
 
 class LazyGroup(click.Group):
@@ -55,6 +74,32 @@ class LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.commands.{cmd_name}").command
         gc.freeze()  # Searching the imported modules for garbage at the exit would take a tenth of a short command.
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:
+            from difflib import get_close_matches
+
+            word = error.command_name.lower()
+            meant = [name for name, others in _OTHER_NAMES.items() if word in others.split()]
+            meant += get_close_matches(word, COMMANDS, n=1)
+            advice = f"Did you mean {meant[0]!r}?" if meant else ""
+            raise click.UsageError(f"{error.message} {advice}".strip(), ctx) from None
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if COMPLETE_VARIABLE in os.environ:
+            importlib.import_module(f"{__name__}.suggestions")  # It corrects how click reads bash's words.
+        return super().main(*args, **kwargs)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        summaries = (each for section in SECTIONS.values() for each in section.items())
+        commands = [CompletionItem(name, help=summary) for name, summary in summaries if name.startswith(incomplete)]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))

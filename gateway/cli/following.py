@@ -9,6 +9,7 @@ from functools import partial
 from queue import Empty, Queue
 
 from gateway.cli.following_arrays import FILE_CAUSES, FollowedArray
+from gateway.cli.hints import about
 from gateway.cli.job_names import Placed, by_gateway, full_name
 from gateway.cli.task_reports import can_be_rerun
 from gateway.cli.terminal import Screen, note
@@ -235,7 +236,7 @@ def _check_quiet_job(followed: Followed) -> None:
     is_stuck = job.fails_at is not None and request and not request.has_condor_command("periodic_release")
     is_waiting = bool(job.waits_for) or job.state in (State.READY, State.QUEUED, State.HELD, State.SUSPENDED)
     if is_stuck or (is_waiting and job.why != before.why and sys.stderr.isatty()):
-        note(printable(f"job {job.id} is {job.state}: {job.why}"))
+        note(printable(f"job {job.id} is {job.state}: {about(followed.client, job, job.why)}"))
     if is_stuck:
         followed.client.control(Order.CANCEL, job.id)
 

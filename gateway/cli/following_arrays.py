@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from gateway.cli.hints import about
 from gateway.cli.task_reports import TaskProgress, can_be_rerun, short_id
 from gateway.cli.terminal import STATUS_LINE, Screen, note
 from gateway.client import Cause, Client, JobError, JobRecord, Order, Request, Tasks, TaskState, download_all
@@ -154,7 +155,7 @@ class FollowedArray:
         else:
             self.must_stay |= bool(files.skipped)
             if files.others and not self._has_others:
-                note(f"the other files that the tasks make are in {files.others_folder}")
+                note(f"the tasks make other files too, such as {printable(str(files.others[0]))}")
                 self._has_others = True
         fetched.update(numbers)
 
@@ -249,12 +250,13 @@ class FollowedArray:
         stuck = [task.id for task in held if task.fails_at is not None]
         if stuck and self._request and not self._request.has_condor_command("periodic_release"):
             others = f", and so are {len(stuck) - 1} more" if len(stuck) > 1 else ""
-            note(printable(f"task {short_id(stuck[0])} is held{others}: {self.client.status(stuck[0]).why}"))
+            why = about(self.client, self.record, self.client.status(stuck[0]).why)
+            note(printable(f"task {short_id(stuck[0])} is held{others}: {why}"))
             self.client.control(Order.CANCEL, *stuck)
         elif sys.stderr.isatty() and not count(tasks.job, TaskState.RUNNING, *ENDED_TASKS):
             job = self.client.status(self.record.id)
             if job.why != self._last_why:
-                note(printable(f"job {short_id(job.id)} is {job.state}: {job.why}"))
+                note(printable(f"job {short_id(job.id)} is {job.state}: {about(self.client, job, job.why)}"))
             self._last_why = job.why
 
     def _fail(self, error: JobError) -> None:

@@ -1,8 +1,8 @@
 """The options and arguments that name a gateway and its jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -10,14 +10,34 @@ from click.core import ParameterSource
 from gateway.cli.terminal import TransferBar, note
 from gateway.client import Client, JobRecord, Order, Request
 from gateway.client.address import GATEWAY_VARIABLE, USUAL_PORT, Address
-from gateway.client.receipts import gateways_with
+from gateway.client.receipts import submitted_jobs
 from gateway.model.ids import job_id_in
 from infoprovider.support.quoting import printable
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 T = TypeVar("T")
 
+
+def completing(kind: str) -> "Callable[[click.Context, click.Parameter, str], list[CompletionItem]]":
+    """Return a parameter's `shell_complete`, for a job, a platform or a site. It loads nothing until it is called."""
+
+    def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
+        from gateway.cli.suggestions import suggest
+
+        return suggest(kind, context, typed)
+
+    return complete
+
+
 ce_option = click.option(
-    "--ce", metavar="URL", envvar=GATEWAY_VARIABLE, show_envvar=True, help="The gateway: https://HOST:PORT."
+    "--ce",
+    metavar="URL",
+    envvar=GATEWAY_VARIABLE,
+    show_envvar=True,
+    shell_complete=completing("site"),
+    help="The gateway: https://HOST:PORT, or its name in sites.toml.",
 )
 collector_option = click.option(
     "--collector",
@@ -26,8 +46,8 @@ collector_option = click.option(
     show_envvar=True,
     help="A central collector that sites advertise to.",
 )
-job_argument = click.argument("name", metavar="JOB")
-jobs_argument = click.argument("names", metavar="JOB...", nargs=-1, required=True)
+job_argument = click.argument("name", metavar="JOB", shell_complete=completing("job"))
+jobs_argument = click.argument("names", metavar="JOB...", nargs=-1, required=True, shell_complete=completing("job"))
 
 
 class Placed(NamedTuple):
@@ -53,14 +73,18 @@ def connect(ce: str | None) -> Client:
 def find_job(ce: str | None, name: str) -> tuple[Client, str]:
     """Return a job's client and whole id.
 
-    `name` is an id or the start of one, then perhaps a task's .NUMBER, and then perhaps @HOST:PORT. It may also be a
-    GRAM job contact. If no gateway is named, it is the one that this machine submitted the job to.
+    `name` is an id or the start of one, then perhaps a task's .NUMBER, and then perhaps @HOST:PORT or @SITE. It may
+    also be a GRAM job contact. If no gateway is named, it is the one that this machine submitted the job to.
     """
     if "://" in name and (job_id := job_id_in(name.strip())):
         return connect(_gateway_of(name, ce)), job_id
     short_id, _, gateway = name.partition("@")
-    if not (gateway or ce) and len(known := gateways_with(short_id)) == 1:
-        gateway = known[0]
+    if (
+        short_id.strip()
+        and not (gateway or ce)
+        and len(known := {address for address, _ in submitted_jobs(short_id)}) == 1
+    ):
+        gateway = known.pop()
     client = connect(gateway or ce)
     return client, client.resolve(short_id)
 
@@ -85,7 +109,7 @@ def _gateway_of(contact: str, ce: str | None) -> str | None:
     if click.get_current_context().get_parameter_source("ce") is ParameterSource.COMMANDLINE:
         return ce
     host = Address.parse(contact).host
-    return ce if ce and Address.parse(ce).host == host else Address(host, USUAL_PORT).url
+    return ce if ce and Address.find(ce).host == host else Address(host, USUAL_PORT).url
 
 
 def by_gateway(jobs: Iterable[tuple[Client, T]]) -> dict[Client, list[T]]:

@@ -18,12 +18,14 @@ import msgspec
 from click.core import ParameterSource
 
 from gateway.cli.builds import Builds
-from gateway.cli.job_names import Placed, ce_option, collector_option, connect, find_job, full_name
+from gateway.cli.hints import rewording
+from gateway.cli.job_names import Placed, ce_option, collector_option, completing, connect, find_job, full_name
 from gateway.cli.terminal import note
-from gateway.client import Broker, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
+from gateway.client import Broker, Client, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
 from gateway.client.arrays import has_placeholder, new_array
 from gateway.client.grouping import group_alike
 from gateway.client.input_files import inner_path
+from gateway.client.request import Wording
 from gateway.client.submit_file import sources
 from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
@@ -59,11 +61,21 @@ SIZE = Quantity(
     "size", {unit + end: 1024.0**n for n, unit in enumerate("kmgt", -1) for end in ("", "b", "ib")}, "500M or 4G"
 )
 
+_PATH = click.Path(readable=False)  # The shell completes it, and the request checks it.
+_JOB = completing("job")
+
 _OPTIONS = [
     ce_option,
     collector_option,
     click.option("-f", "--file", type=click.File("rb"), help="RSL or an HTCondor submit file, in place of a command."),
-    click.option("--platform", "platforms", metavar="NAME", multiple=True, help="Such as macos, linux-arm64 or any."),
+    click.option(
+        "--platform",
+        "platforms",
+        metavar="NAME",
+        multiple=True,
+        shell_complete=completing("platform"),
+        help="Such as macos, linux-arm64 or any.",
+    ),
     click.option("--array", metavar="1-N[%M]", help="Run these tasks, at most M at once. Each has its own {task}."),
     click.option("--each-platform", is_flag=True, help="Run one task on each platform. Each has its own {platform}."),
     click.option("--throttle", type=click.IntRange(1, 10**9), metavar="N", help="Run at most N tasks at once."),
@@ -74,16 +86,24 @@ _OPTIONS = [
     click.option("--disk", type=SIZE, help="Disk space for its files, such as 20G."),
     click.option("--time", "seconds", type=DURATION, help="End the job after so long, such as 2h."),
     click.option("--queue", metavar="NAME", help="One of the site's queues; fork is its head node."),
-    click.option("-i", "--input", "inputs", metavar="PATH", multiple=True, help="Send this file or folder."),
-    click.option("-o", "--output", "outputs", metavar="PATH", multiple=True, help="A file, folder or glob it makes."),
-    click.option("--stdin", metavar="FILE", help="Send this file as its standard input; - is your own."),
+    click.option("-i", "--input", "inputs", type=_PATH, multiple=True, help="Send this file or folder."),
+    click.option("-o", "--output", "outputs", type=_PATH, multiple=True, help="A file, folder or glob it makes."),
+    click.option(
+        "--stdin",
+        type=click.Path(readable=False, dir_okay=False, allow_dash=True),
+        help="Send this file as its standard input; - is your own.",
+    ),
     click.option("-e", "--env", "variables", metavar="NAME[=VALUE]", multiple=True, help="Set or pass on a variable."),
-    click.option("--after", metavar="JOB", multiple=True, help="Start when this job has succeeded."),
+    click.option(
+        "--after", metavar="JOB", multiple=True, shell_complete=_JOB, help="Start when this job has succeeded."
+    ),
     click.option("--input-from", metavar="JOB:PATH", multiple=True, help="The same, and take this result of its."),
     click.option("--retries", type=click.IntRange(0, 100), metavar="N", help="Run it again if it fails, N times."),
     click.option("--name", metavar="TEXT", help="A label for `gridgate jobs`."),
     click.option("--delegate", is_flag=True, help="Give the job a limited proxy of yours."),
-    click.argument("words", metavar="[--] COMMAND...", nargs=-1, type=click.UNPROCESSED),
+    click.argument(
+        "words", metavar="[--] COMMAND...", nargs=-1, type=click.UNPROCESSED, shell_complete=_PATH.shell_complete
+    ),
 ]
 
 
@@ -134,7 +154,8 @@ class JobOptions:
         needs = self._needs()
         builds = Builds(self.words[0] if self.words else "", [*self.inputs, self.stdin or ""], self._earlier_results)
         if self.each_platform or (builds.are_used and (self.array is not None or has_placeholder(builds.program))):
-            platforms = builds.platforms(needs, self.array, self.ce, self.chosen_collector())
+            with rewording(Wording("options"), self._client):
+                platforms = builds.platforms(needs, self.array, self.ce, self.chosen_collector())
             needs = replace(needs, platforms=platforms)
         if self.file:
             # A collector may choose another site for each job of a submit file.
@@ -143,6 +164,7 @@ class JobOptions:
         else:
             each, earlier = self.each_platform, self._earlier_results
             requests = [command(self.words, needs, array=self.array, each_platform=each, earlier_results=earlier)]
+            requests = [replace(requests[0], wording=Wording("options"))]
         requests = list(map(self._amended, requests))
         if key or self.throttle:
             requests = [group.request for group in group_alike(requests)]
@@ -154,6 +176,18 @@ class JobOptions:
 
     def submit(self, requests: Sequence[Request]) -> list[Placed]:
         """Submit the requests to the gateway, or to the best sites that the collector knows."""
+        with rewording(requests[0].wording, self._client):
+            placed = self._place(requests)
+        if seconds := max(each.time_limit for each in requests):
+            from gateway.cli.credential_reports import warn_of_expiry
+
+            warn_of_expiry(requests, seconds)
+        return placed
+
+    def _client(self) -> Client | None:
+        return None if self.chosen_collector() else connect(self.ce)
+
+    def _place(self, requests: Sequence[Request]) -> list[Placed]:
         if collector := self.chosen_collector():
             placed = Broker(query_offers(collector), connect).submit_all(requests)
             return [Placed(client, job, request) for (client, job), request in zip(placed, requests, strict=True)]
@@ -197,13 +231,27 @@ class JobOptions:
         """Return the request with the options that are not needs."""
         environment = dict(map(_variable, self.variables))
         stdin = self._own_stdin if self.stdin == "-" else self.stdin
+        request = request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment)
+        program = request.sent_program
+        paths = {program: str(request.uploads[program]).removeprefix(f"{os.getcwd()}/")} if program else {}
         return replace(
-            request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment),
+            request,
+            wording=msgspec.structs.replace(request.wording, options=self._given, paths=paths),
             name=self.name or request.name,
             delegate=self.delegate or request.delegate,
             retries=request.retries if self.retries is None else self.retries,
             after=self._after,
             earlier_results=self._earlier_results,
+        )
+
+    @cached_property
+    def _given(self) -> tuple[str, ...]:
+        """The long names of the options that were given."""
+        context = click.get_current_context()
+        return tuple(
+            each.opts[-1]
+            for each in context.command.params
+            if context.get_parameter_source(each.name or "") is ParameterSource.COMMANDLINE
         )
 
     @cached_property
@@ -263,9 +311,10 @@ def _read(file: BinaryIO, key: str | None, *, as_arrays: bool) -> list[Request]:
         text = sources.decode(data := file.read(sources.MAX_BYTES + 1))
         # A submit file may start with `+Attribute`, but never with a bracket.
         if re.match(r"\s*(?:[&|+]\s*)?\(", text):
-            return [from_rsl(parser.decode(data))]
-        return from_submit_file(
+            return [replace(from_rsl(parser.decode(data)), wording=Wording("rsl", name))]
+        requests = from_submit_file(
             text, cluster=cluster, as_arrays=as_arrays, name=name, warn=lambda said: note(f"{name}: {said}")
         )
+        return [replace(each, wording=Wording("submit", name)) for each in requests]
     except JobError as error:
         raise JobError(error.fault.cause, f"{name}: {error}") from None

@@ -7,12 +7,12 @@ from datetime import timedelta
 from itertools import islice
 
 from gateway.cli.failures import NO_EXIT_CODE
+from gateway.cli.hints import about
 from gateway.cli.task_reports import counts, explain_tasks, short_id
 from gateway.cli.terminal import clock, note, print_fields, print_table
 from gateway.client import Client, JobRecord, State, TaskState, windows
 from gateway.client.request import SEARCH_PROGRAM
 from gateway.client.tasks import count
-from infoprovider.support.quoting import printable
 
 _LONGEST_COMMAND = 60
 
@@ -31,7 +31,7 @@ def print_jobs(jobs: Sequence[JobRecord]) -> None:
     print_table(titles, map(row, jobs))
 
 
-def print_job(job: JobRecord) -> None:
+def print_job(client: Client, job: JobRecord) -> None:
     """Print all the details of one job."""
     details = {
         "Job": job.id,
@@ -39,7 +39,7 @@ def print_job(job: JobRecord) -> None:
         "Command": _command_line(job),
         "State": job.state,
         "Tasks": job.tasks and f"{count(job)}: {counts(job)}",
-        "Why": job.why,
+        "Why": about(client, job, job.why),
         "Exit code": job.exit_code,
         "Signal": job.signal,
         "Queue": job.queue,
@@ -61,13 +61,13 @@ def print_job(job: JobRecord) -> None:
 
 def exit_code(jobs: Iterable[tuple[Client, JobRecord]]) -> int:
     """Say why each job failed, and return the exit code of the first that did, as a shell would give it."""
-    codes = [_report_job(job) if job.tasks is None else _report_array(client, job) for client, job in jobs]
+    codes = [_report_job(client, job) if job.tasks is None else _report_array(client, job) for client, job in jobs]
     return next(filter(None, codes), 0)
 
 
-def _report_job(job: JobRecord) -> int:
+def _report_job(client: Client, job: JobRecord) -> int:
     if job.failure:
-        note(f"job {job.id} {job.state}: {printable(job.failure.message)}")
+        note(f"job {job.id} {job.state}: {about(client, job, job.failure.message)}")
     return _code(job)
 
 
@@ -80,7 +80,7 @@ def _report_array(client: Client, array: JobRecord) -> int:
     tasks = client.tasks(array.id)
     summary = counts(array)
     if array.failure and not count(array, TaskState.FAILED):
-        summary = printable(array.failure.message)
+        summary = about(client, array, array.failure.message)
     note("\n  ".join([f"job {array.id} {array.state}: {summary}", *explain_tasks(client, tasks)]))
     first = next(client.task_records(array.id, islice(tasks.numbers(TaskState.FAILED), 1)), array)
     return _code(first) or NO_EXIT_CODE

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
+from gateway.cli.hints import about
 from gateway.cli.terminal import STATUS_LINE, bar, note
 from gateway.client import Cause, Client, JobError, JobRecord, State, Tasks, TaskState
 from gateway.client.layout import SHORT_ID_LENGTH
@@ -20,6 +21,7 @@ _NUMBER = re.compile("([0-9]+)")
 _LINE_SECONDS = 30  # between two reports of progress, where there is no terminal
 _MAX_EXAMINED = 10_000  # failed tasks whose records are read
 _MAX_REASONS = 8
+_MAX_REASON_LENGTH = 1000
 _MAX_PLATFORMS = 3  # that are named for one reason
 _MAX_RANGES = 12  # of the tasks' numbers, in one line
 _QUOTED_BYTES = 4096  # of a task's stderr, to find its last line in
@@ -80,7 +82,7 @@ def explain_tasks(client: Client, tasks: Tasks) -> list[str]:
     """Return lines that name the tasks which did not succeed, or are held, grouped by their reasons."""
     reasons: dict[str, _Reason] = {}
     for task in client.task_records(tasks.job.id, islice(tasks.numbers(TaskState.FAILED), _MAX_EXAMINED)):
-        text, key = _why_failed(task)
+        text, key = _why_failed(client, tasks.job, task)
         reasons.setdefault(key, _Reason(task, text)).add(task, text)
     commonest = sorted(reasons.values(), key=lambda reason: -len(reason.numbers))[:_MAX_REASONS]
     lines = []
@@ -93,18 +95,19 @@ def explain_tasks(client: Client, tasks: Tasks) -> list[str]:
     if rest := count(tasks.job, TaskState.FAILED) - sum(len(reason.numbers) for reason in commonest):
         lines.append(f"{rest} more failed; `gridgate jobs --state failed {short_id(tasks.job.id)}` lists them")
     if held := list(tasks.numbers(TaskState.HELD)):
-        lines.append(f"{_named(held)} held: {client.status(f'{tasks.job.id}.{held[0]}').why}")
+        first = client.status(f"{tasks.job.id}.{held[0]}")
+        lines.append(f"{_named(held)} held: {about(client, first, first.why)}")
     if cancelled := list(tasks.numbers(TaskState.CANCELLED)):
         lines.append(f"{_named(cancelled)} cancelled")
     return [printable(line) for line in lines]
 
 
-def _why_failed(task: JobRecord) -> tuple[str, str]:
+def _why_failed(client: Client, array: JobRecord, task: JobRecord) -> tuple[str, str]:
     """Return why a task failed, and a key that tasks share if their reasons differ at most in some numbers."""
     # An output that is missing after a bad exit is only its consequence.
     if task.exit_code and (task.failure is None or task.failure.cause is Cause.UNUSABLE_FILE):
         return f"exit code {task.exit_code}", str(task.exit_code)
-    message = re.sub(r"/\S*/session/", "", task.failure.message if task.failure else task.state)[:300]
+    message = about(client, array, task.failure.message if task.failure else task.state)[:_MAX_REASON_LENGTH]
     return message, _NUMBER.sub("0", message)
 
 

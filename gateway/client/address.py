@@ -1,10 +1,12 @@
 """The address of a gateway's HTTPS interface."""
 
+import re
 from dataclasses import dataclass
 from http.client import HTTPS_PORT
 from typing import Self
 from urllib.parse import urlsplit
 
+from gateway.client.named_sites import SITE_NAME, named_sites, sites_file
 from jobmanagers.faults import Cause, JobError
 
 GATEWAY_VARIABLE = "GRIDGATE_CE"
@@ -17,6 +19,17 @@ class Address:
 
     host: str
     port: int
+
+    @classmethod
+    def find(cls, gateway: str) -> Self:
+        """Return the address of one of the user's named sites, or else do as `parse` does."""
+        name = gateway.strip().lower()
+        if not re.fullmatch(SITE_NAME, name) or (url := named_sites().get(name)) is None:
+            return cls.parse(gateway)
+        try:
+            return cls.parse(url)
+        except JobError as error:
+            raise JobError(Cause.BAD_VALUE, f"{sites_file()}: {name}: {error}") from None
 
     @classmethod
     def parse(cls, gateway: str) -> Self:

@@ -50,7 +50,7 @@ class Client:
     jobs gives `Refused`, with the cause `Cause.UNKNOWN_JOB`.
 
     Args:
-        url: The gateway, as https://HOST:PORT. By default, the value of GRIDGATE_CE.
+        url: The gateway, as https://HOST:PORT or by its name in sites.toml. By default, the value of GRIDGATE_CE.
         identity: A `Proxy`, `TokenFile` or `Token`. By default, it is found as the command line finds it.
         ca_dir: The folder of trusted certificate authorities. By default, it is found in the same way.
         patience: For how many seconds a call is repeated while the gateway is down. If this client has never reached
@@ -76,7 +76,7 @@ class Client:
     ) -> None:
         if not (url := url or os.environ.get(GATEWAY_VARIABLE)):
             raise JobError(Cause.MISSING_ATTRIBUTE, f"no gateway is named: give its URL, or set {GATEWAY_VARIABLE}")
-        self.address = Address.parse(url)
+        self.address = Address.find(url)
         self._identity = identity or find_identity()
         self._connection = Connection(self.address, self._identity, str(ca_dir or find_ca_dir()), patience)
         self._progress = progress

@@ -1,6 +1,7 @@
 """HTTPS calls to one gateway. Connections are kept alive, and a call is repeated until it is answered."""
 
 import math
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,8 +18,9 @@ import msgspec
 from gateway.client.address import USUAL_PORT, Address
 from gateway.client.credentials import Identity, Proxy
 from gateway.client.errors import NoReply, Refused, Unreachable
+from gateway.client.named_sites import named_sites
 from gateway.model.documents import Problem, Refusal
-from jobmanagers.faults import Cause
+from jobmanagers.faults import Cause, JobError, did_you_mean
 
 Answer = TypeVar("Answer")
 
@@ -178,6 +180,9 @@ class Connection:
         else:
             reason = getattr(error, "strerror", None) or str(error)
             message, is_final = reason if was_sent else f"{reason}; check the address, or try later", False
+            if isinstance(error, socket.gaierror):
+                with suppress(JobError):
+                    message += did_you_mean(self.address.host, named_sites())
         return _AttemptFailed(message, is_final, was_sent)
 
     def _refusal(self, reply: HTTPResponse) -> Exception:

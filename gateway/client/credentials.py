@@ -27,8 +27,12 @@ class Proxy:
             try:
                 context.load_cert_chain(self.path, password="")
             except ssl.SSLError:
-                message = f"{self} is not a certificate with its key; make one with `gridgate proxy`"
-                raise JobError(Cause.NOT_AUTHORISED, message) from None
+                raise self.unusable() from None
+
+    def unusable(self) -> JobError:
+        """Return the error for a file that is not a proxy."""
+        message = f"{self} is not a certificate with its key; make one with `gridgate proxy`"
+        return JobError(Cause.NOT_AUTHORISED, message)
 
 
 @dataclass(frozen=True)

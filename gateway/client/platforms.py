@@ -42,6 +42,7 @@ class _Machines(Struct):
     arch: str
     default_machines: int
     queues: dict[str, _Reach] = {}
+    requirements: str | None = None
 
     @property
     def platform(self) -> Platform:
@@ -103,6 +104,13 @@ class SitePlatforms:
         if on_head_node or not any((needs.software, needs.cores, needs.gpus, needs.memory_mib, needs.disk_mib)):
             return names
         return self._admitting(names, needs)
+
+    def requirements(self, names: Sequence[str]) -> str:
+        """Return the HTCondor expression that reaches these published platforms, or "" if there is none."""
+        with short_retries():
+            platforms = self._summary().platforms
+        found = [each.requirements for each in platforms if each.platform.name in names and each.requirements]
+        return " || ".join(found)
 
     def without_head_node(self, request: Request) -> Request:
         """Return an array without its one platform, if that is the head node's own, whose queues take no platform."""

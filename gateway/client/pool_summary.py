@@ -12,5 +12,5 @@ from infoprovider.model.summary import PoolSummary
 
 def fetch_summary(gateway: str) -> PoolSummary:
     """Ask a gateway for its pool's summary. This needs no credentials. Raises `JobError`."""
-    with closing(Connection(Address.parse(gateway), None, find_ca_dir(), patience=0)) as connection:
+    with closing(Connection(Address.find(gateway), None, find_ca_dir(), patience=0)) as connection:
         return connection.send(Call("GET", FORMATS["json"].path), lambda reply: summary_json.parse(reply.read()))

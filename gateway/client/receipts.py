@@ -18,7 +18,7 @@ import msgspec
 
 from gateway.client.address import Address
 from gateway.client.copies import Copies
-from gateway.client.request import Request
+from gateway.client.request import Request, Wording
 from gateway.model.documents import JobRecord
 from jobmanagers.arrays import PLATFORM, Array, fill
 from jobmanagers.faults import describe_error
@@ -42,6 +42,7 @@ class Receipt:
     process: int = 0
     tasks: str | None = None  # of an array
     variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    wording: Wording = field(default_factory=Wording)
 
     @classmethod
     def of(cls, request: Request, job: JobRecord, made_at: float | None = None) -> Self:
@@ -62,6 +63,7 @@ class Receipt:
             request.process,
             array.tasks if array else None,
             {name: tuple(values) for name, values in variables.items()},
+            request.wording,
         )
 
     def for_job(self, job: JobRecord) -> "Receipt":
@@ -117,7 +119,7 @@ class Receipts:
         try:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             # A path need not be UTF-8, which only the standard library's JSON allows.
-            draft.write_text(json.dumps(vars(receipt)))
+            draft.write_text(json.dumps(vars(receipt), default=msgspec.structs.asdict))
             draft.replace(path)
         except OSError as error:
             if not self._has_warned:
@@ -157,11 +159,11 @@ def whole_job(job_id: str) -> str:
     return job_id.partition(".")[0]
 
 
-def gateways_with(short_id: str) -> Sequence[str]:
-    """Return HOST:PORT of each gateway to which this machine has submitted a job whose id starts so."""
-    if not (prefix := whole_job(short_id.strip().lower())).isalnum():
+def submitted_jobs(short_id: str) -> Sequence[tuple[str, str]]:
+    """Return the gateway's HOST:PORT and the id, for each job from this machine whose id starts so."""
+    if not re.fullmatch(r"\w*", prefix := whole_job(short_id.strip().lower())):
         return []
-    return sorted({unquote(path.parent.name) for path in _state_folder().glob(f"*/{prefix}*.json")})
+    return [(unquote(path.parent.name), path.stem) for path in _state_folder().glob(f"*/{prefix}*.json")]
 
 
 def _state_folder() -> Path:

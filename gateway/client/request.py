@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
 import msgspec
 
@@ -68,6 +69,15 @@ class Needs:
     disk_mib: int | None = None
 
 
+class Wording(msgspec.Struct, frozen=True):
+    """How the user wrote a request on the command line, so that messages about it can use the same terms."""
+
+    language: Literal["options", "submit", "rsl"] | None = None
+    file: str = ""  # the submit file, or the file of RSL
+    options: tuple[str, ...] = ()  # those that were given, such as --memory
+    paths: dict[str, str] = {}  # for the program's name in the job, the user's own path
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """A job to submit. Make one with `command`, `from_rsl` or `from_submit_file`.
@@ -118,6 +128,7 @@ class Request:
     log: Path | None = None  # the event log that an HTCondor submit file asks for
     process: int = 0  # its number among the jobs of a submit file
     lines: Mapping[str, str] = field(default_factory=dict, compare=False)  # where a submit file has each command
+    wording: Wording = field(default_factory=Wording, compare=False)
     gpu_choices: Mapping[str, str] = field(default_factory=dict)  # commands that are sent only if `needs` has GPUs
     # An array's variables that only `results`, `new_files_to` and `log` use. They are not sent, so any value will do.
     local_variables: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -205,6 +216,15 @@ class Request:
         if name == windows.SCRIPT and self.scripts:
             name = windows.decode(self.arguments[0]).removeprefix("./")
         return name if isinstance(name, str) and name in self.uploads else None
+
+    @property
+    def time_limit(self) -> float:
+        """The seconds of wall time that it asks for, or 0."""
+        for relation in relations(self.user_rsl.tree):
+            match relation.key, relation.values:
+                case "maxwalltime" | "maxtime", (str(minutes),) if minutes.strip().isdecimal():
+                    return 60 * float(minutes)
+        return self.needs.wall_seconds or 0
 
     def has_condor_command(self, command: str) -> bool:
         """Return whether the request gives this HTCondor command, which is named in lower case."""

@@ -29,7 +29,8 @@ class Collected:
     Attributes:
         asked: The files that were saved where the request says.
         others: The other files that were saved.
-        others_folder: The folder for files that the request names no place for.
+        others_folder: The folder for files that the request names no place for. It has placeholders if an
+            array's tasks have a folder each, as with `initialdir = run$(Process)`.
         skipped: What could not be fetched, such as links. It is still only at the gateway.
         unchanged: Those of the files that an earlier call had saved, and that were not fetched again.
     """

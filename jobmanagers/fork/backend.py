@@ -43,6 +43,7 @@ class ForkBackend(Backend, frozen=True):
         return self.settings.enabled
 
     def absorb(self, job: JobDescription) -> JobDescription:
+        commands = submit_pairs(job).keys() - _IGNORED_COMMANDS
         needs_a_pool = {
             "job_type": job.job_type in (JobType.MPI, JobType.CONDOR),
             "xcount": job.resources.cores > 1 and job.job_type is not JobType.SINGLE,
@@ -52,11 +53,13 @@ class ForkBackend(Backend, frozen=True):
             "software": job.placement.software,
             "condor_os": job.placement.opsys,
             "condor_arch": job.placement.arch,
-            "condor_submit": submit_pairs(job).keys() - _IGNORED_COMMANDS,
+            "condor_submit": commands,
         }
         for attribute, is_asked in needs_a_pool.items():
             if is_asked:
-                asked = f"job_type {job.job_type}" if attribute == "job_type" else attribute
+                asked = {"job_type": f"job_type {job.job_type}", "xcount": "cores"}.get(attribute, attribute)
+                if attribute == "condor_submit":
+                    asked = f"condorsubmit {min(commands)}: this"
                 raise JobError(Cause.UNSUPPORTED, f"{asked} cannot be honoured on the head node", attribute)
         return job
 

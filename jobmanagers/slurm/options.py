@@ -16,7 +16,11 @@ _IGNORED = frozenset({
     "description", "job_lease_duration", "deferral_window", "deferral_prep_time", "universe",
 })
 # fmt: on
-_INSTEAD = {"requirements": "platform or software", "accounting_group": "project", "+projectname": "project"}
+_INSTEAD = {
+    "requirements": "(platform=...) or (software=...)",
+    "accounting_group": "(project=...)",
+    "+projectname": "(project=...)",
+}
 
 
 def absorb(job: JobDescription) -> JobDescription:
@@ -49,5 +53,5 @@ def _with_command(job: JobDescription, key: str, value: str) -> JobDescription:
             return replace(job, priority=int(value))
         case _ if key in _IGNORED:
             return job
-    advice = f"; use the RSL attribute {_INSTEAD[key.lower()]}" if key.lower() in _INSTEAD else ""
+    advice = f"; use {_INSTEAD[key.lower()]}" if key.lower() in _INSTEAD else ""
     raise refusal(key, f"only HTCondor can honour {value[:60]!r}, and this queue has Slurm{advice}", Cause.UNSUPPORTED)

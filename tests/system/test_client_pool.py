@@ -1,5 +1,8 @@
 """`gridgate run` on machines that share no files with the head node."""
 
+import re
+import shutil
+
 import pytest
 
 from tests.lab import GRIDGATE, Gateway, Pool, succeeded
@@ -74,3 +77,16 @@ def test_each_platform_is_limited_by_the_jobs_needs_and_windows_gets_the_placeho
     done = alice.run(GRIDGATE, "run", "--ce", gateway.url, *words, "echo", "{task} on {platform}", cwd=tmp_path)
     assert succeeded(done).stdout == "1 on macos14-arm64\n2 on ubuntu24-arm64\n3 on windows10-x86_64\n"
     assert "task 3, on windows10-x86_64:" in done.stderr
+
+
+def test_the_hint_for_a_submit_file_works_when_pasted_into_it(alice, gateway, tmp_path):
+    (tmp_path / "bin").mkdir()
+    shutil.copy("/bin/true", tmp_path / "bin/sim")
+
+    def run(line):
+        (tmp_path / "job.sub").write_text(f"executable = bin/sim\n{line}\nqueue\n")
+        return alice.run(GRIDGATE, "run", "--ce", gateway.url, "--file", "job.sub", cwd=tmp_path)
+
+    said = run('requirements = OpSys == "macOS"').stderr
+    assert "failed: executable bin/sim was built for linux" in said
+    succeeded(run(re.search("It would run with `(.*)`", said)[1]))

@@ -38,7 +38,11 @@ def outcomes(credentials, pool, tmp_path_factory):
                 "ce.example.org/": f"localhost:{site.gram_port}/",
                 "grid.example.org": central.collector,
             }
-            environment = alice.environment | {"HOME": str(home), "X509_USER_PROXY": str(home / "proxy")}
+            environment = alice.environment | {
+                "HOME": str(home),
+                "XDG_CONFIG_HOME": "",
+                "X509_USER_PROXY": str(home / "proxy"),
+            }
             environment |= {"PATH": f"{GRIDGATE.parent}:{environment['PATH']}", "GRIDGATE_CE": site.url}
 
             def run(example):

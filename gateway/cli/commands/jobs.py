@@ -8,7 +8,7 @@ from typing import TypeVar
 import click
 
 from gateway.cli.failures import Command
-from gateway.cli.job_names import ce_option, connect, find_job
+from gateway.cli.job_names import ce_option, completing, connect, find_job
 from gateway.cli.job_reports import print_jobs
 from gateway.cli.terminal import json_option, note, print_json
 from gateway.client import State, TaskState
@@ -18,7 +18,7 @@ Kind = TypeVar("Kind", bound=StrEnum)
 
 
 @click.command(cls=Command)
-@click.argument("array", metavar="[ARRAY]", required=False)
+@click.argument("array", metavar="[ARRAY]", required=False, shell_complete=completing("job"))
 @ce_option
 @click.option("--name", metavar="GLOB", default="", help="Only the jobs with such a name, such as 'sweep-*'.")
 @click.option("--state", "states", metavar="STATE", multiple=True, help="Only those in this state, such as failed.")

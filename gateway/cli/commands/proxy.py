@@ -8,10 +8,11 @@ from pathlib import Path
 
 import click
 
+from gateway.cli.credential_reports import print_credential
 from gateway.cli.failures import Command
 from gateway.cli.job_options import DURATION
 from gateway.cli.terminal import clock
-from gateway.client.credentials import proxy_path
+from gateway.client.credentials import Proxy, find_identity, proxy_path
 from jobmanagers.faults import Cause, JobError, using_file
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -22,15 +23,20 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--key", type=_FILE, envvar="X509_USER_KEY", default="~/.globus/userkey.pem", show_envvar=True)
 @click.option("--out", type=_FILE, help="Default: $X509_USER_PROXY, or /tmp/x509up_uUID.")
 @click.option("--valid", type=DURATION, default="12h", help="How long it lasts.")
-def command(cert: Path, key: Path, out: Path | None, valid: float) -> None:
+@click.option("--info", is_flag=True, help="Make none, but show the proxy or token in use, or the proxy in --out.")
+def command(cert: Path, key: Path, out: Path | None, valid: float, info: bool) -> None:
     """Make a proxy from your certificate, as grid-proxy-init does.
 
     \b
     gridgate proxy
     gridgate proxy --cert me.p12 --valid 3d
+    gridgate proxy --info
 
     A .p12 or .pfx file holds its own key. A pass phrase is asked for, or without a terminal read from standard input.
     """
+    if info:
+        print_credential(Proxy(out) if out else find_identity())
+        return
     from gateway.client.user_certificate import load_certificate
     from gateway.security.names import subject_text
 

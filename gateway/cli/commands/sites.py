@@ -7,19 +7,24 @@ from gateway.cli.failures import Command
 from gateway.cli.job_names import collector_option
 from gateway.cli.terminal import json_option, note, print_json, print_table
 from gateway.client import query_offers
+from gateway.client.named_sites import named_sites, sites_file
 
 
 @click.command(cls=Command)
 @collector_option
 @json_option
 def command(collector: str | None, as_json: bool) -> None:
-    """List the sites that a central collector knows, with their platforms, state and free cores.
+    """List your named sites. Or list those that a central collector knows, with their platforms, state and free cores.
 
     \b
+    gridgate sites
     gridgate sites --collector grid.example.org
+
+    To name a site, put a line such as lab = "https://ce.example.org:8443" into ~/.config/gridgate/sites.toml.
     """
     if not collector:
-        raise click.UsageError("name the collector with --collector HOST[:PORT], or set GRIDGATE_COLLECTOR")
+        _list_named(as_json)
+        return
     offers = query_offers(collector)
     if as_json:
         print_json([msgspec.structs.asdict(each) | {"state": each.state} for each in offers])
@@ -31,3 +36,13 @@ def command(collector: str | None, as_json: bool) -> None:
         print_table(("Site", "Gateway", "Platform", "State", "Free", "Cores", "Software"), rows)
     else:
         note(f"no site advertises itself to {collector}")
+
+
+def _list_named(as_json: bool) -> None:
+    if not (sites := named_sites()):
+        remedy = "name a collector with --collector HOST[:PORT], or set GRIDGATE_COLLECTOR"
+        raise click.UsageError(f"you have named no sites in {sites_file()}; {remedy}")
+    if as_json:
+        print_json([{"site": name, "url": url} for name, url in sites.items()])
+    else:
+        print_table(("Site", "Gateway"), sites.items())

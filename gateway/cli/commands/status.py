@@ -26,4 +26,4 @@ def command(names: tuple[str, ...], ce: str | None, as_json: bool) -> None:
         print_jobs([job for _, job in find_records(ce, names)])
     else:
         client, job_id = find_job(ce, names[0])
-        print_job(client.status(job_id))
+        print_job(client, client.status(job_id))

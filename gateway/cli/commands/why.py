@@ -3,10 +3,10 @@
 import click
 
 from gateway.cli.failures import Command
+from gateway.cli.hints import about
 from gateway.cli.job_names import ce_option, find_job, job_argument
 from gateway.cli.task_reports import explain_tasks
 from gateway.cli.terminal import json_option, print_json
-from infoprovider.support.quoting import printable
 
 
 @click.command(cls=Command)
@@ -26,4 +26,4 @@ def command(name: str, ce: str | None, as_json: bool) -> None:
         of_array = {} if job.tasks is None else {"tasks": job.tasks, "reasons": lines}
         print_json({"id": job.id, "state": job.state, "why": job.why, **of_array})
     else:
-        click.echo("\n  ".join([printable(f"{job.state}: {job.why}"), *lines]))
+        click.echo("\n  ".join([f"{job.state}: {about(client, job, job.why)}", *lines]))

@@ -204,7 +204,7 @@ def _refuse_unused(given: Mapping[str, str], chosen: Universe, gpus: int) -> Non
     """Refuse a pair that HTCondor would silently ignore for this job."""
     for key in given:
         if GPU_PROPERTY.fullmatch(key) and not gpus:
-            raise refusal(key, "this chooses among GPUs, but the job asks for none; add (gpus=1) or request_gpus")
+            raise refusal(key, "this chooses among GPUs, but the job asks for none; add (gpus=1)")
         needed = ONLY_IN_UNIVERSES.get(key)
         if needed and chosen not in needed:
             raise refusal(key, f"this is for the {needed[0]} universe, and the job is in the {chosen} universe")

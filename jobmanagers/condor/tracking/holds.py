@@ -91,9 +91,9 @@ def _beyond_release(code: int, subcode: int) -> Fault | None:
         case HoldCode.OUTPUT_TOO_LARGE, _:
             return _limit("its results are too large to transfer; leave less, or raise max_transfer_output_mb")
         case HoldCode.OUT_OF_RESOURCES, _ if subcode == _OUT_OF_DISK:
-            return _limit("it used more disk than was set aside; ask for more, with request_disk")
+            return _limit("it used more disk than was set aside; ask for more, with (disk=SIZE)")
         case HoldCode.OUT_OF_RESOURCES, _:
-            advice = "it used more memory than was set aside; ask for more, with --memory, min_memory or request_memory"
+            advice = "it used more memory than was set aside; ask for more, with (min_memory=SIZE)"
             return _limit(advice, "max_memory")
         case HoldCode.JOB_DURATION | HoldCode.EXECUTE_DURATION, _:
             return _limit("it ran for longer than the pool allows", "max_wall_time")

@@ -44,6 +44,9 @@ def test_sizes_and_durations_need_their_units():
     ("words", "message"),
     [
         (["run", "date"], "--ce URL, or set GRIDGATE_CE"),
+        (["stauts"], "No such command 'stauts'. Did you mean 'status'?"),
+        (["rm", "5d41"], "Did you mean 'cancel'?"),
+        (["run", "--stdin", "/", "cat"], "is a directory"),
         (["run"], "give either a command"),
         (["run", "./nowhere"], "nowhere: No such file"),
         (["run", "-o", "../x", "date"], "not a path inside"),

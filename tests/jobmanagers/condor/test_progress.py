@@ -152,7 +152,7 @@ def test_only_a_hold_that_no_release_can_mend_ends_the_job(log, code, subcode, d
 @pytest.mark.parametrize(
     ("code", "subcode", "advice"),
     [
-        (34, 102, "more memory than was set aside; ask for more, with --memory"),
+        (34, 102, "more memory than was set aside; ask for more, with (min_memory=SIZE)"),
         (34, 0, "more memory than was set aside"),
         (34, 104, "more disk than was set aside"),
         (32, 0, "max_transfer_input_mb"),

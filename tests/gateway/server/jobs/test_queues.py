@@ -99,7 +99,7 @@ def test_the_head_nodes_universes_get_the_fork_queue_and_its_limits(universe):
     resources = job.request.description.resources
     assert (job.queue, job.manager, resources.wall_time, resources.max_memory) == ("fork", "fork", 600, 512)
     assert "the queue fork allows 600" in refusal(f"{asked}(max_wall_time=11)")
-    assert "condor_submit cannot be honoured" in refusal(f"{asked}(condorsubmit=(priority 1))")
+    assert "condorsubmit priority: this cannot be honoured" in refusal(f"{asked}(condorsubmit=(priority 1))")
 
 
 @pytest.mark.parametrize(
