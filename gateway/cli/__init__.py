@@ -91,7 +91,7 @@ class LazyGroup(click.Group):
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         if COMPLETE_VARIABLE in os.environ:
-            importlib.import_module(f"{__name__}.suggestions")  # It corrects how click reads bash's words.
+            importlib.import_module(f"{__name__}.suggestions")  # It corrects how click treats the shells' words.
         return super().main(*args, **kwargs)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":

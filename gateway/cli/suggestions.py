@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import click
-from click.shell_completion import BashComplete, CompletionItem, add_completion_class
+from click.shell_completion import (
+    BashComplete,
+    CompletionItem,
+    FishComplete,
+    ShellComplete,
+    ZshComplete,
+    add_completion_class,
+)
 
 from gateway.client import Client, JobError
 from gateway.client.layout import SHORT_ID_LENGTH
@@ -28,6 +35,27 @@ class _Bash(BashComplete):
     def get_completion_args(self) -> tuple[list[str], str]:
         words, typed = super().get_completion_args()
         return re.sub(r"\n([:=@])(?:\n|$)", r"\1", "\n".join(words)).removesuffix("=").splitlines(), typed
+
+
+class _WholeWords(ShellComplete):
+    """Keeps the option in `--platform=mac`, for a shell that replaces the whole word."""
+
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
+        items = super().get_completions(args, incomplete)
+        if option := re.match(r"--[\w-]+=", incomplete):
+            for item in items:
+                item.value = option[0] + item.value
+        return items
+
+
+@add_completion_class
+class _Zsh(_WholeWords, ZshComplete):
+    pass
+
+
+@add_completion_class
+class _Fish(_WholeWords, FishComplete):
+    pass
 
 
 def suggest(kind: str, context: click.Context, typed: str) -> list[CompletionItem]:

@@ -11,6 +11,7 @@ from gateway.client import Proxy, Token
 from gateway.client.lifetimes import expires_at
 from gateway.security.proxies import Credential
 from tests.lab.pki import Holder
+from tests.lab.voms import Vo
 
 
 def token(claims):
@@ -24,6 +25,15 @@ def test_a_proxy_expires_with_the_first_of_its_chain(tmp_path, person, proxy):
     assert expires_at(Proxy(tmp_path / "proxy")) == Credential.from_pem(pem.encode()).expires
 
 
+def test_voms_attributes_are_shown_and_may_expire_before_their_proxy(gridgate):
+    root = Holder.root()
+    proxy = Vo(root).proxy(root.person("O=Lab,CN=Eve"), "/lab/Role=pilot", seconds=(-60, 7259))
+    Path("proxy").write_bytes(proxy.pem)
+    shown = gridgate("proxy", "--info", "--out", "proxy").stdout
+    assert "VO attributes\t/lab/Role=pilot" in shown
+    assert shown.endswith("Time left\t2h\n")
+
+
 @pytest.mark.parametrize("text", ["opaque", "a.b.c", token([]), token({"exp": "soon"}), token({"exp": 1e99})])
 def test_a_token_may_not_say_when_it_expires(text):
     assert expires_at(Token(text)) is None
@@ -33,7 +43,7 @@ def test_info_shows_the_credential_in_use_and_fails_if_it_is_no_good(gridgate, q
     assert f"Kind\tproxy\nSubject\t{quick_credentials.ada.subject}\n" in gridgate("proxy", "--info").stdout
     Path("junk").write_text("junk")
     assert "junk is not a certificate with its key" in gridgate("proxy", "--info", "--out", "junk").stderr
-    for seconds, code, line in [(5430, 0, "Time left\t1h30m"), (-1, 1, "the bearer token has expired")]:
+    for seconds, code, line in [(5459, 0, "Time left\t1h30m"), (-1, 1, "the bearer token has expired")]:
         monkeypatch.setenv("BEARER_TOKEN", secret := token({"sub": "ada", "exp": time.time() + seconds}))
         result = gridgate("proxy", "--info")
         assert (result.exit_code, line in result.output, "Subject\tada" in result.output) == (code, True, True)
