@@ -103,6 +103,9 @@ class Config(msgspec.Struct, forbid_unknown_fields=True):
             fork_enabled=self.fork.enabled,
             runtimes=tuple(name for name, runtime in self.runtimes.items() if not runtime.attribute),
             head_node_queues=self._published_queues(on_head_node=True),
+            retention_seconds=self.gateway.retention_seconds,
+            takes_tokens=bool(self.tokens.issuers),
+            support=self.info.support,
         )
 
     def _published_queues(self, *, on_head_node: bool) -> tuple[Queue, ...]:
@@ -118,6 +121,8 @@ class Config(msgspec.Struct, forbid_unknown_fields=True):
                 queue.default_wall_seconds,
                 str(queue.manager),
                 queue.partition,
+                queue.max_count,
+                is_restricted=queue.users is not None or queue.groups is not None,
             )
             for name, queue in self.queues.items()
             if queue.runs_on_head_node == on_head_node

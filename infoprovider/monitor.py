@@ -12,11 +12,12 @@ from twisted.logger import Logger
 from infoprovider.advertiser import Advertiser
 from infoprovider.aggregate.counting import Setup, summarise_without_pool
 from infoprovider.aggregate.merging import merged
+from infoprovider.model.history import UseHistory
 from infoprovider.model.platforms import local_head_node
 from infoprovider.model.site import Site
 from infoprovider.model.source import SlotSource
-from infoprovider.model.status import SiteStatus
-from infoprovider.model.summary import SYSTEM_KINDS, Daemon, PoolSummary, ServingState
+from infoprovider.model.status import PROBLEMS, REFUSALS, SiteStatus
+from infoprovider.model.summary import SYSTEM_KINDS, Daemon, Health, PoolSummary, ServingState
 from infoprovider.reader import PoolReader
 from infoprovider.settings import InfoSettings
 from infoprovider.support.background import Work, every
@@ -49,6 +50,8 @@ class PoolMonitor(Service):
         """The last good summary, or None until a pool is first read. For publishing, use `public_summary`."""
         self.problem: str | None = None
         """Why the last refresh failed. It may name internal addresses."""
+        self.use_history: dict[str, UseHistory] = {}
+        """Each pool's last day, by job manager. It is only in memory, so a restart loses it."""
         self._gateway_status: Callable[[], SiteStatus] = SiteStatus
         self._public: PoolSummary | None = None
         self._public_status: SiteStatus | None = None  # the status in `_public`; None after each new summary
@@ -89,6 +92,16 @@ class PoolMonitor(Service):
         if status != self._public_status:
             self._public, self._public_status = status.applied_to(self.summary), status
         return self._public
+
+    def why_no_summary(self) -> str:
+        """Say why there is no summary yet, in words for anyone to read."""
+        reasons = [
+            PROBLEMS[reader.kind.lists_machines] if reader.problem else f"{reader.kind.title} is being asked"
+            for reader in self._readers.values()
+        ]
+        if refusal := REFUSALS.get(self.status().serving_state):
+            reasons.append(refusal)
+        return f"No summary of the pool yet: {'; '.join(reasons)}"
 
     def subscribe(self, subscriber: Callable[[PoolSummary], object]) -> None:
         """Call `subscriber` with each new value of `summary`."""
@@ -174,9 +187,18 @@ class PoolMonitor(Service):
         else:
             self._published.fire()
 
+    def _record_use(self, pool: PoolSummary) -> None:
+        busy = {platform.name: platform.cores.busy for platform in pool.platforms}
+        total = {platform.name: platform.cores.total for platform in pool.platforms}
+        history = self.use_history.get(pool.manager, UseHistory())
+        self.use_history[pool.manager] = history.with_reading(pool.taken_at, busy, total)
+
     def _publish(self, summary: PoolSummary) -> None:
         self.summary = summary
         self._public_status = None
+        for pool in summary.pools:
+            if pool.health is Health.OK:
+                self._record_use(pool)
         for subscriber in self._subscribers:
             with log.failuresHandled("A subscriber to the pool's summary failed"):
                 subscriber(summary)

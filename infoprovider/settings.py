@@ -9,6 +9,7 @@ Seconds = Annotated[float, Meta(gt=0)]
 Score = Annotated[float, Meta(gt=0, lt=1e9)]
 AttributeName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
+Support = Annotated[str, Meta(pattern=r"^(https://\S+|[^\s@:]+@[^\s@]+)\Z")]
 RuntimeName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+/-]*\Z")]
 
 
@@ -31,6 +32,8 @@ class InfoSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     site_name: Name | None = None
     """Default: the gateway's host name."""
+    support: Support | None = None
+    """The e-mail address or https:// page at which people ask for access."""
     vos: tuple[Name, ...] | None = None
     """The virtual organisations that the site advertises; by default, the token issuers'. This gives nobody access."""
     benchmark: BenchmarkSettings = BenchmarkSettings()

@@ -30,6 +30,6 @@ FORMATS = {
         Format("classads", "/info/cluster.ads", _TEXT, ress.render, states_age=False),
         Format("glue2-xml", "/info/glue2.xml", "application/xml", glue2_xml.render, states_age=False),
         Format("glue2-ldif", "/info/glue2.ldif", _TEXT, glue2_ldif.render, states_age=False),
-        Format("html", "/", "text/html; charset=utf-8", status_page.render, states_age=True),
+        Format("html", "/", status_page.MEDIA_TYPE, status_page.render, states_age=True),
     )
 }

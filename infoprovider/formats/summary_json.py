@@ -1,4 +1,4 @@
-"""The summary as JSON: the whole model, except the fields that only matching needs."""
+"""The summary as JSON: the whole model, except the fields that only matching or the status page needs."""
 
 from dataclasses import fields
 
@@ -6,8 +6,8 @@ import msgspec
 
 from infoprovider.model.summary import PoolSummary
 
-_FOR_MATCHING = ("classes", "class_attributes", "has_other_uid_domain", "cluster")
-_PUBLISHED = [field.name for field in fields(PoolSummary) if field.name not in _FOR_MATCHING]
+_LEFT_OUT = ("classes", "class_attributes", "has_other_uid_domain", "cluster", "use_history")
+_PUBLISHED = [field.name for field in fields(PoolSummary) if field.name not in _LEFT_OUT]
 
 
 def render(summary: PoolSummary, now: float) -> bytes:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from infoprovider.model.grid_jobs import GridJobs, JobCounts
+from infoprovider.model.site import Queue
 from infoprovider.model.summary import (
-    Daemon,
+    SYSTEM_KINDS,
     Health,
     Jobs,
     MemoryClass,
@@ -16,6 +18,8 @@ from infoprovider.model.summary import (
     Software,
     Usage,
 )
+
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
 def count(number: int, noun: str) -> str:
@@ -53,12 +57,87 @@ def freshness(summary: PoolSummary, now: float) -> str:
     age = _duration(int(summary.age(now)))
     if summary.health is Health.OK:
         return f"The figures are {age} old."
-    problem = f"Degraded: {str(summary.problem).rstrip('.')}."
     if summary.batch_systems or not summary.pools:
-        return problem  # Each pool has its own age.
-    if summary.unreachable in ((), (Daemon.SCHEDD,)):
-        return f"{problem} The figures are {age} old."
-    return f"{problem} These are the last good figures, {age} old."
+        return problem(summary)  # Each pool has its own age.
+    if is_stale(summary):
+        return f"{problem(summary)} These are the last good figures, {age} old."
+    return f"{problem(summary)} The figures are {age} old."
+
+
+def problem(summary: PoolSummary) -> str:
+    """Say what is wrong if the site is degraded, or else return an empty string."""
+    return f"Degraded: {summary.problem.rstrip('.')}." if summary.problem else ""
+
+
+def is_stale(pool: PoolSummary) -> bool:
+    return pool.kind.lists_machines in pool.unreachable
+
+
+def default_destination(summary: PoolSummary) -> str:
+    """Say where a job goes that names no platform and no queue."""
+    if not summary.pools:
+        if not summary.site.fork_enabled:
+            return "There is no batch system."
+        return "There is no batch system: every job runs on the head node."
+    places = []
+    for each in summary.pools[0].platforms:
+        if each.reached_by_default:
+            part = "" if each.default_machines == each.machines else f" ({reach(each)} machines)"
+            places.append(f"{each.platform.title} {each.arch}{part}")
+    queue = f"the queue {summary.site.default_queue.name}" if summary.site.queues else "the pool"
+    if not places:
+        return f"A job that names no platform goes to {queue}, which has no machine for such a job now."
+    return f"A job that names no platform goes to {queue}, and runs on {' or '.join(places)}."
+
+
+def runs_on(queue: Queue) -> str:
+    return f"in {SYSTEM_KINDS[queue.manager].title}" if queue.manager in SYSTEM_KINDS else "on the head node"
+
+
+def limits(queue: Queue) -> str:
+    """Describe a queue's limits and defaults for one job, and whether it is restricted."""
+    maxima = [
+        queue.max_wall_seconds and f"{period(queue.max_wall_seconds)} of wall time",
+        queue.max_cpu_seconds and f"{period(queue.max_cpu_seconds)} of CPU time",
+        queue.max_cores and count(queue.max_cores, "core"),
+        queue.max_memory_mib and memory(queue.max_memory_mib),
+        queue.max_count and f"a count of {queue.max_count:,}",
+    ]
+    defaults = [
+        queue.default_wall_seconds and f"{period(queue.default_wall_seconds)} of wall time",
+        queue.default_memory_mib and memory(queue.default_memory_mib),
+        " or ".join(queue.default_platform),
+    ]
+    text = f"At most {_listed(maxima)}." if any(maxima) else "The queue sets no limits."
+    if any(defaults):
+        text += f" By default {_listed(defaults)}."
+    if queue.is_restricted:
+        text += " Only for users whom the site has chosen."
+    return text
+
+
+def _listed(parts: Iterable[object]) -> str:
+    return ", ".join(str(part) for part in parts if part)
+
+
+def period(seconds: float) -> str:
+    """Return a length of time exactly, in the largest unit that divides it."""
+    for unit, length in _UNITS:
+        if seconds % length == 0:
+            return count(int(seconds // length), unit)
+    return count(int(seconds), "second")
+
+
+def queue_jobs(grid_jobs: GridJobs, queue: str) -> dict[str, int]:
+    """Return the numbers of the gateway's jobs in a queue, by label. A suspended job counts as held."""
+    held = grid_jobs.held.get(queue, JobCounts())
+    others = grid_jobs.in_share(queue) - held
+    return {
+        "Running": others.running,
+        "Waiting": others.waiting + others.pre_lrms_waiting,
+        "Held": held.total + others.suspended,
+        "Staging": others.staging,
+    }
 
 
 def pool_title(pool: PoolSummary) -> str:
@@ -111,9 +190,8 @@ def jobs(counts: Jobs) -> str:
     return running if counts.waiting is None else f"{running}, {counts.waiting:,} waiting"
 
 
-def details(platform: PlatformSummary) -> dict[str, str]:
+def details(pool: PoolSummary, platform: PlatformSummary) -> dict[str, str]:
     """Return the lines, by label, that describe a platform beyond its cores. Empty lines are left out."""
-    domains = (f"{domain.name or 'others'} ({domain.machines:,})" for domain in platform.filesystem_domains)
     lines = {
         "Machines": "; ".join(map(_memory_class, platform.memory_classes)),
         "States": f"machines {_states(platform.machines_by_state)}; slots {_states(platform.slots_by_state)}",
@@ -121,8 +199,8 @@ def details(platform: PlatformSummary) -> dict[str, str]:
         "Largest now": _sizes(platform.largest_jobs_now),
         "GPUs": usage(platform.gpus) if platform.gpus.total else "",
         "Jobs": jobs(platform.jobs),
-        "File systems": ", ".join(domains),
-        "Software": ", ".join(map(_package, platform.software)),
+        "Shared files": _shared_files(pool, platform),
+        "Software": software(platform),
     }
     # The lines above are for the default queue, which is the first.
     queues = list(platform.queues.items())
@@ -135,6 +213,19 @@ def details(platform: PlatformSummary) -> dict[str, str]:
     return {label: text for label, text in lines.items() if text}
 
 
+def software(platform: PlatformSummary) -> str:
+    return ", ".join(map(_package, platform.software))
+
+
+def _shared_files(pool: PoolSummary, platform: PlatformSummary) -> str:
+    """Say how many machines see the head node's files. No domain is named, because that is often a node's name."""
+    if not platform.filesystem_domains:
+        return ""
+    own = pool.head_node.filesystem_domain.lower()
+    sharing = sum(domain.machines for domain in platform.filesystem_domains if domain.name == own)
+    return f"{sharing:,} of {count(platform.machines, 'machine')} in the gateway's file system"
+
+
 def usage(counts: Usage) -> str:
     return f"{counts.busy:,} busy, {counts.free:,} free, {counts.unavailable:,} unavailable"
 
@@ -145,7 +236,7 @@ def _memory_class(group: MemoryClass) -> str:
 
 def _package(package: Software) -> str:
     name = f"{package.name} {package.version}" if package.version else package.name
-    return f"{name} ({package.machines:,})"
+    return f"{name} ({count(package.machines, 'machine')})"
 
 
 def _states(counts: dict[SlotState, int]) -> str:
@@ -157,7 +248,7 @@ def _sizes(sizes: Iterable[Size]) -> str:
 
 
 def _duration(seconds: int) -> str:
-    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+    for unit, length in _UNITS:
         if seconds >= 2 * length:
             return count(seconds // length, unit)
     return count(seconds, "second")

@@ -1,6 +1,6 @@
 """The numbers of the gateway's own unfinished jobs, in GLUE's categories."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import astuple
@@ -36,6 +36,8 @@ class GridJobs:
     queues: dict[str, JobCounts]
     vos: dict[str, dict[str, JobCounts]]
     """The same for each VO's jobs alone, by the VO's name in lower case."""
+    held: dict[str, JobCounts] = field(default_factory=dict)
+    """Those of `queues` that their owner, the admin or the batch system holds."""
 
     @property
     def total(self) -> JobCounts:

@@ -21,6 +21,9 @@ class Queue:
     default_wall_seconds: int | None = None
     manager: str = "condor"
     partition: str | None = None
+    max_count: int | None = None
+    is_restricted: bool = False
+    """Whether it is only for the users or groups that the site lists."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Site:
     """The runtime environments that every machine has, the head node too."""
     head_node_queues: tuple[Queue, ...] = (Queue("fork", manager="fork"),)
     """The queues whose jobs run on the head node, if fork is enabled."""
+    retention_seconds: float | None = None
+    """How long an ended job's files are kept."""
+    takes_tokens: bool = False
+    support: str | None = None
+    """The e-mail address or web page at which people ask for access."""
 
     @property
     def default_queue(self) -> Queue:

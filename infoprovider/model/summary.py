@@ -9,6 +9,7 @@ import msgspec
 
 from infoprovider.model.cluster import Cluster
 from infoprovider.model.grid_jobs import GridJobs
+from infoprovider.model.history import UseHistory
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.site import DefaultTarget, Queue, Site
 from infoprovider.model.versions import split_version
@@ -307,11 +308,19 @@ class PoolSummary:
     """The batch system's job manager. If there are several, this is that of the default queue."""
     batch_systems: tuple["PoolSummary", ...] = ()
     """If the site has several, the summary of each one alone."""
+    use_history: dict[str, UseHistory] = field(default_factory=dict)
+    """By job manager. Only a gateway's status page has it."""
 
     @property
     def pools(self) -> tuple["PoolSummary", ...]:
         """The summary of each batch system, however many there are."""
         return () if self.health is Health.NO_POOL else self.batch_systems or (self,)
+
+    @property
+    def queues(self) -> tuple[Queue, ...]:
+        """The queues that take jobs, the default one first."""
+        in_pools = self.site.queues if self.pools else ()
+        return in_pools + (self.site.head_node_queues if self.site.fork_enabled else ())
 
     @property
     def kind(self) -> SystemKind:

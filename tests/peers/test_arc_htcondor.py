@@ -1,12 +1,15 @@
 """HTCondor's grid universe and job router, on a schedd of their own. Being slow, the jobs all go at once."""
 
+import re
 import shutil
+import socket
 
 import pytest
 
 from tests.lab import GRIDGATE, Gate, Gateway, shared_folder, succeeded, wait_until
 from tests.lab.issuer import Issuer
 from tests.lab.needs import need_in_jobs
+from tests.lab.pasting import Shell, shown_commands
 from tests.lab.rest import Rest
 from tests.lab.side_schedd import SideSchedd
 
@@ -27,6 +30,7 @@ error = err
 """
 PLACED = "<Platform>macos14-arm64</Platform><WallTime>5400</WallTime>"
 SOFTWARE = {"software": {"matlab": "MATLAB_VERSION"}}
+PASTED = ("platform-macos14-arm64", "head-node")
 OUTPUTS = "transfer_output_files = result, ads"
 
 
@@ -94,6 +98,9 @@ def lab(credentials, pool):
             lab.grid("waiting", token)
             lab.grid("placed", token, "batch_queue = condor", f"arc_resources = {PLACED}", "arc_rte = matlab-9.9")
             lab.grid("impossible", token, "request_memory = 1000000")
+            for card in PASTED:
+                printed = Shell(alice, folder / card, schedd).paste(shown_commands(gateway, "htcondor")[card])
+                lab.clusters[card] = int(re.search(r"cluster (\d+)", printed)[1])
             lab.submit("vanilla", OUTPUTS)
             lab.submit("mac", token, OUTPUTS, 'requirements = OpSys == "macOS" && Arch == "arm64"')
             lab.submit("unlisted", token)
@@ -157,3 +164,9 @@ def test_the_router_leaves_jobs_that_would_lose_their_output_or_never_run(lab):
     for name in ("unlisted", "huge"):
         ad = lab.schedd.job(lab.clusters[name])
         assert (ad["JobStatus"], ad.get("RoutedToJobId")) == (1, None)
+
+
+@pytest.mark.parametrize("card", PASTED)
+def test_the_status_pages_command_works_when_pasted(lab, card):
+    assert lab.ended(card)["JobStatus"] == COMPLETED
+    assert lab.read(card, "hostname.out").strip() == socket.gethostname()

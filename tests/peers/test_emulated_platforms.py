@@ -1,9 +1,13 @@
 """Real Windows programs under Wine, and real Arm programs under QEMU, sent through the gateway."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from jobmanagers.binaries import read_binary
 from tests.lab import GRIDGATE, MACHINES, Gateway, GramClient, Pool, shared_folder, succeeded, wait_until
+from tests.lab.pasting import Shell, shown_commands
 from tests.lab.pool_user import PoolUser
 from tests.lab.programs import build
 
@@ -75,6 +79,22 @@ def test_run_brings_back_a_programs_file_stderr_and_exit_code(user, alice, tmp_p
     assert done.returncode == 3, done.stderr
     assert "copied" in done.stderr
     assert (tmp_path / "out.dat").read_bytes() == data
+
+
+def test_the_status_pages_commands_work_when_pasted(user, alice, tmp_path):
+    cards = ("platform-windows10-x86_64", "platform-ubuntu24-arm64", "head-node")
+    places = [(client, card) for client in ("gridgate", "globus", "arc") for card in cards]
+
+    def output(client, card):
+        command = shown_commands(user.gram.server, client)[card]
+        return Shell(alice, tmp_path / f"{client}-{card}").output_of(command).strip().lower()
+
+    with ThreadPoolExecutor(len(places)) as threads:
+        outputs = list(threads.map(output, *zip(*places, strict=True)))
+    name = socket.gethostname().lower()
+    assert all(each and name.startswith(each) for each in outputs), outputs  # Windows shortens a long name.
+    hosts = [each.get("host") for each in user.gram.server.events("job.ended")[-len(places) :]]
+    assert hosts.count("win10.example") == hosts.count("linux-arm.example") == 3
 
 
 def test_an_arm_program_that_may_go_anywhere_goes_to_the_arm_machine(user):

@@ -133,6 +133,17 @@ def test_a_gateway_is_asked_without_loading_a_reactor_or_the_bindings(fake_gatew
     assert not any(name in done.stderr for name in ("twisted", "htcondor2", "classad2"))
 
 
+@pytest.mark.parametrize(("options", "start"), [([], "gridgate run --ce https://"), (["--client", "ARC"], "arcsub ")])
+def test_the_table_leads_with_a_command_for_each_platform(fake_gateway, credentials, options, start):
+    lines = info(
+        "--ce", fake_gateway, *options, X509_CERT_DIR=str(credentials.ca_dir), COLUMNS="40"
+    ).stdout.splitlines()
+    for line, platform in zip(lines[3:], recorded_summary().platforms, strict=False):
+        assert start in line
+        assert platform.name in line
+    assert len(lines) > 9
+
+
 def test_a_gateway_with_no_summary_yet_says_why(start, credentials):
     site = start(Gateway(credentials, pool := start(Pool([]))))
     pool.stop()
@@ -154,6 +165,7 @@ def test_a_gateway_that_is_not_trusted_is_refused_with_the_way_to_trust_it(fake_
         (["--pool", "127.0.0.1:{port}"], "cannot query the collector at 127.0.0.1"),
         (["--ads", "x", "--pool", "y"], "only one of"),
         (["--config", "nowhere.toml"], "nowhere.toml: No such file"),
+        (["--client", "arc", "--ads", "x"], "need a gateway's address"),
         ([], "names no collector"),
     ],
 )

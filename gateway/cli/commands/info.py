@@ -12,6 +12,7 @@ from gateway.cli.pool_sources import pool_options, read_pool
 from gateway.client.address import GATEWAY_VARIABLE
 from gateway.client.pool_summary import fetch_summary
 from infoprovider.formats.catalog import FORMATS
+from infoprovider.formats.commands import CLIENTS
 from infoprovider.formats.table import print_summary
 
 
@@ -19,8 +20,16 @@ from infoprovider.formats.table import print_summary
 @pool_options
 @click.option("--ce", metavar="URL", help="Ask a gateway, such as https://ce.example.org:8443.")
 @click.option("--format", "format_name", type=click.Choice(list(FORMATS), case_sensitive=False), default="table")
-def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | None, format_name: str) -> None:
-    """Show what the pool is made of, and how to reach each platform.
+@click.option(
+    "--client",
+    type=click.Choice(list(CLIENTS), case_sensitive=False),
+    default="gridgate",
+    help="Show this client's commands in the table.",
+)
+def command(
+    ads: Path | None, ce: str | None, pool: str | None, config: Path | None, format_name: str, client: str
+) -> None:
+    """Show the command that reaches each platform, and what the pool is made of.
 
     With no option, it asks the gateway in GRIDGATE_CE, or else this machine's HTCondor pool or Slurm cluster.
     """
@@ -30,8 +39,11 @@ def command(ads: Path | None, ce: str | None, pool: str | None, config: Path | N
         raise click.UsageError("--config does not apply to --ce: a gateway has its own settings")
     if not (ads or ce or pool or config):
         ce = os.environ.get(GATEWAY_VARIABLE)
+    has_gateway = bool(ce or config)
+    if client != "gridgate" and not has_gateway:
+        raise click.UsageError(f"the commands for {client} need a gateway's address: give --ce or --config")
     summary = fetch_summary(ce) if ce else read_pool(ads, pool, config)
     if format_name == "table":
-        print_summary(Console(), summary, time.time())
+        print_summary(Console(), summary, time.time(), client=client, has_gateway=has_gateway)
     else:
         click.echo(FORMATS[format_name].render(summary, time.time()), nl=False)

@@ -31,6 +31,7 @@ class JobTally:
     def __init__(self) -> None:
         self._by_vo: dict[str, ByQueue] = {}  # in lower case; "" for the jobs that have no VO
         self._without_vo: dict[str, ByQueue] = {}  # by owner
+        self._held: dict[str, ByQueue] = {}  # all under ""
         self.load: Counter[str] = Counter()  # how many copies and tasks each job manager has
 
     def note(self, old: Job | None, new: Job | None) -> None:
@@ -40,6 +41,8 @@ class JobTally:
         if new and new.is_with_manager:
             self.load[new.manager] += _size(new)
         job = new or old
+        if job and _if_held(old) != _if_held(new):
+            _add(self._held, "", job.queue, _if_held(new) - _if_held(old))
         before, after = _category(old), _category(new)
         if job is None or before == after:
             return
@@ -56,11 +59,15 @@ class JobTally:
         """Return the counts for each queue, and for these VOs. The `owner`'s jobs that have no VO count for each VO."""
         owned = self._without_vo.get(owner, {})
         by_vo = {vo.lower(): _sum([self._by_vo.get(vo.lower(), {}), owned]) for vo in vos}
-        return GridJobs(_sum(self._by_vo.values()), by_vo)
+        return GridJobs(_sum(self._by_vo.values()), by_vo, _sum(self._held.values()))
 
 
 def _size(job: Job) -> int:
     return task_codes.count(job.tasks, task_codes.IN_BATCH) if job.tasks else job.request.description.count
+
+
+def _if_held(job: Job | None) -> JobCounts:
+    return _category(job) if job and (job.on_hold or job.state is State.HELD) else _NONE
 
 
 def _category(job: Job | None) -> JobCounts:

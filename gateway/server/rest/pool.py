@@ -10,19 +10,16 @@ from twisted.internet.threads import deferToThreadPool
 from gateway.server.jobs.tally import JobTally
 from gateway.server.rest.exchange import TEXT
 from gateway.server.rest.router import Call
+from infoprovider.formats import status_page
 from infoprovider.formats.catalog import Format
-from infoprovider.formats.status_page import CONTENT_SECURITY_POLICY
 from infoprovider.model.grid_jobs import GridJobs
-from infoprovider.model.status import PROBLEMS
-from infoprovider.model.summary import Daemon, PoolSummary
+from infoprovider.model.summary import PoolSummary
 from infoprovider.monitor import PoolMonitor
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Lock
 
-
-def why_no_summary(monitor: PoolMonitor) -> str:
-    reason = PROBLEMS[Daemon.COLLECTOR] if monitor.problem else "the collector is being asked"
-    return f"No summary of the pool yet: {reason}"
+# A browser shows XML and plain text with a style of its own, which this has to allow.
+_POLICY_FOR_DATA = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 @dataclass(frozen=True)
@@ -49,12 +46,20 @@ class PoolPages:
         exchange, summary = call.exchange, self._monitor.public_summary()
         exchange.setHeader("Cache-Control", "no-cache")
         exchange.setHeader("X-Content-Type-Options", "nosniff")
-        exchange.setHeader("Content-Security-Policy", CONTENT_SECURITY_POLICY)
-        if summary is None:
-            exchange.setHeader("Retry-After", "5")
-            exchange.reply_page(HTTPStatus.SERVICE_UNAVAILABLE, f"{why_no_summary(self._monitor)}\n".encode(), TEXT)
-        else:
+        is_html = page.media_type == status_page.MEDIA_TYPE
+        exchange.setHeader(
+            "Content-Security-Policy", status_page.CONTENT_SECURITY_POLICY if is_html else _POLICY_FOR_DATA
+        )
+        if summary:
             exchange.reply_page(HTTPStatus.OK, await self._render(page, summary), page.media_type)
+            return
+        exchange.setHeader("Retry-After", "5")
+        reason = self._monitor.why_no_summary()
+        if is_html:
+            notice = status_page.render_notice("Waiting for the batch system", f"{reason}.", is_live=True)
+            exchange.reply_page(HTTPStatus.SERVICE_UNAVAILABLE, notice, page.media_type)
+        else:
+            exchange.reply_page(HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode(), TEXT)
 
     async def _render(self, page: Format, summary: PoolSummary) -> bytes:
         async with self._locks[page]:
@@ -66,7 +71,8 @@ class PoolPages:
                 is_unchanged = last.jobs == jobs and not page.states_age
                 if is_unchanged or last.second == second:
                     return last.body
-            threads, counted = self._reactor.getThreadPool(), replace(summary, grid_jobs=jobs)
+            threads = self._reactor.getThreadPool()
+            counted = replace(summary, grid_jobs=jobs, use_history=dict(self._monitor.use_history))
             body = await deferToThreadPool(self._reactor, threads, page.render, counted, now)
             self._cache[page] = _Rendered(summary, second, jobs, body)
             return body

@@ -17,6 +17,7 @@ from gateway.security.access import Caller
 from gateway.server.audit import audit
 from gateway.server.rest.auth import Authenticator, Scope
 from gateway.server.rest.exchange import JSON, Exchange, HttpError
+from infoprovider.formats import status_page
 from infoprovider.support.background import Work
 from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, Fault, JobError
@@ -197,7 +198,7 @@ class Router:
 
 
 def _send_error(exchange: Exchange, error: JobError) -> None:
-    """Reply with the error, as JSON or as text."""
+    """Reply with the error, as JSON or as text. A browser gets a page for a wrong path."""
     if exchange.startedWriting:
         # Abort, so that the client does not mistake a partial reply for a whole one.
         exchange.abort()
@@ -208,8 +209,13 @@ def _send_error(exchange: Exchange, error: JobError) -> None:
         for name, value in error.headers.items():
             exchange.setHeader(name, value)
     details = problem(error.fault)
+    is_wrong_path = (status, details.cause) == (HTTPStatus.NOT_FOUND, Cause.UNSUPPORTED)
     # ARC's clients and HTCondor show their user only the status line, so the reason goes there too.
     if exchange.path.startswith(b"/api/") or JSON in exchange.header("Accept"):
         exchange.reply(status, encode(Refusal(details)), JSON, details.message)
+    elif is_wrong_path and "text/html" in exchange.header("Accept"):
+        exchange.setHeader("Content-Security-Policy", status_page.CONTENT_SECURITY_POLICY)
+        page = status_page.render_notice("Not found", "This gateway has no such page.", is_live=False)
+        exchange.reply(status, page, status_page.MEDIA_TYPE, details.message)
     else:
         exchange.reply(status, f"{details.message}\n".encode(), reason=details.message)

@@ -207,7 +207,7 @@ def test_waiting_jobs_that_nobody_counted_are_not_published(name):
     ("name", "sign"),
     [
         ("table", "last good figures, 10 minutes old"),
-        ("html", "last good figures, 10 minutes old"),
+        ("html", "last good figures"),
         ("json", '"health": "degraded"'),
         ("classads", 'GridgateHealth = "degraded"'),
         ("glue2-xml", "<HealthState>warning"),
@@ -226,7 +226,7 @@ def test_the_page_agrees_with_the_model(summary):
     for each in page.iter("article"):
         name = each.get("id").removeprefix("platform-").removesuffix("-slurm")
         bar = [int(rect.get("width")) for rect in each.iter("rect")]
-        shown.append((name, sum(bar), bar[1], *each.xpath("*[@class='recipe']/code/text()")))
+        shown.append((name, sum(bar), bar[1], *each.xpath("details//*[@class='recipe']/text()")))
     assert shown == rows_of(summary)
     assert len(set(page.xpath("//@id"))) == len(page.xpath("//@id"))
     assert len(page.xpath("//script")) == 1

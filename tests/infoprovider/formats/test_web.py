@@ -23,7 +23,7 @@ from tests.infoprovider.ads import NOW, recorded_summary
 @pytest.fixture
 def monitor():
     """What the pages read of a PoolMonitor, for a test to set."""
-    monitor = SimpleNamespace(summary=recorded_summary(), problem=None, public_summary=lambda: monitor.summary)
+    monitor = SimpleNamespace(summary=recorded_summary(), use_history={}, public_summary=lambda: monitor.summary)
     return monitor
 
 
@@ -81,7 +81,7 @@ def test_a_summary_is_rendered_once_however_often_it_is_asked_for(visit, formats
 
 
 def test_before_the_first_answer_there_is_a_reason_and_no_figures(visit, monitor):
-    monitor.summary, monitor.problem = None, "no answer within 20 s"
+    monitor.summary, monitor.why_no_summary = None, lambda: "No summary yet"
 
     def client(url):
         with pytest.raises(urllib.error.HTTPError) as caught:
@@ -89,4 +89,4 @@ def test_before_the_first_answer_there_is_a_reason_and_no_figures(visit, monitor
         with caught.value as response:
             return response.code, response.read()
 
-    assert visit(client) == (503, b"No summary of the pool yet: the pool cannot be read from its collector\n")
+    assert visit(client) == (503, b"No summary yet\n")

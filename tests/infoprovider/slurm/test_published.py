@@ -1,6 +1,7 @@
 """A cluster's queues in the formats, alone and beside an HTCondor pool."""
 
 import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -41,7 +42,10 @@ def of_kind(summary, kind):
 @pytest.mark.parametrize("name", FORMATS)
 def test_no_format_names_a_node_or_another_batch_system(name):
     assert "secret" not in text(name, SLURM) + text(name, BOTH)
-    assert "condor" not in text(name, SLURM).lower()
+    published = text(name, SLURM).lower()
+    if name == "html":  # HTCondor is also one of the clients that the page has commands for.
+        published = re.sub(r".*(#|\"|for-)htcondor.*", "", published)
+    assert "condor" not in published
 
 
 def test_a_queue_with_a_partition_is_published_with_only_its_nodes_and_limits():

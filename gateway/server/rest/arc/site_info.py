@@ -5,7 +5,6 @@ from twisted.internet.threads import deferToThread
 from gateway.config import Config
 from gateway.server.jobs.tally import JobTally
 from gateway.server.rest.arc import wire
-from gateway.server.rest.pool import why_no_summary
 from gateway.server.rest.router import Call
 from infoprovider.formats.glue2_nested import NestedSite
 from infoprovider.monitor import PoolMonitor
@@ -42,7 +41,7 @@ class SiteInfo:
         async with self._building:
             summary = self._monitor.public_summary()
             if summary is None:
-                raise JobError(Cause.UNAVAILABLE, why_no_summary(self._monitor))
+                raise JobError(Cause.UNAVAILABLE, self._monitor.why_no_summary())
             if self._site is None or self._site.summary is not summary:
                 self._site = await deferToThread(NestedSite, summary)
             return self._site
