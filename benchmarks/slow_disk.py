@@ -1,7 +1,5 @@
 """A gateway whose disk takes 8 ms for each sync, beside one on this machine's disk. The schedd's disk stays fast."""
 
-import shutil
-import subprocess
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +10,7 @@ from benchmarks.figures import Figure
 from benchmarks.many_jobs import BULK, PLAIN, await_state, idle_pool, submit
 from gateway.client import Client, Proxy, command
 from tests.lab import Credentials, Gateway, shared_folder
+from tests.lab.preloaded import PreloadedGateway
 from tests.lab.rest import Rest
 
 JOBS, SINGLES, FILES, CLIENTS = 5000, 320, 1000, 32
@@ -20,17 +19,8 @@ CANCELS = f"{JOBS:,} cancels"
 SERIAL = "one at a time"
 
 
-class SlowGateway(Gateway):
-    """An agent gets few of the launcher's variables, so the delay comes from an /etc/ld.so.preload of its own."""
-
-    def command(self):
-        etc, library = self.folder / "etc", self.folder / "slow_sync.so"
-        etc.mkdir(exist_ok=True)
-        subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("slow_sync.c")], check=True)
-        (etc / "ld.so.preload").write_text(f"{library}\n")
-        shutil.copy("/etc/hosts", etc)  # In a container it is a mount, which an overlay hides.
-        mount = f'mount -t overlay -o lowerdir={etc}:/etc overlay /etc && exec "$@"'
-        return ["unshare", "--mount", "sh", "-c", mount, "sh", *super().command()]
+class SlowGateway(PreloadedGateway):
+    source = Path(__file__).with_name("slow_sync.c")
 
 
 class Work:

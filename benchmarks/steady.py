@@ -6,8 +6,9 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.figures import Figure
-from benchmarks.load import Load
-from tests.lab import Credentials, Gateway, Pool, shared_folder
+from tests.lab import Credentials, shared_folder
+from tests.soak.site import Site
+from tests.soak.traffic import Traffic
 
 MINUTES = 60
 SAMPLE_SECONDS = 5
@@ -27,15 +28,16 @@ def footprint(gateway):
 
 
 def figures(_runs, _wanted):
-    with shared_folder("steady", mode=0o777) as folder, Pool() as pool:
-        credentials = Credentials(folder)
+    samples = []
+    with (
+        shared_folder("steady") as folder,
         # Jobs must also expire within the run, as they do in a long life.
-        with Gateway(credentials, pool, {"gateway": {"retention_seconds": 120}}) as gateway:
-            samples = []
-            with Load(gateway, [credentials.alice, credentials.bob], folder / "runs", 0.8, batch_share=0.1) as load:
-                for _ in range(MINUTES * 60 // SAMPLE_SECONDS):
-                    time.sleep(SAMPLE_SECONDS)
-                    samples.append(footprint(gateway))
+        Site(Credentials(folder), retention_seconds=120) as site,
+        Traffic(site, seed=1, pause=0.8) as load,
+    ):
+        for _ in range(MINUTES * 60 // SAMPLE_SECONDS):
+            time.sleep(SAMPLE_SECONDS)
+            samples.append(footprint(site.gateway))
     size = len(samples) // PARTS
     # The first sixth is left out, since the gateway's caches are still filling.
     early, late = (zip(*part, strict=True) for part in (samples[size : 2 * size], samples[-size:]))
