@@ -34,6 +34,8 @@ class Partition:
     max_memory_mib_per_node: int | None = None
     is_up: bool = True  # it starts jobs
     default_seconds: int | None = None
+    accounts: tuple[str, ...] = ()  # Slurm's accounts that may use it; none means all
+    qos: tuple[str, ...] = ()  # the same for QOS
 
 
 @dataclass(frozen=True)

@@ -51,13 +51,16 @@ def _partition(fields: dict[str, str]) -> Partition:
     def limit(key: str) -> int | None:
         return int(fields[key]) if fields.get(key, "").isdecimal() else None
 
+    def allowed(key: str) -> tuple[str, ...]:
+        names = fields.get(key, "ALL")
+        return () if names == "ALL" else tuple(names.split(","))
+
     is_special = "YES" in (fields.get("Hidden"), fields.get("RootOnly"), fields.get("ReqResv"))
-    groups = fields.get("AllowGroups", "ALL")
     return Partition(
         name=fields["PartitionName"],
         is_default=fields.get("Default") == "YES",
         is_offered=fields.get("State") == "UP" and not is_special,
-        groups=() if groups == "ALL" else tuple(groups.split(",")),
+        groups=allowed("AllowGroups"),
         max_seconds=_seconds(fields.get("MaxTime", "")),
         min_nodes=limit("MinNodes") or 0,
         max_nodes=limit("MaxNodes"),
@@ -65,6 +68,8 @@ def _partition(fields: dict[str, str]) -> Partition:
         max_memory_mib_per_node=limit("MaxMemPerNode"),
         is_up=fields.get("State") == "UP",
         default_seconds=_seconds(fields.get("DefaultTime", "")),
+        accounts=allowed("AllowAccounts"),
+        qos=allowed("AllowQos"),
     )
 
 

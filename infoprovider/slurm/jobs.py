@@ -13,7 +13,7 @@ from infoprovider.slurm.settings import ClusterSettings
 # State, reason, partitions, nodes and excluded nodes. Before Slurm 24.05 the last has a code but no name.
 _COLUMNS = ("%T", "%r", "%P", "%N", "%x")
 # Slurm's reason for a job that was held when it was requeued is free text.
-_HELD = re.compile(r"held|hold", re.IGNORECASE)
+_HELD = re.compile(r"^JobH[eo]ld| held\b")
 
 
 def with_jobs(summary: PoolSummary, settings: ClusterSettings) -> PoolSummary:

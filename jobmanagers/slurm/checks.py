@@ -34,6 +34,9 @@ def probe_controller(settings: SlurmSettings) -> Iterator[Finding]:
         return
     nodes = wording.count(sum(group.count for group in cluster.nodes), "node")
     yield ok(f"the controller answers, and has {nodes} in {wording.count(len(cluster.partitions), 'partition')}")
+    if unsized := ",".join(group.names for group in cluster.nodes if group.memory_mib == 1):
+        text = f"Slurm gives {unsized[:200]} 1 MiB of memory, so no job that asks for memory can run there"
+        yield warning(text, "set RealMemory in slurm.conf; `slurmd -C` on a node prints it")
     if re.search(r"^PrivateData += .*\bjobs\b", config, re.MULTILINE):
         text = "PrivateData hides jobs, so each account may have to list its own"
         yield warning(text, "give the gateway's account AdminLevel=Operator in Slurm, so that one query serves all")

@@ -68,7 +68,7 @@ class Placer:
             raise JobError(
                 error.fault.cause, f"{error}{_advice(everywhere, job, binary)}", error.fault.attribute
             ) from None
-        return self._target(_preferred(places))
+        return self._target(_preferred(places, job))
 
     def _places(self, job: JobDescription) -> list[_Place]:
         """Return the places in the queue's partition, or else in all partitions that are open to the account."""
@@ -124,6 +124,11 @@ class Placer:
         return Target(partitions, nodes, tuple(group for group in others if set(group.partitions) & set(partitions)))
 
 
+def ranks_per_node(job: JobDescription) -> int:
+    """Return the most ranks on one node, for an MPI job that names its number of nodes. For other jobs it is 1."""
+    return -(-(job.ranks or 1) // job.count)
+
+
 def _able(places: list[_Place], job: JobDescription, binary: Binary | None) -> list[_Place]:
     """Return the places that can run the job. Raises `JobError`, which names the first need that none meets."""
     names, needs = _platform_names(places, ", "), job.resources
@@ -134,9 +139,10 @@ def _able(places: list[_Place], job: JobDescription, binary: Binary | None) -> l
         if not (places := [place for place in places if _has_software(place.nodes, wanted)]):
             software = wanted.name + ",".join(map("".join, wanted.versions))
             raise JobError(Cause.NO_MACHINE, f"no node of {names} has the software {software}", "software")
+    cores = max(needs.cores, ranks_per_node(job))
     limits: tuple[tuple[str, int, Callable[[_Place], float], Callable[[int], str]], ...] = (
         ("gpus", needs.gpus, lambda place: place.nodes.gpus, lambda amount: wording.count(amount, "GPU")),
-        ("xcount", needs.cores, lambda place: place.cores, lambda amount: wording.count(amount, "core")),
+        ("xcount", cores, lambda place: place.cores, lambda amount: wording.count(amount, "core")),
         ("min_memory", needs.memory, lambda place: place.memory, wording.memory),
         ("max_wall_time", needs.wall_time or 0, _max_seconds, lambda amount: wording.count(-(-amount // 60), "minute")),
     )
@@ -179,7 +185,8 @@ def _copies_on_node(place: _Place, job: JobDescription) -> int:
     needs = job.resources
     if job.ranks or needs.whole_machine:
         return 1
-    pairs = ((place.cores, needs.cores), (place.memory, needs.memory), (place.nodes.gpus, needs.gpus))
+    memory = -(-needs.memory // needs.cores) * needs.cores  # Slurm is asked for whole MiB for each core.
+    pairs = ((place.cores, needs.cores), (place.memory, memory), (place.nodes.gpus, needs.gpus))
     return min(amount // each for amount, each in pairs if each)
 
 
@@ -195,10 +202,18 @@ def _has_software(nodes: NodeGroup, wanted: Software) -> bool:
     )
 
 
-def _preferred(places: list[_Place]) -> list[_Place]:
+def _preferred(places: list[_Place], job: JobDescription) -> list[_Place]:
     """Keep to the default partition, except for the architectures that it cannot offer to this job."""
+    # A partition that lists others is the last resort: only slurmdbd knows default accounts and sub-accounts.
+    places = [place for place in places if place.partition.is_default or _admits(place.partition, job)] or places
     by_default = {place.nodes.platform.arch for place in places if place.partition.is_default}
     return [place for place in places if place.partition.is_default or place.nodes.platform.arch not in by_default]
+
+
+def _admits(partition: Partition, job: JobDescription) -> bool:
+    accounts = {job.project, job.account or job.accounting_group}
+    has_account = not partition.accounts or not accounts.isdisjoint(partition.accounts)
+    return has_account and (not partition.qos or job.qos in partition.qos)
 
 
 def _advice(everywhere: list[_Place], job: JobDescription, binary: Binary | None) -> str:

@@ -21,11 +21,12 @@ class Row(NamedTuple):
     arraytaskid: str
     state: str
     reason: str = "None"
-    exit_code: str = "0"  # a wait status
+    exit_code: str = "0"
     nodelist: str = ""
     numcpus: str = "0"
     starttime: str = ""
     endtime: str = ""
+    partition: str = ""  # a list, while a job that may use several is waiting
 
     @property
     def copy(self) -> int:
@@ -39,6 +40,15 @@ class Row(NamedTuple):
     @property
     def is_over(self) -> bool:
         return self.state in _OVER
+
+    @property
+    def code_and_signal(self) -> tuple[int, int]:
+        """Slurm 22.05 prints a wait status. Later releases print CODE:SIGNAL, or nothing if they do not know."""
+        code, colon, signal = self.exit_code.partition(":")
+        if colon:
+            return int(code), int(signal)
+        status = int(code) if code.isdecimal() else 0
+        return status >> 8 & 0xFF, status & 0x7F
 
 
 def job_name(job_id: str, run_id: str) -> str:

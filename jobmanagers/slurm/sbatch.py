@@ -10,7 +10,7 @@ from jobmanagers.batch.system import SchedulerBusy, SchedulerNotFound, Scheduler
 from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, JobError, using_file
 from jobmanagers.slurm import folder
-from jobmanagers.slurm.placement import Target
+from jobmanagers.slurm.placement import Target, ranks_per_node
 from jobmanagers.slurm.queue import job_name
 from jobmanagers.slurm.settings import SlurmSettings
 
@@ -68,6 +68,9 @@ def _sbatch(settings: SlurmSettings, *arguments: str) -> str:
         if _NO_ANSWER.search(answer):
             kind = SchedulerNotFound if _NOT_RUNNING.search(answer) else SchedulerUnreachable
             raise kind(f"Slurm does not answer: {answer}") from None
+        if "Invalid job array specification" in answer:
+            message = "count is more than this cluster's MaxArraySize allows; submit an array of tasks instead"
+            raise JobError(Cause.BAD_VALUE, message, "count") from None
     except PoolError as error:
         raise SchedulerUnreachable(f"Slurm does not answer: {error}") from None
     else:
@@ -96,12 +99,14 @@ def _size(job: JobDescription, target: Target) -> list[str]:
         amounts["mem-per-cpu"] = -(-memory // needs.cores)
     else:
         nodes = job.count // folder.copies(job)
-        tasks = (job.ranks or nodes) if job.job_type is JobType.MPI else 1
-        per_node = -(-tasks // nodes)
-        amounts = {"nodes": nodes, "ntasks": tasks, "cpus-per-task": max(needs.cores // per_node, 1), "mem": memory}
+        per_node = ranks_per_node(job)
+        per_task = max(needs.cores // per_node, 1)
+        amounts = {"nodes": nodes, "ntasks": job.ranks or nodes, "cpus-per-task": per_task, "mem": memory}
         amounts["gres"] = needs.gpus and f"gpu:{needs.gpus}"
-        if needs.whole_machine:
-            amounts["mem"] = "0"  # all of it
+        if per_node > 1:  # Slurm would fill the first node, and leave one rank for each of the others.
+            amounts["mincpus"] = per_node * per_task
+        if needs.whole_machine:  # "0" is all the memory. A number of cores would confine each rank to so many.
+            amounts |= {"mem": "0", "cpus-per-task": None}
     amounts["time"] = -(-(needs.wall_time or 0) // 60)
     amounts["array"] = folder.copies(job) > 1 and f"0-{job.count - 1}"
     options = [f"--{name}={amount}" for name, amount in amounts.items() if amount]

@@ -80,7 +80,7 @@ def _status(job: JobDescription, row: Row | None, record: Record) -> Status | No
     host = next(iter(expand(record.nodes or (row.nodelist if row else ""))), "")
     status = Status(state, batch_id=row.arrayjobid if row else record.slurm_id, host=host)
     if row and state is State.HELD:
-        return replace(status, reason=in_words(row.reason), held_by=holder(row))
+        return replace(status, reason=in_words(row), held_by=holder(row))
     return replace(status, outcome=_outcome(job, row, record)) if state is State.FINISHING else status
 
 
@@ -101,11 +101,11 @@ def _outcome(job: JobDescription, row: Row | None, record: Record) -> Outcome:
         return _killed(job, record.status - 128) if is_signal else Outcome(record.status)
     if row is None:
         return Outcome(fault=_UNKNOWN_END)
-    exit_code, signal_number = divmod(int(row.exit_code), 256)
+    exit_code, signal_number = row.code_and_signal
     if not signal_number:
         return Outcome(exit_code) if exit_code or row.state == "COMPLETED" else Outcome(fault=_UNKNOWN_END)
     if record.slurm_id:
-        return _killed(job, signal_number % 128)
+        return _killed(job, signal_number)
     message = f"the node {row.nodelist} cannot write in {job.spool}; please tell the site's admin"
     return Outcome(fault=Fault(Cause.UNUSABLE_FILE, message, "directory"))
 

@@ -37,7 +37,7 @@ _MAX_REQUEST_LENGTH = 4000
 _ACTIONS: dict[Action, tuple[Callable[[Row], bool], tuple[str, ...]]] = {
     Action.HOLD: (lambda row: row.state == "PENDING", ("scontrol", "uhold")),
     Action.BLOCK_STARTS: (lambda row: row.state == "PENDING", ("scancel", "--state=PENDING")),
-    Action.RELEASE: (lambda row: holder(row) is Holder.OWNER, ("scontrol", "release")),
+    Action.RELEASE: (lambda row: not row.is_over and holder(row) is Holder.OWNER, ("scontrol", "release")),
     Action.SUSPEND: (lambda row: row.state == "RUNNING", ("scancel", "--full", "--signal=STOP")),
     Action.RESUME: (lambda row: row.state == "STOPPED", ("scancel", "--full", "--signal=CONT")),
 }
@@ -157,7 +157,7 @@ class SlurmSystem(BatchSystem):
 
     async def explain(self, job: BatchJob) -> str:
         rows = _rows(job, await _in_thread(self._list_now))
-        return next((in_words(row.reason) for row in rows if row.state == "PENDING"), "")
+        return next((in_words(row) for row in rows if row.state == "PENDING"), "")
 
     def track(self, job: BatchJob) -> Progress:
         return Progress(job.description, folder.copies(job.description))

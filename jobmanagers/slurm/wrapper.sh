@@ -4,15 +4,15 @@
 #   wrapper.sh FOLDER SLURM_BIN_DIR COPIES [PLATFORM NODES]... PLATFORM
 #
 # It has the job's environment, so its variables have a prefix and it does not rely on PATH.
-gridgate_folder=$1 gridgate_bin=$2 gridgate_copy=0
-(($3 == 1)) || gridgate_copy=$SLURM_ARRAY_TASK_ID
+gridgate_folder=$1 gridgate_bin=$2 gridgate_copy=0 gridgate_id=$SLURM_JOB_ID
+(($3 == 1)) || gridgate_copy=$SLURM_ARRAY_TASK_ID gridgate_id=$SLURM_ARRAY_JOB_ID
 gridgate_record=$gridgate_folder/record.$gridgate_copy
 shift 3
 
 # The record is also the claim. If Slurm has the job twice, or starts it again, only the first start gets past this.
 set -o noclobber
 [[ ! -e $gridgate_folder/cancelled ]] &&
-  printf 'start %s %(%s)T %s\n' "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" -1 "$SLURM_JOB_NODELIST" >"$gridgate_record" ||
+  printf 'start %s %(%s)T %s\n' "$gridgate_id" -1 "$SLURM_JOB_NODELIST" >"$gridgate_record" ||
   kill -KILL $$
 set +o noclobber
 trap 'echo terminated >>"$gridgate_record"' TERM

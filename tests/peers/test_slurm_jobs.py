@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.lab import Gateway, shared_folder, succeeded, wait_until
 from tests.lab.pool_user import quoted, write_script
 from tests.lab.programs import build
 from tests.lab.rest import Rest
-from tests.lab.slurm import FEATURES
+from tests.lab.slurm import FEATURES, NODES, Node, Slurm
 
 WHERE = 'echo "$SLURMD_NODENAME"'
 TRAPS = [
@@ -89,6 +90,7 @@ def test_a_job_runs_only_on_nodes_that_suit_it(rest, slurm):
         ('(software="matlab>=25")', "has the software matlab>=25"),
         ("(job_type=mpi)(count=25)", "needs 25 ranks at once, and a partition has room for 24"),
         ("(job_type=mpi)(host_count=5)", "needs 5 nodes at once, and a partition has room for 4"),
+        ("(job_type=mpi)(count=20)(host_count=2)(cores=2)", "asks for 10 cores"),
         ("(project=art)", "you may not use the project 'art' here; name physics, or none"),
         ("(job_type=condor)", "job_type condor needs HTCondor"),
         ("(condorsubmit=(requirements true))", "condorsubmit requirements: only HTCondor can honour"),
@@ -177,6 +179,26 @@ def test_an_mpi_job_has_its_ranks_on_several_nodes_and_is_charged_for_all(site, 
         assert end["cpu_seconds"] > 0.02 * count
 
 
+@pytest.mark.parametrize(
+    ("relations", "ranks", "cores"),
+    [("(count=8)", [4, 4], "4"), ("(count=5)(cores=7)", [2, 3], "6"), ("(count=6)(whole_machine=yes)", [3, 3], "8")],
+)
+def test_ranks_and_cores_are_spread_evenly(rest, relations, ranks, cores):
+    script = 'echo "$SLURMD_NODENAME $SLURM_JOB_CPUS_PER_NODE"'
+    id = rest.script(script, f"(job_type=mpi)(host_count=2)(platform=debian12){relations}")
+    assert sorted(Counter(output(rest, id).splitlines()).values()) == ranks
+    assert output(rest, id).split()[1] == f"{cores}(x2)"
+
+
+def test_more_copies_than_slurm_allows_are_refused_with_the_cause(rest):
+    assert "MaxArraySize" in rest.wait(rest.script("true", "(count=1002)"))["failure"]["message"]
+
+
+def test_a_job_keeps_its_own_id_when_it_has_the_variables_of_another_slurm_job(rest, slurm):
+    id = rest.script("true", "(environment=(SLURM_ARRAY_JOB_ID 987654))")
+    assert [rest.wait(id)["batch_id"]] == in_slurm(slurm, id, "JobID")
+
+
 def test_each_kind_of_end_is_told_apart(rest, workdir):
     (workdir / "gone").mkdir(0o777)
     hog = "/usr/bin/python3 -c 'import time; x = b\"x\" * 300_000_000; time.sleep(30)'; exit 0"
@@ -225,3 +247,15 @@ def test_check_tries_the_controller_and_a_job(site):
     report = succeeded(site.gridgate("check")).stdout
     assert "has 5 nodes in 2 partitions" in report
     assert "a trial job of gridalice ran in its own files" in report
+
+
+def test_a_partition_for_other_accounts_is_avoided_and_a_node_without_memory_is_reported(start, credentials, alice):
+    lines = ["PartitionName=condo Nodes=a1 AllowAccounts=rich", "PartitionName=long Nodes=a1"]
+    slurm = start(Slurm([NODES["a1"], Node("bare", 1, 1, "deb12", weight=9)], lines=lines))
+    site = start(Gateway(credentials, settings=slurm.gateway_settings() | {"queues": {"own": {"partition": "condo"}}}))
+    rest = start(Rest(site, alice))
+    long, stuck = (rest.script("true", relations) for relations in ("(max_wall_time=2000)", "(queue=own)"))
+    assert "--partition=long " in rest.wait(long)["requirements"]
+    rest.wait(stuck, "held")
+    assert "its partition does not allow its account" in rest.job(stuck, "why=true")["why"]
+    assert "Slurm gives bare 1 MiB of memory" in site.gridgate("check").stdout
