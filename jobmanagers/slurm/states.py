@@ -74,9 +74,9 @@ def state_of(row: Row) -> State | None:
     return _ACTIVE.get(row.state) or (State.HELD if holder(row) else State.QUEUED)
 
 
-def _status(job: JobDescription, row: Row | None, record: Record) -> Status | None:
-    if (state := state_of(row) if row else State.FINISHING) is None:
-        return None
+def _status(job: JobDescription, row: Row | None, record: Record) -> Status:
+    # A job that is first seen on its way out needs a state too, or the server would never look for its end.
+    state = (state_of(row) or State.RUNNING) if row else State.FINISHING
     host = next(iter(expand(record.nodes or (row.nodelist if row else ""))), "")
     status = Status(state, batch_id=row.arrayjobid if row else record.slurm_id, host=host)
     if row and state is State.HELD:

@@ -85,6 +85,16 @@ def test_a_job_runs_once_whatever_becomes_of_its_sbatch(new_site):
     assert site.rest.wait(site.submit("true"))["failure"]["message"].startswith("Slurm refused the job: Please read")
 
 
+def test_a_job_that_is_first_seen_on_its_way_out_is_followed_to_its_end(new_site, workdir, gate):
+    site = new_site(Epilog=write_script(workdir / "epilog", f"PATH=/usr/bin:/bin; {gate.wait}"))
+    completing = "until /usr/bin/squeue -ht COMPLETING | grep -q .; do sleep 0.1; done"
+    site.fail_once(f"/usr/bin/sbatch \"$@\"; {completing}; echo 'Socket timed out' >&2; exit 1")
+    id = site.submit("exit 3")
+    wait_until(lambda: site.rest.job(id)["state"] == "running", "the job to be found", 20)
+    gate.open()
+    assert (site.rest.wait(id)["exit_code"], site.run_count()) == (3, 1)
+
+
 def test_a_job_that_the_controller_forgets_is_submitted_again_and_its_id_is_not_confused(new_site):
     site = new_site()
     forgotten = site.rest.wait(site.submit("exit 3", "(condorsubmit=(hold true))"), "held")
