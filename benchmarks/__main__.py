@@ -19,6 +19,7 @@ PARTS = (
     "many_jobs",
     "slow_disk",
     "campaigns",
+    "chain",
     "slurm",
     "cpu",
     "scale",

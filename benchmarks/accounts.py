@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.figures import Figure
-from benchmarks.many_jobs import STOCK_TIMING
 from benchmarks.scale import NEVER
 from tests.lab import MACHINES, Credentials, Gateway, Pool, shared_folder, wait_until
 from tests.lab.issuer import Issuer
+from tests.lab.pool import STOCK_TIMING
 from tests.lab.rest import Rest
 
 ACCOUNTS = int(os.environ.get("GRIDGATE_ACCOUNTS", "2000"))
@@ -97,8 +97,7 @@ def figures(runs, _wanted):
     full = f"{ACCOUNTS:,} accounts, {ACCOUNTS * JOBS_EACH:,} jobs"
     with shared_folder("accounts") as folder:
         names, credentials = add_accounts(folder), Credentials(folder)
-        timing = STOCK_TIMING | {"NEGOTIATOR_INTERVAL": 60}
-        with Issuer(credentials) as issuer, Pool([MACHINES["linux-a"]], settings=timing) as pool:
+        with Issuer(credentials) as issuer, Pool([MACHINES["linux-a"]], settings=STOCK_TIMING) as pool:
             settings = {"tokens": issuer.settings(subjects={name: name for name in names})}
             with Gateway(credentials, pool, settings) as gateway:
                 site, running = Site(gateway, issuer), {}

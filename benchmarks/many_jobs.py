@@ -16,18 +16,12 @@ import psutil
 from benchmarks.cpu import cpu_seconds
 from benchmarks.figures import Figure
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
+from tests.lab.pool import STOCK_TIMING
 from tests.lab.rest import Rest
 
 JOBS = 3000
 BULK = 500
 GIVE_UP_S = 900
-STOCK_TIMING = {
-    "SCHEDD_INTERVAL": 300,
-    "SCHEDD_MIN_INTERVAL": 5,
-    "UPDATE_INTERVAL": 300,
-    "PERIODIC_EXPR_INTERVAL": 60,
-    "MAX_PERIODIC_EXPR_INTERVAL": 1200,
-}
 # The records of the schedd's job_queue.log that add a job and that delete one.
 ADDED, DELETED = 101, 102
 

@@ -220,6 +220,7 @@ class BatchManager(JobManager):
             return
         del self._jobs[followed.job.id]
         self._submitter.note_ended_job()
+        self._system.note_ended(followed.job)
         if followed.progress.copies and status.outcome:
             self._ending.add(followed.job.id)
             in_background(collect_and_report(status.outcome))

@@ -143,6 +143,9 @@ class BatchSystem(ServiceTree, ABC):
     def note_rows(self, jobs: Mapping[str, Rows]) -> None:
         """Take what the server's listing has just found of these jobs. `list_queue` is called next."""
 
+    def note_ended(self, job: BatchJob) -> None:
+        """Learn that a job has ended, before its owner does."""
+
     def track(self, job: BatchJob) -> Progress:
         """Return what keeps the job's progress. Override this and `watch` to use a faster source than the queue."""
         return Progress(job.description, job.description.count)

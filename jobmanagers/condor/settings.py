@@ -41,6 +41,8 @@ class CondorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How long machines that have left the pool are still expected back."""
     scarce_wait_seconds: Annotated[float, Meta(ge=0)] = 60
     """How long a job waits for an ordinary machine before it may take a scarce one."""
+    keep_claims: bool = True
+    """Whether a small job's machine waits a few seconds for its account's next job."""
     held_seconds: Seconds = 600
     """How long a job that HTCondor has put on hold waits for a release before it fails."""
     timeout_seconds: Seconds = 60

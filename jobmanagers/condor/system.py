@@ -47,6 +47,7 @@ from jobmanagers.condor.submit import arrays, returned
 from jobmanagers.condor.submit.arrays import ARRAY_ID
 from jobmanagers.condor.submit.description import (
     JOB_ID,
+    KEEP_CLAIM_SECONDS,
     RUN_ID,
     check_site_path,
     job_constraint,
@@ -82,14 +83,15 @@ class CondorSystem(BatchSystem):
         self._drop_preferences = DropPreferences(settings.scarce_wait_seconds)
         self._dropping: Deferred[None] | None = None
         self._config = read_schedd_config()
-        self.reconfigure(backend, context.software)
         self._idle_claims = IdleClaims(context.reactor, self._schedd)
+        self.reconfigure(backend, context.software)
         super().__init__(self._schedd, self._idle_claims)
 
     def reconfigure(self, backend: Backend, software: dict[str, str]) -> None:
         backend = cast(CondorBackend, backend)
         context, settings = self._context, backend.settings
         self._schedd.address_file = backend.address_file
+        self._idle_claims.is_for_chains = settings.keep_claims and self._config.negotiates_seldom
         self.has_alternatives = len(settings.address_files) > 1
         self._admission = Admission(settings, software, condor_head_node(), context.account, context.pool, self._config)
 
@@ -135,6 +137,8 @@ class CondorSystem(BatchSystem):
         return arrays.as_cluster(text, job.id, array, _items_path(job.description)) if array else text
 
     async def submit(self, job: BatchJob, text: str) -> Submitted:
+        if self._idle_claims.should_keep(job.description):
+            text = f"keep_claim_idle = {KEEP_CLAIM_SECONDS}\n{text}"
         try:
             return await self._submit(Submit(_constraint(job), text, queued_copies(job.description), _first_log(job)))
         except JobError as error:
@@ -160,6 +164,7 @@ class CondorSystem(BatchSystem):
             raise SchedulerBusy(reply.delay)
         if not reply.submitted:
             raise JobError(Cause.SCHEDULER, f"HTCondor refused the job: {reply.refusal}")
+        self._idle_claims.note_submitted()
         return Submitted(reply.requirements, str(reply.cluster))
 
     async def find(self, job: BatchJob) -> Submitted | None:
@@ -217,6 +222,9 @@ class CondorSystem(BatchSystem):
         if job.description.task and job.description.task.is_throttled:
             self._idle_claims.note_new_task()
         return LogProgress(job.record, job.description)
+
+    def note_ended(self, job: BatchJob) -> None:
+        self._idle_claims.note_ended(job.description)
 
     def watch(self, changed: Callable[[str], None]) -> None:
         LogWatcher(self._context.reactor, self._context.records, changed).setServiceParent(self)

@@ -22,6 +22,20 @@ OLD = CACHE / "htcondor-trixie"
 WINE32 = CACHE / "wine32"
 ACCEPT_SITES = {"ALLOW_DAEMON": "$(ALLOW_DAEMON) gridgate@site.example"}
 """What the manual tells the admin of a central collector to set."""
+STOCK_TIMING = {
+    "NEGOTIATOR_INTERVAL": 60,
+    "NEGOTIATOR_CYCLE_DELAY": 20,
+    "NEGOTIATOR_MIN_INTERVAL": 5,
+    "SCHEDD_INTERVAL": 300,
+    "SCHEDD_MIN_INTERVAL": 5,
+    "UPDATE_INTERVAL": 300,
+    "PERIODIC_EXPR_INTERVAL": 60,
+    "MAX_PERIODIC_EXPR_INTERVAL": 1200,
+    "STARTER_INITIAL_UPDATE_INTERVAL": 8,
+    "STARTER_UPDATE_INTERVAL": 300,
+    "SHADOW_QUEUE_UPDATE_INTERVAL": 900,
+}
+"""HTCondor's own values for the intervals that the lab shortens."""
 
 
 class Pool(Daemon):

@@ -79,7 +79,7 @@ class DropPreferences(ScheddRequest, frozen=True):
 
 
 class UseIdleClaims(ScheddRequest, frozen=True):
-    """Have the schedd start the waiting tasks of throttled arrays on the machines that it still has claimed."""
+    """Have the schedd start waiting jobs on the machines that it still has claimed, and give up overdue claims."""
 
 
 class MatchMachines(ScheddRequest, frozen=True):

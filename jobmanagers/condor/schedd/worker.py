@@ -111,9 +111,7 @@ def _carry_out(request: AnyRequest, schedd: htcondor2.Schedd) -> Reply:
                 schedd.reschedule()
             return Reply()
         case UseIdleClaims():
-            # The schedd looks at its claims after any action that succeeds. This one changes nothing.
-            schedd.act(htcondor2.JobAction.Release, f"{_IS_ARRAY} && {_IS_THROTTLED_AND_RUNNING} && {own_jobs}")
-            return Reply()
+            return _use_idle_claims(schedd, own_jobs)
         case MatchMachines():
             ads = schedd.query(f"{request.constraint} && {own_jobs}", limit=1)
             # A collector that does not answer is no trouble of the schedd's.
@@ -162,8 +160,27 @@ def _register_account(address_file: str) -> None:
     """
     schedd, account = find_schedd(_COLLECTOR_SECONDS, address_file), pwd.getpwuid(os.getuid()).pw_name
     if not schedd.queryUserAds(f"splitUserName(User)[0] == {string(account)}", ["User"]):
-        empty = schedd.submit(htcondor2.Submit(_PAUSED_CLUSTER))
-        schedd.act(htcondor2.JobAction.Remove, empty.cluster())
+        _add_and_remove_empty_cluster(schedd)
+
+
+def _add_and_remove_empty_cluster(schedd: htcondor2.Schedd) -> None:
+    empty = schedd.submit(htcondor2.Submit(_PAUSED_CLUSTER))
+    schedd.act(htcondor2.JobAction.Remove, empty.cluster())
+
+
+def _use_idle_claims(schedd: htcondor2.Schedd, own_jobs: str) -> Reply:
+    """The schedd looks at its claims after any action that succeeds, and these two change no job.
+
+    HTCondor 25.14 ignores a request to reschedule.
+    """
+    running_arrays = f"{_IS_ARRAY} && {_IS_THROTTLED_AND_RUNNING} && {own_jobs}"
+    if not schedd.act(htcondor2.JobAction.Release, running_arrays)["TotalSuccess"]:
+        try:
+            _add_and_remove_empty_cluster(schedd)
+        except _SUBMIT_ERRORS as error:
+            schedd.reschedule()
+            return Reply(refusal=_words(error))
+    return Reply()
 
 
 def _block_starts(copies: str, schedd: htcondor2.Schedd) -> Reply:

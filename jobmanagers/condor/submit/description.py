@@ -28,11 +28,11 @@ from jobmanagers.faults import Cause, JobError
 JOB_ID = "GridgateJobId"
 RUN_ID = "GridgateRunId"
 WAITS_FOR_PREFERRED = "GridgateChoosy"  # true while the job waits for the machines that it should try first
+KEEP_CLAIM_SECONDS = 5  # how long a machine waits for the next job of a chain, or task of a throttled array
 
 _AWAY = "GridgateAway"  # true if the job cannot use the head node's files on its machine
 _MATCHED = "GridgateMatched"
 _ON_UNIX = "GridgateOnUnix"
-_KEEP_CLAIM_SECONDS = 10  # for the next task of a throttled array
 _UNIX_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SCRATCH_FOLDER = "#CoNdOrScRaTcHdIr#"  # HTCondor replaces this in a job's environment
 _LOGGED_ATTRIBUTES = ("ExitCode", "ExitBySignal", "ExitSignal", *USAGE_ATTRIBUTES)
@@ -86,7 +86,7 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
         "skip_filechecks": "true",
     }
     if job.task and job.task.is_throttled:
-        lines.setdefault("keep_claim_idle", str(_KEEP_CLAIM_SECONDS))
+        lines.setdefault("keep_claim_idle", str(KEEP_CLAIM_SECONDS))
     if job.run_id:
         lines[f"MY.{RUN_ID}"] = string(job.run_id)
     lines = with_machine_attributes(lines)
