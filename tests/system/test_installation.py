@@ -1,15 +1,29 @@
 """The README's first command, and the gateway as it is installed by someone who has no checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.lab import GRIDGATE, IS_ROOT, Gateway, GramClient, need, need_programs, shared_folder, shell, succeeded
+from tests.lab import (
+    GRIDGATE,
+    IS_ROOT,
+    OLD,
+    Gateway,
+    GramClient,
+    need,
+    need_programs,
+    shared_folder,
+    shell,
+    succeeded,
+    wait_until,
+)
 from tests.lab.issuer import Issuer
 from tests.lab.lowest import lowest_versions
 from tests.lab.rest import Rest
@@ -136,6 +150,24 @@ def test_the_demo_uses_a_live_pool_if_there_is_one(pool):
     output = run(GRIDGATE, "demo", env=pool.environment)
     assert_is_the_demo(output)
     assert "live HTCondor pool that" in output
+
+
+def test_given_htcondor_the_demo_runs_a_campaign_on_a_pool_of_its_own_and_leaves_nothing():
+    need((OLD / ".complete").exists(), "needs HTCondor, which tests/run unpacks")
+    with shared_folder("demo", mode=0o777) as folder:
+        mark = {"TMPDIR": str(folder), "HOME": str(folder)}
+        output = run(GRIDGATE, "demo", "--htcondor", OLD / "usr", env=NO_POOL | mark, **AS_A_USER)
+
+        def survivors():
+            every = psutil.process_iter(["environ"], ad_value={})
+            return [each for each in every if str(folder) in str(each.info["environ"])]
+
+        wait_until(lambda: not survivors(), "the demo's processes to end")
+        assert not list(folder.iterdir())
+    assert_is_the_demo(output)
+    assert "only advertised" in " ".join(output.split())
+    assert "built sim.macos14-arm64 on mac.example" in output
+    assert len(re.findall(r"task \d ran the build for \S+ on \w+.example", output)) == 8
 
 
 def test_the_demo_falls_back_on_its_recording_if_the_pool_is_down(tmp_path):

@@ -1,0 +1,1 @@
+"""What only `gridgate demo` uses."""
