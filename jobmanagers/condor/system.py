@@ -137,7 +137,7 @@ class CondorSystem(BatchSystem):
         return arrays.as_cluster(text, job.id, array, _items_path(job.description)) if array else text
 
     async def submit(self, job: BatchJob, text: str) -> Submitted:
-        if self._idle_claims.should_keep(job.description):
+        if await self._idle_claims.should_keep(job.description):
             text = f"keep_claim_idle = {KEEP_CLAIM_SECONDS}\n{text}"
         try:
             return await self._submit(Submit(_constraint(job), text, queued_copies(job.description), _first_log(job)))

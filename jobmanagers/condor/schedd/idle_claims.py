@@ -24,6 +24,7 @@ from jobmanagers.description import JobDescription
 
 # The schedd counts whole seconds from the exit of the shadow. This must be over before the server ends an idle agent.
 _RELEASE_SECONDS = KEEP_CLAIM_SECONDS + 2
+_TRIAL_SECONDS = 300  # how long the answer to a prompt is taken to hold
 _PAUSES = (0.1, 1)  # The last job's shadow must have exited, and nothing tells of that.
 
 
@@ -32,7 +33,8 @@ class IdleClaims(AsyncService):
         self.is_for_chains = False  # otherwise only throttled arrays keep claims
         self._clock = clock
         self._schedd = schedd
-        self._can_prompt = True
+        self._refuses_prompts = False
+        self._prompted_at = -math.inf
         self._prompts: dict[float, IDelayedCall] = {}  # by their times
         self._ends: deque[float] = deque()  # when the jobs ended whose claims may still be idle
         self._submitted_at = -math.inf
@@ -55,10 +57,15 @@ class IdleClaims(AsyncService):
         if self._work:
             self._work.cancel()
 
-    def should_keep(self, job: JobDescription) -> bool:
+    async def should_keep(self, job: JobDescription) -> bool:
         """Tell whether a new job may be part of a chain: it follows a pause, or a job's end. Most of a burst do not."""
         follows_pause = self._submitted_at < self._clock.seconds() - KEEP_CLAIM_SECONDS
-        return self._may_be_in_chain(job) and (follows_pause or self._has_idle_claim())
+        if not (self._may_be_in_chain(job) and (follows_pause or self._has_idle_claim())):
+            return False
+        # A schedd that refuses prompts, by a submit requirement for example, would hold the claim for minutes.
+        if self._prompted_at < self._clock.seconds() - _TRIAL_SECONDS:
+            await self._prompt()
+        return not self._refuses_prompts
 
     def note_submitted(self) -> None:
         self._submitted_at = self._clock.seconds()
@@ -72,7 +79,7 @@ class IdleClaims(AsyncService):
 
     def note_ended(self, job: JobDescription) -> None:
         """Any such job may leave an idle claim, because it may have taken over a claim that was to be kept."""
-        if self._may_be_in_chain(job) or (job.task and job.task.is_throttled):
+        if (self._may_be_in_chain(job) and not self._refuses_prompts) or (job.task and job.task.is_throttled):
             self._forget_old_ends()
             self._ends.append(self._clock.seconds())
             self._prompt_after(_RELEASE_SECONDS, step=2)
@@ -81,7 +88,7 @@ class IdleClaims(AsyncService):
         """A big slot is not kept for a chain: it would cost more while idle, and a small job might then fill it."""
         asked = job.resources
         is_small = job.count == asked.cores == 1 and not (asked.gpus or asked.whole_machine or job.array)
-        return is_small and self.is_for_chains and self._can_prompt
+        return is_small and self.is_for_chains
 
     def _has_idle_claim(self) -> bool:
         self._forget_old_ends()
@@ -102,10 +109,14 @@ class IdleClaims(AsyncService):
         del self._prompts[time]
         self._is_due = True
         if not self._is_prompting:
-            self._work = in_background(self._prompt())
+            self._work = in_background(self._prompt_while_due())
 
-    async def _prompt(self) -> None:
+    async def _prompt_while_due(self) -> None:
         while self._is_due:
             self._is_due = False
             with suppress(SchedulerUnreachable):
-                self._can_prompt = not (await self._schedd.ask(UseIdleClaims())).refusal
+                await self._prompt()
+
+    async def _prompt(self) -> None:
+        self._refuses_prompts = bool((await self._schedd.ask(UseIdleClaims())).refusal)
+        self._prompted_at = self._clock.seconds()

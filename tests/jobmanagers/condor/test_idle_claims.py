@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
 from jobmanagers.condor.schedd.idle_claims import IdleClaims
@@ -31,10 +32,14 @@ def claims(clock):
     return claims
 
 
+def keeps(claims, job=JOB):
+    return Deferred.fromCoroutine(claims.should_keep(job)).result
+
+
 def submit(claims, count):
     kept = []
     for _ in range(count):
-        kept.append(claims.should_keep(JOB))
+        kept.append(keeps(claims))
         claims.note_submitted()
     return kept
 
@@ -51,11 +56,12 @@ def test_a_burst_keeps_one_claim_and_one_more_for_each_job_that_has_just_ended(c
 
 @pytest.mark.parametrize("resources", [Resources(cores=2), Resources(gpus=1), Resources(whole_machine=True)])
 def test_a_big_job_keeps_no_claim(claims, resources):
-    assert not claims.should_keep(replace(JOB, resources=resources))
+    assert not keeps(claims, replace(JOB, resources=resources))
 
 
-def test_no_claim_is_kept_once_the_schedd_has_refused_a_prompt(claims, clock, monkeypatch):
+def test_no_claim_is_kept_while_the_schedd_refuses_prompts(claims, clock, monkeypatch):
     monkeypatch.setattr(Schedd, "refusal", "late materialization is not allowed")
-    claims.note_ended(JOB)
-    clock.advance(60)
-    assert not claims.should_keep(JOB)
+    assert not keeps(claims)
+    monkeypatch.undo()
+    clock.advance(600)
+    assert keeps(claims)
