@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -97,7 +98,8 @@ def figures(runs, _wanted):
     full = f"{ACCOUNTS:,} accounts, {ACCOUNTS * JOBS_EACH:,} jobs"
     with shared_folder("accounts") as folder:
         names, credentials = add_accounts(folder), Credentials(folder)
-        with Issuer(credentials) as issuer, Pool([MACHINES["linux-a"]], settings=STOCK_TIMING) as pool:
+        machine = replace(MACHINES["linux-a"], partitionable=False)  # so that one cycle starts all the running jobs
+        with Issuer(credentials) as issuer, Pool([machine], settings=STOCK_TIMING) as pool:
             settings = {"tokens": issuer.settings(subjects={name: name for name in names})}
             with Gateway(credentials, pool, settings) as gateway:
                 site, running = Site(gateway, issuer), {}

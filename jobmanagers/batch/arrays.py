@@ -165,6 +165,10 @@ class WholeArrays:
                 if not followed.work:
                     self._compare(followed, queued.get(followed.job.id))
 
+    def stranded_tasks(self) -> list[str]:
+        """Return the unfinished tasks of arrays that have left the queue. Their records may never tell their end."""
+        return [task for followed in self._arrays.values() if followed.end for task in followed.in_queue]
+
     def _compare(self, followed: _Followed, is_idle: bool | None) -> None:
         """Act on what the scheduler says of an array. None means that it does not have it."""
         was_idle_with, followed.idle_with = followed.idle_with, len(followed.expected) if is_idle else 0

@@ -288,6 +288,7 @@ class BatchManager(JobManager):
                 for job_id in job_ids:
                     await self._arrays.await_work(job_id)
                 await self._arrays.reconcile()
+                job_ids = {*job_ids, *self._arrays.stranded_tasks()}
             submitted = [each for each in map(self._jobs.get, job_ids) if each and not each.awaits_scheduler]
             if submitted or self._calls.outage:
                 await self._end_absent(await self._update_from_queue(submitted))

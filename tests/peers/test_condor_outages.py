@@ -162,3 +162,18 @@ def test_each_of_many_jobs_enters_the_queue_once_whatever_is_killed_meanwhile(st
     batch_ids = {job_id: rest.wait(job_id, "queued")["batch_id"] for job_id in job_ids}
     ads = pool.run("condor_q", "-allusers", "-af:j", "GridgateJobId").splitlines()
     assert sorted(ads) == sorted(f"{batch_id} {job_id}" for job_id, batch_id in batch_ids.items())
+
+
+def test_an_array_ends_when_the_schedd_has_lost_its_waiting_tasks(start, credentials, alice):
+    pool = start(Pool([MACHINES["linux-a"]], daemons=["COLLECTOR", "SCHEDD"]))
+    gateway = start(Gateway(credentials, pool))
+    rest = start(Rest(gateway, alice))
+    array = rest.submit("&(executable=/bin/true)", array={"tasks": "1-3"})
+    wait_until(lambda: len(list(gateway.state_dir.rglob(f"{array}.*.log"))) == 3, "the tasks to enter the queue")
+    gateway.stop()
+    pool.stop()
+    (pool.folder / "spool/job_queue.log").unlink()
+    pool.start()
+    gateway.start()
+    wait_until(lambda: rest.job(array)["state"] == "failed", "the array to end", timeout=30)
+    assert rest.job(f"{array}.2")["failure"]["cause"] == "lost"
