@@ -1,6 +1,7 @@
 """The jobs that a `queue` statement asks for: `queue [COUNT] [NAMES in|from|matching [SLICE] ITEMS]`."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -160,7 +161,7 @@ def _matching(patterns: list[str], kind: str, folder: Path, warn: Callable[[str]
     found = []
     for pattern in patterns:
         paths = glob.glob(pattern.replace("[^", "[!"), root_dir=folder)
-        paths = [path.rstrip("/") + "/" if (folder / path).is_dir() else path for path in paths]
+        paths = [path.rstrip("/") + "/" if os.path.isdir(folder / path) else path for path in paths]
         paths = [path for path in paths if kind == "any" or path.endswith("/") == (kind == "dirs")]
         if not paths:
             warn(f"nothing matches {pattern}")

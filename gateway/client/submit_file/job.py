@@ -224,7 +224,7 @@ class Job:
 
     def _is_own_image(self, image: str) -> bool:
         is_sent = "transfer_container" not in self._left or _is_not_false(self._left["transfer_container"].value)
-        return is_sent and "://" not in image and not image.startswith("/cvmfs/") and (self._home / image).exists()
+        return is_sent and "://" not in image and not image.startswith("/cvmfs/") and os.path.exists(self._home / image)
 
     def _add_outputs(self, names: str) -> None:
         self._outputs = [name for name in _file_list(names) if name not in _EVERYTHING]

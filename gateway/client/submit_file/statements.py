@@ -1,6 +1,7 @@
 """Running the statements of an HTCondor submit file, to get the commands of its jobs. This needs no HTCondor."""
 
 import operator
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -205,7 +206,7 @@ class _Reader:
         if is_command:
             source = source.removesuffix("|") + "|"
         copy = self._folder / self._macros.expand(replace(include, value=kept_in)) if kept_in else None
-        if copy and copy.exists():
+        if copy and os.path.exists(copy):
             source, copy = str(copy.absolute()), None
         try:
             text = read_source(include, source, self._folder)

@@ -288,6 +288,13 @@ def test_a_proxy_is_delegated_and_never_uploaded():
     assert (request.delegate, list(request.uploads), request.condor_submit) == (True, ["hello"], {})
 
 
+def test_a_name_that_is_too_long_for_a_file_is_not_found_here():
+    name = "9" * 300
+    assert one(f"container_image = {name}").condor_submit["container_image"] == name
+    with pytest.raises(JobError, match="line 2"):
+        one(f"include command into {name} : true")
+
+
 @pytest.mark.parametrize("lines", ["container_image = data/x", "universe = java\njar_files = data/x"])
 def test_an_image_or_a_jar_file_that_is_here_is_sent(lines):
     request = one(lines)
