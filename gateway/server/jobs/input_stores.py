@@ -151,6 +151,8 @@ class InputStores(ServiceTree):
         if seconds is None and not was_used:
             self._forget(folder)
         elif seconds is not None:
+            if was_used:  # The answer is out of date, also for the next server.
+                seconds = 0
             trim_at = time.time() + min(_LONGEST_SECONDS, max(0.0, seconds))
             self._save(folder, replace(self._records[folder], trim_at=trim_at))
             self._due[folder] = 0 if was_used else trim_at
