@@ -12,6 +12,7 @@ from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.schedds import Schedds
+from gateway.server.jobs.tracker import Tracker
 from infoprovider.monitor import PoolMonitor
 from infoprovider.support.waits import Lock
 from jobmanagers.faults import Cause, JobError
@@ -34,6 +35,7 @@ class Reloader:
     agents: Agents
     lifecycle: Lifecycle
     schedds: Schedds
+    tracker: Tracker
     monitor: PoolMonitor
     _lock: Lock = field(default_factory=Lock)
 
@@ -53,6 +55,7 @@ class Reloader:
                 raise JobError(Cause.BAD_VALUE, f"{error}; the gateway keeps its old settings") from None
             changed = self.config.update(new)
             self.agents.reconfigure()
+            self.tracker.reconfigure()
             self.lifecycle.start_waiting_jobs()
             await self.monitor.reconfigure(new.info, sources, site)
             audit("settings.reloaded", changed=changed)

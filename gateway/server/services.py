@@ -87,7 +87,8 @@ class Server(ServiceTree):
         input_stores = InputStores(reactor, config, database, store, lifecycle, agents, access)
         account_use.store_owners = input_stores.owners
         access_admin = AccessAdmin(access, store, job_control)
-        self.reloader = Reloader(config, launcher, access, agents, lifecycle, schedds, monitor)
+        tracker = Tracker(reactor, config, store, lifecycle, agents)
+        self.reloader = Reloader(config, launcher, access, agents, lifecycle, schedds, tracker, monitor)
         self.health = health = Health(reactor)
         stuck_jobs = StuckJobs(time.time, store, lifecycle)
         site_status = SiteStatusReporter(intake, agents, schedds, monitor, access, health)
@@ -171,7 +172,7 @@ class Server(ServiceTree):
                 self.reloader,
                 health,
             ),
-            Tracker(reactor, config, store, lifecycle, agents),
+            tracker,
         )
 
     async def start(self) -> None:

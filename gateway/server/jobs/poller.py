@@ -41,6 +41,10 @@ class Poller:
         self._is_hurried = self._has_listed = False
         self._polling = every(clock, 0, self._poll)
 
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
     async def stop(self) -> None:
         self._polling.cancel()
         await self.lister.stop()

@@ -16,6 +16,7 @@ from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.poller import Poller
 from gateway.server.jobs.record_watcher import Folder, RecordWatcher
 from gateway.server.jobs.store import JobStore
+from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from jobmanagers.backends import instances_of
@@ -47,6 +48,13 @@ class Tracker(AsyncService):
         for poller in self._pollers.values():
             await poller.stop()
 
+    def reconfigure(self) -> None:
+        """Drop the pollers that have no jobs. Only their schedulers can have been moved or removed."""
+        for manager, poller in list(self._pollers.items()):
+            if not poller.has_jobs:
+                in_background(self._pollers.pop(manager).stop())
+                self._agents.note_listing(manager, "")
+
     def _note(self, job: Job) -> None:
         if not self.running:
             return
@@ -71,9 +79,10 @@ class Tracker(AsyncService):
         job = self._store.live.get(job_id) or self._store.live.get(job_id.partition(".")[0])
         if job is None or (job.account, job.manager) != folder or not job.is_with_manager:
             return
+        poller = self._pollers.get(job.manager)
         if self._agents.has_job(job):
             self._agents.keep_awake(job.account)
-        elif self._pollers[job.manager].lister.is_news(self._watcher.read_end(folder, job_id)):
+        elif poller and poller.lister.is_news(self._watcher.read_end(folder, job_id)):
             self._lifecycle.attend(job)
 
     def _wake(self, manager: str, jobs: list[tuple[Job, Rows]]) -> None:
