@@ -7,7 +7,7 @@ import ctypes
 import os
 import struct
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from twisted.internet import inotify
@@ -75,10 +75,10 @@ class RecordWatcher(FileDescriptor):
 
     def read_end(self, folder: Folder, job_id: str) -> bytes:
         """Return the last bytes of a record, or none if it is not a file that can be read."""
-        with suppress(OSError, KeyError):
-            descriptor = os.open(self.paths[folder] / f"{job_id}.log", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            try:
-                return os.pread(descriptor, _END_BYTES, max(os.fstat(descriptor).st_size - _END_BYTES, 0))
-            finally:
-                os.close(descriptor)
+        # A link could lead to the server's own files, or to a file server that hangs.
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with suppress(OSError, KeyError), ExitStack() as opened:
+            opened.callback(os.close, parent := os.open(self.paths[folder], flags))
+            opened.callback(os.close, record := os.open(f"{job_id}.log", flags, dir_fd=parent))
+            return os.pread(record, _END_BYTES, max(os.fstat(record).st_size - _END_BYTES, 0))
         return b""
