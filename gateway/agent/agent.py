@@ -177,6 +177,8 @@ class Agent(ServiceTree):
         self._send(messages.Answer(ask.number, msgspec.Raw(pack(value)), fault))
 
     async def _answer(self, question: messages.AnyQuestion) -> object:
+        if folder := _folder_of(question):
+            os.path.exists(folder)  # If the home hangs, so must the agent, and not only a thread. See `Home`.
         match question:
             case messages.Ping():
                 return self._state()
@@ -279,6 +281,18 @@ class Agent(ServiceTree):
             manager.setName(name)
             manager.setServiceParent(self)
         return cast(JobManager, self.getServiceNamed(name))
+
+
+def _folder_of(question: messages.AnyQuestion) -> str:
+    """Return the folder in the home that a thread will work on for this question, or "" if there is none."""
+    match question:
+        case messages.DeleteFiles():
+            return question.request.description.spool
+        case messages.FileQuestion():
+            return question.root
+        case messages.OfferInputs() | messages.WriteInputs() | messages.LinkInputs() | messages.TrimStore():
+            return question.store
+    return ""
 
 
 def _forget_tasks(manager: JobManager, array_id: str, array: Array) -> None:

@@ -89,11 +89,15 @@ class SlurmSystem(BatchSystem):
     async def list_queue(self, jobs: Mapping[str, BatchJob]) -> dict[str, list[QueueEntry]]:
         """Ask Slurm only if the site's listing has not just brought the rows of all these jobs."""
         rows = {job.id: _of_this_run(job, self._news.pop(job.id, [])) for job in jobs.values()}
+        if not (rows and all(rows.values())):
+            own = await _in_thread(self._list_now)
+            rows = {job.id: _rows(job, own) for job in jobs.values()}
+        # Much of a job's end is known only from its folder. A cancel needs none of that.
+        for job in jobs.values():
+            if any(row.is_over and row.state != "CANCELLED" for row in rows[job.id]):
+                await self._context.wait_for_home(job.description)
 
         def read() -> dict[str, list[QueueEntry]]:
-            if not (rows and all(rows.values())):
-                own = self._list_now()
-                rows.update((job.id, _rows(job, own)) for job in jobs.values())
             return {job.id: self._entries(job, rows[job.id]) for job in jobs.values() if rows[job.id]}
 
         return await _in_thread(read)
