@@ -14,18 +14,19 @@ import traceback
 from collections import defaultdict
 from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 
 from gateway.agent.messages import ToAgent
 from gateway.agent.process import run_agent
 from gateway.launcher import systemd
-from gateway.launcher.agents import MAX_ORDER_BYTES, AgentOrder
+from gateway.launcher.agents import MAX_ORDER_BYTES, AgentOrder, KillOrder
 from gateway.launcher.signals import blocked
 from gateway.model.encoding import decode
 from infoprovider.support import linux
 
+_ORDER: Any = AgentOrder | KillOrder
 _NOBODY = 65534
 _AGENTS_END_SECONDS = 2
 
@@ -42,8 +43,13 @@ class Template:
                 message, descriptors, _, _ = socket.recv_fds(launcher, MAX_ORDER_BYTES, 2)
                 if not message:
                     break
-                self._start(decode(message, AgentOrder), *descriptors)
-                launcher.send(b"!")
+                order: AgentOrder | KillOrder = decode(message, _ORDER)
+                if isinstance(order, KillOrder):
+                    with blocked(signal.SIGCHLD):
+                        self._kill(order.account)
+                else:
+                    self._start(order, *descriptors)
+                    launcher.send(b"!")
         with blocked(signal.SIGCHLD):
             for account in self._agents:
                 self._kill(account)
@@ -64,7 +70,7 @@ class Template:
         os.close(log)
 
     def _kill(self, account: str) -> None:
-        for pid in self._agents[account]:
+        for pid in self._agents.get(account, ()):
             _kill_with_group(pid)
 
     def _reap(self, *_: object) -> None:

@@ -19,12 +19,18 @@ _END_SECONDS = 3
 _PYTHON_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")  # for agents, not for jobs
 
 
-class AgentOrder(msgspec.Struct, frozen=True):
+class AgentOrder(msgspec.Struct, frozen=True, tag=True):
     """Asks for an agent. The sockets for its messages and its log are attached."""
 
     account: Account
     changes_user: bool
     environment: dict[str, str]
+
+
+class KillOrder(msgspec.Struct, frozen=True, tag=True):
+    """Ends an account's agent. It has no answer."""
+
+    account: str
 
 
 class AgentTemplate:
@@ -50,6 +56,10 @@ class AgentTemplate:
             except OSError:
                 self._replace()  # The server sees the sockets close, and asks again.
         return [server_end, log_reader]
+
+    def end_agent(self, account: str) -> None:
+        with suppress(OSError):  # A template that has ended has taken its agents with it.
+            self._socket.send(encode(KillOrder(account)))
 
     def stop(self) -> None:
         """End the template and all agents."""

@@ -40,7 +40,9 @@ _ADMIN_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 class LauncherRequest(msgspec.Struct, frozen=True):
     """A request from the server."""
 
-    action: Literal["listen", "close", "host_credential", "agent", "read_settings", "keep_settings", "ready", "alive"]
+    action: Literal[
+        "listen", "close", "host_credential", "agent", "end_agent", "read_settings", "keep_settings", "ready", "alive"
+    ]
     port: int = 0  # to listen, 0 asks for any free contact port
     account: str = ""
 
@@ -180,6 +182,8 @@ class LauncherProcess:
                 return [self._config.security.host_cert.open("rb"), self._config.security.host_key.open("rb")]
             case "agent":
                 return self._start_agent(accounts.job_account(request.account, self._config))
+            case "end_agent":
+                self._template.end_agent(request.account)
             case "read_settings":
                 self._last_read = self._config  # so that nothing older is kept if the file is bad
                 self._last_read = load(self._settings_file)

@@ -59,6 +59,9 @@ class Launcher(Interface):
     async def start_agent(self, account: str, channel: Protocol, log: Protocol) -> None:
         """Start the account's agent in place of any earlier one, and connect the two protocols to it."""
 
+    async def end_agent(self, account: str) -> None:
+        """Kill the account's agent, if it has one."""
+
     async def read_settings(self) -> Config:
         """Read the settings file again, and return what it says. Nothing changes until `keep_settings`."""
 
@@ -117,6 +120,9 @@ class LauncherLink(LineOnlyReceiver):
         _, descriptors = await self._ask(LauncherRequest("agent", account=account))
         for descriptor, protocol in zip(descriptors, (channel, log), strict=True):
             adopt(self._reactor, descriptor, protocol)
+
+    async def end_agent(self, account: str) -> None:
+        await self._ask(LauncherRequest("end_agent", account=account))
 
     async def read_settings(self) -> Config:
         answer, _ = await self._ask(LauncherRequest("read_settings"))

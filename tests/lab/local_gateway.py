@@ -55,6 +55,9 @@ class LocalLauncher:
             adopt(reactor, end.detach(), protocol)
         self._agent_channels.append(agent_channel)
 
+    async def end_agent(self, account):
+        """An agent in this process cannot hang, and ends when its channel closes."""
+
     async def read_settings(self):
         try:
             self._last_read = load(self._settings_file)

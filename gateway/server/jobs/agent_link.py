@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from twisted.internet.defer import Deferred
@@ -32,6 +32,8 @@ class AgentLink:
         self._unanswered: dict[int, Deferred[Answer]] = {}
         self.account = account
         self.channel = Channel(messages.FromAgent, self._on_message, lost)
+        self.log = AgentLog(clock, account)
+        self.owed_answers = 0  # including those that nobody waits for any more
         self.wanted_at = self.used_at = clock.seconds()
         self.started_at: float | None = None  # None while it waits for a place among the agents
         self.pinged_at: float | None = None  # None unless a ping is unanswered
@@ -51,6 +53,7 @@ class AgentLink:
         """Return the answer. Raises `JobError` if the agent refuses or does not answer."""
         number = next(self._numbers)
         answered = self._unanswered[number] = Deferred()
+        self.owed_answers += 1
         self.send(messages.Ask(number, question))
         try:
             answer = await answered.addTimeout(seconds, self._clock)
@@ -73,7 +76,9 @@ class AgentLink:
         self.heard_at = self._clock.seconds()
         if not isinstance(message, Answer):
             self._receive(message)
-        elif answered := self._unanswered.get(message.number):
+            return
+        self.owed_answers -= 1
+        if answered := self._unanswered.get(message.number):
             answered.callback(message)
 
 
@@ -81,6 +86,7 @@ class AgentLog(LineReceiver):
     """Copies an agent's own output into the server's log, up to a limit for each minute."""
 
     delimiter = b"\n"
+    transport: Any
 
     def __init__(self, clock: Clock, account: str) -> None:
         self._clock = clock

@@ -14,7 +14,7 @@ from gateway.config import Config
 from gateway.launcher.link import Launcher
 from gateway.security.accounts import records_dir
 from gateway.server.health import Kind, Problem
-from gateway.server.jobs.agent_link import AgentLink, AgentLog
+from gateway.server.jobs.agent_link import AgentLink
 from gateway.server.jobs.context import site_environment
 from gateway.server.jobs.job import Job
 from infoprovider.support.background import every, in_background
@@ -230,7 +230,7 @@ class Agents(AsyncService):
 
     async def _start(self, link: AgentLink) -> None:
         try:
-            await self._launcher.start_agent(link.account, link.channel, AgentLog(self._reactor, link.account))
+            await self._launcher.start_agent(link.account, link.channel, link.log)
         except JobError as error:
             self._lost(link, str(error))
             return
@@ -242,7 +242,8 @@ class Agents(AsyncService):
 
     def _receive(self, link: AgentLink, report: messages.Report) -> None:
         if isinstance(report, SchedulerDown):
-            link.outages[report.manager] = report.problem
+            if report.manager in instances_of(self._config.backends()):
+                link.outages[report.manager] = report.problem[:1000]
             problem = report.problem or f"the {report.manager} scheduler answers again"
             log.warn("{account}: {problem}", account=link.account, problem=problem)
         else:
@@ -262,18 +263,27 @@ class Agents(AsyncService):
             elif link.pinged_at is not None:
                 self._check_silence(link, now - max(link.pinged_at, link.heard_at))
         if self._waiting:
-            for link in self._troubled_links()[self._places_for_troubled() :]:
+            for link in self._troubled_in_the_way():
                 self._lost(link, "it had to make room for other accounts")
             self._start_waiting()
         for _ in range(int(_CHECK_SECONDS / _BUSY_CHECK_SECONDS) - 1):
             if not self._waiting:
                 await deferLater(self._reactor, _BUSY_CHECK_SECONDS)
 
+    def _troubled_in_the_way(self) -> list[AgentLink]:
+        """Troubled accounts take turns in their places, because only its agent can find that a trouble is over."""
+        links, places = self._troubled_links(), self._places_for_troubled()
+        if len(links) != places:
+            return links[places:]
+        long_ago = self._reactor.seconds() - self._config.limits.request_seconds
+        others = sum(account in self.troubles for account in self._waiting)
+        return [link for link in links if (link.started_at or 0) < long_ago][:others]
+
     def _check_silence(self, link: AgentLink, seconds: float) -> None:
         if seconds > self._config.limits.request_seconds / 3:
             self._set_trouble(link.account, f"the agent of the account {link.account} hangs; its home may hang")
         if seconds > self._config.limits.request_seconds:
-            self._lost(link, "it did not answer")  # The template kills it when it starts the next one.
+            self._lost(link, "it did not answer")
 
     async def _ping(self, link: AgentLink) -> None:
         pinged_at = link.pinged_at = self._reactor.seconds()
@@ -290,12 +300,13 @@ class Agents(AsyncService):
         unused_since = pinged_at - IDLE_SECONDS
         if needs_place:
             unused_since = pinged_at - _BUSY_CHECK_SECONDS if link.is_urgent else pinged_at
-        if state.is_idle and link.used_at < unused_since and not link.has_questions:
+        # Long work, such as hashing a large file, outlasts its question, so that the next attempt finds it done.
+        is_answering = link.has_questions if needs_place else link.owed_answers > 0
+        if state.is_idle and link.used_at < unused_since and not is_answering:
             del self._running[link.account]
             self._pauses.pop(link.account, None)
             self._set_trouble(link.account, "")
-            link.close(_STOPPING)
-            self._start_waiting()
+            in_background(self._end(link, _STOPPING))
 
     def _lost(self, link: AgentLink, reason: str) -> None:
         account = link.account
@@ -310,8 +321,18 @@ class Agents(AsyncService):
             if pause > 1:
                 self._set_trouble(account, problem)
         self._down[account][1].update(link.jobs)
+        in_background(self._end(link, problem))
+
+    async def _end(self, link: AgentLink, problem: str) -> None:
+        """Kill the agent and give its place to the next. One that hangs would not see its channel close."""
+        # The launcher must get this order before any that starts the account's next agent.
+        killed = in_background(self._launcher.end_agent(link.account))
         link.close(problem)
         self._start_waiting()
+        await killed
+        # Its last lines have been read by now. A process that cannot die yet must not keep a descriptor of ours.
+        if link.log.transport:
+            link.log.transport.abortConnection()
 
     def _pause_after(self, link: AgentLink) -> float:
         """Return how long to wait before the next start. This grows while agents die as soon as they start."""

@@ -2,10 +2,11 @@
 
 from types import SimpleNamespace
 
+from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock, deferLater
 from twisted.logger import capturedLogs
 
-from gateway.agent.messages import AgentState, Answer, Ask, Listed, Ping, ToAgent
+from gateway.agent.messages import AgentState, Answer, Ask, Listed, Ping, ToAgent, TrimRecords
 from gateway.config import Config
 from gateway.model.encoding import pack, unpack
 from gateway.server.jobs.agent_link import AgentLog
@@ -13,32 +14,49 @@ from gateway.server.jobs.agents import IDLE_SECONDS, Agents
 from gateway.settings.gateway import LimitSettings
 from infoprovider.support.background import in_background
 from jobmanagers.faults import Cause, JobError
+from jobmanagers.states import State
+from tests.gateway.agent.test_backlog import advance
 
 NEWS = Listed("condor", {})
 
 
 class Site:
-    """An agent is idle unless its account's name starts with "busy", "hung" or "gone"."""
+    """An agent is idle unless its account's name starts with "busy", "hung", "gone" or "homeless".
+
+    It answers only pings. One that hangs does not end by itself.
+    """
 
     def __init__(self, places):
         self.clock, self.starts, self.alive = Clock(), [], set()
+        self.logs, self.recovered = set(), set()
         self.agents = Agents(self.clock, Config(limits=LimitSettings(agents=places)), self, {})
         self.agents.on_agent_lost = self.agents.on_troubles_changed = lambda *_: None
         self.agents.startService()
 
-    async def start_agent(self, account, channel, _log):
+    async def start_agent(self, account, channel, log):
         def write(data):
             ask = unpack(data[4:], ToAgent)
-            if isinstance(ask, Ask) and not account.startswith("hung"):
-                answer = {"type": Answer.__name__, "number": ask.number, "value": AgentState(account[:4] != "busy", "")}
+            if isinstance(ask, Ask) and isinstance(ask.question, Ping) and not account.startswith("hung"):
+                trouble = "no home" if account.startswith("homeless") and account not in self.recovered else ""
+                state = AgentState(not (trouble or account.startswith("busy")), trouble)
+                answer = {"type": Answer.__name__, "number": ask.number, "value": state}
                 self.clock.callLater(0.01, channel.stringReceived, pack(answer))
+
+        def disconnect():
+            if not account.startswith("hung"):
+                self.alive.discard(account)
 
         self.starts.append(account)
         await deferLater(self.clock, 0.01)
         if account.startswith("gone"):
             raise JobError(Cause.UNAVAILABLE, "there is no such account")
         self.alive.add(account)
-        channel.makeConnection(SimpleNamespace(write=write, abortConnection=lambda: self.alive.discard(account)))
+        channel.makeConnection(SimpleNamespace(write=write, abortConnection=disconnect))
+        self.logs.add(log)
+        log.makeConnection(SimpleNamespace(abortConnection=lambda: self.logs.discard(log)))
+
+    async def end_agent(self, account):
+        self.alive.discard(account)
 
     def wake(self, *accounts):
         for account in accounts:
@@ -74,6 +92,39 @@ def test_agents_that_hang_leave_places_for_the_others():
     site.run(15)
     assert "ada" in site.starts
     assert {problem.kind for problem in site.agents.problems()} == {"account"}
+
+
+def test_agents_that_hang_keep_neither_a_process_nor_a_descriptor_once_they_lose_their_place():
+    site = Site(places=8)
+    site.wake(*(f"hung{number}" for number in range(40)))
+    site.run(120)
+    assert len(set(site.starts)) == 40
+    assert len(site.alive) <= 8
+    assert len(site.logs) <= 8
+
+
+def test_a_home_that_stays_away_does_not_keep_another_account_from_recovering():
+    site = Site(places=4)
+    for account in ("homeless1", "homeless2"):
+        site.agents.tell(account, advance(account, State.PREPARING))
+    site.run(5)
+    site.wake("busy1", "busy2", "busy3")
+    site.run(5)
+    (displaced,) = {"homeless1", "homeless2"} - site.alive
+    site.recovered.add(displaced)
+    site.run(120)
+    assert set(site.agents.troubles) == {"homeless1", "homeless2"} - {displaced}
+
+
+def test_long_work_that_nobody_waits_for_any_more_goes_on_until_its_place_is_needed():
+    site = Site(places=1)
+    asked = Deferred.fromCoroutine(site.agents.call("ada", TrimRecords("/", 1)))
+    asked.addErrback(lambda failure: failure.trap(JobError))
+    site.run(200)
+    assert site.alive == {"ada"}
+    site.wake("bea")
+    site.run(5)
+    assert site.alive == {"bea"}
 
 
 def test_an_account_that_is_gone_is_tried_ever_more_rarely():
