@@ -19,7 +19,7 @@ class Scheduler:
     """What outlives a manager. A test may replace `before` and `after`, which are awaited around each submission."""
 
     def __init__(self):
-        self.jobs, self.submitted, self.removed = [], [], []
+        self.jobs, self.submitted, self.removed, self.looked_up = [], [], [], []
 
     async def before(self, job_ids):
         pass
@@ -45,6 +45,10 @@ class GroupingSystem(ToySystem):
         self._calls_seen.submitted.append(job_ids)
         await self._calls_seen.after(job_ids)
         return Submitted()
+
+    async def read_history(self, jobs):
+        self._calls_seen.looked_up.append(len(jobs))
+        return await super().read_history(jobs)
 
     async def remove_group(self, jobs, reason):
         self._calls_seen.removed.append([job.id for job in jobs])
@@ -108,6 +112,13 @@ def test_a_lone_job_goes_at_once_and_those_that_wait_for_it_go_together_with_one
     assert each_ran_once(driver, [first, *others])
     assert scheduler.submitted == [[first.id], ids(others)]
     assert [len(records) for records in syncs] == [1, 6]
+
+
+def test_the_jobs_of_a_lost_queue_are_looked_up_in_the_history_together(driver, scheduler):
+    jobs = [driver.describe("true") for _ in range(100)]
+    driver.call_for_each(jobs, "follow")
+    assert {driver.outcome(job).fault.cause for job in jobs} == {Cause.LOST}
+    assert scheduler.looked_up == [100]
 
 
 def test_only_jobs_of_one_kind_go_together(driver, scheduler):

@@ -46,6 +46,7 @@ def test_the_tasks_of_an_array_without_an_agent_all_end(site, rest, gate):
     wait_until(lambda: rest.job(array)["tasks"]["running"] == 8)
     put_to_sleep(site)
     rest.order("cancel", f"{array}.11")
+    assert rest.wait(f"{array}.11")["state"] == "cancelled"
     put_to_sleep(site)
     gate.open()
     counts = {state: count for state, count in rest.wait(array)["tasks"].items() if count}

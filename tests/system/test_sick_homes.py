@@ -60,3 +60,20 @@ def test_an_agent_that_hangs_keeps_no_slot_from_other_accounts(site, alice, bob,
         assert "hangs" in rest.job(jobs[0])["stale"]
         assert "gridalice" in json.dumps(json.loads(site.gridgate("admin", "health", "--json").stdout))
         assert [rest.wait(id)["exit_code"] for id in jobs] == [3, 3]
+
+
+def test_an_agent_with_an_internal_error_is_reported_and_replaced(site, alice, gate):
+    with Rest(site, alice) as rest:
+        job = rest.wait(rest.script(f"{gate.wait}; exit 3"), "running")["id"]
+    site.stop()
+    gate.open()
+    record = site.state_dir / f"accounts/gridalice/fork/{job}.record"
+    wait_until(lambda: record.exists() and b"status" in record.read_bytes(), "the job's end")
+    whole = record.read_bytes()
+    record.write_bytes(b"{}")
+    site.start()
+    with Rest(site, alice) as rest:
+        assert "internal error" in wait_until(lambda: rest.job(job)["stale"])
+        assert problems(site) == ["account"]
+        record.write_bytes(whole)
+        assert rest.wait(job)["exit_code"] == 3
