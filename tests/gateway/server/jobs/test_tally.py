@@ -28,7 +28,7 @@ def store_of(*jobs):
 def test_each_unfinished_job_is_in_exactly_one_category():
     store = store_of(*(job(state, state) for state in State), job("upload", State.ACCEPTED, uploads=("in",)))
     counts = JobCounts(running=1, waiting=2, suspended=1, staging=3, pre_lrms_waiting=3)
-    assert store.tally.counts([]) == GridJobs({"long": counts}, {})
+    assert store.tally.counts([]) == GridJobs({"long": counts}, {}, held={"long": JobCounts(waiting=1)})
 
 
 def test_a_vos_name_is_counted_in_any_letter_case():
