@@ -35,6 +35,8 @@ _STARTING_AT_ONCE = 4
 _STARTING_SECONDS = 1  # after this, a silent agent no longer keeps the next one from starting
 _PING_SECONDS = 600  # for an agent that works through many earlier messages
 _LONGEST_PAUSE = 60
+_OUTAGE_PAUSE = 120  # for an agent that has given way, unless the server finds sooner that the scheduler is back
+_NO_ROOM = "it had to make room for other accounts"
 _STOPPING = "the gateway is stopping"
 _NOBODY_WAITS_FOR = (messages.DeleteFiles, messages.TrimStore, messages.LinkInputs)
 
@@ -122,11 +124,19 @@ class Agents(AsyncService):
 
     def note_outage(self, manager: str, problem: str) -> None:
         """Record why a scheduler does not answer the server's pings, or with "" that it does."""
-        _note(self._outages, manager, problem)
+        self._note(self._outages, manager, problem)
 
     def note_listing(self, manager: str, problem: str) -> None:
         """Record why the server cannot list a scheduler's queue, or with "" that it can."""
-        _note(self._listing_outages, manager, problem)
+        self._note(self._listing_outages, manager, problem)
+
+    def _note(self, outages: dict[str, str], manager: str, problem: str) -> None:
+        if bool(problem) != bool(outages.get(manager)):
+            log.warn("{problem}", problem=problem or f"the {manager} scheduler answers again")
+            if not problem:
+                for restart, _ in self._down.values():
+                    restart.reset(0)
+        outages[manager] = problem
 
     def outage(self, account: str, manager: str) -> str:
         """Return why this job manager's scheduler cannot be asked for the account, or "" if it can."""
@@ -264,7 +274,7 @@ class Agents(AsyncService):
                 self._check_silence(link, now - max(link.pinged_at, link.heard_at))
         if self._waiting:
             for link in self._troubled_in_the_way():
-                self._lost(link, "it had to make room for other accounts")
+                self._lost(link, _NO_ROOM)
             self._start_waiting()
         for _ in range(int(_CHECK_SECONDS / _BUSY_CHECK_SECONDS) - 1):
             if not self._waiting:
@@ -302,25 +312,36 @@ class Agents(AsyncService):
             unused_since = pinged_at - _BUSY_CHECK_SECONDS if link.is_urgent else pinged_at
         # Long work, such as hashing a large file, outlasts its question, so that the next attempt finds it done.
         is_answering = link.has_questions if needs_place else link.owed_answers > 0
-        if state.is_idle and link.used_at < unused_since and not is_answering:
+        if is_answering or link.used_at >= unused_since:
+            return
+        if state.is_idle:
             del self._running[link.account]
             self._pauses.pop(link.account, None)
             self._set_trouble(link.account, "")
             in_background(self._end(link, _STOPPING))
+        elif needs_place and any(link.outages.values()):  # Other accounts may not need the scheduler that is down.
+            self._replace(link, _NO_ROOM, _OUTAGE_PAUSE)
 
     def _lost(self, link: AgentLink, reason: str) -> None:
         account = link.account
         if self._running.get(account) is not link or not self.running:
             return
-        del self._running[account]
         problem = f"the agent of the account {account} is not running: {reason}"
         log.warn("{problem}", problem=problem)
+        pause = self._pause_after(link)
+        if pause > 1:
+            self._set_trouble(account, problem)
+        self._replace(link, problem, pause)
+
+    def _replace(self, link: AgentLink, problem: str, pause: float) -> None:
+        """End an agent that has work, and give its jobs to a new one after a pause."""
+        account = link.account
+        del self._running[account]
         if account not in self._down:
-            pause = self._pause_after(link)
             self._down[account] = self._reactor.callLater(pause, self._try_again, account), set()
-            if pause > 1:
-                self._set_trouble(account, problem)
-        self._down[account][1].update(link.jobs)
+        restart, job_ids = self._down[account]
+        restart.reset(min(pause, max(restart.getTime() - self._reactor.seconds(), 0)))
+        job_ids.update(link.jobs)
         in_background(self._end(link, problem))
 
     async def _end(self, link: AgentLink, problem: str) -> None:
@@ -348,9 +369,3 @@ class Agents(AsyncService):
         elif account in self.troubles:
             self.keep_awake(account)  # Only an agent can find that the trouble is over.
         self.on_agent_lost(job_ids)
-
-
-def _note(outages: dict[str, str], manager: str, problem: str) -> None:
-    if bool(problem) != bool(outages.get(manager)):
-        log.warn("{problem}", problem=problem or f"the {manager} scheduler answers again")
-    outages[manager] = problem

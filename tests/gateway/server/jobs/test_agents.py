@@ -6,7 +6,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock, deferLater
 from twisted.logger import capturedLogs
 
-from gateway.agent.messages import AgentState, Answer, Ask, Listed, Ping, ToAgent, TrimRecords
+from gateway.agent.messages import AgentState, Answer, Ask, Listed, Ping, SchedulerDown, ToAgent, TrimRecords
 from gateway.config import Config
 from gateway.model.encoding import pack, unpack
 from gateway.server.jobs.agent_link import AgentLog
@@ -52,6 +52,8 @@ class Site:
             raise JobError(Cause.UNAVAILABLE, "there is no such account")
         self.alive.add(account)
         channel.makeConnection(SimpleNamespace(write=write, abortConnection=disconnect))
+        if account.endswith("blocked"):
+            channel.stringReceived(pack(SchedulerDown("fork", "no answer")))
         self.logs.add(log)
         log.makeConnection(SimpleNamespace(abortConnection=lambda: self.logs.discard(log)))
 
@@ -114,6 +116,21 @@ def test_a_home_that_stays_away_does_not_keep_another_account_from_recovering():
     site.recovered.add(displaced)
     site.run(120)
     assert set(site.agents.troubles) == {"homeless1", "homeless2"} - {displaced}
+
+
+def test_agents_that_wait_for_a_scheduler_give_way_until_it_answers():
+    site, resent = Site(places=2), []
+    site.agents.on_agent_lost = resent.extend
+    site.agents.note_outage("condor", "no answer")
+    for account in ("busy1-blocked", "busy2-blocked"):
+        site.agents.tell(account, advance(account, State.SUBMITTING))
+    site.run(5)
+    site.wake("busy3")
+    site.run(60)
+    assert (site.alive, resent) == ({"busy2-blocked", "busy3"}, [])
+    site.agents.note_outage("condor", "")
+    site.run(1)
+    assert resent == ["busy1-blocked"]
 
 
 def test_long_work_that_nobody_waits_for_any_more_goes_on_until_its_place_is_needed():
