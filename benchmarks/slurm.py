@@ -1,6 +1,7 @@
 """Jobs through gridgate on a Slurm cluster, beside sbatch alone and beside ARC-CE on the same cluster.
 
-The cluster has Slurm's stock scheduling, and two nodes of 8 cores. Each measurement has a cluster of its own.
+The cluster has Slurm's stock scheduling, and the lab's four x86-64 nodes, with 24 cores in all.
+Each measurement has a cluster of its own.
 """
 
 import random
@@ -12,21 +13,25 @@ from tests.lab import Credentials, Gateway, shared_folder, wait_until
 from tests.lab.arc_ce import ArcCe
 from tests.lab.slurm import NODES, Slurm
 
-JOBS, JOBS_FOR_ARC, SINGLE_JOBS = 400, 100, 15
+JOBS, SINGLE_JOBS = 200, 15
 SBATCH = "sbatch --output=/dev/null --wrap=/bin/true"
 
 
 def cluster():
-    return Slurm([NODES["a1"], NODES["a2"]], settings={})
+    return Slurm([node for node in NODES.values() if node.arch == "x86_64"], settings={})
 
 
 def gateway(credentials, slurm):
     return Gateway(credentials, settings=slurm.gateway_settings())
 
 
-def rate_through(make_server, jobs, credentials):
+def arc_ce(credentials, slurm):
+    return ArcCe(credentials, slurm=slurm, queues=["main"])
+
+
+def rate_through(make_server, credentials):
     with cluster() as slurm:
-        return rate(lambda _: make_server(credentials, slurm), to_their_end, jobs, credentials)
+        return rate(lambda _: make_server(credentials, slurm), to_their_end, JOBS, credentials)
 
 
 def rate_alone(credentials):
@@ -59,13 +64,12 @@ def figures(runs, wanted):
     with shared_folder("bench") as folder:
         credentials = Credentials(folder)
         if wanted(title := f"Slurm jobs finished, a second ({JOBS} jobs)"):
-            pairs = [(rate_through(gateway, JOBS, credentials), rate_alone(credentials)) for _ in range(runs)]
-            ours, theirs = zip(*pairs, strict=True)
-            yield Figure(title, ours, "sbatch alone", theirs, is_rate=True, goal=0.85)
-        if wanted(title := f"Slurm jobs finished, beside ARC-CE, a second ({JOBS_FOR_ARC} jobs)"):
-            servers = gateway, lambda credentials, slurm: ArcCe(credentials, slurm=slurm, queues=["main"])
-            pairs = [[rate_through(server, JOBS_FOR_ARC, credentials) for server in servers] for _ in range(runs)]
-            ours, theirs = zip(*pairs, strict=True)
-            yield Figure(title, ours, "ARC-CE", theirs, is_rate=True, goal=15)
+            rates = [
+                (rate_through(gateway, credentials), rate_alone(credentials), rate_through(arc_ce, credentials))
+                for _ in range(runs)
+            ]
+            ours, alone, through_arc = zip(*rates, strict=True)
+            yield Figure(title, ours, "sbatch alone", alone, is_rate=True, goal=0.85)
+            yield Figure(title, ours, "ARC-CE", through_arc, is_rate=True, goal=15)
         if wanted(title := "Added to one Slurm job (s)"):
             yield Figure(title, list(added_seconds(credentials)), goal=0.3)

@@ -21,7 +21,7 @@ from gateway.model.request import is_url
 from gateway.net.http_client import PIECE, ServerRefused
 
 _FICLONE = 0x40049409  # Linux's request for a reflink
-_SYNCS_AT_ONCE = 16
+_SYNCS_AT_ONCE = 64
 
 
 def open_plain(path: str) -> BinaryIO:

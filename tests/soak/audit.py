@@ -11,7 +11,7 @@ from tests.lab.rest import ENDED
 from tests.lab.waiting import wait_until
 from tests.soak.site import ACCOUNTS
 
-SETTLE_SECONDS = 120
+SETTLE_SECONDS = 180
 
 
 def query(site, sql):
