@@ -1,6 +1,6 @@
 """The job manager for any batch system. It submits jobs, follows them, and reports each change."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -300,14 +300,13 @@ class BatchManager(JobManager):
 
     async def _update_from_queue(self, submitted: list[_Followed]) -> list[_Followed]:
         """Return those of the jobs that are not in the queue."""
-        before, absent = [dict(followed.progress.copies) for followed in submitted], []
+        # A job that has just been taken up has not read its record yet, which would look like a change.
+        before = {followed.job.id: dict(followed.progress.copies) async for followed in self._refreshed(submitted)}
         queue = await self._calls.call(partial(self._system.list_queue, _by_id(submitted)))
-        for number, (followed, copies) in enumerate(zip(submitted, before, strict=True), 1):
-            if number % _REFRESHES_AT_ONCE == 0:
-                await deferLater(self._clock, 0)
-            self._refresh(followed)
+        absent = []
+        async for followed in self._refreshed(submitted):
             # The listing is out of date for a job that has changed meanwhile.
-            if not self._is_followed(followed) or followed.progress.copies != copies:
+            if not self._is_followed(followed) or followed.progress.copies != before[followed.job.id]:
                 continue
             if entries := queue.get(followed.job.id):
                 followed.progress.update(entries, left_queue=False)
@@ -315,6 +314,13 @@ class BatchManager(JobManager):
             else:
                 absent.append(followed)
         return absent
+
+    async def _refreshed(self, jobs: list[_Followed]) -> AsyncIterator[_Followed]:
+        for number, followed in enumerate(jobs, 1):
+            if number % _REFRESHES_AT_ONCE == 0:
+                await deferLater(self._clock, 0)
+            self._refresh(followed)
+            yield followed
 
     async def _end_absent(self, absent: list[_Followed]) -> None:
         """End jobs as the history says. One of which it has no end is lost."""

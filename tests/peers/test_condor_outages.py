@@ -164,10 +164,11 @@ def test_each_of_many_jobs_enters_the_queue_once_whatever_is_killed_meanwhile(st
     assert sorted(ads) == sorted(f"{batch_id} {job_id}" for job_id, batch_id in batch_ids.items())
 
 
-def test_an_array_ends_when_the_schedd_has_lost_its_waiting_tasks(start, credentials, alice):
+def test_jobs_and_arrays_that_the_schedd_has_lost_end_at_the_first_listing(start, credentials, alice, bob):
     pool = start(Pool([MACHINES["linux-a"]], daemons=["COLLECTOR", "SCHEDD"]))
-    gateway = start(Gateway(credentials, pool))
-    rest = start(Rest(gateway, alice))
+    gateway = start(Gateway(credentials, pool, {"condor": {"reconcile_seconds": 600, "scarce_wait_seconds": 0}}))
+    rest, other = (start(Rest(gateway, user)) for user in (alice, bob))
+    job = other.wait(other.submit("&(executable=/bin/true)"), "queued")["id"]
     array = rest.submit("&(executable=/bin/true)", array={"tasks": "1-3"})
     wait_until(lambda: len(list(gateway.state_dir.rglob(f"{array}.*.log"))) == 3, "the tasks to enter the queue")
     gateway.stop()
@@ -175,5 +176,5 @@ def test_an_array_ends_when_the_schedd_has_lost_its_waiting_tasks(start, credent
     (pool.folder / "spool/job_queue.log").unlink()
     pool.start()
     gateway.start()
-    wait_until(lambda: rest.job(array)["state"] == "failed", "the array to end", timeout=30)
-    assert rest.job(f"{array}.2")["failure"]["cause"] == "lost"
+    wait_until(lambda: {job, array} <= {event["job"] for event in gateway.events("job.ended")}, "the ends", timeout=30)
+    assert other.job(job)["failure"]["cause"] == rest.job(f"{array}.2")["failure"]["cause"] == "lost"

@@ -35,7 +35,7 @@ class Poller:
         self._report_outage = report_outage
         self._jobs: dict[str, Job] = {}
         self._woken: dict[str, tuple[State, float]] = {}  # the listed state for which each was last woken, and when
-        self._durations: deque[float] = deque(maxlen=3)  # of the last listings; one slow one means nothing
+        self._durations: deque[float] = deque([0], maxlen=3)  # of the last listings; one slow one means nothing
         self._changed_at = clock.seconds()
         self._changed = Signal()
         self._is_hurried = self._has_listed = False
