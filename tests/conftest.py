@@ -30,6 +30,11 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)
 
 
+def pytest_collection_modifyitems(items):
+    """Run the slow folders first, so that the workers end together."""
+    items.sort(key=lambda item: {"soak", "peers", "system"}.isdisjoint(item.nodeid.split("/")))
+
+
 @pytest.fixture(scope="session")
 def quick_credentials(tmp_path_factory):
     return QuickCredentials(tmp_path_factory.mktemp("credentials"))

@@ -128,11 +128,12 @@ def test_each_job_runs_once_though_a_schedd_and_the_gateway_are_killed(site, res
     far = rest.submit('&(executable=/bin/sh)(arguments=-c "exit 3")(queue=far)(condorsubmit=(hold true))')
     rest.wait(far, "held")
     site.pool.second().kill()
+    site.pool.run("condor_off", "-subsystem", "SECOND")  # or the master would start it again in 10 s
     ids = [submit(name) for name in "abcd"]
     site.kill()
     site.start()
     assert {(job["exit_code"], job["schedd"]) for job in map(rest.wait, ids)} == {(0, None)}
-    assert rest.job(far)["stale"]
+    wait_until(lambda: rest.job(far)["stale"], "the job to be marked stale")
     site.pool.run("condor_on", "-subsystem", "SECOND")
     wait_until(lambda: not unreachable(rest))
     rest.order("release", far)
