@@ -34,6 +34,7 @@ LOST = Fault(
     "how the job ended cannot be known: the head node restarted, or the job's supervisor was killed",
 )
 _RETRY_SECONDS = 1
+_MUST_WAIT = "The fork job {job} must wait: {error}"
 
 log = Logger()
 
@@ -62,7 +63,7 @@ class ForkManager(JobManager):
 
     @property
     def is_idle(self) -> bool:
-        return not (self._starting or self._running or self._lost)
+        return not (self._starting or self._running or self._lost or self._retries)
 
     def check(self, job: JobDescription, *, files_ready: bool) -> None:
         if files_ready:
@@ -115,7 +116,7 @@ class ForkManager(JobManager):
             step()
         except OSError as error:
             if not earlier:
-                log.warn("The fork job {job} must wait: {error}", job=job_id, error=error)
+                log.warn(_MUST_WAIT, job=job_id, error=error)
             self._retries[job_id] = self._reactor.callLater(_RETRY_SECONDS, self._try, job_id, step)
 
     def _start(self, job_id: str, job: JobDescription) -> None:
@@ -149,14 +150,18 @@ class ForkManager(JobManager):
             memory=job.resources.max_memory,
         )
 
-    def _spawned(self, job_id: str) -> None:
+    def _spawned(self, job_id: str, problem: str) -> None:
         job = self._starting.pop(job_id)
-        unstarted = Fault(Cause.UNAVAILABLE, "the head node is out of processes or disk space; tell the site's admin")
         is_cancelled = job_id in self._cancelled_early
         self._cancelled_early.discard(job_id)
+        if problem and not is_cancelled:
+            log.warn(_MUST_WAIT, job=job_id, error=problem)
+            start = partial(self._start, job_id, job)
+            self._retries[job_id] = self._reactor.callLater(_RETRY_SECONDS, self._try, job_id, start)
+            return
 
         def watch() -> None:
-            if self._attach(job_id, job, unstarted):
+            if self._attach(job_id, job, CANCELLED if problem else LOST):
                 self._report(job_id, Status(State.RUNNING, host=socket.gethostname()))
                 if is_cancelled:
                     self.cancel(job_id, job)
@@ -261,7 +266,7 @@ def _fault(record: supervisor.Record, limits: Resources) -> Fault | None:
 class _Spawner(ProcessProtocol):
     """The agent's end of the supervisor program."""
 
-    def __init__(self, spawned: Callable[[str], None], ended: Callable[[], None]) -> None:
+    def __init__(self, spawned: Callable[[str, str], None], ended: Callable[[], None]) -> None:
         self._spawned = spawned
         self._ended = ended
         self._partial = b""
@@ -275,9 +280,10 @@ class _Spawner(ProcessProtocol):
         self.transport.loseConnection()
 
     def outReceived(self, data: bytes) -> None:
-        *job_ids, self._partial = (self._partial + data).split(b"\n")
-        for job_id in job_ids:
-            self._spawned(job_id.decode())
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        for line in lines:
+            job_id, _, problem = line.decode().partition(" ")
+            self._spawned(job_id, problem)
 
     def processEnded(self, reason: Failure) -> None:
         self._ended()

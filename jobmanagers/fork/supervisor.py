@@ -2,7 +2,8 @@
 
 This file is a program of its own, started once for each agent, and imports only the standard library and its own
 package: forking it takes a millisecond, where a fresh Python would take twenty. It reads one `JobSpec` a line, and
-answers with the job's id once the job has a supervisor. A supervisor runs one job at a time. A job has two files:
+answers with the job's id once the job has a supervisor, or with its id and why it cannot have one now. A supervisor
+runs one job at a time. A job has two files:
 
 - the control FIFO, which its supervisor holds open until the job has ended, and reads commands from;
 - the record. Whoever creates it has the sole right to start the job. It is blank until the job has ended.
@@ -97,11 +98,15 @@ def main() -> None:
     handover = Handover()
     for line in sys.stdin.buffer:
         spec: JobSpec = json.loads(line)
-        # If this fails, the agent finds neither a supervisor nor a record, and says so.
-        with contextlib.suppress(OSError):
+        answer = spec["id"]
+        try:
             start_supervisor(spec, line, handover)
+        except FileExistsError:
+            pass  # An earlier attempt has started it.
+        except OSError as error:
+            answer += f" {error.strerror}"
         with contextlib.suppress(BrokenPipeError):
-            os.write(1, spec["id"].encode() + b"\n")
+            os.write(1, f"{answer}\n".encode())
 
 
 def catch_signal(*_: object) -> None:
@@ -109,12 +114,22 @@ def catch_signal(*_: object) -> None:
 
 
 def start_supervisor(spec: JobSpec, line: bytes, handover: Handover) -> None:
-    """Open the job's control FIFO, and give it to a free supervisor or to a new one. Only the spawner returns."""
+    """Claim the job by creating its record, and give it to a free supervisor or a new one. Only the spawner returns.
+
+    Raises OSError if the job is already claimed, or there is no room for its record or its process.
+    """
     with contextlib.suppress(FileExistsError):
         os.mkfifo(spec["control"], 0o600)
     with open(spec["control"], "r+b", buffering=0) as control:
-        if handover.give(line, control.fileno()) or os.fork():
-            return
+        record = os.open(spec["record"], os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            with open(record, "wb") as file:
+                file.write(b" " * RECORD_SIZE)  # so that a full disk cannot lose the exit code
+            if handover.give(line, control.fileno()) or os.fork():
+                return
+        except OSError:
+            os.unlink(spec["record"])
+            raise
         try:
             handover.close_spawners_end()
             supervise_jobs(spec, control.fileno(), handover)
@@ -136,17 +151,14 @@ def supervise_jobs(spec: JobSpec, control: int, handover: Handover) -> None:
 
 
 def supervise(spec: JobSpec, control: int, signals: "Signals") -> bool:
-    """Claim the job by creating its record, run it, and write the result. Raises OSError if it is already claimed.
+    """Run the job, and write the result to its record.
 
     Return whether this process may take another job: nothing is left of this one, and no signal told it to end.
     """
-    record = os.open(spec["record"], os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    record = os.open(spec["record"], os.O_WRONLY)
     is_free = False
     try:
-        # Reserve the space now, so that a full disk cannot lose the exit code. The claim must also be on the
-        # disk before the job starts, or it could run twice after a power cut.
-        os.write(record, b" " * RECORD_SIZE)
-        os.fsync(record)
+        os.fsync(record)  # before the job starts, or it could run twice after a power cut
         tree = ProcessTree(marks.job_number(spec["record"]))
         result = Supervisor(spec, control, tree, signals).run()
         is_free = tree.is_empty

@@ -1,6 +1,7 @@
 """Where the lab keeps things."""
 
 import os
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,3 +20,14 @@ def shared_folder(name, mode=0o755):
     with tempfile.TemporaryDirectory(prefix=f"lab-{name}-", dir=_SHARED, ignore_cleanup_errors=True) as path:
         os.chmod(path, mode)
         yield Path(path)
+
+
+@contextmanager
+def small_disk(folder, mib=4):
+    """A file system that a test can fill. Needs root."""
+    folder.mkdir(exist_ok=True)
+    subprocess.check_call(["mount", "-t", "tmpfs", "-o", f"size={mib}m,mode=755", "none", folder])
+    try:
+        yield folder
+    finally:
+        subprocess.check_call(["umount", "--lazy", folder])

@@ -2,13 +2,13 @@
 
 import shutil
 import struct
-import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.lab import MACHINES, Pool, shared_folder
 from tests.lab.daemon import Daemon
 from tests.lab.file_server import FileServer
+from tests.lab.folders import small_disk
 from tests.lab.issuer import Issuer
 from tests.lab.needs import need, need_accounts, need_programs
 from tests.lab.preloaded import PreloadedGateway
@@ -19,16 +19,6 @@ ACCOUNTS = "gridalice", "gridbob", "gridvo499", "gridvo500"  # The first two com
 REMOTE_ACCOUNTS = "gridbob", "gridvo500"  # Their homes are on the file server.
 OPEN_FILES = 1024
 TIMEOUT_SECONDS = 8  # Short, so that the longer faults outlast it.
-
-
-@contextmanager
-def small_disk(folder):
-    folder.mkdir()
-    subprocess.check_call(["mount", "-t", "tmpfs", "-o", "size=512m,mode=755", "tmpfs", folder])
-    try:
-        yield folder
-    finally:
-        subprocess.check_call(["umount", "--lazy", folder])
 
 
 class HomeServer(Daemon):
@@ -75,7 +65,7 @@ class Site:
         with ExitStack() as cleanup:
             start = cleanup.enter_context
             self.folder = start(shared_folder("soak"))
-            self.disk, self.home_server = start(small_disk(self.folder / "disk")), start(HomeServer())
+            self.disk, self.home_server = start(small_disk(self.folder / "disk", mib=512)), start(HomeServer())
             self.homes = {account: self._make_home(account) for account in ACCOUNTS}
             self.storage, self.issuer = start(FileServer()), start(Issuer(self.credentials))
             self.pool = start(Pool([MACHINES["linux-a"], MACHINES["mac"]]))

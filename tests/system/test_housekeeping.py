@@ -1,26 +1,17 @@
 """A gateway that is full, or has been running for long."""
 
+import shutil
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from tests.lab import Gateway, need_root, shell, wait_until
+from tests.lab.folders import small_disk
 from tests.lab.gram_wire import GramWire, State
 from tests.lab.rest import Rest
 
 TRUE = "&(executable=/bin/true)"
 UNKNOWN_JOB = 156
-
-
-@contextmanager
-def small_disk(folder):
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,mode=755", "none", folder], check=True)
-    try:
-        yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def fill(disk):
@@ -53,6 +44,23 @@ def test_a_full_disk_refuses_new_jobs_and_keeps_the_old(start, credentials, alic
     wire.server.start()
     assert wire.query(old, "status")["exit-code"] == 9
     assert not (workdir / "ran").exists()
+
+
+def test_a_fork_job_waits_for_room_for_its_record(start, credentials, alice):
+    need_root("a small disk")
+    gateway = start(Gateway(credentials))
+    wire = GramWire(alice, gateway)
+    wire.await_state(wire.submit(TRUE), State.DONE)
+    disk = start(small_disk(gateway.state_dir / "accounts/gridalice/fork"))
+    shutil.chown(disk, "gridalice")
+    fill(disk)
+    with Rest(gateway, alice) as rest:
+        job, unwanted = (rest.script("exit 9", "(queue=fork)") for _ in range(2))
+        wait_until(lambda: f"{unwanted} must wait" in gateway.log(), "an attempt to start")
+        rest.order("cancel", unwanted)
+        assert rest.wait(unwanted)["state"] == "cancelled"
+        (disk / "filler").unlink()
+        assert rest.wait(job)["exit_code"] == 9
 
 
 def test_finished_jobs_and_their_files_expire_but_live_ones_never_do(start, credentials, alice, gate):
