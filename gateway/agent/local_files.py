@@ -18,7 +18,7 @@ from twisted.internet.threads import deferToThread
 from gateway.agent.folders import remove_tree
 from gateway.model.checksums import DIGESTS
 from gateway.model.request import is_url
-from gateway.net.http_client import PIECE, ServerRefused
+from gateway.net.http_exchange import PIECE, ServerRefused
 
 _FICLONE = 0x40049409  # Linux's request for a reflink
 _SYNCS_AT_ONCE = 64

@@ -15,7 +15,7 @@ from gateway.agent.messages import AgentSetup
 from gateway.agent.programs import run_program
 from gateway.model.request import JobRequest, Spool
 from gateway.net.addresses import AddressRefused, is_allowed
-from gateway.net.http_client import ServerRefused
+from gateway.net.http_exchange import ServerRefused
 from gateway.settings.storage import NATIVE_SCHEMES
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.waits import Lock, with_timeout

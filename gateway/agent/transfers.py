@@ -22,7 +22,8 @@ from gateway.agent.url_cache import UrlCache
 from gateway.model.request import JobRequest, Spool, Transfer, is_url
 from gateway.model.url_secrets import hide_url_secrets
 from gateway.net.addresses import AddressRefused, check_host
-from gateway.net.http_client import DEFAULT_PORTS, FileVersion, HttpClient, ServerRefused, Token, Upload, split_url
+from gateway.net.http_client import HttpClient, Token
+from gateway.net.http_exchange import DEFAULT_PORTS, FileVersion, ServerRefused, Upload, split_url
 from gateway.net.tls import TlsContext
 from gateway.security.proxies import Chain, Credential
 from gateway.security.trust import Trust

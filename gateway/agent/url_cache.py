@@ -16,7 +16,7 @@ from gateway.agent import local_files
 from gateway.agent.input_store import InputStore
 from gateway.agent.stores import Stores
 from gateway.model.checksums import file_sha256
-from gateway.net.http_client import FileVersion, ServerRefused
+from gateway.net.http_exchange import FileVersion, ServerRefused
 from infoprovider.support.waits import Signal
 
 Download = Callable[[FileVersion | None], Awaitable[FileVersion | None]]

@@ -15,7 +15,7 @@ from gateway.agent.storage_tools import tool_host
 from gateway.checks.storage import tools as check_tools
 from gateway.config import ConfigError, load
 from gateway.model.request import Transfer
-from gateway.net.http_client import ServerRefused, split_url
+from gateway.net.http_exchange import ServerRefused, split_url
 from jobmanagers.transfer_tool import TransferTool
 from tests.lab import Gateway, wait_until
 from tests.lab.file_server import FileServer
@@ -127,7 +127,7 @@ def test_only_the_missing_collections_are_made(mover, door, result, status):
 
 
 def test_an_upload_reaches_servers_that_refuse_or_ignore_the_expect_header(mover, door, result, monkeypatch):
-    monkeypatch.setattr("gateway.net.http_client._CONTINUE_SECONDS", 0.1)
+    monkeypatch.setattr("gateway.net.http_exchange._CONTINUE_SECONDS", 0.1)
     door.tricks["/refuses"] = lambda request: request.answer(417) if "Expect" in request.headers else request.behave()
     door.tricks["/ignores"] = lambda request: request.answer(201 if request.body() == b"good" else 400)
     for name in door.tricks:
