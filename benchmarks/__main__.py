@@ -32,6 +32,7 @@ PARTS = (
     "scarce",
     "commands",
     "routes",
+    "features",
     "soak",
     "steady",
 )

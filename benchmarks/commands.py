@@ -7,32 +7,15 @@ import tempfile
 from benchmarks.stopwatch import SMALL, Stopwatch
 from gateway.cli import COMMANDS
 from infoprovider.formats.catalog import FORMATS
-from tests.lab import GRIDGATE, succeeded, wait_until
-
-GIVE_UP_S = 900
+from tests.lab import wait_until
 
 
 class Commands(Stopwatch):
-    def measure(self):
-        if self.size is SMALL:
-            self.start_up()
-        self.pool()
-        self.jobs()
-        self.files()
-
-    def gridgate(self, row, *words):
-        """The output goes to a file, since to read a pipe of 100 MiB would take longer than the command."""
-        options = {"env": self.user.environment | {"GRIDGATE_CE": self.site.url}, "cwd": self.folder}
-        with tempfile.TemporaryFile("w+") as output:
-            with self.timing(f"gridgate {row}"):
-                succeeded(self.user.run(GRIDGATE, *words, stdout=output, timeout=GIVE_UP_S, **options))
-            output.seek(0)
-            return output.read()
-
-    def admin(self, row, *words):
-        return self.gridgate(f"admin {row}", "admin", *words, "--config", self.site.config)
+    groups = "start_up", "pool", "jobs", "files"
 
     def start_up(self):
+        if self.size is not SMALL:
+            return
         for words in [["--help"], *([name, "--help"] for name in COMMANDS)]:
             assert "Usage:" in self.gridgate(" ".join(words), *words)
         own = ["--cert", self.user.cert, "--key", self.user.key]
@@ -106,5 +89,5 @@ class Commands(Stopwatch):
         assert (self.folder / "got/one").stat().st_size == size
 
 
-def figures(runs, _wanted):
-    return Commands.figures(runs)
+def figures(runs, wanted):
+    return Commands.figures(runs, wanted)

@@ -1,6 +1,8 @@
 """The time of each HTTPS route, on a connection that is kept, and of each query to a GRAM job contact."""
 
+import hashlib
 import json
+import os
 from unittest.mock import Mock
 
 from cryptography import x509
@@ -18,8 +20,11 @@ TRUE, SLEEP = "&(executable=/bin/true)(queue=fork)", "&(executable=/bin/sleep)(a
 
 
 class Routes(Stopwatch):
-    def measure(self):
+    groups = ("routes",)
+
+    def routes(self):
         self.files()
+        self.array_with_inputs()
         self.failed_jobs()
         self.live_jobs()
         assert self.samples.keys() >= ROUTES.keys(), f"not timed: {ROUTES.keys() - self.samples.keys()}"
@@ -52,6 +57,24 @@ class Routes(Stopwatch):
             assert self.call(f"GET {path}", id=job, path="two").body == content
         self.call(f"DELETE {session}", id=job, path="two")
         self.rest.get(f"/api/jobs/{job}/files/two").expect(404)
+        self.rest.order("clean", job)
+
+    def array_with_inputs(self):
+        contents = {str(number): os.urandom(1024) for number in range(self.size.files)}
+        files = [
+            {"path": name, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+            for name, content in contents.items()
+        ]
+        array = {"tasks": f"0-{self.size.files - 1}", "inputs": ["{task}"]}
+        copy = '&(executable=/bin/cp)(arguments="{task}" copy)(queue=fork)'
+        (job,) = self.submit(1, copy, array=array, uploads=list(contents))
+        assert len(self.call("POST /api/jobs/{id}/inputs", {"files": files}, id=job).json["files"]) == len(files)
+        body = b"".join([json.dumps({"files": files}).encode(), b"\n", *contents.values()])
+        self.call("PUT /api/jobs/{id}/inputs", body, id=job)
+        self.await_state([job], "done")
+        assert b"succeeded" in self.call("GET /api/jobs/{id}/tasks", id=job).body
+        query = {"ids": [f"{job}.{name}" for name in contents], "contents": True}
+        assert self.call("POST /api/files", query).body.count(b'"path":"copy"') == len(contents)
         self.rest.order("clean", job)
 
     def failed_jobs(self):
@@ -137,5 +160,5 @@ class Routes(Stopwatch):
         wire.await_state(contact, State.FAILED)
 
 
-def figures(runs, _wanted):
-    return Routes.figures(runs)
+def figures(runs, wanted):
+    return Routes.figures(runs, wanted)

@@ -3,12 +3,14 @@
 from contextlib import AbstractAsyncContextManager
 
 from gateway.model.request import JobRequest
+from gateway.net.kept_connections import KeptConnections
 from gateway.settings.storage import StorageSettings
 from infoprovider.support.open_files import share_of_open_files
 from infoprovider.support.shares import Shares
 
 _CACHE_PROGRAMS = 8
 _MAX_TERMINALS = 256
+_MAX_IDLE_CONNECTIONS = 64
 
 
 class Places:
@@ -18,6 +20,7 @@ class Places:
         self.transfers, self.tools = Shares(0), Shares(0)
         self.terminals = Shares(min(_MAX_TERMINALS, share_of_open_files(1 / 32)))
         self.cache_programs = Shares(_CACHE_PROGRAMS)
+        self.idle_connections = KeptConnections(min(_MAX_IDLE_CONNECTIONS, share_of_open_files(1 / 64)))
 
     def configure(self, settings: StorageSettings) -> None:
         self.transfers.places = min(settings.transfers_at_once, share_of_open_files(5 / 16))

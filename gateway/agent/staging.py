@@ -4,7 +4,7 @@ import glob
 import os
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from twisted.internet.defer import Deferred, FirstError, gatherResults
 from twisted.internet.task import deferLater
@@ -15,7 +15,7 @@ from gateway.agent.globus_tools import GASS_CACHE
 from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
 from gateway.agent.terminals import Terminals, is_for_terminal
-from gateway.agent.transfers import FileMovers
+from gateway.agent.transfers import FileMover, FileMovers
 from gateway.model.request import STREAMS, Ending, JobRequest, Transfer, has_array_inputs
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.shares import AT_ONCE
@@ -63,7 +63,8 @@ class Stager:
             await deferToThread(outputs.delete_leftovers, job.request)
         if staging.earlier:
             await deferToThread(shared_files.copy_earlier_files, staging.earlier, job.request.description.directory)
-        await _all(staging.fetch, self._mover(job.request).move)
+        with closing(self._mover(job.request)) as mover:
+            await _all(staging.fetch, mover.move)
         for path in staging.executables:
             with using_file("executable", path):
                 if os.stat(path).st_mode & 0o777 != 0o700:  # A stored file would be checked again after any chmod.
@@ -91,7 +92,8 @@ class Stager:
             await self._terminals.send_output(job)
         delivery = await deferToThread(outputs.plan_delivery, request, job.ending, job.fault)
         try:
-            await self._deliver(request, [each for each in delivery.transfers if not is_for_terminal(each)])
+            with closing(self._mover(request)) as mover:
+                await self._deliver(request, mover, [each for each in delivery.transfers if not is_for_terminal(each)])
         except JobError:
             await deferToThread(outputs.tidy, request, delivery, delivered=False)
             raise
@@ -105,9 +107,7 @@ class Stager:
                 with using_file("the declared output", path):
                     os.lstat(path)
 
-    async def _deliver(self, request: JobRequest, transfers: list[Transfer]) -> None:
-        mover = self._mover(request)
-
+    async def _deliver(self, request: JobRequest, mover: FileMover, transfers: list[Transfer]) -> None:
         async def move(transfer: Transfer) -> None:
             mover.check(transfer)  # The job may have listed it itself.
             await mover.move(transfer)

@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -52,5 +52,6 @@ class Terminals:
             with suppress(OSError):
                 size = os.path.getsize(transfer.source)
             if size > sent:
-                await self._mover(request).send_piece(transfer, sent, size)
+                with closing(self._mover(request)) as mover:
+                    await mover.send_piece(transfer, sent, size)
                 workspace.replace_file(record, b"%d" % size)

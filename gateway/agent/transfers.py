@@ -63,7 +63,7 @@ class FileMovers:
 
 
 class FileMover:
-    """Carries out the transfers of one job. A failure is raised as `JobError`."""
+    """Carries out the transfers of one job. A failure is raised as `JobError`. Close it after the last one."""
 
     def __init__(
         self,
@@ -83,6 +83,12 @@ class FileMover:
         self._trust = trust
         self._tokens_used: set[str] = set()
         self._parse_proxy = lru_cache(maxsize=1)(Credential.from_pem)
+        self._client: tuple[Credential | None, HttpClient] | None = None
+
+    def close(self) -> None:
+        if self._client:
+            self._client[1].close()
+            self._client = None
 
     async def find_tools(self, transfers: Iterable[Transfer]) -> None:
         """Look for the tools that these transfers need. Until then, `check` knows none of a back end's."""
@@ -302,10 +308,16 @@ class FileMover:
 
     @property
     def _http(self) -> HttpClient:
+        """The client that presents the job's proxy. After a renewal that is a new one, with new connections."""
         credential = self._credential
         if self._job.token and not self._has_valid_proxy():
             credential = None  # A server would end the handshake before it saw the token.
-        return HttpClient(self._reactor, TlsContext(credential), self._check_server, self._request.local_addresses)
+        if self._client is None or self._client[0] is not credential:
+            self.close()
+            allowed, kept = self._request.local_addresses, self._places.idle_connections
+            client = HttpClient(self._reactor, TlsContext(credential), self._check_server, allowed, kept)
+            self._client = credential, client
+        return self._client[1]
 
     def _check_server(self, chain: Chain, host: str) -> bool:
         """Return whether the server is the user's own GASS server, which presents the user's identity.

@@ -44,6 +44,8 @@ def split_descriptions(data: bytes, language: Language | None, limit: int) -> li
     At most `limit` + 1 are returned, which is enough for the caller to see that there are too many.
     """
     xml = xml_in(data)
+    if xml and xml.strip() == b"</ActivityDescriptions>":  # This is all that arcsub 6.17 sends for several jobs.
+        raise JobError(Cause.SYNTAX, "your ARC client has a fault that loses several jobs; give arcsub one at a time")
     if language is Language.ADL or (xml and not language):
         found = [_from_adl(element) for element in adl.descriptions(parse_xml(xml or data), limit + 1)]
     else:

@@ -11,6 +11,7 @@ import h11
 
 from gateway.net.addresses import LocalAddresses
 from gateway.net.http_exchange import PIECE, Exchange, FileVersion, ServerRefused, Upload, Url, split_url
+from gateway.net.kept_connections import KeptConnections
 from gateway.net.stream import connect
 from gateway.net.tls import TlsContext
 from gateway.security.proxies import Chain
@@ -41,12 +42,23 @@ class HttpClient:
         tls_context: TlsContext,
         check_server: Callable[[Chain, str], bool],
         allowed: LocalAddresses = None,
+        kept: KeptConnections | None = None,
     ) -> None:
-        """Make a client. `check_server` raises for an untrusted server, and returns whether it is a GASS server."""
+        """Make a client. `check_server` raises for an untrusted server, and returns whether it is a GASS server.
+
+        With `kept`, its connections are used again, until `close`.
+        """
         self._reactor = reactor
         self._tls_context = tls_context
         self._check_server = check_server
         self._allowed = allowed
+        self._kept = kept
+
+    def close(self) -> None:
+        """Close the idle connections. A request that is under way closes its own when it ends."""
+        if self._kept:
+            self._kept.close_all(self)
+            self._kept = None
 
     async def get(
         self,
@@ -152,6 +164,7 @@ class HttpClient:
         sends_token = token is not None and token.unasked
         # Storage redirects an upload to a disk server, or refuses it, before it takes the bytes.
         asks_first = upload is not None and (url.is_webdav or upload.end - upload.start > PIECE)
+        can_be_repeated = upload is None or upload.overwrite
         may_send_token = True
         while True:
             # Anyone on the network can read a plain request, and forge a redirect in answer to it.
@@ -159,8 +172,13 @@ class HttpClient:
             headers = list(conditions)
             if token and sends_token and may_send_token:
                 headers.append(("Authorization", f"Bearer {token.text}"))
-            async with self._connect(url, first_url) as exchange:
-                await exchange.request(method, headers, upload, asks_first)
+            async with self._exchange(url, first_url, can_be_repeated) as (exchange, is_reused):
+                try:
+                    await exchange.request(method, headers, upload, asks_first)
+                except (ConnectionError, h11.ProtocolError):
+                    if is_reused:  # A server may close an idle connection at any time.
+                        continue
+                    raise
                 if exchange.status in _NOT_AUTHORISED and token and may_send_token and not sends_token:
                     sends_token = True
                 elif exchange.status == 417 and asks_first:
@@ -178,17 +196,24 @@ class HttpClient:
                     return
 
     @asynccontextmanager
-    async def _connect(self, url: Url, first_url: Url) -> AsyncIterator[Exchange]:
-        """Connect, and check the server. The connection is closed afterwards."""
-        tls_context = self._tls_context if url.secure else None
-        stream = await connect(self._reactor, url.host, url.port, CONNECT_SECONDS, tls_context, self._allowed)
+    async def _exchange(self, url: Url, first_url: Url, may_reuse: bool) -> AsyncIterator[tuple[Exchange, bool]]:
+        """Yield an exchange with a checked server, and whether its connection has been used before."""
+        server, tls_context = (url.secure, url.host, url.port), self._tls_context if url.secure else None
+        reused = self._kept.take(self, server) if self._kept and may_reuse else None
+        stream = reused or await connect(self._reactor, url.host, url.port, CONNECT_SECONDS, tls_context, self._allowed)
+        is_reusable = False
         try:
-            is_gass = url.secure and self._check_server(await stream.handshake(), url.host)
-            yield Exchange(self._reactor, stream, url, is_gass, may_be_gass=is_gass or first_url.scheme == "http")
+            is_gass = url.secure and not reused and self._check_server(await stream.handshake(), url.host)
+            exchange = Exchange(self._reactor, stream, url, is_gass, may_be_gass=is_gass or first_url.scheme == "http")
+            yield exchange, bool(reused)
+            is_reusable = bool(self._kept) and await exchange.finish()
         except h11.ProtocolError as error:
             raise OSError(f"the transfer broke off: {error}") from None
         finally:
-            stream.close()
+            if is_reusable and self._kept:
+                self._kept.keep(self, server, stream)
+            else:
+                stream.close()
 
 
 def _check_redirect(first_url: Url, url: Url, new_url: Url, token: Token | None) -> None:

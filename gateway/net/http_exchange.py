@@ -22,7 +22,9 @@ STALL_SECONDS = 120
 PIECE = 1 << 20
 DEFAULT_PORTS = {"http": 80, "https": 443, "dav": 80, "davs": 443}
 _CONTINUE_SECONDS = 3  # how long an upload waits for "100 Continue", which old servers never send
-_HEADERS = [("Connection", "close"), ("User-Agent", f"gridgate/{version('gridgate')}")]
+_SHORT_BODY_BYTES = 1 << 14  # of a response that is read only to keep its connection
+_SHORT_BODY_SECONDS = 0.5
+_USER_AGENT = f"gridgate/{version('gridgate')}"
 
 
 class ServerRefused(OSError):
@@ -190,8 +192,25 @@ class Exchange:
                 piece = bytearray()
         file.write(piece)
 
+    async def finish(self) -> bool:
+        """Read what is left of a short response, and return whether the connection can take another request."""
+        # After an error, some servers send a body that they have not announced.
+        if not 0 < self.status < 400 or self._http.our_state is not h11.DONE:
+            return False
+        if self._http.their_state is h11.SEND_BODY:
+            with suppress(OSError, h11.ProtocolError):
+                await with_timeout(self._reactor, _SHORT_BODY_SECONDS, self._skip_short_body())
+        return self._http.their_state is h11.DONE and not any(self._http.trailing_data)
+
+    async def _skip_short_body(self) -> None:
+        size = 0
+        while size < _SHORT_BODY_BYTES and isinstance(event := await self._next_event(), h11.Data):
+            size += len(event.data)
+
     def _send_headers(self, method: str, headers: list[tuple[str, str]]) -> None:
-        headers = [("Host", self._url.authority), *_HEADERS, *headers]
+        headers = [("Host", self._url.authority), ("User-Agent", _USER_AGENT), *headers]
+        if self.may_be_gass:  # A GASS server takes one request on a connection, but does not say so.
+            headers.append(("Connection", "close"))
         self._send(h11.Request(method=method, target=self._url.target, headers=headers))
 
     async def _send_body(self, upload: Upload) -> bool:

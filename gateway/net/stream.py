@@ -40,6 +40,11 @@ class Stream(Protocol, TimeoutMixin):
         self._handshake_done = self._writing_paused = self._reading_paused = self._closing = False
         self._closed_by_peer: type | None = None  # Twisted's reason, if the peer closed the connection
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the connection is open, and nothing has arrived that was not read."""
+        return not (self._buffer or self._end_reason)
+
     async def handshake(self) -> Chain:
         """Wait for the TLS handshake, and return the peer's chain, which is not yet verified."""
         while not self._handshake_done:

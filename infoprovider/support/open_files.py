@@ -3,7 +3,7 @@
 | Process | Shares                                                                                          |
 |---------|-------------------------------------------------------------------------------------------------|
 | server  | 5/16 for connections, 1/4 for job contacts' ports, 1/4 for agents, and 1/16 for callbacks       |
-| agent   | 5/8 for transfers, 1/8 for fork jobs, and 1/16 each for tools' pipes and for terminals' output  |
+| agent   | 5/8 for transfers, 1/8 for fork jobs, 1/16 each for tools and terminals, 1/64 for idle sockets  |
 """
 
 import resource

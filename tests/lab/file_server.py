@@ -18,6 +18,8 @@ class FileServer(ThreadedServer):
         self.asked = Counter()
         self.tricks = {}
         self.requests = []  # the method, path and headers of each
+        self.protocol = "HTTP/1.0"  # With HTTP/1.1, it keeps its connections open.
+        self.connections = 0
 
     @classmethod
     def of_user(cls, user):
@@ -32,6 +34,11 @@ class FileServer(ThreadedServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def setup(self):
+        super().setup()
+        self.protocol_version = self.server.protocol
+        self.server.connections += 1
+
     def serve(self):
         self.path = unquote(self.path)
         self.server.asked[self.path] += 1

@@ -44,14 +44,21 @@ class Mover:
             backends={},
             software={},
         )
-        self.mover = FileMovers(reactor, setup, Stores(), Places()).for_job(
-            JobRequest(job, local_addresses=local_addresses)
-        )
+        self.request = JobRequest(job, local_addresses=local_addresses)
+        self.movers = FileMovers(reactor, setup, Stores(), Places())
+        self.mover = self.movers.for_job(self.request)
 
     def move(self, source, destination, **options):
-        transfer = Transfer("files", str(source), str(destination), **options)
-        self.mover.check(transfer)
-        in_reactor(self.mover.move, transfer)
+        self.move_all([Transfer("files", str(source), str(destination), **options)])
+
+    def move_all(self, transfers):
+        """One after another, as the files of one stage-in."""
+        try:
+            for transfer in transfers:
+                self.mover.check(transfer)
+                in_reactor(self.mover.move, transfer)
+        finally:
+            in_reactor(self.mover.close)
 
     def failure(self, source, destination, **options):
         """The message of a transfer that must be refused, or fail."""

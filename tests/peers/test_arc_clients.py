@@ -46,6 +46,12 @@ def arc(alice, gateway, tmp_path):
         yield arc
 
 
+def test_arcsub_with_several_jobs_is_told_of_its_own_fault(arc):
+    several = "+(&(executable=/bin/true))(&(executable=/bin/false))"
+    result = arc.run("arcsub", "-d", "INFO", "-C", arc.endpoint, "-T", "arcrest", "-Q", "NONE", "-e", several)
+    assert "give arcsub one at a time" in result.stderr
+
+
 def test_a_job_is_submitted_watched_and_fetched(arc, tmp_path):
     big = bytes(range(256)) * 12_000
     (tmp_path / "big file").write_bytes(big)

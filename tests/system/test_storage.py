@@ -180,6 +180,54 @@ def test_a_token_that_a_server_repeats_or_that_is_malformed_is_in_no_message(mov
     assert door.asked["/file"] == 1
 
 
+def downloads(server, folder, count=5):
+    server.protocol = "HTTP/1.1"
+    server.files |= {f"/{number}": b"file %d" % number for number in range(count)}
+    return [Transfer("files", f"{server.url}/{number}", str(folder / str(number))) for number in range(count)]
+
+
+def test_a_jobs_files_share_a_connection_and_another_job_gets_its_own(mover, door, arrival, result):
+    transfers = [*downloads(door, arrival.parent), *(Transfer("files", str(result), f"{door.url}/{n}") for n in "ab")]
+    door.tricks["/a"] = lambda request: (request.body(), request.answer(200, b"a body that nobody needs"))
+    first = mover()
+    in_reactor(first.mover.move, transfers[0])
+    other = first.movers.for_job(first.request)
+    in_reactor(other.move, transfers[0])
+    in_reactor(other.close)
+    first.move_all(transfers)
+    assert door.connections == 2
+    assert (arrival.parent / "4").read_bytes() == b"file 4"
+    assert door.uploads["/b"] == [b"good"]
+
+
+@pytest.mark.parametrize("habit", ["closes unannounced", "drops the next request", "sends too much"])
+def test_a_server_that_spoils_its_connections_fails_no_transfer(mover, door, arrival, monkeypatch, habit):
+    def answer_badly(request):
+        if habit == "drops the next request" and hasattr(request, "has_answered"):
+            request.close_connection = True
+            return
+        request.has_answered = True
+        request.behave()
+        request.close_connection = habit == "closes unannounced"
+        if habit == "sends too much":
+            request.wfile.write(b"stray bytes")
+
+    monkeypatch.setattr("gateway.agent.transfers.RETRY_PAUSES", ())
+    transfers = downloads(door, arrival.parent)
+    door.tricks = dict.fromkeys(door.files, answer_badly)
+    mover().move_all(transfers)
+    assert [path.read_bytes() for path in sorted(arrival.parent.iterdir())] == list(door.files.values())
+
+
+def test_a_renewed_proxy_is_shown_on_a_new_connection(mover, door, arrival, alice):
+    user = alice.with_proxy()
+    job, (first, second) = mover(user=user), downloads(door, arrival.parent, 2)
+    in_reactor(job.mover.move, first)
+    user.proxy.write_bytes(alice.with_proxy().proxy.read_bytes())
+    job.move_all([second])
+    assert door.connections == 2
+
+
 def test_mirrors_are_tried_in_order_until_one_has_the_right_checksum(mover, plain, arrival):
     plain.files = {"/corrupt": b"bad", "/good": b"good", "/spare": b"good"}
     plain.tricks["/busy"] = lambda request: request.answer(503)
