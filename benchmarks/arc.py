@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.figures import Figure
+from benchmarks.server_load import await_quiet
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
 from tests.lab.arc_ce import ArcCe
 from tests.lab.rest import Rest
@@ -47,6 +48,7 @@ def warmed_up(server):
         first = submit(rest)
         if isinstance(server, Gateway):
             await_success(rest, first)
+        await_quiet(server)
         yield rest
 
 

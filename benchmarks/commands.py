@@ -53,9 +53,10 @@ class Commands(Stopwatch):
         assert "macOS" in self.gridgate("rsl --submit --config", "rsl", "--submit", "rsl", *config)
 
     def jobs(self):
-        count, submit = self.size.jobs, ["submit", "--queue", "fork", "--file", "jobs.sub"]
-        (self.folder / "jobs.sub").write_text(f"executable = /bin/true\nqueue {count}\n")
-        ids = self.gridgate("submit (jobs)", *submit).split()
+        count = self.size.jobs
+        self.await_state([self.gridgate("submit", "submit", "--queue", "fork", "true").strip()], "done")
+        self.remove_jobs()
+        ids = self.submit(count, "&(executable=/bin/true)(queue=fork)")
         self.await_state(ids, "done")
         for row, words in {"wait": ids, "status": ids, "jobs": ["--limit", count]}.items():
             assert self.gridgate(f"{row} (jobs)", row, *words).count("\tdone") == count

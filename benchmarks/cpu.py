@@ -2,26 +2,18 @@
 
 import os
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import psutil
 
 from benchmarks import arc, gram
 from benchmarks.factory import Factory
 from benchmarks.figures import Figure
+from benchmarks.server_load import cpu_seconds
 from tests.lab import Credentials, Gateway, GramClient, Pool, shared_folder
 
 JOBS = 400
 SETTLE_SECONDS = 2  # for what follows the last reply
-
-
-def cpu_seconds(server):
-    """Return the CPU time of the server's living processes. That leaves out what runs its jobs."""
-    top, total = psutil.Process(server.process.pid), 0
-    for process in [top, *top.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:2])
-    return total
 
 
 def milliseconds_a_job(gateway, work):

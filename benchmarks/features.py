@@ -60,13 +60,13 @@ class Features(Stopwatch):
         self.gridgate("cancel --remove, of that array", "cancel", "--remove", job)
 
     def waiting_arrays(self):
+        assert self.gridgate("submit --each-platform", "submit", "--each-platform", "true")
         tasks = f"1-{self.size.jobs * 50}"
         job = self.gridgate("submit --array, to the pool", "submit", "--array", tasks, "sleep", "900").strip()
         self.await_state([job], "queued", "running")
         for verb in ("status", "why", "hold", "release", "cancel"):
             self.gridgate(f"{verb}, of that waiting array", verb, job)
         self.await_state([job], "cancelled")
-        assert self.gridgate("submit --each-platform", "submit", "--each-platform", "true")
 
     def submit_files(self):
         count = self.size.jobs

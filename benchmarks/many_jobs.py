@@ -13,8 +13,8 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.cpu import cpu_seconds
 from benchmarks.figures import Figure
+from benchmarks.server_load import await_quiet, cpu_seconds
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
 from tests.lab.pool import STOCK_TIMING
 from tests.lab.rest import Rest
@@ -108,6 +108,7 @@ def through_the_gateway(credentials, adl):
         query = f"delegation_id={rest.delegate()}" if adl is PILOT else ""
         # The first jobs start the agent and its worker.
         await_state(rest, submit(rest, adl, range(2), query), "QUEUING")
+        await_quiet(gateway)
         meter, ids = Meter(pool, gateway), []
         with meter.until(ADDED, JOBS, queue_length=JOBS + 2):
             for first in range(0, JOBS, BULK):

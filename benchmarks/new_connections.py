@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.arc import JOB
-from benchmarks.cpu import cpu_seconds
 from benchmarks.factory import Factory
 from benchmarks.figures import Figure
-from tests.lab import Credentials, Gateway, shared_folder, wait_until
+from benchmarks.server_load import await_quiet, cpu_seconds
+from tests.lab import Credentials, Gateway, shared_folder
 from tests.lab.arc_ce import ArcCe
 from tests.lab.issuer import Issuer, SigningKey
 
@@ -64,18 +64,12 @@ class Sample:
     failures: int
 
 
-def is_quiet(server):
-    before = cpu_seconds(server)
-    time.sleep(0.3)
-    return cpu_seconds(server) - before < 0.03
-
-
 def measure(server, prepare, credential):
     with server:
         factory = Factory(server, **credential)
         call = prepare(factory)
         factory.repeat(call, WARM_UP)
-        wait_until(lambda: is_quiet(server), "the server to finish the work of its start")
+        await_quiet(server)
         server_before, client_before, start = cpu_seconds(server), factory.cpu_seconds, time.perf_counter()
         served = factory.repeat(call, REQUESTS)
         seconds = time.perf_counter() - start

@@ -50,6 +50,8 @@ class Routes(Stopwatch):
         self.rest.wait(job := self.rest.script(script, "(queue=fork)", {"one": content}))
         own, session = "/api/jobs/{id}", f"{ARC}/jobs/{{id}}/session/{{path}}"
         assert len(self.call(f"GET {own}/files", id=job).json["files"]) > count
+        paths = [f"many/{number}" for number in range(1, count + 1)]
+        assert self.call(f"POST {own}/files", {"paths": paths}, id=job).json["files"].keys() == set(paths)
         assert self.call(f"PROPFIND {session}", id=job, path="many").body.count(b"many/") >= count
         assert content.startswith(self.call(f"GET {own}/output/{{stream}}", id=job, stream="stdout").body or b"none")
         for path in (f"{own}/files/{{path}}", session):
@@ -117,6 +119,7 @@ class Routes(Stopwatch):
         chain = signed_chain(self.user, x509.load_pem_x509_csr(offer.body).public_key())
         self.rest.request("PUT", f"{ARC}/delegations/{delegation}", chain).expect(200)
         assert delegation in json.dumps(self.call(f"GET {ARC}/delegations").json)
+        assert b"CERTIFICATE" in self.call(f"POST {ARC}/delegations/{{id}}?action=get", id=delegation).body
         return delegation
 
     def sign(self, delegation, offer):

@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 from contextlib import closing
 
-from benchmarks.cpu import cpu_seconds
 from benchmarks.figures import Figure
+from benchmarks.server_load import cpu_seconds
 from tests.lab import Credentials, Gateway, Pool, shared_folder, wait_until
 from tests.lab.gateway import job_id
 from tests.lab.gram_wire import GramWire, State

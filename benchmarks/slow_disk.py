@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.many_jobs import BULK, PLAIN, await_state, idle_pool, submit
+from benchmarks.server_load import await_quiet
 from gateway.client import Client, Proxy, command
 from tests.lab import Credentials, Gateway, shared_folder
 from tests.lab.preloaded import PreloadedGateway
@@ -93,6 +94,7 @@ class Work:
     def measure(self):
         for user in (self.alice, self.bob):  # The first job starts the agent and its worker.
             self.one_job(user)
+        await_quiet(self.gateway)
         with self.timing("One job is queued, on a quiet gateway"):
             self.one_job(self.bob)
         with Rest(self.gateway, self.alice) as rest:

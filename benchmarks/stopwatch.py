@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.figures import Figure
 from benchmarks.pool_summary import fill
+from benchmarks.server_load import await_quiet
 from tests.lab import GRIDGATE, Credentials, Gateway, Pool, shared_folder, succeeded, wait_until
 from tests.lab.pool import ACCEPT_SITES
 from tests.lab.rest import ENDED, Rest
@@ -113,6 +114,7 @@ class Stopwatch:
             with Gateway(Credentials(folder), pool, settings) as site, (bench := cls(size, site, folder)).rest:
                 bench.warm_up()
                 wait_until(lambda: pool.ads("condor_status", "-subsystem", "GridCluster"), "the site's ads")
+                await_quiet(site)
                 for group in groups:
                     try:
                         getattr(bench, group)()

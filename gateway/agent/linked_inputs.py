@@ -52,7 +52,7 @@ class LinkedInputs:
         with self._changing_links(files):
             for file in files:
                 stored = self._store.path(file.digest)
-                drafts[file.path] = draft = new_draft(self._root)
+                drafts[file.path] = draft = local_files.new_draft(self._root)
                 if file.path in programs:
                     stored.chmod(0o700)
                 try:
@@ -81,7 +81,7 @@ class LinkedInputs:
         drafts: dict[Input, Path | None] = {}
         programs = set(executables)
         for file in links:
-            drafts[file] = draft = new_draft(self._root)
+            drafts[file] = draft = local_files.new_draft(self._root)
             try:
                 _copy(self._path(file), draft, is_executable=file.path in programs)
             except OSError as error:
@@ -163,11 +163,6 @@ class LinkedInputs:
             rows = [row for row in map(str.split, lines) if len(row) == len(Input._fields)]
             return list({path: Input(bytes.fromhex(path), digest, version) for path, digest, version in rows}.values())
         return []
-
-
-def new_draft(root: str) -> Path:
-    """Return an unused path in the spool of the job whose directory is `root`."""
-    return Path(root).with_name(local_files.draft_name())
 
 
 def _copy(source: Path, draft: Path, *, is_executable: bool) -> None:

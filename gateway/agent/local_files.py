@@ -89,6 +89,11 @@ def draft_name() -> str:
     return f"draft-{os.getpid()}-{secrets.token_hex(8)}"
 
 
+def new_draft(root: str) -> Path:
+    """Return an unused path in the spool of the job whose directory is `root`."""
+    return Path(root).with_name(draft_name())
+
+
 def remove_old_drafts(spool: str) -> None:
     """Remove the drafts that an earlier agent was killed over."""
     with suppress(OSError):

@@ -141,10 +141,17 @@ class ReadFile(FileQuestion, frozen=True):
     missing_is_empty: bool = False
 
 
+class ReadSmallFiles(FileQuestion, frozen=True):
+    """Asks for whole files, of `size` bytes in all. The answer has a `Piece` for each that fits and can be read."""
+
+    paths: list[bytes]
+    size: int
+
+
 class WriteFile(FileQuestion, frozen=True):
     """Adds a piece to a draft, which is a temporary file. After the last piece, the draft becomes the file."""
 
-    draft: str
+    draft: str | None  # None if this piece is the whole file. The agent then names the draft, and removes it if needed
     offset: int
     data: bytes
     last: bool
@@ -233,8 +240,9 @@ class TrimStore(Message, frozen=True):
 
 
 StoreQuestion = OfferInputs | WriteInputs | LinkInputs | TrimStore
-SessionQuestion = ReadFile | WriteFile | DropDraft | ListFiles | RemoveFile | TrimRecords
+SessionQuestion = ReadFile | ReadSmallFiles | WriteFile | DropDraft | ListFiles | RemoveFile | TrimRecords
 AnyQuestion = Ping | Check | Control | Explain | Renew | MeasureStreams | DeleteFiles | SessionQuestion | StoreQuestion
+_MAY_PASS_CANCELS = Check | WriteFile | OfferInputs | WriteInputs | ReadFile | ReadSmallFiles | ListFiles
 
 
 class Ask(Message, frozen=True):
@@ -370,5 +378,5 @@ class Channel(Int32StringReceiver):
         if isinstance(message, Advance):
             return not self._backlog.has_job(message.job_id)
         if isinstance(message, Ask):
-            return isinstance(message.question, Check | WriteFile | OfferInputs | WriteInputs | ReadFile | ListFiles)
+            return isinstance(message.question, _MAY_PASS_CANCELS)
         return isinstance(message, AgentSetup | PoolUpdate)

@@ -32,6 +32,8 @@ def answer(question: messages.SessionQuestion) -> object:
         match question:
             case messages.ReadFile():
                 return _read(question)
+            case messages.ReadSmallFiles():
+                return _read_small_files(question)
             case messages.ListFiles():
                 return _list(question)
             case messages.WriteFile():
@@ -62,10 +64,32 @@ def _read(question: messages.ReadFile) -> Piece:
         os.close(file)
 
 
+def _read_small_files(question: messages.ReadSmallFiles) -> dict[bytes, Piece]:
+    pieces, room = {}, question.size
+    for path in question.paths:
+        with suppress(OSError, JobError):  # The owner then asks for this file alone, and is told what is wrong.
+            piece = _read(messages.ReadFile(question.root, path, question.root_was_made, 0, room))
+            room -= len(piece.data)
+            if len(piece.data) == piece.file_size:
+                pieces[path] = piece
+    return pieces
+
+
 def _write(question: messages.WriteFile) -> None:
     """Write one piece of an upload to its draft file. After the last piece, move the draft into place."""
     make_room(question.root, question.room)
-    with open(question.draft, "r+b" if question.offset else "xb") as draft:
+    if question.draft:
+        _write_draft(question, Path(question.draft))
+        return
+    draft = local_files.new_draft(question.root)
+    try:
+        _write_draft(question, draft)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write_draft(question: messages.WriteFile, path: Path) -> None:
+    with open(path, "r+b" if question.offset else "xb") as draft:
         draft.seek(question.offset)
         draft.write(question.data)
         if not question.last:
@@ -74,7 +98,7 @@ def _write(question: messages.WriteFile) -> None:
         os.fchmod(draft.fileno(), 0o700 if question.executable else 0o600)
         inputs.backdate(draft.fileno())
         os.fsync(draft.fileno())
-    move_in(question.root, {question.path: Path(question.draft)})
+    move_in(question.root, {question.path: path})
 
 
 def make_room(root: str, room: int) -> None:

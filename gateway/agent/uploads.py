@@ -5,7 +5,7 @@ import os
 from gateway.agent import inputs, local_files
 from gateway.agent.beneath import shown
 from gateway.agent.input_store import InputStore
-from gateway.agent.linked_inputs import Input, LinkedInputs, new_draft
+from gateway.agent.linked_inputs import Input, LinkedInputs
 from gateway.agent.messages import Chunk, OfferInputs, Upload, WriteInputs
 from gateway.agent.session import make_room, move_in
 from gateway.model.uploads import WRONG_DIGEST
@@ -44,7 +44,7 @@ def write_stored(store: InputStore, question: WriteInputs) -> None:
 def write_unstored(root: str, chunks: list[Chunk], room: int) -> None:
     """Write small files straight into the job's directory. Each chunk is a whole file."""
     make_room(root, room)
-    drafts = {chunk.file.path: new_draft(root) for chunk in chunks}
+    drafts = {chunk.file.path: local_files.new_draft(root) for chunk in chunks}
     try:
         for chunk in chunks:
             draft = drafts[chunk.file.path]

@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 from jobmanagers.faults import Cause
 from jobmanagers.states import State
 
+MAX_CONTENTS = 1000  # files in one `Contents`
+MAX_CONTENTS_BYTES = 1 << 20
 MAX_WAIT_SECONDS = 60
 
 
@@ -229,6 +231,25 @@ class FileList(Struct, frozen=True):
     empty_folders: list[str] = []
     skipped: list[Skipped] = []
     next: str | None = None
+
+
+class ContentsQuery(ClientDocument, frozen=True):
+    """Small files of one job to fetch together, by their paths."""
+
+    paths: Annotated[list[str], Meta(max_length=MAX_CONTENTS)]
+
+
+class Content(Struct, frozen=True):
+    """All the bytes of the version of a file that `etag` names."""
+
+    etag: str
+    data: bytes
+
+
+class Contents(Struct, frozen=True):
+    """The files that could be read, by their paths, as far as they fit in 1 MiB. Fetch any other by itself."""
+
+    files: dict[str, Content]
 
 
 class FilesQuery(ClientDocument, frozen=True):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated, TypeVar
@@ -111,7 +112,8 @@ class FileCalls:
         part = exchange.header("Content-Range")
         if part and part != f"bytes 0-{(exchange.length or 0) - 1}/{exchange.length}":
             raise HttpError(HTTPStatus.NOT_IMPLEMENTED, Cause.UNSUPPORTED, "send the whole file in one request")
-        async with self.drafts.draft_for(job) as draft:
+        is_one_piece = exchange.length is not None and exchange.length < PIECE_BYTES
+        async with nullcontext() if is_one_piece else self.drafts.draft_for(job) as draft:
             await self._receive(call, draft, executable=path in job.request.staging.executables)
         self.lifecycle.note_uploads(await self.job(call), [path])
         await self.database.saved()
@@ -151,7 +153,7 @@ class FileCalls:
         # `path` and `after` are parsed again here, because a file's name need not be UTF-8, and `after` may be empty.
         query = call.exchange.uri.decode(errors="surrogateescape").partition("?")[2]
         names = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
-        path, next_url = _relative(names.get("path", "")), None
+        path, next_url = relative_path(names.get("path", "")), None
         if options.limit is None:
             entries = await self.all_entries(call, path, None)
         else:
@@ -215,7 +217,7 @@ class FileCalls:
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, Cause.TRANSFER, str(error)) from None
             raise
 
-    async def _receive(self, call: Call, draft: str, *, executable: bool) -> None:
+    async def _receive(self, call: Call, draft: str | None, *, executable: bool) -> None:
         """Pass the request's body to the agent, piece by piece."""
         exchange, path, offset, last = call.exchange, url_path(call), 0, False
         while not last:
@@ -258,10 +260,10 @@ class FileCalls:
 
 def url_path(call: Call) -> bytes:
     """Return the path that the URL names, relative to the job's directory."""
-    return _relative(unquote(call.parts.get("path", ""), errors="surrogateescape"))
+    return relative_path(unquote(call.parts.get("path", ""), errors="surrogateescape"))
 
 
-def _relative(path: str) -> bytes:
+def relative_path(path: str) -> bytes:
     """Check a relative path. The limit is the agent's: a job may create a longer path than a request may declare."""
     return _bytes(relative(path, MAX_PATH_LENGTH))
 

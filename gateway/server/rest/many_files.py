@@ -1,15 +1,15 @@
-"""The records and files of many ended jobs in one reply, so that a short task costs a client no round trip."""
+"""Many small files in one reply, of one job or of many, so that a client needs no round trip for each."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gateway.agent.messages import Entry, ListFiles, Page, Piece, ReadFile
-from gateway.model.documents import FileList, FilesQuery, JobFiles
+from gateway.agent.messages import Entry, ListFiles, Page, Piece, ReadSmallFiles
+from gateway.model.documents import MAX_CONTENTS_BYTES, Content, Contents, ContentsQuery, FileList, FilesQuery, JobFiles
 from gateway.server.jobs.job import Job
 from gateway.server.rest.api import Api
 from gateway.server.rest.bulk import Bulk, Found
-from gateway.server.rest.files import FileCalls, file_list, has_files
+from gateway.server.rest.files import FileCalls, file_list, has_files, relative_path
 from gateway.server.rest.router import Call, problem
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -21,13 +21,18 @@ _MAX_CONTENT_BYTES = 1 << 16  # of one job
 
 @dataclass(frozen=True)
 class ManyFileCalls:
-    """The handler of `POST /api/files`. What it leaves out, a client gets from the routes for one job."""
+    """What these handlers leave out, a client gets from the routes for one job and one file."""
 
     api: Api
     files: FileCalls
     bulk: Bulk
 
-    async def send(self, call: Call) -> None:
+    async def of_one_job(self, call: Call) -> None:
+        paths, job = (await call.document(ContentsQuery)).paths, await self.files.job(call)
+        pieces = await self._read(job, list(map(relative_path, paths)), MAX_CONTENTS_BYTES)
+        call.answer(Contents({path: Content(piece.etag, piece.data) for path, piece in pieces.items()}))
+
+    async def of_many_jobs(self, call: Call) -> None:
         query = await call.document(FilesQuery)
         if len(query.ids) > _MAX_JOBS:
             raise JobError(Cause.LIMIT, f"the request names {len(query.ids)} jobs, and the limit is {_MAX_JOBS}")
@@ -62,15 +67,21 @@ class ManyFileCalls:
         return page.entries if page.is_last else []
 
     async def _contents(self, job: Job, entries: list[Entry]) -> dict[str, bytes]:
-        """Read the job's small results. Return them by their paths, which must be UTF-8."""
-        contents, room = {}, _MAX_CONTENT_BYTES
+        """Return as many of the job's small results as fit, by their paths."""
+        paths, room = [], _MAX_CONTENT_BYTES
         for entry in entries:
             if 0 < entry.size <= room and not (entry.is_folder or entry.is_input or entry.problem):
-                with suppress(UnicodeDecodeError):
-                    name = entry.path.decode()
-                    question = ReadFile(job.request.description.directory, entry.path, True, 0, entry.size)
-                    piece = await self.files.ask(job, question, Piece)
-                    room -= entry.size
-                    if piece.file_size == entry.size:
-                        contents[name] = piece.data
-        return contents
+                paths.append(entry.path)
+                room -= entry.size
+        pieces = await self._read(job, paths, _MAX_CONTENT_BYTES) if paths else {}
+        etags = {entry.path: entry.etag for entry in entries}
+        return {path: piece.data for path, piece in pieces.items() if piece.etag == etags.get(path.encode())}
+
+    async def _read(self, job: Job, paths: list[bytes], size: int) -> dict[str, Piece]:
+        """Return those of the files that fit in `size` bytes, can be read, and have a path in UTF-8."""
+        question = ReadSmallFiles(job.request.description.directory, b"", has_files(job), paths, size)
+        found = {}
+        for path, piece in (await self.files.ask(job, question, dict[bytes, Piece])).items():
+            with suppress(UnicodeDecodeError):
+                found[path.decode()] = piece
+        return found

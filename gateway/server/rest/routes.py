@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from gateway.model.documents import (
+    Contents,
+    ContentsQuery,
     FileList,
     FilesQuery,
     JobList,
@@ -78,8 +80,10 @@ def routes(to: Handlers) -> list[Route]:
         Route("GET", f"{api_job}/files", Scope.READ, to.files.listing, "List a job's files",
               options=files.Paging, gives=FileList),
         Route("GET", f"{api_job}/files/{{path}}", Scope.READ, to.files.download, "Fetch a file, or a Range of it"),
-        Route("POST", "/api/files", Scope.READ, to.many_files.send, "List many ended jobs' files, and send small ones",
-              takes=FilesQuery, gives=ManyFiles),
+        Route("POST", f"{api_job}/files", Scope.READ, to.many_files.of_one_job, "Fetch many small files",
+              takes=ContentsQuery, gives=Contents),
+        Route("POST", "/api/files", Scope.READ, to.many_files.of_many_jobs,
+              "List many ended jobs' files, and send small ones", takes=FilesQuery, gives=ManyFiles),
         Route("PUT", f"{api_job}/files/{{path}}", Scope.SUPPLY, to.files.upload, "Upload a file"),
         Route("POST", f"{api_job}/inputs", Scope.SUPPLY, to.inputs.offer,
               "Offer uploads by their SHA-256, and learn which must be sent", takes=InputFiles, gives=MissingFiles),

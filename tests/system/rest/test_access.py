@@ -71,7 +71,7 @@ def test_a_limited_proxy_reads_but_changes_nothing(client, alice):
     assert limited.file(id, "out") == b"mine\n"
     for route in ROUTES:
         reads = route.method in ("GET", "PROPFIND") or route.action in ("status", "info", "delegations", "get")
-        if not (reads or route.path in ("/api/status", "/api/files")):
+        if not (reads or route.path in ("/api/status", "/api/files", "/api/jobs/{id}/files")):
             assert "limited proxy" in call(limited, route, id).expect(403).message
     assert owner.job(id) == before
 

@@ -278,3 +278,19 @@ def test_one_call_lists_many_tasks_and_sends_their_small_results(rest, local_gat
     assert (many["job"]["state"], "listing" in many, unknown["error"]["cause"]) == ("done", False, "unknown_job")
     with Rest(local_gateway, quick_credentials.ben) as ben:
         assert [set(each) for each in ben.request("POST", "/api/files", query).json["results"]] == [{"id", "error"}] * 3
+
+
+def test_one_call_sends_a_jobs_small_files_and_leaves_out_all_others(rest):
+    id = rest.script("echo hi >a; mkdir d; : >d/empty; ln -s /etc/passwd away; head -c 2000000 /dev/zero >big")
+    rest.wait(id)
+    etags = {file["path"]: file["etag"] for file in rest.get(f"/api/jobs/{id}/files").json["files"]}
+
+    def fetch(*paths):
+        return rest.request("POST", f"/api/jobs/{id}/files", {"paths": paths})
+
+    assert fetch("a", "missing", "d", "d/empty", "away", "big").expect(200).json["files"] == {
+        "a": {"etag": etags["a"], "data": "aGkK"},
+        "d/empty": {"etag": etags["d/empty"], "data": ""},
+    }
+    fetch("../proxy").expect(400)
+    assert "1000" in fetch(*["a"] * 1001).expect(400).message
