@@ -4,6 +4,7 @@ import importlib
 import multiprocessing
 import os
 import sys
+import time
 from pathlib import Path
 
 import click
@@ -58,7 +59,7 @@ def print_part(part, runs, only):
 def main(parts, runs, only):
     """Start the peers, and print gridgate beside them. Needs root.
 
-    With no part named, it runs all but steady, which takes an hour.
+    With no part named, it runs all but soak and steady, which are long and measure no speed.
     """
     if not lab.IS_ROOT:
         raise click.ClickException("GRAM5, ARC-CE and a site's accounts need root")
@@ -67,13 +68,18 @@ def main(parts, runs, only):
         os.execv(isolate, [isolate, sys.executable, *sys.orig_argv[1:]])
     print_row(HEADINGS)
     print_row("---" for _ in HEADINGS)
-    for part in parts or PARTS[:-1]:
+    failed = []
+    for part in parts or PARTS[:-2]:
+        start = time.monotonic()
         # A reactor runs, and HTCondor's bindings read their configuration, only once in a process.
         process = multiprocessing.Process(target=print_part, args=(part, runs, only))
         process.start()
         process.join()
+        click.echo(f"The part {part} took {time.monotonic() - start:.0f} s.", err=True)
         if process.exitcode:
-            raise click.ClickException(f"the part {part} failed")
+            failed.append(part)
+    if failed:
+        raise click.ClickException(f"these parts failed: {', '.join(failed)}")
 
 
 main()
