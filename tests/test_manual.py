@@ -59,7 +59,12 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)", (TOP / "README.md").read_text())
+    assert set(listed) == {page.name for page in TOP.glob("docs/*.md")}
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md", "extending.md"])
 def test_every_source_path_on_the_contributors_pages_exists(page):
     text = (TOP / "docs" / page).read_text()
     paths = re.findall(r"`((?:gateway|jobmanagers|infoprovider|tests)/[\w/]*(?:\.py)?)`", text)

@@ -1,4 +1,4 @@
-"""Follows the first page of docs/admin.md, with its paths, names and ports swapped for the lab's."""
+"""Follows the first section of docs/admin.md, with its paths, names and ports swapped for the lab's."""
 
 import re
 import shlex
@@ -54,6 +54,7 @@ class SiteOfTheGuide(Gateway):
             "= 8443": f"= {self.https_port}",
             "/etc/": f"{self.folder}/etc/",
             "/var/": f"{self.folder}/var/",
+            "ce.example.org:8443": f"localhost:{self.https_port}",
             "ce.example.org/": f"localhost:{self.gram_port}/",
             "ce.example.org": "localhost",
             "0.0.0.0": "127.0.0.1",
@@ -67,4 +68,4 @@ def test_the_guide_puts_a_pool_on_the_grid(start, credentials, alice, pool):
     site = start(SiteOfTheGuide(credentials, pool))
     assert sorted(path.name for path in site.config.parent.iterdir()) == ["gridgate.service", "gridgate.toml"]
     assert "a plain request matches 2 machines" in site.said
-    assert succeeded(site.shell(site.trial, alice.environment)).stdout == f"{alice.account}\n"
+    assert succeeded(site.shell(site.trial, alice.environment)).stdout == f"{alice.account}\n" * 2

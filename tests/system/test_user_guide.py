@@ -15,7 +15,7 @@ from tests.lab import GRIDGATE, CentralCollector, Gateway, need_programs, succee
 DOCS = Path(__file__).parents[2] / "docs"
 EXAMPLES = {
     f"{page}: {section.splitlines()[0]}": example
-    for page in ("user-guide.md", "campaigns.md", "python.md", "drmaa.md", "http.md")
+    for page in ("user-guide.md", "other-clients.md", "campaigns.md", "python.md", "drmaa.md", "http.md")
     for section in (DOCS / page).read_text().split("\n## ")
     for example in re.findall(r"```(sh|python)\n(.*?)```", section, re.DOTALL)
 }
