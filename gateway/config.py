@@ -1,6 +1,5 @@
-"""Reads gridgate.toml, and checks its tables against each other. `gateway.settings` has their keys and defaults."""
+"""Reads gridgate.toml, and checks its tables against each other. `gateway.settings` defines each table."""
 
-import ipaddress
 import os
 import re
 import tomllib
@@ -14,8 +13,8 @@ from msgspec.structs import replace
 
 from gateway.settings.accounting import AccountingSettings
 from gateway.settings.gateway import GatewaySettings, LimitSettings
-from gateway.settings.policy import PolicySettings
-from gateway.settings.queues import QueueSettings
+from gateway.settings.policy import PolicySettings, completed_vos
+from gateway.settings.queues import QueueSettings, completed_queues
 from gateway.settings.runtimes import RuntimeSettings, completed_runtimes
 from gateway.settings.security import SecuritySettings, TokenSettings, completed_tokens
 from gateway.settings.storage import StorageSettings
@@ -122,7 +121,7 @@ class Config(msgspec.Struct, forbid_unknown_fields=True):
                 str(queue.manager),
                 queue.partition,
                 queue.max_count,
-                is_restricted=queue.users is not None or queue.groups is not None,
+                is_restricted=queue.is_restricted,
             )
             for name, queue in self.queues.items()
             if queue.runs_on_head_node == on_head_node
@@ -171,22 +170,8 @@ def _refuse_unknown_keys(value: Any, expected: msgspec.inspect.Type, table: str)
 
 def _completed(config: Config) -> Config:
     """Check the settings against each other, and fill in the defaults that depend on others. Raises ValueError."""
-    gateway = config.gateway
-    try:
-        ipaddress.ip_address(gateway.listen)
-    except ValueError:
-        raise ValueError(f"gateway.listen must be an IP address, not {gateway.listen!r}") from None
-    if not re.fullmatch(r"[A-Za-z0-9._-]+", gateway.hostname):
-        raise ValueError(f"gateway.hostname must be a host name, not {gateway.hostname!r}")
-    if gateway.contact_ports[0] > gateway.contact_ports[1]:
-        raise ValueError("gateway.contact_ports must be [lowest, highest]")
-    if gateway.spool_dir and not (gateway.spool_dir.startswith("~/") or re.match(r"/.*\{account\}", gateway.spool_dir)):
-        raise ValueError("gateway.spool_dir must start with ~/, or be an absolute path with {account} in it")
-    for network in config.security.local_addresses:
-        try:
-            ipaddress.ip_network(network, strict=False)
-        except ValueError:
-            raise ValueError(f"security.local_addresses: {network!r} is not an IP address or network") from None
+    config.gateway.check()
+    config.security.check()
     if config.accounting.apel_dir and not config.info.site_name:
         raise ValueError("accounting.apel_dir needs info.site_name, the name under which APEL knows the site")
     _check_user_lists(config)
@@ -195,17 +180,25 @@ def _completed(config: Config) -> Config:
     runtimes = completed_runtimes(config.runtimes, config.info.software, on_machines)
     software = {name: runtime.attribute for name, runtime in runtimes.items() if runtime.attribute}
     config = replace(config, runtimes=runtimes, info=replace(config.info, software=software))
-    queues = _completed_queues(config)
-    on_head_node = [name for name, backend in config.backends().items() if backend.runs_on_head_node]
-    service = gateway.default_service or next(iter(on_head_node or config.backends()))
-    if service not in config.backends():
-        raise ValueError(f"gateway.default_service is {service}, which this site does not have")
     config = replace(
-        config, gateway=replace(gateway, default_service=service), queues=queues, vos=_completed_vos(config)
+        config,
+        queues=completed_queues(config.queues, runtimes, config.all_backends()),
+        gateway=replace(config.gateway, default_service=_default_service(config)),
+        vos=completed_vos(config.vos, runtimes, config.all_backends()),
     )
     if config.info.vos is None:
         config = replace(config, info=replace(config.info, vos=config.issuer_vos()))
     return replace(config, tokens=completed_tokens(config.tokens, config.site()))
+
+
+def _default_service(config: Config) -> str:
+    """Return the job manager of the GRAM service `jobmanager`. Raises ValueError."""
+    enabled = config.backends()
+    on_head_node = [name for name, backend in enabled.items() if backend.runs_on_head_node]
+    service = config.gateway.default_service or next(iter(on_head_node or enabled))
+    if service not in enabled:
+        raise ValueError(f"gateway.default_service is {service}, which this site does not have")
+    return service
 
 
 def _check_user_lists(config: Config) -> None:
@@ -216,65 +209,3 @@ def _check_user_lists(config: Config) -> None:
             if not (re.fullmatch(r"/.+|[^\s=,*:]+", user) or user.startswith(tokens)):
                 kinds = "an account, a subject such as /O=Site/CN=Name, or ISSUER,SUBJECT with one of tokens.issuers"
                 raise ValueError(f"{setting}: {user!r} can match nobody; write {kinds}")
-
-
-def _completed_queues(config: Config) -> dict[str, QueueSettings]:
-    """Return the queues that take jobs, each with its manager. Every back end has a queue of its own name."""
-    enabled = config.backends()
-    if not enabled:
-        raise ValueError(
-            "fork.enabled is false and there is no pool, so no job could run: set condor.config or slurm.config"
-        )
-    batch_systems = [name for name in (*enabled, *BACKENDS) if not BACKENDS[name].runs_on_head_node]
-    queues = {}
-    for name, queue in (dict.fromkeys(enabled, QueueSettings()) | config.queues).items():
-        if name in BACKENDS and queue.manager not in (None, name):
-            raise ValueError(f"queues.{name} always has the {name} job manager")
-        manager = queue.manager or (name if name in BACKENDS else batch_systems[0])
-        if manager not in BACKENDS:
-            raise ValueError(f"queues.{name}.manager must be {' or '.join(BACKENDS)}, not {manager!r}")
-        queue = replace(queue, manager=manager)
-        _check_queue(name, queue)
-        _check_schedds(name, queue, config.all_backends()[manager])
-        queue.check(f"queues.{name}", config.runtimes, config.all_backends())
-        if queue.runs_on_head_node and any(config.runtimes[runtime].attribute for runtime in queue.runtimes):
-            raise ValueError(f"queues.{name}.runtimes: one is tied to machines, and the queue runs on the head node")
-        if manager in enabled:
-            queues[name] = queue
-        elif not queue.runs_on_head_node:
-            raise ValueError(f"queues.{name} is a {manager} queue, but there is no pool: set {manager}.config")
-    return queues
-
-
-def _completed_vos(config: Config) -> dict[str, PolicySettings]:
-    vos: dict[str, PolicySettings] = {}
-    for name, policy in config.vos.items():
-        if name.lower() in vos:
-            raise ValueError(f"vos.{name} is given twice; letter case is ignored")
-        policy.check(f"vos.{name}", config.runtimes, config.all_backends())
-        vos[name.lower()] = policy
-    return vos
-
-
-def _check_schedds(name: str, queue: QueueSettings, backend: AnyBackend) -> None:
-    known = backend.instances()
-    for schedd in queue.schedds:
-        if schedd not in known:
-            raise ValueError(
-                f"queues.{name}.schedds: {queue.manager} has no schedd {schedd!r}, only {', '.join(known)}"
-            )
-    if not backend.open_instances(queue.schedds):
-        raise ValueError(
-            f"every schedd of the queue {name} is draining; give it another, or use `gridgate admin drain`"
-        )
-
-
-def _check_queue(name: str, queue: QueueSettings) -> None:
-    if queue.runs_on_head_node and queue.default_platform:
-        raise ValueError(f"queues.{name}.default_platform cannot apply, because the queue runs jobs on the head node")
-    for key, default, limit in (
-        ("wall_seconds", queue.default_wall_seconds, queue.max_wall_seconds),
-        ("memory_mib", queue.default_memory_mib, queue.max_memory_mib),
-    ):
-        if default and limit and default > limit:
-            raise ValueError(f"queues.{name}.default_{key} is more than its max_{key}, so a plain job would be refused")

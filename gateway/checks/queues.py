@@ -31,6 +31,5 @@ def access_lists(config: Config) -> Iterator[Finding]:
                 grp.getgrnam(group)
             except KeyError:
                 yield problem(f"queues.{name}.groups: there is no Unix group {group!r}", "correct or remove the entry")
-        is_restricted = queue.users is not None or queue.groups is not None
-        if is_restricted and not queue.users and not queue.groups:
+        if queue.is_restricted and not queue.users and not queue.groups:
             yield warning(f"the queue {name} admits nobody", "to open it to all, remove its empty users and groups")

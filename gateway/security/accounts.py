@@ -105,7 +105,7 @@ def python_command(config: Config, *arguments: str) -> list[str]:
 
 def records_dir(account: str, config: Config) -> Path:
     """Return the account's own folder in the state directory, on the head node's disk."""
-    return config.gateway.state_dir / "accounts" / account
+    return config.gateway.accounts_dir / account
 
 
 def spool_dir(account: Account, config: Config) -> Path:

@@ -1,5 +1,7 @@
 """The tables `[gateway]` and `[limits]`."""
 
+import ipaddress
+import re
 import socket
 from pathlib import Path
 from typing import Annotated
@@ -33,8 +35,26 @@ class GatewaySettings(Table, frozen=True):
         return self.state_dir / "gateway"
 
     @property
+    def accounts_dir(self) -> Path:
+        """The part of the state that has a folder for each account."""
+        return self.state_dir / "accounts"
+
+    @property
     def family(self) -> socket.AddressFamily:
         return socket.AF_INET6 if ":" in self.listen else socket.AF_INET
+
+    def check(self) -> None:
+        """Raise ValueError for a setting that cannot work."""
+        try:
+            ipaddress.ip_address(self.listen)
+        except ValueError:
+            raise ValueError(f"gateway.listen must be an IP address, not {self.listen!r}") from None
+        if not re.fullmatch(r"[A-Za-z0-9._-]+", self.hostname):
+            raise ValueError(f"gateway.hostname must be a host name, not {self.hostname!r}")
+        if self.contact_ports[0] > self.contact_ports[1]:
+            raise ValueError("gateway.contact_ports must be [lowest, highest]")
+        if self.spool_dir and not re.match(r"~/|/.*\{account\}", self.spool_dir):
+            raise ValueError("gateway.spool_dir must start with ~/, or be an absolute path with {account} in it")
 
 
 class LimitSettings(Table, frozen=True):

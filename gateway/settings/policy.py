@@ -52,3 +52,16 @@ class PolicySettings(Table, frozen=True):
             check_script(f"{table}.wrapper", self.wrapper)
             if re.match(r"#!(?!.*\b(ba|da)?sh\b)", read_script(str(self.wrapper))):
                 raise ValueError(f"{table}.wrapper: {self.wrapper} must be a script for sh or bash")
+
+
+def completed_vos(
+    vos: Mapping[str, PolicySettings], runtimes: Mapping[str, RuntimeSettings], backends: Mapping[str, Backend]
+) -> dict[str, PolicySettings]:
+    """Check the VOs' tables, and return them by their names in lower case. Raises ValueError."""
+    completed: dict[str, PolicySettings] = {}
+    for name, policy in vos.items():
+        if name.lower() in completed:
+            raise ValueError(f"vos.{name} is given twice; letter case is ignored")
+        policy.check(f"vos.{name}", runtimes, backends)
+        completed[name.lower()] = policy
+    return completed

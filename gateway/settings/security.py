@@ -1,5 +1,6 @@
 """The tables `[security]` and `[tokens]`: who gets in."""
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -43,6 +44,14 @@ class SecuritySettings(Table, frozen=True):
     @property
     def ban_files(self) -> list[Path]:
         return [path for path in (self.ban_file, self.voms_ban_file) if path]
+
+    def check(self) -> None:
+        """Raise ValueError for a setting that cannot work."""
+        for network in self.local_addresses:
+            try:
+                ipaddress.ip_network(network, strict=False)
+            except ValueError:
+                raise ValueError(f"security.local_addresses: {network!r} is not an IP address or network") from None
 
 
 class IssuerSettings(Table, frozen=True):
