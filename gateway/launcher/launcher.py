@@ -5,7 +5,6 @@ root or must outlive the server: it holds the listening sockets, reads the setti
 accounts' agents.
 """
 
-import fcntl
 import os
 import resource
 import signal
@@ -21,19 +20,17 @@ from typing import IO, Literal
 import msgspec
 
 from gateway.config import Config, ConfigError, load
-from gateway.launcher import systemd
+from gateway.launcher import folders, systemd
 from gateway.launcher.agents import AgentTemplate
 from gateway.launcher.log import log
 from gateway.launcher.ports import Ports
 from gateway.launcher.signals import blocked
 from gateway.model.encoding import decode, encode
 from gateway.security import accounts
-from gateway.security.accounts import Account
+from infoprovider.support.open_files import MAX_OPEN_FILES
 from jobmanagers.faults import JobError, describe_error
 
 FIXED_SETTINGS = ("user", "state_dir", "listen", "gram_port", "https_port")  # of [gateway], until the launcher ends
-_LOCK_SECONDS = 7  # longer than a stopping server takes to finish its requests
-_MAX_OPEN_FILES = 1 << 16
 _ADMIN_SIGNALS = (signal.SIGHUP, signal.SIGUSR2)
 
 
@@ -67,17 +64,14 @@ class LauncherProcess:
     def run(self) -> int:
         """Run until a signal stops the gateway, and return the exit code. Raises `ConfigError` if it cannot start."""
         signal.pthread_sigmask(signal.SIG_BLOCK, _ADMIN_SIGNALS)
-        user = accounts.server_account(self._config)
-        self._server_group = user.gid
+        self._user = accounts.server_account(self._config)
         os.umask(0o022)
         _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(max_files, _MAX_OPEN_FILES), max_files))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(max_files, MAX_OPEN_FILES), max_files))
         try:
-            lock = self._lock_state()
-            self._make_folder(self._config.gateway.own_dir, user)
-            self._make_apel_folder(self._config)
-            for records in (self._config.gateway.state_dir / "accounts").iterdir():
-                self._show_to_server(records)
+            lock = folders.lock_state(self._config.gateway.state_dir)
+            folders.prepare_state(self._user, self._config)
+            folders.make_apel_dir(self._config)
             self._ports.open_all()
             self._template = AgentTemplate(self._config)
         except OSError as error:
@@ -89,7 +83,7 @@ class LauncherProcess:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _ADMIN_SIGNALS)
         while not self._stopping:
             started = time.monotonic()
-            code = self._run_server(user, lock)
+            code = self._run_server(lock)
             # If the server fails before it has ever served, it has logged why, and a restart would fail too.
             if code > 0 and not self._has_served:
                 return 1
@@ -104,48 +98,12 @@ class LauncherProcess:
             os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         return 0
 
-    def _lock_state(self) -> int:
-        """Lock the state directory against other gateways, and return the lock's descriptor."""
-        state = self._config.gateway.state_dir
-        state.mkdir(parents=True, exist_ok=True)
-        lock = os.open(state / "lock", os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        # The server of a launcher that was killed takes a moment to notice.
-        for _ in range(_LOCK_SECONDS * 10):
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            time.sleep(0.1)
-        else:
-            raise ConfigError(f"another gateway is using {state}")
-        # Root must own these folders: another owner could swap the folders in them, which root then chowns.
-        (state / "accounts").mkdir(exist_ok=True)
-        if self._config.gateway.user:
-            for folder in (state, state / "accounts"):
-                os.chown(folder, 0, 0, follow_symlinks=folder == state)
-                folder.chmod(0o755)
-        return lock
-
-    def _make_folder(self, folder: Path, owner: Account) -> None:
-        folder.mkdir(mode=0o700, exist_ok=True)
-        if self._config.gateway.user:
-            os.chown(folder, owner.uid, owner.gid, follow_symlinks=False)
-
-    def _make_apel_folder(self, config: Config) -> None:
-        """Make SSM's queue for the server if it is missing. One that exists is the admin's, and is left as it is."""
-        folder = config.accounting.apel_dir
-        if folder and not os.path.isdir(folder) and not os.path.islink(folder):
-            try:
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                self._make_folder(folder, accounts.server_account(config))
-            except OSError as error:
-                raise ConfigError(f"accounting.apel_dir cannot be made: {describe_error(error)}") from None
-
-    def _run_server(self, user: Account, lock: int) -> int:
+    def _run_server(self, lock: int) -> int:
         """Start the server, answer its requests until it ends, and return its exit code."""
         launcher_end, server_end = socket.socketpair()
         # The server inherits the block, and lifts it when it can reload. A SIGHUP waits until then.
         with server_end, blocked(signal.SIGHUP):
-            self._server = self._start_server(user, server_end, lock)
+            self._server = self._start_server(server_end, lock)
         if self._stopping:
             self._server.terminate()
         with launcher_end, suppress(ConnectionError), launcher_end.makefile("rb") as requests:
@@ -181,7 +139,9 @@ class LauncherProcess:
             case "host_credential":
                 return [self._config.security.host_cert.open("rb"), self._config.security.host_key.open("rb")]
             case "agent":
-                return self._start_agent(accounts.job_account(request.account, self._config))
+                account = accounts.job_account(request.account, self._config)
+                folders.make_records_dir(account, self._user, self._config)
+                return self._template.start_agent(account, self._config)
             case "end_agent":
                 self._template.end_agent(request.account)
             case "read_settings":
@@ -191,7 +151,7 @@ class LauncherProcess:
                 for key in FIXED_SETTINGS:
                     if getattr(self._last_read.gateway, key) != getattr(self._config.gateway, key):
                         raise ConfigError(f"a change of gateway.{key} needs a restart")
-                self._make_apel_folder(self._last_read)
+                folders.make_apel_dir(self._last_read)
                 self._config = self._last_read
                 self._ports.settings = self._config.gateway
             case "ready":
@@ -201,23 +161,11 @@ class LauncherProcess:
                 systemd.notify("WATCHDOG=1")
         return []
 
-    def _start_agent(self, account: Account) -> list[socket.socket]:
-        folder = accounts.records_dir(account.name, self._config)
-        self._make_folder(folder, account)
-        self._show_to_server(folder)
-        return self._template.start_agent(account, self._config)
-
-    def _show_to_server(self, records: Path) -> None:
-        """Let the server watch an account's records for news, so that the account needs no agent for that."""
-        if self._config.gateway.user:
-            os.chown(records, -1, self._server_group, follow_symlinks=False)
-            records.chmod(0o750)
-
-    def _start_server(self, user: Account, channel: socket.socket, lock: int) -> subprocess.Popen[bytes]:
+    def _start_server(self, channel: socket.socket, lock: int) -> subprocess.Popen[bytes]:
         """Run the server as its account, in a new session, with `channel` as its standard input."""
         environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
         command = accounts.python_command(self._config, "-m", "gateway.server")
-        options = accounts.process_options(user, self._config)
+        options = accounts.process_options(self._user, self._config)
         try:
             return subprocess.Popen(
                 command,
@@ -229,7 +177,8 @@ class LauncherProcess:
                 **options,
             )
         except PermissionError:
-            raise ConfigError(f"{user.name} cannot run {sys.executable}: install where all can read it") from None
+            message = f"{self._user.name} cannot run {sys.executable}: install where all can read it"
+            raise ConfigError(message) from None
 
     def _pass_on(self, number: int, _frame: object) -> None:
         if self._server:
