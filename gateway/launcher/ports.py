@@ -14,6 +14,7 @@ from gateway.settings.gateway import GatewaySettings
 from infoprovider.support.open_files import share_of_open_files
 
 _BACKLOG = 4096
+_UNPRIVILEGED_PORTS = range(1024, 65536)  # A job contact keeps such a port, even after the range has changed.
 _HANDED_OVER = "GRIDGATE_SOCKETS"  # the variable that lists their descriptors, when the launcher executes itself
 
 
@@ -40,7 +41,7 @@ class Ports:
         self._unclaimed = set(contact_ports[-2 * max_contact_ports() :]) - set(self._front_end_ports)
         self._inherit({*self._unclaimed, *self._front_end_ports})
         for port in self._unclaimed:
-            with suppress(OSError, OverflowError):
+            with suppress(OSError):
                 self._listen(port)
         for port in self._front_end_ports:
             self._listen(port)
@@ -74,9 +75,10 @@ class Ports:
         if port in self._sockets:
             return self._sockets[port]
         lowest, highest = self.settings.contact_ports
-        if 0 < port < 1024 and port not in (*self._front_end_ports, lowest, highest):
-            raise PermissionError(f"port {port} is not one of the gateway's")
         if port:
+            is_configured = port in self._front_end_ports or lowest <= port <= highest
+            if not is_configured and port not in _UNPRIVILEGED_PORTS:
+                raise PermissionError(f"port {port} is not one of the gateway's")
             return self._open(port)
         candidates = [port for port in range(lowest, highest + 1) if port not in self._sockets]
         for candidate in random.sample(candidates, len(candidates)):

@@ -51,6 +51,8 @@ class GatewaySettings(Table, frozen=True):
             raise ValueError(f"gateway.listen must be an IP address, not {self.listen!r}") from None
         if not re.fullmatch(r"[A-Za-z0-9._-]+", self.hostname):
             raise ValueError(f"gateway.hostname must be a host name, not {self.hostname!r}")
+        if self.gram_port == self.https_port:
+            raise ValueError("gateway.gram_port and https_port must differ")
         if self.contact_ports[0] > self.contact_ports[1]:
             raise ValueError("gateway.contact_ports must be [lowest, highest]")
         if self.spool_dir and not re.match(r"~/|/.*\{account\}", self.spool_dir):

@@ -57,6 +57,7 @@ def test_with_a_pool_condor_is_the_default_queue_and_the_manager_of_new_ones(rea
         ("[gateway]\nlisten = 'localhost'", "gateway.listen must be an IP address"),
         ("[gateway]\nhostname = 'https://ce'", "gateway.hostname must be a host name"),
         ("[gateway]\ncontact_ports = [2, 1]", "[lowest, highest]"),
+        ("[gateway]\ngram_port = 8443", "gateway.gram_port and https_port must differ"),
         ("[gateway]\nspool_dir = '/scratch'", "{account}"),
         ("[condor]\nconfig = 'missing'", "condor.config: there is no file"),
         ("[queues.short]", "there is no pool"),
