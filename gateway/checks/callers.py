@@ -107,7 +107,7 @@ def _account(name: str, identity: str, rules: Rules, config: Config) -> Finding:
         return ok(job_account(name, config).name)
     if config.security.gridmapdir is None:
         return problem(f"the pool {name} has no gridmapdir", "set security.gridmapdir")
-    held, free = read_pool(config.security.gridmapdir, name, identity, rules.named_accounts)
+    held, free = read_pool(config.security.gridmapdir, name, identity, rules.mapping.accounts)
     if held:
         return ok(f"{job_account(held, config).name}, which is leased to them")
     if free:

@@ -95,7 +95,7 @@ class Access:
             # In a personal gateway, every rule gives the one account.
             if wanted and not in_pool(wanted, name) and self.config.gateway.user:
                 raise _wrong_account(principal, wanted)
-            reserved = rules.named_accounts | evidence if evidence else rules.named_accounts
+            reserved = rules.mapping.accounts | evidence if evidence else rules.mapping.accounts
             name = await self.leases.account(self.config.security.gridmapdir, name, principal.identity, reserved)
         account = await self._look_up(name)
         if wanted and wanted != account.name:
@@ -210,7 +210,7 @@ class Access:
 
     async def keep_leases(self) -> None:
         if folder := self.config.security.gridmapdir:
-            await self.leases.keep(folder, self.rules.named_accounts)
+            await self.leases.keep(folder, self.rules.mapping.accounts)
 
     # New rules.
 

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography import x509
-from OpenSSL.crypto import X509
 
 from gateway.security import ca_files
 from gateway.security.names import comparable, subject_text, unescape
@@ -51,7 +50,7 @@ class Authorities:
             certificate: _read_authority(certificate, paths, site_policies)
             for certificate, paths in self._files.by_authority.items()
         }
-        self._installed_names = {comparable(authority.name) for authority in self.installed.values()}
+        self.names = {comparable(authority.name) for authority in self.installed.values()}
 
     def check_issuers(self, chain: Chain, now: float) -> float:
         """Check each certificate of a verified chain, which has no proxies, against the rules for its issuer.
@@ -81,7 +80,7 @@ class Authorities:
         """
         if _policies_for(issuer, above):
             _check_policies(issued, issuer, above)
-        stem = f"{X509.from_cryptography(issuer).subject_name_hash():08x}"
+        stem = ca_files.hashed_stem(issuer)
         if above[0].revocations.named_in or any(path.stem == stem for path in self._files.unused):
             name = subject_text(issuer.subject)
             raise ValueError(f"the authority {name} is not installed here, so its revocations cannot be checked")
@@ -98,7 +97,7 @@ class Authorities:
                 remedy = f"install its .signing_policy, or list its names in {SETTING}"
                 yield f"{authority.name} has no signing policy, so it vouches for nobody", remedy
         for name in self._site_policies:
-            if comparable(unescape(name)) not in self._installed_names:
+            if comparable(unescape(name)) not in self.names:
                 remedy = "write the authority's name as /O=Site/CN=Authority, or remove the entry"
                 yield f"{SETTING}: {name} is not an installed authority", remedy
 
@@ -113,7 +112,7 @@ class Authorities:
                 yield text, "keep one of the two"
             for policy in authority.policies:
                 denied = {rule.issuer for rule in policy.rules if not rule.permits}
-                for issuer in sorted(denied - self._installed_names):
+                for issuer in sorted(denied - self.names):
                     yield f"{policy.source} has a DENY for {issuer}, which is not installed", "check that name"
 
     def _with_ancestors(self, authority: Authority) -> list[Authority]:

@@ -3,7 +3,7 @@
 import errno
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -76,15 +76,15 @@ class Bans:
 class KnownNames:
     """The names that a site uses, against which a ban is checked for typing mistakes."""
 
-    def __init__(self, gridmap: GridMap, authorities: Iterable[str], token_issuers: Collection[str]) -> None:
+    def __init__(self, gridmap: GridMap, authorities: Iterable[str], token_issuers: Iterable[str]) -> None:
         self._mapped = {_key(subject): accounts for subject, accounts in gridmap.accounts.items()}
         self._authorities = set(map(_key, authorities))
         self._known = {*self._mapped, *self._authorities}
-        self._token_issuers = token_issuers
+        self._token_issuers = set(map(_key, token_issuers))
 
     def is_issuer(self, name: str) -> bool:
         """Return whether the name is that of an installed authority or of a token issuer."""
-        return _key(name) in self._authorities or _key(name) in map(_key, self._token_issuers)
+        return _key(name) in self._authorities or _key(name) in self._token_issuers
 
     def check(self, names: list[str]) -> bool:
         """Return whether the site knows one of the names. Raises ValueError if the first is clearly a mistake."""
@@ -165,10 +165,10 @@ def check_spelling(name: str, identities: Iterable[str], accounts: Iterable[str]
         _check_near_miss(name, people)
 
 
-def _check_issuer(name: str, token_issuers: Collection[str]) -> None:
+def _check_issuer(name: str, token_issuers: set[_Key]) -> None:
     """Raise ValueError unless `name` is ISSUER or ISSUER,SUBJECT for one of the site's token issuers."""
     issuer, comma, subject = name.partition(",")
-    if _key(issuer) not in map(_key, token_issuers):
+    if _key(issuer) not in token_issuers:
         raise ValueError(f"{issuer} is not in tokens.issuers; write ISSUER or ISSUER,SUBJECT, or remove the line")
     if comma and (not subject.strip() or "*" in subject):
         raise ValueError("give one subject after the comma, or the URL alone to ban all of the issuer's tokens")

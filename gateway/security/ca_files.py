@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.utils import CryptographyDeprecationWarning
+from OpenSSL.crypto import X509
 
 from gateway.security.proxies import UNREADABLE
 
@@ -73,6 +74,11 @@ def find_ca_files(folder: Path) -> CaFiles:
     for certificate in certificates:
         by_authority[certificate] = [path for stem in sorted(stems[certificate.subject]) for path in by_stem[stem]]
     return CaFiles(by_authority, unreadable, unused)
+
+
+def hashed_stem(authority: x509.Certificate) -> str:
+    """Return the `<hash>` in the names of an authority's files, as `openssl rehash` makes it."""
+    return f"{X509.from_cryptography(authority).subject_name_hash():08x}"
 
 
 def is_revocation_list(path: Path) -> bool:

@@ -9,7 +9,7 @@ VO, for when they bring no attributes.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from gateway.security import fqans
 from gateway.security.gridmap import GridMap, VomsMap
@@ -41,7 +41,7 @@ class Mapping:
         self._match_fqan = lru_cache(4096)(self._first_line_for)
         self._vo_of_pool = lru_cache(4096)(self._only_vo_with)
 
-    @property
+    @cached_property
     def accounts(self) -> set[str]:
         """Every account and pool that a rule names."""
         lists = [*self.gridmap.accounts.values(), *(line.accounts for line in self.vomsmap.lines)]

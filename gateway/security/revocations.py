@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
 from gateway.security.ca_files import read_ca_file
 from gateway.security.proxies import UNREADABLE
+from gateway.security.signatures import has_signed
 
 _SHA1_SIGNATURES = (x509.SignatureAlgorithmOID.RSA_WITH_SHA1, x509.SignatureAlgorithmOID.ECDSA_WITH_SHA1)
 
@@ -56,17 +55,7 @@ def read_revocations(paths: Sequence[Path], authority: x509.Certificate, named_i
 
 
 def _is_signed_by(crl: x509.CertificateRevocationList, authority: x509.Certificate) -> bool:
-    key = authority.public_key()
-    if crl.signature_algorithm_oid not in _SHA1_SIGNATURES:
-        return crl.is_signature_valid(key)  # type: ignore[arg-type]
     # Some authorities still sign their lists with SHA-1, and is_signature_valid calls every such signature false.
-    try:
-        if isinstance(key, rsa.RSAPublicKey):
-            key.verify(crl.signature, crl.tbs_certlist_bytes, padding.PKCS1v15(), hashes.SHA1())
-        elif isinstance(key, ec.EllipticCurvePublicKey):
-            key.verify(crl.signature, crl.tbs_certlist_bytes, ec.ECDSA(hashes.SHA1()))
-        else:
-            return False
-    except InvalidSignature:
-        return False
-    return True
+    if crl.signature_algorithm_oid in _SHA1_SIGNATURES:
+        return has_signed(authority, crl.tbs_certlist_bytes, crl.signature, hashes.SHA1())
+    return crl.is_signature_valid(authority.public_key())  # type: ignore[arg-type]

@@ -1,11 +1,8 @@
 """Everything that the access rules take from the settings and from the files that those name."""
 
-import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 
 from gateway.config import Config, ConfigError
 from gateway.security import fqans
@@ -31,10 +28,6 @@ class Rules:
     known: KnownNames
     bans: Bans  # from the ban files
     orders: Bans  # from `gridgate admin ban`
-
-    @cached_property
-    def named_accounts(self) -> set[str]:
-        return self.mapping.accounts
 
     def principal(self, identity: Identity) -> Principal:
         """Return a certificate's holder with their verified attributes. Raises `JobError` for faulty attributes."""
@@ -115,14 +108,9 @@ def rules_version(config: Config) -> list[tuple[int, ...]]:
     paths += [settings.ca_dir, *settings.ca_dir.glob("*"), settings.voms_dir, *settings.voms_dir.glob("*")]
     with suppress(OSError):
         paths += lsc_files(settings.voms_dir)
-    return files_version(*paths)
-
-
-def files_version(*paths: Path) -> list[tuple[int, ...]]:
-    """Return a value that changes whenever one of the files changes."""
     version: list[tuple[int, ...]] = []
     for path in paths:
         with suppress(OSError):
-            status = os.stat(path)
+            status = path.stat()
             version.append((status.st_ino, status.st_size, status.st_ctime_ns))
     return version

@@ -8,8 +8,8 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
-from OpenSSL.crypto import X509
 
+from gateway.security.ca_files import hashed_stem
 from gateway.security.names import subject_text
 from gateway.security.proxies import CLOCK_SKEW, Credential, key_pem, new_key
 
@@ -36,7 +36,7 @@ def write_trial_credentials(folder: Path, hostname: str, account: str) -> TrialF
     user = _issue("Trial user", authority)
 
     files.ca_dir.mkdir(parents=True, exist_ok=True)
-    stem = files.ca_dir / f"{X509.from_cryptography(authority.chain[0]).subject_name_hash():08x}"
+    stem = files.ca_dir / hashed_stem(authority.chain[0])
     stem.with_suffix(".0").write_bytes(authority.chain[0].public_bytes(Encoding.PEM))
     stem.with_suffix(".signing_policy").write_text(
         f"access_id_CA X509 '{subject_text(authority.chain[0].subject)}'\n"

@@ -9,9 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.x509.oid import SignatureAlgorithmOID
 from OpenSSL import crypto
 
@@ -21,6 +19,7 @@ from gateway.security.gridmap import numbered_lines
 from gateway.security.names import comparable, subject_text, unescape
 from gateway.security.principal import format_time
 from gateway.security.proxies import UNREADABLE, proxy_policy
+from gateway.security.signatures import has_signed
 from gateway.security.trust import Identity, Trust
 from jobmanagers.faults import Cause, JobError
 
@@ -74,9 +73,8 @@ class VomsDir:
 
     def missing_authorities(self) -> Iterator[tuple[str, str]]:
         """Yield the .lsc file and an authority of each server that no installed authority could vouch for."""
-        installed = {comparable(authority.name) for authority in self._trust.authorities.installed.values()}
         for (vo, host), chains in self._signers.items():
-            if chains and all(installed.isdisjoint(chain) for chain in chains):
+            if chains and all(self._trust.authorities.names.isdisjoint(chain) for chain in chains):
                 yield f"{self.folder}/{vo}/{host}.lsc", chains[0][-1]
 
     def attributes(self, identity: Identity) -> Attributes:
@@ -162,18 +160,11 @@ class VomsDir:
 
 
 def _check_signature(certificate: AttributeCertificate, signer: x509.Certificate) -> None:
-    key, digest = signer.public_key(), _HASHES.get(certificate.algorithm)
+    digest = _HASHES.get(certificate.algorithm)
     if digest is None:
         raise ValueError(f"they are signed with the weak or unknown algorithm {certificate.algorithm.dotted_string}")
-    try:
-        if isinstance(key, rsa.RSAPublicKey):
-            key.verify(certificate.signature, certificate.signed, padding.PKCS1v15(), digest)
-        elif isinstance(key, ec.EllipticCurvePublicKey):
-            key.verify(certificate.signature, certificate.signed, ec.ECDSA(digest))
-        else:
-            raise InvalidSignature
-    except InvalidSignature:
-        raise ValueError("their signature is false") from None
+    if not has_signed(signer, certificate.signed, certificate.signature, digest):
+        raise ValueError("their signature is false")
 
 
 def lsc_files(folder: Path) -> Iterator[Path]:
