@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.checks.site import mapped_accounts
+from gateway.checks.accounts import mapped_accounts
 from gateway.config import Config, ConfigError
 from gateway.model.encoding import decode, encode
 from gateway.security.accounts import Account, process_options, python_command, server_account, spool_dir

@@ -3,15 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 
+from gateway.checks.accounts import account_problem, checked_account, readable_mapping
 from gateway.config import Config, ConfigError
 from gateway.security import fqans
-from gateway.security.accounts import Account, job_account, look_up_account
 from gateway.security.bans import check_spelling
-from gateway.security.gridmap import GridMap, VomsMap
+from gateway.security.gridmap import GridMap
 from gateway.security.gridmapdir import PoolAccount, holder_of, in_pool, is_pool, read_accounts
-from gateway.security.mapping import Mapping
 from gateway.security.rules import read_mapping, read_rules, read_vomsdir
 from gateway.security.trust import Trust
 from jobmanagers.faults import JobError, describe_error
@@ -19,7 +17,6 @@ from jobmanagers.findings import Finding, ok, problem, warning
 
 _IGNORED = "correct the line, which is ignored until then"
 _MAP_TO_AN_ACCOUNT = "map it to an ordinary account that exists"
-_look_up_once = cache(look_up_account)
 
 
 def mappings(config: Config) -> Iterator[Finding]:
@@ -60,21 +57,6 @@ def _subjects(gridmap: GridMap, config: Config) -> Iterator[Finding]:
             yield warning(text, "give each an account of its own, unless they trust each other")
 
 
-def checked_account(name: str, config: Config) -> Account:
-    """Like `job_account`, but all checks together look each account up only once. Raises `JobError`."""
-    return job_account(name, config, _look_up_once)
-
-
-def account_problem(name: str, config: Config) -> str:
-    """Return why jobs cannot run as this account, or "". A pool is checked by `pools`."""
-    try:
-        if not is_pool(name):
-            checked_account(name, config)
-    except JobError as error:
-        return str(error)
-    return ""
-
-
 def vos(config: Config) -> Iterator[Finding]:
     """Check the vomsdir, and that it has each VO that a voms-mapfile names."""
     settings = config.security
@@ -90,7 +72,7 @@ def vos(config: Config) -> Iterator[Finding]:
     yield from (problem(text, "correct it; until then that server's attributes are refused") for text in voms.problems)
     for path, authority in voms.missing_authorities():
         yield problem(f"{path} names {authority}, which is not installed", f"install it in {settings.ca_dir}")
-    patterns = [line.pattern for line in _mapping_or_less(config).vomsmap.lines]
+    patterns = [line.pattern for line in readable_mapping(config).vomsmap.lines]
     if unknown := sorted({fqans.vo_of(pattern) for pattern in patterns if not voms.knows(pattern)}):
         text = f"{settings.voms_dir} has no .lsc file for {', '.join(unknown)}, so their mappings let nobody in"
         yield warning(text, "add VO/HOST.lsc for each VO that the site supports")
@@ -100,7 +82,7 @@ def vos(config: Config) -> Iterator[Finding]:
 
 def pools(config: Config) -> Iterator[Finding]:
     """Check that each pool has accounts that exist, and that some are free."""
-    named, folder = _mapping_or_less(config).accounts, config.security.gridmapdir
+    named, folder = readable_mapping(config).accounts, config.security.gridmapdir
     wanted = sorted(filter(is_pool, named))
     if folder is None:
         if wanted:
@@ -175,22 +157,3 @@ def bans(config: Config) -> Iterator[Finding]:
             text = f"{path}: the name on {line} is neither in the grid-mapfile nor an installed authority"
         findings[text] = warning(text, "check its spelling; if it is right, the ban will apply if that is ever let in")
     yield from findings.values() or [ok(f"every line of {' and '.join(paths)} applies")]
-
-
-def account_names(config: Config) -> list[str]:
-    """Return the accounts that a rule names, and then those of the pools."""
-    named = _mapping_or_less(config).accounts
-    wanted = set(filter(is_pool, named))
-    names = sorted(named - wanted)
-    with suppress(OSError):
-        if folder := config.security.gridmapdir:
-            names += [each.name for each in read_accounts(folder) if any(in_pool(each.name, pool) for pool in wanted)]
-    return names
-
-
-def _mapping_or_less(config: Config) -> Mapping:
-    """Return the site's mapping, or only that of tokens if a file cannot be read, which `mappings` reports."""
-    try:
-        return read_mapping(config)
-    except OSError:
-        return Mapping(GridMap(), VomsMap(), config.tokens.issuers)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.checks.site import mapped_accounts, succeeds_as
+from gateway.checks.accounts import has_access, mapped_accounts, succeeds_as
 from gateway.config import Config, ConfigError
 from gateway.security.accounts import Account, python_command, server_account, spool_dir
 from gateway.security.voms import lsc_files
@@ -87,25 +87,6 @@ def _accounts(user: Account, state: Path, config: Config) -> Iterator[Finding]:
     yield from findings[:_MAX_SHOWN]
     if more := len(findings[_MAX_SHOWN:]):
         yield problem(f"{more} more accounts cannot reach the state folder or write their files", "as above")
-
-
-def has_access(account: Account, config: Config, path: str | Path, mode: int) -> bool:
-    """Return whether the account has this access to the path.
-
-    The kernel answers for the real user. So this process takes the account's real ids for a moment, and stays root.
-    """
-    if not config.gateway.user:
-        return os.access(path, mode)
-    uid, gid, groups = os.getuid(), os.getgid(), os.getgroups()
-    try:
-        os.setgroups(list(account.groups))
-        os.setresgid(account.gid, -1, -1)
-        os.setresuid(account.uid, -1, -1)
-        return os.access(path, mode)
-    finally:
-        os.setresuid(uid, -1, -1)
-        os.setresgid(gid, -1, -1)
-        os.setgroups(groups)
 
 
 def _can_run_gridgate(account: Account, config: Config, *, start: bool) -> bool:

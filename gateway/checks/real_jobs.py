@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from gateway.checks.site import mapped_accounts
+from gateway.checks.accounts import mapped_accounts
 from gateway.config import Config
 from gateway.server.admin_messages import AdminReply, RunTrialJob, connect
 from jobmanagers.findings import Finding, ok, problem, warning

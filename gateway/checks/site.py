@@ -2,17 +2,13 @@
 
 import os
 import socket
-import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 
 from gateway.agent.globus_tools import GASS_CACHE, URL_COPY, find_program
-from gateway.checks.mappings import account_names, checked_account
 from gateway.config import Config
-from gateway.security.accounts import Account, process_options
 from gateway.security.authorities import Authorities
 from gateway.security.names import subject_text
 from gateway.security.proxies import Credential
@@ -102,21 +98,3 @@ def globus_programs(config: Config) -> Iterator[Finding]:
         if not find_program(program, environment)
     ]
     yield from missing or [ok("all that Globus's clients call on the head node are there")]
-
-
-def mapped_accounts(config: Config) -> list[Account]:
-    """Return the accounts that jobs can run as, by certificate or by token."""
-    accounts = {}
-    for name in account_names(config):
-        with suppress(JobError):
-            account = checked_account(name, config)
-            accounts[account.name] = account
-    return list(accounts.values())
-
-
-def succeeds_as(account: Account, config: Config, command: Sequence[str | Path]) -> bool:
-    """Run a command as the account, and return whether it succeeded."""
-    try:
-        return subprocess.run(command, capture_output=True, cwd="/", **process_options(account, config)).returncode == 0
-    except PermissionError:
-        return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gateway.agent.globus_tools import find_program
-from gateway.checks.site import mapped_accounts, succeeds_as
+from gateway.checks.accounts import mapped_accounts, succeeds_as
 from gateway.config import Config
 from gateway.server.jobs.context import site_environment
 from jobmanagers.findings import Finding, ok, problem

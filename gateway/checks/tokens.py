@@ -9,8 +9,7 @@ from typing import Any, TypeVar, cast
 from twisted.internet.defer import Deferred, gatherResults
 from twisted.python.failure import Failure
 
-from gateway.checks.mappings import account_problem
-from gateway.checks.permissions import has_access
+from gateway.checks.accounts import account_problem, has_access
 from gateway.config import Config, ConfigError
 from gateway.net.fetch import https_fetch
 from gateway.security.accounts import server_account
