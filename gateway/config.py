@@ -146,7 +146,7 @@ def load(path: Path | None) -> Config:
 
 def _path(folder: Path, text: object) -> Path:
     """Convert a setting to a path. A relative one starts at `folder`."""
-    if not isinstance(text, str):
+    if not isinstance(text, str) or "\0" in text:
         raise TypeError("Expected a path in quotes")
     return folder / os.path.expanduser(text)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from gateway.checks.accounts import account_problem, checked_account, readable_mapping
 from gateway.config import Config, ConfigError
 from gateway.security import fqans
+from gateway.security.ban_orders import read_orders
 from gateway.security.bans import check_spelling
 from gateway.security.gridmap import GridMap
 from gateway.security.gridmapdir import PoolAccount, holder_of, in_pool, is_pool, read_accounts
@@ -123,7 +124,11 @@ def _pool(pool: str, accounts: list[PoolAccount], named: set[str], config: Confi
 
 
 def bans(config: Config) -> Iterator[Finding]:
-    """Check that the ban files can be read, and that each of their lines matches someone."""
+    """Check that the bans can be read, and that each line of the ban files matches someone."""
+    try:
+        read_orders(config)
+    except OSError as error:
+        yield problem(describe_error(error), "correct it, or remove it and its bans; until then nobody is let in")
     paths = list(map(str, config.security.ban_files))
     if not paths:
         return

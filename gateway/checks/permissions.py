@@ -47,8 +47,8 @@ def _rule_files(user: Account, config: Config) -> Iterator[Finding]:
 
 def _gridmapdir(user: Account, config: Config) -> Iterator[Finding]:
     folder = config.security.gridmapdir
-    if folder is None or not os.access(folder, os.R_OK):  # The check of the mappings reports a missing one.
-        return
+    if folder is None or not (os.path.isdir(folder) and os.access(folder, os.R_OK)):
+        return  # The check of the pools reports that.
     # Linux lets an account link only to a file that it may read and write.
     for path in (folder, *folder.iterdir()):
         if not has_access(user, config, path, os.R_OK | os.W_OK):

@@ -42,3 +42,8 @@ def write_orders(config: Config, orders: list[BanOrder]) -> None:
         new.flush()
         os.fsync(new.fileno())
     os.replace(new.name, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)  # or a power cut could bring back the earlier file
+    finally:
+        os.close(folder)

@@ -54,6 +54,7 @@ def test_with_a_pool_condor_is_the_default_queue_and_the_manager_of_new_ones(rea
         ("[limits]\nrequest_seconds = nan", "limits.request_seconds"),
         ("[security]\nmin_uid = 0", "security.min_uid"),
         ("[security]\nca_dir = 1", "security.ca_dir"),
+        ('[security]\nca_dir = "a\\u0000b"', "security.ca_dir"),
         ("[gateway]\nlisten = 'localhost'", "gateway.listen must be an IP address"),
         ("[gateway]\nhostname = 'https://ce'", "gateway.hostname must be a host name"),
         ("[gateway]\ncontact_ports = [2, 1]", "[lowest, highest]"),

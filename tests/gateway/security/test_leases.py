@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.checks import mappings
+from gateway.checks import mappings, permissions
 from gateway.security import gridmapdir
 from gateway.security.principal import Principal, TokenClaims
 from jobmanagers.faults import JobError
@@ -183,3 +183,10 @@ def test_check_finds_a_line_of_a_ban_file_that_misspells_the_holder_of_a_lease(s
     first, second = map(str, mappings.bans(site.config()))
     assert "line 1: this is the name of a proxy" in first
     assert "line 2: an account follows the name" in second
+
+
+def test_check_says_once_that_the_gridmapdir_is_a_file(site):
+    config = site.config(gridmapdir=site.ban_file)
+    (finding,) = mappings.pools(config)
+    assert "Not a directory" in finding.text
+    assert str(site.ban_file) not in str(list(permissions.permissions(config)))
