@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class AccessAdmin:
             case access_messages.ListBans():
                 return await self._bans()
             case access_messages.ListLeases():
-                return await self._leases()
+                return list(map(asdict, await self._access.leases.current(self._gridmapdir())))
             case access_messages.FreeLeases(accounts, unused_since):
                 freed = await self._access.leases.free(self._gridmapdir(), accounts, unused_since)
                 for lease in freed:
@@ -131,12 +132,6 @@ class AccessAdmin:
         for order in await deferToThread(read_orders, self._access.config):
             rows.append({"name": order.name, "source": "command", "banned_at": order.banned_at, "reason": order.reason})
         return rows
-
-    async def _leases(self) -> Rows:
-        return [
-            {"account": lease.account, "holder": lease.holder, "used_at": lease.used_at, "has_jobs": lease.has_jobs}
-            for lease in await self._access.leases.current(self._gridmapdir())
-        ]
 
     def _gridmapdir(self) -> Path:
         if folder := self._access.config.security.gridmapdir:

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import sys
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -44,43 +45,29 @@ _CANCEL_WAIT_SECONDS = 10
 _BY_ADMIN = Fault(Cause.REMOVED, "the site's admin cancelled the job")
 
 
+@dataclass(eq=False)
 class AdminSocket(AsyncService):
     """Listens on the admin socket, and runs one command for each connection."""
 
-    def __init__(
-        self,
-        reactor: Reactor,
-        config: Config,
-        database: Database,
-        reader: Reader,
-        store: JobStore,
-        lifecycle: Lifecycle,
-        intake: Intake,
-        job_control: JobControl,
-        apel: ApelPublisher,
-        access_admin: AccessAdmin,
-        reloader: Reloader,
-        health: Health,
-    ) -> None:
-        self._reactor = reactor
-        self.config = config
-        self._database = database
-        self._reader = reader
-        self._store = store
-        self._lifecycle = lifecycle
-        self._intake = intake
-        self._job_control = job_control
-        self._apel = apel
-        self._access_admin = access_admin
-        self._reloader = reloader
-        self._health = health
+    reactor: Reactor
+    config: Config
+    database: Database
+    reader: Reader
+    store: JobStore
+    lifecycle: Lifecycle
+    intake: Intake
+    job_control: JobControl
+    apel: ApelPublisher
+    access_admin: AccessAdmin
+    reloader: Reloader
+    health: Health
 
     async def start(self) -> None:
         self._cleanup = ExitStack()
         address = self._cleanup.enter_context(admin_messages.socket_address(self.config))
         with suppress(FileNotFoundError):
             os.unlink(address)
-        self._port = self._reactor.listenUNIX(address, stream_factory(self._serve, _TIMEOUT_SECONDS), mode=0o600)
+        self._port = self.reactor.listenUNIX(address, stream_factory(self._serve, _TIMEOUT_SECONDS), mode=0o600)
 
     async def stop(self) -> None:
         with self._cleanup:
@@ -100,61 +87,58 @@ class AdminSocket(AsyncService):
         match command:
             case admin_messages.FindJobs(wanted, extent, limit):
                 traces = await self._search(wanted, extent, limit)
-                return await self._reader.run(lambda _: list(map(msgspec.to_builtins, traces)))
+                return await self.reader.run(lambda _: list(map(msgspec.to_builtins, traces)))
             case admin_messages.ListEvents():
-                await self._database.try_saving()
-                return await self._reader.run(lambda store: find_events(store, command))
+                await self.database.try_saving()
+                return await self.reader.run(lambda store: find_events(store, command))
             case admin_messages.ShowJob(job_id):
                 job = await self._find(job_id)
-                return [
-                    msgspec.to_builtins(trace_of(job))
-                    | {"why": await self._job_control.explainer.why(job)}
-                    | _details(job)
-                ]
+                why = await self.job_control.explainer.why(job)
+                return [msgspec.to_builtins(trace_of(job)) | {"why": why} | _details(job)]
             case admin_messages.CancelJob(job_id, force):
                 return await self._cancel([(await self._find(job_id)).id], force)
             case admin_messages.CancelJobs(wanted, force):
                 traces = await self._search(wanted, Extent.UNFINISHED, sys.maxsize)
                 return await self._cancel([trace.id for trace in traces], force)
             case admin_messages.RunTrialJob():
-                parts = self._intake, self._job_control, self._lifecycle
-                return [await run_trial_job(self._reactor, command, self.config, *parts)]
+                parts = self.intake, self.job_control, self.lifecycle
+                return [await run_trial_job(self.reactor, command, self.config, *parts)]
             case admin_messages.Drain(draining):
-                self._intake.drain(draining)
-                return [{"draining": draining, "unfinished": len(self._store.live)}]
+                self.intake.drain(draining)
+                return [{"draining": draining, "unfinished": len(self.store.live)}]
             case admin_messages.ShowHealth():
-                return list(map(_problem_row, self._health.problems()))
+                return list(map(_problem_row, self.health.problems()))
             case admin_messages.Reload():
-                return [{"changed": await self._reloader.reload()}]
+                return [{"changed": await self.reloader.reload()}]
             case admin_messages.ShowUsage():
-                last_record = await last_usage_id(self._database)
+                last_record = await last_usage_id(self.database)
                 live = await self._live_jobs()
-                return await self._reader.run(lambda store: usage_report(store, command, live, last_record))
+                return await self.reader.run(lambda store: usage_report(store, command, live, last_record))
             case admin_messages.WriteApel(resend):
-                counts = await self._apel.publish(resend)
+                counts = await self.apel.publish(resend)
                 return [{kind: counts[kind] for kind in self.config.accounting.apel_messages}]
             case _:
-                return await self._access_admin.run(command, self._reader)
+                return await self.access_admin.run(command, self.reader)
 
     async def _live_jobs(self) -> list[Job]:
         """Return the jobs that are in memory, once all others are on the disk."""
-        live = list(self._store.live.values())
-        await self._database.try_saving()
+        live = list(self.store.live.values())
+        await self.database.try_saving()
         return live
 
     async def _search(self, wanted: JobFilter, extent: Extent, limit: int) -> list[Trace]:
         live = await self._live_jobs()
-        return await self._reader.run(lambda store: find_traces(store, wanted, extent, live, limit))
+        return await self.reader.run(lambda store: find_traces(store, wanted, extent, live, limit))
 
     async def _find(self, job_id: str) -> Job:
         """Return the job with this id, or else the newest with this id in its batch system."""
-        job = await self._store.get(job_id)
+        job = await self.store.get(job_id)
         if job is None and (traces := await self._search(JobFilter(batch_id=job_id), Extent.IN_STORE, _MATCHES)):
             newest = {trace.schedd or DEFAULT_SCHEDD: trace.id for trace in traces}
             if len(newest) > 1:
                 choices = " or ".join(f"{each} (schedd {schedd})" for schedd, each in sorted(newest.items()))
                 raise JobError(Cause.BAD_VALUE, f"several schedds have a job {job_id}; give {choices}")
-            job = await self._store.get(traces[-1].id)
+            job = await self.store.get(traces[-1].id)
         if job is None:
             raise JobError(Cause.UNKNOWN_JOB, f"there is no job {job_id}")
         return job
@@ -164,18 +148,18 @@ class AdminSocket(AsyncService):
         latest = []
         for number, job_id in enumerate(job_ids, 1):
             if number % _CANCELS_AT_ONCE == 0:
-                await deferLater(self._reactor, 0)
-            if job := await self._store.get(job_id):
-                job = await self._job_control.cancel(job, _BY_ADMIN, wait=False)
-                latest.append(self._lifecycle.abandon(job, _BY_ADMIN) if force else job)
-        await self._database.saved()
-        end, rows = self._reactor.seconds() + _CANCEL_WAIT_SECONDS, []
+                await deferLater(self.reactor, 0)
+            if job := await self.store.get(job_id):
+                job = await self.job_control.cancel(job, _BY_ADMIN, wait=False)
+                latest.append(self.lifecycle.abandon(job, _BY_ADMIN) if force else job)
+        await self.database.saved()
+        end, rows = self.reactor.seconds() + _CANCEL_WAIT_SECONDS, []
         for job in latest:
             if not job.has_ended:
-                await self._job_control.await_ends(
-                    job.owner, [job.id], max(end - self._reactor.seconds(), 0), any_one=True
+                await self.job_control.await_ends(
+                    job.owner, [job.id], max(end - self.reactor.seconds(), 0), any_one=True
                 )
-                job = await self._store.get(job.id) or job
+                job = await self.store.get(job.id) or job
             rows.append({"id": job.id, "state": job.state})
         return rows
 

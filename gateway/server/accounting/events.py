@@ -7,6 +7,8 @@ import time
 from collections import Counter
 from typing import Any
 
+from msgspec.structs import asdict
+
 from gateway.server import audit
 from gateway.server.accounting.identities import identities_named, tidied, traced_identities
 from gateway.server.admin_messages import ListEvents
@@ -87,8 +89,7 @@ class EventRecorder(AsyncService):
 
 def find_events(store: sqlite3.Connection, query: ListEvents) -> list[dict[str, Any]]:
     """Return the newest events that match, oldest first."""
-    parameters = {name: getattr(query, name) for name in query.__struct_fields__}
-    parameters["identities"] = "[]"
+    parameters = asdict(query) | {"identities": "[]"}
     if query.identity is not None:
         known = [*traced_identities(store), *(name for (name,) in store.execute(_IDENTITIES) if name)]
         parameters["identities"] = json.dumps([tidied(query.identity), *identities_named(query.identity, known)])
