@@ -6,6 +6,7 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from gateway.checks import mappings, permissions
 from gateway.security import gridmapdir
@@ -187,6 +188,7 @@ def test_check_finds_a_line_of_a_ban_file_that_misspells_the_holder_of_a_lease(s
 
 def test_check_says_once_that_the_gridmapdir_is_a_file(site):
     config = site.config(gridmapdir=site.ban_file)
+    config.gateway = replace(config.gateway, listen="127.0.0.1")  # or root's check would stop at gateway.user
     (finding,) = mappings.pools(config)
     assert "Not a directory" in finding.text
     assert str(site.ban_file) not in str(list(permissions.permissions(config)))
