@@ -86,6 +86,11 @@ def task_id(array_id: str, number: int | str) -> str:
     return f"{array_id}.{number}"
 
 
+def array_id_of(job_id: str) -> str:
+    """Return the id of a task's array. Any other id is returned as it is."""
+    return job_id.partition(".")[0]
+
+
 def split_task_id(job_id: str) -> tuple[str, int] | None:
     """Return the array's id and the task's number, or None if this is not a task's id."""
     array_id, _, number = job_id.partition(".")

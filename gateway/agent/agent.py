@@ -12,7 +12,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.threads import deferToThread
 from twisted.logger import Logger, LogLevel
 
-from gateway.agent import messages, outputs, session, workspace
+from gateway.agent import messages, outputs, records, session, workspace
 from gateway.agent.home import Home
 from gateway.agent.messages import Advance, Message
 from gateway.agent.places import Places
@@ -203,7 +203,10 @@ class Agent(ServiceTree):
                             await deferToThread(_forget_tasks, each, job_id, array)
                 await self._stores.release(request)
                 await deferToThread(workspace.remove, request)
-            case messages.OfferInputs() | messages.WriteInputs() | messages.LinkInputs() | messages.TrimStore():
+            case messages.TrimRecords(folder, size):
+                with session.storage_errors(folder):
+                    return await deferToThread(records.trim, folder, size)
+            case _ if isinstance(question, messages.StoreQuestion):
                 return await self._stores.answer(question)
             case _:
                 return await deferToThread(session.answer, question)
@@ -265,12 +268,12 @@ class Agent(ServiceTree):
         if name not in self.namedServices:
             if name not in self._setup.backends:
                 raise JobError(Cause.UNAVAILABLE, f"this site no longer has the {name} job manager")
-            records = self._setup.records / name
-            records.mkdir(exist_ok=True)
+            folder = self._setup.records / name
+            folder.mkdir(exist_ok=True)
             context = ManagerContext(
                 reactor=self._reactor,
                 account=self._setup.account,
-                records=records,
+                records=folder,
                 software=self._setup.software,
                 pool=lambda: self._pool,
                 report=self._report,
@@ -285,14 +288,11 @@ class Agent(ServiceTree):
 
 def _folder_of(question: messages.AnyQuestion) -> str:
     """Return the folder in the home that a thread will work on for this question, or "" if there is none."""
-    match question:
-        case messages.DeleteFiles():
-            return question.request.description.spool
-        case messages.FileQuestion():
-            return question.root
-        case messages.OfferInputs() | messages.WriteInputs() | messages.LinkInputs() | messages.TrimStore():
-            return question.store
-    return ""
+    if isinstance(question, messages.DeleteFiles):
+        return question.request.description.spool
+    if isinstance(question, messages.FileQuestion):
+        return question.root
+    return question.store if isinstance(question, messages.StoreQuestion) else ""
 
 
 def _forget_tasks(manager: JobManager, array_id: str, array: Array) -> None:

@@ -16,6 +16,12 @@ def record_input(session: str, path: bytes, fd: int) -> None:
     record_inputs(session, {path: os.fstat(fd)})
 
 
+def finish_draft(draft: Path | int, *, is_executable: bool) -> None:
+    """Prepare an upload that has just been written in full for `record_inputs`."""
+    os.chmod(draft, 0o700 if is_executable else 0o600)
+    backdate(draft)
+
+
 def backdate(file: Path | int) -> None:
     """Prepare a file that has just been written in full for `record_inputs`."""
     modified = os.stat(file).st_mtime_ns - _BACKDATE_NS

@@ -167,8 +167,7 @@ class LinkedInputs:
 
 def _copy(source: Path, draft: Path, *, is_executable: bool) -> None:
     local_files.clone(source, draft)
-    draft.chmod(0o700 if is_executable else 0o600)
-    inputs.backdate(draft)
+    inputs.finish_draft(draft, is_executable=is_executable)
 
 
 def _mode(path: Path) -> int:

@@ -19,6 +19,7 @@ from gateway.agent.folders import remove_tree
 from gateway.model.checksums import DIGESTS
 from gateway.model.request import is_url
 from gateway.net.http_exchange import PIECE, ServerRefused
+from infoprovider.support import disk
 
 _FICLONE = 0x40049409  # Linux's request for a reflink
 _SYNCS_AT_ONCE = 64
@@ -62,18 +63,10 @@ def sync(paths: Iterable[str | Path]) -> None:
     """Wait until files or folders are on the disk. Many are done at once, so that they share the disk's commits."""
     paths = list(paths)
     if len(paths) == 1:
-        _sync(paths[0])
+        disk.sync(*paths)
         return
     with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
-        list(threads.map(_sync, paths))
-
-
-def _sync(path: str | Path) -> None:
-    file = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(file)
-    finally:
-        os.close(file)
+        list(threads.map(disk.sync, paths))
 
 
 def is_replaceable(path: str) -> bool:
@@ -102,9 +95,14 @@ def remove_old_drafts(spool: str) -> None:
                 remove_tree(os.path.join(spool, name))
 
 
+def name_for(*values: object) -> str:
+    """Return a short name for these values. It must not change between releases, because spools have such names."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
 def arrival_folder(spool: str, destination: str) -> str:
     """Return the folder in which a job's file arrives, before it takes the place of `destination`."""
-    digest = hashlib.sha256(repr((spool, destination)).encode()).hexdigest()[:16]
+    digest = name_for(spool, destination)
     return os.path.join(spool if is_url(destination) else os.path.dirname(destination), f".arriving-{digest}")
 
 

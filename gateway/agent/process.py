@@ -18,7 +18,8 @@ from twisted.logger import (
 )
 
 from gateway.agent.agent import Agent
-from gateway.agent.messages import AgentSetup, Channel, ToAgent
+from gateway.agent.channel import Channel
+from gateway.agent.messages import AgentSetup, ToAgent
 from gateway.launcher.link import adopt_standard_input
 from infoprovider.support.background import collect_garbage_less_often, use_monotonic_timers
 from infoprovider.support.reactor import Reactor

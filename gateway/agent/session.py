@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import assert_never
 
-from gateway.agent import inputs, local_files, messages, records, workspace
+from gateway.agent import inputs, local_files, messages, workspace
 from gateway.agent.beneath import open_parent, resolve, shown
 from gateway.agent.listing import list_page
 from gateway.agent.messages import NO_ROOM, Entry, FileQuestion, Page, Piece
@@ -25,9 +25,6 @@ def answer(question: messages.SessionQuestion) -> object:
         with storage_errors(question.draft), suppress(FileNotFoundError):
             os.unlink(question.draft)
         return None
-    if isinstance(question, messages.TrimRecords):
-        with storage_errors(question.folder):
-            return records.trim(question.folder, question.size)
     with _as_job_errors(question):
         match question:
             case messages.ReadFile():
@@ -95,8 +92,7 @@ def _write_draft(question: messages.WriteFile, path: Path) -> None:
         if not question.last:
             return
         draft.flush()
-        os.fchmod(draft.fileno(), 0o700 if question.executable else 0o600)
-        inputs.backdate(draft.fileno())
+        inputs.finish_draft(draft.fileno(), is_executable=question.executable)
         os.fsync(draft.fileno())
     move_in(question.root, {question.path: path})
 

@@ -14,7 +14,7 @@ from gateway.agent import outputs, shared_files, workspace
 from gateway.agent.globus_tools import GASS_CACHE
 from gateway.agent.inputs import record_input
 from gateway.agent.messages import Advance
-from gateway.agent.terminals import Terminals, is_for_terminal
+from gateway.agent.terminals import Terminals
 from gateway.agent.transfers import FileMover, FileMovers
 from gateway.model.request import STREAMS, Ending, JobRequest, Transfer, has_array_inputs
 from infoprovider.support.reactor import Reactor
@@ -74,7 +74,7 @@ class Stager:
 
     async def relay_output(self, job: Advance, seconds: float) -> None:
         """Send new output to the owner's terminal every so many seconds, until this is cancelled."""
-        if not any(map(is_for_terminal, job.request.staging.deliver)):
+        if not job.request.staging.terminals:
             return
         # If this fails, the owner may be back by the end of the job, when it is tried once more.
         with suppress(JobError):
@@ -93,7 +93,7 @@ class Stager:
         delivery = await deferToThread(outputs.plan_delivery, request, job.ending, job.fault)
         try:
             with closing(self._mover(request)) as mover:
-                await self._deliver(request, mover, [each for each in delivery.transfers if not is_for_terminal(each)])
+                await self._deliver(request, mover, [each for each in delivery.transfers if not each.is_for_terminal])
         except JobError:
             await deferToThread(outputs.tidy, request, delivery, delivered=False)
             raise

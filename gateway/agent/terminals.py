@@ -3,7 +3,6 @@
 Each upload to a terminal appends to it, so a piece must never be sent twice.
 """
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -11,16 +10,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from gateway.agent import workspace
+from gateway.agent import local_files, workspace
 from gateway.agent.messages import Advance
 from gateway.agent.transfers import FileMover
-from gateway.model.request import STREAMS, JobRequest, Spool, Transfer
+from gateway.model.request import JobRequest, Spool, Transfer
 from infoprovider.support.waits import Lock, shielded
-
-
-def is_for_terminal(transfer: Transfer) -> bool:
-    url = transfer.destination
-    return transfer.attribute in STREAMS and url.startswith("https://") and url.endswith(("/dev/stdout", "/dev/stderr"))
 
 
 class Terminals:
@@ -36,10 +30,10 @@ class Terminals:
         If this is cancelled, the current upload continues. If it were cut off, nobody would know how much had arrived.
         """
         occurrences = Counter[Transfer]()
-        for transfer in filter(is_for_terminal, advance.request.staging.deliver):
+        for transfer in advance.request.staging.terminals:
             # A terminal that is named twice gets the output twice, and a restart after the job's end sends it again.
             occurrences[transfer] += 1
-            name = hashlib.sha256(repr((transfer, occurrences[transfer], advance.restarts)).encode()).hexdigest()[:16]
+            name = local_files.name_for(transfer, occurrences[transfer], advance.restarts)
             record = Spool(advance.request.description.spool).file(f"sent-{name}")
             await shielded(self._send_new_output(advance.request, transfer, record))
 

@@ -1,6 +1,5 @@
 """Copies one job's files, with that job's proxy or token. The two ends decide which protocol or tool is used."""
 
-import hashlib
 import os
 import re
 import time
@@ -255,7 +254,7 @@ class FileMover:
 
     def _own_upload_mark(self, url: str) -> Path:
         """Return the file that records that this job made the file at a URL, and so may replace it in a retry."""
-        return Path(Spool(self._job.spool).file(f"made-{_short_hash(url)}"))
+        return Path(Spool(self._job.spool).file(f"made-{local_files.name_for(url)}"))
 
     def _reason(self, error: OSError) -> str:
         if not error.filename and not self._job.token and self._credential and not self._has_valid_proxy():
@@ -337,7 +336,3 @@ class FileMover:
 
 def _is_http(url: str) -> bool:
     return url_scheme(url) in DEFAULT_PORTS
-
-
-def _short_hash(url: str) -> str:
-    return hashlib.sha256(repr((url,)).encode()).hexdigest()[:16]

@@ -49,8 +49,7 @@ def write_unstored(root: str, chunks: list[Chunk], room: int) -> None:
         for chunk in chunks:
             draft = drafts[chunk.file.path]
             draft.write_bytes(chunk.data)
-            draft.chmod(0o700 if chunk.file.executable else 0o600)
-            inputs.backdate(draft)
+            inputs.finish_draft(draft, is_executable=chunk.file.executable)
         local_files.sync(drafts.values())
         move_in(root, drafts)
     finally:

@@ -63,7 +63,7 @@ def write_remote_io_url(request: JobRequest) -> None:
 def replace_file(path: str, content: bytes) -> None:
     """Replace a file atomically. A running job sees the old content or the new, and no other account sees either."""
     with using_file("the job's file", path):
-        with open(f"{path}.new", "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as new:
+        with open(f"{path}.new", "wb", opener=local_files.open_private) as new:
             new.write(content)
         os.replace(new.name, path)
 

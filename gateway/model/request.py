@@ -71,6 +71,12 @@ class Transfer:
     when: tuple[Ending, ...] = (Ending.SUCCESS, Ending.FAILURE)  # the endings after which an output is delivered
     may_be_cached: bool = True  # whether an input may be kept in its owner's store
 
+    @property
+    def is_for_terminal(self) -> bool:
+        """Whether it sends a stream to globusrun's own stdout or stderr."""
+        is_stream = self.attribute in STREAMS and self.destination.startswith("https://")
+        return is_stream and self.destination.endswith(("/dev/stdout", "/dev/stderr"))
+
 
 @dataclass(frozen=True)
 class CacheEntry:
@@ -109,6 +115,10 @@ class Staging:
     earlier: tuple[EarlierFiles, ...] = ()  # until they have been copied
     # ARC's rules: at the end, all is deleted but these paths, the results and the streams. With None, all stays.
     keep: tuple[str, ...] | None = None
+
+    @property
+    def terminals(self) -> list[Transfer]:
+        return [transfer for transfer in self.deliver if transfer.is_for_terminal]
 
     @property
     def keeps_only_results(self) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from gateway.config import Config
+from infoprovider.support import disk
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,4 @@ def write_orders(config: Config, orders: list[BanOrder]) -> None:
         new.flush()
         os.fsync(new.fileno())
     os.replace(new.name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)  # or a power cut could bring back the earlier file
-    finally:
-        os.close(folder)
+    disk.sync(path.parent)  # or a power cut could bring back the earlier file

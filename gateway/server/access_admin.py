@@ -18,7 +18,6 @@ from gateway.server.accounting.identities import traced_identities
 from gateway.server.accounting.search import find_traces
 from gateway.server.admin_messages import Extent, JobFilter
 from gateway.server.audit import audit
-from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Reader
 from gateway.server.jobs.store import JobStore
@@ -34,17 +33,18 @@ Rows = list[dict[str, Any]]
 class AccessAdmin:
     """The handlers of `access_messages`. They raise `JobError`, OSError or ValueError."""
 
-    def __init__(self, access: Access, store: JobStore, job_control: JobControl) -> None:
+    def __init__(self, access: Access, store: JobStore, job_control: JobControl, reader: Reader) -> None:
+        self._reader = reader
         self._access = access
         self._store = store
         self._job_control = job_control
         self._editing = Lock()
 
-    async def run(self, command: access_messages.AnyAccessCommand, reader: Reader) -> Rows:
+    async def run(self, command: access_messages.AnyAccessCommand) -> Rows:
         """Carry out a command, and return the rows of its reply."""
         match command:
             case access_messages.AddBan(name, reason):
-                return [await self._ban(parse_typed_name(name), reason, reader)]
+                return [await self._ban(parse_typed_name(name), reason)]
             case access_messages.LiftBan(name):
                 return [await self._lift(parse_typed_name(name))]
             case access_messages.ListBans():
@@ -57,14 +57,14 @@ class AccessAdmin:
                     audit("lease.freed", account=lease.account, identity=lease.holder)
                 return [{"account": lease.account} for lease in freed]
 
-    async def _ban(self, name: str, reason: str, reader: Reader) -> dict[str, Any]:
+    async def _ban(self, name: str, reason: str) -> dict[str, Any]:
         ban = Ban(name, "", is_known=self._access.rules.known.check([name]))
         this_ban = Bans([ban])
-        people, accounts = await self._people(reader)
+        people, accounts = await self._people()
         is_seen = await deferToThread(lambda: any(this_ban.find(Principal(person)) for person in people))
         if not (is_seen or ban.is_known):
             await deferToThread(check_spelling, name, people, accounts)
-        jobs = [job for job in self._store.live.values() if not job.has_ended and this_ban.find(submitter(job))]
+        jobs = [job for job in self._store.live.values() if not job.has_ended and this_ban.find(job.principal)]
         async with self._editing:
             orders = await deferToThread(read_orders, self._access.config)
             if not any(is_same(order.name, name) for order in orders):
@@ -76,13 +76,13 @@ class AccessAdmin:
             job_ids = [job.id for job in jobs if job.owner == owner]
             await self._job_control.await_ends(owner, job_ids, max(0, deadline - time.monotonic()), any_one=False)
         left = [job.id for job in jobs if (latest := self._store.live.get(job.id)) and not latest.has_ended]
-        can_apply = bool(jobs) or is_seen or await self._is_in_use(ban, reader)
+        can_apply = bool(jobs) or is_seen or await self._is_in_use(ban)
         return {"name": name, "stopped": len(jobs) - len(left), "stopping": len(left), "can_apply": can_apply}
 
-    async def _people(self, reader: Reader) -> tuple[set[str], set[str]]:
+    async def _people(self) -> tuple[set[str], set[str]]:
         """Return the identities that have jobs, traces, leases or rules of their own, and all accounts."""
         mapping, live = self._access.rules.mapping, list(self._store.live.values())
-        people = {*mapping.gridmap.accounts, *(job.owner for job in live), *await reader.run(traced_identities)}
+        people = {*mapping.gridmap.accounts, *(job.owner for job in live), *await self._reader.run(traced_identities)}
         people |= {f"{url},{subject}" for url, issuer in mapping.issuers.items() for subject in issuer.subjects}
         accounts = set(mapping.accounts)
         if folder := self._access.config.security.gridmapdir:
@@ -93,7 +93,7 @@ class AccessAdmin:
                     accounts.add(account.name)
         return people, accounts
 
-    async def _is_in_use(self, ban: Ban, reader: Reader) -> bool:
+    async def _is_in_use(self, ban: Ban) -> bool:
         """Return whether a ban names an authority, a token issuer, or an FQAN of the rules or of a recent job."""
         rules = self._access.rules
         if not fqans.is_pattern(ban.name):
@@ -102,7 +102,7 @@ class AccessAdmin:
             return True
         recent = JobFilter(fqan=ban.name, since=time.time() - _RECENT_SECONDS)
         return rules.voms.knows(ban.name) and bool(
-            await reader.run(lambda store: find_traces(store, recent, Extent.TRACED, [], 1))
+            await self._reader.run(lambda store: find_traces(store, recent, Extent.TRACED, [], 1))
         )
 
     async def _lift(self, name: str) -> dict[str, Any]:

@@ -118,7 +118,7 @@ class AdminSocket(AsyncService):
                 counts = await self.apel.publish(resend)
                 return [{kind: counts[kind] for kind in self.config.accounting.apel_messages}]
             case _:
-                return await self.access_admin.run(command, self.reader)
+                return await self.access_admin.run(command)
 
     async def _live_jobs(self) -> list[Job]:
         """Return the jobs that are in memory, once all others are on the disk."""

@@ -24,7 +24,7 @@ from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.bans import BanEnforcer
 from gateway.server.jobs.control import JobControl
-from gateway.server.jobs.database import Database, Reader, check_not_lost
+from gateway.server.jobs.database import Database, Reader
 from gateway.server.jobs.deadlines import Deadlines
 from gateway.server.jobs.dependencies import Dependencies
 from gateway.server.jobs.input_stores import InputStores
@@ -33,6 +33,7 @@ from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.pool_updates import PoolUpdates
 from gateway.server.jobs.schedds import Schedds
 from gateway.server.jobs.store import JobStore
+from gateway.server.jobs.store_file import check_not_lost
 from gateway.server.jobs.stuck import StuckJobs
 from gateway.server.jobs.tracker import Tracker
 from gateway.server.reload import Reloader
@@ -61,7 +62,7 @@ class Server(ServiceTree):
         delegations = Delegations()
         monitor = PoolMonitor(reactor, config.info, config.slot_sources(), config.site())
 
-        check_not_lost(store_path(config), config.gateway.state_dir / "accounts")
+        check_not_lost(store_path(config), config.gateway.accounts_dir)
         self.database = database = Database(reactor, store_path(config))
         reader = Reader(reactor, database)
         apel = ApelPublisher(reactor, config, database, reader)
@@ -86,7 +87,7 @@ class Server(ServiceTree):
         lifecycle.subscribe(account_use.note)
         input_stores = InputStores(reactor, config, database, store, lifecycle, agents, access)
         account_use.store_owners = input_stores.owners
-        access_admin = AccessAdmin(access, store, job_control)
+        access_admin = AccessAdmin(access, store, job_control, reader)
         tracker = Tracker(reactor, config, store, lifecycle, agents)
         self.reloader = Reloader(config, launcher, access, agents, lifecycle, schedds, tracker, monitor)
         self.health = health = Health(reactor)

@@ -64,16 +64,17 @@ class ServiceTree(MultiService):
 
 
 class Periodic(Service):
-    """Repeats a step while the service runs, with a pause of `seconds` before each."""
+    """Repeats a step while the service runs, with a pause of `seconds` before each. `now` skips the first."""
 
-    def __init__(self, clock: Clock, seconds: float, step: Callable[[], Work]) -> None:
+    def __init__(self, clock: Clock, seconds: float, step: Callable[[], Work], *, now: bool = False) -> None:
         self._clock = clock
         self._seconds = seconds
         self._step = step
+        self._now = now
 
     def startService(self) -> None:
         super().startService()
-        self._loop = every(self._clock, self._seconds, self._step)
+        self._loop = every(self._clock, self._seconds, self._step, now=self._now)
 
     def stopService(self) -> None:
         super().stopService()

@@ -4,7 +4,7 @@ A task's record file appears when the task enters the queue. From then on it is 
 """
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +17,7 @@ from infoprovider.support.background import Work, in_background
 from infoprovider.support.waits import Signal
 from jobmanagers.arrays import Array, read_numbers, split_task_id, task_id
 from jobmanagers.batch.calls import SchedulerCalls
+from jobmanagers.batch.remover import CANCEL_REASON
 from jobmanagers.batch.submitter import Submitter
 from jobmanagers.batch.system import BatchJob, BatchSystem
 from jobmanagers.description import JobDescription
@@ -27,7 +28,6 @@ from jobmanagers.states import State
 from jobmanagers.tasks import task_description
 
 _ONE_BY_ONE = Fault(Cause.UNSUPPORTED, "the remaining tasks must come one by one")
-_REASON = "cancelled through the gateway"
 
 
 @dataclass
@@ -112,7 +112,7 @@ class WholeArrays:
         followed.cancelled.add(number)
         followed.to_bar.add(number)
         await self.await_work(followed.job.id)
-        await self._repeat(partial(self._bar, followed))
+        await self._calls.call_until_answered(partial(self._bar, followed))
 
     async def _bar(self, followed: _Followed) -> None:
         """Send the list of cancelled tasks, unless an earlier call has sent the whole of it."""
@@ -135,7 +135,7 @@ class WholeArrays:
     async def _remove_task(self, task: BatchJob) -> None:
         self._removals += 1
         try:
-            await self._repeat(partial(self._system.remove, task, _REASON))
+            await self._calls.call_until_answered(partial(self._system.remove, task, CANCEL_REASON))
         finally:
             self._removals -= 1
 
@@ -217,13 +217,10 @@ class WholeArrays:
     async def _remove(self, followed: _Followed, fault: Fault = CANCELLED) -> None:
         # Without a record the array was never sent, so the scheduler, which may be down, need not be asked.
         if followed.job.record.exists():
-            await self._repeat(partial(self._system.remove, followed.job, _REASON))
+            await self._calls.call_until_answered(partial(self._system.remove, followed.job, CANCEL_REASON))
             followed.cancelled.clear()
             await self._find_tasks(followed)
         self._end(followed, fault)
-
-    async def _repeat(self, attempt: Callable[[], Awaitable[object]]) -> None:
-        await self._calls.call_until_answered(attempt)
 
     async def _find_tasks(self, followed: _Followed) -> None:
         """Follow each task that has a record file."""

@@ -17,7 +17,7 @@ from jobmanagers.backend import Backend, ManagerContext
 from jobmanagers.batch.arrays import WholeArrays
 from jobmanagers.batch.calls import SchedulerCalls
 from jobmanagers.batch.progress import Progress
-from jobmanagers.batch.remover import Remover
+from jobmanagers.batch.remover import CANCEL_REASON, Remover
 from jobmanagers.batch.submitter import Submitter
 from jobmanagers.batch.system import BatchJob, BatchSystem
 from jobmanagers.description import JobDescription
@@ -126,7 +126,7 @@ class BatchManager(JobManager):
             if not followed.job.record.exists():
                 self._end(followed, failed(CANCELLED))
                 return
-        self._start_removal(followed, "cancelled through the gateway")
+        self._start_removal(followed, CANCEL_REASON)
 
     def withdraw(self, job_id: str) -> bool:
         if self._record(job_id).exists():

@@ -7,6 +7,8 @@ from jobmanagers.batch.calls import SchedulerCalls
 from jobmanagers.batch.line import Line
 from jobmanagers.batch.system import BatchJob, BatchSystem
 
+CANCEL_REASON = "cancelled through the gateway"
+
 
 @dataclass(frozen=True, eq=False)
 class _Removal:

@@ -1,11 +1,11 @@
 """Gets jobs into a scheduler's queue, each at most once. Those that wait for one call go together in the next."""
 
-import os
 from functools import partial
 from pathlib import Path
 
 from twisted.internet.threads import deferToThread
 
+from infoprovider.support import disk
 from infoprovider.support.reactor import Clock
 from infoprovider.support.waits import Signal, shielded, with_timeout
 from jobmanagers.batch.calls import SchedulerCalls
@@ -118,14 +118,6 @@ async def _create_records(paths: list[Path]) -> None:
     try:
         for path in paths:
             path.touch(exist_ok=False)
-        await shielded(deferToThread(_sync_folder, paths[0].parent))
+        await shielded(deferToThread(disk.sync, paths[0].parent))
     except OSError as error:
         raise SchedulerUnreachable(f"the job cannot be recorded: {describe_error(error)}") from error
-
-
-def _sync_folder(path: Path) -> None:
-    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

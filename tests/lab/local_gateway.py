@@ -9,7 +9,8 @@ from click.testing import CliRunner
 from twisted.internet import reactor
 
 from gateway.agent.agent import Agent
-from gateway.agent.messages import Channel, ToAgent
+from gateway.agent.channel import Channel
+from gateway.agent.messages import ToAgent
 from gateway.cli import main
 from gateway.config import ConfigError, load
 from gateway.launcher.link import adopt

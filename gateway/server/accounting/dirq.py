@@ -5,6 +5,8 @@ import secrets
 import stat
 from pathlib import Path
 
+from infoprovider.support import disk
+
 
 def element_name(microseconds: int) -> str:
     """Return the name for a message of that time. A reader takes messages in the order of their names."""
@@ -31,9 +33,4 @@ def add(queue: Path, name: str, message: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
-    for folder in (path.parent, queue):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    disk.sync(path.parent, queue)

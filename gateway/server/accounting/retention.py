@@ -9,9 +9,8 @@ from gateway.config import Config
 from gateway.server.accounting.apel import ApelPublisher
 from gateway.server.accounting.reports import DAY, month_of
 from gateway.server.jobs.database import Database
-from infoprovider.support.background import every
 from infoprovider.support.reactor import Clock
-from infoprovider.support.services import AsyncService
+from infoprovider.support.services import Periodic
 
 _SWEEP_SECONDS = 3600
 _AT_ONCE = 200  # rows in one commit, which submissions share
@@ -31,20 +30,14 @@ _ADD_WITHOUT_NAMES = """
 """
 
 
-class Retention(AsyncService):
+class Retention(Periodic):
     """Usage records go by whole months, so that no summary is partial. Each day's totals stay, without identities."""
 
     def __init__(self, clock: Clock, config: Config, database: Database, apel: ApelPublisher) -> None:
         self.config = config
-        self._clock = clock
+        super().__init__(clock, _SWEEP_SECONDS, self._sweep, now=True)
         self._database = database
         self._apel = apel
-
-    async def start(self) -> None:
-        self._loop = every(self._clock, _SWEEP_SECONDS, self._sweep, now=True)
-
-    async def stop(self) -> None:
-        self._loop.cancel()
 
     async def _sweep(self) -> None:
         now, settings = time.time(), self.config.accounting

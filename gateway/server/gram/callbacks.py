@@ -101,7 +101,7 @@ class Callbacks(AsyncService):
     def _announce(self, job: Job, state: GramState, code: int) -> None:
         """Queue a message for each of the job's callbacks that asked for this state."""
         for callback in job.callbacks:
-            if callback.mask & state:
+            if callback.mask & state and job.owner in self._contacts:
                 contact = self._contacts.url(job.owner, job.id)
                 standard: wire.Fields = {"job-manager-url": contact, "status": int(state), "failure-code": int(code)}
                 queue = self._queues.setdefault(job.id, {}).setdefault(callback.url, deque())
@@ -139,7 +139,7 @@ class Callbacks(AsyncService):
     async def _send_in_turn(self, job: Job, url: str, body: bytes) -> bool:
         limit = self._identity_limits.setdefault(job.owner, Lock(MAX_CONNECTIONS))
         async with limit, self._connections.place(job.owner, f"{job.id} {url}"):
-            return await self._send(job, url, body)
+            return job.owner not in self._contacts or await self._send(job, url, body)
 
     async def _send(self, job: Job, url: str, body: bytes) -> bool:
         """Send one message. Return False if the connection failed, so that another attempt may work."""

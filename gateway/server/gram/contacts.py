@@ -77,6 +77,10 @@ class Contacts(AsyncService):
             if contact.listener:
                 await maybeDeferred(contact.listener.stopListening)
 
+    def __contains__(self, owner: str) -> bool:
+        """An identity has no contact once all its jobs are gone, or if the contact's record was damaged."""
+        return owner in self._contacts
+
     def url(self, owner: str, job_id: str) -> str:
         return f"https://{self._hostname}:{self._contacts[owner].port}{contact_path(job_id)}"
 

@@ -212,8 +212,9 @@ class Queries:
         proxy = offer.credential(await gsi.exchange_renewal(stream, offer), job.owner, self._access.trust)
         self._access.check_delegated(proxy.chain)
         await self._contacts.open(job.owner, proxy)
+        job = await self._job_control.renew(job.id, job.owner, proxy.pem)
         audit("job.renewed", job=job.id, identity=job.owner)
-        return await self._job_control.renew(job.id, job.owner, proxy.pem)
+        return job
 
 
 def _only_reads(command: str, argument: str) -> bool:

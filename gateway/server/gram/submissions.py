@@ -14,7 +14,6 @@ from gateway.server.gram.callbacks import registered
 from gateway.server.gram.codes import Code, error_code, fault_fields
 from gateway.server.gram.contacts import Contacts
 from gateway.server.gram.requests import RequestReader
-from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.intake import Draft, Intake, audit_refusal
 from gateway.server.jobs.job import Callback, CredentialUse, FrontEnd, Job
@@ -95,7 +94,8 @@ class GramSubmissions:
             return job_reply(Code.NO_JOB_TO_RESTART, fault=error.fault)
         use = CredentialUse.of(caller.principal, caller.address, "restart")
         self._job_control.note_credential(job, use)
-        caller = await self._access.in_account(caller, job.account, submitter(job))
+        caller = await self._access.in_account(caller, job.account, job.principal)
+        self._reader.amended(job, caller.account, text)  # A restart that is refused must not replace the proxy.
         await self._contacts.open(caller.identity, proxy)
         job = await self._job_control.renew(job_id, caller.identity, proxy.pem)
         restarted = replace(

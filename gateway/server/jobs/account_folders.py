@@ -33,7 +33,7 @@ class AccountFolders(Periodic):
         self._config = config
         self._database = database
         self._agents = agents
-        self._root = config.gateway.state_dir / "accounts"
+        self._root = config.gateway.accounts_dir
         self._most_free = 0  # MiB, since the last scan
         self._scanned_at = -math.inf
         self._too_large: set[str] = set()

@@ -42,10 +42,10 @@ class AccountUse:
 
     async def submitters(self, owner: str) -> list[tuple[Principal, str]]:
         kind = "json_extract(record, '$.account', '$.fqans', '$.certificates')"
-        return [(submitter(job), job.account) for job in await self._jobs(owner, f"{_HAS_FILES} GROUP BY {kind}")]
+        return [(job.principal, job.account) for job in await self._jobs(owner, f"{_HAS_FILES} GROUP BY {kind}")]
 
     async def last_principal(self, owner: str) -> Principal | None:
-        return next(map(submitter, await self._jobs(owner, f"{_HAS_ROLE} {_NEWEST}")), None)
+        return next((job.principal for job in await self._jobs(owner, f"{_HAS_ROLE} {_NEWEST}")), None)
 
     async def _jobs(self, owner: str, condition: str) -> list[Job]:
         jobs = []
@@ -54,8 +54,3 @@ class AccountUse:
             with self._database.setting_aside("jobs", "id", job_id):
                 jobs.append(decode(record, Job))
         return jobs
-
-
-def submitter(job: Job) -> Principal:
-    """Return what the job's owner proved when they submitted it."""
-    return Principal(job.owner, job.certificates, job.fqans, job.token)

@@ -11,7 +11,8 @@ from twisted.logger import Logger
 from twisted.protocols.basic import LineReceiver
 
 from gateway.agent import messages
-from gateway.agent.messages import Answer, AnyQuestion, Channel, Message
+from gateway.agent.channel import Channel
+from gateway.agent.messages import Answer, AnyQuestion, Message
 from gateway.model.encoding import unpack
 from infoprovider.support.reactor import Clock
 from jobmanagers.faults import Cause, JobError

@@ -11,12 +11,13 @@ from gateway.agent.messages import Reported, Staged, Withdrawn
 from gateway.server.jobs import task_codes, tasks
 from gateway.server.jobs.job import Job, wrong_state
 from gateway.server.jobs.lifecycle import Lifecycle
+from gateway.server.jobs.restarts import NO_FILES
 from gateway.server.jobs.store import JobStore
 from infoprovider.formats import wording
 from infoprovider.support.reactor import Clock
 from infoprovider.support.services import AsyncService
 from infoprovider.support.values import replace
-from jobmanagers.arrays import PLATFORM, task_id
+from jobmanagers.arrays import PLATFORM, array_id_of, task_id
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Status
 from jobmanagers.states import BATCH, WITH_MANAGER, State
@@ -54,7 +55,7 @@ class Arrays(AsyncService):
 
     def on_report(self, account: str, report: Reported | Staged | Withdrawn) -> None:
         """Take an agent's report on an array or on a task with no record. Pass any other to the life cycle."""
-        array = self._store.live.get(report.job_id.partition(".")[0])
+        array = self._store.live.get(array_id_of(report.job_id))
         if not isinstance(report, Reported) or array is None or not array.tasks or array.account != account:
             self._lifecycle.on_report(account, report)
         elif report.job_id == array.id:
@@ -77,9 +78,7 @@ class Arrays(AsyncService):
         if not failed:
             raise JobError(Cause.WRONG_STATE, f"{'the task has not' if only else 'no task has'} failed")
         if array.released or array.awaited or array.waits_for:
-            raise JobError(
-                Cause.WRONG_STATE, "the job's files are not here, so it cannot be restarted; submit it again"
-            )
+            raise JobError(Cause.WRONG_STATE, NO_FILES)
         amended = replace(amended, tasks=self._renewed(array, failed), restarts=array.restarts + 1, fault=None)
         return self._lifecycle.change_array(array, amended, State.PREPARING if array.has_ended else None)
 

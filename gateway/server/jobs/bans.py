@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from gateway.security.access import Access
 from gateway.server.audit import audit
-from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
@@ -42,7 +41,7 @@ class BanEnforcer(ServiceTree):
 
     def is_evidence(self, job: Job) -> bool:
         """Return whether the job falls under `gridgate admin ban`, so that nobody may change or delete its files."""
-        return bool(self._access.rules.orders.entries and self._access.ordered_ban(submitter(job)))
+        return bool(self._access.rules.orders.entries and self._access.ordered_ban(job.principal))
 
     def _check_all(self) -> None:
         # Fork jobs that wait for a slot come first: ending another job may free a slot.
@@ -58,13 +57,13 @@ class BanEnforcer(ServiceTree):
         if job is None or job.has_ended:
             return
         # A job with a fault is already ending, but its stage-out must be cut short.
-        if (not job.fault or job.state is State.FINISHING) and (reason := self._access.ordered_ban(submitter(job))):
+        if (not job.fault or job.state is State.FINISHING) and (reason := self._access.ordered_ban(job.principal)):
             self._end(job, Fault(Cause.NOT_AUTHORISED, f"the site's admin stopped the job: {reason}"), reason)
         elif job.fault:
             return
         elif job.state in _STARTED and job.request.description.count > 1 and not job.tasks:
             self._with_copies.add(job.id)
-        elif (job.state in WAITING or job.waiting_tasks) and (reason := self._access.withdrawal_reason(submitter(job))):
+        elif (job.state in WAITING or job.waiting_tasks) and (reason := self._access.withdrawal_reason(job.principal)):
             self._end(job, Fault(Cause.NOT_AUTHORISED, f"the job may not start: {reason}"), reason)
 
     def _end(self, job: Job, fault: Fault, reason: str) -> None:
@@ -77,6 +76,6 @@ class BanEnforcer(ServiceTree):
         for job_id in list(self._with_copies):
             with suppress(JobError):
                 job = self._store.live.get(job_id)
-                if job and job.state in _STARTED and self._access.withdrawal_reason(submitter(job)):
+                if job and job.state in _STARTED and self._access.withdrawal_reason(job.principal):
                     await self._jobs.control(job, Action.BLOCK_STARTS)
                 self._with_copies.discard(job_id)

@@ -12,7 +12,6 @@ from enum import Enum, auto
 from gateway.config import Config
 from gateway.server.jobs.job import Job
 from gateway.settings.policy import PolicySettings
-from jobmanagers.backends import BACKENDS
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import WAITING, WITH_MANAGER, State
 
@@ -76,7 +75,7 @@ class Caps:
 
     def obstacle(self, job: Job) -> str:
         """Return which cap keeps the job from starting, or "" if none does."""
-        if BACKENDS[job.backend].runs_on_head_node:
+        if job.runs_on_head_node:
             slots = self._config.fork.slots
             share = slots - slots // 16  # one owner's limit, so that long jobs cannot block all others
             if job.account in self._troubles:
@@ -137,13 +136,13 @@ def _groups(job: Job) -> Iterator[tuple[_Group, int]]:
     yield (_Kind.QUEUE, job.queue), copies
     if job.vo:
         yield (_Kind.VO, job.vo.lower()), copies
-    if BACKENDS[job.backend].runs_on_head_node:
+    if job.runs_on_head_node:
         yield (_Kind.HEAD_NODE, ""), 1
         yield (_Kind.ACCOUNT_ON_HEAD_NODE, job.account), 1
 
 
 def _owner(job: Job) -> _Group:
-    on_head_node = BACKENDS[job.backend].runs_on_head_node
+    on_head_node = job.runs_on_head_node
     return _Kind.OWNER_ON_HEAD_NODE if on_head_node else _Kind.OWNER_IN_POOL, job.owner
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from gateway.agent.messages import Control, MeasureStreams, Renew
+from gateway.model.request import is_proxy
 from gateway.server.audit import audit
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.explainer import Explainer
@@ -12,6 +13,7 @@ from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from gateway.server.jobs.watchers import Watchers, tasks_of
 from infoprovider.support.reactor import Clock
+from jobmanagers.arrays import array_id_of
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Action, Holder
 from jobmanagers.states import BATCH, State
@@ -72,7 +74,7 @@ class JobControl:
             return len(pending) < before and (any_one or not pending)
 
         if pending and not (any_one and pending != named):
-            await self._watchers.until(pending | {id.partition(".")[0] for id in pending}, is_enough, seconds)
+            await self._watchers.until(pending | {array_id_of(id) for id in pending}, is_enough, seconds)
 
     async def cancel(self, job: Job, fault: Fault = CANCELLED, *, wait: bool = True) -> Job:
         """Cancel the job, and wait a few seconds for its end. This does nothing to a job that has ended."""
@@ -115,8 +117,12 @@ class JobControl:
         return await self.find(array.id, array.owner)
 
     async def renew(self, job_id: str, owner: str, proxy: str, delegation: str | None = None) -> Job:
-        """Replace the job's proxy, in its record and in its spool."""
+        """Replace the job's proxy or token, in its record and in its spool."""
         job = await self.find(job_id, owner)
+        description = job.request.description
+        kind, path = ("proxy", description.proxy) if is_proxy(proxy) else ("token", description.token)
+        if not path:
+            raise JobError(Cause.WRONG_STATE, f"the job was submitted without a {kind}, so it has none to renew")
         if job.array_id:
             await self.renew(job.array_id, owner, proxy, delegation)
             return await self.find(job_id, owner)

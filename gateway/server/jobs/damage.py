@@ -14,6 +14,7 @@ from typing import Any
 
 from gateway.server.audit import audit
 from gateway.server.health import Kind, Problem
+from infoprovider.support import disk
 from jobmanagers.faults import JobError
 
 DECODING_ERRORS = ValueError, TypeError, RecursionError, zlib.error, JobError
@@ -99,12 +100,7 @@ class DamagedRecords:
         path = self._folder / f"{safe_name}-{hashlib.sha256(text).hexdigest()[:8]}.json"
         self._folder.mkdir(mode=0o700, exist_ok=True)
         path.write_bytes(text)
-        for each in (path, self._folder, self._folder.parent):
-            descriptor = os.open(each, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        disk.sync(path, self._folder, self._folder.parent)
         return path
 
 

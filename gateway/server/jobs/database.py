@@ -4,11 +4,9 @@ import os
 import shutil
 import sqlite3
 import time
-import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,16 +16,14 @@ from twisted.internet.threads import deferToThread
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from gateway.config import ConfigError
 from gateway.server.health import Kind, Problem
 from gateway.server.jobs.damage import Damage, DamagedRecords, decoding, is_damage
-from gateway.server.jobs.migrations import MIGRATIONS
-from gateway.server.jobs.traces import trace_of_record
+from gateway.server.jobs.store_file import RESTORE, is_corruption, open_store
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
 from infoprovider.support.waits import Signal
-from jobmanagers.faults import Cause, JobError, describe_error
+from jobmanagers.faults import Cause, JobError
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
@@ -35,11 +31,9 @@ log = Logger()
 
 RETRY_SECONDS = 1
 STALLED_SECONDS = 60
-_RESTORE = 'restore it from a backup, or start afresh: see "A lost or damaged store" in the admin guide'
 _QUERIES_AT_ONCE = 4
 _NICENESS = 5
 _STEPS_BETWEEN_CHECKS = 1_000_000  # of SQLite's, which take about 10 ms
-_JOURNAL_BYTES = 16 << 20  # The journal grows during a long query or a backup, and then shrinks to this.
 
 
 class _Threaded(AsyncService):
@@ -101,8 +95,8 @@ class Database(_Threaded):
             try:
                 return await attempt()
             except (Damage, sqlite3.Error) as error:
-                if _is_corruption(error):
-                    self.damaged.corruption = f"{self.path}: {error}; {_RESTORE}"
+                if is_corruption(error):
+                    self.damaged.corruption = f"{self.path}: {error}; {RESTORE}"
                 if not (is_damage(error) and await self._set_aside(error)):
                     raise
 
@@ -133,7 +127,7 @@ class Database(_Threaded):
         with suppress(OSError):
             if os.path.samestat(self._file, self.path.stat()):
                 return
-        yield Problem(Kind.STORE, "the store of jobs is gone", f"{self.path} was deleted or replaced; {_RESTORE}")
+        yield Problem(Kind.STORE, "the store of jobs is gone", f"{self.path} was deleted or replaced; {RESTORE}")
 
     def write(self, row: Hashable, sql: str, *parameters: object) -> None:
         """Add a write to the next commit, in place of any unsaved write to the same `row`."""
@@ -218,7 +212,7 @@ class Database(_Threaded):
                 await self.despite_damage(lambda: self._run(transaction))
         except (sqlite3.Error, OSError) as error:
             # Only a fault of the disk or of the file can pass. Any other would fail every later commit too.
-            if not (isinstance(error, OSError | sqlite3.OperationalError) or _is_corruption(error)):
+            if not (isinstance(error, OSError | sqlite3.OperationalError) or is_corruption(error)):
                 raise
             if not self.problem:
                 log.error("The store cannot be written: {error}", error=error)
@@ -252,51 +246,7 @@ class Reader(_Threaded):
         return await self._database.despite_damage(lambda: self._on_thread(connected))
 
 
-def _is_corruption(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
 def crash(failure: Failure) -> None:
     """End the server at once. The launcher starts a new one, which goes on from the last commit."""
     log.failure("The store has met an unexpected error, so the server starts again", failure)
     os._exit(os.EX_SOFTWARE)
-
-
-def check_not_lost(path: Path, accounts: Path) -> None:
-    """Raise `ConfigError` if the store is missing or empty, although the folder `accounts` shows that it had jobs."""
-    try:
-        # SQLite is not asked, because it would delete the journal of an empty store.
-        with path.open("rb") as file:
-            header = file.read(64)  # It ends with the store's version.
-    except FileNotFoundError:
-        header = b""
-    except OSError as error:
-        raise ConfigError(describe_error(error)) from None
-    # After a crash of an earlier gridgate, the version of a young store may be only in its journal.
-    is_in_journal = header.startswith(b"SQLite") and path.with_name(f"{path.name}-wal").exists()
-    if not (any(header[60:]) or is_in_journal) and any(accounts.glob("*")):
-        raise ConfigError(f"{path} is missing or empty, but {accounts} shows that this site has had jobs; {_RESTORE}")
-
-
-def open_store(path: Path) -> sqlite3.Connection:
-    """Open the store and bring it to the present version. Raises `ConfigError`."""
-    try:
-        connection = sqlite3.connect(path)
-        # The launcher's lock keeps other gateways out. Deleted rows held users' keys, so they are overwritten.
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-            f"PRAGMA journal_size_limit = {_JOURNAL_BYTES}"
-        )
-        connection.create_function("trace_of", 1, trace_of_record)
-        connection.create_function("compressed", 1, partial(zlib.compress, level=1))
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
-            raise ConfigError(f"{path} was written by a later gridgate (store version {version}); install that again")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
-        if version < len(MIGRATIONS):
-            connection.execute("PRAGMA wal_checkpoint")  # so that the file itself shows that it is no new store
-    except sqlite3.Error as error:
-        advice = f"; {_RESTORE}" if _is_corruption(error) else ""
-        raise ConfigError(f"{path}: {error}{advice}") from None
-    return connection

@@ -7,6 +7,7 @@ from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
 from infoprovider.support.services import AsyncService
+from jobmanagers.arrays import array_id_of
 from jobmanagers.faults import Cause, Fault
 
 
@@ -72,4 +73,4 @@ def _needs(job: Job) -> set[str]:
     earlier_ids = {*job.waits_for, *(files.job_id for files in job.request.staging.earlier)}
     if job.has_ended or not earlier_ids:
         return set()
-    return earlier_ids | {earlier_id.partition(".")[0] for earlier_id in earlier_ids}
+    return earlier_ids | {array_id_of(earlier_id) for earlier_id in earlier_ids}

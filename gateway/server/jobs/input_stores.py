@@ -13,7 +13,6 @@ from gateway.model.encoding import decode, encode
 from gateway.model.request import is_url
 from gateway.security.access import Access
 from gateway.security.principal import Principal
-from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.database import Database
 from gateway.server.jobs.job import Job
@@ -118,8 +117,8 @@ class InputStores(ServiceTree):
 
     def _note_use(self, job: Job, folder: str) -> None:
         record = self._records.get(folder) or StoreRecord(job.account, job.owner, (), time.time())
-        if _role(submitter(job)) not in map(_role, record.principals):
-            self._save(folder, replace(record, principals=(*record.principals, submitter(job))))
+        if _role(job.principal) not in map(_role, record.principals):
+            self._save(folder, replace(record, principals=(*record.principals, job.principal)))
         self._due[folder] = 0
 
     async def _sweep(self) -> None:

@@ -119,10 +119,10 @@ class Intake:
             check_queue(job.queue, caller, self._config)
             self._check_room(job, 1 if task_id else task_codes.count(job.tasks, task_codes.FAILED))
             amended = replace(amended, rerun_by=use)
-        audit("job.restarted", job=job.id, identity=job.owner, address=use.address, **_credential_facts(use))
         request = replace(amended.request, local_addresses=local_addresses(caller, self._config))
         amended = replace(amended, request=request, certificates=use.certificates)
         job = self._arrays.rerun(job, amended, task_id) if job.tasks else self._lifecycle.restart(job, amended, step)
+        audit("job.restarted", job=job.id, identity=job.owner, address=use.address, **_credential_facts(use))
         await self._database.saved()
         return job
 

@@ -17,12 +17,12 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from gateway.agent.terminals import is_for_terminal
 from gateway.model.request import Ending, JobRequest
 from gateway.security.principal import Principal, TokenClaims
 from gateway.security.trust import CertificateId
 from gateway.server.jobs import task_codes
 from infoprovider.support.values import replace
+from jobmanagers.arrays import array_id_of
 from jobmanagers.backends import BACKENDS, backend_of
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import Outcome, Status
@@ -116,6 +116,15 @@ class Job:
         return backend_of(self.manager)
 
     @property
+    def runs_on_head_node(self) -> bool:
+        return BACKENDS[self.backend].runs_on_head_node
+
+    @property
+    def principal(self) -> Principal:
+        """What its owner proved when they submitted it."""
+        return Principal(self.owner, self.certificates, self.fqans, self.token)
+
+    @property
     def schedd(self) -> str | None:
         """The name of its schedd, unless that is the default one."""
         return self.manager.partition(".")[2] or None
@@ -131,7 +140,7 @@ class Job:
     @property
     def array_id(self) -> str | None:
         """The id of the array that this job is a task of."""
-        return self.id.partition(".")[0] if self.request.description.task else None
+        return array_id_of(self.id) if self.request.description.task else None
 
     @property
     def waiting_tasks(self) -> int:
@@ -145,12 +154,12 @@ class Job:
 
     @property
     def is_in_scheduler(self) -> bool:
-        return self.state in BATCH and self.is_with_manager and not BACKENDS[self.backend].runs_on_head_node
+        return self.state in BATCH and self.is_with_manager and not self.runs_on_head_node
 
     @property
     def can_rest(self) -> bool:
         """Whether no agent need know of it until its scheduler has news of it."""
-        return self.is_in_scheduler and not (self.fault or any(map(is_for_terminal, self.request.staging.deliver)))
+        return self.is_in_scheduler and not (self.fault or self.request.staging.terminals)
 
     @property
     def needs_agent(self) -> bool:

@@ -18,6 +18,7 @@ from gateway.server.jobs.timeouts import timeout
 from gateway.server.jobs.uploads import UPLOAD_SECONDS, UploadActivity
 from infoprovider.support.services import AsyncService
 from infoprovider.support.values import replace
+from jobmanagers.arrays import array_id_of
 from jobmanagers.faults import Cause, Fault, JobError
 from jobmanagers.manager import CANCELLED, Holder, Status
 from jobmanagers.states import BATCH, WITH_MANAGER, State
@@ -354,7 +355,7 @@ class Lifecycle(AsyncService):
 
     def _return_to_array(self, old: Job, task: Job) -> Job:
         """Drop a task's record, so that it starts when its array's hold and throttle allow."""
-        array = self._store.live[task.id.partition(".")[0]]
+        array = self._store.live[array_id_of(task.id)]
         self._store.delete(task)
         self.caps.note(replace(task, state=State.CANCELLED))
         array = self._put_codes(array, tasks.codes_with_new(array, task))

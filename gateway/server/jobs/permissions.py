@@ -43,7 +43,7 @@ def local_addresses(caller: Caller, config: Config) -> tuple[str, ...] | None:
 
 def _admits(name: str, caller: Caller, config: Config) -> bool:
     queue = config.queues[name]
-    if queue.users is None and queue.groups is None:
+    if not queue.is_restricted:
         # The admin chose each person who has an account of their own. Any other rule may let in a whole VO.
         has_pool = not all(other.runs_on_head_node for other in config.queues.values())
         return caller.is_named or not (queue.runs_on_head_node and has_pool)

@@ -25,6 +25,8 @@ from jobmanagers.states import State
 # Someone has chosen to end a job that has one of these, or it lacks what it needs to start.
 _NOT_RETRIED = (Cause.CANCELLED, Cause.REMOVED, Cause.NOT_AUTHORISED, Cause.NEVER_STARTED)
 
+NO_FILES = "the job's files are not here, so it cannot be restarted; submit it again"
+
 
 class Restart(Enum):
     RUN = auto()  # start again from stage-in
@@ -42,7 +44,7 @@ def restart_step(job: Job, *, rerun: bool) -> Restart:
     if rerun and allowed is not None and job.restarts >= allowed:
         raise JobError(Cause.WRONG_STATE, f"the job has used all the reruns that its description allows, {allowed}")
     if rerun and (job.released or job.awaited):
-        raise JobError(Cause.WRONG_STATE, "the job's files are not here, so it cannot be restarted; submit it again")
+        raise JobError(Cause.WRONG_STATE, NO_FILES)
     if job.released or job.state not in (State.DONE, State.FAILED):
         return Restart.RESUME
     if job.status.outcome is None or (rerun and (job.outcome.fault or exited_badly)):

@@ -19,7 +19,7 @@ from gateway.server.jobs.traces import trace_of
 from gateway.server.jobs.usage import UsageCounters, save_usage
 from infoprovider.support.services import AsyncService
 from infoprovider.support.values import replace
-from jobmanagers.arrays import split_task_id
+from jobmanagers.arrays import array_id_of, split_task_id
 from jobmanagers.states import State
 
 _UNWANTED = "unwanted"  # in the state column, so that lists skip the job
@@ -180,7 +180,7 @@ class JobStore(AsyncService):
         has_name = "?3 IS NULL" if wanted.name is None else "json_extract(record, '$.request.name') GLOB ?3"
         states = ", ".join(f"'{state}'" for state in wanted.states)
         found = f"FROM jobs WHERE {condition} AND state IN ({states}) AND {has_name}"
-        parameters = owner, wanted.prefix, wanted.name
+        parameters = owner, wanted.prefix, wanted.name and wanted.name.replace("[", "[[]")
         newest = f"SELECT id {found} ORDER BY submitted_at DESC, id DESC LIMIT ?4"
         job_ids = [job_id for (job_id,) in reversed(await self._database.read(newest, *parameters, limit))]
         if len(job_ids) != limit:
@@ -201,7 +201,7 @@ class JobStore(AsyncService):
         """Tell whether the owner has a job or a task with this id that has not ended."""
         if job := self.live.get(job_id):
             return job.owner == owner and not job.has_ended
-        array = self.live.get(job_id.partition(".")[0])
+        array = self.live.get(array_id_of(job_id))
         if array is None or array.owner != owner or (position := position_of(job_id, array)) is None:
             return False
         return array.tasks[position] in task_codes.UNRECORDED
@@ -274,7 +274,7 @@ class JobStore(AsyncService):
 
     def _made_tasks(self, task_ids: Iterable[str], arrays: dict[str, Job], records: dict[str, bytes]) -> Iterable[Job]:
         for task_id in task_ids:
-            array = arrays.get(task_id.partition(".")[0])
+            array = arrays.get(array_id_of(task_id))
             if task := self._in_memory(task_id):
                 yield task
             elif array and (position := position_of(task_id, array)) is not None:

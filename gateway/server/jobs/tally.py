@@ -33,9 +33,12 @@ class JobTally:
         self._without_vo: dict[str, ByQueue] = {}  # by owner
         self._held: dict[str, ByQueue] = {}  # all under ""
         self.load: Counter[str] = Counter()  # how many copies and tasks each job manager has
+        self.by_state: Counter[tuple[str, State, str]] = Counter()  # by queue, state and VO
 
     def note(self, old: Job | None, new: Job | None) -> None:
         """Count `new` in place of `old`, which are records of one job. None is a job that is not in the store."""
+        self._count_state(old, -1)
+        self._count_state(new, 1)
         if old and old.is_with_manager:
             self.load[old.manager] -= _size(old)
         if new and new.is_with_manager:
@@ -50,6 +53,16 @@ class JobTally:
         _add(self._by_vo, (job.vo or "").lower(), job.queue, change)
         if not job.vo:
             _add(self._without_vo, job.owner, job.queue, change)
+
+    def _count_state(self, job: Job | None, sign: int) -> None:
+        """An array stands for its tasks that have no record. They wait, even if the array is running."""
+        if job is None or job.has_ended:
+            return
+        state = State.QUEUED if job.tasks and job.state is State.RUNNING else job.state
+        key = job.queue, state, job.vo or ""
+        self.by_state[key] += sign * (job.waiting_tasks if job.tasks else 1)
+        if not self.by_state[key]:
+            del self.by_state[key]
 
     def vos(self) -> list[str]:
         """Return the VOs that have unfinished jobs."""

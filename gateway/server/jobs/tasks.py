@@ -11,7 +11,6 @@ from gateway.server.jobs.job import CredentialUse, Job
 from gateway.server.jobs.traces import executions_of, head_node_platform
 from infoprovider.support.values import replace
 from jobmanagers.arrays import PLATFORM, TASK, Array, fill, split_task_id, task_id, write_numbers
-from jobmanagers.backends import BACKENDS
 from jobmanagers.faults import Cause, Fault
 from jobmanagers.manager import CANCELLED, Outcome, Status
 from jobmanagers.states import ENDED, WITH_MANAGER, State
@@ -101,7 +100,7 @@ def task_at(array: Job, position: int, record: TaskRecord | None = None) -> Job:
     """Return one of the array's tasks. Without a record, its state is what follows from the array's."""
     code, values = task_codes.code_at(array.tasks, position), array_of(array).values(position)
     record = record or _implied_record(array, code)
-    if BACKENDS[array.backend].runs_on_head_node:
+    if array.runs_on_head_node:
         values[PLATFORM] = head_node_platform()
     own = {name: getattr(record, name) for name in _OWN_FIELDS}
     own["unwanted"] = record.unwanted or code.islower() or array.unwanted

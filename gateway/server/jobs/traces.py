@@ -123,7 +123,7 @@ def executions_of(job: Job) -> list[Execution]:
 def _only_execution(job: Job) -> list[Execution]:
     """Return what the server itself saw of a job whose manager lists no executions."""
     wall_time, started_at, ended_at = job.outcome.wall_time, job.started_at, job.ended_at
-    on_head_node = job.backend in BACKENDS and BACKENDS[job.backend].runs_on_head_node
+    on_head_node = job.backend in BACKENDS and job.runs_on_head_node
     if wall_time is not None and 0 <= wall_time < math.inf:
         # The server learns late of a start or an end that happened while it was stopped.
         if on_head_node and started_at is not None:

@@ -19,6 +19,7 @@ from gateway.server.jobs.store import JobStore
 from infoprovider.support.background import in_background
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import AsyncService
+from jobmanagers.arrays import array_id_of
 from jobmanagers.backends import instances_of
 from jobmanagers.listing import Rows
 
@@ -76,7 +77,7 @@ class Tracker(AsyncService):
 
     def _on_record(self, folder: Folder, job_id: str) -> None:
         # A task that has no record in the store yet is news for its array.
-        job = self._store.live.get(job_id) or self._store.live.get(job_id.partition(".")[0])
+        job = self._store.live.get(job_id) or self._store.live.get(array_id_of(job_id))
         if job is None or (job.account, job.manager) != folder or not job.is_with_manager:
             return
         poller = self._pollers.get(job.manager)

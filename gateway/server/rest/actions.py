@@ -4,10 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.model.documents import Order
-from gateway.model.request import is_proxy
 from gateway.security.access import Access, Caller
 from gateway.server.audit import audit
-from gateway.server.jobs.account_use import submitter
 from gateway.server.jobs.arrays import Arrays
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
@@ -47,7 +45,8 @@ class Actions:
             job = await self.job_control.find(job_id, caller.identity)
             job = self.job_control.note_credential(job, use)
             if proxy:
-                job = await self._renew(job, proxy, delegation)
+                job = await self.job_control.renew(job.id, job.owner, proxy, delegation)
+                audit("job.renewed", job=job.id, identity=job.owner)
             elif order is Order.RESTART:
                 job = await self._restart(caller, use, job)
             else:
@@ -66,20 +65,13 @@ class Actions:
             return await self.arrays.discard_task(job) if job.array_id else self.lifecycle.discard(job)
         return await self.job_control.control(job, Action(order))
 
-    async def _renew(self, job: Job, proxy: str, delegation: str | None) -> Job:
-        description = job.request.description
-        kind, path = ("proxy", description.proxy) if is_proxy(proxy) else ("token", description.token)
-        if not path:
-            raise JobError(Cause.WRONG_STATE, f"the job was submitted without a {kind}, so it has none to renew")
-        return await self.job_control.renew(job.id, job.owner, proxy, delegation)
-
     async def _restart(self, caller: Caller, use: CredentialUse, job: Job, task_id: str | None = None) -> Job:
         """Restart a job with its delegation's latest proxy, because a renewal skips jobs that have ended."""
         if job.array_id:
             array = self.job_control.note_credential(await self.job_control.find(job.array_id, job.owner), use)
             await self._restart(caller, use, array, job.id)
             return await self.job_control.find(job.id, job.owner)
-        caller = await self.access.in_account(caller, job.account, submitter(job))
+        caller = await self.access.in_account(caller, job.account, job.principal)
         has_delegation = job.delegation in self.delegations.of(job.owner)
         proxy = await self.delegations.credential(job.owner, job.delegation) if has_delegation else job.proxy
         job = await self.job_control.find(job.id, job.owner)

@@ -1,6 +1,6 @@
 """gridgate's own API for jobs, under `/api`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -92,9 +92,7 @@ class Api:
             return job.state is not options.seen if options.seen else job.has_ended
 
         job = await self.job_control.find(call.parts["id"], call.caller.identity)
-        waiting = self.job_control.wait(job, is_over, min(options.wait, MAX_WAIT_SECONDS))
-        job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
-        await self.database.settled()
+        job = await self._wait(call, job, is_over, options.wait)
         call.answer(self.record(job, await self.job_control.explainer.why(job)))
 
     async def tasks(self, call: Call) -> None:
@@ -107,9 +105,7 @@ class Api:
         job = await self.job_control.find(call.parts["id"], call.caller.identity)
         if not job.tasks:
             raise JobError(Cause.BAD_VALUE, f"the job {job.id} is not an array")
-        waiting = self.job_control.wait(job, is_over, min(options.wait, MAX_WAIT_SECONDS))
-        job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
-        await self.database.settled()
+        job = await self._wait(call, job, is_over, options.wait)
         by_state = task_codes.codes_by_state(on_hold=job.on_hold)
         numbers = {state: tasks.numbers_with(job, codes) for state, codes in by_state.items()}
         call.answer(TaskList(self.record(job), numbers))
@@ -125,6 +121,13 @@ class Api:
     async def act(self, order: Order, call: Call) -> None:
         selection = await call.document(Selection)
         await self._send_results(call, self.actions.apply(order, call.caller, selection.ids, selection.delegation))
+
+    async def _wait(self, call: Call, job: Job, is_over: Callable[[Job], bool], seconds: float) -> Job:
+        """Return the job's saved record once `is_over` is true of it, the time is up, or the server is stopping."""
+        waiting = self.job_control.wait(job, is_over, min(seconds, MAX_WAIT_SECONDS))
+        job = await call.exchange.long_poll(waiting) or await self.job_control.find(job.id, job.owner)
+        await self.database.settled()
+        return job
 
     async def _send_results(self, call: Call, found: AsyncIterator[Found]) -> None:
         results = (

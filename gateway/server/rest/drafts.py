@@ -13,29 +13,22 @@ from gateway.config import Config
 from gateway.model.request import Spool
 from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.job import Job
-from infoprovider.support.background import every
 from infoprovider.support.reactor import Clock
-from infoprovider.support.services import AsyncService
+from infoprovider.support.services import Periodic
 from jobmanagers.faults import JobError
 
 _SWEEP_SECONDS = 600
 
 
-class UploadDrafts(AsyncService):
+class UploadDrafts(Periodic):
     """Keeps a note of each draft, with its account and its path, in a folder of the server's own."""
 
     def __init__(self, clock: Clock, config: Config, agents: Agents) -> None:
-        self._clock = clock
+        super().__init__(clock, _SWEEP_SECONDS, self._sweep, now=True)
         self._config = config
         self._agents = agents
         self._folder = config.gateway.own_dir / "drafts"
         self._in_use: set[Path] = set()
-
-    async def start(self) -> None:
-        self._sweeping = every(self._clock, _SWEEP_SECONDS, self._sweep, now=True)
-
-    async def stop(self) -> None:
-        self._sweeping.cancel()
 
     @asynccontextmanager
     async def draft_for(self, job: Job) -> AsyncIterator[str]:

@@ -345,4 +345,4 @@ class HttpSite(server.Site):
         return [b"http/1.1"]
 
     def log(self, request: object) -> None:
-        """Log nothing: decisions are audited where they are pending, and a request line may hold secrets."""
+        """Log nothing: decisions are audited where they are made, and a request line may hold secrets."""

@@ -6,50 +6,43 @@ from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Annotated, TypeVar
+from typing import Annotated
 from urllib.parse import parse_qsl, quote, unquote
 
 import msgspec
 
 from gateway.agent.messages import (
     MAX_PATH_LENGTH,
-    NO_ROOM,
     Entry,
     ListFiles,
     Page,
     Piece,
     ReadFile,
     RemoveFile,
-    SessionQuestion,
-    StoreQuestion,
     WriteFile,
 )
 from gateway.config import Config
 from gateway.languages.session_files import inside, relative
 from gateway.model.documents import MAX_WAIT_SECONDS, FileList, FileRecord, Skipped
 from gateway.model.request import STREAMS, Spool
-from gateway.server.jobs.agents import Agents
 from gateway.server.jobs.control import JobControl
 from gateway.server.jobs.database import Database
-from gateway.server.jobs.input_stores import InputStores
-from gateway.server.jobs.job import CredentialUse, Job
+from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.drafts import UploadDrafts
 from gateway.server.rest.exchange import HttpError
+from gateway.server.rest.file_access import EXPIRED, FileAccess, has_files
 from gateway.server.rest.router import Call
 from infoprovider.support.reactor import Reactor
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import WITH_MANAGER
 from jobmanagers.tasks import running_stream
 
-T = TypeVar("T")
-
 _PAGE_ENTRIES = 10_000
 PIECE_BYTES = 1 << 18  # a longer message is copied many times over as it arrives
 _MAX_OUTPUT_BYTES = 1 << 20  # in one reply
 _MAX_LISTING_BYTES = 32 << 20  # of paths, in a reply that is not paged
 _BYTES = "application/octet-stream"
-_EXPIRED = "the job's files have expired"
 _POLL_SECONDS = 0.2  # between reads of a job's output while a client follows it
 
 
@@ -72,18 +65,17 @@ class FileCalls:
     database: Database
     job_control: JobControl
     lifecycle: Lifecycle
-    agents: Agents
-    input_stores: InputStores
+    access: FileAccess
     drafts: UploadDrafts
     config: Config
 
     async def download(self, call: Call) -> None:
         """Send a file, or the part of it that the Range header names, unless If-Range names another version."""
-        job, exchange, path = await self.job(call), call.exchange, url_path(call)
+        job, exchange, path = await self.access.job(call), call.exchange, url_path(call)
 
         async def read(offset: int, size: int) -> Piece:
             question = ReadFile(job.request.description.directory, path, has_files(job), offset, size)
-            return await self.ask(job, question, Piece)
+            return await self.access.ask(job, question, Piece)
 
         range_header, has_body = exchange.header("Range"), exchange.method != b"HEAD"
         piece = await read(0, PIECE_BYTES if has_body and not range_header else 0)
@@ -106,23 +98,23 @@ class FileCalls:
 
     async def upload(self, call: Call) -> None:
         """Receive a file. It is written to a draft in the spool, which is removed if the upload fails."""
-        job, exchange = await self.job_for_upload(call), call.exchange
+        job, exchange = await self.access.job_for_upload(call), call.exchange
         path = inside(job.request.description.directory, url_path(call).decode(errors="surrogateescape"))
-        self.check_size(exchange.length or 0)
+        self.access.check_size(exchange.length or 0)
         part = exchange.header("Content-Range")
         if part and part != f"bytes 0-{(exchange.length or 0) - 1}/{exchange.length}":
             raise HttpError(HTTPStatus.NOT_IMPLEMENTED, Cause.UNSUPPORTED, "send the whole file in one request")
         is_one_piece = exchange.length is not None and exchange.length < PIECE_BYTES
         async with nullcontext() if is_one_piece else self.drafts.draft_for(job) as draft:
             await self._receive(call, draft, executable=path in job.request.staging.executables)
-        self.lifecycle.note_uploads(await self.job(call), [path])
+        self.lifecycle.note_uploads(await self.access.job(call), [path])
         await self.database.saved()
         exchange.reply(HTTPStatus.OK)
 
     async def remove(self, call: Call) -> None:
-        job = await self._job_to_change(call, "remove")
+        job = await self.access.job_to_change(call, "remove")
         question = RemoveFile(job.request.description.directory, url_path(call), has_files(job))
-        await self.ask(job, question, type(None))
+        await self.access.ask(job, question, type(None))
         call.exchange.reply(HTTPStatus.OK)
 
     async def entries(self, call: Call, path: bytes, depth: int | None) -> AsyncIterator[Entry]:
@@ -191,7 +183,7 @@ class FileCalls:
         inner = os.path.relpath(path, root).encode()
         question = ReadFile(root, inner, has_files(job), offset, _MAX_OUTPUT_BYTES, missing_is_empty=may_be_missing)
         try:
-            return await self.ask(job, question, Piece)
+            return await self.access.ask(job, question, Piece)
         except JobError as error:
             if error.fault.cause is Cause.NOT_AUTHORISED:
                 message = f"the job's {name}, {path} on the head node, leads out of its directory"
@@ -202,60 +194,25 @@ class FileCalls:
             raise
 
     async def _page(self, call: Call, path: bytes, depth: int | None, limit: int, after: bytes | None) -> Page:
-        job = await self.job(call)
+        job = await self.access.job(call)
         question = ListFiles(job.request.description.directory, path, has_files(job), depth, limit, after)
-        return await self.ask(job, question, Page)
-
-    async def ask(self, job: Job, question: SessionQuestion | StoreQuestion, answer_type: type[T]) -> T:
-        """Ask the job's agent. A transfer failure becomes a 503 error."""
-        try:
-            return await self.agents.ask(job.account, question, answer_type)
-        except JobError as error:
-            if error.fault.attribute == NO_ROOM:
-                self.input_stores.note_full_disk(job)
-            if error.fault.cause is Cause.TRANSFER:
-                raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, Cause.TRANSFER, str(error)) from None
-            raise
+        return await self.access.ask(job, question, Page)
 
     async def _receive(self, call: Call, draft: str | None, *, executable: bool) -> None:
         """Pass the request's body to the agent, piece by piece."""
         exchange, path, offset, last = call.exchange, url_path(call), 0, False
         while not last:
             data = await exchange.read(PIECE_BYTES)
-            self.check_size(offset + len(data))
+            self.access.check_size(offset + len(data))
             last = len(data) < PIECE_BYTES
             needed_space = (self.config.limits.min_free_mib << 20) + max((exchange.length or 0) - offset, len(data))
             # A job that has been cleaned meanwhile must not get its directory back.
-            job = await self.job(call)
+            job = await self.access.job(call)
             self.lifecycle.note_upload_progress(job)
             root = job.request.description.directory
             question = WriteFile(root, path, has_files(job), draft, offset, data, last, executable, needed_space)
-            await self.ask(job, question, type(None))
+            await self.access.ask(job, question, type(None))
             offset += len(data)
-
-    def check_size(self, size: int) -> None:
-        if size > self.config.limits.upload_mib << 20:
-            raise JobError(Cause.LIMIT, f"the file is larger than the limit of {self.config.limits.upload_mib} MiB")
-
-    async def job_for_upload(self, call: Call) -> Job:
-        """Return the job that the URL names. Raise `JobError` unless the caller may send it files now."""
-        await call.check_account((await self.job(call)).account)
-        job = await self._job_to_change(call, "upload")
-        self.lifecycle.note_upload_progress(job)
-        return job
-
-    async def _job_to_change(self, call: Call, action: str) -> Job:
-        use = CredentialUse.of(call.caller.principal, call.caller.address, action)
-        return self.job_control.note_credential(await self.job(call), use)
-
-    async def job(self, call: Call) -> Job:
-        """Return the job that the URL names. Raise `JobError` if it has no directory, or no longer has one."""
-        job = await self.job_control.find(call.parts["id"], call.caller.identity)
-        if not job.request.has_session:
-            raise JobError(Cause.UNUSABLE_FILE, "the job has no directory of its own, so its files cannot be reached")
-        if job.released:
-            raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
-        return job
 
 
 def url_path(call: Call) -> bytes:
@@ -266,15 +223,6 @@ def url_path(call: Call) -> bytes:
 def relative_path(path: str) -> bytes:
     """Check a relative path. The limit is the agent's: a job may create a longer path than a request may declare."""
     return _bytes(relative(path, MAX_PATH_LENGTH))
-
-
-def has_files(job: Job) -> bool:
-    """Return whether the job's directory is known to have been created."""
-    outcome = job.outcome
-    if job.request.description.writes_beside_spool and not job.has_ended:
-        return False
-    has_run = job.started_at is not None or outcome.exit_code is not None or outcome.signal is not None
-    return has_run or bool(job.uploaded)
 
 
 def file_list(url: str, entries: list[Entry], next_url: str | None) -> FileList:
@@ -315,7 +263,7 @@ def _stream(job: Job, name: str) -> tuple[str, str]:
     if any(entry.path == path and entry.tag for entry in job.request.staging.cache_entries):
         raise JobError(Cause.UNUSABLE_FILE, f"the job's {name} is in the GASS cache; use globus-job-get-output")
     if job.released and path.startswith(f"{description.spool}/"):
-        raise JobError(Cause.UNUSABLE_FILE, _EXPIRED)
+        raise JobError(Cause.UNUSABLE_FILE, EXPIRED)
     if description.writes_beside_spool and job.state in WITH_MANAGER and path.startswith(description.spool):
         return os.path.dirname(description.spool), running_stream(description, path)
     is_spooled = path in map(Spool(description.spool).file, STREAMS)

@@ -28,6 +28,7 @@ from gateway.server.rest.bulk import Bulk
 from gateway.server.rest.delegations import DelegationStore
 from gateway.server.rest.drafts import UploadDrafts
 from gateway.server.rest.exchange import HttpSite
+from gateway.server.rest.file_access import FileAccess
 from gateway.server.rest.files import FileCalls
 from gateway.server.rest.health import HealthPages
 from gateway.server.rest.inputs import InputCalls
@@ -70,7 +71,8 @@ class RestFrontEnd(ServiceTree):
         proxies = DelegationStore(database=database, config=config)
         reader, bulk = Reader(reactor), Bulk(reactor, config.limits.bulk_ids, store, database)
         drafts = UploadDrafts(reactor, config, agents)
-        files = FileCalls(reactor, database, job_control, lifecycle, agents, input_stores, drafts, config)
+        file_access = FileAccess(job_control, lifecycle, agents, input_stores, config)
+        files = FileCalls(reactor, database, job_control, lifecycle, file_access, drafts, config)
         submissions = RestSubmissions(config, host, store, intake, reader, proxies)
         actions = Actions(job_control, database, lifecycle, arrays, access, intake, bulk, proxies)
         diagnostics = Diagnostics(job_control, database)
@@ -78,8 +80,8 @@ class RestFrontEnd(ServiceTree):
         handlers = Handlers(
             api,
             files,
-            ManyFileCalls(api, files, bulk),
-            InputCalls(files, database, lifecycle, input_stores, config),
+            ManyFileCalls(api, file_access, bulk),
+            InputCalls(file_access, database, lifecycle, input_stores, config),
             JobCalls(store, job_control, diagnostics, proxies, reader, bulk, submissions, actions),
             SessionCalls(files, job_control, diagnostics),
             DelegationCalls(access, delegations, job_control, store, bulk, proxies),

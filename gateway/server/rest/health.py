@@ -21,7 +21,6 @@ from gateway.server.rest.router import Call
 from infoprovider.model.status import REFUSALS, SiteStatus
 from infoprovider.model.summary import Daemon, ServingState
 from infoprovider.monitor import PoolMonitor
-from jobmanagers.states import State
 
 
 class HealthPages(Collector):
@@ -65,11 +64,7 @@ class HealthPages(Collector):
             events.add_metric(labels, count)
         yield events
         jobs = GaugeMetricFamily("gridgate_jobs", "Jobs that have not ended", labels=["queue", "state", "vo"])
-        counts: Counter[tuple[str, str, str]] = Counter()
-        for job in self._store.live.values():
-            state = State.QUEUED if job.tasks and job.state is State.RUNNING else job.state
-            counts[job.queue, state, job.vo or ""] += job.waiting_tasks if job.tasks else 1
-        for kind, count in counts.items():
+        for kind, count in self._store.tally.by_state.items():
             jobs.add_metric(kind, count)
         yield jobs
         for name, totals in self._store.usage_counters.totals.items():

@@ -14,7 +14,8 @@ from gateway.server.jobs.input_stores import InputStores
 from gateway.server.jobs.job import Job
 from gateway.server.jobs.lifecycle import Lifecycle
 from gateway.server.rest.exchange import Exchange
-from gateway.server.rest.files import PIECE_BYTES, FileCalls
+from gateway.server.rest.file_access import FileAccess
+from gateway.server.rest.files import PIECE_BYTES
 from gateway.server.rest.router import Call, read_json
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import State
@@ -26,7 +27,7 @@ _MAX_CHUNKS = 500  # in one message to the agent
 class InputCalls:
     """The handlers of a job's `inputs`. Both skip a file that the job no longer waits for, so a repeat is harmless."""
 
-    files: FileCalls
+    access: FileAccess
     database: Database
     lifecycle: Lifecycle
     input_stores: InputStores
@@ -34,15 +35,15 @@ class InputCalls:
 
     async def offer(self, call: Call) -> None:
         """Give the job the offered files that the store has, and answer with the others."""
-        job = await self.files.job_for_upload(call)
+        job = await self.access.job_for_upload(call)
         offered = (await call.document(InputFiles)).files
         awaited = self._awaited(job, offered)
         missing = [InputFile(file.path, file.size, file.sha256) for file in awaited]
         async with self._using_store(job, awaited):
-            job = await self.files.job(call)
+            job = await self.access.job(call)
             if awaited and job.request.input_store and job.state is State.ACCEPTED:
                 question = OfferInputs(job.request.input_store, _root(job), list(awaited.values()))
-                offsets = dict(zip(awaited, await self.files.ask(job, question, list[int | None]), strict=False))
+                offsets = dict(zip(awaited, await self.access.ask(job, question, list[int | None]), strict=False))
                 missing = [
                     InputFile(file.path, file.size, file.sha256, offset)
                     for file, offset in offsets.items()
@@ -53,7 +54,7 @@ class InputCalls:
 
     async def receive(self, call: Call) -> None:
         """Receive a list of files on one line, and then their bytes. What has arrived of a stored file is kept."""
-        job, body = await self.files.job_for_upload(call), _Body(call.exchange)
+        job, body = await self.access.job_for_upload(call), _Body(call.exchange)
         sent = read_json(await body.line(call.max_bytes), InputFiles).files
         awaited = self._awaited(job, sent)
         for file in sent:
@@ -64,11 +65,11 @@ class InputCalls:
         async with self._using_store(job, awaited):
             async for chunks in _batches(body, sent, awaited):
                 # A job that has been cleaned or has started meanwhile must not get the files.
-                latest = await self.files.job(call)
+                latest = await self.access.job(call)
                 self.lifecycle.note_upload_progress(latest)
                 if latest.state is State.ACCEPTED:
                     room = (self.config.limits.min_free_mib << 20) + remaining
-                    await self.files.ask(
+                    await self.access.ask(
                         job, WriteInputs(job.request.input_store, _root(job), chunks, room), type(None)
                     )
                 remaining -= sum(len(chunk.data) for chunk in chunks)
@@ -89,7 +90,7 @@ class InputCalls:
             if path in named:
                 raise JobError(Cause.BAD_VALUE, f"{file.path!r} is named twice")
             named.add(path)
-            self.files.check_size(file.size)
+            self.access.check_size(file.size)
             if path not in arrived:
                 inner = path.removeprefix(f"{root}/").encode()
                 awaited[file] = Upload(inner, file.size, file.sha256 or "", path in executables)
@@ -101,7 +102,7 @@ class InputCalls:
         return nullcontext()
 
     async def _note_arrived(self, call: Call, files: list[InputFile]) -> None:
-        job = await self.files.job(call)
+        job = await self.access.job(call)
         self.lifecycle.note_uploads(job, [inside(_root(job), file.path) for file in files])
         await self.database.saved()
 

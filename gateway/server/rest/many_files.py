@@ -9,7 +9,8 @@ from gateway.model.documents import MAX_CONTENTS_BYTES, Content, Contents, Conte
 from gateway.server.jobs.job import Job
 from gateway.server.rest.api import Api
 from gateway.server.rest.bulk import Bulk, Found
-from gateway.server.rest.files import FileCalls, file_list, has_files, relative_path
+from gateway.server.rest.file_access import FileAccess, has_files
+from gateway.server.rest.files import file_list, relative_path
 from gateway.server.rest.router import Call, problem
 from jobmanagers.faults import Cause, Fault, JobError
 
@@ -24,11 +25,11 @@ class ManyFileCalls:
     """What these handlers leave out, a client gets from the routes for one job and one file."""
 
     api: Api
-    files: FileCalls
+    access: FileAccess
     bulk: Bulk
 
     async def of_one_job(self, call: Call) -> None:
-        paths, job = (await call.document(ContentsQuery)).paths, await self.files.job(call)
+        paths, job = (await call.document(ContentsQuery)).paths, await self.access.job(call)
         pieces = await self._read(job, list(map(relative_path, paths)), MAX_CONTENTS_BYTES)
         call.answer(Contents({path: Content(piece.etag, piece.data) for path, piece in pieces.items()}))
 
@@ -63,7 +64,7 @@ class ManyFileCalls:
         if not (job.has_ended and job.request.has_session and has_files(job)) or job.released:
             return []
         question = ListFiles(job.request.description.directory, b"", True, None, _MAX_ENTRIES, None)
-        page = await self.files.ask(job, question, Page)
+        page = await self.access.ask(job, question, Page)
         return page.entries if page.is_last else []
 
     async def _contents(self, job: Job, entries: list[Entry]) -> dict[str, bytes]:
@@ -81,7 +82,7 @@ class ManyFileCalls:
         """Return those of the files that fit in `size` bytes, can be read, and have a path in UTF-8."""
         question = ReadSmallFiles(job.request.description.directory, b"", has_files(job), paths, size)
         found = {}
-        for path, piece in (await self.files.ask(job, question, dict[bytes, Piece])).items():
+        for path, piece in (await self.access.ask(job, question, dict[bytes, Piece])).items():
             with suppress(UnicodeDecodeError):
                 found[path.decode()] = piece
         return found

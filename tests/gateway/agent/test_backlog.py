@@ -2,7 +2,8 @@
 
 from twisted.internet.testing import StringTransport
 
-from gateway.agent.messages import Advance, Ask, Channel, Ping, ToAgent
+from gateway.agent.channel import Channel
+from gateway.agent.messages import Advance, Ask, Ping, ToAgent
 from gateway.model.request import Ending, JobRequest
 from jobmanagers.description import JobDescription
 from jobmanagers.manager import CANCELLED

@@ -85,7 +85,7 @@ def activity(job: Job, staleness: str = "", proxy_expires: float | None = None) 
         "SubmissionTime": timestamp(job.submitted_at),
         "StartTime": _time(job.started_at),
         "EndTime": _time(job.ended_at),
-        "WorkingAreaEraseTime": _time(job.deadline if job.has_ended and request.has_session else None),
+        "WorkingAreaEraseTime": _time(job.expires_at if request.has_session else None),
         "ProxyExpirationTime": _time(proxy_expires),
         "SubmissionHost": job.address or None,
         "OtherMessages": [text for text in (staleness, job.status.reason, *request.notes) if text],

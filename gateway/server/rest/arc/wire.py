@@ -122,7 +122,7 @@ def _element(parent: etree._Element | None, name: str, value: Value) -> etree._E
 
 def _as_json(value: Value) -> object:
     """Return a value in ARC's JSON form: no namespaces, no None, and every scalar as text."""
-    if isinstance(value, str | int):
+    if isinstance(value, str | int):  # by far the commonest, and quick to tell
         return printable(str(value))
     if isinstance(value, Mapping):
         return {key.rpartition("}")[2]: _as_json(item) for key, item in value.items() if item is not None}

@@ -9,8 +9,10 @@ from contextlib import closing
 import pytest
 
 from gateway.config import ConfigError
+from gateway.model.ids import job_id_in
 from gateway.server.backup import store_path
 from tests.lab import wait_until
+from tests.lab.gram_wire import State
 from tests.lab.reactor_thread import in_reactor
 
 TRUE = "&(executable=/bin/true)"
@@ -187,3 +189,14 @@ def test_a_write_that_can_never_succeed_ends_the_server(local_gateway, monkeypat
     in_reactor(write)
     assert wait_until(lambda: exits) == [70]
     database._committing = False  # The process is still here, and must stop.
+
+
+def test_the_gateway_starts_without_the_contact_of_a_job_that_has_a_callback(local_gateway, rest, wire, listener):
+    contact = wire.submit("&(executable=/bin/sleep)(arguments=600)", callback=listener.url)
+    listener.await_state(contact, State.ACTIVE)
+    local_gateway.stop()
+    spoil(local_gateway, "contacts", "proxy")
+    local_gateway.start()
+    rest.order("cancel", job_id_in(contact))
+    assert rest.wait(job_id_in(contact))["state"] == "cancelled"
+    wait_until(lambda: not local_gateway.query("SELECT id FROM jobs WHERE live"))

@@ -12,8 +12,9 @@ import pytest
 
 from gateway.config import ConfigError
 from gateway.model.encoding import decode, encode
-from gateway.server.jobs.database import MIGRATIONS, open_store
 from gateway.server.jobs.job import Job
+from gateway.server.jobs.migrations import MIGRATIONS
+from gateway.server.jobs.store_file import open_store
 from gateway.server.jobs.tasks import TaskRecord
 from gateway.server.jobs.traces import Trace
 from jobmanagers.pool_view import PoolView

@@ -262,6 +262,8 @@ def test_jobs_are_listed_by_name_and_state(rest):
     def listed(query):
         return [job["id"] for job in rest.get(f"/api/jobs?{query}").expect(200).json["jobs"]]
 
+    bracketed = rest.submit("&(executable=/bin/true)", name="run[1]")
+    assert listed("name=run%5B1%5D") == [bracketed]
     assert listed("name=sim*") == [held, done]
     assert listed("name=sim*&state=Done,failed") == [done]
     assert "no state 'over'" in rest.get("/api/jobs?state=over").expect(400).message
