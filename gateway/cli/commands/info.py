@@ -8,6 +8,7 @@ import click
 from rich.console import Console
 
 from gateway.cli.failures import Command
+from gateway.cli.job_names import completing
 from gateway.cli.pool_sources import pool_options, read_pool
 from gateway.client.address import GATEWAY_VARIABLE
 from gateway.client.pool_summary import fetch_summary
@@ -18,7 +19,12 @@ from infoprovider.formats.table import print_summary
 
 @click.command(cls=Command)
 @pool_options
-@click.option("--ce", metavar="URL", help="Ask a gateway, such as https://ce.example.org:8443.")
+@click.option(
+    "--ce",
+    metavar="URL",
+    shell_complete=completing("site"),
+    help="Ask a gateway: https://HOST:PORT, or its name in sites.toml.",
+)
 @click.option("--format", "format_name", type=click.Choice(list(FORMATS), case_sensitive=False), default="table")
 @click.option(
     "--client",

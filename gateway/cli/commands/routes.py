@@ -5,6 +5,7 @@ import re
 import click
 
 from gateway.cli.failures import Command
+from gateway.cli.job_names import completing
 from gateway.client.pool_summary import fetch_summary
 from gateway.client.sites.job_router import Ad, malformed_attribute, router_settings, state_of
 from gateway.client.sites.offers import NOT_ACCEPTING, query_ads
@@ -12,7 +13,14 @@ from infoprovider.formats.ress import cluster_ads
 
 
 @click.command(cls=Command)
-@click.option("--ce", "gateways", metavar="URL", multiple=True, help="Ask a gateway. May be given again.")
+@click.option(
+    "--ce",
+    "gateways",
+    metavar="URL",
+    multiple=True,
+    shell_complete=completing("site"),
+    help="Ask a gateway. May be given again.",
+)
 @click.option("--pool", metavar="COLLECTOR", help="Ask a central collector, as HOST[:PORT].")
 @click.option("--token-file", metavar="PATH", help="The token for jobs that name none. {owner} is the job's owner.")
 def command(gateways: tuple[str, ...], pool: str | None, token_file: str | None) -> None:

@@ -8,7 +8,9 @@ import socket
 import subprocess
 
 import pytest
+from click.shell_completion import ShellComplete
 
+from gateway.cli import COMMANDS, main
 from tests.lab import GRIDGATE, need_programs
 
 
@@ -74,12 +76,21 @@ def test_tab_completes_in_bash(gridgate, lab, local_gateway, tab, home):
     for typed, rest in [
         ("gridgate stat", "us"),
         ("gridgate run --ce l", "ab"),
+        ("gridgate info --ce l", "ab"),
         ("gridgate run -i refer", "ence.dat"),
         (f"gridgate run --ce {url} --platform=an", "y"),
         (f"gridgate why --ce={url} {job[:2]}", job[2:]),
         ("gridgate cancel ", job),
     ]:
         assert tab(typed) == f"{typed}{rest} "
+
+
+def test_every_command_that_takes_a_gateway_completes_its_name(home):
+    (home / "gridgate/sites.toml").write_text('campus = "https://ce.test"')
+    shell = ShellComplete(main, {}, "gridgate", "")
+    names = [name for name in COMMANDS if any("--ce" in each.opts for each in main.get_command(None, name).params)]
+    offered = {name: [item.value for item in shell.get_completions([name, "--ce"], "c")] for name in names}
+    assert offered == {name: ["campus"] for name in (*names, "info", "routes")}
 
 
 def test_tab_gives_up_on_a_gateway_that_does_not_answer(tab):
