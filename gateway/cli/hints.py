@@ -1,4 +1,4 @@
-"""Putting a gateway's messages into the user's own terms. A gateway speaks RSL, and knows only the site's paths."""
+"""Putting a gateway's messages into the terms of the user's options or submit file. A gateway speaks only RSL."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from gateway.client import Client, JobError, JobRecord
+from gateway.client.own_names import with_own_names
 from gateway.client.request import Wording
 from infoprovider.support.quoting import printable
 
@@ -36,13 +37,12 @@ _UNITS = {"max_wall_time": "minutes", "min_memory": "MiB", "disk": "MiB"}  # in 
 _HINT = r"(?:(?<=with )|(?<=add )|(?<=use )|(?<=\) or ))\((\w+)=([\w .+-]+|\([\w ]+\))\)"
 _SUBJECT = r"(?:^|(?<=: ))(?:(line \d+, column \d+: )(\w*)|(\w+)(?= cannot be honoured))"
 _JSON_FIELD = r"in the request's JSON: Expected `str` of length <= (\d+) - at `\$\.jobs\[\d+]\.(name|key)`"
-_SESSION_PATH = r"""/[^\s'"]*/[0-9a-f]{16}(?:/tasks/[0-9]+)?/session/([^\s'":]*)"""
 
 
 def about(client: Client, job: JobRecord, message: str | None) -> str:
     """Return a gateway's message about a job, in the terms that the job was submitted in, and safe to print."""
-    receipt = client.receipts.load(job)
-    return printable(reword(message or "", receipt.wording if receipt else Wording(), lambda: client))
+    wording = client.receipts.wording(job)
+    return printable(reword(with_own_names(message or "", wording.paths), wording, lambda: client))
 
 
 @contextmanager
@@ -55,7 +55,6 @@ def rewording(wording: Wording, connect: Callable[[], Client | None]) -> Iterato
 
 
 def reword(message: str, wording: Wording, connect: Callable[[], Client | None]) -> str:
-    message = re.sub(_SESSION_PATH, lambda found: wording.paths.get(found[1], found[1]), message)
     message = re.sub(_JSON_FIELD, r"the job's \2 may have at most \1 characters", message)
     if wording.language is None:
         return message

@@ -27,7 +27,6 @@ from gateway.client.grouping import group_alike
 from gateway.client.input_files import inner_path
 from gateway.client.request import Wording
 from gateway.client.submit_file import sources
-from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
 from gateway.languages.rsl import parser
 from infoprovider.support.quoting import printable
@@ -192,8 +191,7 @@ class JobOptions:
             placed = Broker(query_offers(collector), connect).submit_all(requests)
             return [Placed(client, job, request) for (client, job), request in zip(placed, requests, strict=True)]
         client = connect(self.ce)
-        with naming_lines(requests):
-            return [Placed(client, job, group.request) for group, job in client.submit_grouped(requests)]
+        return [Placed(client, job, group.request) for group, job in client.submit_grouped(requests)]
 
     def name_of(self, placed: Placed) -> str:
         """Return what names the job in a later command. That includes its gateway, if a collector chose it."""
@@ -232,11 +230,9 @@ class JobOptions:
         environment = dict(map(_variable, self.variables))
         stdin = self._own_stdin if self.stdin == "-" else self.stdin
         request = request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment)
-        program = request.sent_program
-        paths = {program: str(request.uploads[program]).removeprefix(f"{os.getcwd()}/")} if program else {}
         return replace(
             request,
-            wording=msgspec.structs.replace(request.wording, options=self._given, paths=paths),
+            wording=msgspec.structs.replace(request.wording, options=self._given),
             name=self.name or request.name,
             delegate=self.delegate or request.delegate,
             retries=request.retries if self.retries is None else self.retries,

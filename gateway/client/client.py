@@ -19,8 +19,10 @@ from gateway.client.connection import Call, Connection
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import Refused
 from gateway.client.grouping import Group
+from gateway.client.own_names import with_own_names
 from gateway.client.receipts import Receipts, whole_job
 from gateway.client.request import Needs, Request
+from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submitting import Submitter
 from gateway.client.tasks import Tasks, task_ids, with_contents
 from gateway.client.transfers import Progress, TotalProgress, job_url
@@ -127,7 +129,8 @@ class Client:
 
     def submit_grouped(self, requests: Sequence[Request]) -> list[tuple[Group, JobRecord]]:
         """Do as `submit_all` does, but return each job or array that was made, with what was sent for it."""
-        return self._submitter.submit(requests)
+        with naming_lines(requests):
+            return self._submitter.submit(requests)
 
     def status(self, job_id: str) -> JobRecord:
         """Return the job's record, with `why` it is in its state."""
@@ -136,6 +139,14 @@ class Client:
     def statuses(self, job_ids: Sequence[str]) -> list[JobRecord]:
         """Return the jobs' records, in the same order. This takes one call, but the records have no `why`."""
         return self._query(documents.Query(list(job_ids)))
+
+    def explain(self, job: JobRecord) -> str:
+        """Return why the job failed, or else the record's `why`, with your own names for its files.
+
+        The record itself has the gateway's text, with the site's paths.
+        """
+        message = job.failure.message if job.failure else job.why
+        return printable(with_own_names(message or "", self.receipts.wording(job).paths))
 
     def tasks(self, array_id: str, *, ended: int | None = None, timeout: float = _POLL_SECONDS) -> Tasks:
         """Return an array's record, and the numbers of its tasks in each state.

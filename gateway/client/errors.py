@@ -1,5 +1,6 @@
 """How a call to a gateway fails. Each is a `JobError`, as is a fault that is found before any call."""
 
+from gateway.client.own_names import with_own_names
 from gateway.model.documents import Problem
 from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, JobError
@@ -22,7 +23,7 @@ class Refused(CallError):
     """The gateway refused the call. If the error is `definite`, the call had no effect."""
 
     def __init__(self, problem: Problem, *, definite: bool = False) -> None:
-        super().__init__(problem.cause, problem.message, problem.attribute, definite=definite)
+        super().__init__(problem.cause, with_own_names(problem.message), problem.attribute, definite=definite)
 
 
 class Unreachable(CallError):

@@ -53,6 +53,9 @@ class Receipt:
         def text(path: Path) -> str:
             return str(path if array else path.absolute())
 
+        paths = {}
+        if program := request.sent_program:
+            paths[program] = str(request.uploads[program]).removeprefix(f"{os.getcwd()}/")
         return cls(
             job.submitted_at,
             time.time() if made_at is None else made_at,
@@ -63,7 +66,7 @@ class Receipt:
             request.process,
             array.tasks if array else None,
             {name: tuple(values) for name, values in variables.items()},
-            request.wording,
+            msgspec.structs.replace(request.wording, paths=paths),
         )
 
     def for_job(self, job: JobRecord) -> "Receipt":
@@ -110,6 +113,11 @@ class Receipts:
         if receipt.tasks:
             self._in_memory[job_id] = receipt
         return receipt.for_job(job)
+
+    def wording(self, job: JobRecord) -> Wording:
+        """Return the terms that the job was submitted in, as far as this machine knows them."""
+        receipt = self.load(job)
+        return receipt.wording if receipt else Wording()
 
     def save(self, job_id: str, receipt: Receipt) -> None:
         """Save a receipt. If it cannot be written, warn once and keep it in memory."""

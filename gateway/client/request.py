@@ -70,12 +70,12 @@ class Needs:
 
 
 class Wording(msgspec.Struct, frozen=True):
-    """How the user wrote a request on the command line, so that messages about it can use the same terms."""
+    """How the user wrote a request, so that messages about it can use the same terms."""
 
-    language: Literal["options", "submit", "rsl"] | None = None
+    language: Literal["options", "submit", "rsl"] | None = None  # only on the command line
     file: str = ""  # the submit file, or the file of RSL
     options: tuple[str, ...] = ()  # those that were given, such as --memory
-    paths: dict[str, str] = {}  # for the program's name in the job, the user's own path
+    paths: dict[str, str] = {}  # for the program's name in the job, the user's own path; only in a receipt
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -192,7 +192,7 @@ class Collector:
         """Append the job's events to its log, once for each time that it has ended."""
         copies, entry = self._client.receipts.copies(job.id), Path(os.sep, "events", job.id)
         if copies.at(entry) != (written := Copy(job.id, str(job.ended_at), "")):
-            append_events(log, job, process)
+            append_events(log, job, process, self._client.explain(job))
             copies.add(entry, written)
 
 

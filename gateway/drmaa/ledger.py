@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from threading import RLock
 
-from gateway.client import Client, JobError, JobRecord, Order, Refused, Until
+from gateway.client import Client, JobError, JobRecord, Order, Refused, State, Until
 from gateway.client.receipts import whole_job
 from gateway.client.results import Collector
 from gateway.client.tasks import ENDED_TASKS
@@ -166,6 +166,8 @@ class Ledger:
             collector.add(job, listing)
         files = collector.finish()
         self._ended[job.id] = job
+        if job.state is State.FAILED:  # DRMAA has no place for the reason, which is gone once the job is reaped.
+            self.client.warn(f"job {job.id} failed: {self.client.explain(job)}")
         if files.skipped:
             self._incomplete.add(job.id)
         if files.others:

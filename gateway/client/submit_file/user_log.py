@@ -8,8 +8,8 @@ from infoprovider.support.quoting import printable
 from jobmanagers.faults import using_file
 
 
-def append_events(log: Path, job: JobRecord, process: int) -> None:
-    """Append the events of a job that has ended to the log."""
+def append_events(log: Path, job: JobRecord, process: int, reason: str) -> None:
+    """Append the events of a job that has ended to the log. `reason` says why it failed, if it did."""
     cluster = (job.batch_id or "").partition(".")[0]
     number = f"{int(cluster) if cluster.isdecimal() else 0:03}.{process:03}.000"
 
@@ -23,7 +23,7 @@ def append_events(log: Path, job: JobRecord, process: int) -> None:
     if job.exit_code is not None or job.signal:
         events.append(event(5, job.ended_at, *_terminated(job)))
     else:
-        events.append(event(9, job.ended_at, "Job was aborted.", job.failure.message if job.failure else job.state))
+        events.append(event(9, job.ended_at, "Job was aborted.", reason or job.state))
     with using_file("log", log):
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("a", encoding="utf-8") as file:

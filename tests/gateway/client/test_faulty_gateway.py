@@ -105,6 +105,12 @@ def test_a_message_cannot_drive_the_terminal(answering):
     assert str(refusal.value).isprintable()
 
 
+def test_a_refusal_names_a_file_as_the_user_does(answering):
+    problem = {"cause": "unusable_file", "message": "/spool/0123456789abcdef/session/data: Disk quota exceeded"}
+    with pytest.raises(Refused, match=r"^data: Disk quota exceeded$"):
+        answering((400, json.dumps({"error": problem}).encode(), 0)).jobs()
+
+
 @pytest.mark.parametrize("reply", [(200, b"<html>", 0), (200, b'{"jobs": "\xff"}', 0), (302, b"", 0), (404, b"no", 0)])
 def test_another_kind_of_server_is_named_as_such(answering, reply):
     with pytest.raises(NoReply, match="gridgate gateway"):
