@@ -1,6 +1,6 @@
 """The options and arguments that name a gateway and its jobs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -91,9 +91,15 @@ def find_job(ce: str | None, name: str) -> tuple[Client, str]:
 
 def find_records(ce: str | None, names: Iterable[str]) -> list[tuple[Client, JobRecord]]:
     """Return the jobs' clients and records, in the same order. This takes one call to each gateway."""
-    named = [find_job(ce, name) for name in names]
-    found = {client: iter(client.statuses(ids)) for client, ids in by_gateway(named).items()}
-    return [(client, next(found[client])) for client, _ in named]
+    return ask_gateways([find_job(ce, name) for name in names], Client.statuses)
+
+
+def ask_gateways(
+    jobs: Sequence[tuple[Client, str]], ask: Callable[[Client, list[str]], list[JobRecord]]
+) -> list[tuple[Client, JobRecord]]:
+    """Ask each gateway for the records of its jobs, and return them all in the order of `jobs`."""
+    found = {client: iter(ask(client, ids)) for client, ids in by_gateway(jobs).items()}
+    return [(client, next(found[client])) for client, _ in jobs]
 
 
 def order_jobs(ce: str | None, names: Iterable[str], order: Order) -> None:

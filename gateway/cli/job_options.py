@@ -62,6 +62,8 @@ SIZE = Quantity(
 
 _PATH = click.Path(readable=False)  # The shell completes it, and the request checks it.
 _JOB = completing("job")
+# JOB:PATH, where the job may end in @HOST:PORT or @SITE. HOST:PORT with no path is a mistake, not a site and a path.
+_JOB_AND_PATH = r"([^:@]+(?:@(?:\[[^]]*]|[^:]*):[0-9]+|@[^:]+(?!:[0-9]+\Z))?):(.+)"
 
 _OPTIONS = [
     ce_option,
@@ -261,7 +263,7 @@ class JobOptions:
     def _earlier_results(self) -> list[EarlierResult]:
         results = []
         for text in self.input_from:
-            if not (found := re.fullmatch(r"([^:@]+(?:@(?:\[[^]]*]|[^:]*):[0-9]+)?):(.+)", text, re.DOTALL)):
+            if not (found := re.fullmatch(_JOB_AND_PATH, text, re.DOTALL)):
                 raise click.BadParameter(f"{text!r} is not JOB:PATH, such as 5d41:out", param_hint="--input-from")
             results.append(EarlierResult(self._earlier_job(found[1]), inner_path(found[2])))
         return results

@@ -19,6 +19,7 @@ from gateway.client.connection import Call, Connection
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import Refused
 from gateway.client.grouping import Group
+from gateway.client.input_files import check_utf8
 from gateway.client.own_names import with_own_names
 from gateway.client.receipts import Receipts, whole_job
 from gateway.client.request import Needs, Request
@@ -211,6 +212,7 @@ class Client:
 
         A task's number may follow, as in `ab12.17`. An id that is already whole is returned without asking the gateway.
         """
+        check_utf8(short_id)
         prefix, dot, task = short_id.strip().lower().partition(".")
         if len(prefix) >= _ID_LENGTH:
             return prefix + dot + task

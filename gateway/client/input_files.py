@@ -1,4 +1,4 @@
-"""The local files that are sent with a job, and the rules for their paths."""
+"""The local files that are sent with a job, and the rules for their names."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -82,3 +82,12 @@ def inner_path(name: str) -> str:
     if not path.parts or path.is_absolute() or ".." in path.parts or "\0" in name:
         raise JobError(Cause.BAD_VALUE, f"{name[:200]!a} is not a path inside the job's directory")
     return path.as_posix()
+
+
+def check_utf8(text: str) -> None:
+    """Raise `JobError` for text that a gateway cannot be sent, such as a file's name in Latin-1."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        around = text[max(error.start - 40, 0) : error.start + 40]
+        raise JobError(Cause.BAD_VALUE, f"{around!a} is not UTF-8 text") from None

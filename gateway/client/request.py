@@ -11,7 +11,7 @@ import msgspec
 
 from gateway.client import windows
 from gateway.client.arrays import TaskFiles, has_placeholder, new_array, on_each_platform
-from gateway.client.input_files import InputFiles, PathName, inner_path, is_absolute, is_installed
+from gateway.client.input_files import InputFiles, PathName, check_utf8, inner_path, is_absolute, is_installed
 from gateway.client.rsl_writer import GENERATED, Keyword, relation_text
 from gateway.client.user_rsl import UserRsl
 from gateway.languages.rsl.attributes import relations
@@ -171,6 +171,8 @@ class Request:
 
     def _sending(self, paths: Sequence[str], folder: Path, outputs: Iterable[str] = ()) -> tuple["Request", list[str]]:
         """Return the request with these inputs, and their names in the job's directory."""
+        if not all(paths):  # A shell's unset variable would otherwise send the whole folder.
+            raise JobError(Cause.BAD_VALUE, "an input's path is empty; to send the whole folder, write .")
         sent = InputFiles(folder, self.uploads)
         if self.array is None:
             names = [sent.add(path) for path in paths]
@@ -249,9 +251,9 @@ class Request:
     def document(self, delegation: str | None) -> NewJob:
         """Return what is posted to the gateway. `delegation` is the id of the proxy, if one has been delegated."""
         rsl = self.rsl
-        for text in (rsl, self.name or "", self.key or "", *self.uploads, *self.outputs):
-            if text.encode(errors="replace").decode() != text:
-                raise JobError(Cause.BAD_VALUE, f"{text[:200]!a} is not UTF-8 text")
+        earlier = (each.path for each in self.earlier_results)
+        for text in (rsl, self.name or "", self.key or "", *self.uploads, *self.outputs, *earlier):
+            check_utf8(text)
         return NewJob(
             rsl,
             name=self.name,

@@ -8,6 +8,7 @@ The job's arguments repeat it in a harmless encoding, for `gridgate status` and 
 import re
 from collections.abc import Sequence
 
+from gateway.client.input_files import check_utf8
 from jobmanagers.arrays import PLATFORM, TASK
 from jobmanagers.faults import Cause, JobError
 
@@ -57,8 +58,7 @@ def encode(word: str, *, in_array: bool = False) -> str:
 
     In an array, the placeholders stay for the gateway to replace. Their values need no encoding.
     """
-    if word.encode(errors="replace").decode() != word:
-        raise JobError(Cause.BAD_VALUE, f"{word[:200]!a} is not UTF-8 text")
+    check_utf8(word)
     pieces = _PLACEHOLDER.split(word) if in_array else [word]
     pieces[::2] = map(_in_octal, pieces[::2])
     return "_" + "".join(pieces)

@@ -34,7 +34,7 @@ class _Attribute(Generic[Value]):
             vars(template)[self._name] = self.default if value is None else self.convert(value)
         except NotImplementedError:
             raise errors.UnsupportedAttributeException(f"{self._name} is not supported") from None
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise errors.InvalidAttributeFormatException(f"{self._name}: {error}") from None
         except (TypeError, LookupError) as error:
             raise errors.InvalidAttributeValueException(f"{self._name}: {error}") from None

@@ -43,12 +43,12 @@ def command(
         raise click.UsageError("an array's tasks have no names of their own, so --name does not apply")
     else:
         client, array_id = find_job(ce, array)
-        wanted = [
-            each for each in _read_states(states, TaskState) or TaskState if not unfinished or each not in ENDED_TASKS
-        ]
+        wanted = _read_states(states, TaskState) or list(TaskState)
+        if unfinished:
+            wanted = [state for state in wanted if state not in ENDED_TASKS]
         tasks = client.tasks(array_id)
-        jobs = list(client.task_records(array_id, islice(tasks.numbers(*wanted), limit))) if wanted else []
         total, which = count(tasks.job, *wanted) if wanted else 0, "first"
+        jobs = list(client.task_records(array_id, islice(tasks.numbers(*wanted), min(limit, total))))
     show = print_json if as_json else print_jobs
     show(jobs)
     if total > len(jobs):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import click
 
 from gateway.cli.failures import WaitingCommand
-from gateway.cli.job_names import by_gateway, ce_option, find_records, jobs_argument
+from gateway.cli.job_names import ask_gateways, ce_option, find_records, jobs_argument
 from gateway.cli.job_options import DURATION
 from gateway.cli.job_reports import exit_code, print_jobs
 from gateway.cli.task_reports import TaskProgress
@@ -39,10 +39,8 @@ def command(names: tuple[str, ...], ce: str | None, timeout: float | None, as_js
         for client, job in named:
             if job.tasks is not None:
                 _show_progress(client, job, end)
-        groups = by_gateway((client, job.id) for client, job in named)
-        ended = [
-            (client, job) for client, ids in groups.items() for job in client.wait_all(ids, end - time.monotonic())
-        ]
+        jobs = [(client, job.id) for client, job in named]
+        ended = ask_gateways(jobs, lambda client, ids: client.wait_all(ids, end - time.monotonic()))
     except TimeoutError as error:
         note(str(error))
         sys.exit(_TIMED_OUT)

@@ -49,6 +49,8 @@ def test_sizes_and_durations_need_their_units():
         (["run", "--stdin", "/", "cat"], "is a directory"),
         (["run"], "give either a command"),
         (["run", "./nowhere"], "nowhere: No such file"),
+        (["run", "-i", "", "date"], "an input's path is empty"),
+        (["run", "--stdin", "", "cat"], "an input's path is empty"),
         (["run", "-o", "../x", "date"], "not a path inside"),
         (["submit", "--ce", "localhost", "--collector", "localhost", "date"], "only one of"),
         (["jobs", "--ce", "http://localhost"], "expected https://HOST:PORT"),
@@ -74,6 +76,41 @@ def test_a_job_contact_is_asked_about_at_its_own_host(option, variable, asked, m
     monkeypatch.setattr("gateway.cli.job_names.connect", sys.exit)
     result = CliRunner().invoke(main, ["why", *option, "https://ce.test:50000/1/2/"], env={"GRIDGATE_CE": variable})
     assert result.output == f"{asked}\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["status", "0123456789abcdef.\udcff"],
+        ["cancel", "\udcff" * 16],
+        ["submit", "--input-from", "0123456789abcdef:\udcff", "true"],
+        ["submit", "echo", "long " * 100, "\udcff"],
+    ],
+)
+def test_text_that_is_not_utf8_is_shown_in_the_error(gridgate, lab, words):
+    said = gridgate(words[0], "--ce", "lab", *words[1:]).stderr
+    assert r"\udcff" in said
+    assert "is not UTF-8 text" in said
+
+
+def test_a_result_is_taken_from_a_job_whose_name_has_its_site(gridgate, lab, local_gateway):
+    job = gridgate("submit", "--ce", "lab", "-o", "1:a", "sh", "-c", "echo made > 1:a").stdout.strip()
+    for name in (f"{job}@lab:./1:a", f"{job}@localhost:{local_gateway.https_port}:1:a"):
+        later = gridgate("submit", "--ce", "lab", "--input-from", name, "cat", "1:a")
+        assert (later.stderr, gridgate("output", "--follow", later.stdout.strip()).stdout) == ("", "made\n")
+    assert "is not JOB:PATH" in gridgate("submit", "--ce", "lab", "--input-from", f"{job}@lab:8443", "true").stderr
+
+
+def test_wait_keeps_the_order_of_jobs_at_several_gateways(gridgate, lab, local_gateway):
+    jobs = [gridgate("submit", "--ce", "lab", "sh", "-c", f"exit {code}").stdout.strip() for code in (0, 3, 4)]
+    result = gridgate("wait", "--ce", "lab", jobs[0], f"{jobs[1]}@localhost:{local_gateway.https_port}", jobs[2])
+    assert [row.split()[2] for row in result.stdout.splitlines()[1:]] == ["0", "3", "4"]
+    assert result.exit_code == 3
+
+
+def test_any_limit_lists_an_arrays_tasks(gridgate, lab):
+    array = gridgate("submit", "--ce", "lab", "--array", "1-2", "true").stdout.strip()
+    assert len(gridgate("jobs", "--limit", "9" * 30, array).stdout.splitlines()) == 3
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

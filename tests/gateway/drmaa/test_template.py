@@ -27,6 +27,7 @@ def test_attributes_read_back_as_text_lists_and_numbers():
         ({"deadlineTime": "10:00"}, drmaa.UnsupportedAttributeException),
         ({"jobSubmissionState": "later"}, drmaa.InvalidAttributeValueException),
         ({"args": "a b"}, drmaa.InvalidAttributeValueException),
+        ({"hardWallclockTimeLimit": float("inf")}, drmaa.InvalidAttributeFormatException),
         ({"startTime": "25:00"}, drmaa.InvalidAttributeFormatException),
         ({"nativeSpecification": "-hold_jid 4"}, drmaa.InvalidAttributeFormatException),
         ({"outputPath": f":o.{drmaa.JobTemplate.PARAMETRIC_INDEX}"}, drmaa.InvalidAttributeValueException),
