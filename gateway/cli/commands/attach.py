@@ -2,9 +2,8 @@
 
 import click
 
-from gateway.cli.following import Run
+from gateway.cli.following.ending import FollowingCommand, follow_to_the_end
 from gateway.cli.job_names import Placed, ce_option, find_records, jobs_argument
-from gateway.cli.running import FollowingCommand, follow_to_the_end
 from gateway.cli.terminal import note
 
 
@@ -24,4 +23,4 @@ def command(names: tuple[str, ...], ce: str | None) -> None:
     for each in placed:
         if each.job.awaited:
             note(f"job {each.job.id} still lacks inputs; if its upload was cut short, cancel it and submit it again")
-    follow_to_the_end(lambda: Run(placed), may_cancel=False)
+    follow_to_the_end(lambda: placed, may_cancel=False)

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from gateway.cli.following import Run
+from gateway.cli.following.ending import FollowingCommand, follow_to_the_end
+from gateway.cli.job_names import Placed
 from gateway.cli.job_options import JOB_CONTEXT, JobOptions, job_options
-from gateway.cli.running import FollowingCommand, follow_to_the_end
 from gateway.cli.terminal import note
 from gateway.client.tasks import count
 
@@ -36,12 +36,12 @@ def command(detach: bool, **given: Any) -> None:
         options.print_ids(options.submit(requests))
         return
 
-    def start() -> Run:
+    def start() -> list[Placed]:
         placed = options.submit(requests)
         for each in placed:
             if (tasks := count(each.job)) > 1:
                 keys = "; Ctrl-C cancels it, and Ctrl-\\ detaches" if sys.stderr.isatty() else ""
                 note(f"job {options.name_of(each)} has {tasks} tasks{keys}")
-        return Run(placed)
+        return placed
 
     follow_to_the_end(start, may_cancel=True)

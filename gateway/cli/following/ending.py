@@ -1,17 +1,19 @@
-"""What `run` and `attach` share: following jobs to their end, and what a signal does meanwhile."""
+"""How a run ends: with its jobs' exit code, or by a signal, which may cancel them."""
 
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
 
 from gateway.cli.failures import NO_EXIT_CODE, WaitingCommand
-from gateway.cli.following import READER_THREAD, Run
+from gateway.cli.following.job import READER_THREAD
+from gateway.cli.following.run import Run
+from gateway.cli.job_names import Placed
 from gateway.cli.job_reports import exit_code
 from gateway.cli.terminal import note
 from gateway.client import JobError
@@ -43,7 +45,7 @@ class FollowingCommand(WaitingCommand):
             raise
 
 
-def follow_to_the_end(start: Callable[[], Run], *, may_cancel: bool) -> NoReturn:
+def follow_to_the_end(start: Callable[[], Sequence[Placed]], *, may_cancel: bool) -> NoReturn:
     """Follow the jobs that `start` returns, and exit with their code.
 
     If it `may_cancel`, a closed pipe or a signal other than SIGQUIT cancels them. Otherwise they are left to run.
@@ -53,7 +55,7 @@ def follow_to_the_end(start: Callable[[], Run], *, may_cancel: bool) -> NoReturn
             signal.signal(number, _interrupt)
     run = Run([])
     try:
-        run = start()
+        run = Run(start())
         run.follow()
         code = exit_code((job.client, job.record) for job in run.jobs)
         run.remove_fetched()

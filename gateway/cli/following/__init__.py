@@ -1,0 +1,1 @@
+"""What `run` and `attach` share: following jobs to their end, showing their output and fetching their files."""
