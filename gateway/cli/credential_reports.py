@@ -9,7 +9,6 @@ from gateway.cli.terminal import clock, note, print_fields
 from gateway.client import Cause, JobError, Proxy, Request, TokenFile
 from gateway.client.credentials import Identity, find_identity, find_proxy
 from gateway.client.lifetimes import expires_at, token_claims
-from jobmanagers.faults import using_file
 
 
 def print_credential(identity: Identity) -> None:
@@ -60,10 +59,8 @@ def _proxy_fields(proxy: Proxy) -> dict[str, object]:
     from gateway.security.names import subject_text
     from gateway.security.proxies import UNREADABLE, Credential, Policy, proxy_policy
 
-    with using_file("the proxy", proxy.path):
-        pem = proxy.path.read_bytes()
     try:
-        chain = Credential.from_pem(pem).chain
+        chain = Credential.from_pem(proxy.pem()).chain
         signed = [each for each in chain if proxy_policy(each)]
         kind = "proxy" if signed else "certificate"
         if Policy.LIMITED in map(proxy_policy, signed):

@@ -79,12 +79,10 @@ def find_job(ce: str | None, name: str) -> tuple[Client, str]:
     if "://" in name and (job_id := job_id_in(name.strip())):
         return connect(_gateway_of(name, ce)), job_id
     short_id, _, gateway = name.partition("@")
-    if (
-        short_id.strip()
-        and not (gateway or ce)
-        and len(known := {address for address, _ in submitted_jobs(short_id)}) == 1
-    ):
-        gateway = known.pop()
+    if short_id.strip() and not (gateway or ce):
+        known = {address for address, _ in submitted_jobs(short_id)}
+        if len(known) == 1:
+            gateway = known.pop()
     client = connect(gateway or ce)
     return client, client.resolve(short_id)
 

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from click.core import ParameterSource
 from gateway.cli.builds import Builds
 from gateway.cli.hints import rewording
 from gateway.cli.job_names import Placed, ce_option, collector_option, completing, connect, find_job, full_name
+from gateway.cli.quantities import DURATION, SIZE
 from gateway.cli.terminal import note
 from gateway.client import Broker, Client, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
 from gateway.client.arrays import has_placeholder, new_array
@@ -35,30 +36,6 @@ from jobmanagers.faults import using_file
 # All that follows the first word of the command is the command's, so `--` may be left out.
 JOB_CONTEXT = {"allow_interspersed_args": False}
 
-
-class Quantity(click.ParamType[float]):
-    """An option's type for one or more numbers with units, such as 1h30m."""
-
-    def __init__(self, name: str, units: Mapping[str, float], examples: str) -> None:
-        self.name = name
-        self._units = units
-        self._examples = examples
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).lower().replace(" ", "")
-        terms = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?)([a-z]+)", text)
-        is_well_formed = "".join(map("".join, terms)) == text and all(unit in self._units for _, unit in terms)
-        total = sum(float(number) * self._units.get(unit, 0) for number, unit in terms)
-        if not is_well_formed or not total:
-            self.fail(f"{value!r} is not a {self.name} with its unit, such as {self._examples}", param, ctx)
-        return total
-
-
-_SECONDS = {1: "s sec", 60: "m min mins minute minutes", 3600: "h hr hour hours", 86400: "d day days"}
-DURATION = Quantity("duration", {unit: n for n, units in _SECONDS.items() for unit in units.split()}, "90m or 2h")
-SIZE = Quantity(
-    "size", {unit + end: 1024.0**n for n, unit in enumerate("kmgt", -1) for end in ("", "b", "ib")}, "500M or 4G"
-)
 
 _PATH = click.Path(readable=False)  # The shell completes it, and the request checks it.
 _JOB = completing("job")
@@ -164,8 +141,8 @@ class JobOptions:
             requests = self._as_array([each.needing(needs) for each in read], needs)
         else:
             each, earlier = self.each_platform, self._earlier_results
-            requests = [command(self.words, needs, array=self.array, each_platform=each, earlier_results=earlier)]
-            requests = [replace(requests[0], wording=Wording("options"))]
+            request = command(self.words, needs, array=self.array, each_platform=each, earlier_results=earlier)
+            requests = [replace(request, wording=Wording("options"))]
         requests = list(map(self._amended, requests))
         if key or self.throttle:
             requests = [group.request for group in group_alike(requests)]

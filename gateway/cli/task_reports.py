@@ -14,7 +14,7 @@ from gateway.client import Cause, Client, JobError, JobRecord, State, Tasks, Tas
 from gateway.client.layout import SHORT_ID_LENGTH
 from gateway.client.tasks import ENDED_TASKS, count
 from infoprovider.support.quoting import printable
-from jobmanagers.arrays import write_numbers
+from jobmanagers.arrays import task_id, write_numbers
 
 _ORDER = (*ENDED_TASKS, TaskState.RUNNING, TaskState.HELD, TaskState.WAITING)
 _NUMBER = re.compile("([0-9]+)")
@@ -95,7 +95,7 @@ def explain_tasks(client: Client, tasks: Tasks) -> list[str]:
     if rest := count(tasks.job, TaskState.FAILED) - sum(len(reason.numbers) for reason in commonest):
         lines.append(f"{rest} more failed; `gridgate jobs --state failed {short_id(tasks.job.id)}` lists them")
     if held := list(tasks.numbers(TaskState.HELD)):
-        first = client.status(f"{tasks.job.id}.{held[0]}")
+        first = client.status(task_id(tasks.job.id, held[0]))
         lines.append(f"{_named(held)} held: {about(client, first, first.why)}")
     if cancelled := list(tasks.numbers(TaskState.CANCELLED)):
         lines.append(f"{_named(cancelled)} cancelled")

@@ -28,7 +28,7 @@ from gateway.client.submitting import Submitter
 from gateway.client.tasks import Tasks, task_ids, with_contents
 from gateway.client.transfers import Progress, TotalProgress, job_url
 from gateway.model import documents
-from gateway.model.documents import FileList, FileRecord, JobRecord, Order, Problem, Until
+from gateway.model.documents import FileList, FileRecord, JobRecord, Order, Problem, Result, Until
 from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED, State
@@ -139,7 +139,7 @@ class Client:
 
     def statuses(self, job_ids: Sequence[str]) -> list[JobRecord]:
         """Return the jobs' records, in the same order. This takes one call, but the records have no `why`."""
-        return self._query(documents.Query(list(job_ids)))
+        return list(map(job_or_raise, self._query(documents.Query(list(job_ids)))))
 
     def explain(self, job: JobRecord) -> str:
         """Return why the job failed, or else the record's `why`, with your own names for its files.
@@ -164,7 +164,7 @@ class Client:
     def task_records(self, array_id: str, numbers: Iterable[int]) -> Iterator[JobRecord]:
         """Yield the records of these tasks of an array, but not of those that have been removed."""
         for ids in task_ids(array_id, numbers):
-            for result in ask_results(self._connection, post("/api/status", documents.Query(ids)), len(ids)):
+            for result in self._query(documents.Query(ids)):
                 if not (result.error and result.error.cause is Cause.UNKNOWN_JOB):
                     yield job_or_raise(result)
 
@@ -248,7 +248,8 @@ class Client:
         if until is Until.ANY_ENDED:
             seconds = max(min(end - time.monotonic(), _POLL_SECONDS), 0)
         while waiting:
-            jobs |= zip(waiting, self._query(documents.Query(waiting, seconds, until)), strict=True)
+            results = self._query(documents.Query(waiting, seconds, until))
+            jobs |= zip(waiting, map(job_or_raise, results), strict=True)
             waiting = [each for each in waiting if jobs[each].state not in ENDED]
             if until is Until.ANY_ENDED and len(waiting) < len(job_ids):
                 break
@@ -368,7 +369,7 @@ class Client:
     def _forget(self, cleaned: Sequence[str]) -> None:
         """Delete the receipts of jobs that have been cleaned, and of arrays that have gone with their last tasks."""
         arrays = list({whole_job(job_id) for job_id in cleaned}.difference(cleaned))
-        results = ask_results(self._connection, post("/api/status", documents.Query(arrays)), len(arrays))
+        results = self._query(documents.Query(arrays))
         gone = [array for array, result in zip(arrays, results, strict=True) if result.error]
         for job_id in (*gone, *(each for each in cleaned if each == whole_job(each))):
             self.receipts.forget(job_id)
@@ -380,7 +381,5 @@ class Client:
             raise JobError(Cause.NOT_AUTHORISED, "there is no proxy to give the job; make one with `gridgate proxy`")
         return delegate(self._connection, proxy)
 
-    def _query(self, query: documents.Query) -> list[JobRecord]:
-        return [
-            job_or_raise(each) for each in ask_results(self._connection, post("/api/status", query), len(query.ids))
-        ]
+    def _query(self, query: documents.Query) -> list[Result]:
+        return ask_results(self._connection, post("/api/status", query), len(query.ids))

@@ -29,6 +29,11 @@ class Proxy:
             except ssl.SSLError:
                 raise self.unusable() from None
 
+    def pem(self) -> bytes:
+        """Return the file's content. Raises `JobError`."""
+        with using_file("the proxy", self.path):
+            return self.path.read_bytes()
+
     def unusable(self) -> JobError:
         """Return the error for a file that is not a proxy."""
         message = f"{self} is not a certificate with its key; make one with `gridgate proxy`"

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from gateway.client.connection import Call, Connection
 from gateway.client.credentials import Proxy
 from gateway.security.proxies import Credential, Policy
-from jobmanagers.faults import Cause, JobError, using_file
+from jobmanagers.faults import Cause, JobError
 
 _DELEGATIONS = "/arex/rest/1.0/delegations"
 
@@ -20,8 +20,7 @@ def delegate(connection: Connection, proxy: Proxy) -> str:
         Call("POST", f"{_DELEGATIONS}?action=new"), lambda reply: (reply.headers.get("Location", ""), reply.read())
     )
     try:
-        with using_file("the proxy", proxy.path):
-            signer = Credential.from_pem(proxy.path.read_bytes())
+        signer = Credential.from_pem(proxy.pem())
         signed = signer.sign_proxy(x509.load_pem_x509_csr(request).public_key(), Policy.LIMITED)
     except ValueError as error:
         raise JobError(Cause.NOT_AUTHORISED, f"cannot delegate {proxy}: {error}") from None

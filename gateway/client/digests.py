@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from gateway.client.transfers import PIECE_BYTES
 from gateway.model.checksums import file_version
 
-_PIECE_BYTES = 1 << 20
 _MIN_REMEMBERED_BYTES = 16 << 20
 _SETTLED_SECONDS = 2  # A change sooner than this after the last one may leave a file's times as they are.
 _KEEP_SECONDS = 30 * 24 * 3600
@@ -37,7 +37,7 @@ def measure(path: Path, *, afresh: bool = False) -> tuple[int, str]:
 def _sha256(file: BinaryIO, size: int) -> str:
     """Hash the first `size` bytes, which are those that get sent even if the file grows."""
     hashed = hashlib.sha256()
-    while piece := file.read(min(_PIECE_BYTES, size - file.tell())):
+    while piece := file.read(min(PIECE_BYTES, size - file.tell())):
         hashed.update(piece)
     return hashed.hexdigest()
 

@@ -7,7 +7,6 @@ import re
 from contextlib import suppress
 
 from gateway.client.credentials import Identity, Proxy
-from jobmanagers.faults import using_file
 
 _CERTIFICATE = rb"-----BEGIN CERTIFICATE-----(.*?)-----END"
 # A period of validity in DER: a sequence of two times. Certificates have one, and so do VOMS attributes.
@@ -20,11 +19,9 @@ def expires_at(identity: Identity) -> float | None:
     if not isinstance(identity, Proxy):
         end = token_claims(identity.read()).get("exp")
         return end if isinstance(end, int | float) and 0 <= end < _LAST_TIME else None
-    with using_file("the proxy", identity.path):
-        pem = identity.path.read_bytes()
     # To import a library that parses certificates would slow down every submission.
     with suppress(ValueError):
-        der = b"".join(map(base64.b64decode, re.findall(_CERTIFICATE, pem, re.DOTALL)))
+        der = b"".join(map(base64.b64decode, re.findall(_CERTIFICATE, identity.pem(), re.DOTALL)))
         end = min(long or b"20" + short for short, long in re.findall(_VALIDITY, der))
         return calendar.timegm((int(end[:4]), *(int(end[at : at + 2]) for at in range(4, 14, 2))))
     return None

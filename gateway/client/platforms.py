@@ -152,13 +152,11 @@ class SitePlatforms:
         """Return the platforms where a machine could meet the needs. A dry run applies all of the site's own rules."""
         trial = Request(executable=SEARCH_PROGRAM, transfer_executable=False, user_rsl=UserRsl.parse("&(dryrun=yes)"))
         jobs = [replace(trial, needs=needs).needing(Needs([name])).document(None) for name in names]
-        problems = [
-            result.error for result in ask_results(self._connection, post("/api/jobs", Submission(jobs)), len(jobs))
-        ]
+        results = ask_results(self._connection, post("/api/jobs", Submission(jobs)), len(jobs))
         refusals = {
-            name: problem.message
-            for name, problem in zip(names, problems, strict=True)
-            if problem and problem.cause is Cause.NO_MACHINE
+            name: result.error.message
+            for name, result in zip(names, results, strict=True)
+            if result.error and result.error.cause is Cause.NO_MACHINE
         }
         if len(refusals) == len(names):
             raise JobError(Cause.NO_MACHINE, refusals[names[0]])

@@ -247,8 +247,7 @@ def _listing(client: Client, job_id: str, only: list[str]) -> FileList:
     for path in paths:
         if not enclosing(path.rpartition("/")[0], paths):
             listing = client.listing(job_id, path)
-            # An older gateway lists everything, whatever path it is asked about.
-            joined.files.extend(file for file in listing.files if enclosing(local_name(file), [path]))
+            joined.files.extend(listing.files)
             joined.empty_folders.extend(listing.empty_folders)
             joined.skipped.extend(listing.skipped)
     return joined

@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from gateway.client.client import Client
+from gateway.client.transfers import PIECE_BYTES
 from gateway.model.documents import FileRecord
 from jobmanagers.faults import using_file
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _IN_THE_WAY = (errno.EEXIST, errno.ENOTDIR, errno.ELOOP)
-_PIECE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _stamp(status: os.stat_result) -> str:
 def _same_content(folder: int, first: str, second: str) -> bool:
     opener = partial(os.open, dir_fd=folder)
     with open(first, "rb", opener=opener) as one, open(second, "rb", opener=opener) as other:
-        while piece := one.read(_PIECE_BYTES):
-            if piece != other.read(_PIECE_BYTES):
+        while piece := one.read(PIECE_BYTES):
+            if piece != other.read(PIECE_BYTES):
                 return False
         return not other.read(1)

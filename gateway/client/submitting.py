@@ -1,7 +1,7 @@
 """Submitting jobs and uploading their inputs, and withdrawing them if that fails."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from gateway.client import uploads
+from gateway.client.batches import in_batches
 from gateway.client.calls import ask_results, job_or_raise, post
 from gateway.client.connection import SHORT_RETRY_SECONDS, Connection, short_retries
 from gateway.client.errors import CallError, Refused
@@ -72,7 +73,8 @@ class Submitter:
         delegation = self._delegate() if any(each.delegate for each in requests) else None
         results: list[Result] = []
         try:
-            for batch in _batches(each.document(delegation) for each in requests):
+            documents = (each.document(delegation) for each in requests)
+            for batch in in_batches(documents, _BATCH_JOBS, lambda job: len(msgspec.json.encode(job)), _BATCH_BYTES):
                 self._submit_batch(batch, results)
             jobs = [job_or_raise(each) for each in results]
             for request, job in zip(requests, jobs, strict=True):
@@ -131,18 +133,3 @@ def _awaited(request: Request, job: JobRecord) -> list[tuple[str, Path | bytes]]
     """Return the files that the gateway still waits for. After a repeated submission, it may already have some."""
     sources: dict[str, Path | bytes] = {**request.uploads, **request.scripts}
     return [(name, sources[name]) for name in job.awaited if name in sources]
-
-
-def _batches(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
-    """Split jobs into lists that are small enough for one call."""
-    batch: list[NewJob] = []
-    total = 0
-    for job in jobs:
-        size = len(msgspec.json.encode(job))
-        if batch and (len(batch) == _BATCH_JOBS or total + size > _BATCH_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(job)
-        total += size
-    if batch:
-        yield batch

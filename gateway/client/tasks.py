@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from heapq import merge
-from itertools import islice
 from urllib.parse import quote
 
 import msgspec
 
+from gateway.client.batches import in_batches
 from gateway.client.transfers import FileInHand
 from gateway.model.documents import FileList, JobRecord, TaskState
 from jobmanagers.arrays import read_numbers, task_id
@@ -42,9 +42,7 @@ def count(array: JobRecord, *states: TaskState) -> int:
 
 def task_ids(array_id: str, numbers: Iterable[int]) -> Iterator[list[str]]:
     """Yield the tasks' ids, as many at a time as suit one call."""
-    ids = (task_id(array_id, number) for number in numbers)
-    while some := list(islice(ids, _TASKS_PER_CALL)):
-        yield some
+    return in_batches((task_id(array_id, number) for number in numbers), _TASKS_PER_CALL)
 
 
 def with_contents(listing: FileList, contents: Mapping[str, bytes]) -> FileList:

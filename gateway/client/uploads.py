@@ -14,6 +14,7 @@ from urllib.parse import quote
 import msgspec
 
 from gateway.client import digests
+from gateway.client.batches import in_batches
 from gateway.client.connection import Call, Connection
 from gateway.client.errors import Refused
 from gateway.client.transfers import PIECE_BYTES, Progress, TotalProgress, job_url
@@ -58,7 +59,9 @@ _Report = Callable[[_File, int, int], None]
 
 def upload(connection: Connection, uploads: Iterable[Upload], progress: Progress, total: TotalProgress) -> None:
     """Upload the files of one submission. Many jobs with little to send go in parallel, as each waits for the disk."""
-    batches = [batch for files in _measured(uploads) for batch in _batches(files)]
+    batches: list[list[_File]] = []
+    for files in _measured(uploads):
+        batches += in_batches(files, MAX_FILES_AT_ONCE, _listed_size, _MAX_LIST_BYTES)
     meter = _Meter(itertools.chain(*batches), progress, total)
     leading, others = _leading(batches)
     at_once = min(len(others) // _JOBS_PER_CONNECTION, _MAX_AT_ONCE)
@@ -98,17 +101,8 @@ def _measure(source: Path | bytes, *, afresh: bool = False) -> tuple[int, str]:
         return digests.measure(source, afresh=afresh)
 
 
-def _batches(files: list[_File]) -> Iterator[list[_File]]:
-    """Split a job's files into lists that are short enough for one request."""
-    batch: list[_File] = []
-    size = 0
-    for file in files:
-        if len(batch) == MAX_FILES_AT_ONCE or size > _MAX_LIST_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(file)
-        size += len(msgspec.json.encode(file.upload.name))
-    yield batch
+def _listed_size(file: _File) -> int:
+    return len(msgspec.json.encode(file.upload.name))
 
 
 def _leading(batches: list[list[_File]]) -> tuple[list[list[_File]], list[list[_File]]]:
@@ -173,7 +167,7 @@ class _Sender:
         try:
             self._send_missing(files)
         except Refused as refusal:
-            if refusal.fault.cause is Cause.UNSUPPORTED:  # The gateway, or the job, is of an earlier version.
+            if refusal.fault.cause is Cause.UNSUPPORTED:  # The job is from before the gateway had an input store.
                 for file in files:
                     url = f"{job_url(file.upload.job_id)}/files/{quote(file.upload.name)}"
                     self.connection.send(self._put(url, b"", {file: 0}), HTTPResponse.read)

@@ -4,10 +4,10 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
 from threading import RLock
 
 from gateway.client import Client, JobError, JobRecord, Order, Refused, State, Until
+from gateway.client.batches import in_batches
 from gateway.client.receipts import whole_job
 from gateway.client.results import Collector
 from gateway.client.tasks import ENDED_TASKS
@@ -71,7 +71,7 @@ class Ledger:
         """Give an order to each of the session's jobs and arrays that has not ended."""
         with self._lock:
             ids = list(self._left)
-        for some in _batches(ids):
+        for some in in_batches(ids, _IDS_PER_CALL):
             self.client.control(order, *(job.id for job in self.client.statuses(some) if job.state not in ENDED))
 
     def synchronize(self, job_ids: Sequence[str], timeout: float | None) -> None:
@@ -155,7 +155,7 @@ class Ledger:
             ended = {number: task_id(array_id, number) for number in self.client.tasks(array_id).numbers(*ENDED_TASKS)}
             new = [n for n, each in ended.items() if each not in self._ended and (each in own or each in wanted)]
             yield from self.client.task_files(array_id, new)
-        for some in _batches(each for each in wanted if each == whole_job(each)):
+        for some in in_batches((each for each in wanted if each == whole_job(each)), _IDS_PER_CALL):
             yield from ((job, None) for job in self.client.statuses(some) if job.state in ENDED)
 
     def _fetch(self, job: JobRecord, listing: FileList | JobError | None) -> None:
@@ -184,7 +184,7 @@ class Ledger:
             self._to_remove[job_id] = None
 
     def _remove_reaped(self) -> None:
-        for some in _batches(self._to_remove):
+        for some in in_batches(self._to_remove, _IDS_PER_CALL):
             self.client.control(Order.CLEAN, *some)
         self._to_remove.clear()
 
@@ -195,9 +195,3 @@ class Ledger:
 
 def _deadline(timeout: float | None) -> float:
     return time.monotonic() + (math.inf if timeout is None else timeout)
-
-
-def _batches(job_ids: Iterable[str]) -> Iterator[list[str]]:
-    remaining = iter(job_ids)
-    while some := list(islice(remaining, _IDS_PER_CALL)):
-        yield some

@@ -31,9 +31,10 @@ def command(name: str, ce: str | None, follow: bool, stderr: bool) -> None:
     screen = Screen(sys.stdout)
     stream: Stream = "stderr" if stderr else "stdout"
     (job,) = client.statuses([job_id])
-    pieces = (
-        client.output(job_id, stream, follow=follow) if job.tasks is None else _of_tasks(client, job_id, stream, follow)
-    )
+    if job.tasks is None:
+        pieces = client.output(job_id, stream, follow=follow)
+    else:
+        pieces = _of_tasks(client, job_id, stream, follow)
     for piece in pieces:
         screen.write(piece)
 

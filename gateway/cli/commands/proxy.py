@@ -10,7 +10,7 @@ import click
 
 from gateway.cli.credential_reports import print_credential
 from gateway.cli.failures import Command
-from gateway.cli.job_options import DURATION
+from gateway.cli.quantities import DURATION
 from gateway.cli.terminal import clock
 from gateway.client.credentials import Proxy, find_identity, proxy_path
 from jobmanagers.faults import Cause, JobError, using_file

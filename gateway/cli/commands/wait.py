@@ -8,8 +8,8 @@ import click
 
 from gateway.cli.failures import WaitingCommand
 from gateway.cli.job_names import ask_gateways, ce_option, find_records, jobs_argument
-from gateway.cli.job_options import DURATION
 from gateway.cli.job_reports import exit_code, print_jobs
+from gateway.cli.quantities import DURATION
 from gateway.cli.task_reports import TaskProgress
 from gateway.cli.terminal import STATUS_LINE, json_option, note, print_json
 from gateway.client import Client, JobRecord

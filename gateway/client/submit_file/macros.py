@@ -187,9 +187,10 @@ class Macros:
             return self._replacement(use)
         except _Varies:
             is_plain = use["name"] is not None and use["default"] is None
-        column = (
-            self._variables[key_of(use["name"])] if is_plain else self._for_each_job(lambda: self._replacement(use))
-        )
+        if is_plain:
+            column = self._variables[key_of(use["name"])]
+        else:
+            column = self._for_each_job(lambda: self._replacement(use))
         if not isinstance(column, range) and "$" in "".join(map(str, column)):
             raise _Varies  # The values have macros of their own.
         self._marks[use[0]] = self._mark(column)

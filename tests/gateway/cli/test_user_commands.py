@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import gateway.cli
 from gateway.cli import SECTIONS, main
-from gateway.cli.job_options import DURATION, SIZE
+from gateway.cli.quantities import DURATION, SIZE
 from gateway.cli.terminal import Screen
 from tests.lab import GRIDGATE, succeeded
 
