@@ -1,6 +1,6 @@
 """The options and arguments that name a gateway and its jobs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -79,21 +79,25 @@ def find_job(ce: str | None, name: str) -> tuple[Client, str]:
     if "://" in name and (job_id := job_id_in(name.strip())):
         return connect(_gateway_of(name, ce)), job_id
     short_id, _, gateway = name.partition("@")
-    if (
-        short_id.strip()
-        and not (gateway or ce)
-        and len(known := {address for address, _ in submitted_jobs(short_id)}) == 1
-    ):
-        gateway = known.pop()
+    if short_id.strip() and not (gateway or ce):
+        known = {address for address, _ in submitted_jobs(short_id)}
+        if len(known) == 1:
+            gateway = known.pop()
     client = connect(gateway or ce)
     return client, client.resolve(short_id)
 
 
 def find_records(ce: str | None, names: Iterable[str]) -> list[tuple[Client, JobRecord]]:
     """Return the jobs' clients and records, in the same order. This takes one call to each gateway."""
-    named = [find_job(ce, name) for name in names]
-    found = {client: iter(client.statuses(ids)) for client, ids in by_gateway(named).items()}
-    return [(client, next(found[client])) for client, _ in named]
+    return ask_gateways([find_job(ce, name) for name in names], Client.statuses)
+
+
+def ask_gateways(
+    jobs: Sequence[tuple[Client, str]], ask: Callable[[Client, list[str]], list[JobRecord]]
+) -> list[tuple[Client, JobRecord]]:
+    """Ask each gateway for the records of its jobs, and return them all in the order of `jobs`."""
+    found = {client: iter(ask(client, ids)) for client, ids in by_gateway(jobs).items()}
+    return [(client, next(found[client])) for client, _ in jobs]
 
 
 def order_jobs(ce: str | None, names: Iterable[str], order: Order) -> None:

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from click.core import ParameterSource
 from gateway.cli.builds import Builds
 from gateway.cli.hints import rewording
 from gateway.cli.job_names import Placed, ce_option, collector_option, completing, connect, find_job, full_name
+from gateway.cli.quantities import DURATION, SIZE
 from gateway.cli.terminal import note
 from gateway.client import Broker, Client, EarlierResult, JobError, Needs, Request, command, from_rsl, query_offers
 from gateway.client.arrays import has_placeholder, new_array
@@ -27,7 +28,6 @@ from gateway.client.grouping import group_alike
 from gateway.client.input_files import inner_path
 from gateway.client.request import Wording
 from gateway.client.submit_file import sources
-from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submit_file.requests import CLUSTERS, from_submit_file
 from gateway.languages.rsl import parser
 from infoprovider.support.quoting import printable
@@ -37,32 +37,10 @@ from jobmanagers.faults import using_file
 JOB_CONTEXT = {"allow_interspersed_args": False}
 
 
-class Quantity(click.ParamType[float]):
-    """An option's type for one or more numbers with units, such as 1h30m."""
-
-    def __init__(self, name: str, units: Mapping[str, float], examples: str) -> None:
-        self.name = name
-        self._units = units
-        self._examples = examples
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).lower().replace(" ", "")
-        terms = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?)([a-z]+)", text)
-        is_well_formed = "".join(map("".join, terms)) == text and all(unit in self._units for _, unit in terms)
-        total = sum(float(number) * self._units.get(unit, 0) for number, unit in terms)
-        if not is_well_formed or not total:
-            self.fail(f"{value!r} is not a {self.name} with its unit, such as {self._examples}", param, ctx)
-        return total
-
-
-_SECONDS = {1: "s sec", 60: "m min mins minute minutes", 3600: "h hr hour hours", 86400: "d day days"}
-DURATION = Quantity("duration", {unit: n for n, units in _SECONDS.items() for unit in units.split()}, "90m or 2h")
-SIZE = Quantity(
-    "size", {unit + end: 1024.0**n for n, unit in enumerate("kmgt", -1) for end in ("", "b", "ib")}, "500M or 4G"
-)
-
 _PATH = click.Path(readable=False)  # The shell completes it, and the request checks it.
 _JOB = completing("job")
+# JOB:PATH, where the job may end in @HOST:PORT or @SITE. HOST:PORT with no path is a mistake, not a site and a path.
+_JOB_AND_PATH = r"([^:@]+(?:@(?:\[[^]]*]|[^:]*):[0-9]+|@[^:]+(?!:[0-9]+\Z))?):(.+)"
 
 _OPTIONS = [
     ce_option,
@@ -163,8 +141,8 @@ class JobOptions:
             requests = self._as_array([each.needing(needs) for each in read], needs)
         else:
             each, earlier = self.each_platform, self._earlier_results
-            requests = [command(self.words, needs, array=self.array, each_platform=each, earlier_results=earlier)]
-            requests = [replace(requests[0], wording=Wording("options"))]
+            request = command(self.words, needs, array=self.array, each_platform=each, earlier_results=earlier)
+            requests = [replace(request, wording=Wording("options"))]
         requests = list(map(self._amended, requests))
         if key or self.throttle:
             requests = [group.request for group in group_alike(requests)]
@@ -192,8 +170,7 @@ class JobOptions:
             placed = Broker(query_offers(collector), connect).submit_all(requests)
             return [Placed(client, job, request) for (client, job), request in zip(placed, requests, strict=True)]
         client = connect(self.ce)
-        with naming_lines(requests):
-            return [Placed(client, job, group.request) for group, job in client.submit_grouped(requests)]
+        return [Placed(client, job, group.request) for group, job in client.submit_grouped(requests)]
 
     def name_of(self, placed: Placed) -> str:
         """Return what names the job in a later command. That includes its gateway, if a collector chose it."""
@@ -232,11 +209,9 @@ class JobOptions:
         environment = dict(map(_variable, self.variables))
         stdin = self._own_stdin if self.stdin == "-" else self.stdin
         request = request.having(inputs=self.inputs, outputs=self.outputs, stdin=stdin, environment=environment)
-        program = request.sent_program
-        paths = {program: str(request.uploads[program]).removeprefix(f"{os.getcwd()}/")} if program else {}
         return replace(
             request,
-            wording=msgspec.structs.replace(request.wording, options=self._given, paths=paths),
+            wording=msgspec.structs.replace(request.wording, options=self._given),
             name=self.name or request.name,
             delegate=self.delegate or request.delegate,
             retries=request.retries if self.retries is None else self.retries,
@@ -265,7 +240,7 @@ class JobOptions:
     def _earlier_results(self) -> list[EarlierResult]:
         results = []
         for text in self.input_from:
-            if not (found := re.fullmatch(r"([^:@]+(?:@(?:\[[^]]*]|[^:]*):[0-9]+)?):(.+)", text, re.DOTALL)):
+            if not (found := re.fullmatch(_JOB_AND_PATH, text, re.DOTALL)):
                 raise click.BadParameter(f"{text!r} is not JOB:PATH, such as 5d41:out", param_hint="--input-from")
             results.append(EarlierResult(self._earlier_job(found[1]), inner_path(found[2])))
         return results

@@ -19,13 +19,16 @@ from gateway.client.connection import Call, Connection
 from gateway.client.credentials import Identity, Proxy, find_ca_dir, find_identity, find_proxy
 from gateway.client.errors import Refused
 from gateway.client.grouping import Group
+from gateway.client.input_files import check_utf8
+from gateway.client.own_names import with_own_names
 from gateway.client.receipts import Receipts, whole_job
 from gateway.client.request import Needs, Request
+from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submitting import Submitter
 from gateway.client.tasks import Tasks, task_ids, with_contents
 from gateway.client.transfers import Progress, TotalProgress, job_url
 from gateway.model import documents
-from gateway.model.documents import FileList, FileRecord, JobRecord, Order, Problem, Until
+from gateway.model.documents import FileList, FileRecord, JobRecord, Order, Problem, Result, Until
 from infoprovider.support.quoting import printable
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.states import ENDED, State
@@ -127,7 +130,8 @@ class Client:
 
     def submit_grouped(self, requests: Sequence[Request]) -> list[tuple[Group, JobRecord]]:
         """Do as `submit_all` does, but return each job or array that was made, with what was sent for it."""
-        return self._submitter.submit(requests)
+        with naming_lines(requests):
+            return self._submitter.submit(requests)
 
     def status(self, job_id: str) -> JobRecord:
         """Return the job's record, with `why` it is in its state."""
@@ -135,7 +139,15 @@ class Client:
 
     def statuses(self, job_ids: Sequence[str]) -> list[JobRecord]:
         """Return the jobs' records, in the same order. This takes one call, but the records have no `why`."""
-        return self._query(documents.Query(list(job_ids)))
+        return list(map(job_or_raise, self._query(documents.Query(list(job_ids)))))
+
+    def explain(self, job: JobRecord) -> str:
+        """Return why the job failed, or else the record's `why`, with your own names for its files.
+
+        The record itself has the gateway's text, with the site's paths.
+        """
+        message = job.failure.message if job.failure else job.why
+        return printable(with_own_names(message or "", self.receipts.wording(job).paths))
 
     def tasks(self, array_id: str, *, ended: int | None = None, timeout: float = _POLL_SECONDS) -> Tasks:
         """Return an array's record, and the numbers of its tasks in each state.
@@ -152,7 +164,7 @@ class Client:
     def task_records(self, array_id: str, numbers: Iterable[int]) -> Iterator[JobRecord]:
         """Yield the records of these tasks of an array, but not of those that have been removed."""
         for ids in task_ids(array_id, numbers):
-            for result in ask_results(self._connection, post("/api/status", documents.Query(ids)), len(ids)):
+            for result in self._query(documents.Query(ids)):
                 if not (result.error and result.error.cause is Cause.UNKNOWN_JOB):
                     yield job_or_raise(result)
 
@@ -200,6 +212,7 @@ class Client:
 
         A task's number may follow, as in `ab12.17`. An id that is already whole is returned without asking the gateway.
         """
+        check_utf8(short_id)
         prefix, dot, task = short_id.strip().lower().partition(".")
         if len(prefix) >= _ID_LENGTH:
             return prefix + dot + task
@@ -235,7 +248,8 @@ class Client:
         if until is Until.ANY_ENDED:
             seconds = max(min(end - time.monotonic(), _POLL_SECONDS), 0)
         while waiting:
-            jobs |= zip(waiting, self._query(documents.Query(waiting, seconds, until)), strict=True)
+            results = self._query(documents.Query(waiting, seconds, until))
+            jobs |= zip(waiting, map(job_or_raise, results), strict=True)
             waiting = [each for each in waiting if jobs[each].state not in ENDED]
             if until is Until.ANY_ENDED and len(waiting) < len(job_ids):
                 break
@@ -355,7 +369,7 @@ class Client:
     def _forget(self, cleaned: Sequence[str]) -> None:
         """Delete the receipts of jobs that have been cleaned, and of arrays that have gone with their last tasks."""
         arrays = list({whole_job(job_id) for job_id in cleaned}.difference(cleaned))
-        results = ask_results(self._connection, post("/api/status", documents.Query(arrays)), len(arrays))
+        results = self._query(documents.Query(arrays))
         gone = [array for array, result in zip(arrays, results, strict=True) if result.error]
         for job_id in (*gone, *(each for each in cleaned if each == whole_job(each))):
             self.receipts.forget(job_id)
@@ -367,7 +381,5 @@ class Client:
             raise JobError(Cause.NOT_AUTHORISED, "there is no proxy to give the job; make one with `gridgate proxy`")
         return delegate(self._connection, proxy)
 
-    def _query(self, query: documents.Query) -> list[JobRecord]:
-        return [
-            job_or_raise(each) for each in ask_results(self._connection, post("/api/status", query), len(query.ids))
-        ]
+    def _query(self, query: documents.Query) -> list[Result]:
+        return ask_results(self._connection, post("/api/status", query), len(query.ids))

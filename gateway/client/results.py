@@ -192,7 +192,7 @@ class Collector:
         """Append the job's events to its log, once for each time that it has ended."""
         copies, entry = self._client.receipts.copies(job.id), Path(os.sep, "events", job.id)
         if copies.at(entry) != (written := Copy(job.id, str(job.ended_at), "")):
-            append_events(log, job, process)
+            append_events(log, job, process, self._client.explain(job))
             copies.add(entry, written)
 
 
@@ -247,8 +247,7 @@ def _listing(client: Client, job_id: str, only: list[str]) -> FileList:
     for path in paths:
         if not enclosing(path.rpartition("/")[0], paths):
             listing = client.listing(job_id, path)
-            # An older gateway lists everything, whatever path it is asked about.
-            joined.files.extend(file for file in listing.files if enclosing(local_name(file), [path]))
+            joined.files.extend(listing.files)
             joined.empty_folders.extend(listing.empty_folders)
             joined.skipped.extend(listing.skipped)
     return joined
