@@ -82,7 +82,7 @@ class Commands(Stopwatch):
         self.rest.wait(job)
         assert len(self.gridgate("get (files)", "get", "--remove", "--to", "got", job, "many").split()) == count
 
-        (self.folder / "one").write_bytes(b"0123456789abcde\n" * (size // 16))
+        (self.folder / "one").write_text(os.urandom(size // 2).hex())
         job = self.gridgate("submit --input (bytes)", "submit", "--queue", "fork", "-i", "one", "cat", "one").strip()
         self.rest.wait(job)
         assert len(self.gridgate("output (bytes)", "output", job)) == size

@@ -156,7 +156,11 @@ class JobOptions:
         """Submit the requests to the gateway, or to the best sites that the collector knows."""
         with rewording(requests[0].wording, self._client):
             placed = self._place(requests)
-        if seconds := max(each.time_limit for each in requests):
+        # A queue's default limit says little of how long a job takes. It counts only if the job itself has a proxy.
+        limits = [each.time_limit for each in requests]
+        if any(each.delegate for each in requests):
+            limits += [each.job.max_wall_seconds or 0 for each in placed]
+        if seconds := max(limits):
             from gateway.cli.credential_reports import warn_of_expiry
 
             warn_of_expiry(requests, seconds)

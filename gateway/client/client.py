@@ -23,6 +23,7 @@ from gateway.client.input_files import check_utf8
 from gateway.client.own_names import with_own_names
 from gateway.client.receipts import Receipts, whole_job
 from gateway.client.request import Needs, Request
+from gateway.client.small_files import fetch_small
 from gateway.client.submit_file.refusals import naming_lines
 from gateway.client.submitting import Submitter
 from gateway.client.tasks import Tasks, task_ids, with_contents
@@ -311,6 +312,10 @@ class Client:
                 raise Refused(Problem(Cause.UNUSABLE_FILE, message))
             self.warn(message)
         return listing.files
+
+    def small_files(self, job_id: str, files: Iterable[FileRecord]) -> dict[str, FileRecord]:
+        """Fetch those of a job's files that are small, in one call. Return them by their URLs, for `draft`."""
+        return fetch_small(self._connection, job_id, files)
 
     def draft(
         self, file: FileRecord, folder: int, target: Path, count: Callable[[int], None]

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
+from gateway.client.batches import in_batches
 from gateway.client.client import Client
 from gateway.client.copies import Copy
 from gateway.client.input_files import inner_path
 from gateway.client.saving import Place, make_folder, save, stamp_at
-from gateway.model.documents import FileRecord, Skipped
+from gateway.model.documents import MAX_CONTENTS, MAX_CONTENTS_BYTES, FileRecord, Skipped
 from jobmanagers.faults import Cause, JobError
 
 _MAX_NAMED = 10  # files that are named in warnings, of each kind
@@ -60,6 +61,7 @@ class Fetch:
 
     def __init__(self, client: Client, job_id: str, ended_at: float | None, own_folder: Path, troubles: Troubles):
         self._client = client
+        self._job_id = job_id
         self._copies = client.receipts.copies(job_id)
         self._ended_at = ended_at
         self._own_folder = own_folder
@@ -70,9 +72,12 @@ class Fetch:
     def files(self, wanted: Sequence[tuple[FileRecord, Place]]) -> list[Path | None]:
         """Save each file in its place, or in the job's own folder if that is taken. A path is None after a failure."""
         self._moved, self._total, paths = 0, sum(file.size for file, _ in wanted), []
-        for file, place in wanted:
-            paths.append(self._file(file, place))
-            self._moved += file.size
+        for batch in in_batches(wanted, MAX_CONTENTS, lambda each: each[0].size, MAX_CONTENTS_BYTES):
+            missing = (file for file, place in batch if not self._is_current(file, self.earlier_copy(file, place)))
+            fetched = self._client.small_files(self._job_id, missing)
+            for file, place in batch:
+                paths.append(self._file(fetched.get(file.url, file), place))
+                self._moved += file.size
         if self._total:
             self._count(0)
         return paths
@@ -106,14 +111,20 @@ class Fetch:
 
     def _save(self, file: FileRecord, place: Place) -> bool:
         """Save the file unless it is there already. Return False if something that must be kept is in the way."""
-        version, copy = f"{file.size} {file.modified} {self._ended_at}", self.earlier_copy(file, place)
-        if copy and copy.version == version:
+        copy = self.earlier_copy(file, place)
+        if self._is_current(file, copy):
             self.unchanged.append(place.path)
             return True
         stamp = save(self._client, file, place, copy.stamp if copy else None, self._count)
         if stamp:
-            self._copies.add(place.path, Copy(file.url, version, stamp))
+            self._copies.add(place.path, Copy(file.url, self._version(file), stamp))
         return stamp is not None
+
+    def _version(self, file: FileRecord) -> str:
+        return f"{file.size} {file.modified} {self._ended_at}"
+
+    def _is_current(self, file: FileRecord, copy: Copy | None) -> bool:
+        return copy is not None and copy.version == self._version(file)
 
     def _places(self, wanted: Place, name: str) -> Iterator[Place]:
         """Yield the places to try, in order and without end."""

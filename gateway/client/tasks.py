@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from heapq import merge
-from urllib.parse import quote
 
 import msgspec
 
 from gateway.client.batches import in_batches
-from gateway.client.transfers import FileInHand
+from gateway.client.small_files import in_hand
 from gateway.model.documents import FileList, JobRecord, TaskState
 from jobmanagers.arrays import read_numbers, task_id
 
@@ -47,10 +46,5 @@ def task_ids(array_id: str, numbers: Iterable[int]) -> Iterator[list[str]]:
 
 def with_contents(listing: FileList, contents: Mapping[str, bytes]) -> FileList:
     """Return the listing with each file whose content has come as a `FileInHand`."""
-    files = []
-    for file in listing.files:
-        content = contents.get(file.path, b"")
-        # A name that is not UTF-8 is listed with escapes, and may then look like another file's.
-        is_at_hand = len(content) == file.size and file.url.endswith(quote(file.path))
-        files.append(FileInHand(**msgspec.structs.asdict(file), content=content) if is_at_hand else file)
+    files = [in_hand(file, contents.get(file.path, b"")) for file in listing.files]
     return msgspec.structs.replace(listing, files=files)

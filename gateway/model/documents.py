@@ -170,6 +170,7 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     tasks: dict[TaskState, int] | None = None  # of an array: how many are in each state
     task: int | None = None  # of a task: its number
     schedd: str | None = None  # that gave `batch_id`, unless it is the site's default one
+    max_wall_seconds: int | None = None  # its time limit: the one that it asks for, or else its queue's default
 
 
 class TaskList(Struct, frozen=True):

@@ -288,6 +288,7 @@ def test_htcondor_23_works_with_default_settings(site):
 
 
 def test_a_schedd_that_will_not_authenticate_the_gateway_is_trouble_and_fails_no_job(site):
+    need_root("a pool that does not run in the job's own account")
     rest = site(Pool([LINUX], release=OLD, settings={"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"}))
     job = rest.script("true")
     wait_until(lambda: rest.get("/health").json["status"] == "degraded", "the trouble to show")

@@ -1,4 +1,4 @@
-"""Campaigns from the command line, against a gateway with no pool. tests/peers/test_campaign.py has the mixed pool."""
+"""Campaigns from the command line, against a gateway with no pool. test_client_pool.py has the mixed pool."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The user's commands, against a gateway with no pool. tests/peers/test_user_guide.py takes them to each platform."""
+"""The user's commands, against a gateway with no pool. test_user_guide.py takes them to each platform."""
 
 import json
 import os

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.lab import IS_ROOT, Gate, Gateway, GramClient, need_root, shell, succeeded, wait_until
+from tests.lab.needs import need_in_jobs
 
 
 @pytest.fixture
@@ -134,6 +135,7 @@ def test_a_job_whose_supervisor_was_killed_while_the_gateway_was_down_is_ended_a
 
 @pytest.mark.parametrize("how", ["the agent is killed", "the gateway is stopped"])
 def test_a_transfer_does_not_outlive_its_agent(start, credentials, alice, how):
+    need_in_jobs("globus-url-copy")
     client = GramClient(alice, start(Gateway(credentials)))
     with socket.create_server(("127.0.0.1", 0)) as silent_server:
         url = f"gsiftp://127.0.0.1:{silent_server.getsockname()[1]}/input"

@@ -158,6 +158,7 @@ class Api:
             signal=outcome.signal,
             failure=problem(job.fault) if job.fault else None,
             wall_seconds=outcome.wall_time,
+            max_wall_seconds=description.resources.wall_time,
             cpu_seconds=outcome.cpu_time,
             memory_mib=outcome.memory,
             host=status.host or None,

@@ -64,3 +64,12 @@ def test_a_job_that_may_outlast_the_credential_is_submitted_with_a_warning(gridg
     result = gridgate("submit", "--ce", "lab", *words)
     assert (result.exit_code, bool(result.stderr)) == (0, bool(warning))
     assert warning in result.stderr
+
+
+def test_the_warning_counts_the_limit_that_the_queue_gives_a_job_with_a_proxy(gridgate, lab, local_gateway):
+    with local_gateway.config_file.open("a") as settings:
+        settings.write(f"[queues.fork]\ndefault_wall_seconds = {30 * 86400}\n")
+    assert local_gateway.admin("reload").exit_code == 0
+    for words in (["--delegate", "true"], ["--delegate", "--array", "1-2", "true"]):
+        assert "before the job's time limit of 30d" in gridgate("submit", "--ce", "lab", *words).stderr
+    assert gridgate("submit", "--ce", "lab", "true").stderr == ""
