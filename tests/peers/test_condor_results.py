@@ -25,7 +25,7 @@ def rest(credentials):
     machines.append(replace(MACHINES["linux-big"], uid_domain="elsewhere.example"))
     settings = {"queues": {"short": {"max_wall_seconds": 9}}}
     with (
-        Pool(machines) as pool,
+        Pool(machines, settings={"SHADOW_CHECKPROXY_INTERVAL": 1}) as pool,
         Gateway(credentials, pool, settings) as gateway,
         Rest(gateway, credentials.alice) as rest,
     ):
@@ -66,6 +66,29 @@ def test_links_pipes_and_locked_files_do_not_spoil_the_results(rest):
         assert rest.wait(job)["state"] == "done", (place, rest.job(job))
         assert results(rest, job) == {"lib/a": b"1\n", "short": b"1\n", "locked/b": b"2\n", "out": b"", "err": b""}
         assert rest.file(job, "lib64/a") == b"1\n"
+
+
+@pytest.mark.parametrize("fields", [{}, {"array": {"tasks": "1"}}], ids=["job", "array"])
+def test_a_file_named_proxy_and_the_credential_leave_each_other_alone(rest, fields):
+    script = 'cat proxy; echo result >proxy; grep -c "BEGIN.*PRIVATE KEY" "$X509_USER_PROXY"'
+    jobs = everywhere(rest, script, files={"proxy": "input\n"}, delegation=rest.delegate(), **fields)
+    for place, job in jobs.items():
+        assert rest.wait(job)["state"] == "done", (place, rest.job(job))
+        found = results(rest, f"{job}.1" if fields else job)
+        assert found == {"out": b"input\n1\n", "err": b"", "proxy": b"result\n"}, place
+
+
+def test_a_renewed_proxy_reaches_a_job_that_has_its_own_file_named_proxy(rest):
+    script = """
+        first=$(cat "$X509_USER_PROXY"); echo begun
+        while [ "$(cat "$X509_USER_PROXY")" = "$first" ]; do sleep 0.2; done; cat proxy"""
+    delegation = rest.delegate()
+    job = rest.script(script, PLACES["a Mac"], files={"proxy": "input\n"}, delegation=delegation)
+    wait_until(lambda: rest.get(f"/api/jobs/{job}/output/stdout").body == b"begun\n", "its output")
+    time.sleep(1)  # HTCondor notices a renewal by the file's time, in whole seconds.
+    rest.delegate(delegation)
+    wait_until(lambda: rest.job(job)["state"] == "done", "the job to see the new proxy")
+    assert results(rest, job) == {"out": b"begun\ninput\n", "err": b""}
 
 
 def test_an_unchanged_input_is_not_sent_back(rest):

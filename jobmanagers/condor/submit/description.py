@@ -7,7 +7,6 @@ Until then those tests are false, so that condor_q shows the job's own program.
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 import htcondor2
 
@@ -19,6 +18,7 @@ from jobmanagers.condor.placement import needs
 from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.condor.submit import file_transfer, wrapper
 from jobmanagers.condor.submit.arrays import ARRAY_ID
+from jobmanagers.condor.submit.scratch_names import check_scratch_names
 from jobmanagers.condor.submit.streams import stream_parts
 from jobmanagers.condor.tracking.holds import LIMIT_SUBCODES
 from jobmanagers.condor.tracking.usage import USAGE_ATTRIBUTES, USAGE_LINES, with_machine_attributes
@@ -49,11 +49,7 @@ def check_values(job: JobDescription, plan: Plan) -> None:
             if not file_transfer.can_be_listed(name):
                 raise JobError(Cause.UNSUPPORTED, f"HTCondor cannot transfer a file named {name!r}; rename it")
     if plan.transfer is not TransferMode.NO:
-        paths: dict[str, Path] = {}
-        for name, path in file_transfer.sent_files(job, plan.options):
-            if paths.setdefault(name, path) != path:
-                message = f"{paths[name]} and {path} would both be named {name!r} on the job's machine; rename one"
-                raise JobError(Cause.UNSUPPORTED, message)
+        check_scratch_names(job, plan)
     for stem in stream_parts(job).values():
         check_site_path(stem)
     for key, value in _requested_lines(job, plan).items():
@@ -72,7 +68,7 @@ def submit_description(job_id: str, job: JobDescription, plan: Plan, log: str) -
         "universe": plan.options.universe.value,
         **_program(job, plan),
         **_environment(job, plan),
-        **_identity(job),
+        **_identity(job, plan),
         **_streams(job, plan),
         **_size(job, plan),
         **_transfer(job, plan),
@@ -184,7 +180,7 @@ def _environment(job: JobDescription, plan: Plan) -> Lines:
     return {"MY.Environment": f"{_AWAY} ? ({away}) : {string(shared)}"}
 
 
-def _identity(job: JobDescription) -> Lines:
+def _identity(job: JobDescription, plan: Plan) -> Lines:
     """Return the lines that say whose job it is, and that name its proxy.
 
     The schedd reads the proxy at submission, for attributes such as x509userproxysubject, and HTCondor transfers it.
@@ -192,9 +188,9 @@ def _identity(job: JobDescription) -> Lines:
     which fails with some builds of OpenSSL.
     """
     lines = {f"MY.{name}": value for name, value in identity_attributes(job).items()}
-    if job.proxy:
+    if proxy := file_transfer.proxy_path(job, plan):
         lines[f"MY.{_MATCHED}"] = _once_matched("true")
-        lines["MY.x509userproxy"] = f"({_MATCHED} is true && {_AWAY} isnt true) ? undefined : {string(job.proxy)}"
+        lines["MY.x509userproxy"] = f"({_MATCHED} is true && {_AWAY} isnt true) ? undefined : {string(proxy)}"
     return lines
 
 

@@ -11,9 +11,10 @@ from jobmanagers.condor.placement.planner import Plan
 from jobmanagers.description import JobDescription
 from jobmanagers.tasks import AT_TOP, beside_spool
 
-# Names in the job's spool. The first two are also sent to the machine.
+# Names in the job's spool. The first three are also sent to the machine.
 WRAPPER = ".gridgate-run"
 PROGRAM_LINK = ".gridgate-program"  # a link to a program whose own name HTCondor cannot transfer
+PROXY_LINK = ".gridgate-proxy"  # a link to the proxy, whose own name a job may want for one of its files
 RETURNED = "returned"  # receives the machine's scratch folder
 
 _CHOOSES_OUTPUTS = {"transfer_output_files", "transfer_output_remaps"}
@@ -23,6 +24,21 @@ _LISTS_OF_INPUTS = ("transfer_input_files", "jar_files", "container_image")
 def wrapper_path(job: JobDescription) -> str:
     """Return where the job's wrapper is. All tasks that came with an array have the same one."""
     return os.path.join(job.task.array_spool if job.task and job.came_with_array else job.spool, WRAPPER)
+
+
+def proxy_link(job: JobDescription) -> str:
+    """Return where the link to the job's proxy is, if it has one: beside its wrapper."""
+    return os.path.join(os.path.dirname(wrapper_path(job)), PROXY_LINK)
+
+
+def proxy_path(job: JobDescription, plan: Plan) -> str:
+    """Return the path from which HTCondor sends the proxy and its renewals, or "" if the job has no proxy.
+
+    The proxy keeps that name in the scratch folder. Only a job with a wrapper has the link.
+    """
+    if job.proxy and plan.transfer is not TransferMode.NO and plan.options.universe.is_native:
+        return proxy_link(job)
+    return job.proxy or ""
 
 
 def returns_everything(options: CondorOptions) -> bool:
@@ -93,8 +109,11 @@ def preserves_paths(job: JobDescription, options: CondorOptions) -> bool:
 
 def _listed_outputs(job: JobDescription, options: CondorOptions) -> list[str]:
     """Return the outputs that must be listed for HTCondor. It brings back stdout and stderr without that."""
-    if returns_everything(options):
-        return []
+    return [] if returns_everything(options) else declared_outputs(job)
+
+
+def declared_outputs(job: JobDescription) -> list[str]:
+    """Return the names of the outputs that the job leaves in its directory, apart from stdout and stderr."""
     streams = _names(job, (job.stdout, job.stderr))
     return [name for name in _names(job, job.outputs) if not os.path.isabs(name) and name not in streams]
 

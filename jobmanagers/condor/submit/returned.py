@@ -14,7 +14,8 @@ from pathlib import Path
 
 from jobmanagers.condor.options.parsing import parse_options
 from jobmanagers.condor.submit.arrays import as_sent
-from jobmanagers.condor.submit.file_transfer import RETURNED, sent_files
+from jobmanagers.condor.submit.file_transfer import PROXY_LINK, RETURNED, proxy_link, sent_files
+from jobmanagers.condor.submit.scratch_names import RESERVED
 from jobmanagers.description import JobDescription
 from jobmanagers.faults import Cause, JobError, describe_error, using_file
 from jobmanagers.tasks import beside_spool
@@ -23,11 +24,8 @@ _MAX_PROXY_BYTES = 1 << 20
 # wrapper.sh writes these.
 _NOT_STARTED = ".gridgate-not-started"
 _LISTS_OF_LINKS = ".gridgate-links*"
-# HTCondor's and the gateway's own files in the scratch folder.
-_NOT_RESULTS = re.compile(
-    r"_condor_std(out|err)|\.condor_.*|\.chirp\.config|condor_exec\.exe|jvm\.(start|end)"
-    r"|\.gridgate(-run|-program|-links.*|-not-started)?"
-)
+# Besides the reserved names, HTCondor leaves these in some versions and universes.
+_NOT_RESULTS = re.compile(rf"{RESERVED.pattern}|\.condor_.*|condor_exec\.exe|jvm\.(start|end)")
 
 
 def prepare_folder(job: JobDescription) -> None:
@@ -86,6 +84,7 @@ class _Mover:
         self._sent.update(sent_files(sent, parse_options(job)))
         self._replaceable = {*self._sent.values(), *(Path(os.path.normpath(path)) for path in job.outputs)}
         self._streams = {Path(os.path.normpath(path)) for path in (job.stdout, job.stderr)}
+        self._proxy_name = PROXY_LINK if os.path.islink(proxy_link(job)) else os.path.basename(job.proxy or "")
         self.errors: list[str] = []
 
     @contextmanager
@@ -129,7 +128,7 @@ class _Mover:
 
     def _is_proxy(self, path: Path) -> bool:
         """Tell whether this is the job's proxy, and not a result of that name. HTCondor may have delegated it anew."""
-        if path.name != os.path.basename(self._job.proxy or "") or not path.is_file():
+        if path.name != self._proxy_name or not path.is_file():
             return False
         with path.open("rb") as file:
             return b"PRIVATE KEY-----" in file.read(_MAX_PROXY_BYTES)

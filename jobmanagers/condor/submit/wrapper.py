@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 from infoprovider.support.values import replace
@@ -15,6 +16,8 @@ from jobmanagers.condor.submit.file_transfer import (
     PROGRAM_LINK,
     RETURNED,
     program_on_machine,
+    proxy_link,
+    proxy_path,
     returns_everything,
     sent_files,
     wrapper_path,
@@ -48,7 +51,7 @@ def needs_wrapper(job: JobDescription, plan: Plan) -> bool:
 
 
 def write_wrapper(job: JobDescription, plan: Plan) -> None:
-    """Write the wrapper into the job's spool. Blocks on the disk."""
+    """Write the wrapper into the job's spool, with the links to the program and the proxy. Blocks on the disk."""
     path, link = Path(wrapper_path(job)), Path(job.spool, PROGRAM_LINK)
     with using_file("the job's file", path):
         path.write_text(wrapper_text(job, plan))
@@ -56,6 +59,9 @@ def write_wrapper(job: JobDescription, plan: Plan) -> None:
         if program_on_machine(job, plan.options) == PROGRAM_LINK:
             link.unlink(missing_ok=True)
             link.symlink_to(job.executable_path)
+        if job.proxy and proxy_path(job, plan) == proxy_link(job):
+            with suppress(FileExistsError):
+                os.symlink(job.proxy, proxy_link(job))
 
 
 def wrapper_text(job: JobDescription, plan: Plan) -> str:

@@ -3,6 +3,7 @@
 #
 # wrapper.py puts the job's command in "$@", and sets the variables that are not set here.
 # Every name starts with gridgate_, so that this script does not change one of the job's environment variables.
+# scratch_names.py reserves each name that this script makes in the scratch folder.
 
 gridgate_own=$PWD/.gridgate
 

@@ -9,7 +9,7 @@ import pytest
 
 from gateway.security.proxies import key_pem, new_key
 from jobmanagers.condor.submit import returned
-from jobmanagers.condor.submit.wrapper import wrapper_text
+from jobmanagers.condor.submit.wrapper import wrapper_text, write_wrapper
 from jobmanagers.description import JobDescription, Placement
 from jobmanagers.faults import JobError
 from tests.jobmanagers.condor.recorded import Site
@@ -127,3 +127,53 @@ def test_the_proxy_does_not_come_back_but_a_result_of_that_name_does(run, home, 
     assert read(home) == {}
     returned.move_results(run("printf mine >proxy", proxy=str(tmp_path / "proxy")))
     assert read(home) == {"proxy": "mine"}
+
+
+def test_a_job_that_gets_its_proxy_through_the_link_may_leave_a_key_named_proxy(run, home, tmp_path):
+    (tmp_path / "delegated").write_bytes(key := key_pem(new_key()))
+    job = run("cp ../delegated proxy; cp proxy .gridgate-proxy", proxy=str(tmp_path / "proxy"))
+    for _ in range(2):  # as for a restart
+        write_wrapper(job, SITE.admission.analyse(job)[0])
+    returned.move_results(job)
+    assert read(home) == {"proxy": key.decode()}
+    assert read(tmp_path / "returned") == {}
+
+
+@pytest.mark.parametrize(
+    "relation",
+    [
+        "(file_stage_in=(https://localhost/a {}))",
+        "(file_stage_in=(https://localhost/a {}/below))",
+        "(file_stage_out=({} https://localhost/a))",
+        "(stdin=/elsewhere/{})",
+        "(executable={})",
+        "(condorsubmit=(transfer_input_files {}))",
+    ],
+)
+def test_a_file_with_a_name_that_is_taken_in_the_scratch_folder_is_refused_if_it_must_travel(relation):
+    for name in (".gridgate", ".gridgate-run", ".Gridgate-Proxy", "_condor_stdout", ".job.ad"):
+        assert f"its own file named {name!r}" in SITE.refusal(relation.format(name))
+    for name in ("proxy", "token", ".gridgate-empty", ".gridgate-tasks"):
+        assert SITE.text(relation.format(name))
+
+
+@pytest.mark.parametrize(
+    ("relation", "name"),
+    [
+        ("(condorsubmit=(docker_image python))", "proxy"),
+        ("(executable=https://localhost/b)", "executable"),
+        ("(stdin=https://localhost/b)", "stdin"),
+    ],
+)
+def test_a_name_that_is_taken_only_in_some_jobs_is_refused_only_in_those(relation, name):
+    site = Site(always_transfer=True, refuse_impossible=False)
+    for file in (f"(file_stage_in=(https://localhost/a {name}))", f"(file_stage_out=({name} https://localhost/a))"):
+        assert f"named {name!r}" in site.refusal(relation + file)
+        assert site.text(file)
+
+
+def test_the_names_that_the_gateway_and_htcondors_own_clients_choose_are_not_refused():
+    assert SITE.text("(executable='a,b')(stdout=_condor_stdout)(file_stage_out=(_condor_stdout https://localhost/a))")
+    in_home = JobDescription("/bin/sh", "/home/a", "/home/a/.gridgate/1", inputs=("/home/a/.gridgate/1/cached-x",))
+    assert SITE.admission.check(in_home, 0, files_ready=False)
+    assert Site().text("(file_stage_in=(https://localhost/a .job.ad))")
