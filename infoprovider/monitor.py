@@ -51,7 +51,7 @@ class PoolMonitor(Service):
         self.problem: str | None = None
         """Why the last refresh failed. It may name internal addresses."""
         self.use_history: dict[str, UseHistory] = {}
-        """Each pool's last day, by job manager. It is only in memory, so a restart loses it."""
+        """Each pool's last day, by job manager. `HistoryFile` keeps it across restarts."""
         self._gateway_status: Callable[[], SiteStatus] = SiteStatus
         self._public: PoolSummary | None = None
         self._public_status: SiteStatus | None = None  # the status in `_public`; None after each new summary

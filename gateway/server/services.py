@@ -38,6 +38,7 @@ from gateway.server.jobs.tracker import Tracker
 from gateway.server.reload import Reloader
 from gateway.server.rest.front_end import RestFrontEnd
 from gateway.server.site_status import SiteStatusReporter
+from infoprovider.history_file import HistoryFile
 from infoprovider.monitor import PoolMonitor
 from infoprovider.support.reactor import Reactor
 from infoprovider.support.services import Periodic, ServiceTree
@@ -121,6 +122,7 @@ class Server(ServiceTree):
             arrays,
             Periodic(reactor, KEEP_LEASES_SECONDS, access.keep_leases),
             site_status,
+            HistoryFile(reactor, monitor, config.gateway.own_dir / "use-history.json"),
             monitor,
             health,
             connections,

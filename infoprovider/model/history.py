@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from msgspec import Meta
 
 PERIOD_SECONDS = 900
 PERIODS = 96
+
+_Cores = Annotated[int, Meta(ge=0, le=2**53)]  # so that no number from a damaged file can break a chart
 
 
 @dataclass(frozen=True)
 class _Period:
     """The sums of the readings of one pool in a quarter of an hour. The cores are by platform."""
 
-    readings: int = 0
-    busy: Mapping[str, int] = field(default_factory=dict)
-    total: Mapping[str, int] = field(default_factory=dict)
+    readings: Annotated[int, Meta(ge=1)]
+    busy: Mapping[str, _Cores]
+    total: Mapping[str, _Cores]
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class UseHistory:
             return self
         day = _day_until(taken_at)
         periods = {number: period for number, period in self.periods.items() if number in day}
-        old = periods.get(day[-1], _Period())
+        old = periods.get(day[-1], _Period(0, {}, {}))
         periods[day[-1]] = _Period(old.readings + 1, _added(old.busy, busy), _added(old.total, total))
         return UseHistory(taken_at, periods)
 

@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import contextmanager
 
+import msgspec
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -134,3 +135,17 @@ def test_the_page_stays_true_while_the_pool_changes_and_the_gateway_goes_away(st
         assert pool.collector not in page.content()
         pool.start()
         expect(debian).to_contain_text("1 machine, 8 cores")
+
+
+def test_the_chart_keeps_its_readings_when_the_gateway_restarts(start, credentials):
+    site = start(Gateway(credentials, start(Pool([MACHINES["linux-a"]]))))
+    with opened(site.url) as page:
+        caption = page.locator("#platform-debian12-x86_64")
+        expect(caption).to_contain_text("Last day: 0% busy")
+        site.stop()
+        path = site.state_dir / "gateway" / "use-history.json"
+        saved = msgspec.json.decode(path.read_bytes(), type=dict[str, UseHistory])["condor"]
+        cores = {"debian12-x86_64": 8000}
+        path.write_bytes(msgspec.json.encode({"condor": saved.with_reading(time.time(), cores, cores)}))
+        site.start()
+        expect(caption).to_contain_text("Last day: 100% busy")
