@@ -21,8 +21,6 @@ class Destination:
     queue: str
     platform: str = ""
     is_windows: bool = False
-    sends_executable: bool = False
-    """Whether the batch system would copy the head node's program to the machine, which may be unable to run it."""
 
 
 def on_platform(summary: PoolSummary, pool: PoolSummary, platform: PlatformSummary) -> Destination:
@@ -35,7 +33,6 @@ def on_platform(summary: PoolSummary, pool: PoolSummary, platform: PlatformSumma
         "" if name == summary.site.default_queue.name else name,
         platform.name,
         is_windows=platform.os_family == "windows",
-        sends_executable=pool.manager == "condor",
     )
 
 
@@ -65,8 +62,6 @@ def _gridgate(to: Destination) -> str:
 def _globus(to: Destination) -> str:
     program = _WINDOWS_PROGRAM if to.is_windows else _UNIX_PROGRAM
     rsl = f"&{_given('(platform={})', to.platform)}{_given('(queue={})', to.queue)}(executable={program})"
-    if to.sends_executable:
-        rsl += "(condorsubmit=(transfer_executable false))"
     return _line("globusrun", "-o", "-r", to.contact, rsl)
 
 

@@ -176,7 +176,7 @@ def test_a_program_can_be_built_on_its_target_or_be_the_machines_own(user):
     folder = user.new_folder()
     (folder / "main.c").write_text("source")
     build = user.submit("(platform=macos)(condorsubmit=(transfer_input_files main.c))", "cp main.c built", folder)
-    own = user.submit("(executable=/bin/echo)(arguments=hi)(platform=macos)(condorsubmit=(transfer_executable false))")
+    own = user.submit("(executable=/bin/echo)(arguments=hi)(platform=macos)")
     build.reach("done")
     assert ((folder / "built").read_text(), own.output()) == ("source", "hi\n")
 
@@ -200,7 +200,7 @@ def test_cores_memory_and_copies_are_what_the_request_asks(user):
         ("(platform=windows)(min_memory=9000)", "(platform=windows10-x86_64)"),
         ("(platform=windos)", "did you mean windows?"),
         ("(condorsubmit=(requirements 'OpSys = = 1'))", "condorsubmit requirements"),
-        ("(executable=/bin/sh)(platform=macos)", "built for linux on"),
+        ("(executable=/usr/bin/env)(platform=macos)", "built for linux on"),
         ("(job_type=mpi)(count=13)", "room for at most 12"),
         ("(condorsubmit=(universe pvm))", "use (job_type=mpi)"),
         ("(condorsubmit=(container_image docker://alpine))", "No machine offers the container universe"),

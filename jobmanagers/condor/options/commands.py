@@ -4,11 +4,13 @@ The server and the client import this module, so it must not load HTCondor's bin
 """
 
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import StrEnum, auto
 
+from infoprovider.model.platform_names import ANY_PLATFORM
 from jobmanagers.condor.options import reserved
 from jobmanagers.description import JobDescription, JobType
 from jobmanagers.faults import Cause, JobError, did_you_mean
@@ -172,10 +174,15 @@ def job_universe(job: JobDescription) -> Universe:
 
 
 def absorb(job: JobDescription) -> JobDescription:
-    """Move the pairs that give a job's size into the description's own fields, where the site's limits apply."""
-    given = submit_pairs(job)
+    """Move the pairs that give a job's size into the description's own fields, where the site's limits apply.
+
+    This also decides whether the executable is one that each machine has. `transfer_executable` overrides that.
+    """
+    if _names_systems_own_program(job):
+        job = replace(job, machine_has_executable=True)
     if not job.placement.condor_submit:
         return job
+    given = submit_pairs(job)
     if "machine_count" in given and job_universe(job) is not Universe.PARALLEL:
         raise refusal("machine_count", "this is for the parallel universe; use count for copies, or cores")
     asked = job.resources
@@ -189,6 +196,20 @@ def absorb(job: JobDescription) -> JobDescription:
     resources = replace(asked, cores=cores, gpus=gpus, min_memory=memory or None)
     placement = replace(job.placement, condor_submit=tuple(given.items()))
     return replace(job, resources=resources, count=count, placement=placement)
+
+
+def _names_systems_own_program(job: JobDescription) -> bool:
+    """Tell whether the request names its platforms, and a program that their system provides.
+
+    That is one in /bin on Unix, or a path with a drive letter on Windows. The head node's copy would not run there.
+    """
+    platforms = [name.lower() for name in job.placement.platforms]
+    if not platforms or ANY_PLATFORM in platforms:
+        return False
+    on_windows = [name.startswith("win") for name in platforms]
+    if re.match(r"[A-Za-z]:[\\/]", job.executable):
+        return all(on_windows)
+    return os.path.dirname(job.executable) == "/bin" and not any(on_windows)
 
 
 def _agreed(key: str, amount: int | None, attribute: str, asked: int, *, default: int) -> int:

@@ -79,7 +79,7 @@ def test_a_job_as_large_as_the_largest_machine_is_taken_and_no_larger():
 
 @pytest.mark.parametrize("relations", [TERABYTE, "(platform=rocky8-x86_64)", "(platform=macos)"])
 def test_nothing_is_refused_on_a_stale_or_empty_view_or_by_a_pool_that_grows(relations):
-    relations += "(executable=/bin/sh)"
+    relations += "(executable=/usr/bin/env)"
     assert Site().refusal(relations, files_ready=True)
     assert Site().text(relations, now=NOW + 3600, files_ready=True)
     for site in (Site(recorded_summary().degraded("down")), Site(summary_of([])), Site(refuse_impossible=False)):

@@ -1,10 +1,12 @@
 """What a job's files say of where it can run."""
 
+import shlex
 import struct
 
 import classad2
 import pytest
 
+from infoprovider.formats import commands
 from jobmanagers.pool_view import PoolView
 from tests.infoprovider.ads import recorded_summary
 from tests.jobmanagers.condor.recorded import Site
@@ -44,7 +46,7 @@ def test_a_binary_is_refused_only_if_none_of_its_machines_could_run_it(tmp_path)
 
 def test_a_system_program_is_judged_only_where_the_head_nodes_copy_would_be_sent():
     site = Site()
-    assert site.text("(executable=/bin/sh)(platform=linux-arm64)", files_ready=True)
+    assert site.text("(executable=/usr/bin/env)(platform=linux-arm64)", files_ready=True)
     assert "transfer_executable false" in site.refusal("(executable=/bin/sh)(platform=windows)", files_ready=True)
 
 
@@ -66,8 +68,8 @@ def test_a_binary_goes_only_to_those_of_its_machines_that_can_run_it(executable,
 def test_a_script_goes_anywhere_and_a_system_program_wherever_it_is_the_machines_own(executable):
     where = "(platform=macos linux-arm64 debian12)"
     assert "macos14-arm64" in platforms_reached(Site(), executable(b"#!/bin/sh\n") + where)
-    assert platforms_reached(Site(), f"(executable=/bin/sh){where}") >= {"ubuntu24-arm64"}
-    assert "macos14-arm64" not in platforms_reached(Site(), f"(executable=/bin/sh){where}")
+    assert platforms_reached(Site(), f"(executable=/usr/bin/env){where}") >= {"ubuntu24-arm64"}
+    assert "macos14-arm64" not in platforms_reached(Site(), f"(executable=/usr/bin/env){where}")
 
 
 @pytest.mark.parametrize("in_view", [True, False])
@@ -87,3 +89,28 @@ def test_an_input_file_that_is_not_there_is_refused_once_staging_is_over(executa
     )
     assert Site().text(missing, files_ready=False)
     assert Site().text(request.format(f"{tmp_path}/program, https://localhost/a,"), files_ready=True)
+
+
+def test_the_status_pages_globus_command_is_short_and_reaches_each_platform_with_its_own_program():
+    summary = recorded_summary()
+    for platform in summary.platforms:
+        rsl = shlex.split(commands.CLIENTS["globus"].command(commands.on_platform(summary, summary, platform)))[-1]
+        assert "condorsubmit" not in rsl
+        assert platforms_reached(Site(), rsl.removeprefix("&")) == {platform.name}
+        assert not Site().plan(rsl.removeprefix("&")).options.sends_executable
+
+
+@pytest.mark.parametrize(
+    "relations",
+    [
+        "(executable=/bin/sh)",
+        "(executable=/bin/sh)(platform=any)",
+        "(executable=/bin/sh)(platform=macos Windows10)",
+        "(executable=/bin/sh)(platform=macos)(condorsubmit=(transfer_executable true))",
+        "(executable=/bin/../opt/tool)(platform=macos)",
+        "(executable=/usr/local/bin/tool)(platform=macos)",
+        r"(executable=C:\tool.exe)(platform=windows linux)",
+    ],
+)
+def test_any_other_program_is_the_head_nodes(relations):
+    assert Site().plan(relations).options.sends_executable
