@@ -4,7 +4,6 @@ The bindings can fail over too, but they start with a random collector and give 
 attempt takes at least 10 s to time out. So each collector is first tried in a child process, which can be killed.
 """
 
-import ctypes
 import os
 import select
 import signal
@@ -19,11 +18,11 @@ import htcondor2
 
 from infoprovider.condor.channel_binding import match_local_daemons
 from infoprovider.errors import PoolError
+from infoprovider.support.linux import die_with_parent
 
 Answer = TypeVar("Answer")
 
 _HEAD_START_SECONDS = 1
-_PR_SET_PDEATHSIG = 1
 
 # For each list of collectors, the order in which this process tries them.
 _orders: dict[str, list[str]] = {}
@@ -149,17 +148,17 @@ def _first_to_answer(addresses: list[str], deadline: float) -> str | None:
 def _start_probe(address: str, seconds: float) -> tuple[int, int]:
     """Fork a probe. Return its process id, and a pipe that it writes to only if the collector answers."""
     reading, writing = os.pipe()
-    child = os.fork()
+    parent, child = os.getpid(), os.fork()
     if child == 0:
-        _probe(address, seconds, writing)
+        _probe(address, seconds, writing, parent)
     os.close(writing)
     return child, reading
 
 
-def _probe(address: str, seconds: float, pipe: int) -> NoReturn:
+def _probe(address: str, seconds: float, pipe: int, parent: int) -> NoReturn:
     """Query the collector, write to the pipe if it answers, and exit. This runs in the forked child."""
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent(parent)
         htcondor2.param["QUERY_TIMEOUT"] = str(int(seconds) + 1)
         htcondor2.Collector(address).query(htcondor2.AdType.Collector, "false", ["Name"])
         os.write(pipe, b"!")

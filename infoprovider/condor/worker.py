@@ -1,7 +1,5 @@
 """The child process in which the information provider talks to HTCondor."""
 
-import gc
-
 import classad2
 import htcondor2
 
@@ -10,12 +8,11 @@ from infoprovider.condor.waiting import ping_schedd, with_waiting_jobs
 from infoprovider.errors import PoolError
 from infoprovider.formats.ress import AD_TYPE
 from infoprovider.model.summary import PoolSummary
-from infoprovider.requests import Advertise, CountWaiting, PingSchedd, Survey
+from infoprovider.requests import Advertise, CountWaiting, PingSchedd, PoolRequest, Survey, serve_requests
 from infoprovider.support.quoting import classad_string
-from infoprovider.support.worker import WorkerError, serve
 
 
-def handle(request: Survey | CountWaiting | PingSchedd | Advertise) -> PoolSummary | None:
+def handle(request: PoolRequest) -> PoolSummary | None:
     """Answer one of the monitor's requests."""
     try:
         if isinstance(request, Survey):
@@ -26,10 +23,8 @@ def handle(request: Survey | CountWaiting | PingSchedd | Advertise) -> PoolSumma
             ping_schedd(request.timeout_seconds, request.address_file)
         else:
             _advertise(request)
-    except (PoolError, htcondor2.HTCondorException) as error:
-        raise WorkerError(str(error)) from error
-    finally:
-        gc.collect(0)
+    except htcondor2.HTCondorException as error:
+        raise PoolError(str(error)) from error
     return None
 
 
@@ -48,6 +43,4 @@ def _invalidation(name: str) -> classad2.ClassAd:
 
 
 if __name__ == "__main__":
-    # Collect garbage once after each request. Collecting while a large pool's ads pile up costs more than linear time.
-    gc.disable()
-    serve(handle, Survey | CountWaiting | PingSchedd | Advertise)
+    serve_requests(handle)

@@ -6,8 +6,7 @@ from infoprovider.aggregate.counting import summarise
 from infoprovider.model.platforms import HeadNode, Platform
 from infoprovider.model.slots import Slot, SlotKind, SlotOffer, Slots, Traits
 from infoprovider.model.summary import Presence, Size, SlotState
-from infoprovider.requests import CountWaiting, PingSchedd, Survey
-from infoprovider.support.worker import serve
+from infoprovider.requests import CountWaiting, Survey, serve_requests
 
 DEBIAN = Platform("linux", "debian12", "x86_64")
 HEAD = HeadNode("head", "LINUX", "X86_64", "cluster", DEBIAN, 2, 4096)
@@ -35,4 +34,4 @@ def handle(request):
 
 
 if __name__ == "__main__":
-    serve(handle, Survey | CountWaiting | PingSchedd)
+    serve_requests(handle)
