@@ -82,7 +82,7 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
         unreadable_ads=slots.unreadable_ads,
         shut_out_machines=len({host.name for host in all_hosts if host.name in slots.shut_out}),
         # The classes include machines that are shut out, so that a refusal can name the site's clause as its cause.
-        classes=machine_classes(all_hosts, domains) if slots.has_classes else (),
+        classes=machine_classes(all_hosts, domains) if slots.class_attributes else (),
         class_attributes=slots.class_attributes,
         manager=setup.manager,
     )

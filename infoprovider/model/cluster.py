@@ -37,6 +37,16 @@ class Partition:
     accounts: tuple[str, ...] = ()  # Slurm's accounts that may use it; none means all
     qos: tuple[str, ...] = ()  # the same for QOS
 
+    def serves(self, named: str | None) -> bool:
+        """Tell whether a queue sends jobs here. `named` is the queue's partition, if it has one."""
+        return self.name == named if named else self.is_default or self.is_offered
+
+    def allowed_cores(self, node_cores: int) -> int:
+        return min(node_cores, self.max_cores_per_node or node_cores)
+
+    def allowed_memory(self, node_mib: int) -> int:
+        return min(node_mib, self.max_memory_mib_per_node or node_mib)
+
 
 @dataclass(frozen=True)
 class Cluster:

@@ -103,8 +103,6 @@ class Slots:
     shut_out: frozenset[str] = frozenset()
     """The hosts where the site's requirements allow no job to run."""
     class_attributes: tuple[str, ...] = ()
-    """The attributes that were read to describe each class of machine."""
-    has_classes: bool = True
-    """Whether requests are matched against classes of these machines."""
+    """The attributes that were read to describe each class of machine. Without any, the summary has no classes."""
     recipe: Callable[[str], str] | None = None
     """Turns a platform's clause into RSL that sends a job there. Without it, the RSL is `(platform=NAME)`."""

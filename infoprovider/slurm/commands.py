@@ -13,7 +13,7 @@ class CommandFailed(PoolError):
     """A command has ended with an error. The message is what Slurm said."""
 
 
-def run(settings: ClusterSettings, command: str, *arguments: str, stdin: str = "") -> str:
+def run(settings: ClusterSettings, command: str, *arguments: str) -> str:
     """Return a command's output. Raises `CommandFailed`, or `PoolError` if the command did not start or end."""
     # No other variable is passed on: SBATCH_* and SQUEUE_* act as options, and a job gets the environment of sbatch.
     path = os.pathsep.join([str(settings.bin_dir), os.defpath]) if settings.bin_dir else os.defpath
@@ -21,7 +21,7 @@ def run(settings: ClusterSettings, command: str, *arguments: str, stdin: str = "
     try:
         child = subprocess.run(
             [command, *arguments],
-            input=stdin.encode(),
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             env=environment,
             cwd="/",

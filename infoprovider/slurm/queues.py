@@ -12,9 +12,7 @@ from infoprovider.slurm.nodes import Hardware
 
 
 def partitions_of(queue: Queue, partitions: Iterable[Partition]) -> list[Partition]:
-    if queue.partition:
-        return [partition for partition in partitions if partition.name == queue.partition]
-    return [partition for partition in partitions if partition.is_default or partition.is_offered]
+    return [partition for partition in partitions if partition.serves(queue.partition)]
 
 
 def with_time_limits(queue: Queue, partitions: Iterable[Partition]) -> Queue:
@@ -58,5 +56,4 @@ def queue_access(
 
 
 def _allowed(size: Size, partition: Partition) -> Size:
-    cores = min(size.cores, partition.max_cores_per_node or size.cores)
-    return Size(cores, min(size.memory_mib, partition.max_memory_mib_per_node or size.memory_mib), size.gpus)
+    return Size(partition.allowed_cores(size.cores), partition.allowed_memory(size.memory_mib), size.gpus)

@@ -1,11 +1,13 @@
 """The keys of the `[slurm]` table that say how to reach the cluster, and what its nodes' features mean."""
 
+import platform
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
+from infoprovider.model.platforms import normal_arch
 from infoprovider.settings import RuntimeName, Seconds
 
 
@@ -29,3 +31,8 @@ class ClusterSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The architectures for a job that names no platform. Default: the head node's."""
     features: dict[str, Feature] = {}
     timeout_seconds: Seconds = 60
+
+    @property
+    def default_arches(self) -> list[str]:
+        """`default_arch`, or the head node's architecture, in the spelling of a `Platform`."""
+        return [normal_arch(arch) for arch in self.default_arch or [platform.machine()]]

@@ -1,6 +1,5 @@
 """Turns a cluster's nodes into slots, and those into the summary."""
 
-import platform as head_node
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 from infoprovider.aggregate.counting import Setup, summarise
 from infoprovider.errors import PoolError
 from infoprovider.model.cluster import Partition
-from infoprovider.model.platforms import arch_spellings, identify, local_head_node, normal_arch, opsys_spellings
+from infoprovider.model.platforms import arch_spellings, identify, local_head_node, opsys_spellings
 from infoprovider.model.site import TargetOverrides
 from infoprovider.model.slots import QueueAccess, Slot, SlotKind, SlotOffer, Slots, Traits
 from infoprovider.model.summary import PoolSummary, Presence, Size, SlotState, Value
@@ -44,7 +43,7 @@ def summarise_saved(text: str, settings: ClusterSettings, setup: Setup, taken_at
 def summarise_nodes(
     nodes: Nodes, partitions: Sequence[Partition], settings: ClusterSettings, setup: Setup, taken_at: float
 ) -> PoolSummary:
-    arches = [normal_arch(arch) for arch in settings.default_arch or [head_node.machine()]]
+    arches = settings.default_arches
     kinds, queues = {node.hardware for node in nodes.names}, setup.site.queues or (setup.site.default_queue,)
     access = {queue.name: queue_access(queue, kinds, partitions, arches) for queue in queues}
     traits = {kind: _traits(kind, {name: own[kind] for name, own in access.items() if kind in own}) for kind in kinds}
@@ -56,7 +55,7 @@ def summarise_nodes(
     site = replace(setup.site, queues=tuple(with_time_limits(queue, partitions) for queue in setup.site.queues))
     target = TargetOverrides(("LINUX",), tuple(arch_spellings(arch)[0] for arch in arches), any_filesystem_domain=True)
     setup = Setup(site, setup.settings, target, "slurm")
-    summary = summarise(Slots(slots, nodes.unreadable, has_classes=False), local_head_node(), setup, taken_at)
+    summary = summarise(Slots(slots, nodes.unreadable), local_head_node(), setup, taken_at)
     return replace(summary, cluster=cluster_of(nodes, partitions))
 
 

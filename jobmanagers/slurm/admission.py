@@ -33,7 +33,7 @@ def check_files(job: JobDescription) -> Binary | None:
 def place(job: JobDescription, binary: Binary | None, cluster: Cluster, settings: SlurmSettings) -> Target:
     """Return where the job may run. Raises `JobError` if it can run nowhere, or `SchedulerBusy` if that is not sure."""
     try:
-        return Placer(cluster, settings.default_arch, _own_groups()).place(job, binary)
+        return Placer(cluster, settings.default_arches, _own_groups()).place(job, binary)
     except JobError:
         if cluster.is_starting:
             raise SchedulerBusy("Slurm's nodes have not all told the controller what they are") from None

@@ -1,6 +1,6 @@
 """Chooses the partitions and nodes that a job may have. Slurm itself ignores a node's architecture and system."""
 
-import platform as head_node
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
@@ -38,19 +38,19 @@ class _Place:
 
     @property
     def cores(self) -> int:
-        return min(self.nodes.cores, self.partition.max_cores_per_node or self.nodes.cores)
+        return self.partition.allowed_cores(self.nodes.cores)
 
     @property
     def memory(self) -> int:
-        return min(self.nodes.memory_mib, self.partition.max_memory_mib_per_node or self.nodes.memory_mib)
+        return self.partition.allowed_memory(self.nodes.memory_mib)
 
 
 class Placer:
     """Places the jobs of one account."""
 
-    def __init__(self, cluster: Cluster, default_arch: Iterable[str], unix_groups: Collection[str]) -> None:
+    def __init__(self, cluster: Cluster, default_arches: Collection[str], unix_groups: Collection[str]) -> None:
         self._cluster = cluster
-        self._default_arches = {normal_arch(arch) for arch in default_arch or [head_node.machine()]}
+        self._default_arches = default_arches
         self._unix_groups = unix_groups
         self._present = {group.platform for group in cluster.nodes}
 
@@ -74,10 +74,8 @@ class Placer:
         """Return the places in the queue's partition, or else in all partitions that are open to the account."""
         places = []
         for partition in self._cluster.partitions:
-            is_meant = (
-                partition.name == job.partition if job.partition else partition.is_default or partition.is_offered
-            )
-            if is_meant and not (partition.groups and set(partition.groups).isdisjoint(self._unix_groups)):
+            is_open = not partition.groups or not set(partition.groups).isdisjoint(self._unix_groups)
+            if is_open and partition.serves(job.partition):
                 places += [
                     _Place(partition, group) for group in self._cluster.nodes if partition.name in group.partitions
                 ]
@@ -94,7 +92,7 @@ class Placer:
         asked = job.placement
         names = asked.platforms or asked.default_platforms
         systems, arches = set(map(normal_os_family, asked.opsys)), set(map(normal_arch, asked.arch))
-        default_arches = arches or self._default_arches
+        default_arches = arches or set(self._default_arches)
         if names:
             named = {platform for name in names for platform in self._named(name, default_arches)}
         else:
@@ -126,7 +124,7 @@ class Placer:
 
 def ranks_per_node(job: JobDescription) -> int:
     """Return the most ranks on one node, for an MPI job that names its number of nodes. For other jobs it is 1."""
-    return -(-(job.ranks or 1) // job.count)
+    return math.ceil((job.ranks or 1) / job.count)
 
 
 def _able(places: list[_Place], job: JobDescription, binary: Binary | None) -> list[_Place]:
@@ -144,7 +142,7 @@ def _able(places: list[_Place], job: JobDescription, binary: Binary | None) -> l
         ("gpus", needs.gpus, lambda place: place.nodes.gpus, lambda amount: wording.count(amount, "GPU")),
         ("xcount", cores, lambda place: place.cores, lambda amount: wording.count(amount, "core")),
         ("min_memory", needs.memory, lambda place: place.memory, wording.memory),
-        ("max_wall_time", needs.wall_time or 0, _max_seconds, lambda amount: wording.count(-(-amount // 60), "minute")),
+        ("max_wall_time", needs.wall_time or 0, _max_seconds, _minutes),
     )
     for attribute, asked, limit, text in limits:
         largest = max(map(limit, places))
@@ -185,13 +183,17 @@ def _copies_on_node(place: _Place, job: JobDescription) -> int:
     needs = job.resources
     if job.ranks or needs.whole_machine:
         return 1
-    memory = -(-needs.memory // needs.cores) * needs.cores  # Slurm is asked for whole MiB for each core.
+    memory = math.ceil(needs.memory / needs.cores) * needs.cores  # Slurm is asked for whole MiB for each core.
     pairs = ((place.cores, needs.cores), (place.memory, memory), (place.nodes.gpus, needs.gpus))
     return min(amount // each for amount, each in pairs if each)
 
 
 def _max_seconds(place: _Place) -> float:
-    return place.partition.max_seconds or float("inf")
+    return place.partition.max_seconds or math.inf
+
+
+def _minutes(seconds: int) -> str:
+    return wording.count(math.ceil(seconds / 60), "minute")
 
 
 def _has_software(nodes: NodeGroup, wanted: Software) -> bool:

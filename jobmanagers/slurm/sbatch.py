@@ -1,6 +1,7 @@
 """Submits a job with sbatch. Each option is one word, and none has any text of the user's but the allowed project."""
 
 import json
+import math
 import re
 import time
 
@@ -31,7 +32,9 @@ _NO_ROOM = re.compile(
 
 def submit(settings: SlurmSettings, job_id: str, job: JobDescription, target: Target) -> tuple[str, list[str]]:
     """Return the job's id in Slurm, and the options that it asks with. Blocks, and raises as `BatchSystem.submit`."""
-    platforms = target.platforms if job.task else dict([next(iter(target.platforms.items()))])
+    platforms = target.platforms
+    if not job.task:  # Only a task's command can depend on its platform, so any one serves.
+        platforms = dict(list(platforms.items())[:1])
     size = _size(job, target)
     # srun takes the rest from the job's allocation.
     ranks = [option for option in size if option.startswith(("--ntasks=", "--cpus-per-task="))]
@@ -48,11 +51,11 @@ def submit(settings: SlurmSettings, job_id: str, job: JobDescription, target: Ta
         f"--export-file={home}/environment",
         f"--output={home.replace('%', '%%')}/log.{'%a' if copies > 1 else 0}",
     ]
+    # The wrapper takes the last platform for any other node, so it needs no list of that one's nodes.
     *choices, _ = (word for platform, nodes in platforms.items() for word in (platform.name, nodes))
+    script = [str(folder.WRAPPER), home, str(settings.bin_dir), str(copies), *choices]
     try:
-        return _sbatch(
-            settings, *options, str(folder.WRAPPER), home, str(settings.bin_dir), str(copies), *choices
-        ), request
+        return _sbatch(settings, *options, *script), request
     except JobError:
         folder.forbid_start(job)  # Slurm has too many messages to be sure that this one means "no".
         raise
@@ -96,19 +99,21 @@ def _size(job: JobDescription, target: Target) -> list[str]:
     amounts: dict[str, object]
     if job.job_type is JobType.MPI and not (job.ranks or needs.whole_machine):
         amounts = {"ntasks": job.count, "cpus-per-task": needs.cores, "gpus-per-task": needs.gpus}
-        amounts["mem-per-cpu"] = -(-memory // needs.cores)
+        amounts["mem-per-cpu"] = math.ceil(memory / needs.cores)
     else:
         nodes = job.count // folder.copies(job)
         per_node = ranks_per_node(job)
         per_task = max(needs.cores // per_node, 1)
         amounts = {"nodes": nodes, "ntasks": job.ranks or nodes, "cpus-per-task": per_task, "mem": memory}
-        amounts["gres"] = needs.gpus and f"gpu:{needs.gpus}"
+        if needs.gpus:
+            amounts["gres"] = f"gpu:{needs.gpus}"
         if per_node > 1:  # Slurm would fill the first node, and leave one rank for each of the others.
             amounts["mincpus"] = per_node * per_task
         if needs.whole_machine:  # "0" is all the memory. A number of cores would confine each rank to so many.
             amounts |= {"mem": "0", "cpus-per-task": None}
-    amounts["time"] = -(-(needs.wall_time or 0) // 60)
-    amounts["array"] = folder.copies(job) > 1 and f"0-{job.count - 1}"
+    amounts["time"] = math.ceil((needs.wall_time or 0) / 60)
+    if folder.copies(job) > 1:
+        amounts["array"] = f"0-{job.count - 1}"
     options = [f"--{name}={amount}" for name, amount in amounts.items() if amount]
     return [*options, "--exclusive"] if needs.whole_machine else options
 
