@@ -77,7 +77,7 @@ def summarise(slots: Slots, head_node: HeadNode, setup: Setup, taken_at: float) 
         cores=Usage.sum(platform.cores for platform in platforms),
         gpus=Usage.sum(platform.gpus for platform in platforms),
         jobs=Jobs(sum(platform.jobs.running for platform in platforms)),
-        platforms=tuple(sorted(platforms, key=lambda platform: (-platform.cores.total, platform.name))),
+        platforms=largest_first(platforms),
         absent_machines=len({host.name for host in hosts if host.absent} - present),
         unreadable_ads=slots.unreadable_ads,
         shut_out_machines=len({host.name for host in all_hosts if host.name in slots.shut_out}),
@@ -108,7 +108,7 @@ def _platform(
     """Summarise the hosts of one platform. `domains` are those to list by name; `known` are all the platforms."""
     present = [host for host in hosts if not host.absent]
     machines = Counter(host.machine for host in present)
-    offers = _tally((offer, count) for machine, count in machines.items() for offer in machine.offers)
+    offers = tally((offer, count) for machine, count in machines.items() for offer in machine.offers)
     requirements = either(sorted({offer.traits.clause for offer in offers}))
     queues = {
         queue.name: queue_reach(present, machines, queue, target, known)
@@ -144,7 +144,7 @@ def _platform(
 def _by_state(counts: Iterable[tuple[SlotState, int]]) -> dict[SlotState, int]:
     """Add up the counts by state. The four common states are always listed, and the others only if they occur."""
     common = (SlotState.UNCLAIMED, SlotState.CLAIMED, SlotState.OWNER, SlotState.DRAINED)
-    return dict.fromkeys(common, 0) | _tally(counts)
+    return dict.fromkeys(common, 0) | tally(counts)
 
 
 def _memory_classes(machines: Counter[Machine]) -> tuple[MemoryClass, ...]:
@@ -173,15 +173,25 @@ def _domains(hosts: Sequence[Host], listed: set[str]) -> tuple[FileSystemDomain,
 
 
 def _software(machines: Counter[Machine]) -> tuple[Software, ...]:
-    installed: Counter[tuple[str, str | None]] = Counter()
+    found = []
     for machine, count in machines.items():
-        for package in {package for offer in machine.offers for package in offer.traits.software}:
-            installed[package] += count
-    found = (Software(name, version, count) for (name, version), count in installed.items())
-    return tuple(sorted(found, key=lambda software: (software.name, software.version or "")))
+        packages = {package for offer in machine.offers for package in offer.traits.software}
+        found += [Software(name, version, count) for name, version in packages]
+    return added_software(found)
 
 
-def _tally(counts: Iterable[tuple[Key, int]]) -> Counter[Key]:
+def added_software(packages: Iterable[Software]) -> tuple[Software, ...]:
+    """Add up the machines that have each version of each package, and sort the packages by name."""
+    installed = tally(((package.name, package.version), package.machines) for package in packages)
+    added = (Software(name, version, count) for (name, version), count in installed.items())
+    return tuple(sorted(added, key=lambda software: (software.name, software.version or "")))
+
+
+def largest_first(platforms: Iterable[PlatformSummary]) -> tuple[PlatformSummary, ...]:
+    return tuple(sorted(platforms, key=lambda platform: (-platform.cores.total, platform.name)))
+
+
+def tally(counts: Iterable[tuple[Key, int]]) -> Counter[Key]:
     """Add up the counts that have the same key."""
     total: Counter[Key] = Counter()
     for key, count in counts:

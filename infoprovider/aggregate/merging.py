@@ -1,20 +1,11 @@
 """Join the summaries of a site's batch systems into one."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from infoprovider.aggregate.counting import added_software, largest_first, tally
 from infoprovider.model.site import Site
-from infoprovider.model.summary import (
-    Health,
-    Jobs,
-    PlatformSummary,
-    PoolSummary,
-    QueueReach,
-    SlotState,
-    Software,
-    Usage,
-)
+from infoprovider.model.summary import Health, Jobs, PlatformSummary, PoolSummary, QueueReach, Usage
 
 _NO_REACH = QueueReach(0, (), Usage(0, 0, 0, 0))
 
@@ -39,7 +30,7 @@ def merged(pools: Sequence[PoolSummary], site: Site) -> PoolSummary:
         cores=Usage.sum(pool.cores for pool in pools),
         gpus=Usage.sum(pool.gpus for pool in pools),
         jobs=_jobs([pool.jobs for pool in pools]),
-        platforms=tuple(sorted(platforms, key=lambda platform: (-platform.cores.total, platform.name))),
+        platforms=largest_first(platforms),
         absent_machines=sum(pool.absent_machines for pool in pools),
         unreadable_ads=sum(pool.unreadable_ads for pool in pools),
         cluster=next((pool.cluster for pool in pools if pool.cluster), None),
@@ -54,32 +45,22 @@ def _platform(name: str, pools: Sequence[PoolSummary], site: Site) -> PlatformSu
     for part in parts:
         queues |= {queue: replace(reach, cores=reach.cores or part.cores) for queue, reach in part.queues.items()}
     default = queues[site.default_queue.name]
-    software: Counter[tuple[str, str | None]] = Counter()
-    for package in (package for part in parts for package in part.software):
-        software[package.name, package.version] += package.machines
     return replace(
         parts[0],
         machines=sum(part.machines for part in parts),
         cores=Usage.sum(part.cores for part in parts),
         gpus=Usage.sum(part.gpus for part in parts),
-        machines_by_state=_added(part.machines_by_state for part in parts),
-        slots_by_state=_added(part.slots_by_state for part in parts),
+        machines_by_state=dict(tally(count for part in parts for count in part.machines_by_state.items())),
+        slots_by_state=dict(tally(count for part in parts for count in part.slots_by_state.items())),
         memory_classes=tuple(group for part in parts for group in part.memory_classes),
         largest_jobs=default.largest_jobs,
         largest_jobs_now=parts[0].largest_jobs_now if default.has_machines else (),
-        software=tuple(Software(*package, machines) for package, machines in software.items()),
+        software=added_software(package for part in parts for package in part.software),
         jobs=_jobs([part.jobs for part in parts]),
         default_machines=default.default_machines,
         reached_by_default=default.default_machines > 0,
         queues=queues,
     )
-
-
-def _added(counts: Iterable[dict[SlotState, int]]) -> dict[SlotState, int]:
-    total: Counter[SlotState] = Counter()
-    for each in counts:
-        total.update(each)
-    return dict(total)
 
 
 def _jobs(parts: Sequence[Jobs]) -> Jobs:
