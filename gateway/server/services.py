@@ -121,7 +121,6 @@ class Server(ServiceTree):
             ban_enforcer,
             arrays,
             Periodic(reactor, KEEP_LEASES_SECONDS, access.keep_leases),
-            site_status,
             HistoryFile(reactor, monitor, config.gateway.own_dir / "use-history.json"),
             monitor,
             health,

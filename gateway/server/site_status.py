@@ -10,11 +10,10 @@ from gateway.server.jobs.schedds import Schedds
 from infoprovider.model.status import PROBLEMS, SiteStatus
 from infoprovider.model.summary import Daemon
 from infoprovider.monitor import PoolMonitor
-from infoprovider.support.services import AsyncService
 from jobmanagers.backends import backend_of
 
 
-class SiteStatusReporter(AsyncService):
+class SiteStatusReporter:
     """Gives the pool monitor the site's status each time that it publishes."""
 
     def __init__(

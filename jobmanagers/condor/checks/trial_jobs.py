@@ -68,10 +68,11 @@ def _run_trials(
 
 def _idle_machines_at_home(info: InfoSettings) -> list[str]:
     """Name some machines that claim to share the head node's files and accounts."""
+    head_node = condor_head_node()
     tests = [
-        f"FileSystemDomain == {string(condor_head_node().filesystem_domain)}",
+        f"FileSystemDomain == {string(head_node.filesystem_domain)}",
         f"UidDomain == {string(read_schedd_config().uid_domain)}",
-        f"Arch == {string(condor_head_node().arch)} && OpSys == {string(condor_head_node().opsys)}",
+        f"Arch == {string(head_node.arch)} && OpSys == {string(head_node.opsys)}",
         f"({info.constraint or 'true'})",
         _HAS_ROOM,
     ]
