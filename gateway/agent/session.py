@@ -42,7 +42,7 @@ def answer(question: messages.SessionQuestion) -> object:
     return None
 
 
-def _read(question: messages.ReadFile) -> Piece:
+def _read(question: messages.ReadFile, *, all_or_nothing: bool = False) -> Piece:
     try:
         with open_parent(question.root, resolve(question.root, question.path)) as (folder, name):
             # To open a FIFO would otherwise wait for ever.
@@ -56,6 +56,8 @@ def _read(question: messages.ReadFile) -> Piece:
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "not a plain file")
         size = min(question.size, status.st_size - question.offset)
+        if all_or_nothing and size < status.st_size:
+            size = 0
         return Piece(os.pread(file, size, question.offset) if size > 0 else b"", status.st_size, inputs.etag(status))
     finally:
         os.close(file)
@@ -65,7 +67,7 @@ def _read_small_files(question: messages.ReadSmallFiles) -> dict[bytes, Piece]:
     pieces, room = {}, question.size
     for path in question.paths:
         with suppress(OSError, JobError):  # The owner then asks for this file alone, and is told what is wrong.
-            piece = _read(messages.ReadFile(question.root, path, question.root_was_made, 0, room))
+            piece = _read(messages.ReadFile(question.root, path, question.root_was_made, 0, room), all_or_nothing=True)
             room -= len(piece.data)
             if len(piece.data) == piece.file_size:
                 pieces[path] = piece

@@ -40,7 +40,7 @@ JOB_CONTEXT = {"allow_interspersed_args": False}
 _PATH = click.Path(readable=False)  # The shell completes it, and the request checks it.
 _JOB = completing("job")
 # JOB:PATH, where the job may end in @HOST:PORT or @SITE. HOST:PORT with no path is a mistake, not a site and a path.
-_JOB_AND_PATH = r"([^:@]+(?:@(?:\[[^]]*]|[^:]*):[0-9]+|@[^:]+(?!:[0-9]+\Z))?):(.+)"
+_JOB_AND_PATH = r"([^:@]+(?:@(?:\[[^]]*]|[^:]*):[0-9]+|@[^:[]+(?!:[0-9]+\Z))?):(.+)"
 
 _OPTIONS = [
     ce_option,

@@ -73,7 +73,7 @@ class Fetch:
         """Save each file in its place, or in the job's own folder if that is taken. A path is None after a failure."""
         self._moved, self._total, paths = 0, sum(file.size for file, _ in wanted), []
         for batch in in_batches(wanted, MAX_CONTENTS, lambda each: each[0].size, MAX_CONTENTS_BYTES):
-            missing = (file for file, place in batch if not self._is_current(file, self.earlier_copy(file, place)))
+            missing = (file for file, place in batch if not self._was_saved(file, place))
             fetched = self._client.small_files(self._job_id, missing)
             for file, place in batch:
                 paths.append(self._file(fetched.get(file.url, file), place))
@@ -108,6 +108,10 @@ class Fetch:
         """Return the copy of this file that was saved in the place, if it is still there unchanged."""
         copy = self._copies.at(place.path)
         return copy if copy and copy.source == file.url and copy.stamp == stamp_at(place.path) else None
+
+    def _was_saved(self, file: FileRecord, wanted: Place) -> bool:
+        places = (wanted, Place(self._own_folder, file.path))
+        return any(self._is_current(file, self.earlier_copy(file, place)) for place in places)
 
     def _save(self, file: FileRecord, place: Place) -> bool:
         """Save the file unless it is there already. Return False if something that must be kept is in the way."""

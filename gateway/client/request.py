@@ -159,6 +159,8 @@ class Request:
         outputs = _as_list(outputs)
         results = {inner_path(name): Path(folder, name) for name in outputs}
         request, _ = self._sending(_as_list(inputs), Path(folder), outputs=results)
+        if stdin == "":
+            raise JobError(Cause.BAD_VALUE, "the path of stdin is empty")
         if stdin is not None:
             request, (name,) = request._sending([os.fspath(stdin)], Path(folder))
             request = replace(request, stdin=name, user_rsl=self.user_rsl.without(["stdin"]))

@@ -1,7 +1,6 @@
 """Fetches many small files of a job in one call, where each would otherwise cost a round trip."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from urllib.parse import quote
 
 import msgspec
@@ -11,6 +10,7 @@ from gateway.client.connection import Connection
 from gateway.client.errors import Refused
 from gateway.client.transfers import FileInHand, job_url
 from gateway.model.documents import Contents, ContentsQuery, FileRecord
+from jobmanagers.faults import Cause
 
 SMALL_BYTES = 1 << 17
 
@@ -28,8 +28,11 @@ def fetch_small(connection: Connection, job_id: str, files: Iterable[FileRecord]
     small = {file.path: file for file in files if 0 < file.size <= SMALL_BYTES and not isinstance(file, FileInHand)}
     arrived = {}
     if len(small) > 1:
-        with suppress(Refused):  # Each file's own request will say what is wrong.
+        try:
             arrived = connection.ask(post(f"{job_url(job_id)}/files", ContentsQuery(list(small))), Contents).files
+        except Refused as refusal:  # Each file's own request will say what is wrong.
+            if refusal.fault.cause is Cause.UNAVAILABLE:  # The connection has already waited as long as it may.
+                raise
     return {
         file.url: in_hand(file, arrived[path].data)
         for path, file in small.items()

@@ -30,8 +30,9 @@ class ManyFileCalls:
 
     async def of_one_job(self, call: Call) -> None:
         paths, job = (await call.document(ContentsQuery)).paths, await self.access.job(call)
-        pieces = await self._read(job, list(map(relative_path, paths)), MAX_CONTENTS_BYTES)
-        call.answer(Contents({path: Content(piece.etag, piece.data) for path, piece in pieces.items()}))
+        as_asked = {relative_path(path): path for path in paths}
+        pieces = await self._read(job, list(as_asked), MAX_CONTENTS_BYTES)
+        call.answer(Contents({as_asked[path]: Content(piece.etag, piece.data) for path, piece in pieces.items()}))
 
     async def of_many_jobs(self, call: Call) -> None:
         query = await call.document(FilesQuery)
@@ -76,13 +77,14 @@ class ManyFileCalls:
                 room -= entry.size
         pieces = await self._read(job, paths, _MAX_CONTENT_BYTES) if paths else {}
         etags = {entry.path: entry.etag for entry in entries}
-        return {path: piece.data for path, piece in pieces.items() if piece.etag == etags.get(path.encode())}
-
-    async def _read(self, job: Job, paths: list[bytes], size: int) -> dict[str, Piece]:
-        """Return those of the files that fit in `size` bytes, can be read, and have a path in UTF-8."""
-        question = ReadSmallFiles(job.request.description.directory, b"", has_files(job), paths, size)
         found = {}
-        for path, piece in (await self.access.ask(job, question, dict[bytes, Piece])).items():
-            with suppress(UnicodeDecodeError):
-                found[path.decode()] = piece
+        for path, piece in pieces.items():
+            with suppress(UnicodeDecodeError):  # JSON cannot name such a file.
+                if piece.etag == etags.get(path):
+                    found[path.decode()] = piece.data
         return found
+
+    async def _read(self, job: Job, paths: list[bytes], size: int) -> dict[bytes, Piece]:
+        """Return those of the files that fit in `size` bytes and can be read."""
+        question = ReadSmallFiles(job.request.description.directory, b"", has_files(job), paths, size)
+        return await self.access.ask(job, question, dict[bytes, Piece])

@@ -50,7 +50,7 @@ def test_sizes_and_durations_need_their_units():
         (["run"], "give either a command"),
         (["run", "./nowhere"], "nowhere: No such file"),
         (["run", "-i", "", "date"], "an input's path is empty"),
-        (["run", "--stdin", "", "cat"], "an input's path is empty"),
+        (["run", "--stdin", "", "cat"], "the path of stdin is empty"),
         (["run", "-o", "../x", "date"], "not a path inside"),
         (["submit", "--ce", "localhost", "--collector", "localhost", "date"], "only one of"),
         (["jobs", "--ce", "http://localhost"], "expected https://HOST:PORT"),
@@ -98,7 +98,8 @@ def test_a_result_is_taken_from_a_job_whose_name_has_its_site(gridgate, lab, loc
     for name in (f"{job}@lab:./1:a", f"{job}@localhost:{local_gateway.https_port}:1:a"):
         later = gridgate("submit", "--ce", "lab", "--input-from", name, "cat", "1:a")
         assert (later.stderr, gridgate("output", "--follow", later.stdout.strip()).stdout) == ("", "made\n")
-    assert "is not JOB:PATH" in gridgate("submit", "--ce", "lab", "--input-from", f"{job}@lab:8443", "true").stderr
+    for name in (f"{job}@lab:8443", f"{job}@[::1]:8443"):
+        assert "is not JOB:PATH" in gridgate("submit", "--ce", "lab", "--input-from", name, "true").stderr
 
 
 def test_wait_keeps_the_order_of_jobs_at_several_gateways(gridgate, lab, local_gateway):

@@ -4,6 +4,9 @@ import pytest
 
 from gateway.client import Client, Proxy, collect, command, download_all
 from gateway.client.connection import Connection
+from gateway.client.errors import Refused
+from gateway.model.documents import Problem
+from jobmanagers.faults import Cause
 
 FILES = 1200
 
@@ -37,6 +40,33 @@ def test_many_small_results_take_few_calls_and_none_the_second_time(client, call
     calls.clear()
     assert len(collect(client, job).unchanged) >= FILES + 1
     assert [call for call in calls if call.method == "POST" and call.path.endswith(f"{job.id}/files")] == []
+
+
+def test_results_that_went_to_the_jobs_own_folder_are_not_fetched_again(client, calls, tmp_path):
+    job = ended(client, "mkdir out; echo 1 >out/a; echo 2 >out/b", tmp_path, outputs=["out/a", "out/b"])
+    (tmp_path / "out").mkdir()
+    for name in "ab":
+        (tmp_path / "out" / name).write_text("mine")
+    collect(client, job)
+    calls.clear()
+    assert {path.read_text() for path in collect(client, job).unchanged} >= {"1\n", "2\n"}
+    assert [call for call in calls if call.method == "POST" and call.path.endswith(f"{job.id}/files")] == []
+
+
+def test_a_gateway_that_stays_unavailable_is_waited_for_only_once(client, tmp_path, monkeypatch):
+    job = ended(client, "echo 1 >a; echo 2 >b", tmp_path)
+    given_up, send = [], Connection.send
+
+    def refuse_files(self, call, read):
+        if "/files" in call.path and "?" not in call.path:
+            given_up.append(call)
+            raise Refused(Problem(Cause.UNAVAILABLE, "busy"))
+        return send(self, call, read)
+
+    monkeypatch.setattr(Connection, "send", refuse_files)
+    with pytest.raises(Refused, match="busy"):
+        download_all(client, job.id, tmp_path / "got")
+    assert len(given_up) == 1
 
 
 def test_a_name_that_is_not_utf_8_never_gets_the_content_of_its_lookalike(client, tmp_path):

@@ -290,8 +290,8 @@ def test_one_call_sends_a_jobs_small_files_and_leaves_out_all_others(rest):
     def fetch(*paths):
         return rest.request("POST", f"/api/jobs/{id}/files", {"paths": paths})
 
-    assert fetch("a", "missing", "d", "d/empty", "away", "big").expect(200).json["files"] == {
-        "a": {"etag": etags["a"], "data": "aGkK"},
+    assert fetch("big", "./a", "missing", "d", "d/empty", "away").expect(200).json["files"] == {
+        "./a": {"etag": etags["a"], "data": "aGkK"},
         "d/empty": {"etag": etags["d/empty"], "data": ""},
     }
     fetch("../proxy").expect(400)
