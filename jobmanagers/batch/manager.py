@@ -29,6 +29,9 @@ from jobmanagers.states import State
 _RETRY_SECONDS = 1
 _REFRESHES_AT_ONCE = 200  # before other work gets its turn
 _REFRESH_DELAY = 0.0001  # seconds for each copy, because every refresh ends by looking at all of them
+_ACTS_ON = {Action.SUSPEND: State.RUNNING, Action.RESUME: State.SUSPENDED, Action.RELEASE: State.HELD}
+_ACT_ATTEMPTS = 10
+_ACT_PAUSE_SECONDS = 0.2
 
 
 @dataclass
@@ -144,8 +147,22 @@ class BatchManager(JobManager):
             raise JobError(
                 Cause.WRONG_STATE, f"the task is not yet in {self._system.title}'s queue; {action} its array"
             )
-        if job is None or not await self._calls.call(partial(self._system.act, job, action)):
+        if job is None or not await self._act(job, action):
             raise JobError(Cause.WRONG_STATE, f"{self._system.title} cannot {action} the job in its present state")
+
+    async def _act(self, job: BatchJob, action: Action) -> bool:
+        """Ask the scheduler, and ask again for a moment if it refuses what the job's reported state allows.
+
+        HTCondor writes a change to the job's log before its queue has it.
+        """
+        for _ in range(_ACT_ATTEMPTS):
+            if await self._calls.call(partial(self._system.act, job, action)):
+                return True
+            reported = self._jobs[job.id].reported if job.id in self._jobs else None
+            if not reported or reported.state is not _ACTS_ON.get(action):
+                break
+            await deferLater(self._clock, _ACT_PAUSE_SECONDS)
+        return False
 
     def note_listed(self, jobs: Mapping[str, Rows]) -> None:
         self._system.note_rows(

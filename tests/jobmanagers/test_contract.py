@@ -7,6 +7,8 @@ from jobmanagers.batch.manager import BatchManager
 from jobmanagers.batch.system import SchedulerBusy, SchedulerUnreachable
 from jobmanagers.faults import Cause, JobError
 from jobmanagers.fork.backend import ForkBackend, ForkSettings
+from jobmanagers.manager import Action
+from jobmanagers.states import State
 from tests.jobmanagers.contract import Contract
 from tests.jobmanagers.toy_batch import ToySystem
 from tests.lab import wait_until
@@ -52,6 +54,22 @@ class TestBatchManager(Contract):
         monkeypatch.setattr(ToySystem, "submit", submit_and_time_out)
         assert driver.outcome(driver.submit("exit 3")).exit_code == 3
         assert (len(scheduler), driver.outages) == (1, ["no answer", ""])
+
+    def test_a_job_that_is_reported_suspended_is_resumed_though_the_queue_lags(self, driver, running, monkeypatch):
+        driver.control(running, Action.SUSPEND)
+        driver.await_state(running, State.SUSPENDED)
+        act, asked = ToySystem.act, []
+
+        async def refuse_twice(system, job, action):
+            asked.append(action)
+            return len(asked) > 2 and await act(system, job, action)
+
+        monkeypatch.setattr(ToySystem, "act", refuse_twice)
+        with pytest.raises(JobError):
+            driver.control(running, Action.RELEASE)
+        assert asked == [Action.RELEASE]
+        driver.control(running, Action.RESUME)
+        driver.await_state(running, State.RUNNING)
 
     def test_after_a_crash_a_job_with_a_record_is_looked_for_once(self, driver, monkeypatch):
         find, looked_for = ToySystem.find, []
