@@ -31,7 +31,8 @@ class _Client:
 @contextmanager
 def _start(name, user, folder, **settings):
     need((_ENVIRONMENT / "made-from").exists(), f"needs {name}, which tests/run installs as root")
-    command = [_ENVIRONMENT / "bin/python", "-P", Path(__file__).with_name("run-framework"), name, json.dumps(settings)]
+    script = Path(__file__).with_name("run-framework").read_text()  # The user may be unable to read the checkout.
+    command = [_ENVIRONMENT / "bin/python", "-P", "-c", script, name, json.dumps(settings)]
     trust = dict.fromkeys(["SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"], str(user.ca_dir))
     environment = user.environment | trust | {"TMPDIR": str(folder)}
     with user.start(*command, stdin=PIPE, stderr=None, cwd=folder, env=environment) as process:

@@ -7,7 +7,6 @@ operating system is not, so send them shell scripts, or start the pool with `emu
 import shutil
 from dataclasses import dataclass, field
 from enum import IntEnum
-from pathlib import Path
 
 from tests.lab.needs import IS_ROOT
 
@@ -82,7 +81,7 @@ class Machine:
         if IS_ROOT and (self.hides_homes or self.domain != SITE):
             environment += " LAB_HIDDEN='/home $(SPOOL)'"
         return {
-            daemon: Path(__file__).with_name("run-startd"),
+            daemon: "$(LOCAL_DIR)/run-startd",
             f"{daemon}_ARGS": f"-f -local-name {daemon}",
             f"{daemon}_ENVIRONMENT": f'"{environment}"',
             "DAEMON_LIST": f"$(DAEMON_LIST) {daemon}",

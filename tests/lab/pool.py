@@ -132,8 +132,10 @@ class Pool(Daemon):
         for name in ["log", "spool", "lock", "run", "execute", *(f"execute/{each.name}" for each in self.machines)]:
             (self.folder / name).mkdir()
             shutil.chown(self.folder / name, account.pw_uid, account.pw_gid)
+        # These are copies, because other accounts may be unable to read the checkout.
+        shutil.copy(Path(__file__).with_name("run-startd"), self.folder)
         if self.emulate:
-            shutil.copy(Path(__file__).with_name("emulate"), self.folder)  # jobs may be unable to read the checkout
+            shutil.copy(Path(__file__).with_name("emulate"), self.folder)
             tools = shutil.copytree(Path(__file__).with_name("emulated"), self.folder / "emulated")
             subprocess.check_call(
                 ["cc", "-shared", "-fPIC", "through-qemu.c", "-o", "through-qemu.so"], cwd=tools / "arm"

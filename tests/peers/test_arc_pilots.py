@@ -14,6 +14,7 @@ import pytest
 
 from tests.lab import Gateway, shared_folder, wait_until
 from tests.lab.arc_ce import ArcCe
+from tests.lab.needs import need_in_jobs
 from tests.lab.side_schedd import SideSchedd
 
 pytestmark = pytest.mark.timeout(300)
@@ -198,6 +199,7 @@ def test_only_gridgate_passes_on_a_request_for_disk(to_gridgate, to_arc):
 
 @pytest.mark.parametrize("name", PILOTS)
 def test_a_pilot_gets_its_cores_memory_and_time(to_gridgate, name):
+    need_in_jobs("grid-proxy-info")
     ad, has_proxy = to_gridgate.ad_at_the_site(name), PILOTS[name].has_proxy
     check_size(name, ad, "AllowedJobDuration")
     ended = to_gridgate.ended(name)

@@ -31,9 +31,8 @@ def strict(credentials):
     small_card = replace(LINUX, gpus=1, card=Card.GTX_480)
     holds_for_memory = {"WANT_HOLD": "PREEMPT", "PREEMPT": "TARGET.Greedy =?= true", "WANT_SUSPEND": "false"}
     machines = [replace(small_card, settings=holds_for_memory), MACHINES["linux-big"], MACHINES["winxp"]]
-    settings = {
-        "condor": {"held_seconds": 2, "accounting_groups": {"physics": ["gridalice"], "chemistry": ["gridbob"]}}
-    }
+    groups = {"physics": [credentials.alice.account], "chemistry": ["gridbob"]}
+    settings = {"condor": {"held_seconds": 2, "accounting_groups": groups}}
     with (
         Pool(machines, settings={"SUBMIT_REQUEST_MISSING_UNITS": "error"}) as pool,
         Gateway(credentials, pool, settings) as gateway,

@@ -5,6 +5,7 @@ import pytest
 from tests.lab import Gateway, shared_folder, shell
 from tests.lab.file_server import FileServer
 from tests.lab.gram_wire import GramWire, State
+from tests.lab.needs import need_in_jobs
 from tests.lab.plugins import plugin_config
 
 
@@ -35,6 +36,7 @@ def test_files_come_and_go_through_the_plugins(wire, start, workdir):
 
 @pytest.mark.parametrize("url", ["rucio://localhost/scope/name", "srm://localhost/file"])
 def test_a_scheme_that_no_plugin_serves_is_refused_with_those_on_offer(wire, url):
+    need_in_jobs("globus-url-copy")
     reply = wire.request(f"&(executable=/bin/true)(stdin={url})")
     assert reply["gt3-failure-message"].endswith(
         "it offers data, dav, davs, file, ftp, gsiftp, http, https, osdf, stash"

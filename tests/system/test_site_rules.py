@@ -9,6 +9,7 @@ from tests.lab.file_server import FileServer
 from tests.lab.gram_wire import GramWire, Listener, State
 from tests.lab.guarded_site import GuardedSite
 from tests.lab.issuer import Issuer
+from tests.lab.needs import need_in_jobs
 from tests.lab.rest import Rest
 
 TRUE = "&(executable=/bin/true)"
@@ -73,6 +74,7 @@ def test_a_token_may_charge_its_own_vo_and_no_other(site, issuer, start):
 
 
 def test_a_caller_without_the_head_node_cannot_have_the_gateway_reach_its_loopback(site, issuer, start):
+    need_in_jobs("globus-url-copy")
     web, pilot = start(FileServer()), bearer(site, issuer, start)
     web.files["/secret"] = b"secret"
     port = web.server_address[1]
