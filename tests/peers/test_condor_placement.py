@@ -11,7 +11,7 @@ from urllib.request import urlopen
 import pytest
 
 from tests.lab import MACHINES, Gateway, GramClient, Pool, need_programs, shared_folder, succeeded
-from tests.lab.folders import CACHE
+from tests.lab.needs import IS_ROOT
 from tests.lab.pool_user import WHERE, PoolUser, quoted, write_script
 
 HOME = {"linux-a", "linux-big"}
@@ -138,8 +138,8 @@ def test_the_head_nodes_paths_are_given_only_to_a_job_that_shares_its_files(user
     for variables in seen[2:]:
         assert not {"LD_LIBRARY_PATH", "X509_CERT_DIR", "GLOBUS_LOCATION"} & variables.keys()
         assert variables["PATH"] == "/usr/local/bin:/usr/bin:/bin"
-        # For a user other than root, HTCondor itself is in the home.
-        assert not [each for each in variables.items() if str(alice.home) in each[1].replace(str(CACHE), "")]
+        if IS_ROOT:  # Any other user's pool is installed in that home, and runs all jobs in that account.
+            assert not any(str(alice.home) in value for value in variables.values())
         assert os.path.dirname(variables["X509_USER_PROXY"]) == variables["HERE"] == variables["_CONDOR_SCRATCH_DIR"]
     assert all(variables["MINE"] == "yes" and int(variables["PROXY"]) >= 3 for variables in seen)
 
