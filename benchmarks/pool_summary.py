@@ -18,6 +18,7 @@ from twisted.internet.threads import deferToThread
 from twisted.web.client import Agent, readBody
 
 from benchmarks.figures import Figure
+from gateway.server.jobs.tally import JobTally
 from gateway.server.rest.auth import Scope
 from gateway.server.rest.exchange import HttpSite
 from gateway.server.rest.pool import PoolPages
@@ -140,7 +141,7 @@ async def measure(reactor: Any, pool: Pool, cores: int, runs: int, title: str) -
     total = await seconds(lambda: deferToThread(pool.run, "condor_status", "-total"), runs)
     settings = InfoSettings(refresh_seconds=PAUSE_SECONDS, timeout_seconds=300)
     monitor = PoolMonitor(reactor, settings, [condor_source(pool.config, TargetOverrides(), {"default": ""})], SITE)
-    pages = PoolPages(reactor, monitor)
+    pages = PoolPages(reactor, monitor, JobTally())
     routes = [Route("GET", page.path, Scope.PUBLIC, partial(pages.serve, page), "") for page in FORMATS.values()]
     port = reactor.listenTCP(0, HttpSite(reactor, Router(routes, Mock(), 0).serve, 30), interface="127.0.0.1")
     agent = Agent(reactor)

@@ -25,7 +25,7 @@ def rest(credentials):
     machines.append(replace(MACHINES["linux-big"], uid_domain="elsewhere.example"))
     settings = {"queues": {"short": {"max_wall_seconds": 9}}}
     with (
-        Pool(machines, settings={"SHADOW_CHECKPROXY_INTERVAL": 1}) as pool,
+        Pool(machines) as pool,
         Gateway(credentials, pool, settings) as gateway,
         Rest(gateway, credentials.alice) as rest,
     ):
@@ -78,7 +78,11 @@ def test_a_file_named_proxy_and_the_credential_leave_each_other_alone(rest, fiel
         assert found == {"out": b"input\n1\n", "err": b"", "proxy": b"result\n"}, place
 
 
-def test_a_renewed_proxy_reaches_a_job_that_has_its_own_file_named_proxy(rest):
+def test_a_renewed_proxy_reaches_a_job_that_has_its_own_file_named_proxy(start, credentials):
+    # A shadow and its starter wait for each other if one sends a proxy just as the other sends an update.
+    timing = {"SHADOW_CHECKPROXY_INTERVAL": 1, "STARTER_INITIAL_UPDATE_INTERVAL": 300, "STARTER_UPDATE_INTERVAL": 300}
+    gateway = start(Gateway(credentials, start(Pool([MACHINES["mac"]], settings=timing))))
+    rest = start(Rest(gateway, credentials.alice))
     script = """
         first=$(cat "$X509_USER_PROXY"); echo begun
         while [ "$(cat "$X509_USER_PROXY")" = "$first" ]; do sleep 0.2; done; cat proxy"""
