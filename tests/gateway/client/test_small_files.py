@@ -42,7 +42,8 @@ def test_many_small_results_take_few_calls_and_none_the_second_time(client, call
     assert [call for call in calls if call.method == "POST" and call.path.endswith(f"{job.id}/files")] == []
 
 
-def test_results_that_went_to_the_jobs_own_folder_are_not_fetched_again(client, calls, tmp_path):
+def test_results_that_went_to_the_jobs_own_folder_are_not_fetched_again(client, calls, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     job = ended(client, "mkdir out; echo 1 >out/a; echo 2 >out/b", tmp_path, outputs=["out/a", "out/b"])
     (tmp_path / "out").mkdir()
     for name in "ab":
