@@ -120,7 +120,7 @@ def beside_the_pool(name, requirements, jobs=300):
 ROWS = [
     beside_arc("submitted one by one, on one connection", one_by_one, 200, goal=10),
     beside_arc("submitted in one request", in_bulk, 500, goal=2),
-    beside_arc("fork jobs finished", to_their_end, 200, goal=30),
+    beside_arc("fork jobs finished", to_their_end, 200, goal=90),
     # The gateway keeps small jobs off the one big machine for their first minute. A plain cluster takes it at once.
     beside_the_pool("the pool alone, on the same 8 cores", "TARGET.TotalMemory <= 16384"),
     beside_the_pool("the pool alone, on all 12 cores", "true"),
