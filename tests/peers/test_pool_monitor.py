@@ -62,7 +62,10 @@ def test_a_hung_collector_leaves_the_last_figures_degraded_until_it_answers_agai
         with collector.hung("collector"):
             await until(lambda: monitor.summary.health is Health.DEGRADED)
             last_good = [each for each in seen if each.health is Health.OK][-1]
-            assert monitor.summary == last_good.degraded("cannot read the pool: no answer within 2 s")
+            # Either the monitor's deadline or HTCondor's own timeout may come first.
+            failed = f"cannot query the collector at {collector.collector}: Failed communication with collector."
+            causes = "no answer within 2 s", failed
+            assert monitor.summary in [last_good.degraded(f"cannot read the pool: {cause}") for cause in causes]
             assert cores(monitor.summary) == (3, 5, 0)
         await until(lambda: seen[-1].health is Health.OK)
         assert monitor.summary.taken_at > last_good.taken_at
